@@ -1,0 +1,58 @@
+# Settings for `portwise run --config config/portwise.yaml`. Every key is optional. Apart from
+# manifests, forward, protocols and admin, the values shown are the defaults.
+
+# Services and EndpointSlices in YAML or JSON: files or folders, relative to this file.
+# Edits to them take effect while the proxy runs. (--manifests)
+manifests:
+  - example-manifests.yaml
+
+# Listeners, as [IP:]PORT, and where their connections go: IP:PORT or SERVICE[.NAMESPACE]:PORT,
+# with a port number or name. (--forward LISTEN=TARGET)
+forward:
+  - listen: 127.0.0.1:19092
+    target: shop:kafka
+  - listen: 127.0.0.1:18080
+    target: shop:web
+  - listen: 127.0.0.1:13306
+    target: 127.0.0.1:3306
+
+# Overrides by destination port. They take the values of appProtocol, and win over any manifest.
+# (--protocol PORT=VALUE)
+protocols:
+  3306: tcp
+
+# What becomes of other protocols on a port declared as HTTP: refuse or passthrough. (--on-mismatch)
+onMismatch: refuse
+
+# Where /ready, /live, /metrics, /ports and /connections are served. Off unless given. (--admin)
+admin: 127.0.0.1:4191
+
+# Threads that relay traffic. (--workers)
+workers: 1
+
+log:
+  level: info    # error, warn, info or debug (--log-level)
+  format: text   # text or json (--log-format)
+  access: false  # a line for every HTTP request and closed connection (--access-log)
+
+# There is no detection, request or idle timeout.
+timeouts:
+  connect: 10s  # to reach the destination
+  head: 30s     # to finish an HTTP/1 request head, once begun
+  drain: 25s    # for open connections to finish after SIGTERM
+
+# docs/limits.md says what happens past each of these.
+limits:
+  headSize: 256KiB
+  headFields: 1024
+  chunkLineSize: 16KiB
+  trailerSize: 256KiB
+  hpackTableSize: 1MiB
+  observedStreams: 10000
+  connections: 100000
+  history: 1000
+  metricSeries: 2000
+  manifestSize: 128MiB
+  manifestFiles: 20000
+  yamlDepth: 100
+  yamlAliasNodes: 1000000

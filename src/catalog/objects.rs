@@ -1,0 +1,81 @@
+//! Services and EndpointSlices, cut down to what the proxy uses. Only TCP ports are kept.
+
+use std::{fmt, net::IpAddr, sync::Arc};
+
+use crate::model::{named_enum, printable};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Object {
+    Service(Service),
+    Slice(Slice),
+}
+
+/// A name within a namespace. It sorts by name first, so that one name can be found in any namespace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name {
+    pub name: Arc<str>,
+    pub namespace: Arc<str>,
+}
+
+named_enum! {
+    /// The kinds of object that can declare a protocol.
+    Kind {
+        Service = "Service",
+        EndpointSlice = "EndpointSlice",
+        Endpoints = "Endpoints",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Service {
+    pub name: Name,
+    pub cluster_ips: Vec<IpAddr>,
+    pub ports: Vec<Port>,
+}
+
+/// An EndpointSlice, or one subset of an Endpoints object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Slice {
+    pub kind: Kind,
+    pub name: Name,
+    /// The Service that it belongs to, which need not exist.
+    pub service: Option<Name>,
+    pub ports: Vec<Port>,
+    pub endpoints: Vec<Endpoint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    /// Empty for the only port of a Service.
+    pub name: Box<str>,
+    pub number: u16,
+    pub app_protocol: Option<Arc<str>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub address: IpAddr,
+    pub ready: bool,
+    pub terminating: bool,
+    pub pod: Option<Pod>,
+}
+
+/// An endpoint's `targetRef`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pod {
+    pub name: Name,
+    /// Tells a StatefulSet's pod from its predecessor of the same name.
+    pub uid: Option<Box<str>>,
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", printable(&self.namespace), printable(&self.name))
+    }
+}
+
+impl serde::Serialize for Name {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}

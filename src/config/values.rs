@@ -1,0 +1,92 @@
+//! The values that flags and config keys take, each read in one place for both.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    str::FromStr,
+    time::Duration,
+};
+
+use crate::model::{PortHandling, Target, app_protocol, named_enum, parse_port};
+
+pub const MAX_WORKERS: usize = 256;
+
+named_enum! {
+    #[derive(Default)]
+    LogFormat {
+        #[default]
+        Text = "text",
+        Json = "json",
+    }
+}
+
+named_enum! {
+    #[derive(Default)]
+    LogLevel {
+        Error = "error",
+        Warn = "warn",
+        #[default]
+        Info = "info",
+        Debug = "debug",
+    }
+}
+
+/// A listener and where its connections go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Forward {
+    pub listen: SocketAddr,
+    pub target: Target,
+}
+
+impl FromStr for Forward {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (listen, target) = text.split_once('=').ok_or("expected LISTEN=TARGET")?;
+        Ok(Self { listen: listen_address(listen.trim())?, target: target.trim().parse()? })
+    }
+}
+
+/// `IP:PORT`, or a port alone for loopback. Port 0 asks the kernel for a free one.
+pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let on_loopback = text.parse().map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
+    on_loopback.or_else(|_| text.parse()).map_err(|_| {
+        format!("{text:?} is not PORT or IP:PORT, such as 127.0.0.1:8080 or [::]:8080")
+    })
+}
+
+/// `PORT=VALUE`.
+pub fn protocol_override(text: &str) -> Result<(u16, PortHandling), String> {
+    let (port, value) = text.split_once('=').ok_or("expected PORT=VALUE, such as 9092=tcp")?;
+    Ok((parse_port(port.trim())?, protocol(value.trim())?))
+}
+
+/// A manifest's unknown value makes its port opaque, but the operator can be told at once.
+pub fn protocol(value: &str) -> Result<PortHandling, String> {
+    match value.parse() {
+        Ok(handling @ (PortHandling::Http1 | PortHandling::Websocket)) => Ok(handling),
+        _ => app_protocol::handling(value).map_err(|doubt| format!("{value:?} {doubt}")),
+    }
+}
+
+pub fn count<const LEAST: usize, const MOST: usize>(text: &str) -> Result<usize, String> {
+    let count = text.replace('_', "").parse().ok().filter(|count| (LEAST..=MOST).contains(count));
+    count.ok_or_else(|| format!("{text:?} is not a whole number from {LEAST} to {MOST}"))
+}
+
+/// A number of bytes, with or without a unit.
+pub fn size<const LEAST: u64, const MOST: u64>(text: &str) -> Result<usize, String> {
+    use bytesize::ByteSize;
+    let size =
+        text.parse().ok().map(|ByteSize(size)| size).filter(|it| (LEAST..=MOST).contains(it));
+    size.map(|size| size as usize).ok_or_else(|| {
+        format!("{text:?} is not a size from {} to {}", ByteSize(LEAST), ByteSize(MOST))
+    })
+}
+
+pub fn duration<const LEAST_MS: u64>(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_millis(LEAST_MS)..=Duration::from_secs(24 * 60 * 60);
+    let duration = humantime::parse_duration(text).ok().filter(|it| allowed.contains(it));
+    duration.ok_or_else(|| {
+        format!("{text:?} is not a duration from {LEAST_MS}ms to 24h, with a unit, such as 30s")
+    })
+}

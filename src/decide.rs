@@ -1,0 +1,150 @@
+//! The one function that chooses a port's handling, and says why.
+
+use std::{collections::BTreeMap, fmt, net::SocketAddr, sync::Arc};
+
+use serde::Serialize;
+
+use crate::{
+    catalog::{Catalog, Claims, Kind, Name, ServicePort},
+    model::{PortHandling, Reason, app_protocol},
+};
+
+/// The operator's word on destination ports, by number.
+pub type Overrides = BTreeMap<u16, PortHandling>;
+
+/// Where a connection is going.
+#[derive(Clone, Copy, Debug)]
+pub enum Destination<'a> {
+    /// A pod's address, a ClusterIP, or any other.
+    Address(SocketAddr),
+    /// The endpoint that was picked for a Service port.
+    Endpoint(ServicePort<'a>, SocketAddr),
+    /// A Service port as a whole.
+    Service(ServicePort<'a>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Decision {
+    pub handling: PortHandling,
+    pub reason: Reason,
+    /// Every declaration that applies, those that lost included, in sorted order.
+    pub declarations: Vec<Declaration>,
+    /// The Service that the destination belongs to; the first by name if there are several.
+    pub service: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Declaration {
+    pub kind: Kind,
+    pub object: Name,
+    pub service: Option<Name>,
+    pub app_protocol: Arc<str>,
+}
+
+/// `catalog` is `None` while discovery has no answer.
+pub fn decide(overrides: &Overrides, catalog: Option<&Catalog>, to: Destination) -> Decision {
+    let (address, service_port) = match to {
+        Destination::Address(address) => (Some(address), None),
+        Destination::Endpoint(port, address) => (Some(address), Some(port)),
+        Destination::Service(port) => (None, Some(port)),
+    };
+    let claims = match (address, catalog, service_port) {
+        (Some(address), Some(catalog), _) => catalog.claims(address),
+        (None, _, Some(port)) => Claims { all: port.claims(), contested: false },
+        _ => Claims::default(),
+    };
+    let declarations = declarations(&claims);
+    let mut numbers =
+        address.map(|it| it.port()).into_iter().chain(service_port.map(|it| it.number));
+
+    let (handling, reason) = if let Some(chosen) = numbers.find_map(|port| overrides.get(&port)) {
+        (*chosen, Reason::Override)
+    } else if catalog.is_none() {
+        (PortHandling::Opaque, Reason::DiscoveryUnavailable)
+    } else {
+        reconcile(&declarations, &claims)
+    };
+    let service = service_port.map(|port| port.service);
+    let service = service.or_else(|| claims.all.iter().filter_map(|claim| claim.service).min());
+    Decision { handling, reason, declarations, service: service.cloned() }
+}
+
+fn declarations(claims: &Claims) -> Vec<Declaration> {
+    let declared = claims.all.iter().filter_map(|claim| {
+        Some(Declaration {
+            kind: claim.kind,
+            object: claim.object.clone(),
+            service: claim.service.cloned(),
+            app_protocol: claim.app_protocol?.clone(),
+        })
+    });
+    let mut declarations: Vec<_> = declared.collect();
+    declarations.sort();
+    declarations.dedup();
+    declarations
+}
+
+fn reconcile(declarations: &[Declaration], claims: &Claims) -> (PortHandling, Reason) {
+    let mut handlings = declarations.iter().map(Declaration::handling);
+    let Some(first) = handlings.clone().next() else {
+        return (PortHandling::Sniff, Reason::Sniffed);
+    };
+    // One namespace may not make HTTP of a port that another leaves undeclared.
+    let imposed = claims.contested && claims.all.iter().any(|it| it.app_protocol.is_none());
+    if imposed && handlings.clone().any(PortHandling::is_http) {
+        (PortHandling::Opaque, Reason::Conflict)
+    } else if handlings.clone().all(|handling| handling == first) {
+        (first, Reason::Declared)
+    } else if handlings.all(PortHandling::is_http) {
+        (PortHandling::Http1, Reason::Conflict)
+    } else {
+        (PortHandling::Opaque, Reason::Conflict)
+    }
+}
+
+impl Decision {
+    /// What the operator should know of this decision.
+    pub fn warnings(&self) -> Vec<String> {
+        let doubts = self.declarations.iter().filter_map(|declaration| {
+            let doubt = app_protocol::handling(&declaration.app_protocol).err()?;
+            Some(format!("{declaration}, which {doubt}"))
+        });
+        let conflict = (self.reason == Reason::Conflict).then(|| {
+            let contested = self.declarations.iter().all(|it| it.handling().is_http())
+                && !self.handling.is_http();
+            let cause = if contested {
+                "a pod of another namespace has this address too"
+            } else {
+                "declarations disagree"
+            };
+            format!("{cause}, so the port is {}: {}", self.handling, self.grounds())
+        });
+        doubts.chain(conflict).collect()
+    }
+
+    /// Who said so, in words.
+    pub fn grounds(&self) -> String {
+        if self.reason == Reason::Override {
+            return format!("the operator's override says {}", self.handling);
+        }
+        let each: Vec<_> = self.declarations.iter().map(Declaration::to_string).collect();
+        each.join("; ")
+    }
+}
+
+impl Declaration {
+    pub fn handling(&self) -> PortHandling {
+        app_protocol::handling(&self.app_protocol).unwrap_or(PortHandling::Opaque)
+    }
+}
+
+impl fmt::Display for Declaration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.object)?;
+        if let Some(service) = self.service.as_ref().filter(|_| self.kind == Kind::EndpointSlice) {
+            write!(f, " of Service {service}")?;
+        }
+        write!(f, " declares {:?}", self.app_protocol)
+    }
+}

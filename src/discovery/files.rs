@@ -1,0 +1,173 @@
+//! The catalog from manifests on disk.
+//!
+//! Changes are found by polling. Unlike inotify, that needs no special case for an editor that
+//! renames, a mounted ConfigMap that swaps a symlink, a folder that is replaced, or a network file
+//! system.
+
+use std::{
+    fs::{File, Metadata},
+    io::{self, Read},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use walkdir::WalkDir;
+
+use crate::{
+    catalog::{Catalog, Object, manifest},
+    model::{Limits, printable},
+};
+
+const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+/// One file's warnings past this many are only counted.
+const MAX_WARNINGS: usize = 20;
+
+pub struct Files {
+    watched: Vec<PathBuf>,
+    /// What came from standard input or a pipe, which can be read only once.
+    piped: Vec<Object>,
+    limits: Limits,
+    loaded: Survey,
+    previous: Survey,
+}
+
+/// Each file and what would show a change in it, or why they cannot be listed.
+type Survey = Result<Vec<(PathBuf, Stamp)>, String>;
+
+#[derive(Clone, PartialEq, Eq)]
+struct Stamp {
+    inode: u64,
+    size: u64,
+    changed: (i64, i64),
+}
+
+impl Files {
+    /// How often to call [`Self::reload`]. An edit is loaded after two looks, so within twice this.
+    pub const POLL: Duration = Duration::from_millis(250);
+
+    pub fn open(paths: &[PathBuf], limits: &Limits) -> Result<(Self, Catalog)> {
+        let (mut watched, mut piped) = (Vec::new(), Vec::new());
+        for path in paths {
+            if path == Path::new("-") {
+                piped.extend(read(Path::new("standard input"), Ok(io::stdin()), limits)?);
+            } else if path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
+                piped.extend(read(path, File::open(path), limits)?);
+            } else {
+                watched.push(path.clone());
+            }
+        }
+        let loaded = survey(&watched, limits);
+        let files =
+            Self { watched, piped, limits: limits.clone(), previous: loaded.clone(), loaded };
+        let catalog = files.load()?;
+        Ok((files, catalog))
+    }
+
+    /// The new catalog, if the files have changed and then stayed as they are for one look, so
+    /// that a file that is being written is not taken half done.
+    pub fn reload(&mut self) -> Option<Result<Catalog>> {
+        let current = survey(&self.watched, &self.limits);
+        if current != self.previous {
+            self.previous = current;
+            return None;
+        }
+        if current == self.loaded {
+            return None;
+        }
+        let before = std::mem::replace(&mut self.loaded, current);
+        let catalog = self.load();
+        let is_passing =
+            |error: &anyhow::Error| error.downcast_ref().is_some_and(crate::net::is_exhaustion);
+        if catalog.as_ref().is_err_and(is_passing)
+            || survey(&self.watched, &self.limits) != self.loaded
+        {
+            // No verdict on these files: they changed again, or could not be opened just now.
+            self.loaded = before;
+            return None;
+        }
+        Some(catalog)
+    }
+
+    fn load(&self) -> Result<Catalog> {
+        let mut objects = self.piped.clone();
+        for (path, _) in self.loaded.as_ref().map_err(|error| anyhow!("{error}"))? {
+            objects.extend(read(path, File::open(path), &self.limits)?);
+        }
+        Ok(objects.into_iter().collect())
+    }
+}
+
+/// A named file counts whatever its extension. In a folder, hidden entries do not, which leaves
+/// out editors' swap files and the `..data` twin of a mounted volume.
+fn survey(paths: &[PathBuf], limits: &Limits) -> Survey {
+    let mut files = Vec::new();
+    for path in paths {
+        let walk = WalkDir::new(path).sort_by_file_name().into_iter();
+        let visible = walk.filter_entry(|it| it.depth() == 0 || !is_hidden(it.path()));
+        for (count, entry) in visible.enumerate() {
+            let cannot_read = |path: &Path, error: &dyn std::fmt::Display| {
+                printable(&format!("cannot read {}: {error}", path.display()))
+            };
+            if count.max(files.len()) > limits.manifest_files {
+                return Err(cannot_read(path, &"more files than limits.manifestFiles"));
+            }
+            let entry = entry.map_err(|error| match error.io_error() {
+                Some(cause) => cannot_read(error.path().unwrap_or(path), cause),
+                None => cannot_read(path, &error),
+            })?;
+            if entry.depth() == 0 || is_manifest(entry.path()) {
+                let metadata =
+                    entry.path().metadata().map_err(|error| cannot_read(entry.path(), &error))?;
+                if metadata.is_file() {
+                    files.push((entry.into_path(), Stamp::from(&metadata)));
+                }
+            }
+        }
+    }
+    Ok(files)
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
+fn is_manifest(path: &Path) -> bool {
+    path.extension().is_some_and(|it| EXTENSIONS.iter().any(|known| it.eq_ignore_ascii_case(known)))
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(metadata: &Metadata) -> Self {
+        let changed = (metadata.ctime(), metadata.ctime_nsec());
+        Self { inode: metadata.ino(), size: metadata.size(), changed }
+    }
+}
+
+fn read(path: &Path, source: io::Result<impl Read>, limits: &Limits) -> Result<Vec<Object>> {
+    let bytes = read_limited(path, source, limits.manifest_size, "limits.manifestSize")?;
+    let manifest =
+        manifest::parse(&bytes, limits).map_err(|problem| anyhow!(problem.in_file(path)))?;
+    for warning in manifest.warnings.iter().take(MAX_WARNINGS) {
+        tracing::warn!("{}", warning.in_file(path));
+    }
+    if let Some(more @ 1..) = manifest.warnings.len().checked_sub(MAX_WARNINGS) {
+        tracing::warn!(file = ?path, "{more} more warnings");
+    }
+    Ok(manifest.objects)
+}
+
+/// All of `source`, unless it has more than `most` bytes, the limit called `limit`.
+pub fn read_limited(
+    path: &Path,
+    source: io::Result<impl Read>,
+    most: usize,
+    limit: &str,
+) -> Result<Vec<u8>> {
+    let name = printable(&path.to_string_lossy());
+    let mut bytes = Vec::new();
+    let read = source.and_then(|source| source.take(most as u64 + 1).read_to_end(&mut bytes));
+    read.with_context(|| format!("cannot read {name}"))?;
+    ensure!(bytes.len() <= most, "{name} is larger than {limit} ({most} bytes)");
+    Ok(bytes)
+}

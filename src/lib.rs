@@ -1,0 +1,28 @@
+//! A service-mesh sidecar proxy that handles each port as its `appProtocol` declares, and sniffs
+//! only where the field is absent.
+//!
+//! This library exists for the `portwise` binary, its tests, benchmarks and fuzzers. **It is no
+//! stable API.** The stable interface is the command line, the config file, the admin routes and
+//! the metric names. `docs/architecture.md` describes the modules.
+
+#[cfg(not(target_os = "linux"))]
+compile_error!("portwise runs on Linux only");
+
+pub mod catalog;
+pub mod config;
+pub mod decide;
+pub mod model;
+pub mod wire;
+mod yaml;
+
+mod discovery;
+mod net;
+mod observe;
+
+mod relay;
+
+mod admin;
+mod demo;
+mod proxy;
+
+pub mod cli;

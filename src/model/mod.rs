@@ -1,0 +1,58 @@
+//! The words that every other module shares.
+
+/// Declares a closed enum whose names serve as JSON values, metric labels and log fields alike.
+macro_rules! named_enum {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)+ }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            $($(#[$doc])* #[serde(rename = $text)] $variant,)+
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub const fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)+
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(self.as_str())
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                let found = Self::ALL.iter().find(|it| it.as_str().eq_ignore_ascii_case(text));
+                found.copied().ok_or_else(|| {
+                    format!("{text:?} is not one of {}", [$($text),+].join(", "))
+                })
+            }
+        }
+    };
+}
+pub(crate) use named_enum;
+
+pub mod app_protocol;
+mod connection;
+mod fault;
+mod limits;
+mod problem;
+mod target;
+mod text;
+
+pub use connection::{
+    CloseCause, Closer, Handling, OnMismatch, PortHandling, Protocol, Reason, Side, Sides,
+};
+pub use fault::Fault;
+pub use limits::Limits;
+pub use problem::Problem;
+pub use target::{PortRef, ServiceTarget, Target, parse_port};
+pub use text::printable;

@@ -1,0 +1,80 @@
+//! Listening sockets.
+
+use std::{
+    io,
+    net::{self, SocketAddr},
+    time::Duration,
+};
+
+use anyhow::Context;
+use socket2::{Domain, Type};
+use tokio::net::{TcpListener, TcpStream};
+
+use super::{is_exhaustion, socket::tune};
+
+/// The kernel cuts this down to `net.core.somaxconn`.
+const BACKLOG: i32 = 65_535;
+const EXHAUSTION_PAUSE: Duration = Duration::from_millis(50);
+
+/// Binds `copies` sockets to one address; the kernel spreads connections over them.
+pub fn bind(address: SocketAddr, copies: usize) -> anyhow::Result<Vec<net::TcpListener>> {
+    bind_copies(address, copies).with_context(|| format!("cannot listen on {address}"))
+}
+
+fn bind_copies(address: SocketAddr, copies: usize) -> io::Result<Vec<net::TcpListener>> {
+    let first = bound(address, false)?;
+    if copies == 1 {
+        return Ok(vec![listen(first)?]);
+    }
+    // That socket has shown the port to be free. With SO_REUSEPORT alone, a second portwise would
+    // bind it too, and silently take a share of the traffic.
+    let address = net::TcpListener::from(first).local_addr()?;
+    (0..copies).map(|_| listen(bound(address, true)?)).collect()
+}
+
+fn bound(address: SocketAddr, shared: bool) -> io::Result<socket2::Socket> {
+    let socket =
+        socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    socket.set_reuse_address(true)?;
+    socket.set_reuse_port(shared)?;
+    // Accepted sockets inherit these options, which saves each of them the system calls.
+    tune(&socket)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+fn listen(socket: socket2::Socket) -> io::Result<net::TcpListener> {
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
+}
+
+/// A bound socket on the current runtime.
+pub struct Listener {
+    socket: TcpListener,
+    exhausted: bool,
+}
+
+impl Listener {
+    pub fn new(socket: net::TcpListener) -> io::Result<Self> {
+        Ok(Self { socket: TcpListener::from_std(socket)?, exhausted: false })
+    }
+
+    /// The next connection. While none can be accepted, they wait in the kernel's queue.
+    pub async fn accept(&mut self) -> (TcpStream, SocketAddr) {
+        loop {
+            match self.socket.accept().await {
+                Ok((stream, peer)) => {
+                    self.exhausted = false;
+                    return (stream, (peer.ip().to_canonical(), peer.port()).into());
+                }
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    if !std::mem::replace(&mut self.exhausted, is_exhaustion(&error)) {
+                        tracing::warn!(%error, "cannot accept connections for now");
+                    }
+                    tokio::time::sleep(EXHAUSTION_PAUSE).await;
+                }
+            }
+        }
+    }
+}

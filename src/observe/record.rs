@@ -1,0 +1,177 @@
+//! What is known of one connection, as `/connections` shows it.
+
+use std::{
+    net::SocketAddr,
+    sync::{
+        Mutex, MutexGuard,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant, SystemTime},
+};
+
+use serde::{Serialize, Serializer};
+
+use super::lock;
+use crate::{
+    catalog::Name,
+    decide::{Decision, Declaration},
+    model::{CloseCause, Closer, Fault, Handling, PortHandling, Protocol, Reason, Side, Sides},
+};
+
+/// What is fixed when a connection is accepted.
+pub struct Route {
+    pub client: SocketAddr,
+    pub listener: SocketAddr,
+    pub destination: SocketAddr,
+    pub decision: Decision,
+}
+
+pub struct Record {
+    pub id: u64,
+    pub route: Route,
+    pub(super) opened: Instant,
+    pub(super) bytes: Sides<AtomicU64>,
+    pub(super) requests: AtomicU64,
+    state: Mutex<State>,
+}
+
+#[derive(Clone)]
+pub(super) struct State {
+    pub handling: Handling,
+    pub observed: Option<Protocol>,
+    pub mismatch: bool,
+    /// The HTTP version in use, where the port declares the other.
+    pub other_version: Option<Handling>,
+    pub fault: Option<Fault>,
+    pub websocket_close_code: Option<u16>,
+    pub close: Option<Close>,
+}
+
+#[derive(Clone)]
+pub(super) struct Close {
+    pub by: Closer,
+    pub cause: CloseCause,
+    pub detail: Option<Box<str>>,
+    pub after: Duration,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct View<'a> {
+    id: u64,
+    client: SocketAddr,
+    listener: SocketAddr,
+    destination: SocketAddr,
+    service: Option<&'a Name>,
+    handling: Handling,
+    reason: Reason,
+    declared: Option<PortHandling>,
+    declarations: &'a [Declaration],
+    observed: Option<Protocol>,
+    mismatch: bool,
+    fault: Option<Fault>,
+    notes: Vec<String>,
+    requests: u64,
+    bytes_from: Sides<u64>,
+    websocket_close_code: Option<u16>,
+    opened_at: String,
+    duration_seconds: f64,
+    open: bool,
+    closed_by: Option<Closer>,
+    close_cause: Option<CloseCause>,
+}
+
+impl Record {
+    pub(super) fn new(id: u64, route: Route) -> Self {
+        let state = Mutex::new(State {
+            handling: route.decision.handling.initial(),
+            observed: None,
+            mismatch: false,
+            other_version: None,
+            fault: None,
+            websocket_close_code: None,
+            close: None,
+        });
+        let (bytes, requests) = Default::default();
+        Self { id, route, opened: Instant::now(), bytes, requests, state }
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    pub(super) fn bytes_from(&self, side: Side) -> u64 {
+        self.bytes[side].load(Relaxed)
+    }
+
+    /// What was declared, what was observed, and how to mend it.
+    pub(super) fn mismatch_note(&self, observed: Option<Protocol>) -> String {
+        let Route { destination, decision, .. } = &self.route;
+        let port = destination.port();
+        let observed = match observed {
+            Some(Protocol::Http1 | Protocol::H2c | Protocol::Grpc) => {
+                "the server does not answer in HTTP".to_owned()
+            }
+            Some(name) => format!("the connection carries {name}"),
+            None => "the connection does not carry HTTP".to_owned(),
+        };
+        let declarer = decision.declarations.iter().find_map(|it| it.service.as_ref());
+        let mend = match declarer {
+            _ if decision.reason == Reason::Override => "Change the override to tcp".to_owned(),
+            Some(service) => format!(
+                "Set appProtocol: tcp on this port of Service {service}, or run with --protocol {port}=tcp"
+            ),
+            None => format!("Set appProtocol: tcp on this port, or run with --protocol {port}=tcp"),
+        };
+        format!("port {port}: {}, but {observed}. {mend}", decision.grounds())
+    }
+
+    fn notes(&self, state: &State) -> Vec<String> {
+        let decision = &self.route.decision;
+        let mismatch = state.mismatch.then(|| self.mismatch_note(state.observed));
+        let version = state.other_version.map(|used| {
+            format!("{}, but the client speaks {used}, which is kept", decision.grounds())
+        });
+        let fault = state.fault.map(|fault| fault.explanation().to_owned());
+        let detail =
+            state.close.as_ref().and_then(|close| close.detail.as_deref().map(String::from));
+        decision
+            .warnings()
+            .into_iter()
+            .chain([mismatch, version, fault, detail].into_iter().flatten())
+            .collect()
+    }
+}
+
+impl Serialize for Record {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let state = self.state().clone();
+        let Route { client, listener, destination, ref decision } = self.route;
+        let (age, close) = (self.opened.elapsed(), state.close.as_ref());
+        let opened_at = (SystemTime::now() - age).max(SystemTime::UNIX_EPOCH);
+        let view = View {
+            id: self.id,
+            client,
+            listener,
+            destination,
+            service: decision.service.as_ref(),
+            handling: state.handling,
+            reason: decision.reason,
+            declared: Some(decision.handling).filter(|it| *it != PortHandling::Sniff),
+            declarations: &decision.declarations,
+            observed: state.observed,
+            mismatch: state.mismatch,
+            fault: state.fault,
+            notes: self.notes(&state),
+            requests: self.requests.load(Relaxed),
+            bytes_from: Sides::from_fn(|side| self.bytes_from(side)),
+            websocket_close_code: state.websocket_close_code,
+            opened_at: humantime::format_rfc3339_millis(opened_at).to_string(),
+            duration_seconds: close.map_or(age, |close| close.after).as_secs_f64(),
+            open: close.is_none(),
+            closed_by: close.map(|close| close.by),
+            close_cause: close.map(|close| close.cause),
+        };
+        view.serialize(serializer)
+    }
+}

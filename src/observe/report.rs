@@ -1,0 +1,263 @@
+//! Turns what happens on one connection into its record, metrics and log lines.
+
+use std::{
+    mem,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use prometheus_client::metrics::{counter::Counter, gauge::Gauge, histogram::Histogram};
+use tracing::{debug, info, warn};
+
+use super::{
+    Observatory, Record, Route,
+    log::ACCESS,
+    record::Close,
+    series::Value::{self, Number, Word},
+};
+use crate::{
+    model::{CloseCause, Closer, Fault, Handling, PortHandling, Protocol, Side, Sides},
+    wire::{Event, Exchange, MessageKind},
+};
+
+/// The highest status that gRPC defines.
+const LAST_GRPC_STATUS: u8 = 16;
+
+/// The connection counts as open until this is dropped.
+pub struct Report<'a> {
+    observatory: &'a Observatory,
+    record: Arc<Record>,
+    port: [Value; 2],
+    open: Gauge,
+    bytes: Sides<Counter>,
+    /// The series used last, since the next request or message is nearly always like it.
+    requests: Option<RequestSeries>,
+    messages: Sides<Option<(MessageKind, Counter)>>,
+    counted: bool,
+    /// A mismatch is counted once its protocol has a name, or will never have one.
+    uncounted_mismatch: bool,
+}
+
+struct RequestSeries {
+    key: (Handling, Option<u16>, Option<u8>),
+    count: Counter,
+    latency: Histogram,
+}
+
+impl<'a> Report<'a> {
+    pub fn open(observatory: &'a Observatory, route: Route) -> Self {
+        let metrics = &observatory.metrics;
+        let service = route.decision.service.clone().map_or(Value::EMPTY, Value::Service);
+        let port = [Number(route.destination.port()), service];
+        let (handling, reason) = (route.decision.handling.initial(), route.decision.reason);
+        let mut report = Self {
+            observatory,
+            record: observatory.open(route),
+            open: metrics.open.get(&port, [handling.as_str(), reason.as_str()].map(Word)),
+            bytes: Sides::from_fn(|side| metrics.bytes.get(&port, [Word(side.as_str())])),
+            port,
+            requests: None,
+            messages: Sides::default(),
+            counted: false,
+            uncounted_mismatch: false,
+        };
+        report.open.inc();
+        if handling == Handling::Opaque {
+            report.count_connection(handling);
+        }
+        report
+    }
+
+    pub fn route(&self) -> &Route {
+        &self.record.route
+    }
+
+    pub fn age(&self) -> Duration {
+        self.record.opened.elapsed()
+    }
+
+    pub fn describes_requests(&self) -> bool {
+        self.observatory.access_log
+    }
+
+    pub fn received(&self, from: Side, count: usize) {
+        self.record.bytes[from].fetch_add(count as u64, Relaxed);
+        self.bytes[from].inc_by(count as u64);
+    }
+
+    pub fn event(&mut self, event: Event) {
+        match event {
+            Event::Exchange(exchange) => self.exchange(&exchange),
+            Event::Message(from, kind) => self.message(from, kind),
+            Event::Handling(handling) => self.handling(handling),
+            Event::StaysHttp1 => self.count_connection(Handling::Http1),
+            Event::Observed(protocol) => self.observed(protocol),
+            Event::Mismatch => {
+                self.record.state().mismatch = true;
+                self.uncounted_mismatch = true;
+            }
+            Event::Refused(fault) => self.fault(fault, "refused"),
+            Event::Unobserved(fault) => self.fault(fault, "unobserved"),
+            Event::CloseCode(code) => {
+                self.record.state().websocket_close_code.get_or_insert(code);
+            }
+        }
+    }
+
+    /// Says how the connection ended. The first word stands.
+    pub fn close(&mut self, by: Closer, cause: CloseCause, detail: Option<String>) {
+        let mut state = self.record.state();
+        if state.close.is_some() {
+            return;
+        }
+        let (id, destination) = (self.record.id, self.route().destination);
+        if let Some(detail) = &detail
+            && self.observatory.warnings.admit()
+        {
+            warn!(id, %destination, %cause, "{detail}");
+        }
+        state.close = Some(Close { by, cause, detail: detail.map(Box::from), after: self.age() });
+        self.observatory
+            .metrics
+            .closed
+            .get(&self.port, [by.as_str(), cause.as_str()].map(Word))
+            .inc();
+    }
+
+    fn handling(&mut self, handling: Handling) {
+        let was = mem::replace(&mut self.record.state().handling, handling);
+        if was != handling {
+            let labels = [handling.as_str(), self.route().decision.reason.as_str()].map(Word);
+            self.open.dec();
+            self.open = self.observatory.metrics.open.get(&self.port, labels);
+            self.open.inc();
+        }
+        let declared = self.route().decision.handling;
+        if let (Handling::Http1, Handling::H2c) | (Handling::H2c, Handling::Http1) = (was, handling)
+            && was == declared.initial()
+        {
+            self.record.state().other_version = Some(handling);
+            let labels = [declared.as_str(), handling.as_str()].map(Word);
+            self.observatory.metrics.version_differences.get(&self.port, labels).inc();
+        }
+        // HTTP/1 is not settled until its first response, which may be a 101.
+        if handling != Handling::Http1 {
+            self.count_connection(handling);
+        }
+    }
+
+    fn count_connection(&mut self, handling: Handling) {
+        if !mem::replace(&mut self.counted, true) {
+            let labels = [handling.as_str(), self.route().decision.reason.as_str()].map(Word);
+            self.observatory.metrics.connections.get(&self.port, labels).inc();
+        }
+    }
+
+    fn observed(&mut self, protocol: Protocol) {
+        self.record.state().observed = Some(protocol);
+        self.count_mismatch();
+    }
+
+    fn count_mismatch(&mut self) {
+        if !mem::take(&mut self.uncounted_mismatch) {
+            return;
+        }
+        let (handling, observed) = {
+            let state = self.record.state();
+            (state.handling, state.observed)
+        };
+        let action = if handling == Handling::Opaque { "passthrough" } else { "refused" };
+        let foreign =
+            observed.filter(|it| !matches!(it, Protocol::Http1 | Protocol::H2c | Protocol::Grpc));
+        let name = foreign.map_or("unknown", Protocol::as_str);
+        let labels = [self.route().decision.handling.as_str(), name, action].map(Word);
+        self.observatory.metrics.mismatches.get(&self.port, labels).inc();
+        if self.observatory.warnings.admit() {
+            let Route { client, destination, .. } = self.route();
+            let note = self.record.mismatch_note(observed);
+            warn!(id = self.record.id, %client, %destination, action, "mismatch on {note}");
+        }
+    }
+
+    /// Nothing more will be learnt of what the connection carries.
+    pub fn naming_ended(&mut self) {
+        self.count_mismatch();
+    }
+
+    fn fault(&mut self, fault: Fault, action: &'static str) {
+        self.record.state().fault = Some(fault);
+        self.observatory.metrics.faults.get(&self.port, [fault.as_str(), action].map(Word)).inc();
+        let (id, Route { client, destination, decision, .. }) = (self.record.id, self.route());
+        if decision.handling == PortHandling::Sniff {
+            debug!(id, %client, %destination, %fault, action, "{}", fault.explanation());
+        } else if self.observatory.warnings.admit() {
+            warn!(id, %client, %destination, %fault, action, "{}", fault.explanation());
+        }
+    }
+
+    fn exchange(&mut self, exchange: &Exchange) {
+        let &Exchange { version, ref request, status, grpc_status, duration } = exchange;
+        let key = (version, status, grpc_status);
+        self.requests.take_if(|series| series.key != key);
+        let series = self.requests.get_or_insert_with(|| {
+            let (metrics, version) = (&self.observatory.metrics, Word(version.as_str()));
+            let grpc_status = match grpc_status {
+                None => Value::EMPTY,
+                Some(status @ ..=LAST_GRPC_STATUS) => Number(status.into()),
+                Some(_) => Value::OTHER,
+            };
+            let labels = [version.clone(), status.map_or(Word("none"), Number), grpc_status];
+            let count = metrics.requests.get(&self.port, labels);
+            RequestSeries { key, count, latency: metrics.latency.get(&self.port, [version]) }
+        });
+        series.count.inc();
+        series.latency.observe(duration.as_secs_f64());
+        self.record.requests.fetch_add(1, Relaxed);
+        if self.observatory.access_log {
+            let Route { client, destination, .. } = self.route();
+            info!(
+                target: ACCESS, id = self.record.id, %client, %destination, %version,
+                method = request.method.as_deref(), path = request.path.as_deref(), status, grpc_status,
+                seconds = duration.as_secs_f64(), "request"
+            );
+        }
+    }
+
+    fn message(&mut self, from: Side, kind: MessageKind) {
+        let last = &mut self.messages[from];
+        last.take_if(|(last, _)| *last != kind);
+        let (_, counter) = last.get_or_insert_with(|| {
+            let labels = [from.as_str(), kind.as_str()].map(Word);
+            (kind, self.observatory.metrics.messages.get(&self.port, labels))
+        });
+        counter.inc();
+    }
+
+    fn log_connection(&self) {
+        let (record, state) = (&self.record, self.record.state());
+        let (Route { client, destination, decision, .. }, close) =
+            (self.route(), state.close.as_ref());
+        info!(
+            target: ACCESS, id = record.id, %client, %destination, handling = %state.handling,
+            reason = %decision.reason, observed = state.observed.map(Protocol::as_str),
+            client_bytes = record.bytes_from(Side::Client), server_bytes = record.bytes_from(Side::Server),
+            closed_by = close.map(|it| it.by.as_str()), cause = close.map(|it| it.cause.as_str()),
+            seconds = self.age().as_secs_f64(), "connection"
+        );
+    }
+}
+
+impl Drop for Report<'_> {
+    fn drop(&mut self) {
+        // Only the end of the drain drops a connection that has not said how it ended.
+        self.close(Closer::Proxy, CloseCause::DrainDeadline, None);
+        let handling = self.record.state().handling;
+        self.count_connection(handling);
+        self.count_mismatch();
+        self.open.dec();
+        if self.observatory.access_log {
+            self.log_connection();
+        }
+        self.observatory.close(self.record.id);
+    }
+}

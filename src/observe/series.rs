@@ -1,0 +1,110 @@
+//! A metric family with a fixed greatest number of series.
+
+use std::{
+    fmt::{self, Write},
+    sync::Mutex,
+};
+
+use prometheus_client::{
+    encoding::{EncodeLabel, EncodeLabelSet, EncodeLabelValue, LabelSetEncoder, LabelValueEncoder},
+    metrics::family::Family,
+    registry::{Metric, Registry},
+};
+
+use super::lock;
+use crate::catalog::Name;
+
+/// A label's value. None is free text from the wire.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Value {
+    Word(&'static str),
+    Number(u16),
+    Service(Name),
+}
+
+impl Value {
+    pub const EMPTY: Self = Self::Word("");
+    pub const OTHER: Self = Self::Word("other");
+}
+
+/// `port`, `service`, and `N` more labels.
+#[derive(Clone, Debug)]
+pub struct Labels<const N: usize> {
+    port: [Value; 2],
+    names: [&'static str; N],
+    values: [Value; N],
+}
+
+pub struct Series<const N: usize, M> {
+    family: Family<Labels<N>, M>,
+    names: [&'static str; N],
+    /// How many more series may be made.
+    room: Mutex<usize>,
+}
+
+impl<const N: usize, M: Clone> Series<N, M> {
+    pub fn register(
+        (registry, most): (&mut Registry, usize),
+        (name, help): (&str, &str),
+        names: [&'static str; N],
+        make: fn() -> M,
+    ) -> Self
+    where
+        Family<Labels<N>, M>: Metric,
+    {
+        let family = Family::new_with_constructor(make);
+        registry.register(name, help, family.clone());
+        Self { family, names, room: Mutex::new(most) }
+    }
+
+    /// Past the limit, every new series is counted in one whose labels are all `other`.
+    pub fn get(&self, port: &[Value; 2], values: [Value; N]) -> M {
+        let mut labels = Labels { port: port.clone(), names: self.names, values };
+        if let Some(metric) = self.family.get(&labels) {
+            return metric.clone();
+        }
+        let mut room = lock(&self.room);
+        // Another worker may have made it meanwhile.
+        if self.family.get(&labels).is_none() {
+            if *room == 0 {
+                labels.port.fill(Value::OTHER);
+                labels.values.fill(Value::OTHER);
+            }
+            *room = room.saturating_sub(1);
+        }
+        self.family.get_or_create_owned(&labels)
+    }
+}
+
+// The names are the same throughout a family, so only the values are compared and hashed.
+impl<const N: usize> PartialEq for Labels<N> {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.port, &self.values) == (&other.port, &other.values)
+    }
+}
+
+impl<const N: usize> Eq for Labels<N> {}
+
+impl<const N: usize> std::hash::Hash for Labels<N> {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (&self.port, &self.values).hash(state);
+    }
+}
+
+impl<const N: usize> EncodeLabelSet for Labels<N> {
+    fn encode(&self, encoder: &mut LabelSetEncoder) -> fmt::Result {
+        let names = ["port", "service"].into_iter().chain(self.names);
+        let values = self.port.iter().chain(&self.values);
+        names.zip(values).try_for_each(|label| label.encode(encoder.encode_label()))
+    }
+}
+
+impl EncodeLabelValue for &Value {
+    fn encode(&self, encoder: &mut LabelValueEncoder) -> fmt::Result {
+        match self {
+            Value::Word(word) => encoder.write_str(word),
+            Value::Number(number) => write!(encoder, "{number}"),
+            Value::Service(name) => write!(encoder, "{name}"),
+        }
+    }
+}

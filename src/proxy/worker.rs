@@ -1,0 +1,50 @@
+//! A thread with a runtime of its own. A connection stays on the worker that accepted it.
+
+use std::{io, net::TcpListener, sync::Arc, thread};
+
+use tokio::{runtime, sync::oneshot};
+
+use super::{Shared, connection};
+use crate::net::Listener;
+
+pub struct Worker {
+    stop: oneshot::Sender<()>,
+    thread: thread::JoinHandle<()>,
+}
+
+impl Worker {
+    /// `sockets` has one listener for each of the forwarders, in their order.
+    pub fn spawn(sockets: Vec<TcpListener>, shared: Arc<Shared>) -> io::Result<Self> {
+        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        for (index, socket) in sockets.into_iter().enumerate() {
+            let _inside = runtime.enter();
+            runtime.spawn(accept(Listener::new(socket)?, index, shared.clone()));
+        }
+        let (stop, stopped) = oneshot::channel();
+        let thread = thread::Builder::new().name("worker".into()).spawn(move || {
+            let _ = runtime.block_on(stopped);
+        })?;
+        Ok(Self { stop, thread })
+    }
+
+    /// Drops every connection, and waits until that is done.
+    pub fn stop(self) {
+        drop(self.stop);
+        let _ = self.thread.join();
+    }
+}
+
+async fn accept(mut listener: Listener, forwarder: usize, shared: Arc<Shared>) {
+    let drain = shared.relay.drain.begun();
+    let serve = async {
+        while !shared.relay.drain.has_begun() {
+            let (client, peer) = listener.accept().await;
+            tokio::spawn(connection::serve(shared.clone(), forwarder, client.into(), peer));
+        }
+    };
+    tokio::select! {
+        biased;
+        () = serve => {}
+        () = drain => {}
+    }
+}

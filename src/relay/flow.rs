@@ -1,0 +1,204 @@
+//! One direction of a connection.
+//!
+//! Bytes are read into a buffer that belongs to the thread and written on at once. A flow owns
+//! memory only for what the receiver has not taken, and reads nothing more until it has: that is
+//! the back-pressure.
+
+use std::{
+    cell::RefCell,
+    io,
+    task::{Context, Poll, ready},
+};
+
+use super::watcher::Watcher;
+use crate::{
+    model::{Side, Sides},
+    net::{Pipe, PipeUser, Socket},
+};
+
+const BUFFER_SIZE: usize = 64 * 1024;
+/// Below this size, copying costs less than `splice`.
+const BULK: usize = 16 * 1024;
+/// Reads in one turn, after which the thread's other connections get theirs.
+const TURN: usize = 4;
+
+thread_local! {
+    static BUFFER: RefCell<Box<[u8]>> = RefCell::new(vec![0; BUFFER_SIZE].into());
+}
+
+pub struct Flow {
+    from: Side,
+    /// Bytes read and not yet written, from `sent` on. The inspector may withhold the last of them.
+    queue: Vec<u8>,
+    sent: usize,
+    pipe: Option<Pipe>,
+    pipe_user: Option<PipeUser>,
+    was_bulk: bool,
+    at_end: bool,
+}
+
+/// Where a flow stands when it can do no more for now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// Waiting for the sender.
+    Reading,
+    /// Waiting for the receiver to take bytes.
+    Blocked,
+    /// Waiting for the inspector to accept more.
+    Paused,
+    /// It could go on, but its turn is over.
+    Busy,
+    /// The sender's FIN has come, and every byte before it has been written.
+    Ended,
+}
+
+/// One leg has broken.
+pub struct Failure {
+    pub side: Side,
+    pub error: io::Error,
+}
+
+impl Flow {
+    pub fn new(from: Side) -> Self {
+        Self {
+            from,
+            queue: Vec::new(),
+            sent: 0,
+            pipe: None,
+            pipe_user: None,
+            was_bulk: false,
+            at_end: false,
+        }
+    }
+
+    pub fn advance(
+        &mut self,
+        cx: &mut Context,
+        sockets: &Sides<Socket>,
+        watcher: &mut Watcher,
+        most_pipes: usize,
+    ) -> Result<State, Failure> {
+        let (from, to) = (self.from, self.from.other());
+        for _ in 0..TURN {
+            let flushed = self.poll_flush(cx, &sockets[to], watcher.inspector.withheld(from));
+            if flushed.map_err(Failure::of(to))?.is_pending() {
+                return Ok(State::Blocked);
+            }
+            if !watcher.accepts(from) {
+                return Ok(State::Paused);
+            }
+            if self.at_end {
+                return Ok(State::Ended);
+            }
+            let allowance =
+                if self.was_bulk { watcher.inspector.unseen_allowance(from) } else { 0 };
+            let pipe = (allowance >= BULK as u64)
+                .then(|| self.pipe_user.get_or_insert_with(PipeUser::new).borrow(most_pipes));
+            let read = match pipe.flatten() {
+                Some(pipe) => self.splice(cx, sockets, watcher, pipe, allowance),
+                None => BUFFER.with_borrow_mut(|buffer| self.copy(cx, sockets, watcher, buffer)),
+            };
+            let Poll::Ready(count) = read? else { return Ok(State::Reading) };
+            self.was_bulk = count >= BULK;
+            if count == 0 {
+                self.at_end = true;
+                watcher.tell(|inspector, cx| inspector.closed(from, cx));
+            }
+        }
+        Ok(State::Busy)
+    }
+
+    /// Writes everything but the last `withheld` bytes.
+    pub fn poll_flush(
+        &mut self,
+        cx: &mut Context,
+        to: &Socket,
+        withheld: usize,
+    ) -> Poll<io::Result<()>> {
+        if let Some(pipe) = &mut self.pipe {
+            ready!(to.poll_empty(cx, pipe))?;
+            self.pipe = None;
+        }
+        let cleared = self.queue.len().saturating_sub(withheld);
+        while self.sent < cleared {
+            self.sent += ready!(to.poll_send(cx, &self.queue[self.sent..cleared]))?;
+        }
+        if self.sent > 0 {
+            self.queue = self.queue.split_off(self.sent);
+            self.sent = 0;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Drops the last `withheld` bytes, and puts `bytes` in their place.
+    pub fn replace_withheld(&mut self, withheld: usize, bytes: &[u8]) {
+        self.queue.truncate(self.queue.len().saturating_sub(withheld).max(self.sent));
+        self.queue.extend_from_slice(bytes);
+    }
+
+    fn copy(
+        &mut self,
+        cx: &mut Context,
+        sockets: &Sides<Socket>,
+        watcher: &mut Watcher,
+        buffer: &mut [u8],
+    ) -> Poll<Result<usize, Failure>> {
+        let (from, to) = (self.from, self.from.other());
+        let count = ready!(sockets[from].poll_recv(cx, buffer)).map_err(Failure::of(from))?;
+        let mut bytes = &buffer[..count];
+        if count > 0 {
+            watcher.saw(from, bytes);
+        }
+        let cleared = count.saturating_sub(watcher.inspector.withheld(from));
+        if self.queue.is_empty() && cleared > 0 {
+            bytes = &bytes[sockets[to].try_send(&bytes[..cleared]).map_err(Failure::of(to))?..];
+        }
+        self.queue.extend_from_slice(bytes);
+        Poll::Ready(Ok(count))
+    }
+
+    fn splice(
+        &mut self,
+        cx: &mut Context,
+        sockets: &Sides<Socket>,
+        watcher: &mut Watcher,
+        mut pipe: Pipe,
+        allowance: u64,
+    ) -> Poll<Result<usize, Failure>> {
+        let (from, most) = (self.from, allowance.min(Pipe::CAPACITY as u64) as usize);
+        let count =
+            ready!(sockets[from].poll_fill(cx, &mut pipe, most)).map_err(Failure::of(from))?;
+        watcher.spliced(from, count);
+        self.pipe = Some(pipe);
+        Poll::Ready(Ok(count))
+    }
+}
+
+/// Reads bytes that will go nowhere, but may still name the protocol. Ends with the sender's FIN.
+pub fn poll_discard(
+    cx: &mut Context,
+    from: Side,
+    socket: &Socket,
+    watcher: &mut Watcher,
+) -> Poll<io::Result<()>> {
+    BUFFER.with_borrow_mut(|buffer| {
+        loop {
+            match ready!(socket.poll_recv(cx, buffer))? {
+                0 => return Poll::Ready(Ok(())),
+                count => watcher.saw(from, &buffer[..count]),
+            }
+        }
+    })
+}
+
+impl Failure {
+    pub fn of(side: Side) -> impl Fn(io::Error) -> Self {
+        move |error| Self { side, error }
+    }
+
+    /// Whether the peer had sent its FIN, and so all its bytes, before it went. Linux then reports
+    /// EPIPE in place of ECONNRESET.
+    pub fn follows_fin(&self) -> bool {
+        self.error.kind() == io::ErrorKind::BrokenPipe
+    }
+}

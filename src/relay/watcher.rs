@@ -1,0 +1,51 @@
+//! Joins the inspector, which is pure, to the clock and the connection's report.
+
+use crate::{
+    model::{Limits, Side},
+    observe::Report,
+    wire::{Context, Inspector},
+};
+
+use super::Settings;
+
+pub struct Watcher<'a, 'r> {
+    pub inspector: Inspector,
+    pub report: &'a mut Report<'r>,
+    limits: &'a Limits,
+}
+
+impl<'a, 'r> Watcher<'a, 'r> {
+    pub fn new(report: &'a mut Report<'r>, settings: &'a Settings) -> Self {
+        let (handling, limits) = (report.route().decision.handling, &settings.limits);
+        Self { inspector: Inspector::new(handling, settings.on_mismatch, limits), report, limits }
+    }
+
+    pub fn accepts(&self, from: Side) -> bool {
+        self.inspector.accepts(from, self.limits)
+    }
+
+    pub fn saw(&mut self, from: Side, bytes: &[u8]) {
+        self.report.received(from, bytes.len());
+        self.tell(|inspector, cx| inspector.feed(from, bytes, cx));
+    }
+
+    pub fn spliced(&mut self, from: Side, count: usize) {
+        self.report.received(from, count);
+        self.tell(|inspector, cx| inspector.skip(from, count as u64, cx));
+    }
+
+    pub fn tell(&mut self, step: impl FnOnce(&mut Inspector, &mut Context)) {
+        if self.inspector.is_blind() {
+            return;
+        }
+        let (now, describe_requests) = (self.report.age(), self.report.describes_requests());
+        let emit = &mut |event| self.report.event(event);
+        step(
+            &mut self.inspector,
+            &mut Context { limits: self.limits, now, describe_requests, emit },
+        );
+        if self.inspector.is_blind() {
+            self.report.naming_ended();
+        }
+    }
+}

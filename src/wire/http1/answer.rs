@@ -1,0 +1,29 @@
+//! The only HTTP that the proxy writes itself: the answer to a request that it refuses.
+
+use crate::model::Fault;
+
+/// A whole response that names the proxy and the cause, in `Proxy-Status` (RFC 9209) for programs
+/// and in the body for people.
+pub fn answer(fault: Fault) -> String {
+    let (code, phrase) = status(fault);
+    let body = format!("portwise refused this request ({fault}): {}\n", fault.explanation());
+    format!(
+        "HTTP/1.1 {code} {phrase}\r\n\
+         Server: portwise\r\n\
+         Proxy-Status: portwise; error=http_request_error; details=\"{fault}\"\r\n\
+         Content-Type: text/plain\r\n\
+         Content-Length: {}\r\n\
+         Connection: close\r\n\r\n{body}",
+        body.len()
+    )
+}
+
+pub(super) fn status(fault: Fault) -> (u16, &'static str) {
+    match fault {
+        Fault::HeadSize | Fault::HeadFields | Fault::TrailerSize => {
+            (431, "Request Header Fields Too Large")
+        }
+        Fault::HeadTimeout => (408, "Request Timeout"),
+        _ => (400, "Bad Request"),
+    }
+}

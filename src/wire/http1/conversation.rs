@@ -1,0 +1,373 @@
+//! Pairs requests with responses on one HTTP/1 connection.
+
+use std::{collections::VecDeque, mem, time::Duration};
+
+use super::{
+    answer::status,
+    body::Body,
+    head::{Method, RequestHead, ResponseHead, Upgrade},
+    head_reader::HeadReader,
+};
+use crate::{
+    model::{Fault, Handling, Limits, Side},
+    wire::{Context, Event, Exchange, Request},
+};
+
+/// Both directions of an HTTP/1 connection.
+///
+/// A strict conversation, on a declared port, withholds each request head until it is whole and
+/// refuses a malformed request. Otherwise it only watches. Responses are always only watched.
+pub struct Conversation {
+    strict: bool,
+    requests: Requests,
+    responses: Responses,
+    /// Requests whose responses have not ended, oldest first.
+    pending: VecDeque<Pending>,
+    /// How many request heads have been read.
+    heads: u64,
+    answered: bool,
+}
+
+/// Why the bytes that follow are no longer this conversation's.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Departure {
+    /// The peers agreed on another protocol. It begins with `early`, which the client sent ahead
+    /// of the agreement, and with the last `rest` bytes that the server just sent.
+    Switched { to: Upgrade, early: Vec<u8>, rest: usize },
+    /// The bytes cannot be followed, and should be relayed as they are.
+    Lost(Fault),
+    /// Time to close, after answering the refused request if `answer` is set. The last `rest`
+    /// bytes that the server just sent come after the last response that the client is owed.
+    Refused { fault: Fault, answer: bool, rest: usize },
+}
+
+enum Requests {
+    Head(HeadReader<RequestHead>),
+    Body {
+        body: Body,
+        offers_switch: bool,
+    },
+    /// Bytes sent after an upgrade offer or a CONNECT, which have no meaning until it is answered.
+    Early(Vec<u8>),
+    /// The response ends with the connection, so no later request can be answered. Docker's
+    /// attach, for one, sends raw bytes from here on.
+    Unanswerable,
+    /// The last `dropped` bytes hold a malformed request, to be answered in its turn.
+    Refused {
+        fault: Fault,
+        dropped: usize,
+    },
+}
+
+enum Responses {
+    Head(HeadReader<ResponseHead>),
+    Body { body: Body, status: u16, grpc_status: Option<u8>, solicited: bool },
+}
+
+struct Pending {
+    method: Method,
+    request: Request,
+    started: Duration,
+}
+
+impl Conversation {
+    pub fn new(strict: bool) -> Self {
+        Self {
+            strict,
+            requests: Requests::Head(HeadReader::default()),
+            responses: Responses::Head(HeadReader::default()),
+            pending: VecDeque::new(),
+            heads: 0,
+            answered: false,
+        }
+    }
+
+    pub fn feed(&mut self, from: Side, bytes: &[u8], cx: &mut Context) -> Result<(), Departure> {
+        match from {
+            Side::Client => {
+                self.read_requests(bytes, cx)?;
+                self.refuse_in_turn(0, cx)
+            }
+            Side::Server => self.read_responses(bytes, cx),
+        }
+    }
+
+    /// How many of the next bytes from `from` are body content.
+    pub fn content_ahead(&self, from: Side) -> u64 {
+        match (from, &self.requests, &self.responses) {
+            (Side::Client, Requests::Body { body, .. }, _)
+            | (Side::Server, _, Responses::Body { body, .. }) => body.content_ahead(),
+            _ => 0,
+        }
+    }
+
+    /// Accounts for `count` bytes of content that were relayed unseen.
+    pub fn skip(&mut self, from: Side, count: u64, cx: &mut Context) -> Result<(), Departure> {
+        if let (Side::Client, Requests::Body { body, .. }, _)
+        | (Side::Server, _, Responses::Body { body, .. }) =
+            (from, &mut self.requests, &mut self.responses)
+        {
+            body.skip(count);
+        }
+        self.feed(from, &[], cx)
+    }
+
+    /// How many of the client's latest bytes must not be forwarded yet.
+    pub fn withheld(&self) -> usize {
+        match &self.requests {
+            _ if !self.strict => 0,
+            Requests::Head(reader) => reader.buffered(),
+            Requests::Early(early) if may_be_request(early) => early.len(),
+            Requests::Refused { dropped, .. } => *dropped,
+            _ => 0,
+        }
+    }
+
+    /// Whether the client must wait for responses before more of its bytes are read.
+    pub fn is_saturated(&self, limits: &Limits) -> bool {
+        match &self.requests {
+            _ if !self.strict => false,
+            Requests::Head(_) => self.pending.len() >= limits.observed_streams,
+            Requests::Early(early) => may_be_request(early) || early.len() >= limits.head_size,
+            Requests::Refused { .. } => true,
+            Requests::Body { .. } | Requests::Unanswerable => false,
+        }
+    }
+
+    /// A number that identifies the request head that has begun and not ended, if there is one.
+    pub fn unfinished_head(&self) -> Option<u64> {
+        matches!(&self.requests, Requests::Head(reader) if reader.buffered() > 0)
+            .then_some(self.heads)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        matches!(&self.requests, Requests::Head(reader) if reader.buffered() == 0)
+            && self.pending.is_empty()
+            && self.is_between_responses()
+    }
+
+    pub fn head_timed_out(&mut self, cx: &mut Context) -> Result<(), Departure> {
+        self.reject(Fault::HeadTimeout, self.withheld(), cx)?;
+        self.refuse_in_turn(0, cx)
+    }
+
+    /// `from` has sent FIN.
+    pub fn closed(&mut self, from: Side, cx: &mut Context) -> Result<(), Departure> {
+        match (from, &self.requests) {
+            // A head that was cut short goes on cut short.
+            (Side::Client, _) => self.requests = Requests::Unanswerable,
+            (Side::Server, &Requests::Refused { fault, .. }) => {
+                return Err(Departure::Refused { fault, answer: false, rest: 0 });
+            }
+            (Side::Server, _) => self.abandon(cx),
+        }
+        Ok(())
+    }
+
+    /// Reports the requests whose responses will not be seen to end.
+    pub fn abandon(&mut self, cx: &mut Context) {
+        self.end_response(cx);
+        while let Some(pending) = self.pending.pop_front() {
+            pending.report(None, None, cx);
+        }
+    }
+
+    fn read_requests(&mut self, mut input: &[u8], cx: &mut Context) -> Result<(), Departure> {
+        // The bytes from the start of the current request, as far as they may be unsent.
+        let mut unsent = self.withheld() + input.len();
+        loop {
+            match &mut self.requests {
+                Requests::Head(_) if input.is_empty() => return Ok(()),
+                Requests::Head(reader) => match reader.read(&mut input, cx) {
+                    Ok(Some(head)) => self.begin_request(head, cx)?,
+                    Ok(None) => return Ok(()),
+                    Err(fault) => return self.reject(fault, unsent, cx),
+                },
+                Requests::Body { body, offers_switch } => match body.read(&mut input, cx.limits) {
+                    Ok(true) => {
+                        unsent = input.len();
+                        self.requests = if *offers_switch && !self.pending.is_empty() {
+                            Requests::Early(Vec::new())
+                        } else {
+                            Requests::Head(HeadReader::default())
+                        };
+                    }
+                    Ok(false) => return Ok(()),
+                    Err(fault) => return self.reject(fault, unsent, cx),
+                },
+                Requests::Early(early) => {
+                    if !self.strict && early.len() + input.len() > cx.limits.head_size {
+                        return Err(Departure::Lost(Fault::HeadSize));
+                    }
+                    early.extend_from_slice(input);
+                    return Ok(());
+                }
+                Requests::Unanswerable => return Ok(()),
+                Requests::Refused { dropped, .. } => {
+                    *dropped += input.len();
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    fn begin_request(&mut self, head: RequestHead, cx: &Context) -> Result<(), Departure> {
+        if !self.strict && self.pending.len() >= cx.limits.observed_streams {
+            return Err(Departure::Lost(Fault::Streams));
+        }
+        let RequestHead { method, request, body, offers_switch } = head;
+        if self.pending.capacity() == 0 {
+            // Few clients pipeline, and this stays allocated while the connection is idle.
+            self.pending.reserve_exact(1);
+        }
+        self.pending.push_back(Pending { method, request, started: cx.now });
+        self.requests = Requests::Body { body, offers_switch };
+        self.heads += 1;
+        Ok(())
+    }
+
+    /// Deals with a malformed request, which began `dropped` bytes ago.
+    fn reject(&mut self, fault: Fault, dropped: usize, cx: &mut Context) -> Result<(), Departure> {
+        if !self.strict {
+            return Err(Departure::Lost(fault));
+        }
+        (cx.emit)(Event::Refused(fault));
+        let was = mem::replace(&mut self.requests, Requests::Refused { fault, dropped });
+        if matches!(was, Requests::Body { .. }) {
+            let answer_has_begun = self.pending.len() == 1 && !self.is_between_responses();
+            if answer_has_begun || self.pending.pop_back().is_none() {
+                return Err(Departure::Refused { fault, answer: false, rest: 0 });
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the conversation if a refused request is the next to be answered.
+    fn refuse_in_turn(&mut self, rest: usize, cx: &mut Context) -> Result<(), Departure> {
+        let Requests::Refused { fault, .. } = self.requests else { return Ok(()) };
+        if !self.pending.is_empty() {
+            return Ok(());
+        }
+        let answer = self.is_between_responses();
+        let refused =
+            Pending { method: Method::Other, request: Request::default(), started: cx.now };
+        refused.report(answer.then(|| status(fault).0), None, cx);
+        Err(Departure::Refused { fault, answer, rest })
+    }
+
+    fn read_responses(&mut self, mut input: &[u8], cx: &mut Context) -> Result<(), Departure> {
+        loop {
+            match &mut self.responses {
+                Responses::Head(_) if input.is_empty() => return Ok(()),
+                Responses::Head(reader) => match reader.read(&mut input, cx) {
+                    Ok(Some(head)) if head.is_interim() => {}
+                    Ok(Some(head)) => self.begin_response(&head, input.len(), cx)?,
+                    Ok(None) => return Ok(()),
+                    Err(fault) => return Err(self.lost(fault)),
+                },
+                Responses::Body { body, .. } => match body.read(&mut input, cx.limits) {
+                    Ok(true) => {
+                        self.end_response(cx);
+                        self.resume_if_declined(cx)?;
+                        self.refuse_in_turn(input.len(), cx)?;
+                    }
+                    Ok(false) => return Ok(()),
+                    Err(fault) => return Err(self.lost(fault)),
+                },
+            }
+        }
+    }
+
+    fn begin_response(
+        &mut self,
+        head: &ResponseHead,
+        rest: usize,
+        cx: &mut Context,
+    ) -> Result<(), Departure> {
+        let asked = self.pending.front().map(|pending| pending.method);
+        let method = asked.unwrap_or(Method::Other);
+        let switch = head.switch(method);
+        let body = if switch.is_some() { Ok(Body::Sized(0)) } else { head.body(method) };
+        let fault = body.as_ref().err().copied();
+        let is_last = matches!(body, Ok(Body::UntilClose));
+        self.responses = Responses::Body {
+            body: body.unwrap_or(Body::UntilClose),
+            status: head.status,
+            grpc_status: head.grpc_status(),
+            solicited: asked.is_some(),
+        };
+        if let Some(fault) = fault {
+            return Err(self.lost(fault));
+        }
+        if let Some(to) = switch {
+            return Err(match &mut self.requests {
+                &mut Requests::Refused { fault, .. } => {
+                    Departure::Refused { fault, answer: false, rest }
+                }
+                Requests::Early(early) => Departure::Switched { to, early: mem::take(early), rest },
+                Requests::Unanswerable => Departure::Switched { to, early: Vec::new(), rest },
+                // Where the client's new protocol begins is unknown.
+                _ => Departure::Switched { to: Upgrade::Tunnel, early: Vec::new(), rest },
+            });
+        }
+        if !mem::replace(&mut self.answered, true) {
+            (cx.emit)(Event::StaysHttp1);
+        }
+        if is_last && !matches!(self.requests, Requests::Refused { .. }) {
+            self.requests = Requests::Unanswerable;
+        }
+        Ok(())
+    }
+
+    fn end_response(&mut self, cx: &mut Context) {
+        let was = mem::replace(&mut self.responses, Responses::Head(HeadReader::default()));
+        if let Responses::Body { status, grpc_status, solicited: true, .. } = was
+            && let Some(pending) = self.pending.pop_front()
+        {
+            pending.report(Some(status), grpc_status, cx);
+        }
+    }
+
+    /// Once an offer has been answered without a switch, what came after it is more requests.
+    fn resume_if_declined(&mut self, cx: &mut Context) -> Result<(), Departure> {
+        let Requests::Early(early) = &mut self.requests else { return Ok(()) };
+        if !self.pending.is_empty() {
+            return Ok(());
+        }
+        let early = mem::take(early);
+        self.requests = Requests::Head(HeadReader::default());
+        self.read_requests(&early, cx)
+    }
+
+    /// Losing track of the responses must not let a refused request through.
+    fn lost(&self, fault: Fault) -> Departure {
+        match self.requests {
+            Requests::Refused { fault, .. } => Departure::Refused { fault, answer: false, rest: 0 },
+            _ => Departure::Lost(fault),
+        }
+    }
+
+    fn is_between_responses(&self) -> bool {
+        matches!(&self.responses, Responses::Head(reader) if reader.buffered() == 0)
+    }
+}
+
+impl Pending {
+    fn report(self, status: Option<u16>, grpc_status: Option<u8>, cx: &mut Context) {
+        (cx.emit)(Event::Exchange(Exchange {
+            version: Handling::Http1,
+            request: self.request,
+            status,
+            grpc_status,
+            duration: cx.now.saturating_sub(self.started),
+        }));
+    }
+}
+
+/// Whether a server that declines an upgrade could read these bytes as a request. A WebSocket,
+/// SPDY or TLS opening cannot be, and so need not wait for the answer.
+fn may_be_request(early: &[u8]) -> bool {
+    early
+        .first()
+        .is_some_and(|byte| byte.is_ascii_graphic() || matches!(byte, b'\t'..=b'\r' | b' '))
+}

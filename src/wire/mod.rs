@@ -1,0 +1,21 @@
+//! Everything that reads bytes. Nothing here owns a socket or a clock, so the proxy, the tests
+//! and the fuzzers run the same code.
+
+mod event;
+mod greeting;
+pub mod http1;
+pub mod http2;
+mod inspect;
+pub mod name;
+mod opening;
+pub mod sniff;
+pub mod websocket;
+
+pub use event::{Context, Event, Exchange, MessageKind, Request};
+pub use inspect::{Inspector, Refusal};
+
+/// A number written with digits alone: no sign, no space.
+fn decimal<T: std::str::FromStr>(digits: &[u8]) -> Option<T> {
+    digits.first().filter(|first| first.is_ascii_digit())?;
+    std::str::from_utf8(digits).ok()?.parse().ok()
+}

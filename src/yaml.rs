@@ -1,0 +1,200 @@
+//! YAML or JSON as a tree that remembers its lines.
+//!
+//! A manifest cannot be read straight into types: its `kind` may come last, and other kinds use
+//! the same keys for other things.
+
+use std::fmt;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::{
+    DuplicateKeyPolicy, MessageFormatter, Spanned, UserMessageFormatter, budget::BudgetBreach,
+};
+
+use crate::model::{Limits, Problem};
+
+#[derive(Debug)]
+pub struct Node {
+    /// Where the value's key stands or, if it has none, where the value begins.
+    pub line: u64,
+    pub value: Value,
+}
+
+#[derive(Debug)]
+pub enum Value {
+    Null,
+    /// Numbers and booleans too, so that `80` and `"80"` are alike.
+    Scalar(Box<str>),
+    List(Box<[Node]>),
+    Map(Box<[(Box<str>, Node)]>),
+}
+
+/// Calls `visit` with each document that is not empty.
+pub fn documents(
+    mut bytes: &[u8],
+    limits: &Limits,
+    mut visit: impl FnMut(Node) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    let mut options = serde_saphyr::Options::default();
+    // Charts often repeat a label; a repeat matters only in a key that is read.
+    options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
+    options.strict_booleans = true;
+    options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;
+    options.alias_limits.max_total_replayed_events = limits.yaml_alias_nodes;
+    // The size of the input bounds everything but nesting and what aliases expand to.
+    let mut budget = serde_saphyr::Budget::default();
+    budget.max_depth = limits.yaml_depth;
+    budget.max_total_scalar_bytes = limits.manifest_size;
+    budget.max_reader_input_bytes = None;
+    budget.enforce_alias_anchor_ratio = false;
+    (budget.max_events, budget.max_nodes, budget.max_documents) =
+        (usize::MAX, usize::MAX, usize::MAX);
+    options.budget = Some(budget);
+    serde_saphyr::read_with_options(&mut bytes, options)
+        .try_for_each(|document| visit(document.map_err(|error| explain(&error))?))
+}
+
+/// kubectl reads YAML 1.1, in which all of these are booleans.
+pub fn boolean(text: &str) -> Result<bool, String> {
+    match &*text.to_ascii_lowercase() {
+        "true" | "yes" | "y" | "on" => Ok(true),
+        "false" | "no" | "n" | "off" => Ok(false),
+        _ => Err(format!("{text:?} is not true or false")),
+    }
+}
+
+fn explain(error: &serde_saphyr::Error) -> Problem {
+    let message = match (error.budget_breach(), error.original_error()) {
+        (Some(BudgetBreach::Depth { .. }), _) => "nesting is deeper than limits.yamlDepth",
+        (Some(BudgetBreach::ScalarBytes { .. }), _) => "aliases expand past limits.manifestSize",
+        (_, serde_saphyr::Error::AliasReplayLimitExceeded { .. }) => {
+            "aliases expand past limits.yamlAliasNodes"
+        }
+        (_, error) => &UserMessageFormatter.format_message(error),
+    };
+    Problem { line: error.location().map_or(0, |at| at.line()), message: message.to_owned() }
+}
+
+impl Node {
+    pub fn problem(&self, message: impl Into<String>) -> Problem {
+        Problem { line: self.line, message: message.into() }
+    }
+
+    /// The entries under `key`, in any letter case.
+    pub fn entries<'a, 'k>(&'a self, key: &'k str) -> impl Iterator<Item = &'a Node> + use<'a, 'k> {
+        let entries = if let Value::Map(entries) = &self.value { &entries[..] } else { &[] };
+        entries.iter().filter(move |(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, node)| node)
+    }
+
+    /// All the entries of this mapping, which is called `what` in an error.
+    pub fn pairs(&self, what: &str) -> Result<impl Iterator<Item = (&str, &Node)>, Problem> {
+        let Value::Map(entries) = &self.value else {
+            return Err(self.problem(format!("{what} must be a mapping")));
+        };
+        Ok(entries.iter().map(|(key, node)| (&**key, node)))
+    }
+
+    /// The value under `key`, unless it is absent or null.
+    pub fn get(&self, key: &str) -> Result<Option<&Node>, Problem> {
+        if !matches!(self.value, Value::Map(_) | Value::Null) {
+            return Err(self.problem(format!("expected a mapping, with keys such as {key}")));
+        }
+        let mut entries = self.entries(key);
+        let Some(first) = entries.next() else { return Ok(None) };
+        let is_same = |other: &Node| matches!((&first.value, &other.value), (Value::Scalar(a), Value::Scalar(b)) if a == b);
+        if let Some(second) = entries.find(|other| !is_same(other)) {
+            return Err(
+                second.problem(format!("{key} is given twice (first on line {})", first.line))
+            );
+        }
+        Ok(Some(first).filter(|node| !matches!(node.value, Value::Null)))
+    }
+
+    pub fn list(&self, key: &str) -> Result<&[Node], Problem> {
+        match self.get(key)? {
+            None => Ok(&[]),
+            Some(Node { value: Value::List(items), .. }) => Ok(items),
+            Some(node) => Err(node.problem(format!("{key} must be a list"))),
+        }
+    }
+
+    /// Reads the scalar under `key`.
+    pub fn read<'a, T>(
+        &'a self,
+        key: &str,
+        parse: impl FnOnce(&'a str) -> Result<T, String>,
+    ) -> Result<Option<T>, Problem> {
+        self.get(key)?.map(|node| node.scalar(key, parse)).transpose()
+    }
+
+    /// Reads this scalar, which is called `what` in an error.
+    pub fn scalar<'a, T>(
+        &'a self,
+        what: &str,
+        parse: impl FnOnce(&'a str) -> Result<T, String>,
+    ) -> Result<T, Problem> {
+        const LONGEST: usize = 1024;
+        match &self.value {
+            Value::Scalar(text) if text.len() > LONGEST => {
+                Err(format!("longer than {LONGEST} bytes"))
+            }
+            Value::Scalar(text) => parse(text.trim()),
+            _ => Err("expected a single value".to_owned()),
+        }
+        .map_err(|cause| self.problem(format!("{what}: {cause}")))
+    }
+
+    pub fn text(&self, key: &str) -> Result<Option<&str>, Problem> {
+        self.read(key, Ok)
+    }
+}
+
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Spanned { value, referenced, .. } = Spanned::<Value>::deserialize(deserializer)?;
+        Ok(Self { line: referenced.line(), value })
+    }
+}
+
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ValueVisitor)
+    }
+}
+
+struct ValueVisitor;
+
+macro_rules! visit_scalars {
+    ($($method:ident: $type:ty),+) => {
+        $(fn $method<E>(self, value: $type) -> Result<Value, E> {
+            Ok(Value::Scalar(value.to_string().into()))
+        })+
+    };
+}
+
+impl<'de> Visitor<'de> for ValueVisitor {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a YAML value")
+    }
+
+    visit_scalars!(visit_str: &str, visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64);
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Value, A::Error> {
+        std::iter::from_fn(|| seq.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Value::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
+        let mut entries = Vec::new();
+        while let Some((key, value)) = map.next_entry::<Spanned<Box<str>>, Value>()? {
+            entries.push((key.value, Node { line: key.referenced.line(), value }));
+        }
+        Ok(Value::Map(entries.into()))
+    }
+}
