@@ -63,14 +63,17 @@ pub fn boolean(text: &str) -> Result<bool, String> {
 }
 
 fn explain(error: &serde_saphyr::Error) -> Problem {
+    const TOO_DEEP: &str = "nesting is deeper than limits.yamlDepth";
     let message = match (error.budget_breach(), error.original_error()) {
-        (Some(BudgetBreach::Depth { .. }), _) => "nesting is deeper than limits.yamlDepth",
+        (Some(BudgetBreach::Depth { .. }), _) => TOO_DEEP,
         (Some(BudgetBreach::ScalarBytes { .. }), _) => "aliases expand past limits.manifestSize",
         (_, serde_saphyr::Error::AliasReplayLimitExceeded { .. }) => {
             "aliases expand past limits.yamlAliasNodes"
         }
         (_, error) => &UserMessageFormatter.format_message(error),
     };
+    // The scanner looks ahead through brackets, and has its own word for too many.
+    let message = if message == "recursion limit exceeded" { TOO_DEEP } else { message };
     Problem { line: error.location().map_or(0, |at| at.line()), message: message.to_owned() }
 }
 

@@ -12,6 +12,9 @@ use crate::{
     model::{Reason, Target},
 };
 
+/// As much as the main thread has, which is enough for the deepest YAML that can be allowed.
+const STACK_SIZE: usize = 8 << 20;
+
 /// Watches on a thread of its own, so that a long parse delays neither traffic nor probes.
 pub fn spawn(mut files: Files, shared: Weak<Shared>) -> io::Result<()> {
     let watch = move || {
@@ -34,7 +37,7 @@ pub fn spawn(mut files: Files, shared: Weak<Shared>) -> io::Result<()> {
             }
         }
     };
-    thread::Builder::new().name("manifests".into()).spawn(watch).map(drop)
+    thread::Builder::new().name("manifests".into()).stack_size(STACK_SIZE).spawn(watch).map(drop)
 }
 
 /// Puts a catalog in force, and warns of what it means for the forwards.

@@ -27,7 +27,7 @@ pub enum Event {
     Refused(Fault),
     /// Bytes are being relayed that the proxy cannot follow.
     Unobserved(Fault),
-    /// The first final HTTP/1 response was no upgrade.
+    /// The first final HTTP/1 response led to no other handling.
     StaysHttp1,
     Exchange(Exchange),
     Message(Side, MessageKind),

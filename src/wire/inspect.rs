@@ -41,8 +41,13 @@ enum Stage {
     Http1(http1::Conversation),
     H2c(Box<http2::Observer>),
     Websocket(Sides<websocket::Frames>),
+    /// HTTP/1 that has become something else by agreement: CONNECT, or an unknown upgrade.
+    Tunnel,
     Opaque,
-    Refused { refusal: Refusal, dropped: Sides<usize> },
+    Refused {
+        refusal: Refusal,
+        dropped: Sides<usize>,
+    },
 }
 
 impl Inspector {
@@ -82,7 +87,7 @@ impl Inspector {
 
     /// Whether nothing is left to look for, so that `feed` may be left out.
     pub fn is_blind(&self) -> bool {
-        matches!(self.stage, Stage::Opaque) && self.namer.is_none()
+        matches!(self.stage, Stage::Opaque | Stage::Tunnel) && self.namer.is_none()
     }
 
     /// How many of the next bytes from `from` may be relayed unseen, and then [skipped](Self::skip).
@@ -184,7 +189,7 @@ impl Inspector {
             Stage::Http1(_) => return self.converse(bytes, cx, |it, cx| it.feed(from, bytes, cx)),
             Stage::H2c(observer) => observer.feed(from, bytes, cx),
             Stage::Websocket(frames) => frames[from].feed(from, bytes, cx),
-            Stage::Opaque => Ok(()),
+            Stage::Tunnel | Stage::Opaque => Ok(()),
             Stage::Refused { dropped, .. } => {
                 dropped[from] = dropped[from].saturating_add(bytes.len());
                 Ok(())
@@ -243,7 +248,7 @@ impl Inspector {
                 let stage = match to {
                     Upgrade::Websocket => Stage::Websocket(Sides::default()),
                     Upgrade::H2c => Stage::H2c(Box::default()),
-                    Upgrade::Tunnel => Stage::Opaque,
+                    Upgrade::Tunnel => Stage::Tunnel,
                 };
                 self.enter(stage, cx);
                 self.dispatch(Side::Client, &early, cx);
@@ -283,7 +288,7 @@ impl Inspector {
             Stage::H2c(_) => (Some(Handling::H2c), Some(Protocol::H2c)),
             Stage::Websocket(_) => (Some(Handling::Websocket), Some(Protocol::Websocket)),
             Stage::Opaque => (Some(Handling::Opaque), None),
-            Stage::Opening(_) | Stage::Refused { .. } => (None, None),
+            Stage::Opening(_) | Stage::Tunnel | Stage::Refused { .. } => (None, None),
         };
         self.abandon(cx);
         self.stage = stage;

@@ -299,6 +299,10 @@ impl Conversation {
         if let Some(fault) = fault {
             return Err(self.lost(fault));
         }
+        if switch.is_none_or(|to| to == Upgrade::Tunnel) && !mem::replace(&mut self.answered, true)
+        {
+            (cx.emit)(Event::StaysHttp1);
+        }
         if let Some(to) = switch {
             return Err(match &mut self.requests {
                 &mut Requests::Refused { fault, .. } => {
@@ -309,9 +313,6 @@ impl Conversation {
                 // Where the client's new protocol begins is unknown.
                 _ => Departure::Switched { to: Upgrade::Tunnel, early: Vec::new(), rest },
             });
-        }
-        if !mem::replace(&mut self.answered, true) {
-            (cx.emit)(Event::StaysHttp1);
         }
         if is_last && !matches!(self.requests, Requests::Refused { .. }) {
             self.requests = Requests::Unanswerable;

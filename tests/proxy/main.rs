@@ -1,0 +1,15 @@
+//! Tests of the `portwise` binary, over loopback.
+
+#[path = "../common/openings.rs"]
+mod openings;
+
+mod admin;
+mod command_line;
+mod conversations;
+mod drain;
+mod harness;
+mod mismatches;
+mod pressure;
+mod replay;
+mod script;
+mod services;

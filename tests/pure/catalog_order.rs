@@ -1,0 +1,59 @@
+//! No answer depends on the order of the objects.
+
+use portwise::{
+    catalog::Catalog,
+    decide::{Destination, Overrides, decide},
+};
+use proptest::{collection::vec, prelude::*, sample::select};
+
+use crate::support::{catalog, seeded};
+
+// The choices are few so that names, addresses and ports collide.
+prop_compose! {
+    fn port()(name in "[pq]?", number in 80..82, value in select(&["null", "http", "h2c", "ws", "tcp", "x"][..])) -> String {
+        format!("{{name: '{name}', port: {number}, appProtocol: {value}}}")
+    }
+}
+
+prop_compose! {
+    fn endpoint()(host in 1..3, ready: bool, terminating: bool, pod in proptest::option::of(("[mn]", "[uv]"))) -> String {
+        let pod = pod.map_or("null".into(), |(namespace, name)| format!("{{namespace: {namespace}, name: {name}}}"));
+        format!("{{addresses: [10.0.0.{host}], conditions: {{ready: {ready}, terminating: {terminating}}}, targetRef: {pod}}}")
+    }
+}
+
+prop_compose! {
+    fn object()(is_service: bool, namespace in "[mn]", name in "[ab]", host in 2..5, ports in vec(port(), 0..3), endpoints in vec(endpoint(), 0..3)) -> String {
+        let (ports, endpoints) = (ports.join(", "), endpoints.join(", "));
+        if is_service {
+            format!("kind: Service\nmetadata: {{name: {name}, namespace: {namespace}}}\nspec: {{clusterIP: 10.0.0.{host}, ports: [{ports}]}}\n")
+        } else {
+            format!(
+                "kind: EndpointSlice\nmetadata: {{name: {name}{host}, namespace: {namespace}, labels: {{kubernetes.io/service-name: {name}}}}}\n\
+                 ports: [{ports}]\nendpoints: [{endpoints}]\n"
+            )
+        }
+    }
+}
+
+fn answers(catalog: &Catalog) -> Vec<String> {
+    let addresses =
+        (1..5).flat_map(|host| (80..82).map(move |port| ([10, 0, 0, host], port).into()));
+    let destinations = addresses
+        .map(Destination::Address)
+        .chain(catalog.service_ports().map(Destination::Service));
+    let decisions =
+        destinations.map(|to| format!("{:?}", decide(&Overrides::new(), Some(catalog), to)));
+    decisions.chain(catalog.service_ports().map(|port| format!("{:?}", port.endpoints()))).collect()
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn any_order_gives_the_same_answers(mut objects in vec(object(), 1..10), seed: u64) {
+        let before = answers(&catalog(&objects.join("---\n")));
+        fastrand::Rng::with_seed(seed).shuffle(&mut objects);
+        prop_assert_eq!(before, answers(&catalog(&objects.join("---\n"))));
+    }
+}

@@ -1,0 +1,15 @@
+//! Tests of the modules that have no sockets.
+
+#[path = "../common/openings.rs"]
+mod openings;
+
+mod catalog_order;
+mod config;
+mod decision;
+mod http1_against_hyper;
+mod http2_against_h2;
+mod manifests;
+mod reader_limits;
+mod sniffing;
+mod support;
+mod websocket_against_tungstenite;

@@ -1,0 +1,155 @@
+//! The sniffer and the naming, on recorded and on generated openings.
+
+use portwise::{
+    model::{Handling, Limits, PortHandling, Side},
+    wire::sniff::{Sniffer, Verdict},
+};
+use proptest::{collection::vec, prelude::*};
+
+use crate::{
+    openings::{self, Opening},
+    support::{Probe, seeded},
+};
+
+fn sniffer() -> Sniffer {
+    Sniffer::new(Limits::default().head_size)
+}
+
+/// The opening's chunks, with the one at `index` cut in two at `at`.
+fn cut(opening: &Opening, index: usize, at: usize) -> impl Iterator<Item = (Side, &[u8])> {
+    opening.chunks.iter().enumerate().flat_map(move |(position, chunk)| {
+        let (first, second) = chunk.bytes.split_at(if position == index { at } else { 0 });
+        [(chunk.from, first), (chunk.from, second)]
+    })
+}
+
+#[test]
+fn every_opening_gets_one_verdict_at_every_split_point() {
+    for opening in openings::all() {
+        let expected = match opening.expected() {
+            Handling::Undecided => Verdict::Undecided,
+            Handling::Opaque => Verdict::Opaque,
+            Handling::Http1 | Handling::Websocket => Verdict::Http1,
+            Handling::H2c => Verdict::H2c,
+        };
+        for (index, chunk) in opening.chunks.iter().enumerate() {
+            for at in 0..chunk.bytes.len() {
+                let mut sniffer = sniffer();
+                let verdict =
+                    cut(&opening, index, at).map(|(from, it)| sniffer.feed(from, it)).last();
+                assert_eq!(verdict, Some(expected), "{} cut in chunk {index} at {at}", opening.id);
+            }
+        }
+    }
+}
+
+#[test]
+fn no_opening_gets_a_wrong_name_or_handling_however_it_is_split() {
+    for opening in openings::all() {
+        for (index, chunk) in opening.chunks.iter().enumerate() {
+            for at in 0..chunk.bytes.len().min(300) {
+                let mut probe = Probe::new(PortHandling::Sniff);
+                cut(&opening, index, at).for_each(|(from, bytes)| probe.feed(from, bytes));
+                if opening.client_closes {
+                    probe.with(|inspector, cx| inspector.closed(Side::Client, cx));
+                }
+                let place = format!("{} cut in chunk {index} at {at}", opening.id);
+                assert_eq!(probe.handling(), opening.expected(), "{place}");
+                match probe.observed() {
+                    Some(name) => assert_eq!(name.as_str(), opening.name(), "{place}"),
+                    None => assert!(!opening.must_be_named(), "{place} has no name"),
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn the_verdict_comes_at_the_first_byte_that_settles_it() {
+    for (bytes, verdict) in [
+        (&b"\0"[..], Verdict::Opaque),
+        (b"GET /key\r", Verdict::Opaque),
+        (b"OPTIONS * R", Verdict::Opaque),
+        (b"CONNECT\n", Verdict::Opaque),
+        (b"GET / HTTP/1.2", Verdict::Opaque),
+        (b"GET / HTTP/1.1 ", Verdict::Opaque),
+        (b"GET / h", Verdict::Opaque),
+        (b"PRI * HTTP/2.0\r\n\r\nX", Verdict::Opaque),
+        (b"\r\nPRI * HTTP/2", Verdict::Opaque),
+        (b"\r\n\nx / HTTP/1.0\n", Verdict::Http1),
+        (b"PRI * HTTP/1.1\r\n", Verdict::Http1),
+        (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", Verdict::H2c),
+    ] {
+        let (last, before) = bytes.split_last().unwrap();
+        let mut sniffer = sniffer();
+        assert_eq!(
+            sniffer.feed(Side::Client, before),
+            Verdict::Undecided,
+            "{}",
+            bytes.escape_ascii()
+        );
+        assert_eq!(sniffer.feed(Side::Client, &[*last]), verdict, "{}", bytes.escape_ascii());
+    }
+}
+
+#[test]
+fn a_server_that_has_spoken_rules_out_http1_but_not_h2c() {
+    let mut sniffer = sniffer();
+    assert_eq!(sniffer.feed(Side::Server, b"\0\0\0\x04\0\0\0\0\0"), Verdict::Undecided);
+    assert_eq!(sniffer.clone().feed(Side::Client, b"GET / HTTP/1.1\r\n"), Verdict::Opaque);
+    assert_eq!(sniffer.feed(Side::Client, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"), Verdict::H2c);
+}
+
+#[test]
+fn a_request_line_may_fill_the_head_limit_and_no_more() {
+    let line = |length: usize| format!("GET /{} HTTP/1.1\r\n", "a".repeat(length - 16));
+    assert_eq!(Sniffer::new(100).feed(Side::Client, line(100).as_bytes()), Verdict::Http1);
+    assert_eq!(Sniffer::new(100).feed(Side::Client, line(101).as_bytes()), Verdict::Opaque);
+}
+
+/// Bytes that an application chooses, with a liking for ones that look like HTTP.
+fn bait() -> impl Strategy<Value = Vec<u8>> {
+    prop_oneof![
+        vec(any::<u8>(), 0..200),
+        Just(b"GET / HTTP/1.1\r\n\r\n".to_vec()),
+        Just(b" / HTTP/1.1\r\n\r\n".to_vec()),
+        Just(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec()),
+    ]
+}
+
+/// Any size at all, and often one that spells the start of a request.
+fn size() -> impl Strategy<Value = [u8; 4]> {
+    let words = vec![*b"GET ", *b"POST", *b"PRI ", *b"\r\n\r\n", *b"A / "];
+    prop_oneof![(0..i32::MAX).prop_map(i32::to_be_bytes), proptest::sample::select(words)]
+}
+
+prop_compose! {
+    fn kafka_frame()(size in size(), key in 0..256_u16, version in 0..32_u16, correlation: u32, id in bait(), body in bait()) -> Vec<u8> {
+        let id_length = (id.len() as u16).to_be_bytes();
+        [&size[..], &key.to_be_bytes(), &version.to_be_bytes(), &correlation.to_be_bytes(), &id_length, &id, &body].concat()
+    }
+}
+
+fn zookeeper_frame() -> impl Strategy<Value = Vec<u8>> {
+    let start = prop_oneof![
+        // A ConnectRequest, a quorum packet, an election hello, and the older hello of a server id.
+        size().prop_map(|size| [size, [0; 4]].concat()),
+        (1..32_i32).prop_map(|kind| kind.to_be_bytes().to_vec()),
+        (-65536..=-65535_i64).prop_map(|version| version.to_be_bytes().to_vec()),
+        (0..1_i64 << 32).prop_map(|id| id.to_be_bytes().to_vec()),
+        "(ruok|srvr|stat|mntr|conf|isro)\r?\n".prop_map(String::into_bytes),
+    ];
+    (start, bait()).prop_map(|(start, rest)| [start, rest].concat())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 4000, ..seeded() })]
+
+    #[test]
+    fn no_kafka_or_zookeeper_frame_is_http(frame in prop_oneof![kafka_frame(), zookeeper_frame()], seed: u64) {
+        let mut probe = Probe::new(PortHandling::Sniff);
+        probe.feed_split(Side::Client, &frame, &mut fastrand::Rng::with_seed(seed));
+        prop_assert_eq!(probe.handling(), Handling::Opaque);
+        prop_assert_eq!(sniffer().feed(Side::Client, &frame), Verdict::Opaque);
+    }
+}
