@@ -44,6 +44,10 @@ pub fn documents(
     let mut budget = serde_saphyr::Budget::default();
     budget.max_depth = limits.yaml_depth;
     budget.max_total_scalar_bytes = limits.manifest_size;
+    budget.max_recorded_anchor_bytes = limits.manifest_size;
+    budget.max_recorded_anchor_events = limits.yaml_alias_nodes;
+    (budget.max_aliases, budget.max_anchors, budget.max_merge_keys) =
+        (usize::MAX, usize::MAX, usize::MAX);
     budget.max_reader_input_bytes = None;
     budget.enforce_alias_anchor_ratio = false;
     (budget.max_events, budget.max_nodes, budget.max_documents) =
@@ -66,8 +70,10 @@ fn explain(error: &serde_saphyr::Error) -> Problem {
     const TOO_DEEP: &str = "nesting is deeper than limits.yamlDepth";
     let message = match (error.budget_breach(), error.original_error()) {
         (Some(BudgetBreach::Depth { .. }), _) => TOO_DEEP,
-        (Some(BudgetBreach::ScalarBytes { .. }), _) => "aliases expand past limits.manifestSize",
-        (_, serde_saphyr::Error::AliasReplayLimitExceeded { .. }) => {
+        (Some(BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. }), _) => {
+            "aliases expand past limits.manifestSize"
+        }
+        (Some(_), _) | (_, serde_saphyr::Error::AliasReplayLimitExceeded { .. }) => {
             "aliases expand past limits.yamlAliasNodes"
         }
         (_, error) => &UserMessageFormatter.format_message(error),

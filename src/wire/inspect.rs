@@ -22,7 +22,8 @@ use crate::model::{Fault, Handling, Limits, OnMismatch, PortHandling, Protocol, 
 pub struct Inspector {
     /// Set on a port that is declared as an HTTP kind.
     declared: Option<OnMismatch>,
-    greeting: Greeting,
+    /// On such a port, the server's first few bytes, until they have shown whether they are HTTP.
+    greeting: Option<(Greeting, Vec<u8>)>,
     namer: Option<Box<Namer>>,
     stage: Stage,
 }
@@ -58,22 +59,17 @@ impl Inspector {
         };
         Self {
             declared: handling.is_http().then_some(on_mismatch),
-            greeting: Greeting::Silent,
+            greeting: handling.is_http().then(Default::default),
             namer: Some(Box::default()),
             stage,
         }
     }
 
     pub fn feed(&mut self, from: Side, bytes: &[u8], cx: &mut Context) {
-        if from == Side::Server && self.declared.is_some() && self.greeting != Greeting::Foreign {
-            self.greeting.feed(bytes);
-            if self.greeting == Greeting::Foreign {
-                // Even after a valid request: the backend is not what the port declares.
-                self.namer.get_or_insert_default();
-                self.mismatch(cx);
-            }
+        match from {
+            Side::Server if self.greeting.is_some() => self.greet(bytes, cx),
+            _ => self.dispatch(from, bytes, cx),
         }
-        self.dispatch(from, bytes, cx);
         if let Some(namer) = &mut self.namer {
             let name = namer.feed(from, bytes);
             if name.is_some() || namer.is_exhausted() {
@@ -180,6 +176,24 @@ impl Inspector {
             Stage::Http1(conversation) => conversation.is_idle(),
             Stage::H2c(observer) => observer.is_idle(),
             _ => false,
+        }
+    }
+
+    /// No reader sees the server's bytes before this check is over, or a split could decide
+    /// whether they are a mismatch or merely a response that cannot be followed.
+    fn greet(&mut self, bytes: &[u8], cx: &mut Context) {
+        let Some((mut greeting, mut earlier)) = self.greeting.take() else { return };
+        greeting.feed(bytes);
+        if !greeting.is_settled() {
+            earlier.extend_from_slice(bytes);
+            self.greeting = Some((greeting, earlier));
+        } else if greeting == Greeting::Foreign {
+            // Even after a valid request: the backend is not what the port declares.
+            self.namer.get_or_insert_default();
+            self.mismatch(cx);
+        } else {
+            self.dispatch(Side::Server, &earlier, cx);
+            self.dispatch(Side::Server, bytes, cx);
         }
     }
 

@@ -8,7 +8,7 @@ use crate::harness::{GET, OK, Peer, Proxy, eventually, slice, words};
 fn probes_and_unknown_routes() {
     let proxy = Proxy::start(&[], "");
     assert_eq!(["/ready", "/live?x", "/nothing"].map(|path| proxy.get(path).0), [200, 200, 404]);
-    assert_eq!(proxy.json("/connections"), [json!(0); 0]);
+    assert!(proxy.json("/connections").is_empty());
 }
 
 #[test]

@@ -107,7 +107,9 @@ impl Proxy {
         let admin = ([0; 4], 0).into();
         let mut proxy =
             Self { child, folder, listeners: Vec::new(), backends: Vec::new(), admin, logs };
-        let address = |line: &Value| line["listen"].as_str().unwrap().parse().unwrap();
+        fn address(line: &Value) -> SocketAddr {
+            line["listen"].as_str().unwrap().parse().unwrap()
+        }
         proxy.admin = address(&proxy.logged("admin listening"));
         proxy.listeners =
             proxy.logs(|line| line["message"] == "listening").iter().map(address).collect();

@@ -6,6 +6,7 @@ mod openings;
 mod catalog_order;
 mod config;
 mod decision;
+mod fuzz_findings;
 mod http1_against_hyper;
 mod http2_against_h2;
 mod manifests;

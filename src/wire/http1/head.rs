@@ -95,7 +95,9 @@ impl Head for ResponseHead {
     fn check_start(start: &mut Greeting, bytes: &[u8]) -> Result<bool, Fault> {
         start.feed(bytes);
         match start {
-            Greeting::Silent | Greeting::Response(_) => Ok(false),
+            Greeting::Silent | Greeting::EmptyLines(_) | Greeting::Response(_) => {
+                Ok(start.is_settled())
+            }
             Greeting::Settings(_) | Greeting::Foreign => Err(Fault::StatusLine),
         }
     }

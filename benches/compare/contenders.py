@@ -1,0 +1,189 @@
+"""How each proxy and backend is configured. Every proxy has one worker and no access log."""
+
+import json
+import resource
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from processes import LOAD, ROOT
+
+Mode = Literal["http1", "h2c", "websocket", "tcp", "bulk"]
+
+BODY = "x" * 1024
+DESCRIPTORS = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 65536)
+# A proxy needs two descriptors for each.
+MOST_CONNECTIONS = DESCRIPTORS // 2 - 100
+
+
+@dataclass(frozen=True)
+class Setup:
+    mode: Mode
+    listen: int
+    backend: int
+    folder: Path
+
+    @property
+    def admin(self) -> int:
+        return self.listen + 1
+
+    def write(self, suffix: str, text: str) -> str:
+        path = self.folder / f"{self.listen}.{suffix}"
+        path.write_text(text)
+        return str(path)
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    version: str
+    command: Callable[[Setup], list[str]]
+    is_portwise: bool = False
+
+
+def version(*command: str) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    return (done.stdout + done.stderr).strip()
+
+
+def portwise(name: str, binary: Path, declared: bool = True) -> Contender:
+    def command(setup: Setup) -> list[str]:
+        values = {"http1": "http", "h2c": "kubernetes.io/h2c", "websocket": "kubernetes.io/ws"}
+        value = values.get(setup.mode, "tcp") if declared else None
+        manifest = {
+            "kind": "EndpointSlice",
+            "metadata": {"name": "bench", "labels": {"kubernetes.io/service-name": "bench"}},
+            "endpoints": [{"addresses": ["127.0.0.1"], "targetRef": {"name": "bench"}}],
+            "ports": [{"port": setup.backend, "appProtocol": value}],
+        }
+        return [
+            *(str(binary), "run", "--admin", str(setup.admin)),
+            *("--manifests", setup.write("json", json.dumps(manifest))),
+            *("--forward", f"{setup.listen}=127.0.0.1:{setup.backend}"),
+        ]
+
+    return Contender(name, version(str(binary), "--version").split()[1], command, is_portwise=True)
+
+
+def haproxy() -> Contender:
+    def command(setup: Setup) -> list[str]:
+        proto = "proto h2" if setup.mode == "h2c" else ""
+        tuning = {"h2c": "tune.bufsize 65536", "bulk": "tune.pipesize 262144\nmaxpipes 16"}
+        options = {
+            "tcp": "mode tcp",
+            "bulk": "mode tcp\noption splice-request\noption splice-response",
+        }
+        handling = options.get(setup.mode, "mode http\nhttp-reuse always")
+        config = f"""
+            global
+              nbthread 1
+              maxconn {MOST_CONNECTIONS + 20}
+              {tuning.get(setup.mode, "")}
+            listen bench
+              {handling}
+              timeout connect 10s
+              timeout client 1h
+              timeout server 1h
+              bind 127.0.0.1:{setup.listen} {proto}
+              server backend 127.0.0.1:{setup.backend} {proto}\n"""
+        return ["/usr/sbin/haproxy", "-db", "-f", setup.write("cfg", config)]
+
+    return Contender("HAProxy", version("/usr/sbin/haproxy", "-v").split()[2], command)
+
+
+def nginx_command(setup: Setup, block: str, module: str = "") -> list[str]:
+    config = f"""{module}
+        daemon off; master_process off; pid {setup.folder}/{setup.listen}.pid;
+        events {{ worker_connections {2 * MOST_CONNECTIONS + 150}; multi_accept on; }}
+        {block}"""
+    return ["/usr/sbin/nginx", "-e", "stderr", "-c", setup.write("conf", config)]
+
+
+def nginx_http(setup: Setup, inside: str) -> list[str]:
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    paths = "".join(f"{kind}_temp_path {setup.folder}/{kind};" for kind in kinds)
+    keep = "keepalive_requests 1000000000; keepalive_timeout 1h; client_body_buffer_size 128k;"
+    return nginx_command(setup, f"http {{ access_log off; {paths} {keep} {inside} }}")
+
+
+def nginx() -> Contender:
+    def command(setup: Setup) -> list[str]:
+        listen = f"listen 127.0.0.1:{setup.listen} backlog=4096"
+        backend = f"127.0.0.1:{setup.backend}"
+        if setup.mode in ("tcp", "bulk"):
+            size = "256k" if setup.mode == "bulk" else "16k"
+            relay = f"proxy_pass {backend}; proxy_half_close on; proxy_buffer_size {size};"
+            module = "load_module /usr/lib/nginx/modules/ngx_stream_module.so;"
+            return nginx_command(setup, f"stream {{ server {{ {listen}; {relay} }} }}", module)
+        proxy = "proxy_pass http://backend; proxy_http_version 1.1; proxy_set_header Connection"
+        relay = {
+            "http1": f'{proxy} "";',
+            "h2c": "grpc_pass grpc://backend;",
+            "websocket": f"{proxy} upgrade; proxy_set_header Upgrade $http_upgrade;",
+        }[setup.mode]
+        listen += " http2" if setup.mode == "h2c" else ""
+        pool = (
+            f"upstream backend {{ server {backend}; keepalive 512; keepalive_requests 1000000; }}"
+        )
+        return nginx_http(setup, f"{pool} server {{ {listen}; location / {{ {relay} }} }}")
+
+    return Contender("nginx", version("/usr/sbin/nginx", "-v").split("/")[1], command)
+
+
+def envoy() -> Contender | None:
+    found = (path for path in (ROOT / "target/tools/envoy").glob("**/envoy") if path.is_file())
+    # The small one is a launcher, which would be measured in its place.
+    binary = max(found, key=lambda path: path.stat().st_size, default=None)
+    if binary is None:
+        return None
+
+    def command(setup: Setup) -> list[str]:
+        config = setup.write("json", json.dumps(envoy_config(setup)))
+        return [str(binary), "-c", config, "--concurrency", "1", "--disable-hot-restart"]
+
+    return Contender("Envoy", version(str(binary), "--version").split("/")[1], command)
+
+
+def envoy_config(setup: Setup) -> dict[str, Any]:
+    def address(port: int) -> dict[str, Any]:
+        return {"socket_address": {"address": "127.0.0.1", "port_value": port}}
+
+    def typed(name: str, **fields: object) -> dict[str, Any]:
+        config = {"@type": f"type.googleapis.com/envoy.extensions.filters.{name}", **fields}
+        return {"name": name, "typed_config": config}
+
+    if setup.mode in ("tcp", "bulk"):
+        relay = typed("network.tcp_proxy.v3.TcpProxy", stat_prefix="b", cluster="b")
+    else:
+        route = {"match": {"prefix": "/"}, "route": {"cluster": "b"}}
+        relay = typed(
+            "network.http_connection_manager.v3.HttpConnectionManager",
+            stat_prefix="b",
+            generate_request_id=False,
+            upgrade_configs=[{"upgrade_type": "websocket"}],
+            route_config={"virtual_hosts": [{"name": "b", "domains": ["*"], "routes": [route]}]},
+            http_filters=[typed("http.router.v3.Router", dynamic_stats=False)],
+        )
+    breakers = dict.fromkeys(("max_connections", "max_pending_requests", "max_requests"), 100000)
+    endpoints = [{"lb_endpoints": [{"endpoint": {"address": address(setup.backend)}}]}]
+    cluster = {
+        "name": "b",
+        "load_assignment": {"cluster_name": "b", "endpoints": endpoints},
+        "circuit_breakers": {"thresholds": [breakers]},
+        **({"http2_protocol_options": {}} if setup.mode == "h2c" else {}),
+    }
+    listener = {"address": address(setup.listen), "filter_chains": [{"filters": [relay]}]}
+    return {"static_resources": {"listeners": [listener], "clusters": [cluster]}}
+
+
+def backend(protocol: str, setup: Setup) -> list[str]:
+    if protocol == "http1":
+        listen = f"listen 127.0.0.1:{setup.listen} backlog=4096"
+        return nginx_http(setup, f'server {{ {listen}; return 200 "{BODY}"; }}')
+    if protocol == "h2c":
+        (setup.folder / "item").write_text(BODY)
+        flags = ["--no-tls", "-a", "127.0.0.1", "-m", "1000", "-d", str(setup.folder)]
+        return ["/usr/sbin/nghttpd", *flags, str(setup.listen)]
+    return [LOAD, "serve", protocol, f"127.0.0.1:{setup.listen}"]

@@ -1,0 +1,140 @@
+"""Gives the contenders short turns in shuffled order, so that noise falls on all alike."""
+
+import random
+import statistics
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from contenders import MOST_CONNECTIONS, Contender, Mode, Setup, backend
+from processes import (
+    LOAD,
+    OTHER_CORE,
+    PROXY_CORE,
+    RunError,
+    cpu_microseconds,
+    pinned,
+    resident_kibibytes,
+    serving,
+)
+from workloads import Workload
+
+DIRECT = "no proxy"
+# Envoy is there for scale, and no target refers to it.
+ENVOY_ROUNDS = 5
+
+Turns = dict[str, list[dict[str, float]]]
+
+
+@dataclass(frozen=True)
+class Bench:
+    contenders: list[Contender]
+    folder: Path
+    port_base: int
+    rounds: int
+    milliseconds: int
+
+    def start_backend(self, stack: ExitStack, mode: Mode, protocol: str) -> None:
+        setup = Setup(mode, self.port_base, 0, self.folder)
+        stack.enter_context(serving(OTHER_CORE, backend(protocol, setup), setup.listen))
+
+    def start(self, stack: ExitStack, contender: Contender, mode: Mode) -> tuple[Setup, int]:
+        listen = self.port_base + 2 + 2 * self.contenders.index(contender)
+        setup = Setup(mode, listen, self.port_base, self.folder)
+        return setup, stack.enter_context(serving(PROXY_CORE, contender.command(setup), listen))
+
+    def turns(self, workload: Workload) -> Turns:
+        """Each contender's turns, in the order of the rounds."""
+        with ExitStack() as stack:
+            self.start_backend(stack, workload.mode, workload.protocol)
+            running = {it.name: self.start(stack, it, workload.mode) for it in self.contenders}
+            turns: Turns = {name: [] for name in [DIRECT, *running]}
+            sent = dict.fromkeys(turns, 0.0)
+            # Round 0 warms up.
+            for number in range(self.rounds + 1):
+                for name in random.sample(list(turns), len(turns)):
+                    if name in (DIRECT, "Envoy") and number > ENVOY_ROUNDS:
+                        continue
+                    turn = self.turn(workload, running.get(name), warm_up=number == 0)
+                    sent[name] += turn["requests"]
+                    turns[name] += [turn] if number else []
+                print(".", end="", file=sys.stderr, flush=True)
+            for it in self.contenders:
+                if it.is_portwise:
+                    check_count(workload, running[it.name][0], int(sent[it.name]))
+        check_rate(workload, turns)
+        return turns
+
+    def turn(
+        self, workload: Workload, proxy: tuple[Setup, int] | None, warm_up: bool
+    ) -> dict[str, float]:
+        milliseconds = 100 if warm_up else self.milliseconds
+        if proxy is None:
+            return workload.run(self.port_base, milliseconds)
+        setup, pid = proxy
+        before = cpu_microseconds(pid)
+        turn = workload.run(setup.listen, milliseconds)
+        # The proxy is still closing the turn's connections.
+        time.sleep(0.01)
+        units = turn["requests"] * workload.units_per_request
+        return {**turn, "cpu": (cpu_microseconds(pid) - before) / units}
+
+    def memory(self, contender: Contender) -> dict[str, float]:
+        """RSS at rest in MiB, and KiB for each idle connection that has carried one request."""
+        figures: dict[str, float] = {}
+        cases: list[tuple[Mode, str, str]] = [
+            ("http1", "http1", "HTTP/1"),
+            ("tcp", "echo", "opaque"),
+        ]
+        for mode, protocol, title in cases:
+            for count in (1000, min(10000, MOST_CONNECTIONS)):
+                with ExitStack() as stack:
+                    self.start_backend(stack, mode, protocol)
+                    setup, pid = self.start(stack, contender, mode)
+                    hold(protocol, setup.listen, 1, pid)
+                    at_rest = resident_kibibytes(pid)
+                    loaded = hold(protocol, setup.listen, count, pid)
+                figures.setdefault("Idle process, MiB", at_rest / 1024)
+                figures[f"Idle {title} connection at {count:,}, KiB"] = (loaded - at_rest) / count
+                print(".", end="", file=sys.stderr, flush=True)
+        return figures
+
+
+def hold(protocol: str, port: int, count: int, pid: int) -> int:
+    """The proxy's RSS while `count` connections are open."""
+    command = pinned(OTHER_CORE, [LOAD, "hold", protocol, f"127.0.0.1:{port}", str(count)])
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        if not holder.stdout or not holder.stdout.readline():
+            raise RunError(f"could not hold {count} connections")
+        return resident_kibibytes(pid)
+
+
+def check_count(workload: Workload, setup: Setup, sent: int) -> None:
+    """Fails unless portwise's metrics account for everything that was sent."""
+    series, labels, each = {
+        "http1": ("http_requests_total", 'status="200"', 1),
+        "h2c": ("http_requests_total", 'status="200"', 1),
+        "websocket": ("websocket_messages_total", 'from="server",kind="binary"', 1),
+        "echo": ("bytes_total", 'from="server"', 128),
+        "bulk": ("bytes_total", 'from="server"', 16 << 20),
+        "greeting": ("bytes_total", 'from="server"', 11),
+    }[workload.protocol]
+    with urllib.request.urlopen(f"http://127.0.0.1:{setup.admin}/metrics") as response:
+        lines = response.read().decode().splitlines()
+    wanted = (it for it in lines if it.startswith(f"portwise_{series}{{") and labels in it)
+    counted = sum(int(line.split()[-1]) for line in wanted)
+    # The probe that waited for the listener may have been greeted too.
+    if counted - sent * each not in (0, each * (workload.protocol == "greeting")):
+        raise RunError(f"{series} is {counted}, but {sent * each} were sent")
+
+
+def check_rate(workload: Workload, turns: Turns) -> None:
+    if "--rate" in workload.flags:
+        for name, own in turns.items():
+            rate = statistics.median(turn["requests"] / turn["seconds"] for turn in own)
+            if rate < 0.95 * int(workload.flags.split()[-1]):
+                raise RunError(f"{name} kept up only {rate:.0f} requests a second")

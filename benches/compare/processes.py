@@ -1,0 +1,68 @@
+"""Starts programs on a chosen core, and reads what they cost."""
+
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+LOAD = str(ROOT / "target/release/examples/load")
+CORES = sorted(os.sched_getaffinity(0))
+PROXY_CORE, OTHER_CORE = CORES[-1], CORES[0]
+
+
+class RunError(Exception):
+    """The comparison cannot be trusted, and stops."""
+
+
+def pinned(core: int, command: Sequence[str]) -> list[str]:
+    return ["taskset", "-c", str(core), *command]
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def serving(core: int, command: Sequence[str], port: int) -> Iterator[int]:
+    """Runs a server until the block ends, and gives its process id."""
+    if is_listening(port):
+        raise RunError(f"port {port} is in use; choose another --port-base")
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(pinned(core, command), stdout=log, stderr=log)
+        try:
+            deadline = time.monotonic() + 30
+            while not is_listening(port):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    log.seek(0)
+                    raise RunError(f"{command[0]} did not start:\n{log.read()}")
+                time.sleep(0.02)
+            yield process.pid
+        finally:
+            process.kill()
+            process.wait()
+
+
+def output(command: Sequence[str]) -> str:
+    """Runs a generator to its end."""
+    done = subprocess.run(
+        pinned(OTHER_CORE, command), capture_output=True, text=True, timeout=120, check=False
+    )
+    if done.returncode:
+        raise RunError(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def cpu_microseconds(pid: int) -> float:
+    """User and kernel time of all of a process's threads."""
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1000
+
+
+def resident_kibibytes(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Rss:")[1].split()[0])

@@ -1,0 +1,65 @@
+"""What is sent, and how one turn of it is run."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from contenders import Mode
+from processes import LOAD, RunError, output
+
+Kind = Literal["cpu", "latency"]
+
+
+@dataclass(frozen=True)
+class Workload:
+    key: str
+    title: str
+    mode: Mode
+    protocol: str
+    flags: str
+    kind: Kind = "cpu"
+    # What the CPU time is divided by, and how many of those one request is.
+    unit: str = "request"
+    units_per_request: float = 1
+    # A number of requests for h2load to send, in place of our own generator.
+    h2load: int = 0
+
+    def run(self, port: int, milliseconds: int) -> dict[str, float]:
+        """Gives `requests` and `seconds`, and from our own generator `p50` and `p99`."""
+        if self.h2load:
+            url = f"http://127.0.0.1:{port}/item"
+            text = output(["h2load", "-n", str(self.h2load), *self.flags.split(), url])
+            rate = re.search(r"finished in \S+ ([\d.]+) req/s", text)
+            if not rate or f"status codes: {self.h2load} 2xx" not in text:
+                raise RunError(f"h2load saw errors:\n{text}")
+            return {"requests": self.h2load, "seconds": self.h2load / float(rate[1])}
+        command = [LOAD, "run", self.protocol, f"127.0.0.1:{port}", *self.flags.split()]
+        turn: dict[str, float] = json.loads(output([*command, f"--milliseconds={milliseconds}"]))
+        return turn
+
+
+# fmt: off
+WORKLOADS = [
+    Workload("http1", "HTTP/1, 64 connections", "http1", "http1", "--connections 64"),
+    Workload("http1-body", "HTTP/1, 4 KiB request bodies", "http1", "http1",
+             "--connections 64 --body 4096"),
+    Workload("h2c", "h2c, 8 connections of 32 streams", "h2c", "h2c",
+             "--connections 8 --streams 32"),
+    Workload("h2c-h2load", "h2c, 8 of 32, constant headers (h2load)", "h2c", "h2c",
+             "-c 8 -m 32", h2load=12000),
+    Workload("h2c-single", "h2c, 64 connections of 1 stream", "h2c", "h2c", "--connections 64"),
+    Workload("websocket", "WebSocket echo", "websocket", "websocket", "--connections 64"),
+    Workload("opaque", "Opaque, small messages", "tcp", "echo", "--connections 64"),
+    Workload("bulk", "Opaque, bulk", "bulk", "bulk", "", unit="MiB", units_per_request=16),
+    Workload("connect", "New connection per request, opaque", "tcp", "echo",
+             "--connections 16 --reconnect"),
+    Workload("connect-http1", "New connection per request, HTTP/1", "http1", "http1",
+             "--connections 16 --reconnect"),
+    Workload("latency", "HTTP/1, one connection", "http1", "http1", "", "latency"),
+    Workload("latency-rate", "HTTP/1, 4,000 requests a second", "http1", "http1",
+             "--connections 16 --rate 4000", "latency"),
+    Workload("first-byte", "Connect to a server's first byte", "tcp", "greeting",
+             "--reconnect", "latency"),
+]
+# fmt: on

@@ -1,0 +1,139 @@
+//! The comparison's load generator, and its backends for what nginx and nghttpd do not serve.
+//! It checks every response, and counts exactly: a request that was sent is always finished.
+
+mod client;
+mod server;
+
+use std::{
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+use client::Client;
+use tokio::task::JoinSet;
+
+/// The size of an opaque or WebSocket message.
+const MESSAGE: usize = 128;
+const BULK_REPLY: usize = 16 << 20;
+const GREETING: &[u8] = b"220 ready\r\n";
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Protocol {
+    Http1,
+    H2c,
+    Websocket,
+    Echo,
+    Bulk,
+    Greeting,
+}
+
+#[derive(Parser)]
+enum Command {
+    Serve {
+        protocol: Protocol,
+        address: SocketAddr,
+    },
+    /// Send requests for a time, and print the count and the latencies as JSON
+    Run(Run),
+    /// Make one request on each connection, print a line, and hold them until standard input ends
+    Hold {
+        protocol: Protocol,
+        address: SocketAddr,
+        connections: usize,
+    },
+}
+
+#[derive(Clone, Copy, clap::Args)]
+struct Run {
+    protocol: Protocol,
+    address: SocketAddr,
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..=60_000))]
+    milliseconds: u64,
+    #[arg(long, default_value_t = 1)]
+    connections: u32,
+    /// Concurrent requests on each h2c connection
+    #[arg(long, default_value_t = 1)]
+    streams: u32,
+    /// The size of an HTTP/1 request's body
+    #[arg(long, default_value_t = 0)]
+    body: usize,
+    /// Make a new connection for each request, and time it from the connect
+    #[arg(long)]
+    reconnect: bool,
+    /// Requests a second over all connections; as many as possible if absent
+    #[arg(long)]
+    rate: Option<u32>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    match Command::parse() {
+        Command::Serve { protocol, address } => server::serve(protocol, address).await,
+        Command::Run(run) => measure(run).await,
+        Command::Hold { protocol, address, connections } => {
+            let mut held = Vec::new();
+            for _ in 0..connections {
+                let mut client = Client::connect(protocol, address, 0).await?;
+                client.request().await?;
+                held.push(client);
+            }
+            println!("holding");
+            Ok(std::io::read_to_string(std::io::stdin()).map(drop)?)
+        }
+    }
+}
+
+async fn measure(run: Run) -> Result<()> {
+    ensure!(run.address.ip().is_loopback(), "load goes to loopback only");
+    let mut clients = Vec::new();
+    for _ in 0..run.connections {
+        if run.reconnect {
+            clients.push(None);
+        } else {
+            let client = Client::connect(run.protocol, run.address, run.body).await?;
+            clients.extend((1..run.streams).map(|_| client.another_stream()));
+            clients.push(Some(client));
+        }
+    }
+    let (start, mut tasks) = (Instant::now(), JoinSet::new());
+    for (index, client) in (0..).zip(clients) {
+        tasks.spawn(drive(run, client, start, index));
+    }
+    let mut latencies = tasks.join_all().await.into_iter().collect::<Result<Vec<_>>>()?.concat();
+    let seconds = start.elapsed().as_secs_f64();
+    latencies.sort();
+    let percentile = |p: usize| latencies[latencies.len() * p / 100].as_secs_f64() * 1e6;
+    let result = serde_json::json!({"requests": latencies.len(), "seconds": seconds, "p50": percentile(50), "p99": percentile(99)});
+    println!("{result}");
+    Ok(())
+}
+
+/// Latency runs from the moment that a request is really sent, since the timer that paces a fixed
+/// rate is coarser than the latency itself. The caller checks that the rate was kept.
+async fn drive(
+    run: Run,
+    mut client: Option<Client>,
+    start: Instant,
+    index: u32,
+) -> Result<Vec<Duration>> {
+    let mut latencies = Vec::new();
+    while latencies.is_empty() || start.elapsed() < Duration::from_millis(run.milliseconds) {
+        if let Some(rate) = run.rate {
+            let turn = latencies.len() as u32 * run.connections + index;
+            tokio::time::sleep_until((start + Duration::from_secs(1) * turn / rate).into()).await;
+        }
+        let sent = Instant::now();
+        if let Some(client) = &mut client {
+            client.request().await?;
+            latencies.push(sent.elapsed());
+        } else {
+            let mut client = Client::connect(run.protocol, run.address, run.body).await?;
+            client.request().await?;
+            latencies.push(sent.elapsed());
+            client.close().await?;
+        }
+    }
+    Ok(latencies)
+}

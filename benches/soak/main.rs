@@ -1,0 +1,251 @@
+//! A bounded soak over loopback: `cargo bench --bench soak`. `docs/testing.md` describes it.
+
+mod peers;
+mod script;
+
+use std::{
+    fmt::Write,
+    fs,
+    net::SocketAddr,
+    path::Path,
+    process::{Child, Command, Stdio},
+    sync::atomic::Ordering::Relaxed,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use script::KINDS;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    task::JoinSet,
+    time::{interval, sleep},
+};
+
+const SHORT_PER_SECOND: u32 = 1000;
+const THINKING: Duration = Duration::from_secs(15);
+/// The second backend is killed and started again this often, in seconds.
+const RESTART: u64 = 20;
+
+#[derive(Parser)]
+struct Options {
+    #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(20..=86_400))]
+    seconds: u64,
+    #[arg(long, default_value_t = 10_000)]
+    connections: usize,
+    /// The first of the loopback ports to use
+    #[arg(long, default_value_t = 22_000)]
+    port_base: u16,
+    #[arg(long, hide = true)]
+    backend: Option<u16>,
+    /// Passed by cargo
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+/// Ends with the soak, however that ends.
+struct Process(Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Listens on the eight ports from `base` up, one for each backend port, and has its admin above.
+struct Proxy {
+    process: Process,
+    base: u16,
+}
+
+impl Proxy {
+    fn start(base: u16, backends: u16, manifest: &Path) -> Result<Self> {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_portwise"));
+        command.args(["run", "--admin", &(base + 8).to_string(), "--manifests"]).arg(manifest);
+        command.args((0..8).map(|n| format!("--forward={}=127.0.0.1:{}", base + n, backends + n)));
+        Ok(Self { process: Process(command.stderr(Stdio::null()).spawn()?), base })
+    }
+
+    fn descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.process.0.id())).map_or(0, Iterator::count)
+    }
+
+    fn mebibytes(&self) -> f64 {
+        let status =
+            fs::read_to_string(format!("/proc/{}/status", self.process.0.id())).unwrap_or_default();
+        let field =
+            status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
+        field.and_then(|kibibytes| kibibytes.parse().ok()).unwrap_or(f64::NAN) / 1024.
+    }
+}
+
+/// The sum of a metric's series over the proxies.
+async fn metric(proxies: &[Proxy], name: &str) -> Result<u64> {
+    let mut text = String::new();
+    for proxy in proxies {
+        let mut admin = TcpStream::connect(loopback(proxy.base + 8)).await?;
+        admin.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
+        admin.read_to_string(&mut text).await?;
+    }
+    let samples = text.lines().filter(|line| line.starts_with(&format!("portwise_{name}")));
+    Ok(samples.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum())
+}
+
+fn loopback(port: u16) -> SocketAddr {
+    ([127, 0, 0, 1], port).into()
+}
+
+fn start_backend(base: u16) -> Result<Process> {
+    Ok(Process(Command::new(std::env::current_exe()?).arg(format!("--backend={base}")).spawn()?))
+}
+
+/// Each port is declared rightly, declared `tcp`, or undeclared. One edit in ten is broken.
+fn edit_manifest(path: &Path, base: u16, may_break: bool) -> Result<()> {
+    let mut text = "kind: EndpointSlice\nmetadata: {name: soak}\nendpoints: [{addresses: [127.0.0.1]}]\nports:\n".to_owned();
+    for (port, own) in (base..).zip(["tcp", "http", "h2c", "ws"].repeat(2)) {
+        let value = [own, own, "null", "null", "tcp"][fastrand::usize(..5)];
+        writeln!(text, "- {{port: {port}, appProtocol: {value}}}")?;
+    }
+    Ok(fs::write(path, if may_break && fastrand::u8(..10) == 0 { text + "[" } else { text })?)
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    if let Some(base) = options.backend {
+        return peers::backend(base).await;
+    }
+    let (base, folder) = (options.port_base, tempfile::tempdir()?);
+    let manifest = folder.path().join("soak.yaml");
+    edit_manifest(&manifest, base, false)?;
+    // A proxy needs two descriptors a connection, and room for the short ones.
+    let count =
+        (2 * options.connections as u64 + 1000).div_ceil(maximum.unwrap_or(u64::MAX)) as u16;
+    println!(
+        "{} connections for {} s, through {count} proxy process(es)",
+        options.connections, options.seconds
+    );
+    let proxies = (1..=count)
+        .map(|n| Proxy::start(base + 10 * n, base, &manifest))
+        .collect::<Result<Vec<_>>>()?;
+    let mut backends = [start_backend(base)?, start_backend(base + 4)?];
+    sleep(Duration::from_secs(1)).await;
+    let descriptors = || proxies.iter().map(Proxy::descriptors).sum::<usize>();
+    let at_start = descriptors();
+
+    let until = Instant::now() + Duration::from_secs(options.seconds);
+    let mut clients = start_clients(&proxies, options.connections, until);
+    let (mut memory, mut ticks) = (Vec::new(), interval(Duration::from_secs(1)));
+    for second in 1..=options.seconds {
+        ticks.tick().await;
+        while let Some(outcome) = clients.try_join_next() {
+            outcome?.context("a client failed")?;
+        }
+        for backend in &mut backends {
+            ensure!(backend.0.try_wait()?.is_none(), "a backend failed");
+        }
+        if second % 2 == 0 {
+            edit_manifest(&manifest, base, true)?;
+        }
+        if second % RESTART == RESTART / 2 {
+            backends[1].0.kill()?;
+            backends[1].0.wait()?;
+            backends[1] = start_backend(base + 4)?;
+        }
+        memory.push(proxies.iter().map(Proxy::mebibytes).sum::<f64>());
+        if second % RESTART == 0 {
+            let (open, rss) =
+                (metric(&proxies, "open_connections").await?, memory[memory.len() - 1]);
+            println!(
+                "{second:4} s  {open:6} open  {:6} descriptors  {rss:5.1} MiB  {:8} exchanges",
+                descriptors(),
+                peers::EXCHANGES.load(Relaxed)
+            );
+        }
+    }
+    while let Some(outcome) = clients.join_next().await {
+        outcome?.context("a client failed")?;
+    }
+    sleep(Duration::from_secs(2)).await;
+    let at_end = descriptors();
+    conclude(&proxies, (at_start, at_end), &memory).await
+}
+
+fn start_clients(proxies: &[Proxy], connections: usize, until: Instant) -> JoinSet<Result<()>> {
+    let bases: Vec<_> = proxies.iter().map(|proxy| proxy.base).collect();
+    let mut clients = JoinSet::new();
+    for index in 0..connections {
+        // One in ten goes to the backend that restarts.
+        let (base, may_restart) = (bases[index % bases.len()], fastrand::u8(..10) == 0);
+        clients.spawn(async move {
+            sleep(Duration::from_millis(fastrand::u64(..5000))).await;
+            while Instant::now() < until {
+                let kind = fastrand::u16(..4);
+                let to = loopback(base + kind + if may_restart { 4 } else { 0 });
+                peers::client(
+                    KINDS[usize::from(kind)],
+                    to,
+                    fastrand::u32(1..40),
+                    THINKING,
+                    until,
+                    may_restart,
+                )
+                .await?;
+            }
+            Ok(())
+        });
+    }
+    clients.spawn(async move {
+        let (mut short, mut ticks) =
+            (JoinSet::new(), interval(Duration::from_secs(1) / SHORT_PER_SECOND));
+        while ticks.tick().await.into_std() < until {
+            let kind = fastrand::u16(..4);
+            let to = loopback(bases[fastrand::usize(..bases.len())] + kind);
+            short.spawn(peers::client(
+                KINDS[usize::from(kind)],
+                to,
+                1,
+                Duration::ZERO,
+                until,
+                false,
+            ));
+            while let Some(outcome) = short.try_join_next() {
+                outcome??;
+            }
+        }
+        short.join_all().await.into_iter().collect()
+    });
+    clients
+}
+
+async fn conclude(proxies: &[Proxy], descriptors: (usize, usize), memory: &[f64]) -> Result<()> {
+    let quarters: Vec<_> = memory
+        .chunks_exact(memory.len() / 4)
+        .map(|it| it.iter().sum::<f64>() / it.len() as f64)
+        .collect();
+    let [exchanges, bytes, connections, resets] =
+        [&peers::EXCHANGES, &peers::BYTES, &peers::CONNECTIONS, &peers::RESETS]
+            .map(|it| it.load(Relaxed));
+    println!(
+        "{connections} connections, {exchanges} exchanges, {} MiB compared, {resets} scripted resets",
+        bytes >> 20
+    );
+    let (loads, broken) =
+        (metric(proxies, "manifest_loads").await?, metric(proxies, "manifest_errors").await?);
+    println!("{loads} manifest loads, {broken} broken edits");
+    println!("descriptors: {} at the start, {} at the end", descriptors.0, descriptors.1);
+    println!("mean RSS by quarter: {quarters:.1?} MiB");
+    ensure!(descriptors.0 == descriptors.1, "descriptors leaked");
+    ensure!(
+        quarters[3] <= quarters[1] * 1.1,
+        "memory grew by more than a tenth after the first quarter"
+    );
+    ensure!(metric(proxies, "faults").await? == 0, "the proxy lost track of a conversation");
+    println!("passed: no byte lost or changed");
+    Ok(())
+}

@@ -1,0 +1,30 @@
+#![no_main]
+
+use portwise::{
+    model::Side,
+    wire::{
+        http2::PREFACE,
+        sniff::{Sniffer, Verdict},
+    },
+};
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let (mut whole, mut bytewise, mut client) = (Sniffer::new(200), Sniffer::new(200), Vec::new());
+    for (from, bytes) in portwise_fuzz::turns(data) {
+        for byte in bytes {
+            bytewise.feed(from, &[*byte]);
+        }
+        assert_eq!(whole.feed(from, bytes), bytewise.verdict());
+        if from == Side::Client {
+            client.extend_from_slice(bytes);
+        }
+    }
+    // HTTP needs proof.
+    let line =
+        client.trim_ascii_start().split(|byte| *byte == b'\n').next().unwrap().trim_ascii_end();
+    match whole.verdict() {
+        Verdict::Http1 => assert!(line.ends_with(b" HTTP/1.0") || line.ends_with(b" HTTP/1.1")),
+        Verdict::H2c => assert!(client.starts_with(PREFACE)),
+        Verdict::Opaque | Verdict::Undecided => {}
+    }
+});

@@ -1,0 +1,81 @@
+//! What the fuzz targets have in common: any bytes as a conversation, and what must hold for it.
+
+use std::time::Duration;
+
+use portwise::{
+    model::{Limits, OnMismatch, PortHandling, Side},
+    wire::{Context, Event, Inspector},
+};
+
+/// Ends one side's turn in the input; the other side speaks next. The client begins.
+const TURN: &[u8] = b"<>";
+
+pub type Turns<'a> = Vec<(Side, &'a [u8])>;
+
+pub fn turns(mut data: &[u8]) -> Turns<'_> {
+    let (mut turns, mut side) = (Vec::new(), Side::Client);
+    while let Some(end) = data.windows(TURN.len()).position(|it| it == TURN) {
+        turns.push((side, &data[..end]));
+        (side, data) = (side.other(), &data[end + TURN.len()..]);
+    }
+    turns.push((side, data));
+    turns
+}
+
+/// Plays `opening` and then `data` on each kind of port, whole and in small pieces. Nothing may
+/// panic, the pieces may not matter, and a sniffed port may never hold or refuse.
+pub fn check(opening: &[(Side, &[u8])], data: &[u8]) {
+    let turns = [opening, &turns(data)].concat();
+    for (port, on_mismatch) in [
+        (PortHandling::Sniff, OnMismatch::Refuse),
+        (PortHandling::Http1, OnMismatch::Refuse),
+        (PortHandling::Http1, OnMismatch::Passthrough),
+    ] {
+        let whole = play(port, on_mismatch, &turns, usize::MAX);
+        assert_eq!(whole, play(port, on_mismatch, &turns, 1 + data.len() % 7));
+    }
+}
+
+fn play(port: PortHandling, on_mismatch: OnMismatch, turns: &Turns, piece: usize) -> Vec<Event> {
+    // Small enough for short inputs to reach.
+    let limits = &Limits {
+        head_size: 400,
+        head_fields: 34,
+        chunk_line_size: 32,
+        trailer_size: 64,
+        hpack_table_size: 200,
+        observed_streams: 4,
+        ..Limits::default()
+    };
+    let mut events = Vec::new();
+    // A name may come sooner or later with the split.
+    let emit =
+        &mut |event| events.extend(Some(event).filter(|it| !matches!(it, Event::Observed(_))));
+    let cx = &mut Context { limits, now: Duration::ZERO, describe_requests: true, emit };
+    let mut inspector = Inspector::new(port, on_mismatch, limits);
+    for &(from, mut bytes) in turns {
+        while !bytes.is_empty() {
+            // The small pieces also take the path that `splice` takes.
+            let unseen = inspector.unseen_allowance(from).min(bytes.len() as u64) as usize;
+            let size = if unseen > 0 && piece != usize::MAX {
+                inspector.skip(from, unseen as u64, cx);
+                unseen
+            } else {
+                inspector.feed(from, &bytes[..piece.min(bytes.len())], cx);
+                piece.min(bytes.len())
+            };
+            bytes = &bytes[size..];
+            if port == PortHandling::Sniff {
+                assert!(inspector.withheld(from) == 0 && inspector.accepts(from, limits));
+                assert_eq!(inspector.refusal(), None);
+            }
+        }
+    }
+    if turns.len() % 3 == 0 && inspector.unfinished_head().is_some() {
+        inspector.head_timed_out(cx);
+    }
+    inspector.closed(Side::Client, cx);
+    inspector.closed(Side::Server, cx);
+    inspector.abandon(cx);
+    events
+}

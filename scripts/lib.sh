@@ -1,0 +1,32 @@
+# shellcheck shell=bash
+# Shared by the scripts that need other programs.
+
+# need_packages NAME...: installs those of these Debian packages that are missing.
+need_packages() {
+  local name missing=() sudo=()
+  for name in "$@"; do
+    [[ $(dpkg-query -W -f '${Status}' "$name" 2>/dev/null) == *'ok installed' ]] || missing+=("$name")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || sudo=(sudo)
+  echo "installing ${missing[*]}"
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# need_command COMMAND PACKAGE: installs the package unless the command is there by other means.
+need_command() {
+  command -v "$1" >/dev/null || need_packages "$2"
+}
+
+# need_venv FOLDER REQUIREMENT...: makes a Python environment that has these packages.
+need_venv() {
+  local folder=$1
+  shift
+  if [[ ! -x $folder/bin/pip ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
+    python3 -m venv "$folder"
+  fi
+  "$folder/bin/pip" install --quiet --disable-pip-version-check "$@"
+}
