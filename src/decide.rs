@@ -28,7 +28,7 @@ pub struct Decision {
     pub handling: PortHandling,
     pub reason: Reason,
     /// Every declaration that applies, those that lost included, in sorted order.
-    pub declarations: Vec<Declaration>,
+    pub declarations: Box<[Declaration]>,
     /// The Service that the destination belongs to; the first by name if there are several.
     pub service: Option<Name>,
 }
@@ -70,7 +70,7 @@ pub fn decide(overrides: &Overrides, catalog: Option<&Catalog>, to: Destination)
     Decision { handling, reason, declarations, service: service.cloned() }
 }
 
-fn declarations(claims: &Claims) -> Vec<Declaration> {
+fn declarations(claims: &Claims) -> Box<[Declaration]> {
     let declared = claims.all.iter().filter_map(|claim| {
         Some(Declaration {
             kind: claim.kind,
@@ -79,10 +79,11 @@ fn declarations(claims: &Claims) -> Vec<Declaration> {
             app_protocol: claim.app_protocol?.clone(),
         })
     });
-    let mut declarations: Vec<_> = declared.collect();
+    let mut declarations = Vec::with_capacity(claims.all.len());
+    declarations.extend(declared);
     declarations.sort();
     declarations.dedup();
-    declarations
+    declarations.into()
 }
 
 fn reconcile(declarations: &[Declaration], claims: &Claims) -> (PortHandling, Reason) {

@@ -10,7 +10,8 @@ from typing import Any, Literal
 
 from processes import LOAD, ROOT
 
-Mode = Literal["http1", "h2c", "websocket", "tcp", "bulk"]
+# "unpooled" is HTTP/1 in which no upstream connection outlives its client's, as in portwise.
+Mode = Literal["http1", "unpooled", "h2c", "websocket", "tcp", "bulk"]
 
 BODY = "x" * 1024
 DESCRIPTORS = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 65536)
@@ -50,7 +51,7 @@ def version(*command: str) -> str:
 
 def portwise(name: str, binary: Path, declared: bool = True) -> Contender:
     def command(setup: Setup) -> list[str]:
-        values = {"http1": "http", "h2c": "kubernetes.io/h2c", "websocket": "kubernetes.io/ws"}
+        values = {"http1": "http", "unpooled": "http", "h2c": "h2c", "websocket": "ws"}
         value = values.get(setup.mode, "tcp") if declared else None
         manifest = {
             "kind": "EndpointSlice",
@@ -72,6 +73,7 @@ def haproxy() -> Contender:
         proto = "proto h2" if setup.mode == "h2c" else ""
         tuning = {"h2c": "tune.bufsize 65536", "bulk": "tune.pipesize 262144\nmaxpipes 16"}
         options = {
+            "unpooled": "mode http\nhttp-reuse never",
             "tcp": "mode tcp",
             "bulk": "mode tcp\noption splice-request\noption splice-response",
         }
@@ -120,6 +122,7 @@ def nginx() -> Contender:
         proxy = "proxy_pass http://backend; proxy_http_version 1.1; proxy_set_header Connection"
         relay = {
             "http1": f'{proxy} "";',
+            "unpooled": f"{proxy} close;",
             "h2c": "grpc_pass grpc://backend;",
             "websocket": f"{proxy} upgrade; proxy_set_header Upgrade $http_upgrade;",
         }[setup.mode]
@@ -143,7 +146,7 @@ def envoy() -> Contender | None:
         config = setup.write("json", json.dumps(envoy_config(setup)))
         return [str(binary), "-c", config, "--concurrency", "1", "--disable-hot-restart"]
 
-    return Contender("Envoy", version(str(binary), "--version").split("/")[1], command)
+    return Contender("Envoy", version(str(binary), "--version").split()[-1].split("/")[1], command)
 
 
 def envoy_config(setup: Setup) -> dict[str, Any]:
@@ -173,6 +176,7 @@ def envoy_config(setup: Setup) -> dict[str, Any]:
         "load_assignment": {"cluster_name": "b", "endpoints": endpoints},
         "circuit_breakers": {"thresholds": [breakers]},
         **({"http2_protocol_options": {}} if setup.mode == "h2c" else {}),
+        **({"max_requests_per_connection": 1} if setup.mode == "unpooled" else {}),
     }
     listener = {"address": address(setup.listen), "filter_chains": [{"filters": [relay]}]}
     return {"static_resources": {"listeners": [listener], "clusters": [cluster]}}

@@ -26,8 +26,8 @@ def arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--against", type=Path, metavar="BINARY", help="a second portwise build to compare with")
     add("--only", nargs="+", choices=KEYS, default=KEYS, metavar="KEY", help=", ".join(KEYS))
-    add("--rounds", type=int, default=17, help="turns for each proxy, 2 to 500 (default: 17)")
-    add("--milliseconds", type=int, default=250, help="the length of a turn (default: 250)")
+    add("--rounds", type=int, default=45, help="turns for each proxy, 2 to 500 (default: 45)")
+    add("--milliseconds", type=int, default=100, help="the length of a turn (default: 100)")
     add("--no-envoy", action="store_true", help="leave Envoy out")
     add("--port-base", type=int, default=23000, help="the first of 20 loopback ports")
     add("--out", type=Path, default=ROOT / "target/compare", help="default: target/compare")

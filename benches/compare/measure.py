@@ -16,7 +16,6 @@ from processes import (
     OTHER_CORE,
     PROXY_CORE,
     RunError,
-    cpu_microseconds,
     pinned,
     resident_kibibytes,
     serving,
@@ -24,8 +23,8 @@ from processes import (
 from workloads import Workload
 
 DIRECT = "no proxy"
-# Envoy is there for scale, and no target refers to it.
-ENVOY_ROUNDS = 5
+# Envoy and the floor are there for scale, and no target refers to them.
+ROUNDS_FOR_SCALE = 9
 
 Turns = dict[str, list[dict[str, float]]]
 
@@ -57,10 +56,10 @@ class Bench:
             # Round 0 warms up.
             for number in range(self.rounds + 1):
                 for name in random.sample(list(turns), len(turns)):
-                    if name in (DIRECT, "Envoy") and number > ENVOY_ROUNDS:
+                    if name in (DIRECT, "Envoy") and number > ROUNDS_FOR_SCALE:
                         continue
-                    turn = self.turn(workload, running.get(name), warm_up=number == 0)
-                    sent[name] += turn["requests"]
+                    turn = self.turn(workload, running.get(name))
+                    sent[name] += turn["requests"] + turn.pop("warm_up")
                     turns[name] += [turn] if number else []
                 print(".", end="", file=sys.stderr, flush=True)
             for it in self.contenders:
@@ -69,19 +68,12 @@ class Bench:
         check_rate(workload, turns)
         return turns
 
-    def turn(
-        self, workload: Workload, proxy: tuple[Setup, int] | None, warm_up: bool
-    ) -> dict[str, float]:
-        milliseconds = 100 if warm_up else self.milliseconds
-        if proxy is None:
-            return workload.run(self.port_base, milliseconds)
-        setup, pid = proxy
-        before = cpu_microseconds(pid)
-        turn = workload.run(setup.listen, milliseconds)
+    def turn(self, workload: Workload, proxy: tuple[Setup, int] | None) -> dict[str, float]:
+        port, pid = (proxy[0].listen, proxy[1]) if proxy else (self.port_base, None)
+        turn = workload.run(port, pid, self.milliseconds)
         # The proxy is still closing the turn's connections.
-        time.sleep(0.01)
-        units = turn["requests"] * workload.units_per_request
-        return {**turn, "cpu": (cpu_microseconds(pid) - before) / units}
+        time.sleep(0.005)
+        return {**turn, "cpu": turn["cpu"] / (turn["requests"] * workload.units_per_request)}
 
     def memory(self, contender: Contender) -> dict[str, float]:
         """RSS at rest in MiB, and KiB for each idle connection that has carried one request."""

@@ -24,6 +24,7 @@ CPU_TARGETS = {
     "bulk": (1.0, 1.0),
     "connect": (1.0, 1.0),
     "connect-http1": (1.0, 1.0),
+    "connect-pooled": (1.0, 1.0),
 }
 COLOURS = {"portwise": "#0b6bcb", OTHER: "#7fb2e5", "HAProxy": "#d9822b", "nginx": "#3d9a50"}
 

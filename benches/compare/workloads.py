@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from contenders import Mode
-from processes import LOAD, RunError, output
+from processes import LOAD, RunError, cpu_microseconds, output
 
 Kind = Literal["cpu", "latency"]
 
@@ -25,18 +25,25 @@ class Workload:
     # A number of requests for h2load to send, in place of our own generator.
     h2load: int = 0
 
-    def run(self, port: int, milliseconds: int) -> dict[str, float]:
-        """Gives `requests` and `seconds`, and from our own generator `p50` and `p99`."""
+    def run(self, port: int, pid: int | None, milliseconds: int) -> dict[str, float]:
+        """One turn: its `requests`, those sent as `warm_up` before it, its `seconds`, the `cpu`
+        microseconds of process `pid`, and from our own generator `p50` and `p99`."""
         if self.h2load:
-            url = f"http://127.0.0.1:{port}/item"
-            text = output(["h2load", "-n", str(self.h2load), *self.flags.split(), url])
-            rate = re.search(r"finished in \S+ ([\d.]+) req/s", text)
-            if not rate or f"status codes: {self.h2load} 2xx" not in text:
-                raise RunError(f"h2load saw errors:\n{text}")
-            return {"requests": self.h2load, "seconds": self.h2load / float(rate[1])}
+            return self.run_h2load(port, pid)
         command = [LOAD, "run", self.protocol, f"127.0.0.1:{port}", *self.flags.split()]
-        turn: dict[str, float] = json.loads(output([*command, f"--milliseconds={milliseconds}"]))
+        command += [f"--milliseconds={milliseconds}", *([f"--cpu-of={pid}"] if pid else [])]
+        turn: dict[str, float] = json.loads(output(command))
         return turn
+
+    def run_h2load(self, port: int, pid: int | None) -> dict[str, float]:
+        url, before = f"http://127.0.0.1:{port}/item", cpu_microseconds(pid) if pid else 0
+        text = output(["h2load", "-n", str(self.h2load), *self.flags.split(), url])
+        cpu = cpu_microseconds(pid) - before if pid else 0
+        rate = re.search(r"finished in \S+ ([\d.]+) req/s", text)
+        if not rate or f"status codes: {self.h2load} 2xx" not in text:
+            raise RunError(f"h2load saw errors:\n{text}")
+        seconds = self.h2load / float(rate[1])
+        return {"requests": self.h2load, "warm_up": 0, "seconds": seconds, "cpu": cpu}
 
 
 # fmt: off
@@ -47,14 +54,16 @@ WORKLOADS = [
     Workload("h2c", "h2c, 8 connections of 32 streams", "h2c", "h2c",
              "--connections 8 --streams 32"),
     Workload("h2c-h2load", "h2c, 8 of 32, constant headers (h2load)", "h2c", "h2c",
-             "-c 8 -m 32", h2load=12000),
+             "-c 8 -m 32", h2load=6000),
     Workload("h2c-single", "h2c, 64 connections of 1 stream", "h2c", "h2c", "--connections 64"),
     Workload("websocket", "WebSocket echo", "websocket", "websocket", "--connections 64"),
     Workload("opaque", "Opaque, small messages", "tcp", "echo", "--connections 64"),
     Workload("bulk", "Opaque, bulk", "bulk", "bulk", "", unit="MiB", units_per_request=16),
     Workload("connect", "New connection per request, opaque", "tcp", "echo",
              "--connections 16 --reconnect"),
-    Workload("connect-http1", "New connection per request, HTTP/1", "http1", "http1",
+    Workload("connect-http1", "New connection per request, HTTP/1", "unpooled", "http1",
+             "--connections 16 --reconnect"),
+    Workload("connect-pooled", "The same, with peers that pool upstreams", "http1", "http1",
              "--connections 16 --reconnect"),
     Workload("latency", "HTTP/1, one connection", "http1", "http1", "", "latency"),
     Workload("latency-rate", "HTTP/1, 4,000 requests a second", "http1", "http1",

@@ -65,6 +65,9 @@ struct Run {
     /// Requests a second over all connections; as many as possible if absent
     #[arg(long)]
     rate: Option<u32>,
+    /// Also print the CPU time that this process spent on the timed requests
+    #[arg(long, value_name = "PID")]
+    cpu_of: Option<u32>,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -97,15 +100,24 @@ async fn measure(run: Run) -> Result<()> {
             clients.push(Some(client));
         }
     }
+    // The first request on a connection pays for the proxy's dial and its buffers.
+    let mut warm_up = 0;
+    for client in clients.iter_mut().flatten().step_by(run.streams as usize) {
+        client.request().await?;
+        warm_up += 1;
+    }
+    let cpu_before = cpu_microseconds(run.cpu_of)?;
     let (start, mut tasks) = (Instant::now(), JoinSet::new());
     for (index, client) in (0..).zip(clients) {
         tasks.spawn(drive(run, client, start, index));
     }
-    let mut latencies = tasks.join_all().await.into_iter().collect::<Result<Vec<_>>>()?.concat();
+    let finished = tasks.join_all().await.into_iter().collect::<Result<Vec<_>>>()?;
     let seconds = start.elapsed().as_secs_f64();
+    let cpu = cpu_microseconds(run.cpu_of)? - cpu_before;
+    let mut latencies: Vec<_> = finished.into_iter().flat_map(|(_, latencies)| latencies).collect();
     latencies.sort();
     let percentile = |p: usize| latencies[latencies.len() * p / 100].as_secs_f64() * 1e6;
-    let result = serde_json::json!({"requests": latencies.len(), "seconds": seconds, "p50": percentile(50), "p99": percentile(99)});
+    let result = serde_json::json!({"requests": latencies.len(), "warm_up": warm_up, "seconds": seconds, "cpu": cpu, "p50": percentile(50), "p99": percentile(99)});
     println!("{result}");
     Ok(())
 }
@@ -117,7 +129,7 @@ async fn drive(
     mut client: Option<Client>,
     start: Instant,
     index: u32,
-) -> Result<Vec<Duration>> {
+) -> Result<(Option<Client>, Vec<Duration>)> {
     let mut latencies = Vec::new();
     while latencies.is_empty() || start.elapsed() < Duration::from_millis(run.milliseconds) {
         if let Some(rate) = run.rate {
@@ -135,5 +147,18 @@ async fn drive(
             client.close().await?;
         }
     }
-    Ok(latencies)
+    Ok((client, latencies))
+}
+
+/// User and kernel time of all of a process's threads. The kernel brings a thread's figure up to
+/// date when it goes to sleep, hence the pause.
+fn cpu_microseconds(pid: Option<u32>) -> Result<f64> {
+    let Some(pid) = pid else { return Ok(0.) };
+    std::thread::sleep(Duration::from_millis(1));
+    let mut nanoseconds = 0.;
+    for thread in std::fs::read_dir(format!("/proc/{pid}/task"))? {
+        let figures = std::fs::read_to_string(thread?.path().join("schedstat"))?;
+        nanoseconds += figures.split(' ').next().unwrap_or_default().parse::<f64>()?;
+    }
+    Ok(nanoseconds / 1000.)
 }

@@ -47,7 +47,7 @@ fn route<B>(request: &Request<B>, shared: &Shared) -> Response<Full<Bytes>> {
     match request.uri().path() {
         "/" => reply(StatusCode::OK, TEXT, ROUTES),
         "/live" => reply(StatusCode::OK, TEXT, "live\n"),
-        "/ready" if shared.relay.drain.has_begun() => {
+        "/ready" if shared.relay.pulse.is_draining() => {
             reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "draining\n")
         }
         "/ready" => reply(StatusCode::OK, TEXT, "ready\n"),

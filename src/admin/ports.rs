@@ -21,7 +21,7 @@ pub struct Row {
     name: Option<String>,
     handling: PortHandling,
     reason: Reason,
-    declarations: Vec<Declaration>,
+    declarations: Box<[Declaration]>,
     warnings: Vec<String>,
     listeners: Vec<SocketAddr>,
     #[serde(rename = "clusterIPs")]

@@ -10,7 +10,7 @@ use anyhow::Context;
 use socket2::{Domain, Type};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::{is_exhaustion, socket::tune};
+use super::is_exhaustion;
 
 /// The kernel cuts this down to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -37,8 +37,8 @@ fn bound(address: SocketAddr, shared: bool) -> io::Result<socket2::Socket> {
         socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_reuse_address(true)?;
     socket.set_reuse_port(shared)?;
-    // Accepted sockets inherit these options, which saves each of them the system calls.
-    tune(&socket)?;
+    // Accepted sockets inherit this, which saves each of them the system call.
+    socket.set_tcp_nodelay(true)?;
     socket.bind(&address.into())?;
     Ok(socket)
 }

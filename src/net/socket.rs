@@ -28,11 +28,6 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 /// Every method takes `&self`, so that reading, writing and watching for errors can go on at once.
 pub struct Socket(TcpStream);
 
-pub(super) fn tune(socket: &socket2::Socket) -> io::Result<()> {
-    socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_keepalive(&KEEPALIVE)
-}
-
 impl From<TcpStream> for Socket {
     fn from(stream: TcpStream) -> Self {
         Self(stream)
@@ -43,7 +38,7 @@ impl Socket {
     pub async fn connect(address: SocketAddr, timeout: Duration) -> io::Result<Self> {
         let socket =
             socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
-        tune(&socket)?;
+        socket.set_tcp_nodelay(true)?;
         match rustix::net::connect(&socket, &address) {
             Ok(()) | Err(Errno::INPROGRESS) => {}
             Err(error) => return Err(error.into()),
@@ -99,6 +94,11 @@ impl Socket {
             pipe.filled -= ready!(self.poll_io(cx, Interest::WRITABLE, 0, empty))?;
         }
         Poll::Ready(Ok(()))
+    }
+
+    /// If the socket has broken, reading will say so.
+    pub fn keep_alive(&self) {
+        let _ = SockRef::from(&self.0).set_tcp_keepalive(&KEEPALIVE);
     }
 
     /// Sends FIN after the bytes already written. If the peer has gone, reading will say so.

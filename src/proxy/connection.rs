@@ -20,15 +20,8 @@ struct Undialled(Closer, CloseCause, String);
 
 /// Serves a connection that came to the forwarder with this index.
 pub async fn serve(shared: Arc<Shared>, forwarder: usize, client: Socket, peer: SocketAddr) {
-    let (mut report, obstacle) = admit(&shared, forwarder, peer);
-    let destination = report.route().destination;
-    let dialled = match obstacle {
-        Some(obstacle) => Err(obstacle),
-        None => Socket::connect(destination, shared.connect_timeout)
-            .await
-            .map_err(|error| dial_failure(destination, &error)),
-    };
-    let sockets = match dialled {
+    let (mut report, no_endpoint) = open(&shared, forwarder, peer);
+    let sockets = match dial(&shared, report.route().destination, no_endpoint).await {
         Ok(server) => Sides { client, server },
         Err(Undialled(by, cause, detail)) => {
             // The nearest thing to the refusal that the client would have met without the proxy.
@@ -39,28 +32,37 @@ pub async fn serve(shared: Arc<Shared>, forwarder: usize, client: Socket, peer: 
     relay::run(&sockets, &mut report, &shared.relay).await;
 }
 
-/// Decides, and opens the record. The catalog is let go of here, so no connection keeps an old one alive.
-fn admit(shared: &Shared, forwarder: usize, client: SocketAddr) -> (Report<'_>, Option<Undialled>) {
+/// Decides, and opens the record. The catalog is let go of here, so that no connection keeps an
+/// old one alive.
+fn open(shared: &Shared, forwarder: usize, client: SocketAddr) -> (Report<'_>, Option<String>) {
     let (forwarder, catalog) = (&shared.forwarders[forwarder], shared.discovery.catalog());
     let choice = forwarder.choose(catalog.as_deref());
     let decision = decide(&shared.overrides, catalog.as_deref(), choice.destination);
-    let (destination, most) = (choice.address, shared.most_connections);
-    let route = Route { client, listener: forwarder.listen, destination, decision };
-    let report = Report::open(&shared.observatory, route);
+    let route = Route { client, listener: forwarder.listen, destination: choice.address, decision };
+    (Report::open(&shared.observatory, route), choice.no_endpoint)
+}
 
-    let obstacle = if shared.observatory.open_connections() > most {
+async fn dial(
+    shared: &Shared,
+    destination: SocketAddr,
+    no_endpoint: Option<String>,
+) -> Result<Socket, Undialled> {
+    let (refuse, most) =
+        (|cause, why| Err(Undialled(Closer::Proxy, cause, why)), shared.most_connections);
+    if shared.observatory.open_connections() > most {
         let why = format!(
             "{most} connections are open; raise limits.connections or the limit on open files"
         );
-        Some((CloseCause::ConnectionLimit, why))
-    } else if let Some(why) = choice.no_endpoint {
-        Some((CloseCause::NoEndpoint, why))
-    } else {
-        shared
-            .is_own(destination)
-            .then(|| (CloseCause::Loop, format!("{destination} is portwise's own listener")))
-    };
-    (report, obstacle.map(|(cause, why)| Undialled(Closer::Proxy, cause, why)))
+        return refuse(CloseCause::ConnectionLimit, why);
+    }
+    if let Some(why) = no_endpoint {
+        return refuse(CloseCause::NoEndpoint, why);
+    }
+    if shared.is_own(destination) {
+        return refuse(CloseCause::Loop, format!("{destination} is portwise's own listener"));
+    }
+    let dialled = Socket::connect(destination, shared.connect_timeout).await;
+    dialled.map_err(|error| dial_failure(destination, &error))
 }
 
 fn dial_failure(destination: SocketAddr, error: &io::Error) -> Undialled {

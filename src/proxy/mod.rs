@@ -23,7 +23,7 @@ use crate::{
     discovery::{Discovery, Files},
     net,
     observe::Observatory,
-    relay::{self, Drain},
+    relay::{self, Pulse},
 };
 
 const MOST_PIPES_PER_WORKER: usize = 16;
@@ -66,7 +66,7 @@ impl Proxy {
                 on_mismatch: config.on_mismatch,
                 head_timeout: config.timeouts.head,
                 pipes,
-                drain: Drain::default(),
+                pulse: Pulse::default(),
             },
             connect_timeout: config.timeouts.connect,
             most_connections,
@@ -98,7 +98,7 @@ impl Proxy {
     /// Dropping the proxy resets those that remain.
     pub async fn drain(&self, deadline: Duration) {
         let (began, open) = (Instant::now(), || self.shared.observatory.open_connections());
-        self.shared.relay.drain.begin();
+        self.shared.relay.pulse.begin_drain();
         info!(open = open(), ?deadline, "draining; a second signal ends it at once");
         loop {
             tokio::time::sleep(Duration::from_millis(10)).await;

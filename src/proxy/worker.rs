@@ -20,6 +20,7 @@ impl Worker {
             let _inside = runtime.enter();
             runtime.spawn(accept(Listener::new(socket)?, index, shared.clone()));
         }
+        runtime.spawn(async move { shared.relay.pulse.beat().await });
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("worker".into()).spawn(move || {
             let _ = runtime.block_on(stopped);
@@ -35,9 +36,9 @@ impl Worker {
 }
 
 async fn accept(mut listener: Listener, forwarder: usize, shared: Arc<Shared>) {
-    let drain = shared.relay.drain.begun();
+    let drain = shared.relay.pulse.drain_begun();
     let serve = async {
-        while !shared.relay.drain.has_begun() {
+        while !shared.relay.pulse.is_draining() {
             let (client, peer) = listener.accept().await;
             tokio::spawn(connection::serve(shared.clone(), forwarder, client.into(), peer));
         }

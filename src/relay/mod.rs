@@ -3,15 +3,15 @@
 //! There is one relay. It reads, shows the bytes to the [`Inspector`](crate::wire::Inspector), and
 //! writes the same bytes on; the handlings differ only in what the inspector makes of them.
 
-mod drain;
 mod ending;
 mod flow;
+mod pulse;
 mod pump;
 mod watcher;
 
-use std::{future::poll_fn, pin::pin, task::Poll, time::Duration};
+use std::{future::poll_fn, pin::pin, time::Duration};
 
-pub use drain::Drain;
+pub use pulse::Pulse;
 use pump::{Pump, Stop};
 
 use crate::{
@@ -27,17 +27,28 @@ pub struct Settings {
     pub head_timeout: Duration,
     /// How many pipes one thread may have.
     pub pipes: usize,
-    pub drain: Drain,
+    pub pulse: Pulse,
 }
 
 /// Relays until the connection is over, and says in `report` how it ended.
 pub async fn run(sockets: &Sides<Socket>, report: &mut Report<'_>, settings: &Settings) {
     let mut pump = Pump::new(sockets, report, settings);
-    // Polled once, to be woken when the drain begins; the pump itself looks at the flag.
-    let mut drain = pin!(settings.drain.begun());
-    let _ = poll_fn(|cx| Poll::Ready(drain.as_mut().poll(cx))).await;
+    // The next beat shows that the connection has lasted; after that, only the drain matters.
+    let mut wake_up = pin!(settings.pulse.next_beat());
+    let mut has_lasted = false;
     loop {
-        match poll_fn(|cx| pump.poll(cx)).await {
+        let stop = poll_fn(|cx| {
+            if !has_lasted && wake_up.as_mut().poll(cx).is_ready() {
+                has_lasted = true;
+                sockets.client.keep_alive();
+                sockets.server.keep_alive();
+                // Polled this once, to be woken; the pump itself looks at the flag.
+                wake_up.set(settings.pulse.drain_begun());
+                let _ = wake_up.as_mut().poll(cx);
+            }
+            pump.poll(cx)
+        });
+        match stop.await {
             Stop::Yield => tokio::task::yield_now().await,
             Stop::Closed(by, cause) => return pump.close(by, cause),
             // Boxed, so that every idle connection does not carry their timers.

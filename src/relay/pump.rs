@@ -113,7 +113,7 @@ impl<'a, 'r> Pump<'a, 'r> {
             return Ok(Some(Stop::Yield));
         }
         let is_quiet = (client, server) == (State::Reading, State::Reading);
-        if is_quiet && self.settings.drain.has_begun() && self.watcher.inspector.is_idle_http() {
+        if is_quiet && self.settings.pulse.is_draining() && self.watcher.inspector.is_idle_http() {
             return Ok(Some(Stop::Closed(Closer::Proxy, CloseCause::Drained)));
         }
         Ok(None)
