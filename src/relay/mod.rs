@@ -9,10 +9,16 @@ mod pulse;
 mod pump;
 mod watcher;
 
-use std::{future::poll_fn, pin::pin, time::Duration};
+use std::{
+    future::poll_fn,
+    pin::{Pin, pin},
+    task::{Context, Poll},
+    time::Duration,
+};
 
 pub use pulse::Pulse;
 use pump::{Pump, Stop};
+use tokio::sync::futures::Notified;
 
 use crate::{
     model::{Limits, OnMismatch, Sides},
@@ -33,18 +39,18 @@ pub struct Settings {
 /// Relays until the connection is over, and says in `report` how it ended.
 pub async fn run(sockets: &Sides<Socket>, report: &mut Report<'_>, settings: &Settings) {
     let mut pump = Pump::new(sockets, report, settings);
-    // The next beat shows that the connection has lasted; after that, only the drain matters.
-    let mut wake_up = pin!(settings.pulse.next_beat());
-    let mut has_lasted = false;
+    let (beats, next_beat) = settings.pulse.next_beat();
+    let mut wake_up = pin!(next_beat);
+    poll_fn(|cx| Poll::Ready(arm(wake_up.as_mut(), cx))).await;
+    let mut born = Some(beats);
     loop {
         let stop = poll_fn(|cx| {
-            if !has_lasted && wake_up.as_mut().poll(cx).is_ready() {
-                has_lasted = true;
+            // A beat shows that the connection has lasted. After that, only the drain matters.
+            if born.take_if(|born| *born != settings.pulse.beats()).is_some() {
                 sockets.client.keep_alive();
                 sockets.server.keep_alive();
-                // Polled this once, to be woken; the pump itself looks at the flag.
                 wake_up.set(settings.pulse.drain_begun());
-                let _ = wake_up.as_mut().poll(cx);
+                arm(wake_up.as_mut(), cx);
             }
             pump.poll(cx)
         });
@@ -56,4 +62,10 @@ pub async fn run(sockets: &Sides<Socket>, report: &mut Report<'_>, settings: &Se
             Stop::Refused(refusal) => return Box::pin(pump.refuse(refusal)).await,
         }
     }
+}
+
+/// Polls once, so that the task will be woken. Polling at every turn would take a lock that all
+/// connections share, so the pulse's counter and flag are read instead.
+fn arm(wake_up: Pin<&mut Notified>, cx: &mut Context) {
+    let _ = wake_up.poll(cx);
 }

@@ -1,7 +1,10 @@
 //! The two things that wake a connection from outside: a slow beat, and the drain.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, AtomicU32, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
@@ -14,6 +17,9 @@ const BEAT: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Pulse {
     beat: Notify,
+    beats: AtomicU32,
+    /// Held so that a connection sees a beat's count and its wake-up both, or neither.
+    beating: Mutex<()>,
     drain: Notify,
     is_draining: AtomicBool,
 }
@@ -23,6 +29,8 @@ impl Pulse {
     pub async fn beat(&self) {
         loop {
             tokio::time::sleep(BEAT).await;
+            let _held = self.beating.lock();
+            self.beats.fetch_add(1, SeqCst);
             self.beat.notify_waiters();
         }
     }
@@ -37,9 +45,14 @@ impl Pulse {
         self.is_draining.load(SeqCst)
     }
 
-    /// Completes at the next beat, or when the drain begins.
-    pub(super) fn next_beat(&self) -> Notified<'_> {
-        self.beat.notified()
+    pub(super) fn beats(&self) -> u32 {
+        self.beats.load(SeqCst)
+    }
+
+    /// The beats so far, and a future that completes at the next or when the drain begins.
+    pub(super) fn next_beat(&self) -> (u32, Notified<'_>) {
+        let _held = self.beating.lock();
+        (self.beats(), self.beat.notified())
     }
 
     /// Completes if the drain begins from now on. Check [`Self::is_draining`] after calling this.
