@@ -30,7 +30,7 @@ pub enum Value {
 
 /// Calls `visit` with each document that is not empty.
 pub fn documents(
-    mut bytes: &[u8],
+    bytes: &[u8],
     limits: &Limits,
     mut visit: impl FnMut(Node) -> Result<(), Problem>,
 ) -> Result<(), Problem> {
@@ -53,8 +53,21 @@ pub fn documents(
     (budget.max_events, budget.max_nodes, budget.max_documents) =
         (usize::MAX, usize::MAX, usize::MAX);
     options.budget = Some(budget);
-    serde_saphyr::read_with_options(&mut bytes, options)
+    serde_saphyr::read_with_options(&mut &*bytes, options)
         .try_for_each(|document| visit(document.map_err(|error| explain(&error))?))
+        .map_err(|problem| point_out_no_break_space(problem, bytes))
+}
+
+/// Text that is pasted from a web page often has them, and they cannot be seen.
+fn point_out_no_break_space(mut problem: Problem, bytes: &[u8]) -> Problem {
+    let mut lines = (1..=problem.line).zip(bytes.split(|byte| *byte == b'\n'));
+    if let Some((line, _)) =
+        lines.find(|(_, text)| memchr::memmem::find(text, "\u{a0}".as_bytes()).is_some())
+    {
+        problem.message +=
+            &format!(" (line {line} has a no-break space, which is no space to YAML)");
+    }
+    problem
 }
 
 /// kubectl reads YAML 1.1, in which all of these are booleans.

@@ -67,7 +67,8 @@ impl Manifest {
     }
 
     fn add_service(&mut self, node: &Node) -> Result<(), Problem> {
-        let mut service = Service { name: name(node)?, cluster_ips: Vec::new(), ports: Vec::new() };
+        let mut service =
+            Service { name: self.name(node)?, cluster_ips: Vec::new(), ports: Vec::new() };
         if let Some(spec) = node.get("spec")? {
             for address in spec.list("clusterIPs")?.iter().chain(spec.get("clusterIP")?) {
                 service.cluster_ips.extend(address.scalar("clusterIP", cluster_ip)?);
@@ -84,10 +85,10 @@ impl Manifest {
         if node.text("addressType")?.is_some_and(|it| it.eq_ignore_ascii_case("FQDN")) {
             return Ok(());
         }
-        let name = name(node)?;
+        let name = self.name(node)?;
         let labels = metadata(node)?.get("labels")?;
-        let service = labels.map(|labels| labels.text(SERVICE_LABEL)).transpose()?.flatten();
-        let service = service.map(|it| Name { name: lower(it), namespace: name.namespace.clone() });
+        let service = labels.map_or(Ok(None), |labels| self.identifier(labels, SERVICE_LABEL))?;
+        let service = service.map(|it| Name { name: it, namespace: name.namespace.clone() });
         let mut endpoints = Vec::new();
         for entry in node.list("endpoints")? {
             let conditions = entry.get("conditions")?;
@@ -109,7 +110,7 @@ impl Manifest {
     }
 
     fn add_endpoints(&mut self, node: &Node) -> Result<(), Problem> {
-        let name = name(node)?;
+        let name = self.name(node)?;
         for subset in node.list("subsets")? {
             let mut endpoints = Vec::new();
             for (key, ready) in [("addresses", true), ("notReadyAddresses", false)] {
@@ -125,6 +126,27 @@ impl Manifest {
             self.objects.push(Object::Slice(Slice { kind, name, service, ports, endpoints }));
         }
         Ok(())
+    }
+
+    fn name(&mut self, object: &Node) -> Result<Name, Problem> {
+        let metadata = metadata(object)?;
+        let name =
+            self.identifier(metadata, "name")?.or(self.identifier(metadata, "generateName")?);
+        let name = name.ok_or_else(|| metadata.problem("this object has no metadata.name"))?;
+        let namespace = self.identifier(metadata, "namespace")?.unwrap_or_else(|| "default".into());
+        Ok(Name { name, namespace })
+    }
+
+    /// Objects are joined by their names, so a stray character would part them without a word.
+    fn identifier(&mut self, parent: &Node, key: &str) -> Result<Option<Arc<str>>, Problem> {
+        let Some(node) = parent.get(key)? else { return Ok(None) };
+        let text = node.scalar(key, Ok)?;
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '.';
+        if !text.chars().all(is_allowed) || text.ends_with('.') {
+            self.warnings
+                .push(node.problem(format!("{key}: {text:?} is not a valid Kubernetes name")));
+        }
+        Ok((!text.is_empty()).then(|| lower(text)))
     }
 
     /// The TCP ports under `parent` that have a number.
@@ -148,14 +170,6 @@ impl Manifest {
 
 fn metadata(object: &Node) -> Result<&Node, Problem> {
     object.get("metadata")?.ok_or_else(|| object.problem("this object has no metadata"))
-}
-
-fn name(object: &Node) -> Result<Name, Problem> {
-    let metadata = metadata(object)?;
-    let name = metadata.text("name")?.or(metadata.text("generateName")?);
-    let name = name.ok_or_else(|| metadata.problem("this object has no metadata.name"))?;
-    let namespace = metadata.text("namespace")?.filter(|namespace| !namespace.is_empty());
-    Ok(Name { name: lower(name), namespace: lower(namespace.unwrap_or("default")) })
 }
 
 fn pod(endpoint: &Node, slice: &Name) -> Result<Option<Pod>, Problem> {

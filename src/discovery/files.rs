@@ -13,6 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use rustix::io::Errno;
 use walkdir::WalkDir;
 
 use crate::{
@@ -78,8 +79,12 @@ impl Files {
         }
         let before = std::mem::replace(&mut self.loaded, current);
         let catalog = self.load();
-        let is_passing =
-            |error: &anyhow::Error| error.downcast_ref().is_some_and(crate::net::is_exhaustion);
+        let is_passing = |error: &anyhow::Error| {
+            matches!(
+                error.downcast_ref().and_then(Errno::from_io_error),
+                Some(Errno::MFILE | Errno::NFILE)
+            )
+        };
         if catalog.as_ref().is_err_and(is_passing)
             || survey(&self.watched, &self.limits) != self.loaded
         {
@@ -94,6 +99,11 @@ impl Files {
         let mut objects = self.piped.clone();
         for (path, _) in self.loaded.as_ref().map_err(|error| anyhow!("{error}"))? {
             objects.extend(read(path, File::open(path), &self.limits)?);
+        }
+        if objects.is_empty() && !self.watched.is_empty() {
+            tracing::warn!(
+                "the manifests hold no Service or EndpointSlice, so nothing is declared"
+            );
         }
         Ok(objects.into_iter().collect())
     }

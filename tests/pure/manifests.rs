@@ -100,6 +100,10 @@ fn a_mistake_is_named_with_its_line() {
         (SERVICE.replace("  name: a", "  namespace: a"), "3: this object has no metadata.name"),
         (SERVICE.replace("kind: Service\n", ""), "1: this object has no kind"),
         (SERVICE.replace("  name", "\tname"), "4: "),
+        (
+            SERVICE.replace(": ", ":\u{a0}"),
+            "1: expected a Kubernetes object (line 1 has a no-break",
+        ),
         ("just some words".to_owned(), "1: expected a Kubernetes object"),
     ] {
         let error = error(&text);
@@ -117,6 +121,15 @@ fn a_doubtful_value_is_warned_of_at_its_line() {
         panic!("not one warning at 8")
     };
     assert!(message.contains("TLS on GKE"), "{message}");
+}
+
+#[test]
+fn a_name_that_could_join_nothing_is_warned_of() {
+    let read =
+        manifest::parse(SERVICE.replace("name: a", "name: a.").as_bytes(), &Limits::default());
+    let warning =
+        Problem { line: 4, message: "name: \"a.\" is not a valid Kubernetes name".into() };
+    assert_eq!(read.unwrap().warnings, [warning]);
 }
 
 #[test]
