@@ -74,16 +74,19 @@ impl Socket {
         }
     }
 
-    /// Moves up to `most` bytes into an empty pipe; 0 is the peer's FIN.
-    pub fn poll_fill(
-        &self,
-        cx: &mut Context,
-        pipe: &mut Pipe,
-        most: usize,
-    ) -> Poll<io::Result<usize>> {
-        let fill = || splice(&self.0, None, &pipe.ends().1, None, most, SpliceFlags::NONBLOCK);
-        pipe.filled = ready!(self.poll_io(cx, Interest::READABLE, 0, fill))?;
-        Poll::Ready(Ok(pipe.filled))
+    /// Moves up to `most` bytes into an empty pipe, which may be none.
+    pub fn try_fill(&self, pipe: &mut Pipe, most: usize) -> io::Result<usize> {
+        let fill = || match splice(&self.0, None, &pipe.ends().1, None, most, SpliceFlags::NONBLOCK)
+        {
+            // Readiness stays set, so that the caller's next read does look.
+            Err(Errno::AGAIN) => Ok(0),
+            moved => Ok(moved?),
+        };
+        pipe.filled = match self.0.try_io(Interest::READABLE, fill) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+            moved => moved?,
+        };
+        Ok(pipe.filled)
     }
 
     /// Sends everything that a pipe holds.

@@ -1,6 +1,6 @@
-//! The three ways in which a connection ends.
+//! The ways in which a connection ends.
 
-use std::{future::poll_fn, io::ErrorKind, task::Poll, time::Duration};
+use std::{future::poll_fn, io::ErrorKind, pin::pin, task::Poll, time::Duration};
 
 use tokio::time::timeout;
 
@@ -13,13 +13,13 @@ use crate::{
     wire::{Refusal, http1},
 };
 
-/// How long a peer is given to take the last bytes before a reset, or to hang up after a refusal.
+/// How long a peer is given to take the last bytes before a reset, or to hang up after the proxy has.
 const GRACE: Duration = Duration::from_secs(1);
 
 impl Pump<'_, '_> {
     /// Closing the sockets sends whatever FIN is still owed, after the last byte.
-    pub fn close(&mut self, by: Closer, cause: CloseCause) {
-        self.watcher.report.close(by, cause, None);
+    pub fn close(&mut self, by: Side) {
+        self.watcher.report.close(by.into(), CloseCause::Fin, None);
         self.orderly = true;
     }
 
@@ -57,19 +57,31 @@ impl Pump<'_, '_> {
                 (CloseCause::BadRequest, answer.then(|| http1::answer(fault)))
             }
         };
-        self.watcher.report.close(Closer::Proxy, cause, None);
-        let (client, responses) = (&self.sockets.client, &mut self.flows.server);
-        self.sockets.server.finish();
         let dropped = self.watcher.inspector.withheld(Side::Server);
-        responses.replace_withheld(dropped, answer.unwrap_or_default().as_bytes());
-        if poll_fn(|cx| responses.poll_flush(cx, client, 0)).await.is_err() {
-            return;
+        self.flows.server.replace_withheld(dropped, answer.unwrap_or_default().as_bytes());
+        self.hang_up(cause).await;
+    }
+
+    /// Closes on the proxy's own account. A byte from the client to a closed socket draws an RST,
+    /// which would destroy what is still on its way there (RFC 9112, section 9.6). So the client
+    /// is read, to no end, until it has been sent everything and has had time to hang up.
+    pub async fn hang_up(&mut self, cause: CloseCause) {
+        self.watcher.report.close(Closer::Proxy, cause, None);
+        self.sockets.server.finish();
+        let (client, responses) = (&self.sockets.client, &mut self.flows.server);
+        let mut discard =
+            pin!(poll_fn(|cx| flow::poll_discard(cx, Side::Client, client, &mut self.watcher)));
+        let mut deliver = pin!(async {
+            poll_fn(|cx| responses.poll_flush(cx, client, 0)).await?;
+            client.all_sent().await.map(|()| client.finish())
+        });
+        let (delivered, has_hung_up) = tokio::select! {
+            delivered = &mut deliver => (delivered, false),
+            _ = &mut discard => (deliver.await, true),
+        };
+        self.orderly = delivered.is_ok();
+        if self.orderly && !has_hung_up {
+            let _ = timeout(GRACE, discard).await;
         }
-        client.finish();
-        self.orderly = true;
-        // Closing with bytes unread would send an RST, which can destroy the answer on its way
-        // (RFC 9112, section 9.6).
-        let discard = poll_fn(|cx| flow::poll_discard(cx, Side::Client, client, &mut self.watcher));
-        let _ = timeout(GRACE, discard).await;
     }
 }

@@ -94,10 +94,14 @@ impl Flow {
                 if self.was_bulk { watcher.inspector.unseen_allowance(from) } else { 0 };
             let pipe = (allowance >= BULK as u64)
                 .then(|| self.pipe_user.get_or_insert_with(PipeUser::new).borrow(most_pipes));
-            let read = match pipe.flatten() {
-                Some(pipe) => self.splice(cx, sockets, watcher, pipe, allowance),
-                None => BUFFER.with_borrow_mut(|buffer| self.copy(cx, sockets, watcher, buffer)),
-            };
+            let read =
+                match pipe.flatten().map(|pipe| self.splice(sockets, watcher, pipe, allowance)) {
+                    // Whether nothing means EAGAIN, FIN or an urgent mark, only a plain read can tell.
+                    None | Some(Ok(0)) => {
+                        BUFFER.with_borrow_mut(|buffer| self.copy(cx, sockets, watcher, buffer))
+                    }
+                    Some(spliced) => Poll::Ready(spliced),
+                };
             let Poll::Ready(count) = read? else { return Ok(State::Reading) };
             self.was_bulk = count >= BULK;
             if count == 0 {
@@ -159,18 +163,18 @@ impl Flow {
 
     fn splice(
         &mut self,
-        cx: &mut Context,
         sockets: &Sides<Socket>,
         watcher: &mut Watcher,
         mut pipe: Pipe,
         allowance: u64,
-    ) -> Poll<Result<usize, Failure>> {
+    ) -> Result<usize, Failure> {
         let (from, most) = (self.from, allowance.min(Pipe::CAPACITY as u64) as usize);
-        let count =
-            ready!(sockets[from].poll_fill(cx, &mut pipe, most)).map_err(Failure::of(from))?;
-        watcher.spliced(from, count);
-        self.pipe = Some(pipe);
-        Poll::Ready(Ok(count))
+        let count = sockets[from].try_fill(&mut pipe, most).map_err(Failure::of(from))?;
+        if count > 0 {
+            watcher.spliced(from, count);
+            self.pipe = Some(pipe);
+        }
+        Ok(count)
     }
 }
 

@@ -21,7 +21,7 @@ use pump::{Pump, Stop};
 use tokio::sync::futures::Notified;
 
 use crate::{
-    model::{Limits, OnMismatch, Sides},
+    model::{CloseCause, Limits, OnMismatch, Sides},
     net::Socket,
     observe::Report,
 };
@@ -41,7 +41,11 @@ pub async fn run(sockets: &Sides<Socket>, report: &mut Report<'_>, settings: &Se
     let mut pump = Pump::new(sockets, report, settings);
     let (beats, next_beat) = settings.pulse.next_beat();
     let mut wake_up = pin!(next_beat);
-    poll_fn(|cx| Poll::Ready(arm(wake_up.as_mut(), cx))).await;
+    poll_fn(|cx| {
+        arm(wake_up.as_mut(), cx);
+        Poll::Ready(())
+    })
+    .await;
     let mut born = Some(beats);
     loop {
         let stop = poll_fn(|cx| {
@@ -56,9 +60,10 @@ pub async fn run(sockets: &Sides<Socket>, report: &mut Report<'_>, settings: &Se
         });
         match stop.await {
             Stop::Yield => tokio::task::yield_now().await,
-            Stop::Closed(by, cause) => return pump.close(by, cause),
+            Stop::Closed(by) => return pump.close(by),
             // Boxed, so that every idle connection does not carry their timers.
             Stop::Failed(failure) => return Box::pin(pump.pass_on(failure)).await,
+            Stop::Drained => return Box::pin(pump.hang_up(CloseCause::Drained)).await,
             Stop::Refused(refusal) => return Box::pin(pump.refuse(refusal)).await,
         }
     }

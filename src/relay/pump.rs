@@ -14,7 +14,7 @@ use super::{
     watcher::Watcher,
 };
 use crate::{
-    model::{CloseCause, Closer, Side, Sides},
+    model::{Side, Sides},
     net::Socket,
     observe::Report,
     wire::{Inspector, Refusal},
@@ -37,7 +37,9 @@ pub struct Pump<'a, 'r> {
 
 pub enum Stop {
     Yield,
-    Closed(Closer, CloseCause),
+    /// This side began an orderly close, which is now complete.
+    Closed(Side),
+    Drained,
     Failed(Failure),
     Refused(Refusal),
 }
@@ -94,7 +96,7 @@ impl<'a, 'r> Pump<'a, 'r> {
         // A paused client waits for a response, which a server that has finished will never send.
         if server == State::Ended && matches!(client, State::Ended | State::Paused) {
             let first = self.finished.unwrap_or(Side::Server);
-            return Ok(Some(Stop::Closed(first.into(), CloseCause::Fin)));
+            return Ok(Some(Stop::Closed(first)));
         }
         for side in [Side::Server, Side::Client] {
             if states[side] == State::Ended && self.finished.is_none() {
@@ -102,7 +104,7 @@ impl<'a, 'r> Pump<'a, 'r> {
                 self.sockets[side.other()].finish();
             }
             if self.has_gone(side, states[side], cx)? && states[side] == State::Ended {
-                return Ok(Some(Stop::Closed(side.into(), CloseCause::Fin)));
+                return Ok(Some(Stop::Closed(side)));
             }
         }
         if client == State::Busy || server == State::Busy {
@@ -112,9 +114,9 @@ impl<'a, 'r> Pump<'a, 'r> {
             self.watcher.tell(Inspector::head_timed_out);
             return Ok(Some(Stop::Yield));
         }
-        let is_quiet = (client, server) == (State::Reading, State::Reading);
+        let is_quiet = client == State::Reading && matches!(server, State::Reading | State::Ended);
         if is_quiet && self.settings.pulse.is_draining() && self.watcher.inspector.is_idle_http() {
-            return Ok(Some(Stop::Closed(Closer::Proxy, CloseCause::Drained)));
+            return Ok(Some(Stop::Drained));
         }
         Ok(None)
     }

@@ -114,7 +114,7 @@ impl Inspector {
     pub fn head_timed_out(&mut self, cx: &mut Context) {
         match self.stage {
             Stage::Opening(_) => self.not_http(cx),
-            _ => self.converse(&[], cx, http1::Conversation::head_timed_out),
+            _ => self.converse(&[], cx, |it, cx| it.refuse_head(Fault::HeadTimeout, cx)),
         }
     }
 
@@ -261,7 +261,9 @@ impl Inspector {
             Err(Departure::Switched { to, early, rest }) => {
                 let stage = match to {
                     Upgrade::Websocket => Stage::Websocket(Sides::default()),
-                    Upgrade::H2c => Stage::H2c(Box::default()),
+                    Upgrade::H2c => {
+                        Stage::H2c(Box::new(http2::Observer::upgraded(conversation.take_request())))
+                    }
                     Upgrade::Tunnel => Stage::Tunnel,
                 };
                 self.enter(stage, cx);

@@ -53,3 +53,31 @@ fn the_deadline_or_a_second_signal_resets_what_remains() {
         eventually("the access log", || proxy.logs(|line| line["cause"] == "drain-deadline").pop());
     }
 }
+
+#[test]
+fn a_response_that_is_whole_but_unread_survives_the_clients_next_frame() {
+    let mut proxy = Proxy::start(&["null"], "timeouts: {drain: 1h}");
+    let mut pair = proxy.connect(0);
+    pair.exchange(&[HELLO, b"\0\0\x02\x01\x05\0\0\0\x01\x82\x84"].concat(), SETTINGS);
+    let response =
+        [&b"\0\0\x01\x01\x04\0\0\0\x01\x88\x10\0\0\0\x01\0\0\0\x01"[..], &vec![0; 1 << 20]]
+            .concat();
+    pair.ends.server.send(&response);
+    proxy.record_when(pair.address, |record| record["requests"] == 1);
+    proxy.terminate();
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+    pair.ends.client.send(b"\0\0\x04\x08\0\0\0\0\0\0\x01\0\0");
+    assert!(pair.ends.client.rest() == response);
+    assert_eq!(proxy.exit_code(), Some(0));
+}
+
+#[test]
+fn a_pooled_connection_that_the_server_has_closed_is_idle() {
+    let mut proxy = Proxy::start(&["http"], "timeouts: {drain: 1h}");
+    let mut pair = proxy.connect(0);
+    pair.exchange(GET, OK);
+    pair.ends.server.fin();
+    assert_eq!(pair.ends.client.rest(), b"");
+    proxy.terminate();
+    assert_eq!(proxy.exit_code(), Some(0));
+}

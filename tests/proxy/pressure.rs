@@ -218,3 +218,40 @@ fn both_legs_have_keepalive_at_under_a_minute() {
         assert!(ticks < 6000, "{ticks}");
     }
 }
+
+#[test]
+fn a_refusal_waits_for_a_slow_reader_who_is_still_sending() {
+    let proxy = Proxy::start(&["http"], "");
+    let mut pair = proxy.connect(0);
+    pair.ends.client.send(&[GET, b"POST / HTTP/1.1\r\nContent-Length: +5\r\n\r\n"].concat());
+    pair.ends.server.expect(GET);
+    let response =
+        [&b"HTTP/1.1 200 OK\r\nContent-Length: 1048576\r\n\r\n"[..], &noise(1 << 20)].concat();
+    pair.ends.server.send(&response);
+    thread::sleep(Duration::from_millis(1500));
+    pair.ends.client.send(b"hello");
+    pair.ends.client.expect(&response);
+    assert!(pair.ends.client.rest().starts_with(b"HTTP/1.1 400 "));
+}
+
+#[test]
+fn a_head_that_a_fin_cuts_short_is_refused_on_a_declared_port_and_passed_on_a_sniffed_one() {
+    let proxy = Proxy::start(&["http", "null"], "");
+    let [mut declared, mut sniffed] = [0, 1].map(|listener| {
+        let mut pair = proxy.connect(listener);
+        pair.ends.client.send(&GET[..20]);
+        pair.ends.client.fin();
+        pair.ends
+    });
+    assert!(declared.client.rest().starts_with(b"HTTP/1.1 400 "));
+    assert_eq!((declared.server.rest(), sniffed.server.rest()), (vec![], GET[..20].to_vec()));
+}
+
+#[test]
+fn an_urgent_byte_in_bulk_does_not_end_the_stream() {
+    let proxy = Proxy::start(&["tcp"], "");
+    let (mut pair, bulk) = (proxy.connect(0), noise(30_000));
+    (0..2).for_each(|_| pair.exchange(&bulk, b""));
+    socket2::SockRef::from(&pair.ends.client).send_out_of_band(b"!").unwrap();
+    pair.exchange(b"after", b"");
+}

@@ -5,6 +5,7 @@ use std::{collections::VecDeque, mem, time::Duration};
 use super::{
     answer::status,
     body::Body,
+    early::Early,
     head::{Method, RequestHead, ResponseHead, Upgrade},
     head_reader::HeadReader,
 };
@@ -47,8 +48,7 @@ enum Requests {
         body: Body,
         offers_switch: bool,
     },
-    /// Bytes sent after an upgrade offer or a CONNECT, which have no meaning until it is answered.
-    Early(Vec<u8>),
+    Early(Early),
     /// The response ends with the connection, so no later request can be answered. Docker's
     /// attach, for one, sends raw bytes from here on.
     Unanswerable,
@@ -85,7 +85,13 @@ impl Conversation {
     pub fn feed(&mut self, from: Side, bytes: &[u8], cx: &mut Context) -> Result<(), Departure> {
         match from {
             Side::Client => {
-                self.read_requests(bytes, cx)?;
+                let unread = self.read_requests(bytes, cx)?;
+                if let Requests::Early(early) = &mut self.requests {
+                    if !self.strict && early.bytes().len() + unread.len() > cx.limits.head_size {
+                        return Err(Departure::Lost(Fault::HeadSize));
+                    }
+                    early.extend(unread);
+                }
                 self.refuse_in_turn(0, cx)
             }
             Side::Server => self.read_responses(bytes, cx),
@@ -117,7 +123,7 @@ impl Conversation {
         match &self.requests {
             _ if !self.strict => 0,
             Requests::Head(reader) => reader.buffered(),
-            Requests::Early(early) if may_be_request(early) => early.len(),
+            Requests::Early(early) => early.risky(),
             Requests::Refused { dropped, .. } => *dropped,
             _ => 0,
         }
@@ -128,7 +134,7 @@ impl Conversation {
         match &self.requests {
             _ if !self.strict => false,
             Requests::Head(_) => self.pending.len() >= limits.observed_streams,
-            Requests::Early(early) => may_be_request(early) || early.len() >= limits.head_size,
+            Requests::Early(early) => early.risky() > 0 || early.bytes().len() >= limits.head_size,
             Requests::Refused { .. } => true,
             Requests::Body { .. } | Requests::Unanswerable => false,
         }
@@ -146,15 +152,19 @@ impl Conversation {
             && self.is_between_responses()
     }
 
-    pub fn head_timed_out(&mut self, cx: &mut Context) -> Result<(), Departure> {
-        self.reject(Fault::HeadTimeout, self.withheld(), cx)?;
+    /// Gives up on the unfinished head.
+    pub fn refuse_head(&mut self, fault: Fault, cx: &mut Context) -> Result<(), Departure> {
+        self.reject(fault, self.withheld(), cx)?;
         self.refuse_in_turn(0, cx)
     }
 
     /// `from` has sent FIN.
     pub fn closed(&mut self, from: Side, cx: &mut Context) -> Result<(), Departure> {
         match (from, &self.requests) {
-            // A head that was cut short goes on cut short.
+            // Some servers act on a head that ends with the connection, and this one is unchecked.
+            (Side::Client, Requests::Head(_)) if self.withheld() > 0 => {
+                return self.refuse_head(Fault::HeadCutShort, cx);
+            }
             (Side::Client, _) => self.requests = Requests::Unanswerable,
             (Side::Server, &Requests::Refused { fault, .. }) => {
                 return Err(Departure::Refused { fault, answer: false, rest: 0 });
@@ -162,6 +172,11 @@ impl Conversation {
             (Side::Server, _) => self.abandon(cx),
         }
         Ok(())
+    }
+
+    /// Hands over the request that has been answered with a switch, and when it began.
+    pub fn take_request(&mut self) -> Option<(Request, Duration)> {
+        self.pending.pop_front().map(|Pending { request, started, .. }| (request, started))
     }
 
     /// Reports the requests whose responses will not be seen to end.
@@ -172,43 +187,43 @@ impl Conversation {
         }
     }
 
-    fn read_requests(&mut self, mut input: &[u8], cx: &mut Context) -> Result<(), Departure> {
+    /// Returns what follows an offer, unread.
+    fn read_requests<'a>(
+        &mut self,
+        mut input: &'a [u8],
+        cx: &mut Context,
+    ) -> Result<&'a [u8], Departure> {
         // The bytes from the start of the current request, as far as they may be unsent.
         let mut unsent = self.withheld() + input.len();
         loop {
             match &mut self.requests {
-                Requests::Head(_) if input.is_empty() => return Ok(()),
+                Requests::Head(_) if input.is_empty() => break,
                 Requests::Head(reader) => match reader.read(&mut input, cx) {
                     Ok(Some(head)) => self.begin_request(head, cx)?,
-                    Ok(None) => return Ok(()),
-                    Err(fault) => return self.reject(fault, unsent, cx),
+                    Ok(None) => break,
+                    Err(fault) => break self.reject(fault, unsent, cx)?,
                 },
                 Requests::Body { body, offers_switch } => match body.read(&mut input, cx.limits) {
                     Ok(true) => {
                         unsent = input.len();
                         self.requests = if *offers_switch && !self.pending.is_empty() {
-                            Requests::Early(Vec::new())
+                            Requests::Early(Early::default())
                         } else {
                             Requests::Head(HeadReader::default())
                         };
                     }
-                    Ok(false) => return Ok(()),
-                    Err(fault) => return self.reject(fault, unsent, cx),
+                    Ok(false) => break,
+                    Err(fault) => break self.reject(fault, unsent, cx)?,
                 },
-                Requests::Early(early) => {
-                    if !self.strict && early.len() + input.len() > cx.limits.head_size {
-                        return Err(Departure::Lost(Fault::HeadSize));
-                    }
-                    early.extend_from_slice(input);
-                    return Ok(());
-                }
-                Requests::Unanswerable => return Ok(()),
+                Requests::Early(_) => return Ok(input),
+                Requests::Unanswerable => break,
                 Requests::Refused { dropped, .. } => {
                     *dropped += input.len();
-                    return Ok(());
+                    break;
                 }
             }
         }
+        Ok(&[])
     }
 
     fn begin_request(&mut self, head: RequestHead, cx: &Context) -> Result<(), Departure> {
@@ -308,7 +323,9 @@ impl Conversation {
                 &mut Requests::Refused { fault, .. } => {
                     Departure::Refused { fault, answer: false, rest }
                 }
-                Requests::Early(early) => Departure::Switched { to, early: mem::take(early), rest },
+                Requests::Early(early) => {
+                    Departure::Switched { to, early: early.bytes().to_vec(), rest }
+                }
                 Requests::Unanswerable => Departure::Switched { to, early: Vec::new(), rest },
                 // Where the client's new protocol begins is unknown.
                 _ => Departure::Switched { to: Upgrade::Tunnel, early: Vec::new(), rest },
@@ -335,9 +352,15 @@ impl Conversation {
         if !self.pending.is_empty() {
             return Ok(());
         }
-        let early = mem::take(early);
+        let mut early = mem::take(early);
         self.requests = Requests::Head(HeadReader::default());
-        self.read_requests(&early, cx)
+        let unread = self.read_requests(early.bytes(), cx)?.len();
+        // Another offer. Copying what follows it each time would be quadratic.
+        if unread > 0 {
+            early.keep_last(unread);
+            self.requests = Requests::Early(early);
+        }
+        Ok(())
     }
 
     /// Losing track of the responses must not let a refused request through.
@@ -363,12 +386,4 @@ impl Pending {
             duration: cx.now.saturating_sub(self.started),
         }));
     }
-}
-
-/// Whether a server that declines an upgrade could read these bytes as a request. A WebSocket,
-/// SPDY or TLS opening cannot be, and so need not wait for the answer.
-fn may_be_request(early: &[u8]) -> bool {
-    early
-        .first()
-        .is_some_and(|byte| byte.is_ascii_graphic() || matches!(byte, b'\t'..=b'\r' | b' '))
 }

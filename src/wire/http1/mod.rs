@@ -3,6 +3,7 @@
 mod answer;
 mod body;
 mod conversation;
+mod early;
 mod head;
 mod head_reader;
 mod request_line;

@@ -45,6 +45,17 @@ impl Default for Observer {
 }
 
 impl Observer {
+    /// After `Upgrade: h2c`, the request that made the offer goes on as stream 1.
+    pub fn upgraded(offer: Option<(Request, Duration)>) -> Self {
+        let mut observer = Self::default();
+        observer.streams.highest = 1;
+        observer
+            .streams
+            .open
+            .extend(offer.map(|(request, started)| (1, Stream::new(request, started))));
+        observer
+    }
+
     pub fn feed(&mut self, from: Side, bytes: &[u8], cx: &mut Context) -> Result<(), Fault> {
         let (skimmer, streams) = (&mut self.skimmers[from], &mut self.streams);
         self.frames[from].feed(bytes, cx.limits.head_size, |item| {

@@ -364,3 +364,14 @@
     - server: "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf"
     - bad: "z\r\n"
     - refused: 0
+
+- name: a bad request behind an upgrade offer and a byte that is no text
+  handling: opaque
+  declared-handling: http1
+  fault: bad-request-line
+  steps:
+    - client: "GET / HTTP/1.1\r\nUpgrade: x\r\n\r\n\xa0POST /bad HTTP/1.1"
+    - bad: "\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n"
+    - quiet: server
+    - server: "HTTP/1.1 204 No Content\r\n\r\n"
+    - refused: 400

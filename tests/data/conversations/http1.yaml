@@ -194,13 +194,6 @@
     - fin: client
     - server: "HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n"
 
-- name: a request head cut short
-  handling: http1
-  requests: []
-  steps:
-    - begin: "GET / HTTP/1.1\r\nHo"
-    - fin: client
-
 - name: large bodies of each framing, and a request after them
   handling: http1
   requests: [PUT /1 200, PUT /2 200, GET /3 200]

@@ -10,7 +10,7 @@
 - name: h2c offered and agreed
   port: http
   handling: h2c
-  requests: [GET /1 101, GET / 404]
+  requests: [GET /1 200, GET / 404]
   steps:
     - client: "GET /1 HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n"
     - server:
@@ -32,6 +32,17 @@
     - server: "HTTP/1.1 204 No Content\r\n\r\n"
     - client: ""
     - server: "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
+
+- name: offer after offer, all declined
+  handling: http1
+  requests: [GET /1 204, GET /2 204, GET /3 204]
+  steps:
+    - client: "GET /1 HTTP/1.1\r\nUpgrade: x\r\n\r\n"
+    - begin: "GET /2 HTTP/1.1\r\nUpgrade: x\r\n\r\nGET /3 HTTP/1.1\r\n\r\n"
+    - quiet: server
+    - server: {times: 2, of: "HTTP/1.1 204 No Content\r\n\r\n"}
+    - client: ""
+    - server: "HTTP/1.1 204 No Content\r\n\r\n"
 
 - name: WebSocket, with the server's first frame in the same write as the 101
   handling: websocket
