@@ -38,6 +38,8 @@ pub fn documents(
     // Charts often repeat a label; a repeat matters only in a key that is read.
     options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
     options.strict_booleans = true;
+    options.leading_zero_numbers_as_strings = true;
+    options.ignore_binary_tag_for_string = true;
     options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;
     options.alias_limits.max_total_replayed_events = limits.yaml_alias_nodes;
     // The size of the input bounds everything but nesting and what aliases expand to.
@@ -89,6 +91,7 @@ fn explain(error: &serde_saphyr::Error) -> Problem {
         (Some(_), _) | (_, serde_saphyr::Error::AliasReplayLimitExceeded { .. }) => {
             "aliases expand past limits.yamlAliasNodes"
         }
+        (_, serde_saphyr::Error::IOError { .. }) => "the text is not UTF-8; save the file as UTF-8",
         (_, error) => &UserMessageFormatter.format_message(error),
     };
     // The scanner looks ahead through brackets, and has its own word for too many.
@@ -200,7 +203,7 @@ impl<'de> Visitor<'de> for ValueVisitor {
         f.write_str("a YAML value")
     }
 
-    visit_scalars!(visit_str: &str, visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64);
+    visit_scalars!(visit_str: &str, visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
 
     fn visit_unit<E>(self) -> Result<Value, E> {
         Ok(Value::Null)
@@ -214,8 +217,9 @@ impl<'de> Visitor<'de> for ValueVisitor {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
         let mut entries = Vec::new();
-        while let Some((key, value)) = map.next_entry::<Spanned<Box<str>>, Value>()? {
-            entries.push((key.value, Node { line: key.referenced.line(), value }));
+        while let Some((key, value)) = map.next_entry::<Spanned<Option<Box<str>>>, Value>()? {
+            entries
+                .push((key.value.unwrap_or_default(), Node { line: key.referenced.line(), value }));
         }
         Ok(Value::Map(entries.into()))
     }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     catalog::{Catalog, Name, ServicePort},
-    decide::{Decision, Declaration, Destination, decide},
+    decide::{Decision, Declaration, Destination, Review, decide, review},
     model::{PortHandling, PortRef, Reason, Target},
     proxy::Shared,
 };
@@ -57,7 +57,8 @@ pub fn list(shared: &Shared) -> Vec<Row> {
                     let port =
                         if let PortRef::Number(number) = target.port { Some(number) } else { None };
                     let nowhere = SocketAddr::from(([0; 4], port.unwrap_or(0)));
-                    let mut row = Row::new(&forwarder.target, port, for_address(nowhere));
+                    let decision = decide(&shared.overrides, None, Destination::Address(nowhere));
+                    let mut row = Row::new(&forwarder.target, port, decision);
                     row.warnings.extend(unknown.and_then(Result::err).map(|it| it.to_string()));
                     row
                 }
@@ -66,7 +67,8 @@ pub fn list(shared: &Shared) -> Vec<Row> {
         row.listeners.push(forwarder.listen);
         rows.push(row);
     }
-    for port in catalog.into_iter().flat_map(Catalog::service_ports) {
+    let Some(catalog) = catalog else { return rows };
+    for port in catalog.service_ports() {
         let mut row = service_row(shared, catalog, port);
         let own = forwarded
             .iter()
@@ -77,27 +79,22 @@ pub fn list(shared: &Shared) -> Vec<Row> {
     rows
 }
 
-fn service_row(shared: &Shared, catalog: Option<&Catalog>, port: ServicePort) -> Row {
+fn service_row(shared: &Shared, catalog: &Catalog, port: ServicePort) -> Row {
+    let Review { decision, endpoints, warnings } = review(&shared.overrides, catalog, port);
     let Name { name, namespace } = port.service;
-    let decision = decide(&shared.overrides, catalog, Destination::Service(port));
-    let mut row =
-        Row::new(&format_args!("{name}.{namespace}:{}", port.number), Some(port.number), decision);
-    row.name = Some(port.name.to_owned()).filter(|name| !name.is_empty());
-    row.cluster_ips.extend(port.cluster_ips());
-    for (address, ready) in port.endpoints() {
-        // Another Service can declare the same pod port otherwise.
-        let decision = decide(&shared.overrides, catalog, Destination::Endpoint(port, address));
-        row.warnings.extend(decision.warnings());
-        row.endpoints.push(EndpointRow {
-            address,
-            ready,
-            handling: decision.handling,
-            reason: decision.reason,
-        });
+    let endpoint = |(address, ready, Decision { handling, reason, .. })| EndpointRow {
+        address,
+        ready,
+        handling,
+        reason,
+    };
+    Row {
+        name: Some(port.name.to_owned()).filter(|name| !name.is_empty()),
+        warnings: warnings.into_iter().collect(),
+        cluster_ips: port.cluster_ips().into_iter().collect(),
+        endpoints: endpoints.into_iter().map(endpoint).collect(),
+        ..Row::new(&format_args!("{name}.{namespace}:{}", port.number), Some(port.number), decision)
     }
-    row.warnings.sort();
-    row.warnings.dedup();
-    row
 }
 
 impl Row {

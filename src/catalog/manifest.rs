@@ -8,7 +8,7 @@ use crate::{
     yaml::{self, Node, Value, boolean},
 };
 
-const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
 /// What one file holds.
 #[derive(Debug, Default)]
@@ -30,7 +30,11 @@ impl Manifest {
         match &node.value {
             Value::Null => return Ok(()),
             Value::Scalar(_) => return Err(node.problem("expected a Kubernetes object")),
-            Value::List(items) => return items.iter().try_for_each(|item| self.add(item, implied)),
+            Value::List(items) => {
+                let mut objects =
+                    items.iter().filter(|item| !matches!(item.value, Value::Scalar(_)));
+                return objects.try_for_each(|item| self.add(item, implied));
+            }
             Value::Map(_) => {}
         }
         if node.entries("kind").nth(1).is_some() && node.entries("metadata").nth(1).is_some() {

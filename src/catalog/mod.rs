@@ -174,15 +174,38 @@ impl<'a> ServicePort<'a> {
         if !listed.is_empty() {
             return listed;
         }
-        let ports = self.group.services.iter().flat_map(|service| &service.ports);
-        let ports = ports.filter(|port| (&*port.name, port.number) == (self.name, self.number));
         let claim = |port: &'a Port| Claim {
             kind: Kind::Service,
             object: self.service,
             service: Some(self.service),
             app_protocol: port.app_protocol.as_ref(),
         };
-        ports.map(claim).collect()
+        self.own_ports().map(claim).collect()
+    }
+
+    /// The Service's values that a slice which lists the port does not repeat.
+    pub fn overruled(self) -> impl Iterator<Item = &'a str> {
+        let values = self.own_ports().filter_map(|port| port.app_protocol.as_deref());
+        values.filter(move |value| {
+            let repeats = |port: &Port| {
+                port.app_protocol.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(value))
+            };
+            !self.slice_ports().all(|(_, port)| repeats(port))
+        })
+    }
+
+    /// Why no slice lists this port, unless the Service simply has no pods.
+    pub fn why_unlisted(self) -> Option<String> {
+        let Self { service, name, group, .. } = self;
+        if group.slices.is_empty() {
+            return Some(format!(
+                "no EndpointSlice has the label {} of Service {service}",
+                manifest::SERVICE_LABEL
+            ));
+        }
+        let has_pods = group.slices.iter().any(|slice| !slice.endpoints.is_empty());
+        (has_pods && self.slice_ports().next().is_none())
+            .then(|| format!("no EndpointSlice of Service {service} has a TCP port named {name:?}"))
     }
 
     /// Each endpoint once, in address order, and whether it is ready.
@@ -199,6 +222,11 @@ impl<'a> ServicePort<'a> {
 
     pub fn cluster_ips(self) -> BTreeSet<IpAddr> {
         self.group.services.iter().flat_map(|service| &service.cluster_ips).copied().collect()
+    }
+
+    fn own_ports(self) -> impl Iterator<Item = &'a Port> {
+        let ports = self.group.services.iter().flat_map(|service| &service.ports);
+        ports.filter(move |port| (&*port.name, port.number) == (self.name, self.number))
     }
 
     fn slice_ports(self) -> impl Iterator<Item = (&'a Slice, &'a Port)> {

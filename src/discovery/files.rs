@@ -5,6 +5,7 @@
 //! system.
 
 use std::{
+    collections::HashSet,
     fs::{File, Metadata},
     io::{self, Read},
     os::unix::fs::MetadataExt,
@@ -29,7 +30,10 @@ pub struct Files {
     watched: Vec<PathBuf>,
     /// What came from standard input or a pipe, which can be read only once.
     piped: Vec<Object>,
+    has_paths: bool,
     limits: Limits,
+    /// The files that had content when all was last well.
+    filled: HashSet<PathBuf>,
     loaded: Survey,
     previous: Survey,
 }
@@ -60,8 +64,15 @@ impl Files {
             }
         }
         let loaded = survey(&watched, limits);
-        let files =
-            Self { watched, piped, limits: limits.clone(), previous: loaded.clone(), loaded };
+        let mut files = Self {
+            watched,
+            piped,
+            has_paths: !paths.is_empty(),
+            limits: limits.clone(),
+            filled: HashSet::new(),
+            previous: loaded.clone(),
+            loaded,
+        };
         let catalog = files.load()?;
         Ok((files, catalog))
     }
@@ -95,12 +106,20 @@ impl Files {
         Some(catalog)
     }
 
-    fn load(&self) -> Result<Catalog> {
+    fn load(&mut self) -> Result<Catalog> {
         let mut objects = self.piped.clone();
-        for (path, _) in self.loaded.as_ref().map_err(|error| anyhow!("{error}"))? {
+        let files = self.loaded.as_ref().map_err(|error| anyhow!("{error}"))?;
+        for (path, stamp) in files {
+            // `kubectl get ... > FILE` leaves it so while it runs, and for good if it fails.
+            ensure!(
+                stamp.size > 0 || !self.filled.contains(path),
+                "{path:?} has become empty; to declare nothing, delete it or leave a comment in it"
+            );
             objects.extend(read(path, File::open(path), &self.limits)?);
         }
-        if objects.is_empty() && !self.watched.is_empty() {
+        self.filled =
+            files.iter().filter(|(_, it)| it.size > 0).map(|(path, _)| path.clone()).collect();
+        if objects.is_empty() && self.has_paths {
             tracing::warn!(
                 "the manifests hold no Service or EndpointSlice, so nothing is declared"
             );

@@ -119,7 +119,7 @@ impl Record {
         let mend = match declarer {
             _ if decision.reason == Reason::Override => "Change the override to tcp".to_owned(),
             Some(service) => format!(
-                "Set appProtocol: tcp on this port of Service {service}, or run with --protocol {port}=tcp"
+                "Set appProtocol: tcp on this port of Service {service} and its slices, or run with --protocol {port}=tcp"
             ),
             None => format!("Set appProtocol: tcp on this port, or run with --protocol {port}=tcp"),
         };

@@ -8,7 +8,7 @@ use std::{
 
 use super::Shared;
 use crate::{
-    decide::decide,
+    decide::{Destination, decide},
     model::{CloseCause, Closer, Sides},
     net::{self, Socket},
     observe::{Report, Route},
@@ -37,7 +37,10 @@ pub async fn serve(shared: Arc<Shared>, forwarder: usize, client: Socket, peer: 
 fn open(shared: &Shared, forwarder: usize, client: SocketAddr) -> (Report<'_>, Option<String>) {
     let (forwarder, catalog) = (&shared.forwarders[forwarder], shared.discovery.catalog());
     let choice = forwarder.choose(catalog.as_deref());
-    let decision = decide(&shared.overrides, catalog.as_deref(), choice.destination);
+    let decision = match choice.destination {
+        Some(destination) => decide(&shared.overrides, catalog.as_deref(), destination),
+        None => decide(&shared.overrides, None, Destination::Address(choice.address)),
+    };
     let route = Route { client, listener: forwarder.listen, destination: choice.address, decision };
     (Report::open(&shared.observatory, route), choice.no_endpoint)
 }

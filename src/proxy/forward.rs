@@ -20,7 +20,8 @@ pub struct Forwarder {
 
 /// Where a connection goes, or would have gone.
 pub struct Choice<'a> {
-    pub destination: Destination<'a>,
+    /// `None` for a Service or port that is unknown.
+    pub destination: Option<Destination<'a>>,
     /// With no endpoint: the ClusterIP, or else 0.0.0.0.
     pub address: SocketAddr,
     /// Why there is nothing to dial.
@@ -45,7 +46,7 @@ impl Forwarder {
         let target = match &self.target {
             &Target::Address(address) => {
                 return Choice {
-                    destination: Destination::Address(address),
+                    destination: Some(Destination::Address(address)),
                     address,
                     no_endpoint: None,
                 };
@@ -66,7 +67,7 @@ impl Forwarder {
         }
         match self.turn.fetch_add(1, Relaxed).checked_rem(ready.len()).map(|turn| ready[turn]) {
             Some(address) => Choice {
-                destination: Destination::Endpoint(port, address),
+                destination: Some(Destination::Endpoint(port, address)),
                 address,
                 no_endpoint: None,
             },
@@ -79,19 +80,16 @@ impl<'a> Choice<'a> {
     fn unknown(target: &ServiceTarget, error: &NotFound) -> Self {
         let port = if let PortRef::Number(number) = target.port { number } else { 0 };
         let address = (Ipv4Addr::UNSPECIFIED, port).into();
-        Self {
-            destination: Destination::Address(address),
-            address,
-            no_endpoint: Some(error.to_string()),
-        }
+        Self { destination: None, address, no_endpoint: Some(error.to_string()) }
     }
 
     fn unready(port: ServicePort<'a>) -> Self {
         let ip = port.cluster_ips().pop_first().unwrap_or(Ipv4Addr::UNSPECIFIED.into());
-        let why =
-            format!("Service {} has no ready endpoint for port {}", port.service, port.number);
+        let why = port.why_unlisted().unwrap_or_else(|| {
+            format!("Service {} has no ready endpoint for port {}", port.service, port.number)
+        });
         Self {
-            destination: Destination::Service(port),
+            destination: Some(Destination::Service(port)),
             address: (ip, port.number).into(),
             no_endpoint: Some(why),
         }

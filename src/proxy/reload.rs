@@ -1,15 +1,15 @@
 //! Keeps the catalog in step with the manifests.
 
-use std::{collections::BTreeSet, io, sync::Weak, thread};
+use std::{io, sync::Weak, thread};
 
 use tracing::{error, info, warn};
 
-use super::Shared;
+use super::{Forwarder, Shared};
 use crate::{
     catalog::Catalog,
-    decide::{Destination, decide},
+    decide::{Destination, Review, decide, review},
     discovery::Files,
-    model::{Reason, Target},
+    model::Target,
 };
 
 /// As much as the main thread has, which is enough for the deepest YAML that can be allowed.
@@ -43,31 +43,26 @@ pub fn spawn(mut files: Files, shared: Weak<Shared>) -> io::Result<()> {
 /// Puts a catalog in force, and warns of what it means for the forwards.
 pub fn publish(shared: &Shared, catalog: Catalog) {
     let mut unused = shared.overrides.clone();
-    let mut warnings = BTreeSet::new();
-    for forwarder in &shared.forwarders {
-        let addresses = match &forwarder.target {
-            Target::Address(address) => vec![*address],
-            Target::Service(target) => match catalog.service_port(target) {
+    for Forwarder { target, .. } in &shared.forwarders {
+        let warnings = match target {
+            &Target::Address(address) => {
+                unused.remove(&address.port());
+                decide(&shared.overrides, Some(&catalog), Destination::Address(address)).warnings()
+            }
+            Target::Service(service) => match catalog.service_port(service) {
                 Ok(port) => {
-                    unused.remove(&port.number);
-                    port.endpoints().into_keys().collect()
+                    let Review { endpoints, warnings, .. } =
+                        review(&shared.overrides, &catalog, port);
+                    unused.retain(|number, _| {
+                        *number != port.number && endpoints.iter().all(|it| it.0.port() != *number)
+                    });
+                    warnings.into_iter().collect()
                 }
-                Err(cause) => {
-                    warnings.insert(format!("{} has nowhere to go: {cause}", forwarder.listen));
-                    Vec::new()
-                }
+                Err(cause) => vec![cause.to_string()],
             },
         };
-        for address in addresses {
-            unused.remove(&address.port());
-            let decision = decide(&shared.overrides, Some(&catalog), Destination::Address(address));
-            if decision.reason == Reason::Conflict {
-                let about = decision.warnings().into_iter();
-                warnings.extend(about.map(|warning| format!("{}: {warning}", forwarder.target)));
-            }
-        }
+        warnings.iter().for_each(|warning| warn!("{target}: {warning}"));
     }
-    warnings.iter().for_each(|warning| warn!("{warning}"));
     for port in unused.keys() {
         warn!(
             "the override for port {port} matches no forward; it takes the destination's port, not the listener's"

@@ -120,3 +120,43 @@ fn text_from_manifests_and_from_the_wire_stays_text() {
     );
     assert_eq!(proxy.metric("http_requests_total", r#"service="default/a\"} 1\\n\\u{1b}[2j""#), 1.);
 }
+
+#[test]
+fn ports_shows_what_connections_get_and_warns_of_what_does_not_count() {
+    let service = |name: &str, port: &str| {
+        format!(
+            "---\nkind: Service\nmetadata: {{name: {name}}}\nspec: {{ports: [{{name: {port}, port: 80, appProtocol: tcp}}]}}\n"
+        )
+    };
+    let foreign =
+        slice("d", 4, "tcp").replace("]}]\nports", "], targetRef: {namespace: other}}]\nports");
+    let manifest = [
+        service("a", "web"),
+        slice("a", 1, "tcp"),
+        service("b", "web"),
+        slice("b", 2, "null"),
+        service("c", "other"),
+        slice("c", 3, "tcp"),
+        foreign,
+    ];
+    let proxy = Proxy::with_manifest(&manifest.concat(), &["b:80"], "protocols: {1: http}");
+    let rows: Vec<_> = proxy
+        .json("/ports")
+        .iter()
+        .map(|row| {
+            format!(
+                "{} {}",
+                words(row, &["handling", "reason"]),
+                row["warnings"][0].as_str().unwrap_or("-")
+            )
+        })
+        .collect();
+    let expected = [
+        "http1 override -",
+        "sniff sniffed Service default/b declares \"tcp\", but its slices do not, and they win",
+        "opaque declared no EndpointSlice of Service default/c has a TCP port named \"other\"",
+        "sniff sniffed the declaration does not count for 127.0.0.1:4, which belongs to another pod or namespace",
+    ];
+    assert_eq!(rows, expected);
+    proxy.logged("its slices do not");
+}

@@ -51,6 +51,7 @@ fn a_broken_edit_is_reported_and_the_last_good_state_stays() {
     for (broken, cause) in [
         (format!("{good}oops: [\n"), "app.yaml:6: "),
         (format!("{good}{}", "# padding\n".repeat(200)), "larger than limits.manifestSize"),
+        (String::new(), "has become empty"),
     ] {
         fs::write(proxy.manifest_path(), broken).unwrap();
         assert_eq!(proxy.logged(cause)["level"], "ERROR");
@@ -61,7 +62,7 @@ fn a_broken_edit_is_reported_and_the_last_good_state_stays() {
     wait_for(&proxy, "http1 declared");
     assert_eq!(
         (proxy.metric("manifests_stale", ""), proxy.metric("manifest_errors_total", "")),
-        (0., 2.)
+        (0., 3.)
     );
 }
 
@@ -131,7 +132,7 @@ fn a_connection_with_nowhere_to_go_is_reset_and_the_record_says_why() {
     proxy.logged("manifests reloaded");
     for (listener, ending, why) in [
         (0, "server connect-refused", "Connection refused"),
-        (1, "proxy no-endpoint", "has no ready endpoint"),
+        (1, "proxy no-endpoint", "no EndpointSlice has the label"),
         (2, "proxy no-endpoint", "no Service or EndpointSlice is known"),
         (3, "proxy loop", "own listener"),
     ] {

@@ -22,7 +22,7 @@ fn error(text: &str) -> String {
 #[test]
 fn a_file_as_people_save_it_reads_like_a_clean_one() {
     let helm = "---\n# Source: chart/templates/empty.yaml\n---\n\n---\nkind: ConfigMap\n\
-        metadata: {name: x, labels: {a: 1, a: 2}}\ndata: {9000: 'a/b:80', nan: .nan, big: 1e999}\nports: 3\n---\n\
+        metadata: {name: x, labels: {a: 1, a: 2}}\ndata: {9000: 'a/b:80', nan: .nan, big: 1e999, long: 12345678901234567890123456, null: x, key: !!binary /w==}\nports: 3\n---\n\
         apiVersion: serving.knative.dev/v1\nkind: Service\nspec: {ports: nonsense}\n---\n";
     let utf16 = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let clean = objects(CLEAN);
@@ -69,7 +69,9 @@ fn lists_of_every_shape() {
 #[test]
 fn nothing_to_read_is_no_error() {
     let fqdn = "kind: EndpointSlice\nmetadata: {name: a}\naddressType: FQDN\nendpoints: [{addresses: [a.test]}]";
-    for text in ["", "# nothing\n", "---\n---\n", "kind: List\nitems: null", "replicas: 3", fqdn] {
+    for text in
+        ["", "# nothing\n", "---\n---\n", "kind: List\nitems: null", "replicas: 3", "[\"a\"]", fqdn]
+    {
         assert_eq!(objects(text), [], "{text}");
     }
 }
@@ -121,6 +123,12 @@ fn a_doubtful_value_is_warned_of_at_its_line() {
         panic!("not one warning at 8")
     };
     assert!(message.contains("TLS on GKE"), "{message}");
+}
+
+#[test]
+fn text_in_another_encoding_is_named() {
+    let problem = manifest::parse(b"kind: X # caf\xe9\n", &Limits::default()).unwrap_err();
+    assert!(problem.message.contains("not UTF-8"), "{problem:?}");
 }
 
 #[test]

@@ -1,7 +1,10 @@
 //! The one function that chooses a port's handling, and says why.
 
+mod review;
+
 use std::{collections::BTreeMap, fmt, net::SocketAddr, sync::Arc};
 
+pub use review::{Review, review};
 use serde::Serialize;
 
 use crate::{
