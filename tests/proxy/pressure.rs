@@ -255,3 +255,27 @@ fn an_urgent_byte_in_bulk_does_not_end_the_stream() {
     socket2::SockRef::from(&pair.ends.client).send_out_of_band(b"!").unwrap();
     pair.exchange(b"after", b"");
 }
+
+#[test]
+fn a_connection_with_no_descriptor_for_its_upstream_is_reset() {
+    let proxy = Proxy::start(&["tcp"], "");
+    let taken = |number: &u64| {
+        std::fs::read_link(format!("/proc/{}/fd/{number}", proxy.child.id()))
+            .is_ok_and(|it| !it.starts_with(proxy.folder.path()))
+    };
+    limit_descriptors(&proxy, (0..).find(|number| !taken(number)).map(|first_free| first_free + 1));
+    let read = TcpStream::connect(proxy.listeners[0]).and_then(|mut client| client.read(&mut [0]));
+    assert_eq!(read.unwrap_err().kind(), ErrorKind::ConnectionReset);
+    limit_descriptors(&proxy, None);
+    assert_eq!(proxy.json("/connections")[0]["closeCause"], "out-of-resources");
+    proxy.connect(0).exchange(b"room", b"again");
+}
+
+#[test]
+fn a_destination_that_never_answers_times_out() {
+    let proxy = Proxy::start(&["tcp"], "timeouts: {connect: 100ms}");
+    // With its queue of one full, a listener drops further SYNs.
+    socket2::SockRef::from(&proxy.backends[0]).listen(0).unwrap();
+    let _queued = TcpStream::connect(proxy.backends[0].local_addr().unwrap()).unwrap();
+    assert_eq!(proxy.expect_turned_away(0)["closeCause"], "connect-timeout");
+}
