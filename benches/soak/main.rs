@@ -245,7 +245,8 @@ async fn conclude(proxies: &[Proxy], descriptors: (usize, usize), memory: &[f64]
         quarters[3] <= quarters[1] * 1.1,
         "memory grew by more than a tenth after the first quarter"
     );
-    ensure!(metric(proxies, "faults").await? == 0, "the proxy lost track of a conversation");
+    let faults = metric(proxies, "faults").await? + metric(proxies, "mismatches").await?;
+    ensure!(faults == 0, "the proxy found fault with {faults} valid conversations");
     println!("passed: no byte lost or changed");
     Ok(())
 }

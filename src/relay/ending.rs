@@ -27,6 +27,7 @@ impl Pump<'_, '_> {
     /// 401 and closes without reading the body causes such a reset, and its answer must arrive.
     pub async fn pass_on(&mut self, failure: Failure) {
         let (broken, survivor) = (failure.side, &self.sockets[failure.side.other()]);
+        self.flows[broken].cut_off = !failure.follows_fin();
         let last_words = async {
             let ended = poll_fn(|cx| match self.advance(broken, cx) {
                 Ok(State::Blocked | State::Reading) => Poll::Pending,

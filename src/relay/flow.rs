@@ -35,6 +35,8 @@ pub struct Flow {
     pipe_user: Option<PipeUser>,
     was_bulk: bool,
     at_end: bool,
+    /// The sender has reset, so the end of its bytes is no FIN.
+    pub cut_off: bool,
 }
 
 /// Where a flow stands when it can do no more for now.
@@ -68,6 +70,7 @@ impl Flow {
             pipe_user: None,
             was_bulk: false,
             at_end: false,
+            cut_off: false,
         }
     }
 
@@ -104,8 +107,8 @@ impl Flow {
                 };
             let Poll::Ready(count) = read? else { return Ok(State::Reading) };
             self.was_bulk = count >= BULK;
-            if count == 0 {
-                self.at_end = true;
+            self.at_end = count == 0;
+            if self.at_end && !self.cut_off {
                 watcher.tell(|inspector, cx| inspector.closed(from, cx));
             }
         }

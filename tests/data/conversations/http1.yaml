@@ -186,6 +186,15 @@
     - server: "HTTP/1.0 200 OK\r\n\r\nhalf"
     - reset: server
 
+- name: a reset in the middle of a head is no fault
+  handling: http1
+  requests: []
+  ending: client reset
+  steps:
+    - begin: "GET / HTTP/1.1\r\nHo"
+    - pause: 20
+    - reset: client
+
 - name: a request body cut short
   handling: http1
   requests: [POST / 400]
