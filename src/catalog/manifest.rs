@@ -81,7 +81,7 @@ impl Manifest {
             service.cluster_ips.dedup();
             service.ports = self.ports(spec)?;
         }
-        self.objects.push(Object::Service(service));
+        self.objects.push(Object::Service(service.into()));
         Ok(())
     }
 
@@ -109,7 +109,7 @@ impl Manifest {
             }
         }
         let (kind, ports) = (Kind::EndpointSlice, self.ports(node)?);
-        self.objects.push(Object::Slice(Slice { kind, name, service, ports, endpoints }));
+        self.objects.push(Object::Slice(Slice { kind, name, service, ports, endpoints }.into()));
         Ok(())
     }
 
@@ -127,7 +127,8 @@ impl Manifest {
             }
             let (kind, name, service) = (Kind::Endpoints, name.clone(), Some(name.clone()));
             let ports = self.ports(subset)?;
-            self.objects.push(Object::Slice(Slice { kind, name, service, ports, endpoints }));
+            self.objects
+                .push(Object::Slice(Slice { kind, name, service, ports, endpoints }.into()));
         }
         Ok(())
     }

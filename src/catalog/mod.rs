@@ -72,8 +72,8 @@ impl FromIterator<Object> for Catalog {
         let mut catalog = Self::default();
         for object in objects {
             match object {
-                Object::Service(service) => catalog.add_service(Arc::new(service)),
-                Object::Slice(slice) => catalog.add_slice(Arc::new(slice)),
+                Object::Service(service) => catalog.add_service(service),
+                Object::Slice(slice) => catalog.add_slice(slice),
             }
         }
         catalog

@@ -6,8 +6,8 @@ use crate::model::{named_enum, printable};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Object {
-    Service(Service),
-    Slice(Slice),
+    Service(Arc<Service>),
+    Slice(Arc<Slice>),
 }
 
 /// A name within a namespace. It sorts by name first, so that one name can be found in any namespace.

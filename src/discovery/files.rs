@@ -5,7 +5,7 @@
 //! system.
 
 use std::{
-    collections::HashSet,
+    collections::HashMap,
     fs::{File, Metadata},
     io::{self, Read},
     os::unix::fs::MetadataExt,
@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rustix::io::Errno;
 use walkdir::WalkDir;
 
@@ -32,8 +32,8 @@ pub struct Files {
     piped: Vec<Object>,
     has_paths: bool,
     limits: Limits,
-    /// The files that had content when all was last well.
-    filled: HashSet<PathBuf>,
+    /// Each file as it was when all was last well, so that an edit costs only its own file.
+    parsed: HashMap<PathBuf, (Stamp, Vec<Object>)>,
     loaded: Survey,
     previous: Survey,
 }
@@ -69,7 +69,7 @@ impl Files {
             piped,
             has_paths: !paths.is_empty(),
             limits: limits.clone(),
-            filled: HashSet::new(),
+            parsed: HashMap::new(),
             previous: loaded.clone(),
             loaded,
         };
@@ -107,18 +107,23 @@ impl Files {
     }
 
     fn load(&mut self) -> Result<Catalog> {
-        let mut objects = self.piped.clone();
-        let files = self.loaded.as_ref().map_err(|error| anyhow!("{error}"))?;
-        for (path, stamp) in files {
-            // `kubectl get ... > FILE` leaves it so while it runs, and for good if it fails.
-            ensure!(
-                stamp.size > 0 || !self.filled.contains(path),
-                "{path:?} has become empty; to declare nothing, delete it or leave a comment in it"
-            );
-            objects.extend(read(path, File::open(path), &self.limits)?);
+        let mut parsed = HashMap::new();
+        for (path, stamp) in self.loaded.as_ref().map_err(|error| anyhow!("{error}"))? {
+            let objects = match self.parsed.get(path) {
+                Some((earlier, objects)) if earlier == stamp => objects.clone(),
+                // `kubectl get ... > FILE` leaves it so while it runs, and for good if it fails.
+                Some((earlier, _)) if earlier.size > 0 && stamp.size == 0 => {
+                    bail!(
+                        "{path:?} has become empty; to declare nothing, delete it or leave a comment in it"
+                    )
+                }
+                _ => read(path, File::open(path), &self.limits)?,
+            };
+            parsed.insert(path.clone(), (stamp.clone(), objects));
         }
-        self.filled =
-            files.iter().filter(|(_, it)| it.size > 0).map(|(path, _)| path.clone()).collect();
+        self.parsed = parsed;
+        let from_files = self.parsed.values().flat_map(|(_, objects)| objects);
+        let objects: Vec<_> = self.piped.iter().chain(from_files).cloned().collect();
         if objects.is_empty() && self.has_paths {
             tracing::warn!(
                 "the manifests hold no Service or EndpointSlice, so nothing is declared"
