@@ -76,7 +76,7 @@ def compare(options: argparse.Namespace, folder: Path) -> report.Results:
     }
     began, chosen = time.monotonic(), [key for key in KEYS if key in options.only]
     for number, key in enumerate(chosen, 1):
-        print(f"[{number:2}/{len(chosen)}] {key:14}", end="", file=sys.stderr, flush=True)
+        print(f"[{number:2}/{len(chosen)}] {key:15}", end="", file=sys.stderr, flush=True)
         if key == "memory":
             measured = (it for it in bench.contenders if it.name != report.SNIFFED)
             results["memory"] = {it.name: bench.memory(it) for it in measured}

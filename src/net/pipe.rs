@@ -59,7 +59,7 @@ impl Drop for PipeUser {
 }
 
 impl Pipe {
-    pub const CAPACITY: usize = 256 * 1024;
+    pub const CAPACITY: usize = 512 * 1024;
 
     /// The read end and the write end.
     pub(super) fn ends(&self) -> &(OwnedFd, OwnedFd) {

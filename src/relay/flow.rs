@@ -33,7 +33,8 @@ pub struct Flow {
     sent: usize,
     pipe: Option<Pipe>,
     pipe_user: Option<PipeUser>,
-    was_bulk: bool,
+    /// How many more small reads it takes to stop splicing. One is only the tail of a burst.
+    bulk_credit: u8,
     at_end: bool,
     /// The sender has reset, so the end of its bytes is no FIN.
     pub cut_off: bool,
@@ -68,7 +69,7 @@ impl Flow {
             sent: 0,
             pipe: None,
             pipe_user: None,
-            was_bulk: false,
+            bulk_credit: 0,
             at_end: false,
             cut_off: false,
         }
@@ -94,7 +95,7 @@ impl Flow {
                 return Ok(State::Ended);
             }
             let allowance =
-                if self.was_bulk { watcher.inspector.unseen_allowance(from) } else { 0 };
+                if self.bulk_credit > 0 { watcher.inspector.unseen_allowance(from) } else { 0 };
             let pipe = (allowance >= BULK as u64)
                 .then(|| self.pipe_user.get_or_insert_with(PipeUser::new).borrow(most_pipes));
             let read =
@@ -106,7 +107,7 @@ impl Flow {
                     Some(spliced) => Poll::Ready(spliced),
                 };
             let Poll::Ready(count) = read? else { return Ok(State::Reading) };
-            self.was_bulk = count >= BULK;
+            self.bulk_credit = if count >= BULK { 2 } else { self.bulk_credit.saturating_sub(1) };
             self.at_end = count == 0;
             if self.at_end && !self.cut_off {
                 watcher.tell(|inspector, cx| inspector.closed(from, cx));

@@ -1,5 +1,7 @@
 //! Joins the inspector, which is pure, to the clock and the connection's report.
 
+use std::time::Duration;
+
 use crate::{
     model::{Limits, Side},
     observe::Report,
@@ -38,7 +40,8 @@ impl<'a, 'r> Watcher<'a, 'r> {
         if self.inspector.is_blind() {
             return;
         }
-        let (now, describe_requests) = (self.report.age(), self.report.describes_requests());
+        let now = if self.inspector.needs_time() { self.report.age() } else { Duration::ZERO };
+        let describe_requests = self.report.describes_requests();
         let emit = &mut |event| self.report.event(event);
         step(
             &mut self.inspector,

@@ -86,6 +86,11 @@ impl Inspector {
         matches!(self.stage, Stage::Opaque | Stage::Tunnel) && self.namer.is_none()
     }
 
+    /// Whether [`Context::now`] is read. Only requests are timed.
+    pub fn needs_time(&self) -> bool {
+        matches!(self.stage, Stage::Opening(_) | Stage::Http1(_) | Stage::H2c(_))
+    }
+
     /// How many of the next bytes from `from` may be relayed unseen, and then [skipped](Self::skip).
     pub fn unseen_allowance(&self, from: Side) -> u64 {
         match &self.stage {
