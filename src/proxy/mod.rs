@@ -81,7 +81,10 @@ impl Proxy {
             );
         }
         reload::publish(&shared, catalog);
-        let workers = sockets.into_iter().map(|own| Worker::spawn(own, shared.clone()));
+        let workers = sockets
+            .into_iter()
+            .enumerate()
+            .map(|(number, own)| Worker::spawn(number, own, shared.clone()));
         let workers = workers.collect::<Result<_, _>>().context("cannot start a worker")?;
         for Forwarder { listen, target, .. } in &shared.forwarders {
             info!(%listen, %target, "listening");

@@ -14,13 +14,20 @@ pub struct Worker {
 
 impl Worker {
     /// `sockets` has one listener for each of the forwarders, in their order.
-    pub fn spawn(sockets: Vec<TcpListener>, shared: Arc<Shared>) -> io::Result<Self> {
+    pub fn spawn(
+        number: usize,
+        sockets: Vec<TcpListener>,
+        shared: Arc<Shared>,
+    ) -> io::Result<Self> {
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
         for (index, socket) in sockets.into_iter().enumerate() {
             let _inside = runtime.enter();
             runtime.spawn(accept(Listener::new(socket)?, index, shared.clone()));
         }
-        runtime.spawn(async move { shared.relay.pulse.beat().await });
+        // The pulse is shared, so one beat serves every worker.
+        if number == 0 {
+            runtime.spawn(async move { shared.relay.pulse.beat().await });
+        }
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("worker".into()).spawn(move || {
             let _ = runtime.block_on(stopped);
