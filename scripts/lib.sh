@@ -30,3 +30,13 @@ need_venv() {
   fi
   "$folder/bin/pip" install --quiet --disable-pip-version-check "$@"
 }
+
+# need_kafka: puts the jars of a broker and its tools into target/tools/kafka.
+need_kafka() {
+  local folder=$PWD/target/tools/kafka
+  ! cmp -s tests/real/pom.xml "$folder/pom.xml" || return 0
+  need_command mvn maven
+  rm -rf "$folder"
+  mvn -q -B -f tests/real/pom.xml dependency:copy-dependencies -DoutputDirectory="$folder"
+  cp tests/real/pom.xml "$folder/"
+}

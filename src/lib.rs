@@ -13,9 +13,10 @@ pub mod config;
 pub mod decide;
 pub mod model;
 pub mod wire;
-mod yaml;
+pub mod yaml;
 
 mod discovery;
+mod kubernetes;
 mod net;
 mod observe;
 
@@ -24,5 +25,6 @@ mod relay;
 mod admin;
 mod demo;
 mod proxy;
+mod redirect;
 
 pub mod cli;

@@ -173,6 +173,23 @@ impl Node {
     }
 }
 
+/// What an API sent has no lines.
+impl From<serde_json::Value> for Node {
+    fn from(json: serde_json::Value) -> Self {
+        use serde_json::Value as Json;
+        let value = match json {
+            Json::Null => Value::Null,
+            Json::String(text) => Value::Scalar(text.into()),
+            Json::Bool(_) | Json::Number(_) => Value::Scalar(json.to_string().into()),
+            Json::Array(items) => Value::List(items.into_iter().map(Self::from).collect()),
+            Json::Object(entries) => {
+                Value::Map(entries.into_iter().map(|(key, it)| (key.into(), it.into())).collect())
+            }
+        };
+        Self { line: 0, value }
+    }
+}
+
 impl<'de> Deserialize<'de> for Node {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Spanned { value, referenced, .. } = Spanned::<Value>::deserialize(deserializer)?;

@@ -2,88 +2,83 @@
 
 mod ports;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc};
 
-use bytes::Bytes;
-use http_body_util::Full;
-use hyper::{
-    Method, Request, Response, StatusCode, header, server::conn::http1, service::service_fn,
+use hyper::{Method, StatusCode, header};
+
+use crate::{
+    net::{
+        Listener,
+        http::{self, Request, Response, reply, text},
+    },
+    proxy::Shared,
 };
-use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::sync::Semaphore;
 
-use crate::{net::Listener, proxy::Shared};
+const MOST_CONNECTIONS: usize = 256;
 
-/// Further callers wait in the kernel's queue.
-const MOST_CONNECTIONS: usize = 64;
-const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
-const TEXT: &str = "text/plain; charset=utf-8";
-const ROUTES: &str = "/ready /live /metrics /ports /connections\n";
+/// Whom a listener is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    Operator,
+    /// The kubelet, Prometheus, and whoever else can reach the pod.
+    Anyone,
+}
 
-pub async fn serve(mut listener: Listener, shared: Arc<Shared>) {
-    let permits = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-    while let Ok(permit) = permits.clone().acquire_owned().await {
-        let (stream, _) = listener.accept().await;
-        let shared = shared.clone();
-        tokio::spawn(async move {
-            let service = service_fn(|request| {
-                std::future::ready(Ok::<_, Infallible>(route(&request, &shared)))
-            });
-            let mut server = http1::Builder::new();
-            server.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).half_close(true);
-            // A caller that hangs up or talks nonsense harms only itself.
-            let _ = server.serve_connection(TokioIo::new(stream), service).await;
-            drop(permit);
-        });
+pub async fn serve(listener: Listener, audience: Audience, shared: Arc<Shared>) {
+    http::accept(listener, MOST_CONNECTIONS, |stream, peer| {
+        let (audience, shared) = (audience.of(peer, &shared), shared.clone());
+        http::answer(stream, move |request| route(request, audience, shared.clone()))
+    })
+    .await;
+}
+
+impl Audience {
+    /// A sidecar keeps its records from other hosts, wherever `--admin` listens.
+    fn of(self, peer: SocketAddr, shared: &Shared) -> Self {
+        if shared.intercepts() && !peer.ip().is_loopback() { Self::Anyone } else { self }
+    }
+
+    fn routes(self) -> &'static str {
+        match self {
+            Self::Operator => "/ready /live /metrics /ports /connections",
+            Self::Anyone => "/ready /live /metrics",
+        }
     }
 }
 
-fn route<B>(request: &Request<B>, shared: &Shared) -> Response<Full<Bytes>> {
+async fn route(request: Request, audience: Audience, shared: Arc<Shared>) -> Response {
     if ![Method::GET, Method::HEAD].contains(request.method()) {
-        let mut response = reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n");
+        let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "use GET");
         response.headers_mut().insert(header::ALLOW, header::HeaderValue::from_static("GET, HEAD"));
         return response;
     }
-    match request.uri().path() {
-        "/" => reply(StatusCode::OK, TEXT, ROUTES),
-        "/live" => reply(StatusCode::OK, TEXT, "live\n"),
-        "/ready" if shared.relay.pulse.is_draining() => {
-            reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "draining\n")
+    match (request.uri().path(), audience) {
+        ("/", _) => text(StatusCode::OK, audience.routes()),
+        ("/live", _) => text(StatusCode::OK, "live"),
+        ("/ready", _) => match shared.why_unready() {
+            None => text(StatusCode::OK, "ready"),
+            Some(why) => text(StatusCode::SERVICE_UNAVAILABLE, why),
+        },
+        ("/metrics", _) => {
+            reply(StatusCode::OK, http::METRICS, shared.observatory.metrics.render())
         }
-        "/ready" => reply(StatusCode::OK, TEXT, "ready\n"),
-        "/metrics" => reply(
-            StatusCode::OK,
-            "text/plain; version=0.0.4; charset=utf-8",
-            shared.observatory.metrics.render(),
-        ),
-        "/ports" => json(&ports::list(shared)),
-        "/connections" => json(&shared.observatory.connections()),
-        _ => reply(StatusCode::NOT_FOUND, TEXT, format!("the routes are {ROUTES}")),
+        ("/ports", Audience::Operator) => {
+            json(ports::list(&shared, shared.discovery.catalog().as_deref()))
+        }
+        ("/connections", Audience::Operator) => json(shared.observatory.connections()),
+        _ => text(StatusCode::NOT_FOUND, format_args!("the routes are {}", audience.routes())),
     }
 }
 
 /// An array with one element a line, which reads and greps well without jq.
-fn json<T: serde::Serialize>(items: &[T]) -> Response<Full<Bytes>> {
+fn json(items: impl IntoIterator<Item: serde::Serialize>) -> Response {
     let mut body = b"[".to_vec();
-    for (index, item) in items.iter().enumerate() {
+    for (index, item) in items.into_iter().enumerate() {
         body.extend_from_slice(if index == 0 { b"\n" } else { b",\n" });
-        if let Err(error) = serde_json::to_writer(&mut body, item) {
-            return reply(StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("{error}\n"));
+        if let Err(error) = serde_json::to_writer(&mut body, &item) {
+            return text(StatusCode::INTERNAL_SERVER_ERROR, error);
         }
     }
     body.extend_from_slice(b"\n]\n");
-    reply(StatusCode::OK, "application/json", body)
-}
-
-fn reply(
-    status: StatusCode,
-    content_type: &'static str,
-    body: impl Into<Bytes>,
-) -> Response<Full<Bytes>> {
-    let mut response = Response::new(Full::new(body.into()));
-    *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(header::CONTENT_TYPE, header::HeaderValue::from_static(content_type));
-    response
+    reply(StatusCode::OK, http::JSON, body)
 }

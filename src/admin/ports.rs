@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use crate::{
     catalog::{Catalog, Name, ServicePort},
-    decide::{Decision, Declaration, Destination, Review, decide, review},
-    model::{PortHandling, PortRef, Reason, Target},
+    decide::{Decision, Declaration, Review, review},
+    model::{PortHandling, Reason},
     proxy::Shared,
 };
 
@@ -38,45 +38,30 @@ struct EndpointRow {
 }
 
 /// One row for each forward to an address or to an unknown Service, then one for each Service port.
-pub fn list(shared: &Shared) -> Vec<Row> {
-    let snapshot = shared.discovery.catalog();
-    let catalog = snapshot.as_deref();
-    let for_address = |address| decide(&shared.overrides, catalog, Destination::Address(address));
+pub fn list<'a>(shared: &'a Shared, catalog: Option<&'a Catalog>) -> impl Iterator<Item = Row> {
     let (mut rows, mut forwarded) = (Vec::new(), Vec::new());
-    for forwarder in &shared.forwarders {
-        let mut row = match &forwarder.target {
-            Target::Address(address) => {
-                Row::new(&forwarder.target, Some(address.port()), for_address(*address))
+    for (listen, forwarder) in shared.forwarders() {
+        match forwarder.resolve(&shared.overrides, catalog) {
+            Ok(port) => forwarded.push((port, listen)),
+            Err(choice) => {
+                let port = Some(choice.address.port()).filter(|port| *port != 0);
+                let mut row = Row::new(&forwarder.target, port, choice.decision);
+                row.warnings.extend(choice.no_endpoint);
+                row.listeners.push(listen);
+                rows.push(row);
             }
-            Target::Service(target) => match catalog.map(|it| it.service_port(target)) {
-                Some(Ok(port)) => {
-                    forwarded.push((port, forwarder.listen));
-                    continue;
-                }
-                unknown => {
-                    let port =
-                        if let PortRef::Number(number) = target.port { Some(number) } else { None };
-                    let nowhere = SocketAddr::from(([0; 4], port.unwrap_or(0)));
-                    let decision = decide(&shared.overrides, None, Destination::Address(nowhere));
-                    let mut row = Row::new(&forwarder.target, port, decision);
-                    row.warnings.extend(unknown.and_then(Result::err).map(|it| it.to_string()));
-                    row
-                }
-            },
-        };
-        row.listeners.push(forwarder.listen);
-        rows.push(row);
+        }
     }
-    let Some(catalog) = catalog else { return rows };
-    for port in catalog.service_ports() {
-        let mut row = service_row(shared, catalog, port);
+    let ports = catalog.into_iter().flat_map(|it| it.service_ports().map(move |port| (it, port)));
+    rows.into_iter().chain(ports.map(move |(catalog, port)| {
         let own = forwarded
             .iter()
             .filter(|(it, _)| (it.service, it.number) == (port.service, port.number));
-        row.listeners.extend(own.map(|(_, listen)| *listen));
-        rows.push(row);
-    }
-    rows
+        Row {
+            listeners: own.map(|(_, listen)| *listen).collect(),
+            ..service_row(shared, catalog, port)
+        }
+    }))
 }
 
 fn service_row(shared: &Shared, catalog: &Catalog, port: ServicePort) -> Row {

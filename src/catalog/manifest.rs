@@ -24,6 +24,13 @@ pub fn parse(bytes: &[u8], limits: &Limits) -> Result<Manifest, Problem> {
     Ok(manifest)
 }
 
+/// Reads one object from the API server, which leaves the kind out of a list's items.
+pub fn object(node: &Node, kind: &str) -> Result<Manifest, Problem> {
+    let mut manifest = Manifest::default();
+    manifest.add(node, Some(kind))?;
+    Ok(manifest)
+}
+
 impl Manifest {
     /// `implied` is the kind of the items of a typed list, which the API server leaves out of them.
     fn add(&mut self, node: &Node, implied: Option<&str>) -> Result<(), Problem> {

@@ -68,6 +68,15 @@ pub struct Pod {
     pub uid: Option<Box<str>>,
 }
 
+impl Object {
+    pub fn ports(&self) -> &[Port] {
+        match self {
+            Self::Service(service) => &service.ports,
+            Self::Slice(slice) => &slice.ports,
+        }
+    }
+}
+
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", printable(&self.namespace), printable(&self.name))

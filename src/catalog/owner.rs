@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use super::{Claims, Endpoint, Pod, Slice};
 
 /// One endpoint of one slice.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Listing {
     pub slice: Arc<Slice>,
     pub index: usize,

@@ -1,13 +1,15 @@
 //! The command line.
 
+mod redirect;
 mod run;
 
 use std::{
     io::{self, Write},
+    path::PathBuf,
     process::ExitCode,
 };
 
-use clap::{Parser, Subcommand};
+use clap::{Parser, Subcommand, error::ErrorKind};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::demo;
@@ -24,13 +26,26 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the proxy
-    Run(run::Args),
+    Run(Box<run::Args>),
+    /// Send this network namespace's TCP traffic to the proxy, with nftables
+    Redirect(redirect::Args),
     /// Send real traffic through the proxy to built-in backends, and show what it recorded
     Demo {
         /// Keep the proxy and the backends running until Ctrl-C, to try them with curl
         #[arg(long)]
         stay: bool,
     },
+}
+
+/// Which cluster, as kubectl takes it.
+#[derive(clap::Args)]
+struct Cluster {
+    /// The kubeconfig to use [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
 }
 
 /// Exits with 0 if all went well, 1 after a failure, and 2 after wrong usage.
@@ -42,6 +57,7 @@ pub fn main() -> ExitCode {
             let config = args.into_config()?;
             runtime.block_on(run::run(&config))
         }
+        Command::Redirect(args) => redirect::run(args),
         Command::Demo { stay } => runtime.block_on(async {
             let _running = demo::run(stay, &mut io::stdout()).await?;
             if stay {
@@ -56,6 +72,10 @@ pub fn main() -> ExitCode {
     }
     let _ = writeln!(io::stderr(), "portwise: {error:#}");
     ExitCode::FAILURE
+}
+
+fn usage(message: &str) -> anyhow::Error {
+    clap::Error::raw(ErrorKind::ValueValidation, format!("{message}\n")).into()
 }
 
 /// SIGTERM and SIGINT.

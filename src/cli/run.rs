@@ -2,29 +2,32 @@
 
 use std::{
     fs::File,
-    net::SocketAddr,
+    net::{SocketAddr, TcpListener},
     path::{Path, PathBuf},
     str::FromStr,
 };
 
 use anyhow::{Result, anyhow};
-use clap::error::ErrorKind;
 
-use super::Signals;
+use super::{Cluster, Signals, usage};
 use crate::{
-    admin,
+    admin::{self, Audience},
     config::{self, Config, Forward, LogFormat, LogLevel, values},
     decide::Overrides,
     discovery::{Files, read_limited},
-    model::{OnMismatch, PortHandling, Target},
+    model::{OnMismatch, PortHandling, Target, parse_port, sidecar},
     net::{self, Listener},
     observe::log,
     proxy::Proxy,
 };
 
+/// Each takes two connections to the API server.
+const MOST_NAMESPACES: usize = 256;
+
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  portwise run --manifests k8s/ --forward 19092=kafka.prod:9092 --admin 4191"
+    after_help = "Examples:\n  portwise run --manifests k8s/ --forward 19092=kafka.prod:9092 --admin 4191\n  \
+                  portwise run --kubernetes --inbound --outbound --health --admin 4191"
 )]
 pub struct Args {
     /// A YAML config file. Flags add to its lists and replace its other values
@@ -34,6 +37,20 @@ pub struct Args {
     /// Edits take effect while running
     #[arg(long, value_name = "PATH", num_args = 1..)]
     manifests: Vec<PathBuf>,
+    /// Watch the Services and EndpointSlices of the cluster that this runs in, or of the kubeconfig
+    #[arg(long)]
+    kubernetes: bool,
+    /// Watch only these namespaces [default: all]
+    #[arg(long, short, value_name = "NAME", value_delimiter = ',', value_parser = values::namespace)]
+    namespace: Vec<String>,
+    #[command(flatten)]
+    cluster: Cluster,
+    /// Take the connections to this pod that `portwise redirect` sends here [default PORT: 4143]
+    #[arg(long, value_name = "PORT", value_parser = parse_port)]
+    inbound: Option<Option<u16>>,
+    /// Take the connections from this pod that `portwise redirect` sends here [default PORT: 4140]
+    #[arg(long, value_name = "PORT", value_parser = parse_port)]
+    outbound: Option<Option<u16>>,
     /// Listen on [IP:]PORT, and relay to IP:PORT or SERVICE[.NAMESPACE]:PORT
     #[arg(long, value_name = "LISTEN=TARGET")]
     forward: Vec<Forward>,
@@ -46,6 +63,9 @@ pub struct Args {
     /// Serve /ready, /live, /metrics, /ports and /connections on [IP:]PORT
     #[arg(long, value_name = "ADDRESS", value_parser = values::listen_address)]
     admin: Option<SocketAddr>,
+    /// Serve only /ready, /live and /metrics, on every address [default PORT: 4190]
+    #[arg(long, value_name = "PORT", value_parser = parse_port)]
+    health: Option<Option<u16>>,
     /// Threads that relay traffic [default: 1]
     #[arg(long, value_name = "N", value_parser = values::count::<1, { values::MAX_WORKERS }>)]
     workers: Option<usize>,
@@ -72,6 +92,23 @@ impl Args {
         config.protocols.extend(protocols);
         config.manifests.extend(self.manifests);
         config.forwards.extend(self.forward);
+        let kubernetes = &mut config.kubernetes;
+        let Cluster { kubeconfig, context } = self.cluster;
+        let is_chosen = kubeconfig.is_some() || context.is_some() || !self.namespace.is_empty();
+        kubernetes.enabled |= self.kubernetes;
+        if is_chosen && !kubernetes.enabled {
+            return Err(usage("--namespace, --kubeconfig and --context need --kubernetes"));
+        }
+        kubernetes.namespaces.extend(self.namespace);
+        kubernetes.kubeconfig = kubeconfig.or(kubernetes.kubeconfig.take());
+        kubernetes.context = context.or(kubernetes.context.take());
+        for (flag, port, usual) in [
+            (self.inbound, &mut config.inbound, sidecar::INBOUND_PORT),
+            (self.outbound, &mut config.outbound, sidecar::OUTBOUND_PORT),
+            (self.health, &mut config.health, sidecar::HEALTH_PORT),
+        ] {
+            *port = flag.map(|given| given.or(*port).unwrap_or(usual)).or(*port);
+        }
         config.on_mismatch = self.on_mismatch.unwrap_or(config.on_mismatch);
         config.admin = self.admin.or(config.admin);
         config.workers = self.workers.unwrap_or(config.workers);
@@ -79,13 +116,21 @@ impl Args {
         config.log.format = self.log_format.unwrap_or(config.log.format);
         config.log.access |= self.access_log;
 
-        if config.forwards.is_empty() && config.admin.is_none() {
-            return Err(usage("nothing to serve; give --forward LISTEN=TARGET or --admin ADDRESS"));
+        if config.forwards.is_empty() && config.admin.is_none() && !config.intercepts() {
+            return Err(usage(
+                "nothing to serve; give --forward LISTEN=TARGET, --inbound, --outbound or --admin ADDRESS",
+            ));
         }
-        let service = config.forwards.iter().find(|it| matches!(it.target, Target::Service(_)));
-        if let Some(Forward { target, .. }) = service.filter(|_| config.manifests.is_empty()) {
+        if config.kubernetes.namespaces.len() > MOST_NAMESPACES {
             return Err(usage(&format!(
-                "{target} names a Service, so --manifests is needed; host names are not resolved"
+                "more than {MOST_NAMESPACES} namespaces; watch them all instead"
+            )));
+        }
+        let has_services = config.kubernetes.enabled || !config.manifests.is_empty();
+        let service = config.forwards.iter().find(|it| matches!(it.target, Target::Service(_)));
+        if let Some(Forward { target, .. }) = service.filter(|_| !has_services) {
+            return Err(usage(&format!(
+                "{target} names a Service, so --manifests is needed, or --kubernetes; host names are not resolved"
             )));
         }
         Ok(config)
@@ -95,19 +140,25 @@ impl Args {
 pub async fn run(config: &Config) -> Result<()> {
     let _log = log::init(config.log);
     // Every file is read before any port is bound.
-    let (files, catalog) = Files::open(&config.manifests, &config.limits)?;
+    let (files, manifests) = Files::open(&config.manifests, &config.limits)?;
     let mut signals = Signals::listen()?;
-    let admin = config.admin.map(|address| net::bind(address, 1)).transpose()?;
-    let proxy = Proxy::start(config, catalog)?;
+    let admin = bind_admin(config)?;
+    let addresses = admin.iter().map(|(socket, _)| socket.local_addr());
+    let proxy = Proxy::start(config, &manifests, addresses.collect::<Result<_, _>>()?)?;
+    drop(manifests);
     if !config.manifests.is_empty() {
-        proxy.follow(files)?;
+        proxy.follow_files(files)?;
     }
-    for socket in admin.into_iter().flatten() {
-        tracing::info!(listen = %socket.local_addr()?, "admin listening");
-        tokio::spawn(admin::serve(Listener::new(socket)?, proxy.shared.clone()));
+    for (socket, audience) in admin {
+        let name = if audience == Audience::Operator { "admin" } else { "health" };
+        tracing::info!(listen = %socket.local_addr()?, "{name} listening");
+        tokio::spawn(admin::serve(Listener::new(socket)?, audience, proxy.shared.clone()));
     }
 
-    signals.next().await;
+    tokio::select! {
+        () = signals.next() => {}
+        ended = proxy.follow_cluster(&config.kubernetes), if config.kubernetes.enabled => ended?,
+    }
     tokio::select! {
         () = proxy.drain(config.timeouts.drain) => {}
         () = signals.next() => {}
@@ -115,13 +166,17 @@ pub async fn run(config: &Config) -> Result<()> {
     Ok(())
 }
 
+fn bind_admin(config: &Config) -> Result<Vec<(TcpListener, Audience)>> {
+    let private = config.admin.map(|address| net::bind(address, 1)).transpose()?;
+    let public = config.health.map(|port| net::bind_both(net::EVERYWHERE, port, 1)).transpose()?;
+    let private = private.into_iter().flatten().map(|socket| (socket, Audience::Operator));
+    let public = public.into_iter().flatten().flatten().map(|socket| (socket, Audience::Anyone));
+    Ok(private.chain(public).collect())
+}
+
 fn read_config(path: &Path) -> Result<Config> {
     let bytes =
         read_limited(path, File::open(path), config::MAX_FILE_SIZE, "a config file may be")?;
     let folder = path.parent().unwrap_or(Path::new(""));
     config::parse(&bytes, folder).map_err(|problem| anyhow!(problem.in_file(path)))
-}
-
-fn usage(message: &str) -> anyhow::Error {
-    clap::Error::raw(ErrorKind::ValueValidation, format!("{message}\n")).into()
 }

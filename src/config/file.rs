@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    Config, Forward,
+    Config, Forward, Kubernetes,
     values::{self, MAX_WORKERS, count, duration, size},
 };
 use crate::model::{Limits, Problem, parse_port};
@@ -38,6 +38,10 @@ fn read(root: &Node, folder: &Path) -> Result<Config, Problem> {
             _ => Ok(folder.join(path)),
         })?);
     }
+    config.kubernetes = kubernetes(top.get("kubernetes")?, folder)?;
+    top.set("inbound", &mut config.inbound, |text| parse_port(text).map(Some))?;
+    top.set("outbound", &mut config.outbound, |text| parse_port(text).map(Some))?;
+    top.set("health", &mut config.health, |text| parse_port(text).map(Some))?;
     config.forwards = top.list("forward")?.iter().map(forward).collect::<Result<_, _>>()?;
     if let Some(protocols) = top.get("protocols")? {
         for (port, value) in protocols.pairs("protocols")? {
@@ -68,6 +72,24 @@ fn read(root: &Node, folder: &Path) -> Result<Config, Problem> {
     config.limits = limits(Section::new(top.get("limits")?))?;
     top.finish()?;
     Ok(config)
+}
+
+/// `true`, `false`, or a mapping, which means yes unless it says otherwise.
+fn kubernetes(node: Option<&Node>, folder: &Path) -> Result<Kubernetes, Problem> {
+    let mut settings = Kubernetes { enabled: node.is_some(), ..Kubernetes::default() };
+    if let Some(node @ Node { value: Value::Scalar(_), .. }) = node {
+        settings.enabled = node.scalar("kubernetes", yaml::boolean)?;
+        return Ok(settings);
+    }
+    let mut section = Section::new(node);
+    section.set("enabled", &mut settings.enabled, yaml::boolean)?;
+    for namespace in section.list("namespaces")? {
+        settings.namespaces.insert(namespace.scalar("namespaces", values::namespace)?);
+    }
+    section.set("kubeconfig", &mut settings.kubeconfig, |path| Ok(Some(folder.join(path))))?;
+    section.set("context", &mut settings.context, |name| Ok(Some(name.to_owned())))?;
+    section.finish()?;
+    Ok(settings)
 }
 
 fn limits(mut section: Section) -> Result<Limits, Problem> {

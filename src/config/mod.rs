@@ -3,7 +3,7 @@
 mod file;
 pub mod values;
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, net::SocketAddr, path::PathBuf, time::Duration};
 
 pub use file::{MAX_FILE_SIZE, parse};
 pub use values::{Forward, LogFormat, LogLevel};
@@ -16,14 +16,29 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     pub manifests: Vec<PathBuf>,
+    pub kubernetes: Kubernetes,
     pub forwards: Vec<Forward>,
+    /// The ports of the listeners for redirected traffic.
+    pub inbound: Option<u16>,
+    pub outbound: Option<u16>,
     pub protocols: Overrides,
     pub on_mismatch: OnMismatch,
     pub admin: Option<SocketAddr>,
+    /// The port of the admin routes that other hosts may reach.
+    pub health: Option<u16>,
     pub workers: usize,
     pub log: Log,
     pub timeouts: Timeouts,
     pub limits: Limits,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Kubernetes {
+    pub enabled: bool,
+    /// Empty for all.
+    pub namespaces: BTreeSet<String>,
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,14 +56,24 @@ pub struct Timeouts {
     pub drain: Duration,
 }
 
+impl Config {
+    pub fn intercepts(&self) -> bool {
+        self.inbound.is_some() || self.outbound.is_some()
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
             manifests: Vec::new(),
+            kubernetes: Kubernetes::default(),
             forwards: Vec::new(),
+            inbound: None,
+            outbound: None,
             protocols: Overrides::new(),
             on_mismatch: OnMismatch::default(),
             admin: None,
+            health: None,
             workers: 1,
             log: Log::default(),
             timeouts: Timeouts {

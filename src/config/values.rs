@@ -1,12 +1,15 @@
 //! The values that flags and config keys take, each read in one place for both.
 
 use std::{
-    net::{Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    ops::RangeInclusive,
     str::FromStr,
     time::Duration,
 };
 
-use crate::model::{PortHandling, Target, app_protocol, named_enum, parse_port};
+use ipnet::IpNet;
+
+use crate::model::{PortHandling, Target, app_protocol, is_label, named_enum, parse_port};
 
 pub const MAX_WORKERS: usize = 256;
 
@@ -52,6 +55,26 @@ pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
     on_loopback.or_else(|_| text.parse()).map_err(|_| {
         format!("{text:?} is not PORT or IP:PORT, such as 127.0.0.1:8080 or [::]:8080")
     })
+}
+
+pub fn namespace(text: &str) -> Result<String, String> {
+    let name = text.trim().to_ascii_lowercase();
+    if is_label(&name) { Ok(name) } else { Err(format!("{text:?} is not a namespace's name")) }
+}
+
+/// `PORT` or `FIRST-LAST`.
+pub fn port_range(text: &str) -> Result<RangeInclusive<u16>, String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range = parse_port(first.trim())?..=parse_port(last.trim())?;
+    if range.is_empty() { Err(format!("{text:?} ends before it begins")) } else { Ok(range) }
+}
+
+/// `IP/LENGTH`, or an address alone.
+pub fn cidr(text: &str) -> Result<IpNet, String> {
+    let text = text.trim();
+    let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    let network = network.map_err(|_| format!("{text:?} is not a CIDR, such as 10.0.0.0/8"))?;
+    Ok(network.trunc())
 }
 
 /// `PORT=VALUE`.

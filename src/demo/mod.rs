@@ -16,8 +16,8 @@ use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    admin,
-    catalog::manifest,
+    admin::{self, Audience},
+    catalog::{Change, manifest},
     config::{Config, Forward},
     net::{self, Listener},
     proxy::Proxy,
@@ -64,8 +64,8 @@ const PORTS: [(&str, Traffic, Option<&str>); 16] = [
 pub async fn run(stay: bool, out: &mut impl Write) -> Result<Proxy> {
     let proxy = start(stay).await?;
     let mut results = Vec::new();
-    for ((name, traffic, _), forwarder) in PORTS.iter().zip(&proxy.shared.forwarders) {
-        let result = timeout(PATIENCE, clients::talk(*traffic, forwarder.listen)).await;
+    for ((name, traffic, _), door) in PORTS.iter().zip(&proxy.shared.doors) {
+        let result = timeout(PATIENCE, clients::talk(*traffic, door.listen)).await;
         let result = result.with_context(|| format!("no answer on port {name}"))?;
         results.push(result.unwrap_or_else(|_| "closed, no reply".to_owned()));
     }
@@ -99,10 +99,18 @@ async fn start(stay: bool) -> Result<Proxy> {
     }
     let manifest =
         manifest::parse(slice.as_bytes(), &config.limits).map_err(|it| anyhow!(it.message))?;
-    let proxy = Proxy::start(&config, manifest.objects.into_iter().collect())?;
+    let proxy = Proxy::start(
+        &config,
+        &Change { added: manifest.objects, ..Change::default() },
+        Vec::new(),
+    )?;
     if stay {
         let socket = net::bind(ADMIN, 1)?.remove(0);
-        tokio::spawn(admin::serve(Listener::new(socket)?, proxy.shared.clone()));
+        tokio::spawn(admin::serve(
+            Listener::new(socket)?,
+            Audience::Operator,
+            proxy.shared.clone(),
+        ));
     }
     Ok(proxy)
 }

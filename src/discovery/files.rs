@@ -10,6 +10,7 @@ use std::{
     io::{self, Read},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -18,7 +19,7 @@ use rustix::io::Errno;
 use walkdir::WalkDir;
 
 use crate::{
-    catalog::{Catalog, Object, manifest},
+    catalog::{Change, Object, manifest},
     model::{Limits, printable},
 };
 
@@ -28,15 +29,17 @@ const MAX_WARNINGS: usize = 20;
 
 pub struct Files {
     watched: Vec<PathBuf>,
-    /// What came from standard input or a pipe, which can be read only once.
-    piped: Vec<Object>,
+    /// How many objects came from standard input or a pipe, which can be read only once.
+    piped: usize,
     has_paths: bool,
     limits: Limits,
     /// Each file as it was when all was last well, so that an edit costs only its own file.
-    parsed: HashMap<PathBuf, (Stamp, Vec<Object>)>,
+    parsed: Parsed,
     loaded: Survey,
     previous: Survey,
 }
+
+type Parsed = HashMap<PathBuf, (Stamp, Arc<[Object]>)>;
 
 /// Each file and what would show a change in it, or why they cannot be listed.
 type Survey = Result<Vec<(PathBuf, Stamp)>, String>;
@@ -52,7 +55,7 @@ impl Files {
     /// How often to call [`Self::reload`]. An edit is loaded after two looks, so within twice this.
     pub const POLL: Duration = Duration::from_millis(250);
 
-    pub fn open(paths: &[PathBuf], limits: &Limits) -> Result<(Self, Catalog)> {
+    pub fn open(paths: &[PathBuf], limits: &Limits) -> Result<(Self, Change)> {
         let (mut watched, mut piped) = (Vec::new(), Vec::new());
         for path in paths {
             if path == Path::new("-") {
@@ -66,20 +69,21 @@ impl Files {
         let loaded = survey(&watched, limits);
         let mut files = Self {
             watched,
-            piped,
+            piped: piped.len(),
             has_paths: !paths.is_empty(),
             limits: limits.clone(),
             parsed: HashMap::new(),
             previous: loaded.clone(),
             loaded,
         };
-        let catalog = files.load()?;
-        Ok((files, catalog))
+        let mut change = files.load()?;
+        change.added.extend(piped);
+        Ok((files, change))
     }
 
-    /// The new catalog, if the files have changed and then stayed as they are for one look, so
+    /// What is new, if the files have changed and then stayed as they are for one look, so
     /// that a file that is being written is not taken half done.
-    pub fn reload(&mut self) -> Option<Result<Catalog>> {
+    pub fn reload(&mut self) -> Option<Result<Change>> {
         let current = survey(&self.watched, &self.limits);
         if current != self.previous {
             self.previous = current;
@@ -89,24 +93,25 @@ impl Files {
             return None;
         }
         let before = std::mem::replace(&mut self.loaded, current);
-        let catalog = self.load();
+        let earlier = self.parsed.clone();
+        let change = self.load();
         let is_passing = |error: &anyhow::Error| {
             matches!(
                 error.downcast_ref().and_then(Errno::from_io_error),
                 Some(Errno::MFILE | Errno::NFILE)
             )
         };
-        if catalog.as_ref().is_err_and(is_passing)
+        if change.as_ref().is_err_and(is_passing)
             || survey(&self.watched, &self.limits) != self.loaded
         {
             // No verdict on these files: they changed again, or could not be opened just now.
-            self.loaded = before;
+            (self.loaded, self.parsed) = (before, earlier);
             return None;
         }
-        Some(catalog)
+        Some(change)
     }
 
-    fn load(&mut self) -> Result<Catalog> {
+    fn load(&mut self) -> Result<Change> {
         let mut parsed = HashMap::new();
         for (path, stamp) in self.loaded.as_ref().map_err(|error| anyhow!("{error}"))? {
             let objects = match self.parsed.get(path) {
@@ -117,20 +122,29 @@ impl Files {
                         "{path:?} has become empty; to declare nothing, delete it or leave a comment in it"
                     )
                 }
-                _ => read(path, File::open(path), &self.limits)?,
+                _ => read(path, File::open(path), &self.limits)?.into(),
             };
             parsed.insert(path.clone(), (stamp.clone(), objects));
         }
+        let change = Change {
+            removed: only_in(&self.parsed, &parsed),
+            added: only_in(&parsed, &self.parsed),
+        };
         self.parsed = parsed;
-        let from_files = self.parsed.values().flat_map(|(_, objects)| objects);
-        let objects: Vec<_> = self.piped.iter().chain(from_files).cloned().collect();
-        if objects.is_empty() && self.has_paths {
+        if self.has_paths && self.piped == 0 && self.parsed.values().all(|it| it.1.is_empty()) {
             tracing::warn!(
                 "the manifests hold no Service or EndpointSlice, so nothing is declared"
             );
         }
-        Ok(objects.into_iter().collect())
+        Ok(change)
     }
+}
+
+/// The objects of the files that `other` lacks, or has in another version.
+fn only_in(these: &Parsed, other: &Parsed) -> Vec<Object> {
+    let differs = |path, stamp| other.get(path).is_none_or(|(other, _)| other != stamp);
+    let files = these.iter().filter(|(path, (stamp, _))| differs(*path, stamp));
+    files.flat_map(|(_, (_, objects))| objects.iter().cloned()).collect()
 }
 
 /// A named file counts whatever its extension. In a folder, hidden entries do not, which leaves

@@ -3,6 +3,15 @@
 use std::ops::{Index, IndexMut};
 
 named_enum! {
+    /// How a connection came to the proxy.
+    Direction {
+        Forward = "forward",
+        Inbound = "inbound",
+        Outbound = "outbound",
+    }
+}
+
+named_enum! {
     /// What a port's connections start with.
     PortHandling {
         Sniff = "sniff",
@@ -164,6 +173,7 @@ named_enum! {
         ConnectFailed = "connect-failed",
         NoEndpoint = "no-endpoint",
         Loop = "loop",
+        NotLocal = "not-local",
         Mismatch = "mismatch",
         BadRequest = "bad-request",
         ConnectionLimit = "connection-limit",

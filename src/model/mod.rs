@@ -45,14 +45,21 @@ mod connection;
 mod fault;
 mod limits;
 mod problem;
+pub mod sidecar;
 mod target;
 mod text;
 
 pub use connection::{
-    CloseCause, Closer, Handling, OnMismatch, PortHandling, Protocol, Reason, Side, Sides,
+    CloseCause, Closer, Direction, Handling, OnMismatch, PortHandling, Protocol, Reason, Side,
+    Sides,
 };
 pub use fault::Fault;
 pub use limits::Limits;
 pub use problem::Problem;
-pub use target::{PortRef, ServiceTarget, Target, parse_port};
+pub use target::{PortRef, ServiceTarget, Target, is_label, parse_port};
 pub use text::printable;
+
+/// No holder of a lock leaves its data half changed, so a panic elsewhere need not spread.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

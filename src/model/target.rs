@@ -60,7 +60,8 @@ impl FromStr for Target {
     }
 }
 
-fn is_label(text: &str) -> bool {
+/// Whether `text` could name a Service, a namespace or a port.
+pub fn is_label(text: &str) -> bool {
     (1..=63).contains(&text.len())
         && !text.starts_with('-')
         && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')

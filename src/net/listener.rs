@@ -2,15 +2,19 @@
 
 use std::{
     io,
-    net::{self, SocketAddr},
+    net::{self, Ipv4Addr, Ipv6Addr, SocketAddr},
     time::Duration,
 };
 
 use anyhow::Context;
+use rustix::io::Errno;
 use socket2::{Domain, Type};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::is_exhaustion;
+
+pub const EVERYWHERE: (Ipv4Addr, Ipv6Addr) = (Ipv4Addr::UNSPECIFIED, Ipv6Addr::UNSPECIFIED);
+pub const LOOPBACK: (Ipv4Addr, Ipv6Addr) = (Ipv4Addr::LOCALHOST, Ipv6Addr::LOCALHOST);
 
 /// The kernel cuts this down to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -18,25 +22,49 @@ const EXHAUSTION_PAUSE: Duration = Duration::from_millis(50);
 
 /// Binds `copies` sockets to one address; the kernel spreads connections over them.
 pub fn bind(address: SocketAddr, copies: usize) -> anyhow::Result<Vec<net::TcpListener>> {
-    bind_copies(address, copies).with_context(|| format!("cannot listen on {address}"))
+    bind_copies(address, copies, false).with_context(|| format!("cannot listen on {address}"))
 }
 
-fn bind_copies(address: SocketAddr, copies: usize) -> io::Result<Vec<net::TcpListener>> {
-    let first = bound(address, false)?;
+/// Binds `port` on an address of each IP family, or on the first alone if the host has no IPv6.
+pub fn bind_both(
+    (v4, v6): (Ipv4Addr, Ipv6Addr),
+    port: u16,
+    copies: usize,
+) -> anyhow::Result<Vec<Vec<net::TcpListener>>> {
+    let first = bind((v4, port).into(), copies)?;
+    let address = SocketAddr::from((v6, first[0].local_addr()?.port()));
+    match bind_copies(address, copies, true) {
+        Ok(second) => Ok(vec![first, second]),
+        Err(error) => match Errno::from_io_error(&error) {
+            Some(Errno::AFNOSUPPORT | Errno::ADDRNOTAVAIL) => Ok(vec![first]),
+            _ => Err(error).with_context(|| format!("cannot listen on {address}")),
+        },
+    }
+}
+
+fn bind_copies(
+    address: SocketAddr,
+    copies: usize,
+    only_v6: bool,
+) -> io::Result<Vec<net::TcpListener>> {
+    let first = bound(address, false, only_v6)?;
     if copies == 1 {
         return Ok(vec![listen(first)?]);
     }
     // That socket has shown the port to be free. With SO_REUSEPORT alone, a second portwise would
     // bind it too, and silently take a share of the traffic.
     let address = net::TcpListener::from(first).local_addr()?;
-    (0..copies).map(|_| listen(bound(address, true)?)).collect()
+    (0..copies).map(|_| listen(bound(address, true, only_v6)?)).collect()
 }
 
-fn bound(address: SocketAddr, shared: bool) -> io::Result<socket2::Socket> {
+fn bound(address: SocketAddr, shared: bool, only_v6: bool) -> io::Result<socket2::Socket> {
     let socket =
         socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_reuse_address(true)?;
     socket.set_reuse_port(shared)?;
+    if only_v6 {
+        socket.set_only_v6(true)?;
+    }
     // Accepted sockets inherit this, which saves each of them the system call.
     socket.set_tcp_nodelay(true)?;
     socket.bind(&address.into())?;

@@ -1,12 +1,15 @@
 //! Sockets and pipes, set up so that the proxy is as invisible as TCP allows.
 
+mod backoff;
+pub mod http;
 mod listener;
 mod pipe;
 mod socket;
 
 use std::io;
 
-pub use listener::{Listener, bind};
+pub use backoff::Backoff;
+pub use listener::{EVERYWHERE, LOOPBACK, Listener, bind, bind_both};
 pub use pipe::{Pipe, PipeUser};
 use rustix::{
     io::Errno,

@@ -35,7 +35,8 @@ impl From<TcpStream> for Socket {
 }
 
 impl Socket {
-    pub async fn connect(address: SocketAddr, timeout: Duration) -> io::Result<Self> {
+    /// Begins to connect. [`Self::connected`] tells how that went.
+    pub fn dial(address: SocketAddr) -> io::Result<Self> {
         let socket =
             socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
         socket.set_tcp_nodelay(true)?;
@@ -43,13 +44,27 @@ impl Socket {
             Ok(()) | Err(Errno::INPROGRESS) => {}
             Err(error) => return Err(error.into()),
         }
-        let stream = TcpStream::from_std(socket.into())?;
+        TcpStream::from_std(socket.into()).map(Self)
+    }
+
+    pub async fn connected(&self, timeout: Duration) -> io::Result<()> {
+        let stream = &self.0;
         let ready = tokio::time::timeout(timeout, stream.ready(Interest::WRITABLE)).await??;
         // A server that has accepted, spoken and reset by now did connect, and its words count.
-        if ready.is_write_closed() && !has_input(&stream) {
+        if ready.is_write_closed() && !has_input(stream) {
             return Err(stream.take_error()?.unwrap_or_else(|| ErrorKind::ConnectionReset.into()));
         }
-        Ok(Self(stream))
+        Ok(())
+    }
+
+    pub fn local_address(&self) -> io::Result<SocketAddr> {
+        self.0.local_addr()
+    }
+
+    /// Where the client meant to go before a redirect, if conntrack knows the connection.
+    pub fn original_destination(&self, is_ipv4: bool) -> Option<SocketAddr> {
+        let socket = SockRef::from(&self.0);
+        if is_ipv4 { socket.original_dst_v4() } else { socket.original_dst_v6() }.ok()?.as_socket()
     }
 
     /// Reads into `buffer`; 0 is the peer's FIN.

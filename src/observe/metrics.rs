@@ -29,8 +29,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub(super) fn new(most_series: usize) -> Self {
-        let mut registry = Registry::with_prefix("portwise");
+    pub(super) fn new(most_series: usize, mut registry: Registry) -> Self {
         macro_rules! series {
             ($name:literal, $labels:expr, $help:literal) => {
                 series!($name, $labels, $help, Default::default)
@@ -113,10 +112,18 @@ impl Metrics {
         }
     }
 
-    /// The Prometheus text format, version 0.0.4.
     pub fn render(&self) -> String {
-        let mut text = String::new();
-        prometheus_text::encode(&mut text, &self.registry).expect("a String takes any text");
-        text
+        render(&self.registry)
     }
+}
+
+pub fn registry() -> Registry {
+    Registry::with_prefix("portwise")
+}
+
+/// The Prometheus text format, version 0.0.4.
+pub fn render(registry: &Registry) -> String {
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, registry).expect("a String takes any text");
+    text
 }

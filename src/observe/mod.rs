@@ -1,21 +1,22 @@
 //! Records, metrics and logs.
 
 pub mod log;
-mod metrics;
+pub mod metrics;
 mod record;
 mod report;
 mod series;
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
-pub use metrics::Metrics;
+use metrics::Metrics;
+use prometheus_client::registry::Registry;
 pub use record::{Record, Route};
 pub use report::Report;
 
-use crate::model::Limits;
+use crate::model::{Limits, lock};
 
 /// What all connections report to.
 pub struct Observatory {
@@ -35,9 +36,10 @@ struct Records {
 }
 
 impl Observatory {
-    pub fn new(limits: &Limits, access_log: bool) -> Self {
+    /// `registry` has whatever other metrics are to be served with these.
+    pub fn new(limits: &Limits, access_log: bool, registry: Registry) -> Self {
         Self {
-            metrics: Metrics::new(limits.metric_series),
+            metrics: Metrics::new(limits.metric_series, registry),
             access_log,
             warnings: log::Throttle::default(),
             history: limits.history,
@@ -74,9 +76,4 @@ impl Observatory {
             records.closed.pop_front();
         }
     }
-}
-
-/// Nothing here leaves its data half changed, so a panic elsewhere need not spread.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -15,11 +15,14 @@ use super::lock;
 use crate::{
     catalog::Name,
     decide::{Decision, Declaration},
-    model::{CloseCause, Closer, Fault, Handling, PortHandling, Protocol, Reason, Side, Sides},
+    model::{
+        CloseCause, Closer, Direction, Fault, Handling, PortHandling, Protocol, Reason, Side, Sides,
+    },
 };
 
 /// What is fixed when a connection is accepted.
 pub struct Route {
+    pub direction: Direction,
     pub client: SocketAddr,
     pub listener: SocketAddr,
     pub destination: SocketAddr,
@@ -59,6 +62,7 @@ pub(super) struct Close {
 #[serde(rename_all = "camelCase")]
 struct View<'a> {
     id: u64,
+    direction: Direction,
     client: SocketAddr,
     listener: SocketAddr,
     destination: SocketAddr,
@@ -146,11 +150,12 @@ impl Record {
 impl Serialize for Record {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let state = self.state().clone();
-        let Route { client, listener, destination, ref decision } = self.route;
+        let Route { direction, client, listener, destination, ref decision } = self.route;
         let (age, close) = (self.opened.elapsed(), state.close.as_ref());
         let opened_at = (SystemTime::now() - age).max(SystemTime::UNIX_EPOCH);
         let view = View {
             id: self.id,
+            direction,
             client,
             listener,
             destination,

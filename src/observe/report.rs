@@ -13,7 +13,10 @@ use super::{
     Observatory, Record, Route,
     log::ACCESS,
     record::Close,
-    series::Value::{self, Number, Word},
+    series::{
+        Subject,
+        Value::{self, Number, Word},
+    },
 };
 use crate::{
     model::{CloseCause, Closer, Fault, Handling, PortHandling, Protocol, Side, Sides},
@@ -27,7 +30,7 @@ const LAST_GRPC_STATUS: u8 = 16;
 pub struct Report<'a> {
     observatory: &'a Observatory,
     record: Arc<Record>,
-    port: [Value; 2],
+    subject: Subject,
     open: Gauge,
     bytes: Sides<Counter>,
     /// The series used last, since the next request or message is nearly always like it.
@@ -47,15 +50,18 @@ struct RequestSeries {
 impl<'a> Report<'a> {
     pub fn open(observatory: &'a Observatory, route: Route) -> Self {
         let metrics = &observatory.metrics;
-        let service = route.decision.service.clone().map_or(Value::EMPTY, Value::Service);
-        let port = [Number(route.destination.port()), service];
+        let subject = Subject {
+            port: Some(route.destination.port()),
+            service: route.decision.service.clone(),
+            direction: route.direction,
+        };
         let (handling, reason) = (route.decision.handling.initial(), route.decision.reason);
         let mut report = Self {
             observatory,
             record: observatory.open(route),
-            open: metrics.open.get(&port, [handling.as_str(), reason.as_str()].map(Word)),
-            bytes: Sides::from_fn(|side| metrics.bytes.get(&port, [Word(side.as_str())])),
-            port,
+            open: metrics.open.get(&subject, [handling.as_str(), reason.as_str()].map(Word)),
+            bytes: Sides::from_fn(|side| metrics.bytes.get(&subject, [Word(side.as_str())])),
+            subject,
             requests: None,
             messages: Sides::default(),
             counted: false,
@@ -120,7 +126,7 @@ impl<'a> Report<'a> {
         self.observatory
             .metrics
             .closed
-            .get(&self.port, [by.as_str(), cause.as_str()].map(Word))
+            .get(&self.subject, [by.as_str(), cause.as_str()].map(Word))
             .inc();
     }
 
@@ -129,7 +135,7 @@ impl<'a> Report<'a> {
         if was != handling {
             let labels = [handling.as_str(), self.route().decision.reason.as_str()].map(Word);
             self.open.dec();
-            self.open = self.observatory.metrics.open.get(&self.port, labels);
+            self.open = self.observatory.metrics.open.get(&self.subject, labels);
             self.open.inc();
         }
         let declared = self.route().decision.handling;
@@ -138,7 +144,7 @@ impl<'a> Report<'a> {
         {
             self.record.state().other_version = Some(handling);
             let labels = [declared.as_str(), handling.as_str()].map(Word);
-            self.observatory.metrics.version_differences.get(&self.port, labels).inc();
+            self.observatory.metrics.version_differences.get(&self.subject, labels).inc();
         }
         // HTTP/1 is not settled until its first response, which may be a 101.
         if handling != Handling::Http1 {
@@ -149,7 +155,7 @@ impl<'a> Report<'a> {
     fn count_connection(&mut self, handling: Handling) {
         if !mem::replace(&mut self.counted, true) {
             let labels = [handling.as_str(), self.route().decision.reason.as_str()].map(Word);
-            self.observatory.metrics.connections.get(&self.port, labels).inc();
+            self.observatory.metrics.connections.get(&self.subject, labels).inc();
         }
     }
 
@@ -171,7 +177,7 @@ impl<'a> Report<'a> {
             observed.filter(|it| !matches!(it, Protocol::Http1 | Protocol::H2c | Protocol::Grpc));
         let name = foreign.map_or("unknown", Protocol::as_str);
         let labels = [self.route().decision.handling.as_str(), name, action].map(Word);
-        self.observatory.metrics.mismatches.get(&self.port, labels).inc();
+        self.observatory.metrics.mismatches.get(&self.subject, labels).inc();
         if self.observatory.warnings.admit() {
             let Route { client, destination, .. } = self.route();
             let note = self.record.mismatch_note(observed);
@@ -186,7 +192,11 @@ impl<'a> Report<'a> {
 
     fn fault(&mut self, fault: Fault, action: &'static str) {
         self.record.state().fault = Some(fault);
-        self.observatory.metrics.faults.get(&self.port, [fault.as_str(), action].map(Word)).inc();
+        self.observatory
+            .metrics
+            .faults
+            .get(&self.subject, [fault.as_str(), action].map(Word))
+            .inc();
         let (id, Route { client, destination, decision, .. }) = (self.record.id, self.route());
         if decision.handling == PortHandling::Sniff {
             debug!(id, %client, %destination, %fault, action, "{}", fault.explanation());
@@ -207,8 +217,8 @@ impl<'a> Report<'a> {
                 Some(_) => Value::OTHER,
             };
             let labels = [version.clone(), status.map_or(Word("none"), Number), grpc_status];
-            let count = metrics.requests.get(&self.port, labels);
-            RequestSeries { key, count, latency: metrics.latency.get(&self.port, [version]) }
+            let count = metrics.requests.get(&self.subject, labels);
+            RequestSeries { key, count, latency: metrics.latency.get(&self.subject, [version]) }
         });
         series.count.inc();
         series.latency.observe(duration.as_secs_f64());
@@ -228,7 +238,7 @@ impl<'a> Report<'a> {
         last.take_if(|(last, _)| *last != kind);
         let (_, counter) = last.get_or_insert_with(|| {
             let labels = [from.as_str(), kind.as_str()].map(Word);
-            (kind, self.observatory.metrics.messages.get(&self.port, labels))
+            (kind, self.observatory.metrics.messages.get(&self.subject, labels))
         });
         counter.inc();
     }

@@ -12,7 +12,7 @@ use prometheus_client::{
 };
 
 use super::lock;
-use crate::catalog::Name;
+use crate::{catalog::Name, model::Direction};
 
 /// A label's value. None is free text from the wire.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -27,10 +27,19 @@ impl Value {
     pub const OTHER: Self = Self::Word("other");
 }
 
-/// `port`, `service`, and `N` more labels.
+/// The labels that every series of a connection has.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Subject {
+    /// `None` in the one series that stands for all those past the limit.
+    pub port: Option<u16>,
+    pub service: Option<Name>,
+    pub direction: Direction,
+}
+
+/// The subject, and `N` more labels.
 #[derive(Clone, Debug)]
 pub struct Labels<const N: usize> {
-    port: [Value; 2],
+    subject: Subject,
     names: [&'static str; N],
     values: [Value; N],
 }
@@ -58,8 +67,8 @@ impl<const N: usize, M: Clone> Series<N, M> {
     }
 
     /// Past the limit, every new series is counted in one whose labels are all `other`.
-    pub fn get(&self, port: &[Value; 2], values: [Value; N]) -> M {
-        let mut labels = Labels { port: port.clone(), names: self.names, values };
+    pub fn get(&self, subject: &Subject, values: [Value; N]) -> M {
+        let mut labels = Labels { subject: subject.clone(), names: self.names, values };
         if let Some(metric) = self.family.get(&labels) {
             return metric.clone();
         }
@@ -67,7 +76,8 @@ impl<const N: usize, M: Clone> Series<N, M> {
         // Another worker may have made it meanwhile.
         if self.family.get(&labels).is_none() {
             if *room == 0 {
-                labels.port.fill(Value::OTHER);
+                labels.subject =
+                    Subject { port: None, service: None, direction: Direction::Forward };
                 labels.values.fill(Value::OTHER);
             }
             *room = room.saturating_sub(1);
@@ -79,7 +89,7 @@ impl<const N: usize, M: Clone> Series<N, M> {
 // The names are the same throughout a family, so only the values are compared and hashed.
 impl<const N: usize> PartialEq for Labels<N> {
     fn eq(&self, other: &Self) -> bool {
-        (&self.port, &self.values) == (&other.port, &other.values)
+        (&self.subject, &self.values) == (&other.subject, &other.values)
     }
 }
 
@@ -87,15 +97,23 @@ impl<const N: usize> Eq for Labels<N> {}
 
 impl<const N: usize> std::hash::Hash for Labels<N> {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        (&self.port, &self.values).hash(state);
+        (&self.subject, &self.values).hash(state);
     }
 }
 
 impl<const N: usize> EncodeLabelSet for Labels<N> {
     fn encode(&self, encoder: &mut LabelSetEncoder) -> fmt::Result {
-        let names = ["port", "service"].into_iter().chain(self.names);
-        let values = self.port.iter().chain(&self.values);
-        names.zip(values).try_for_each(|label| label.encode(encoder.encode_label()))
+        let Subject { port, service, direction } = self.subject.clone();
+        let (port, service) = match port {
+            Some(port) => (Value::Number(port), service.map_or(Value::EMPTY, Value::Service)),
+            None => (Value::OTHER, Value::OTHER),
+        };
+        let direction = (direction != Direction::Forward).then(|| Value::Word(direction.as_str()));
+        let mut labels = [("port", &port), ("service", &service)]
+            .into_iter()
+            .chain(self.names.into_iter().zip(&self.values))
+            .chain(direction.iter().map(|it| ("direction", it)));
+        labels.try_for_each(|label| label.encode(encoder.encode_label()))
     }
 }
 

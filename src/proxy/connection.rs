@@ -6,23 +6,26 @@ use std::{
     sync::Arc,
 };
 
-use super::Shared;
+use super::{
+    Door, Shared,
+    intercept::{self, Dial},
+};
 use crate::{
     decide::{Destination, decide},
-    model::{CloseCause, Closer, Sides},
+    model::{CloseCause, Closer, Direction, Sides},
     net::{self, Socket},
     observe::{Report, Route},
     relay,
 };
 
 /// Why a connection gets no upstream.
-struct Undialled(Closer, CloseCause, String);
+pub struct Undialled(pub Closer, pub CloseCause, pub String);
 
-/// Serves a connection that came to the forwarder with this index.
-pub async fn serve(shared: Arc<Shared>, forwarder: usize, client: Socket, peer: SocketAddr) {
-    let (mut report, no_endpoint) = open(&shared, forwarder, peer);
-    let sockets = match dial(&shared, report.route().destination, no_endpoint).await {
-        Ok(server) => Sides { client, server },
+/// Serves a connection that came to the listener with this index.
+pub async fn serve(shared: Arc<Shared>, door: usize, client: Socket, peer: SocketAddr) {
+    let (mut report, refusal) = open(&shared, &shared.doors[door], &client, peer);
+    let (sockets, _dial) = match dial(&shared, report.route(), refusal).await {
+        Ok((server, dial)) => (Sides { client, server }, dial),
         Err(Undialled(by, cause, detail)) => {
             // The nearest thing to the refusal that the client would have met without the proxy.
             report.close(by, cause, Some(detail));
@@ -34,38 +37,56 @@ pub async fn serve(shared: Arc<Shared>, forwarder: usize, client: Socket, peer: 
 
 /// Decides, and opens the record. The catalog is let go of here, so that no connection keeps an
 /// old one alive.
-fn open(shared: &Shared, forwarder: usize, client: SocketAddr) -> (Report<'_>, Option<String>) {
-    let (forwarder, catalog) = (&shared.forwarders[forwarder], shared.discovery.catalog());
-    let choice = forwarder.choose(catalog.as_deref());
-    let decision = match choice.destination {
-        Some(destination) => decide(&shared.overrides, catalog.as_deref(), destination),
-        None => decide(&shared.overrides, None, Destination::Address(choice.address)),
+fn open<'a>(
+    shared: &'a Shared,
+    door: &Door,
+    socket: &Socket,
+    client: SocketAddr,
+) -> (Report<'a>, Option<Undialled>) {
+    let (direction, listener, catalog) = (door.direction, door.listen, shared.discovery.catalog());
+    let catalog = catalog.as_deref();
+    let (destination, decision, refusal) = match &door.forwarder {
+        Some(forwarder) => {
+            let choice = forwarder.choose(&shared.overrides, catalog, listener);
+            let refusal =
+                choice.no_endpoint.map(|why| Undialled(Closer::Proxy, CloseCause::NoEndpoint, why));
+            (choice.address, choice.decision, refusal)
+        }
+        None => {
+            let (address, refusal) = intercept::destination(shared, direction, listener, socket);
+            (address, decide(&shared.overrides, catalog, Destination::Address(address)), refusal)
+        }
     };
-    let route = Route { client, listener: forwarder.listen, destination: choice.address, decision };
-    (Report::open(&shared.observatory, route), choice.no_endpoint)
+    let route = Route { direction, client, listener, destination, decision };
+    (Report::open(&shared.observatory, route), refusal)
 }
 
-async fn dial(
-    shared: &Shared,
-    destination: SocketAddr,
-    no_endpoint: Option<String>,
-) -> Result<Socket, Undialled> {
+async fn dial<'a>(
+    shared: &'a Shared,
+    route: &Route,
+    refusal: Option<Undialled>,
+) -> Result<(Socket, Option<Dial<'a>>), Undialled> {
     let (refuse, most) =
         (|cause, why| Err(Undialled(Closer::Proxy, cause, why)), shared.most_connections);
+    let destination = route.destination;
     if shared.observatory.open_connections() > most {
         let why = format!(
             "{most} connections are open; raise limits.connections or the limit on open files"
         );
         return refuse(CloseCause::ConnectionLimit, why);
     }
-    if let Some(why) = no_endpoint {
-        return refuse(CloseCause::NoEndpoint, why);
-    }
+    refusal.map_or(Ok(()), Err)?;
     if shared.is_own(destination) {
         return refuse(CloseCause::Loop, format!("{destination} is portwise's own listener"));
     }
-    let dialled = Socket::connect(destination, shared.connect_timeout).await;
-    dialled.map_err(|error| dial_failure(destination, &error))
+    let laps = (route.direction == Direction::Outbound)
+        .then(|| shared.dials.laps(route.client.port(), destination))
+        .transpose()?;
+    let failed = |error| dial_failure(route.destination, &error);
+    let socket = Socket::dial(destination).map_err(failed)?;
+    let dial = laps.and_then(|laps| shared.dials.note(&socket, destination, laps));
+    socket.connected(shared.connect_timeout).await.map_err(failed)?;
+    Ok((socket, dial))
 }
 
 fn dial_failure(destination: SocketAddr, error: &io::Error) -> Undialled {

@@ -1,28 +1,34 @@
 //! The running proxy: its listeners, its threads and its shutdown.
 
 mod connection;
+mod doors;
 mod forward;
-mod reload;
+mod intercept;
+mod sources;
 mod worker;
 
 use std::{
+    collections::BTreeSet,
     net::SocketAddr,
-    sync::Arc,
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
+pub use doors::Door;
 pub use forward::Forwarder;
+use intercept::Dials;
 use tracing::{info, warn};
 use worker::Worker;
 
 use crate::{
-    catalog::Catalog,
-    config::Config,
+    catalog::Change,
+    config::{Config, Kubernetes},
     decide::Overrides,
     discovery::{Discovery, Files},
+    model::Target,
     net,
-    observe::Observatory,
+    observe::{Observatory, metrics},
     relay::{self, Pulse},
 };
 
@@ -30,13 +36,18 @@ const MOST_PIPES_PER_WORKER: usize = 16;
 
 /// What the workers and the admin server have in common.
 pub struct Shared {
-    pub forwarders: Vec<Forwarder>,
+    pub doors: Vec<Door>,
     pub overrides: Overrides,
     pub discovery: Discovery,
     pub observatory: Observatory,
     pub relay: relay::Settings,
     connect_timeout: Duration,
     most_connections: usize,
+    /// Where the admin routes are served.
+    admin: Vec<SocketAddr>,
+    dials: Dials,
+    /// What has been said of the forwards, and is still so.
+    warnings: Mutex<BTreeSet<String>>,
 }
 
 pub struct Proxy {
@@ -46,21 +57,26 @@ pub struct Proxy {
 
 impl Proxy {
     /// Binds every listener, and only then starts to serve.
-    pub fn start(config: &Config, catalog: Catalog) -> Result<Self> {
-        let (most_connections, pipes) = descriptor_budget(config, net::raise_descriptor_limit());
+    pub fn start(config: &Config, manifests: &Change, admin: Vec<SocketAddr>) -> Result<Self> {
+        let limit = net::raise_descriptor_limit();
         let mut sockets: Vec<_> = (0..config.workers).map(|_| Vec::new()).collect();
-        let mut forwarders = Vec::new();
-        for forward in &config.forwards {
-            let copies = net::bind(forward.listen, config.workers)?;
-            let forwarder = Forwarder::new(copies[0].local_addr()?, forward.target.clone());
+        let mut doors = Vec::new();
+        for (door, copies) in doors::bind(config)? {
             sockets.iter_mut().zip(copies).for_each(|(own, copy)| own.push(copy));
-            forwarders.push(forwarder);
+            doors.push(door);
+        }
+        let (most_connections, pipes) = descriptor_budget(config, doors.len(), limit);
+        let (discovery, mut registry) = (Discovery::default(), metrics::registry());
+        if config.kubernetes.enabled {
+            discovery.health.register(&mut registry);
+        } else {
+            discovery.open();
         }
         let shared = Arc::new(Shared {
-            forwarders,
+            doors,
             overrides: config.protocols.clone(),
-            discovery: Discovery::default(),
-            observatory: Observatory::new(&config.limits, config.log.access),
+            discovery,
+            observatory: Observatory::new(&config.limits, config.log.access, registry),
             relay: relay::Settings {
                 limits: config.limits.clone(),
                 on_mismatch: config.on_mismatch,
@@ -70,31 +86,38 @@ impl Proxy {
             },
             connect_timeout: config.timeouts.connect,
             most_connections,
+            admin,
+            dials: Dials::default(),
+            warnings: Mutex::default(),
         });
-        if let Some(looping) =
-            shared.forwarders.iter().find(|it| it.address().is_some_and(|to| shared.is_own(to)))
-        {
-            bail!(
-                "{} is forwarded to {}, where portwise itself listens",
-                looping.listen,
-                looping.target
-            );
+        for (listen, Forwarder { target, .. }) in shared.forwarders() {
+            if matches!(target, &Target::Address(to) if shared.is_own(to)) {
+                bail!("{listen} is forwarded to {target}, where portwise itself listens");
+            }
         }
-        reload::publish(&shared, catalog);
+        sources::load(&shared, manifests);
         let workers = sockets
             .into_iter()
             .enumerate()
             .map(|(number, own)| Worker::spawn(number, own, shared.clone()));
         let workers = workers.collect::<Result<_, _>>().context("cannot start a worker")?;
-        for Forwarder { listen, target, .. } in &shared.forwarders {
-            info!(%listen, %target, "listening");
+        for Door { listen, direction, forwarder } in &shared.doors {
+            match forwarder {
+                Some(Forwarder { target, .. }) => info!(%listen, %target, "listening"),
+                None => info!(%listen, %direction, "listening"),
+            }
         }
         Ok(Self { shared, workers })
     }
 
-    /// Takes a new catalog from `files` whenever they change.
-    pub fn follow(&self, files: Files) -> Result<()> {
-        reload::spawn(files, Arc::downgrade(&self.shared)).context("cannot watch the manifests")
+    /// Takes in every change to `files`.
+    pub fn follow_files(&self, files: Files) -> Result<()> {
+        sources::follow_files(files, Arc::downgrade(&self.shared))
+    }
+
+    /// Takes in every change to the cluster, unless there is a failure at the start.
+    pub async fn follow_cluster(&self, settings: &Kubernetes) -> Result<()> {
+        sources::follow_cluster(settings.clone(), self.shared.clone()).await
     }
 
     /// Stops accepting, closes idle HTTP connections, and waits up to `deadline` for the rest.
@@ -126,25 +149,40 @@ impl Drop for Proxy {
 }
 
 impl Shared {
+    /// Each forward's listener and forwarder.
+    pub fn forwarders(&self) -> impl Iterator<Item = (SocketAddr, &Forwarder)> {
+        self.doors.iter().filter_map(|door| Some((door.listen, door.forwarder.as_ref()?)))
+    }
+
+    pub fn intercepts(&self) -> bool {
+        self.doors.iter().any(|door| door.forwarder.is_none())
+    }
+
+    pub fn why_unready(&self) -> Option<&'static str> {
+        if self.relay.pulse.is_draining() {
+            return Some("draining");
+        }
+        self.discovery.catalog().is_none().then_some("waiting for the first sync")
+    }
+
     /// Whether dialling `address` would come straight back to this proxy.
     fn is_own(&self, address: SocketAddr) -> bool {
-        let ip = address.ip().to_canonical();
-        self.forwarders.iter().filter(|it| it.listen.port() == address.port()).any(|it| {
-            let listen = it.listen.ip();
-            let covers = listen.is_unspecified() && (listen.is_ipv6() || ip.is_ipv4());
-            listen == ip
-                || (covers && net::is_local(ip))
-                || (ip.is_unspecified() && listen.is_loopback())
-        })
+        self.doors.iter().any(|door| doors::reaches(address, door.listen))
+    }
+
+    fn is_admin(&self, address: SocketAddr) -> bool {
+        self.admin.iter().any(|listen| doors::reaches(address, *listen))
     }
 }
 
 /// How many connections, and how many pipes per worker, fit in `descriptors`. Some are kept back,
 /// so that a full proxy still answers its probes and reads its manifests.
-fn descriptor_budget(config: &Config, descriptors: usize) -> (usize, usize) {
+fn descriptor_budget(config: &Config, doors: usize, descriptors: usize) -> (usize, usize) {
     let pipes = MOST_PIPES_PER_WORKER.min(descriptors / 32 / config.workers);
-    let per_worker = 4 + config.forwards.len() + 2 * pipes;
-    let room = descriptors.saturating_sub(24 + config.workers * per_worker) / 2;
+    let per_worker = 4 + doors + 2 * pipes;
+    let watches =
+        if config.kubernetes.enabled { 8 + 2 * config.kubernetes.namespaces.len() } else { 0 };
+    let room = descriptors.saturating_sub(24 + watches + config.workers * per_worker) / 2;
     if room < config.limits.connections {
         info!("the limit of {descriptors} open files leaves room for {room} connections");
     }

@@ -13,7 +13,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// `sockets` has one listener for each of the forwarders, in their order.
+    /// `sockets` has one listener for each of the doors, in their order.
     pub fn spawn(
         number: usize,
         sockets: Vec<TcpListener>,
@@ -42,12 +42,12 @@ impl Worker {
     }
 }
 
-async fn accept(mut listener: Listener, forwarder: usize, shared: Arc<Shared>) {
+async fn accept(mut listener: Listener, door: usize, shared: Arc<Shared>) {
     let drain = shared.relay.pulse.drain_begun();
     let serve = async {
         while !shared.relay.pulse.is_draining() {
             let (client, peer) = listener.accept().await;
-            tokio::spawn(connection::serve(shared.clone(), forwarder, client.into(), peer));
+            tokio::spawn(connection::serve(shared.clone(), door, client.into(), peer));
         }
     };
     tokio::select! {

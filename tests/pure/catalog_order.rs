@@ -1,8 +1,9 @@
-//! No answer depends on the order of the objects.
+//! No answer depends on the order of the objects, or on what has come and gone before them.
 
 use portwise::{
-    catalog::Catalog,
+    catalog::{Catalog, Change, Object, manifest},
     decide::{Destination, Overrides, decide},
+    model::Limits,
 };
 use proptest::{collection::vec, prelude::*, sample::select};
 
@@ -47,6 +48,10 @@ fn answers(catalog: &Catalog) -> Vec<String> {
     decisions.chain(catalog.service_ports().map(|port| format!("{:?}", port.endpoints()))).collect()
 }
 
+fn read(objects: &[String]) -> Vec<Object> {
+    manifest::parse(objects.join("---\n").as_bytes(), &Limits::default()).unwrap().objects
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
@@ -55,5 +60,17 @@ proptest! {
         let before = answers(&catalog(&objects.join("---\n")));
         fastrand::Rng::with_seed(seed).shuffle(&mut objects);
         prop_assert_eq!(before, answers(&catalog(&objects.join("---\n"))));
+    }
+
+    #[test]
+    fn an_update_equals_a_fresh_start_and_leaves_snapshots_alone(
+        kept in vec(object(), 0..6), removed in vec(object(), 0..4), added in vec(object(), 0..4),
+    ) {
+        let (kept, change) = (read(&kept), Change { removed: read(&removed), added: read(&added) });
+        let snapshot: Catalog = kept.iter().chain(&change.removed).cloned().collect();
+        let (before, mut updated) = (answers(&snapshot), snapshot.clone());
+        updated.apply(&change);
+        prop_assert_eq!(answers(&updated), answers(&kept.into_iter().chain(change.added).collect()));
+        prop_assert_eq!(answers(&snapshot), before);
     }
 }

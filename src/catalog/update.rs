@@ -1,0 +1,102 @@
+//! Puts objects into a catalog, and takes them out.
+
+use std::{net::IpAddr, sync::Arc};
+
+use imbl::OrdMap;
+
+use super::{Catalog, Group, Name, Object, owner::Listing};
+
+/// A new version of an object is the old one removed and the new one added.
+#[derive(Debug, Default)]
+pub struct Change {
+    /// The very objects that were added, not equal ones.
+    pub removed: Vec<Object>,
+    pub added: Vec<Object>,
+}
+
+impl Change {
+    pub fn is_empty(&self) -> bool {
+        self.removed.is_empty() && self.added.is_empty()
+    }
+}
+
+impl FromIterator<Object> for Catalog {
+    fn from_iter<I: IntoIterator<Item = Object>>(objects: I) -> Self {
+        let mut catalog = Self::default();
+        objects.into_iter().for_each(|object| catalog.add(&object));
+        catalog
+    }
+}
+
+impl Catalog {
+    pub fn apply(&mut self, change: &Change) {
+        change.added.iter().for_each(|object| self.add(object));
+        change.removed.iter().for_each(|object| self.remove(object));
+    }
+
+    fn add(&mut self, object: &Object) {
+        match object {
+            Object::Service(service) => {
+                for ip in &service.cluster_ips {
+                    push(&mut self.cluster_ips, *ip, service.clone());
+                }
+                self.edit_group(&service.name, |group| group.services.push(service.clone()));
+            }
+            Object::Slice(slice) => {
+                for (index, endpoint) in slice.endpoints.iter().enumerate() {
+                    let listing = Listing { slice: slice.clone(), index };
+                    push(&mut self.listings, endpoint.address, listing);
+                }
+                if let Some(service) = &slice.service {
+                    self.edit_group(service, |group| group.slices.push(slice.clone()));
+                }
+            }
+        }
+    }
+
+    fn remove(&mut self, object: &Object) {
+        match object {
+            Object::Service(service) => {
+                let is_other = |it: &_| !Arc::ptr_eq(it, service);
+                for ip in &service.cluster_ips {
+                    retain(&mut self.cluster_ips, *ip, is_other);
+                }
+                self.edit_group(&service.name, |group| group.services.retain(is_other));
+            }
+            Object::Slice(slice) => {
+                let is_other = |it: &_| !Arc::ptr_eq(it, slice);
+                for endpoint in &slice.endpoints {
+                    retain(&mut self.listings, endpoint.address, |it| is_other(&it.slice));
+                }
+                if let Some(service) = &slice.service {
+                    self.edit_group(service, |group| group.slices.retain(is_other));
+                }
+            }
+        }
+    }
+
+    fn edit_group(&mut self, name: &Name, edit: impl FnOnce(&mut Group)) {
+        let group = Arc::make_mut(self.groups.entry(name.clone()).or_default());
+        edit(group);
+        if group.services.is_empty() && group.slices.is_empty() {
+            self.groups.remove(name);
+        }
+    }
+}
+
+type Index<T> = OrdMap<IpAddr, Arc<Vec<T>>>;
+
+fn push<T: Clone>(index: &mut Index<T>, ip: IpAddr, item: T) {
+    // Nearly every address has one.
+    let items = index.entry(ip).or_insert_with(|| Arc::new(Vec::with_capacity(1)));
+    Arc::make_mut(items).push(item);
+}
+
+fn retain<T: Clone>(index: &mut Index<T>, ip: IpAddr, keep: impl Fn(&T) -> bool) {
+    let Some(items) = index.get_mut(&ip).map(Arc::make_mut) else { return };
+    items.retain(keep);
+    items.shrink_to_fit();
+    if items.is_empty() {
+        index.remove(&ip);
+    }
+}

@@ -1,0 +1,109 @@
+//! The catalog from a live API server.
+
+use std::{
+    cell::Cell,
+    collections::BTreeSet,
+    convert::Infallible,
+    time::{Duration, Instant},
+};
+
+use futures_util::future::try_join_all;
+use tracing::{error, info, warn};
+
+use super::{Discovery, mirror::Mirror};
+use crate::{
+    catalog::Change,
+    kubernetes::{Api, ApiError, Collection, Event, SERVICES, SLICES, Watch},
+    net::Backoff,
+};
+
+/// A watch that lasted this long was sound, however it ended.
+const SOUND: Duration = Duration::from_secs(5);
+
+/// Keeps `discovery` in step with these namespaces, or with all if there are none, and calls
+/// `changed` once traffic can see a change.
+///
+/// It ends only if access is denied before the first sync. Any later failure leaves the last
+/// state in force.
+pub async fn follow(
+    api: &Api,
+    namespaces: &BTreeSet<String>,
+    discovery: &Discovery,
+    changed: &impl Fn(&Change),
+) -> ApiError {
+    let mut scopes: Vec<_> = namespaces.iter().map(|it| Some(&**it)).collect();
+    if scopes.is_empty() {
+        scopes.push(None);
+    }
+    let unsynced = Cell::new(2 * scopes.len());
+    let collections = scopes.iter().flat_map(|scope| [SERVICES.of(*scope), SLICES.of(*scope)]);
+    let each = collections.map(|it| follow_one(api, it, discovery, &unsynced, changed));
+    match try_join_all(each).await {
+        Err(error) => error,
+        Ok(never) => match never[0] {},
+    }
+}
+
+async fn follow_one(
+    api: &Api,
+    collection: Collection,
+    discovery: &Discovery,
+    unsynced: &Cell<usize>,
+    changed: &impl Fn(&Change),
+) -> Result<Infallible, ApiError> {
+    let (health, resource) = (&discovery.health, collection.resource);
+    let (mut mirror, mut watch) = (Mirror::new(resource.kind), Watch::new(api.clone(), collection));
+    let (stream, mut backoff) = (health.stream(), Backoff::default());
+    let (mut is_synced, mut is_failing) = (false, false);
+    loop {
+        let mut watching_since = None;
+        let turn = watch.turn(|event| {
+            let is_alive = matches!(event, Event::Alive);
+            match event {
+                Event::ListBegun | Event::Listed(_) => {}
+                Event::ListEnded => {
+                    health.syncs.inc();
+                    stream.heard();
+                }
+                _ => stream.heard(),
+            }
+            let change = mirror.take(event);
+            if !change.is_empty() {
+                discovery.apply(&change);
+                health.updates.inc();
+                changed(&change);
+            }
+            if !is_alive {
+                return;
+            }
+            watching_since.get_or_insert_with(Instant::now);
+            if std::mem::take(&mut is_failing) {
+                info!("watching {} again", resource.plural);
+            }
+            // Only an open watch shows that both permissions are there.
+            if !std::mem::replace(&mut is_synced, true) && unsynced.replace(unsynced.get() - 1) == 1
+            {
+                discovery.open();
+                changed(&Change::default());
+                info!("synced with the API server");
+            }
+        });
+        let outcome = turn.await;
+        let was_sound = watching_since.is_some_and(|since| since.elapsed() >= SOUND);
+        if was_sound {
+            backoff.reset();
+        }
+        match outcome {
+            Ok(()) if was_sound => continue,
+            Ok(()) => {}
+            Err(error) if error.is_denial() && unsynced.get() > 0 => return Err(error),
+            Err(error) if error.status() == Some(410) => info!("listing again: {error}"),
+            Err(error) => {
+                health.errors.inc();
+                is_failing = true;
+                if error.is_denial() { error!("{error}") } else { warn!("{error}") }
+            }
+        }
+        backoff.pause().await;
+    }
+}

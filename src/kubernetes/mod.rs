@@ -1,0 +1,178 @@
+//! The API server, spoken to in JSON.
+//!
+//! kube brings the credentials and the connection. Objects stay untyped, so that the reader of
+//! manifests serves for them too, and one that cannot be read does not fail its list.
+
+mod error;
+mod watch;
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+pub use error::{ApiError, Cause};
+use http_body_util::{BodyExt, Limited};
+use hyper::{Method, Request, Response, header};
+use kube::{
+    Client, Config,
+    client::Body,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+pub use watch::{Event, Watch};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// Small pages keep a relist from showing in the process's memory.
+const PAGE_OBJECTS: usize = 200;
+/// etcd takes objects of 1.5 MiB, and a page of those is past any real one.
+const MAX_RESPONSE_SIZE: usize = 128 << 20;
+
+pub const SERVICES: Resource = Resource { api: "api/v1", plural: "services", kind: "Service" };
+pub const SLICES: Resource =
+    Resource { api: "apis/discovery.k8s.io/v1", plural: "endpointslices", kind: "EndpointSlice" };
+
+#[derive(Clone)]
+pub struct Api(Client);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resource {
+    pub api: &'static str,
+    pub plural: &'static str,
+    pub kind: &'static str,
+}
+
+/// A resource in one namespace, or in the whole cluster.
+#[derive(Clone, Debug)]
+pub struct Collection {
+    pub resource: Resource,
+    pub namespace: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: PageMetadata,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PageMetadata {
+    resource_version: String,
+    #[serde(default, rename = "continue")]
+    next: String,
+}
+
+impl Api {
+    /// With neither argument: `KUBECONFIG`, `~/.kube/config`, or the pod's service account.
+    pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self> {
+        let options = KubeConfigOptions { context: context.map(Into::into), ..Default::default() };
+        let config = async {
+            anyhow::Ok(match (kubeconfig, context) {
+                (None, None) if is_in_pod() => Config::incluster()?,
+                (None, _) => Config::from_kubeconfig(&options).await?,
+                (Some(path), _) => {
+                    Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
+                }
+            })
+        };
+        let client = config.await.and_then(|mut config| {
+            // Each caller has a backoff of its own, and says that it is waiting.
+            config.default_retry = false;
+            config.connect_timeout = Some(Duration::from_secs(10));
+            Ok(Client::try_from(config)?)
+        });
+        let client = client.map_err(|error| anyhow::anyhow!(error::chain(error.as_ref())));
+        client.map(Self).context("cannot find a cluster")
+    }
+
+    /// Calls `visit` with each object, and returns the version to watch from.
+    pub async fn list(
+        &self,
+        collection: &Collection,
+        mut visit: impl FnMut(Value),
+    ) -> Result<String, ApiError> {
+        let mut next = String::new();
+        loop {
+            // A continue token is URL-safe base64.
+            let query = format!("?limit={PAGE_OBJECTS}&continue={next}");
+            let page = async {
+                let bytes = self.fetch(Method::GET, &collection.path(&query), None).await?;
+                let page: Page = serde_json::from_slice(&bytes)?;
+                for item in page.items.into_iter().flatten() {
+                    visit(serde_json::from_str(item.get())?);
+                }
+                Ok(page.metadata)
+            };
+            let page = page.await.map_err(|cause| collection.error("list", cause))?;
+            if page.next.is_empty() {
+                return Ok(page.resource_version);
+            }
+            next = page.next;
+        }
+    }
+
+    async fn fetch(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Bytes, Cause> {
+        let fetch = async { whole(self.open(method, path, body).await?).await };
+        tokio::time::timeout(TIMEOUT, fetch).await.unwrap_or(Err(Cause::Silent(TIMEOUT)))
+    }
+
+    async fn open(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Response<Body>, Cause> {
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, "application/json")
+            .header(header::USER_AGENT, concat!("portwise/", env!("CARGO_PKG_VERSION")))
+            .body(body.map_or(Body::empty(), |body| body.to_string().into_bytes().into()));
+        let response = self.0.send(request.map_err(Cause::other)?).await.map_err(Cause::other)?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body = serde_json::from_slice(&whole(response).await?).unwrap_or(Value::Null);
+        Err(Cause::status(status.as_u16(), &body))
+    }
+}
+
+impl Resource {
+    pub fn of(self, namespace: Option<&str>) -> Collection {
+        Collection { resource: self, namespace: namespace.map(Into::into) }
+    }
+}
+
+impl Collection {
+    fn path(&self, rest: &str) -> String {
+        let Resource { api, plural, .. } = self.resource;
+        match &self.namespace {
+            Some(namespace) => format!("/{api}/namespaces/{namespace}/{plural}{rest}"),
+            None => format!("/{api}/{plural}{rest}"),
+        }
+    }
+
+    fn error(&self, verb: &'static str, cause: Cause) -> ApiError {
+        ApiError { verb, collection: self.clone(), cause }
+    }
+}
+
+/// A kubeconfig that is there but broken must not be passed over for the pod's own account.
+fn is_in_pod() -> bool {
+    let usual = std::env::home_dir().is_some_and(|home| home.join(".kube/config").exists());
+    let is_set = |name| std::env::var_os(name).is_some_and(|it| !it.is_empty());
+    is_set("KUBERNETES_SERVICE_HOST") && !is_set("KUBECONFIG") && !usual
+}
+
+async fn whole(response: Response<Body>) -> Result<Bytes, Cause> {
+    let body = Limited::new(response.into_body(), MAX_RESPONSE_SIZE).collect().await;
+    body.map(|it| it.to_bytes()).map_err(|error| Cause::Other(error::chain(&*error)))
+}

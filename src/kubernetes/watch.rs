@@ -1,0 +1,111 @@
+//! Follows one collection: a list, then a watch, and again as needed.
+//!
+//! The list is not streamed through the watch, which older etcd releases cannot serve.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use http_body_util::BodyExt;
+use hyper::Method;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::{Api, ApiError, Cause, Collection};
+
+/// The API server is asked to end each watch after this long, so even a quiet one shows life.
+const SPAN: Duration = Duration::from_secs(15);
+const SILENCE: Duration = Duration::from_secs(20);
+const MAX_EVENT_SIZE: usize = 16 << 20;
+
+pub enum Event {
+    /// The objects that follow are all that there are.
+    ListBegun,
+    Listed(Value),
+    ListEnded,
+    Applied(Value),
+    Deleted(Value),
+    /// The watch is open and has nothing to say.
+    Alive,
+}
+
+pub struct Watch {
+    api: Api,
+    collection: Collection,
+    /// Where to go on from, unless a list is due.
+    version: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Line {
+    #[serde(rename = "type")]
+    kind: String,
+    object: Value,
+}
+
+impl Watch {
+    pub fn new(api: Api, collection: Collection) -> Self {
+        Self { api, collection, version: None }
+    }
+
+    /// Lists if that is due, and watches until the API server ends the watch.
+    pub async fn turn(&mut self, mut tell: impl FnMut(Event)) -> Result<(), ApiError> {
+        let mut version = match self.version.take() {
+            Some(version) => version,
+            None => {
+                tell(Event::ListBegun);
+                let version = self.api.list(&self.collection, |it| tell(Event::Listed(it))).await?;
+                tell(Event::ListEnded);
+                version
+            }
+        };
+        let outcome = self.watch(&mut version, &mut tell).await;
+        // Only an error from the server can mean that the version is too old, or from another
+        // history. A failure to reach it is no reason to read everything again.
+        if !matches!(outcome, Err(Cause::Status { code: 410 | 500 | 504, .. } | Cause::Silent(_))) {
+            self.version = Some(version);
+        }
+        outcome.map_err(|cause| self.collection.error("watch", cause))
+    }
+
+    async fn watch(&self, version: &mut String, tell: &mut impl FnMut(Event)) -> Result<(), Cause> {
+        let path = self.collection.path(&format!(
+            "?watch=1&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={version}",
+            SPAN.as_secs()
+        ));
+        let silent = |_| Cause::Silent(SILENCE);
+        let opened = timeout(SILENCE, self.api.open(Method::GET, &path, None)).await;
+        let mut body = opened.map_err(silent)??.into_body();
+        tell(Event::Alive);
+        let mut unread = BytesMut::new();
+        while let Some(frame) = timeout(SILENCE, body.frame()).await.map_err(silent)? {
+            let Ok(data) = frame.map_err(Cause::other)?.into_data() else { continue };
+            for piece in data.split_inclusive(|byte| *byte == b'\n') {
+                unread.extend_from_slice(piece);
+                if unread.len() > MAX_EVENT_SIZE {
+                    return Err(Cause::Other(format!("an event is over {MAX_EVENT_SIZE} bytes")));
+                }
+                if piece.ends_with(b"\n") {
+                    tell(event(&std::mem::take(&mut unread), version)?);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn event(line: &[u8], version: &mut String) -> Result<Event, Cause> {
+    let Line { kind, object } = serde_json::from_slice(line)?;
+    if kind == "ERROR" {
+        let code = object["code"].as_u64().and_then(|it| it.try_into().ok());
+        return Err(Cause::status(code.unwrap_or(500), &object));
+    }
+    if let Some(latest) = object["metadata"]["resourceVersion"].as_str() {
+        latest.clone_into(version);
+    }
+    Ok(match &*kind {
+        "ADDED" | "MODIFIED" => Event::Applied(object),
+        "DELETED" => Event::Deleted(object),
+        _ => Event::Alive,
+    })
+}

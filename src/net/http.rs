@@ -1,0 +1,70 @@
+//! What portwise's own HTTP servers have in common.
+
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+use hyper::{StatusCode, body::Incoming, header, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    sync::Semaphore,
+};
+
+use super::Listener;
+
+pub type Request = hyper::Request<Incoming>;
+pub type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
+
+pub const JSON: &str = "application/json";
+pub const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
+/// Also the time for which a connection may idle between requests.
+pub const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Serves up to `most` connections at once. Further callers wait in the kernel's queue.
+pub async fn accept<F>(
+    mut listener: Listener,
+    most: usize,
+    serve: impl Fn(TcpStream, SocketAddr) -> F,
+) where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let permits = Arc::new(Semaphore::new(most));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
+        let (stream, peer) = listener.accept().await;
+        let serving = serve(stream, peer);
+        tokio::spawn(async move {
+            serving.await;
+            drop(permit);
+        });
+    }
+}
+
+/// Answers the requests of one HTTP/1 connection.
+pub async fn answer<F: Future<Output = Response>>(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    route: impl Fn(Request) -> F,
+) {
+    let service = service_fn(|request| {
+        let response = route(request);
+        async { Ok::<_, Infallible>(response.await) }
+    });
+    let mut server = http1::Builder::new();
+    server.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).half_close(true);
+    // A caller that hangs up or talks nonsense harms only itself.
+    let _ = server.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+}
+
+pub fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()).boxed_unsync());
+    *response.status_mut() = status;
+    let content_type = header::HeaderValue::from_static(content_type);
+    response.headers_mut().insert(header::CONTENT_TYPE, content_type);
+    response
+}
+
+/// One line of plain text.
+pub fn text(status: StatusCode, line: impl std::fmt::Display) -> Response {
+    reply(status, "text/plain; charset=utf-8", format!("{line}\n"))
+}

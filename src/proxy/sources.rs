@@ -1,0 +1,112 @@
+//! Keeps the catalog in step with its sources, each on a thread of its own, so that a long parse
+//! or a relist delays neither traffic nor probes.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Weak},
+    thread,
+};
+
+use anyhow::{Context, Result};
+use tokio::{runtime, sync::oneshot};
+use tracing::{error, info, warn};
+
+use super::Shared;
+use crate::{
+    catalog::{Catalog, Change},
+    config::Kubernetes,
+    decide::{Review, review},
+    discovery::{Files, cluster},
+    kubernetes::Api,
+    model::lock,
+};
+
+/// As much as the main thread has, which is enough for the deepest YAML that can be allowed.
+const STACK_SIZE: usize = 8 << 20;
+
+pub fn follow_files(mut files: Files, shared: Weak<Shared>) -> Result<()> {
+    spawn("manifests", move || {
+        loop {
+            thread::sleep(Files::POLL);
+            let Some(shared) = shared.upgrade() else { return };
+            let metrics = &shared.observatory.metrics;
+            match files.reload() {
+                None => {}
+                Some(Ok(change)) => {
+                    load(&shared, &change);
+                    metrics.manifests_stale.set(0);
+                    info!("manifests reloaded");
+                }
+                Some(Err(cause)) => {
+                    error!("keeping the last good manifests: {cause:#}");
+                    metrics.manifests_stale.set(1);
+                    metrics.manifest_errors.inc();
+                }
+            }
+        }
+    })
+}
+
+/// Puts what the manifests say in force.
+pub fn load(shared: &Shared, change: &Change) {
+    shared.discovery.apply(change);
+    shared.observatory.metrics.manifest_loads.inc();
+    warn_of_news(shared);
+}
+
+/// Ends only if the cluster cannot be found, or denies access before the first sync.
+pub async fn follow_cluster(settings: Kubernetes, shared: Arc<Shared>) -> Result<()> {
+    let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+    let (failed, failure) = oneshot::channel();
+    let follow = async move || {
+        let Kubernetes { namespaces, kubeconfig, context, .. } = &settings;
+        let api = Api::connect(kubeconfig.as_deref(), context.as_deref()).await?;
+        let changed = |_: &Change| warn_of_news(&shared);
+        Err(cluster::follow(&api, namespaces, &shared.discovery, &changed).await.into())
+    };
+    spawn("kubernetes", move || drop(failed.send(runtime.block_on(follow()))))?;
+    failure.await?
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let thread = thread::Builder::new().name(name.into()).stack_size(STACK_SIZE).spawn(work);
+    thread.map(drop).with_context(|| format!("cannot start the {name} thread"))
+}
+
+/// Says what the catalog means for the forwards, unless that has been said.
+fn warn_of_news(shared: &Shared) {
+    let mut said = lock(&shared.warnings);
+    let Some(catalog) = shared.discovery.catalog() else { return };
+    let warnings = warnings(shared, &catalog);
+    warnings.difference(&said).for_each(|warning| warn!("{warning}"));
+    *said = warnings;
+}
+
+fn warnings(shared: &Shared, catalog: &Catalog) -> BTreeSet<String> {
+    let (mut all, mut unused) = (BTreeSet::new(), shared.overrides.clone());
+    for door in &shared.doors {
+        let Some(forwarder) = &door.forwarder else {
+            // Redirected traffic can go to any port.
+            unused.clear();
+            continue;
+        };
+        let warnings = match forwarder.resolve(&shared.overrides, Some(catalog)) {
+            Ok(port) => {
+                let Review { endpoints, warnings, .. } = review(&shared.overrides, catalog, port);
+                unused.retain(|number, _| {
+                    *number != port.number && endpoints.iter().all(|it| it.0.port() != *number)
+                });
+                warnings
+            }
+            Err(choice) => {
+                unused.remove(&choice.address.port());
+                choice.decision.warnings().into_iter().chain(choice.no_endpoint).collect()
+            }
+        };
+        all.extend(warnings.iter().map(|warning| format!("{}: {warning}", forwarder.target)));
+    }
+    all.extend(unused.keys().map(|port| format!(
+        "the override for port {port} matches no forward; it takes the destination's port, not the listener's"
+    )));
+    all
+}

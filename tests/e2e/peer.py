@@ -1,0 +1,142 @@
+#!/usr/bin/python3
+"""The tests' servers and clients.
+
+peer serve KIND=[HOST:]PORT...   KIND is http, echo, greet or grpc
+peer say HOST PORT TEXT          sends TEXT and FIN, and prints the reply or `reset`
+peer load URL STOP-FILE          a new connection for each request, until the file is there
+"""
+
+import json
+import os
+import socket
+import socketserver
+import sys
+import threading
+import time
+import urllib.request
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+
+LONGEST_LOAD = 300
+
+
+class Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self, host: str, port: int, handler: type[socketserver.BaseRequestHandler]):
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, port), handler)
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        """Resets are part of the tests."""
+
+
+class Http(BaseHTTPRequestHandler):
+    """Says who called whom. /status/N and /redirect/PATH answer as they are named."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self) -> None:
+        addresses = self.client_address[0], self.connection.getsockname()[0]
+        client, server = (address.removeprefix("::ffff:") for address in addresses)
+        body = json.dumps({"client": client, "server": server, "pod": socket.gethostname()})
+        if self.path.startswith("/redirect/"):
+            self.send_response(302)
+            self.send_header("Location", self.path.removeprefix("/redirect"))
+        else:
+            self.send_response(int(self.path[8:]) if self.path.startswith("/status/") else 200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass
+
+
+class Echo(socketserver.BaseRequestHandler):
+    def handle(self) -> None:
+        while data := self.request.recv(65536):
+            self.request.sendall(data)
+
+
+class Greet(Echo):
+    def handle(self) -> None:
+        self.request.sendall(b"220 hi\r\n")
+        super().handle()
+
+
+def start(kind: str, host: str, port: int) -> Server:
+    handlers = {"http": Http, "echo": Echo, "greet": Greet}
+    server = Server(host, port, handlers[kind])
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return server
+
+
+def start_grpc(port: int) -> object:
+    """The health service, for which `down` is not serving."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    import grpc  # type: ignore[import-untyped]
+
+    def check(request: bytes, _: object) -> bytes:
+        return b"\x08\x02" if request.endswith(b"down") else b"\x08\x01"
+
+    methods = {"Check": grpc.unary_unary_rpc_method_handler(check)}
+    health = grpc.method_handlers_generic_handler("grpc.health.v1.Health", methods)
+    server = grpc.server(ThreadPoolExecutor(4), handlers=[health])
+    server.add_insecure_port(f"[::]:{port}")
+    server.start()
+    return server
+
+
+def serve(specifications: list[str]) -> None:
+    servers = []
+    for specification in specifications:
+        kind, address = specification.split("=")
+        host, _, port = address.rpartition(":")
+        is_grpc = kind == "grpc"
+        servers.append(start_grpc(int(port)) if is_grpc else start(kind, host or "::", int(port)))
+    print(f"serving, as process {os.getpid()}", flush=True)
+    threading.Event().wait()
+
+
+def say(host: str, port: int, text: bytes) -> str:
+    try:
+        with socket.create_connection((host, port), timeout=10) as connection:
+            connection.sendall(text)
+            connection.shutdown(socket.SHUT_WR)
+            return connection.makefile("rb").read().decode("latin-1")
+    except ConnectionRefusedError:
+        return "refused"
+    except TimeoutError:
+        return "timeout"
+    except OSError:
+        return "reset"
+
+
+def load(url: str, stop: Path) -> dict[str, int]:
+    outcomes: dict[str, int] = {}
+    deadline = time.monotonic() + LONGEST_LOAD
+    while not stop.exists() and time.monotonic() < deadline:
+        try:
+            with urllib.request.urlopen(url, timeout=10) as response:
+                outcome = str(response.status) if response.read() else "empty"
+        except OSError as error:
+            outcome = repr(error)
+        outcomes[outcome] = outcomes.get(outcome, 0) + 1
+        time.sleep(0.02)
+    return outcomes
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["serve", *specifications]:
+            serve(specifications)
+        case ["say", host, port, text]:
+            print(say(host, int(port), text.encode()), end="")
+        case ["load", url, stop]:
+            print(json.dumps(load(url, Path(stop))))
+        case _:
+            sys.exit(__doc__)
