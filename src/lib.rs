@@ -15,15 +15,18 @@ pub mod model;
 pub mod wire;
 pub mod yaml;
 
-mod discovery;
+pub mod discovery;
 mod kubernetes;
 mod net;
 mod observe;
+mod tls;
 
 mod relay;
 
 mod admin;
+mod controller;
 mod demo;
+pub mod inject;
 mod proxy;
 mod redirect;
 

@@ -6,10 +6,10 @@ use std::{
     process::{Command, Stdio},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use ipnet::IpNet;
 
-use crate::model::printable;
+use crate::{config::values::show_port_range, model::printable};
 
 /// Naming the table first makes the delete succeed whether or not it was there. nft applies one
 /// text as one transaction, so no packet meets half of the rules.
@@ -45,10 +45,7 @@ impl Rules {
 
 /// One rule each, since nft refuses a set whose elements overlap.
 fn skips(ports: &[RangeInclusive<u16>], field: &str, cidrs: &[IpNet]) -> Vec<String> {
-    let ports = ports.iter().map(|range| match (range.start(), range.end()) {
-        (first, last) if first == last => format!("tcp dport {first}"),
-        (first, last) => format!("tcp dport {first}-{last}"),
-    });
+    let ports = ports.iter().map(|range| format!("tcp dport {}", show_port_range(range)));
     let cidrs = cidrs.iter().map(|cidr| match cidr {
         IpNet::V4(_) => format!("ip {field} {cidr}"),
         IpNet::V6(_) => format!("ip6 {field} {cidr}"),
@@ -82,5 +79,5 @@ pub fn apply(script: &str) -> Result<()> {
              for the inet family (5.2 or later)"
         );
     }
-    fed.context("cannot write to nft")
+    fed.map_err(|error| anyhow!("cannot write to nft: {error}"))
 }

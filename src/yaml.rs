@@ -34,11 +34,36 @@ pub fn documents(
     limits: &Limits,
     mut visit: impl FnMut(Node) -> Result<(), Problem>,
 ) -> Result<(), Problem> {
-    let mut options = serde_saphyr::Options::default();
+    let mut options = options(limits);
     // Charts often repeat a label; a repeat matters only in a key that is read.
     options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
     options.strict_booleans = true;
     options.leading_zero_numbers_as_strings = true;
+    serde_saphyr::read_with_options(&mut &*bytes, options)
+        .try_for_each(|document| visit(document.map_err(|error| explain(&error))?))
+        .map_err(|problem| point_out_no_break_space(problem, bytes))
+}
+
+/// One document, for writing out again. kubectl reads YAML 1.1, in which `0644` is octal and `yes`
+/// is true, and lets the last of two equal keys win.
+pub fn as_kubectl_reads(text: &str, limits: &Limits) -> Result<serde_json::Value, Problem> {
+    let mut options = options(limits);
+    options.duplicate_keys = DuplicateKeyPolicy::LastWins;
+    options.strict_booleans = false;
+    options.legacy_octal_numbers = true;
+    options.allow_numeric_underscores = true;
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| explain(&error))
+}
+
+pub fn write(document: &serde_json::Value) -> Result<String, String> {
+    let mut options = serde_saphyr::SerializerOptions::default();
+    options.folded_wrap_chars = usize::MAX;
+    options.compact_list_indent = true;
+    serde_saphyr::to_string_with_options(document, options).map_err(|error| error.to_string())
+}
+
+fn options(limits: &Limits) -> serde_saphyr::Options {
+    let mut options = serde_saphyr::Options::default();
     options.ignore_binary_tag_for_string = true;
     options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;
     options.alias_limits.max_total_replayed_events = limits.yaml_alias_nodes;
@@ -55,9 +80,7 @@ pub fn documents(
     (budget.max_events, budget.max_nodes, budget.max_documents) =
         (usize::MAX, usize::MAX, usize::MAX);
     options.budget = Some(budget);
-    serde_saphyr::read_with_options(&mut &*bytes, options)
-        .try_for_each(|document| visit(document.map_err(|error| explain(&error))?))
-        .map_err(|problem| point_out_no_break_space(problem, bytes))
+    options
 }
 
 /// Text that is pasted from a web page often has them, and they cannot be seen.

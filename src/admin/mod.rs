@@ -1,12 +1,17 @@
 //! The admin server. It runs outside the workers, so that a scrape cannot delay traffic.
 
 mod ports;
+mod probe;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use hyper::{Method, StatusCode, header};
 
 use crate::{
+    config::probe::ROUTE,
     net::{
         Listener,
         http::{self, Request, Response, reply, text},
@@ -27,7 +32,8 @@ pub enum Audience {
 pub async fn serve(listener: Listener, audience: Audience, shared: Arc<Shared>) {
     http::accept(listener, MOST_CONNECTIONS, |stream, peer| {
         let (audience, shared) = (audience.of(peer, &shared), shared.clone());
-        http::answer(stream, move |request| route(request, audience, shared.clone()))
+        let local = stream.local_addr().ok().map(|it| it.ip());
+        http::answer(stream, move |request| route(request, audience, local, shared.clone()))
     })
     .await;
 }
@@ -46,11 +52,25 @@ impl Audience {
     }
 }
 
-async fn route(request: Request, audience: Audience, shared: Arc<Shared>) -> Response {
+async fn route(
+    request: Request,
+    audience: Audience,
+    local: Option<IpAddr>,
+    shared: Arc<Shared>,
+) -> Response {
     if ![Method::GET, Method::HEAD].contains(request.method()) {
         let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "use GET");
         response.headers_mut().insert(header::ALLOW, header::HeaderValue::from_static("GET, HEAD"));
         return response;
+    }
+    let name = request.uri().path().strip_prefix(ROUTE);
+    if let Some((probe, pod)) = shared.probes.iter().find(|it| Some(&*it.name) == name).zip(local) {
+        return Box::pin(probe::run(
+            probe,
+            pod,
+            request.headers().get(header::USER_AGENT).cloned(),
+        ))
+        .await;
     }
     match (request.uri().path(), audience) {
         ("/", _) => text(StatusCode::OK, audience.routes()),

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     catalog::{Catalog, Name, ServicePort},
-    decide::{Decision, Declaration, Review, review},
+    decide::{Decision, Declaration, Destination, Review, decide, review},
     model::{PortHandling, Reason},
     proxy::Shared,
 };
@@ -38,6 +38,7 @@ struct EndpointRow {
 }
 
 /// One row for each forward to an address or to an unknown Service, then one for each Service port.
+/// A sidecar has one for each port of the addresses that it follows.
 pub fn list<'a>(shared: &'a Shared, catalog: Option<&'a Catalog>) -> impl Iterator<Item = Row> {
     let (mut rows, mut forwarded) = (Vec::new(), Vec::new());
     for (listen, forwarder) in shared.forwarders() {
@@ -51,6 +52,13 @@ pub fn list<'a>(shared: &'a Shared, catalog: Option<&'a Catalog>) -> impl Iterat
                 rows.push(row);
             }
         }
+    }
+    for (ip, catalog) in shared.subscriptions.iter().flat_map(|it| it.answers()) {
+        rows.extend(catalog.ports_at(ip).into_iter().map(|port| {
+            let address = SocketAddr::new(ip, port);
+            let decision = decide(&shared.overrides, Some(&catalog), Destination::Address(address));
+            Row::new(&address, Some(port), decision)
+        }));
     }
     let ports = catalog.into_iter().flat_map(|it| it.service_ports().map(move |port| (it, port)));
     rows.into_iter().chain(ports.map(move |(catalog, port)| {

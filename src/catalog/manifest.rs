@@ -31,6 +31,16 @@ pub fn object(node: &Node, kind: &str) -> Result<Manifest, Problem> {
     Ok(manifest)
 }
 
+/// kubectl would silently drop the first of two objects that have no `---` between them.
+pub fn check_is_one_object(node: &Node) -> Result<(), Problem> {
+    if node.entries("kind").nth(1).is_some() && node.entries("metadata").nth(1).is_some() {
+        let repeats = ["apiVersion", "kind"].iter().filter_map(|key| node.entries(key).nth(1));
+        let start = repeats.min_by_key(|repeat| repeat.line).unwrap_or(node);
+        return Err(start.problem("a second object begins here; insert a line of --- before it"));
+    }
+    Ok(())
+}
+
 impl Manifest {
     /// `implied` is the kind of the items of a typed list, which the API server leaves out of them.
     fn add(&mut self, node: &Node, implied: Option<&str>) -> Result<(), Problem> {
@@ -44,13 +54,7 @@ impl Manifest {
             }
             Value::Map(_) => {}
         }
-        if node.entries("kind").nth(1).is_some() && node.entries("metadata").nth(1).is_some() {
-            let repeats = ["apiVersion", "kind"].iter().filter_map(|key| node.entries(key).nth(1));
-            let start = repeats.min_by_key(|repeat| repeat.line).unwrap_or(node);
-            return Err(
-                start.problem("a second object begins here; insert a line of --- before it")
-            );
-        }
+        check_is_one_object(node)?;
         let Some(kind) = node.text("kind")?.or(implied).map(str::to_ascii_lowercase) else {
             if node.get("metadata")?.is_some() {
                 return Err(node.problem("this object has no kind"));

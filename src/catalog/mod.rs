@@ -1,5 +1,6 @@
 //! What Kubernetes says of Services and their endpoints, indexed for the decision.
 
+mod excerpt;
 pub mod manifest;
 mod objects;
 mod owner;
@@ -76,6 +77,19 @@ impl Catalog {
             return Claims { all: all.collect(), contested: false };
         }
         self.listings.get(&ip).map(|all| owner::claims(all, address.port())).unwrap_or_default()
+    }
+
+    /// The ports that anything speaks for at an address.
+    pub fn ports_at(&self, ip: IpAddr) -> BTreeSet<u16> {
+        match (self.cluster_ips.get(&ip), self.listings.get(&ip)) {
+            (Some(services), _) => {
+                services.iter().flat_map(|it| &it.ports).map(|it| it.number).collect()
+            }
+            (None, listings) => {
+                let listings = listings.into_iter().flat_map(|it| it.iter());
+                listings.flat_map(|it| &it.slice.ports).map(|it| it.number).collect()
+            }
+        }
     }
 
     /// A target with no namespace means `default`, or else the only namespace that has the name.

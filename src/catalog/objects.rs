@@ -69,6 +69,13 @@ pub struct Pod {
 }
 
 impl Object {
+    pub fn name(&self) -> &Name {
+        match self {
+            Self::Service(service) => &service.name,
+            Self::Slice(slice) => &slice.name,
+        }
+    }
+
     pub fn ports(&self) -> &[Port] {
         match self {
             Self::Service(service) => &service.ports,

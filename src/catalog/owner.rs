@@ -44,7 +44,7 @@ pub fn claims(listings: &[Listing], port: u16) -> Claims<'_> {
 }
 
 impl Listing {
-    fn endpoint(&self) -> &Endpoint {
+    pub fn endpoint(&self) -> &Endpoint {
         &self.slice.endpoints[self.index]
     }
 

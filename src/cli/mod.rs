@@ -1,5 +1,7 @@
 //! The command line.
 
+mod controller;
+mod inject;
 mod redirect;
 mod run;
 
@@ -7,12 +9,16 @@ use std::{
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
+    str::FromStr,
 };
 
 use clap::{Parser, Subcommand, error::ErrorKind};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::demo;
+use crate::{
+    config::{Access, Log, LogFormat, LogLevel},
+    demo,
+};
 
 /// A sidecar proxy that handles each port as its appProtocol declares, and sniffs only where the
 /// field is absent.
@@ -29,6 +35,10 @@ enum Command {
     Run(Box<run::Args>),
     /// Send this network namespace's TCP traffic to the proxy, with nftables
     Redirect(redirect::Args),
+    /// Add the sidecar to the pods in a file of manifests, or take it out
+    Inject(inject::Args),
+    /// Run the admission webhook, and discovery for injected sidecars
+    Controller(Box<controller::Args>),
     /// Send real traffic through the proxy to built-in backends, and show what it recorded
     Demo {
         /// Keep the proxy and the backends running until Ctrl-C, to try them with curl
@@ -48,16 +58,44 @@ struct Cluster {
     context: Option<String>,
 }
 
+impl From<Cluster> for Access {
+    fn from(Cluster { kubeconfig, context }: Cluster) -> Self {
+        Self { kubeconfig, context }
+    }
+}
+
+#[derive(clap::Args)]
+struct Logging {
+    /// error, warn, info or debug [default: info]
+    #[arg(long, value_name = "LEVEL", value_parser = LogLevel::from_str)]
+    log_level: Option<LogLevel>,
+    /// text or json [default: text]
+    #[arg(long, value_name = "FORMAT", value_parser = LogFormat::from_str)]
+    log_format: Option<LogFormat>,
+}
+
+impl Logging {
+    fn over(self, log: Log) -> Log {
+        Log {
+            level: self.log_level.unwrap_or(log.level),
+            format: self.log_format.unwrap_or(log.format),
+            ..log
+        }
+    }
+}
+
 /// Exits with 0 if all went well, 1 after a failure, and 2 after wrong usage.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| match command {
+    let run = |runtime: &tokio::runtime::Runtime| match command {
         Command::Run(args) => {
             let config = args.into_config()?;
             runtime.block_on(run::run(&config))
         }
         Command::Redirect(args) => redirect::run(args),
+        Command::Inject(args) => inject::run(args),
+        Command::Controller(args) => runtime.block_on(controller::run(*args)),
         Command::Demo { stay } => runtime.block_on(async {
             let _running = demo::run(stay, &mut io::stdout()).await?;
             if stay {
@@ -65,8 +103,18 @@ pub fn main() -> ExitCode {
             }
             Ok(())
         }),
+    };
+    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = run(&runtime);
+        // A name that is still being resolved must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // The reader, such as head, has all that it wants.
+    if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
     if let Some(usage) = error.downcast_ref::<clap::Error>() {
         usage.exit();
     }

@@ -11,11 +11,12 @@ use ipnet::IpNet;
 use super::usage;
 use crate::{
     config::values::{cidr, port_range},
-    model::{parse_port, sidecar},
+    model::{
+        parse_port,
+        sidecar::{self, MOST_SKIPS},
+    },
     redirect::{self, Rules},
 };
-
-const MOST_SKIPS: usize = 1000;
 
 #[derive(clap::Args)]
 #[command(

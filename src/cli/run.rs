@@ -2,17 +2,22 @@
 
 use std::{
     fs::File,
-    net::{SocketAddr, TcpListener},
+    net::{IpAddr, SocketAddr, TcpListener},
     path::{Path, PathBuf},
     str::FromStr,
+    time::Duration,
 };
 
 use anyhow::{Result, anyhow};
 
-use super::{Cluster, Signals, usage};
+use super::{Cluster, Logging, Signals, usage};
 use crate::{
     admin::{self, Audience},
-    config::{self, Config, Forward, LogFormat, LogLevel, values},
+    config::{
+        self, Config, Controller, Forward,
+        probe::Probe,
+        values::{self, HostPort},
+    },
     decide::Overrides,
     discovery::{Files, read_limited},
     model::{OnMismatch, PortHandling, Target, parse_port, sidecar},
@@ -69,15 +74,33 @@ pub struct Args {
     /// Threads that relay traffic [default: 1]
     #[arg(long, value_name = "N", value_parser = values::count::<1, { values::MAX_WORKERS }>)]
     workers: Option<usize>,
-    /// error, warn, info or debug [default: info]
-    #[arg(long, value_name = "LEVEL", value_parser = LogLevel::from_str)]
-    log_level: Option<LogLevel>,
-    /// text or json [default: text]
-    #[arg(long, value_name = "FORMAT", value_parser = LogFormat::from_str)]
-    log_format: Option<LogFormat>,
+    /// How long open connections may take to finish after SIGTERM [default: 25s]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration::<0>)]
+    drain: Option<Duration>,
+    #[command(flatten)]
+    logging: Logging,
     /// Log every HTTP request and every closed connection
     #[arg(long)]
     access_log: bool,
+    #[command(flatten)]
+    injected: Injected,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Set by injection")]
+struct Injected {
+    /// Ask this controller about each address, in place of manifests or the API server
+    #[arg(long, value_name = "HOST:PORT")]
+    controller: Option<HostPort>,
+    /// The folder that has the controller's ca.crt, and a token for it
+    #[arg(long, value_name = "FOLDER", default_value = sidecar::CREDENTIALS)]
+    credentials: PathBuf,
+    /// This pod's addresses, which are always followed
+    #[arg(long, value_name = "IPS", value_delimiter = ',', requires = "controller")]
+    pod_ips: Vec<IpAddr>,
+    /// A container's probe, to run when the kubelet asks --health for it
+    #[arg(long, value_name = "JSON")]
+    probe: Vec<Probe>,
 }
 
 impl Args {
@@ -100,8 +123,11 @@ impl Args {
             return Err(usage("--namespace, --kubeconfig and --context need --kubernetes"));
         }
         kubernetes.namespaces.extend(self.namespace);
-        kubernetes.kubeconfig = kubeconfig.or(kubernetes.kubeconfig.take());
-        kubernetes.context = context.or(kubernetes.context.take());
+        kubernetes.access.kubeconfig = kubeconfig.or(kubernetes.access.kubeconfig.take());
+        kubernetes.access.context = context.or(kubernetes.access.context.take());
+        let Injected { controller, credentials, pod_ips, probe } = self.injected;
+        config.controller = controller.map(|address| Controller { address, credentials, pod_ips });
+        config.probes = probe;
         for (flag, port, usual) in [
             (self.inbound, &mut config.inbound, sidecar::INBOUND_PORT),
             (self.outbound, &mut config.outbound, sidecar::OUTBOUND_PORT),
@@ -112,8 +138,8 @@ impl Args {
         config.on_mismatch = self.on_mismatch.unwrap_or(config.on_mismatch);
         config.admin = self.admin.or(config.admin);
         config.workers = self.workers.unwrap_or(config.workers);
-        config.log.level = self.log_level.unwrap_or(config.log.level);
-        config.log.format = self.log_format.unwrap_or(config.log.format);
+        config.timeouts.drain = self.drain.unwrap_or(config.timeouts.drain);
+        config.log = self.logging.over(config.log);
         config.log.access |= self.access_log;
 
         if config.forwards.is_empty() && config.admin.is_none() && !config.intercepts() {
@@ -127,6 +153,11 @@ impl Args {
             )));
         }
         let has_services = config.kubernetes.enabled || !config.manifests.is_empty();
+        if config.controller.is_some() && (has_services || !config.forwards.is_empty()) {
+            return Err(usage(
+                "--controller serves redirected traffic only, and is its only source",
+            ));
+        }
         let service = config.forwards.iter().find(|it| matches!(it.target, Target::Service(_)));
         if let Some(Forward { target, .. }) = service.filter(|_| !has_services) {
             return Err(usage(&format!(
@@ -148,6 +179,9 @@ pub async fn run(config: &Config) -> Result<()> {
     drop(manifests);
     if !config.manifests.is_empty() {
         proxy.follow_files(files)?;
+    }
+    if let Some(controller) = &config.controller {
+        proxy.follow_controller(controller);
     }
     for (socket, audience) in admin {
         let name = if audience == Audience::Operator { "admin" } else { "health" };

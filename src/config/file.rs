@@ -38,10 +38,6 @@ fn read(root: &Node, folder: &Path) -> Result<Config, Problem> {
             _ => Ok(folder.join(path)),
         })?);
     }
-    config.kubernetes = kubernetes(top.get("kubernetes")?, folder)?;
-    top.set("inbound", &mut config.inbound, |text| parse_port(text).map(Some))?;
-    top.set("outbound", &mut config.outbound, |text| parse_port(text).map(Some))?;
-    top.set("health", &mut config.health, |text| parse_port(text).map(Some))?;
     config.forwards = top.list("forward")?.iter().map(forward).collect::<Result<_, _>>()?;
     if let Some(protocols) = top.get("protocols")? {
         for (port, value) in protocols.pairs("protocols")? {
@@ -55,6 +51,10 @@ fn read(root: &Node, folder: &Path) -> Result<Config, Problem> {
     }
     top.set("onMismatch", &mut config.on_mismatch, str::parse)?;
     top.set("admin", &mut config.admin, |text| values::listen_address(text).map(Some))?;
+    config.kubernetes = kubernetes(top.get("kubernetes")?, folder)?;
+    top.set("inbound", &mut config.inbound, |text| parse_port(text).map(Some))?;
+    top.set("outbound", &mut config.outbound, |text| parse_port(text).map(Some))?;
+    top.set("health", &mut config.health, |text| parse_port(text).map(Some))?;
     top.set("workers", &mut config.workers, count::<1, MAX_WORKERS>)?;
 
     let mut log = Section::new(top.get("log")?);
@@ -86,8 +86,9 @@ fn kubernetes(node: Option<&Node>, folder: &Path) -> Result<Kubernetes, Problem>
     for namespace in section.list("namespaces")? {
         settings.namespaces.insert(namespace.scalar("namespaces", values::namespace)?);
     }
-    section.set("kubeconfig", &mut settings.kubeconfig, |path| Ok(Some(folder.join(path))))?;
-    section.set("context", &mut settings.context, |name| Ok(Some(name.to_owned())))?;
+    section
+        .set("kubeconfig", &mut settings.access.kubeconfig, |path| Ok(Some(folder.join(path))))?;
+    section.set("context", &mut settings.access.context, |name| Ok(Some(name.to_owned())))?;
     section.finish()?;
     Ok(settings)
 }

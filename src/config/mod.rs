@@ -1,9 +1,15 @@
 //! The settings of `portwise run`.
 
 mod file;
+pub mod probe;
 pub mod values;
 
-use std::{collections::BTreeSet, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
 
 pub use file::{MAX_FILE_SIZE, parse};
 pub use values::{Forward, LogFormat, LogLevel};
@@ -17,6 +23,8 @@ use crate::{
 pub struct Config {
     pub manifests: Vec<PathBuf>,
     pub kubernetes: Kubernetes,
+    pub controller: Option<Controller>,
+    pub probes: Vec<probe::Probe>,
     pub forwards: Vec<Forward>,
     /// The ports of the listeners for redirected traffic.
     pub inbound: Option<u16>,
@@ -37,8 +45,23 @@ pub struct Kubernetes {
     pub enabled: bool,
     /// Empty for all.
     pub namespaces: BTreeSet<String>,
+    pub access: Access,
+}
+
+/// Which cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Access {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
+}
+
+/// An injected sidecar's source.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Controller {
+    pub address: values::HostPort,
+    /// The folder with the token and the CA.
+    pub credentials: PathBuf,
+    pub pod_ips: Vec<IpAddr>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,6 +90,8 @@ impl Default for Config {
         Self {
             manifests: Vec::new(),
             kubernetes: Kubernetes::default(),
+            controller: None,
+            probes: Vec::new(),
             forwards: Vec::new(),
             inbound: None,
             outbound: None,

@@ -62,11 +62,53 @@ pub fn namespace(text: &str) -> Result<String, String> {
     if is_label(&name) { Ok(name) } else { Err(format!("{text:?} is not a namespace's name")) }
 }
 
+/// The name of a Kubernetes object, which goes into a URL.
+pub fn object_name(text: &str) -> Result<String, String> {
+    let fits = text.len() <= 253
+        && text.split('.').all(|part| {
+            !part.is_empty() && part.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
+        });
+    fits.then(|| text.to_ascii_lowercase())
+        .ok_or_else(|| format!("{text:?} is not a Kubernetes name"))
+}
+
+/// A DNS name or an IP address, and a port.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostPort {
+    pub host: String,
+    pub port: u16,
+}
+
+impl FromStr for HostPort {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if let Ok(address) = text.parse::<SocketAddr>() {
+            return Ok(Self { host: address.ip().to_string(), port: address.port() });
+        }
+        let (host, port) = text.rsplit_once(':').ok_or("expected HOST:PORT")?;
+        let host = object_name(host).map_err(|_| format!("{host:?} is not a host name"))?;
+        Ok(Self { host, port: parse_port(port)? })
+    }
+}
+
+impl std::fmt::Display for HostPort {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
 /// `PORT` or `FIRST-LAST`.
 pub fn port_range(text: &str) -> Result<RangeInclusive<u16>, String> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let range = parse_port(first.trim())?..=parse_port(last.trim())?;
     if range.is_empty() { Err(format!("{text:?} ends before it begins")) } else { Ok(range) }
+}
+
+pub fn show_port_range(range: &RangeInclusive<u16>) -> String {
+    let (first, last) = (range.start(), range.end());
+    if first == last { first.to_string() } else { format!("{first}-{last}") }
 }
 
 /// `IP/LENGTH`, or an address alone.
@@ -104,6 +146,13 @@ pub fn size<const LEAST: u64, const MOST: u64>(text: &str) -> Result<usize, Stri
     size.map(|size| size as usize).ok_or_else(|| {
         format!("{text:?} is not a size from {} to {}", ByteSize(LEAST), ByteSize(MOST))
     })
+}
+
+/// Of a certificate.
+pub fn lifetime(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_secs(10)..=Duration::from_secs(365 * 24 * 60 * 60);
+    let lifetime = humantime::parse_duration(text).ok().filter(|it| allowed.contains(it));
+    lifetime.ok_or_else(|| format!("{text:?} is not a duration from 10s to 365d"))
 }
 
 pub fn duration<const LEAST_MS: u64>(text: &str) -> Result<Duration, String> {

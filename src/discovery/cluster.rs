@@ -1,24 +1,32 @@
 //! The catalog from a live API server.
 
-use std::{
-    cell::Cell,
-    collections::BTreeSet,
-    convert::Infallible,
-    time::{Duration, Instant},
-};
+use std::{cell::Cell, collections::BTreeSet, convert::Infallible, thread, time::Instant};
 
 use futures_util::future::try_join_all;
+use tokio::{runtime, sync::oneshot};
 use tracing::{error, info, warn};
 
 use super::{Discovery, mirror::Mirror};
 use crate::{
     catalog::Change,
-    kubernetes::{Api, ApiError, Collection, Event, SERVICES, SLICES, Watch},
+    kubernetes::{Access, Api, ApiError, Collection, Event, SERVICES, SLICES, Watch},
     net::Backoff,
 };
 
-/// A watch that lasted this long was sound, however it ended.
-const SOUND: Duration = Duration::from_secs(5);
+/// Runs `work` with a connection and a thread of its own, so that a relist delays nothing else.
+pub async fn on_own_thread(
+    access: Access,
+    work: impl AsyncFnOnce(Api) -> ApiError + Send + 'static,
+) -> anyhow::Result<()> {
+    let runtime = runtime::Builder::new_current_thread().enable_all().build();
+    let (runtime, (failed, failure)) = (runtime?, oneshot::channel());
+    thread::Builder::new().name("kubernetes".into()).spawn(move || {
+        let ended =
+            runtime.block_on(async { Err(work(Api::connect(&access).await?).await.into()) });
+        let _ = failed.send(ended);
+    })?;
+    failure.await?
+}
 
 /// Keeps `discovery` in step with these namespaces, or with all if there are none, and calls
 /// `changed` once traffic can see a change.
@@ -89,10 +97,7 @@ async fn follow_one(
             }
         });
         let outcome = turn.await;
-        let was_sound = watching_since.is_some_and(|since| since.elapsed() >= SOUND);
-        if was_sound {
-            backoff.reset();
-        }
+        let was_sound = watching_since.is_some_and(|since| backoff.reset_if_sound(since));
         match outcome {
             Ok(()) if was_sound => continue,
             Ok(()) => {}

@@ -58,10 +58,8 @@ impl Files {
     pub fn open(paths: &[PathBuf], limits: &Limits) -> Result<(Self, Change)> {
         let (mut watched, mut piped) = (Vec::new(), Vec::new());
         for path in paths {
-            if path == Path::new("-") {
-                piped.extend(read(Path::new("standard input"), Ok(io::stdin()), limits)?);
-            } else if path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir()) {
-                piped.extend(read(path, File::open(path), limits)?);
+            if is_piped(path) {
+                piped.extend(read(path, limits)?);
             } else {
                 watched.push(path.clone());
             }
@@ -122,7 +120,7 @@ impl Files {
                         "{path:?} has become empty; to declare nothing, delete it or leave a comment in it"
                     )
                 }
-                _ => read(path, File::open(path), &self.limits)?.into(),
+                _ => read(path, &self.limits)?.into(),
             };
             parsed.insert(path.clone(), (stamp.clone(), objects));
         }
@@ -192,8 +190,22 @@ impl From<&Metadata> for Stamp {
     }
 }
 
-fn read(path: &Path, source: io::Result<impl Read>, limits: &Limits) -> Result<Vec<Object>> {
-    let bytes = read_limited(path, source, limits.manifest_size, "limits.manifestSize")?;
+fn is_piped(path: &Path) -> bool {
+    path == Path::new("-") || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())
+}
+
+/// A manifest file or `-`, and what to call it.
+pub fn read_input<'a>(path: &'a Path, limits: &Limits) -> Result<(&'a Path, Vec<u8>)> {
+    let (most, limit) = (limits.manifest_size, "limits.manifestSize");
+    if path != Path::new("-") {
+        return Ok((path, read_limited(path, File::open(path), most, limit)?));
+    }
+    let name = Path::new("standard input");
+    Ok((name, read_limited(name, Ok(io::stdin()), most, limit)?))
+}
+
+fn read(path: &Path, limits: &Limits) -> Result<Vec<Object>> {
+    let (path, bytes) = read_input(path, limits)?;
     let manifest =
         manifest::parse(&bytes, limits).map_err(|problem| anyhow!(problem.in_file(path)))?;
     for warning in manifest.warnings.iter().take(MAX_WARNINGS) {

@@ -8,7 +8,11 @@ use std::{
 
 use prometheus_client::{
     encoding::{EncodeMetric, MetricEncoder},
-    metrics::{MetricType, counter::Counter, gauge::ConstGauge},
+    metrics::{
+        MetricType,
+        counter::Counter,
+        gauge::{ConstGauge, Gauge},
+    },
     registry::Registry,
 };
 
@@ -20,6 +24,7 @@ pub struct Health {
     pub(super) errors: Counter,
     pub(super) syncs: Counter,
     pub(super) updates: Counter,
+    pub(super) subscriptions: Gauge,
 }
 
 /// When each of the source's streams was last heard from.
@@ -43,6 +48,16 @@ impl Health {
         }
     }
 
+    /// What only a sidecar has.
+    pub fn register_subscriptions(&self, registry: &mut Registry) {
+        let help = "Addresses that the sidecar follows";
+        registry.register("discovery_subscriptions", help, self.subscriptions.clone());
+    }
+
+    pub fn age(&self) -> Duration {
+        self.age.get()
+    }
+
     pub(super) fn stream(&self) -> Stream {
         let mut streams = lock(&self.age.0);
         streams.push(Instant::now());
@@ -52,7 +67,14 @@ impl Health {
 
 impl Stream {
     pub fn heard(&self) {
-        lock(&self.0.0)[self.1] = Instant::now();
+        self.heard_before(Duration::ZERO);
+    }
+
+    /// The source has passed on a state that was `age` old.
+    pub fn heard_before(&self, age: Duration) {
+        if let Some(then) = Instant::now().checked_sub(age) {
+            lock(&self.0.0)[self.1] = then;
+        }
     }
 }
 

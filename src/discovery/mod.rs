@@ -3,13 +3,17 @@
 pub mod cluster;
 mod files;
 mod health;
+pub mod link;
 mod mirror;
+pub mod protocol;
+mod subscriptions;
 
 use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwapOption;
-pub use files::{Files, read_limited};
+pub use files::{Files, read_input, read_limited};
 pub use health::Health;
+pub use subscriptions::Subscriptions;
 
 use crate::{
     catalog::{Catalog, Change},

@@ -6,7 +6,7 @@
 mod error;
 mod watch;
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -22,6 +22,8 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 pub use watch::{Event, Watch};
 
+pub use crate::config::Access;
+
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Small pages keep a relist from showing in the process's memory.
 const PAGE_OBJECTS: usize = 200;
@@ -31,6 +33,14 @@ const MAX_RESPONSE_SIZE: usize = 128 << 20;
 pub const SERVICES: Resource = Resource { api: "api/v1", plural: "services", kind: "Service" };
 pub const SLICES: Resource =
     Resource { api: "apis/discovery.k8s.io/v1", plural: "endpointslices", kind: "EndpointSlice" };
+pub const SECRETS: Resource = Resource { api: "api/v1", plural: "secrets", kind: "Secret" };
+pub const TOKEN_REVIEWS: Resource =
+    Resource { api: "apis/authentication.k8s.io/v1", plural: "tokenreviews", kind: "TokenReview" };
+pub const WEBHOOKS: Resource = Resource {
+    api: "apis/admissionregistration.k8s.io/v1",
+    plural: "mutatingwebhookconfigurations",
+    kind: "MutatingWebhookConfiguration",
+};
 
 #[derive(Clone)]
 pub struct Api(Client);
@@ -65,8 +75,9 @@ struct PageMetadata {
 }
 
 impl Api {
-    /// With neither argument: `KUBECONFIG`, `~/.kube/config`, or the pod's service account.
-    pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self> {
+    /// With nothing chosen: `KUBECONFIG`, `~/.kube/config`, or the pod's service account.
+    pub async fn connect(access: &Access) -> Result<Self> {
+        let (kubeconfig, context) = (access.kubeconfig.as_deref(), access.context.as_deref());
         let options = KubeConfigOptions { context: context.map(Into::into), ..Default::default() };
         let config = async {
             anyhow::Ok(match (kubeconfig, context) {
@@ -111,6 +122,32 @@ impl Api {
             }
             next = page.next;
         }
+    }
+
+    pub async fn get(&self, collection: &Collection, name: &str) -> Result<Value, ApiError> {
+        let answer = self.call(Method::GET, &collection.path(&format!("/{name}")), None).await;
+        answer.map_err(|cause| collection.error("get", cause))
+    }
+
+    /// Fails with status 409 if the object has changed since it was read.
+    pub async fn replace(
+        &self,
+        collection: &Collection,
+        name: &str,
+        object: &Value,
+    ) -> Result<Value, ApiError> {
+        let path = collection.path(&format!("/{name}"));
+        let answer = self.call(Method::PUT, &path, Some(object)).await;
+        answer.map_err(|cause| collection.error("update", cause))
+    }
+
+    pub async fn create(&self, collection: &Collection, object: &Value) -> Result<Value, ApiError> {
+        let answer = self.call(Method::POST, &collection.path(""), Some(object)).await;
+        answer.map_err(|cause| collection.error("create", cause))
+    }
+
+    async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, Cause> {
+        Ok(serde_json::from_slice(&self.fetch(method, path, body).await?)?)
     }
 
     async fn fetch(

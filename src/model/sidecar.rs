@@ -7,3 +7,16 @@ pub const OUTBOUND_PORT: u16 = 4140;
 pub const INBOUND_PORT: u16 = 4143;
 /// `/ready`, `/live` and `/metrics`, for other hosts.
 pub const HEALTH_PORT: u16 = 4190;
+/// Every admin route, on loopback.
+pub const ADMIN_PORT: u16 = 4191;
+
+/// How many ports, ranges and CIDRs a redirect may skip.
+pub const MOST_SKIPS: usize = 1000;
+
+pub const CONTAINER: &str = "portwise-proxy";
+/// Of the token with which a sidecar calls the controller.
+pub const AUDIENCE: &str = "portwise.io/discovery";
+/// The folder of the two files below.
+pub const CREDENTIALS: &str = "/var/run/portwise";
+pub const TOKEN_FILE: &str = "token";
+pub const CA_FILE: &str = "ca.crt";

@@ -23,7 +23,7 @@ pub struct Undialled(pub Closer, pub CloseCause, pub String);
 
 /// Serves a connection that came to the listener with this index.
 pub async fn serve(shared: Arc<Shared>, door: usize, client: Socket, peer: SocketAddr) {
-    let (mut report, refusal) = open(&shared, &shared.doors[door], &client, peer);
+    let (mut report, refusal) = open(&shared, &shared.doors[door], &client, peer).await;
     let (sockets, _dial) = match dial(&shared, report.route(), refusal).await {
         Ok((server, dial)) => (Sides { client, server }, dial),
         Err(Undialled(by, cause, detail)) => {
@@ -37,24 +37,36 @@ pub async fn serve(shared: Arc<Shared>, door: usize, client: Socket, peer: Socke
 
 /// Decides, and opens the record. The catalog is let go of here, so that no connection keeps an
 /// old one alive.
-fn open<'a>(
+async fn open<'a>(
     shared: &'a Shared,
     door: &Door,
     socket: &Socket,
     client: SocketAddr,
 ) -> (Report<'a>, Option<Undialled>) {
-    let (direction, listener, catalog) = (door.direction, door.listen, shared.discovery.catalog());
-    let catalog = catalog.as_deref();
+    let (direction, listener) = (door.direction, door.listen);
     let (destination, decision, refusal) = match &door.forwarder {
         Some(forwarder) => {
-            let choice = forwarder.choose(&shared.overrides, catalog, listener);
+            let catalog = shared.discovery.catalog();
+            let choice = forwarder.choose(&shared.overrides, catalog.as_deref(), listener);
             let refusal =
                 choice.no_endpoint.map(|why| Undialled(Closer::Proxy, CloseCause::NoEndpoint, why));
             (choice.address, choice.decision, refusal)
         }
         None => {
             let (address, refusal) = intercept::destination(shared, direction, listener, socket);
-            (address, decide(&shared.overrides, catalog, Destination::Address(address)), refusal)
+            let catalog = match shared.subscriptions.as_ref().filter(|_| refusal.is_none()) {
+                None => shared.discovery.catalog(),
+                Some(subscriptions) => {
+                    match subscriptions.look_up(address.ip()) {
+                        Ok(answer) => answer,
+                        // An override needs no answer.
+                        Err(_) if shared.overrides.contains_key(&address.port()) => None,
+                        Err(wait) => wait.await,
+                    }
+                }
+            };
+            let to = Destination::Address(address);
+            (address, decide(&shared.overrides, catalog.as_deref(), to), refusal)
         }
     };
     let route = Route { direction, client, listener, destination, decision };

@@ -23,9 +23,9 @@ use worker::Worker;
 
 use crate::{
     catalog::Change,
-    config::{Config, Kubernetes},
+    config::{Config, Controller, Kubernetes, probe::Probe},
     decide::Overrides,
-    discovery::{Discovery, Files},
+    discovery::{Discovery, Files, Subscriptions, link},
     model::Target,
     net,
     observe::{Observatory, metrics},
@@ -39,6 +39,9 @@ pub struct Shared {
     pub doors: Vec<Door>,
     pub overrides: Overrides,
     pub discovery: Discovery,
+    /// In an injected sidecar, these stand in for `discovery`'s catalog.
+    pub subscriptions: Option<Subscriptions>,
+    pub probes: Vec<Probe>,
     pub observatory: Observatory,
     pub relay: relay::Settings,
     connect_timeout: Duration,
@@ -69,6 +72,9 @@ impl Proxy {
         let (discovery, mut registry) = (Discovery::default(), metrics::registry());
         if config.kubernetes.enabled {
             discovery.health.register(&mut registry);
+        } else if config.controller.is_some() {
+            discovery.health.register(&mut registry);
+            discovery.health.register_subscriptions(&mut registry);
         } else {
             discovery.open();
         }
@@ -76,6 +82,11 @@ impl Proxy {
             doors,
             overrides: config.protocols.clone(),
             discovery,
+            subscriptions: config
+                .controller
+                .as_ref()
+                .map(|it| Subscriptions::new(it.pod_ips.clone())),
+            probes: config.probes.clone(),
             observatory: Observatory::new(&config.limits, config.log.access, registry),
             relay: relay::Settings {
                 limits: config.limits.clone(),
@@ -120,6 +131,16 @@ impl Proxy {
         sources::follow_cluster(settings.clone(), self.shared.clone()).await
     }
 
+    /// Keeps up a link to the controller, on the caller's runtime.
+    pub fn follow_controller(&self, controller: &Controller) {
+        let (shared, controller) = (self.shared.clone(), controller.clone());
+        tokio::spawn(async move {
+            if let Some(subscriptions) = &shared.subscriptions {
+                link::follow(&controller, subscriptions, &shared.discovery.health).await;
+            }
+        });
+    }
+
     /// Stops accepting, closes idle HTTP connections, and waits up to `deadline` for the rest.
     /// Dropping the proxy resets those that remain.
     pub async fn drain(&self, deadline: Duration) {
@@ -162,7 +183,11 @@ impl Shared {
         if self.relay.pulse.is_draining() {
             return Some("draining");
         }
-        self.discovery.catalog().is_none().then_some("waiting for the first sync")
+        let is_synced = match &self.subscriptions {
+            Some(subscriptions) => subscriptions.is_settled(),
+            None => self.discovery.catalog().is_some(),
+        };
+        (!is_synced).then_some("waiting for the first sync")
     }
 
     /// Whether dialling `address` would come straight back to this proxy.
@@ -180,8 +205,11 @@ impl Shared {
 fn descriptor_budget(config: &Config, doors: usize, descriptors: usize) -> (usize, usize) {
     let pipes = MOST_PIPES_PER_WORKER.min(descriptors / 32 / config.workers);
     let per_worker = 4 + doors + 2 * pipes;
-    let watches =
-        if config.kubernetes.enabled { 8 + 2 * config.kubernetes.namespaces.len() } else { 0 };
+    let watches = if config.kubernetes.enabled {
+        8 + 2 * config.kubernetes.namespaces.len()
+    } else {
+        2 * config.probes.len()
+    };
     let room = descriptors.saturating_sub(24 + watches + config.workers * per_worker) / 2;
     if room < config.limits.connections {
         info!("the limit of {descriptors} open files leaves room for {room} connections");

@@ -8,7 +8,6 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use tokio::{runtime, sync::oneshot};
 use tracing::{error, info, warn};
 
 use super::Shared;
@@ -17,7 +16,6 @@ use crate::{
     config::Kubernetes,
     decide::{Review, review},
     discovery::{Files, cluster},
-    kubernetes::Api,
     model::lock,
 };
 
@@ -25,7 +23,7 @@ use crate::{
 const STACK_SIZE: usize = 8 << 20;
 
 pub fn follow_files(mut files: Files, shared: Weak<Shared>) -> Result<()> {
-    spawn("manifests", move || {
+    let watch = move || {
         loop {
             thread::sleep(Files::POLL);
             let Some(shared) = shared.upgrade() else { return };
@@ -44,7 +42,10 @@ pub fn follow_files(mut files: Files, shared: Weak<Shared>) -> Result<()> {
                 }
             }
         }
-    })
+    };
+    let thread =
+        thread::Builder::new().name("manifests".into()).stack_size(STACK_SIZE).spawn(watch);
+    thread.map(drop).context("cannot watch the manifests")
 }
 
 /// Puts what the manifests say in force.
@@ -56,21 +57,11 @@ pub fn load(shared: &Shared, change: &Change) {
 
 /// Ends only if the cluster cannot be found, or denies access before the first sync.
 pub async fn follow_cluster(settings: Kubernetes, shared: Arc<Shared>) -> Result<()> {
-    let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
-    let (failed, failure) = oneshot::channel();
-    let follow = async move || {
-        let Kubernetes { namespaces, kubeconfig, context, .. } = &settings;
-        let api = Api::connect(kubeconfig.as_deref(), context.as_deref()).await?;
+    let follow = async move |api| {
         let changed = |_: &Change| warn_of_news(&shared);
-        Err(cluster::follow(&api, namespaces, &shared.discovery, &changed).await.into())
+        cluster::follow(&api, &settings.namespaces, &shared.discovery, &changed).await
     };
-    spawn("kubernetes", move || drop(failed.send(runtime.block_on(follow()))))?;
-    failure.await?
-}
-
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
-    let thread = thread::Builder::new().name(name.into()).stack_size(STACK_SIZE).spawn(work);
-    thread.map(drop).with_context(|| format!("cannot start the {name} thread"))
+    cluster::on_own_thread(settings.access, follow).await
 }
 
 /// Says what the catalog means for the forwards, unless that has been said.

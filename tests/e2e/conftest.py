@@ -3,9 +3,10 @@ import secrets
 
 import pytest
 
-pytest.register_assert_rewrite("support", "process")
+pytest.register_assert_rewrite("support", "process", "chart")
 
-from support import Namespace, eventually, run  # noqa: E402
+from chart import Chart  # noqa: E402
+from support import INJECT, Namespace, eventually, run  # noqa: E402
 
 
 @contextlib.contextmanager
@@ -14,6 +15,7 @@ def new_namespace():
     run("kubectl", "create", "namespace", namespace.name)
     eventually(lambda: namespace.get("serviceaccount", "default"))
     yield namespace
+    namespace.kubectl("delete", "deployments,statefulsets,pods", "--all", "--now", "--wait=false")
     run("kubectl", "delete", "namespace", namespace.name, "--wait=false")
 
 
@@ -21,6 +23,28 @@ def new_namespace():
 def namespace():
     with new_namespace() as made:
         yield made
+
+
+@pytest.fixture(scope="session")
+def release():
+    made = Chart()
+    yield made
+    made.uninstall()
+    run("kubectl", "delete", "namespace", made.system.name, "--wait=false", "--ignore-not-found")
+
+
+@pytest.fixture
+def chart(release):
+    """The chart with its default values, whatever an earlier test did to it."""
+    release.install()
+    return release
+
+
+@pytest.fixture
+def meshed(chart, namespace):
+    run("kubectl", "label", "namespace", namespace.name, f"{INJECT}=enabled")
+    eventually(lambda: chart.injects(namespace))
+    return namespace
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 #!/usr/bin/python3
 """The tests' servers and clients.
 
-peer serve KIND=[HOST:]PORT...   KIND is http, echo, greet or grpc
+peer serve KIND=[HOST:]PORT...   KIND is http, https, echo, greet or grpc
 peer say HOST PORT TEXT          sends TEXT and FIN, and prints the reply or `reset`
 peer load URL STOP-FILE          a new connection for each request, until the file is there
 """
@@ -10,6 +10,7 @@ import json
 import os
 import socket
 import socketserver
+import ssl
 import sys
 import threading
 import time
@@ -24,7 +25,9 @@ class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, host: str, port: int, handler: type[socketserver.BaseRequestHandler]):
+    def __init__(
+        self, host: str, port: int, handler: type[socketserver.BaseRequestHandler]
+    ) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), handler)
 
@@ -33,7 +36,10 @@ class Server(socketserver.ThreadingTCPServer):
 
 
 class Http(BaseHTTPRequestHandler):
-    """Says who called whom. /status/N and /redirect/PATH answer as they are named."""
+    """Says who called whom. /status/N and /redirect/PATH answer as they are named.
+
+    /guarded needs a header.
+    """
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -42,6 +48,8 @@ class Http(BaseHTTPRequestHandler):
         addresses = self.client_address[0], self.connection.getsockname()[0]
         client, server = (address.removeprefix("::ffff:") for address in addresses)
         body = json.dumps({"client": client, "server": server, "pod": socket.gethostname()})
+        if self.path == "/guarded" and self.headers["X-Key"] != "$(HOME) $$":
+            self.path = "/status/403"
         if self.path.startswith("/redirect/"):
             self.send_response(302)
             self.send_header("Location", self.path.removeprefix("/redirect"))
@@ -68,8 +76,12 @@ class Greet(Echo):
 
 
 def start(kind: str, host: str, port: int) -> Server:
-    handlers = {"http": Http, "echo": Echo, "greet": Greet}
+    handlers = {"http": Http, "https": Http, "echo": Echo, "greet": Greet}
     server = Server(host, port, handlers[kind])
+    if kind == "https":
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain("/tmp/server.pem")
+        server.socket = context.wrap_socket(server.socket, server_side=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return server
 

@@ -10,6 +10,7 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 PORTWISE = os.environ["PORTWISE"]
 IMAGE, TESTBED = "localhost/portwise:test", "localhost/testbed:test"
+INJECT = "portwise.io/inject"
 
 
 def run(*command, stdin=None, check=True, timeout=240):
@@ -70,6 +71,20 @@ class Namespace:
 
     def exec(self, pod, *command, container="app", **options):
         return self.kubectl("exec", "-i", pod, "-c", container, "--", *command, **options).stdout
+
+    def admin(self, pod, path, container="app"):
+        return self.exec(pod, "curl", "-fsS", f"http://127.0.0.1:4191{path}", container=container)
+
+    def records(self, pod, container="app"):
+        return json.loads(self.admin(pod, "/connections", container))
+
+    def names(self, label):
+        """The pods with this label that are not being deleted."""
+        all_ = [it["metadata"] for it in self.get("pods", "-l", label)["items"]]
+        return [it["name"] for it in all_ if "deletionTimestamp" not in it]
+
+    def rolled_out(self, what):
+        self.kubectl("rollout", "status", "--timeout=200s", what)
 
 
 def port(name, number, app_protocol=None, **more):

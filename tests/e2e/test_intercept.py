@@ -11,6 +11,7 @@ import pytest
 from process import Proxy
 from support import HERE, PORTWISE, endpoint_slice, eventually, join, port, run, service, verdict
 
+pytestmark = pytest.mark.on_node
 FAMILIES = {
     "ipv4": {"pod": "10.7.0.1", "host": "10.7.0.2", "cluster": "10.8.0.1", "local": "127.0.0.1"},
     "ipv6": {"pod": "fd07::1", "host": "fd07::2", "cluster": "fd08::1", "local": "::1"},

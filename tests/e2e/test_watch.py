@@ -26,6 +26,7 @@ from support import (
     verdict,
 )
 
+pytestmark = pytest.mark.on_node
 NODE = "10.200.0.1"
 
 

@@ -1,5 +1,7 @@
 //! No answer depends on the order of the objects, or on what has come and gone before them.
 
+use std::net::IpAddr;
+
 use portwise::{
     catalog::{Catalog, Change, Object, manifest},
     decide::{Destination, Overrides, decide},
@@ -60,6 +62,25 @@ proptest! {
         let before = answers(&catalog(&objects.join("---\n")));
         fastrand::Rng::with_seed(seed).shuffle(&mut objects);
         prop_assert_eq!(before, answers(&catalog(&objects.join("---\n"))));
+    }
+
+    #[test]
+    fn an_excerpt_decides_as_the_whole_and_changes_only_where_touched(
+        kept in vec(object(), 0..6), removed in vec(object(), 0..3), added in vec(object(), 0..3),
+    ) {
+        let change = Change { removed: read(&removed), added: read(&added) };
+        let before: Catalog = read(&kept).into_iter().chain(change.removed.clone()).collect();
+        let mut whole = before.clone();
+        whole.apply(&change);
+        for ip in (1..5).map(|host| IpAddr::from([10, 0, 0, host])) {
+            let sent: serde_json::Value = whole.excerpt(ip).iter().map(Object::to_json).collect();
+            let excerpt: Catalog = manifest::object(&sent.into(), "").unwrap().objects.into_iter().collect();
+            for to in (80..82).map(|port| Destination::Address((ip, port).into())) {
+                let [a, b] = [&whole, &excerpt].map(|it| decide(&Overrides::new(), Some(it), to));
+                prop_assert_eq!(a, b);
+            }
+            prop_assert!(before.excerpt(ip) == whole.excerpt(ip) || whole.touched_by(&change).any(|it| it == ip));
+        }
     }
 
     #[test]

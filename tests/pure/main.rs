@@ -9,6 +9,7 @@ mod decision;
 mod fuzz_findings;
 mod http1_against_hyper;
 mod http2_against_h2;
+mod injection;
 mod manifests;
 mod reader_limits;
 mod sniffing;

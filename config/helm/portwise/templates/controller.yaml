@@ -1,0 +1,98 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "portwise.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.controller.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {{- include "portwise.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "portwise.labels" . | nindent 8 }}
+        # So that a dead controller never stands in the way of a new one.
+        portwise.io/inject: disabled
+    spec:
+      serviceAccountName: {{ .Release.Name }}
+      enableServiceLinks: false
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.controller.nodeSelector }}
+      tolerations: {{ toJson .Values.controller.tolerations }}
+      {{- with .Values.controller.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "portwise.selector" . | nindent 14 }}
+      containers:
+        - name: controller
+          image: {{ include "portwise.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - controller
+            - --namespace={{ .Release.Namespace }}
+            - --controller={{ .Release.Name }}.{{ .Release.Namespace }}.svc:8443
+            - --webhook-configuration={{ .Release.Name }}
+            - --secret={{ include "portwise.secret" . }}
+            {{- if .Values.certificate.existingSecret }}
+            - --supplied-certificate
+            {{- else }}
+            - --certificate-lifetime={{ .Values.certificate.lifetime }}
+            {{- end }}
+            - --image={{ include "portwise.image" . }}
+            - --image-pull-policy={{ .Values.image.pullPolicy }}
+            - --log-level={{ .Values.controller.logLevel }}
+            - --log-format={{ .Values.controller.logFormat }}
+            {{- range $name, $value := .Values.sidecar.defaults }}
+            - {{ printf "--default=%s=%s" $name (ternary $value (toJson $value) (kindIs "string" $value)) | quote }}
+            {{- end }}
+          ports:
+            - {name: https, containerPort: 8443}
+            - {name: portwise-health, containerPort: 4190}
+          readinessProbe:
+            httpGet: {path: /ready, port: portwise-health}
+            periodSeconds: 2
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /live, port: portwise-health}
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.controller.resources }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "portwise.metadata" . | nindent 2 }}
+spec:
+  ipFamilyPolicy: PreferDualStack
+  selector: {{- include "portwise.selector" . | nindent 4 }}
+  ports:
+    - {name: https, port: 8443, appProtocol: https}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "portwise.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "portwise.selector" . | nindent 6 }}
+{{- if not .Values.certificate.existingSecret }}
+---
+# The controller fills this in. It is made here so that the controller needs no right to create Secrets.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ include "portwise.secret" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "portwise.labels" . | nindent 4 }}
+{{- end }}

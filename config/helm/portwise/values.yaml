@@ -1,0 +1,46 @@
+# One image serves the controller, the redirect and the sidecar. Build it from the Dockerfile, and
+# put it where your nodes can pull it.
+image:
+  repository: portwise
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+# For the controller. Injected pods pull with their own.
+imagePullSecrets: []
+
+controller:
+  replicas: 2
+  logLevel: info
+  logFormat: text
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  priorityClassName: ""
+
+webhook:
+  # What becomes of a new pod that should be injected while no controller answers.
+  # Fail: it is not made, and its workload tries again. Ignore: it starts with no sidecar.
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  # Never injected, whatever their labels. kube-system always is among them.
+  excludedNamespaces: []
+
+certificate:
+  # Empty: the controller makes and renews its own. Otherwise a Secret in this namespace with
+  # tls.crt, tls.key and ca.crt, for the name RELEASE.NAMESPACE.svc.
+  existingSecret: ""
+  # Of the controller's own, which is renewed halfway.
+  lifetime: 90d
+
+sidecar:
+  # Any portwise.io/ annotation, without that prefix, for the pods that do not have it.
+  defaults: {}
+  #   log-level: warn
+  #   memory-limit: 128Mi
+
+prometheus:
+  # For the Prometheus Operator. Without it, use config/prometheus/scrape.yaml.
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}

@@ -1,0 +1,133 @@
+//! The controller: the admission webhook, and discovery for sidecars.
+//!
+//! Replicas share nothing but a Secret, so any number can run, with no leader.
+
+mod certificate;
+mod feed;
+mod metrics;
+mod tokens;
+mod topics;
+mod webhook;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use anyhow::Result;
+use arc_swap::ArcSwapOption;
+pub use certificate::CertificateSettings;
+use certificate::Serving;
+use hyper::{Method, StatusCode};
+use metrics::Metrics;
+use tokio::{net::TcpStream, sync::Semaphore, time::timeout};
+use topics::Topics;
+use tracing::{debug, info};
+
+use crate::{
+    catalog::Change,
+    discovery::{Discovery, cluster, protocol},
+    inject,
+    kubernetes::{Access, Api},
+    net::{
+        self, Listener,
+        http::{self, Request, Response, text},
+    },
+};
+
+/// Connections that are not, or not yet, a sidecar's.
+const MOST_CALLERS: usize = 1024;
+const MOST_SIDECARS: usize = 10_000;
+const MOST_HEALTH_CALLERS: usize = 64;
+/// Strangers cannot make the controller flood the API server.
+const MOST_REVIEWS: usize = 32;
+
+pub struct Settings {
+    pub port: u16,
+    pub health_port: u16,
+    pub access: Access,
+    pub certificate: CertificateSettings,
+    pub injection: inject::Settings,
+}
+
+struct Controller {
+    api: Api,
+    injection: inject::Settings,
+    discovery: Discovery,
+    topics: Topics,
+    serving: ArcSwapOption<Serving>,
+    sidecars: Arc<Semaphore>,
+    reviews: Semaphore,
+    metrics: Metrics,
+}
+
+/// Ends only with a failure at the start.
+pub async fn run(settings: Settings) -> Result<()> {
+    let descriptors = net::raise_descriptor_limit();
+    let room = descriptors.saturating_sub(2 * MOST_CALLERS).max(descriptors / 4);
+    let discovery = Discovery::default();
+    let controller = Arc::new(Controller {
+        api: Api::connect(&settings.access).await?,
+        injection: settings.injection,
+        metrics: Metrics::new(&discovery.health),
+        discovery,
+        topics: Topics::default(),
+        serving: ArcSwapOption::empty(),
+        sidecars: Arc::new(Semaphore::new(room.min(MOST_SIDECARS))),
+        reviews: Semaphore::new(MOST_REVIEWS),
+    });
+    for socket in net::bind_both(net::EVERYWHERE, settings.port, 1)?.into_iter().flatten() {
+        info!(listen = %socket.local_addr()?, "listening");
+        let controller = controller.clone();
+        let serve = move |stream, _| controller.clone().serve(stream);
+        tokio::spawn(http::accept(Listener::new(socket)?, MOST_CALLERS, serve));
+    }
+    for socket in net::bind_both(net::EVERYWHERE, settings.health_port, 1)?.into_iter().flatten() {
+        info!(listen = %socket.local_addr()?, "health listening");
+        let controller = controller.clone();
+        let serve = move |stream, _| {
+            let controller = controller.clone();
+            http::answer(stream, move |request| std::future::ready(controller.health(&request)))
+        };
+        tokio::spawn(http::accept(Listener::new(socket)?, MOST_HEALTH_CALLERS, serve));
+    }
+
+    let watcher = controller.clone();
+    let watch = cluster::on_own_thread(settings.access, async move |api| {
+        let Controller { discovery, topics, .. } = &*watcher;
+        let changed = |change: &Change| topics.spread(discovery, change);
+        cluster::follow(&api, &BTreeSet::new(), discovery, &changed).await
+    });
+    tokio::select! {
+        ended = watch => ended,
+        never = certificate::keep(&controller, &settings.certificate) => never,
+    }
+}
+
+impl Controller {
+    async fn serve(self: Arc<Self>, stream: TcpStream) {
+        let Some(serving) = self.serving.load_full() else { return };
+        match timeout(http::HEAD_TIMEOUT, serving.acceptor.accept(stream)).await {
+            Ok(Ok(stream)) => http::answer(stream, |request| self.clone().route(request)).await,
+            Ok(Err(error)) => debug!(%error, "a TLS handshake failed"),
+            Err(_) => {}
+        }
+    }
+
+    async fn route(self: Arc<Self>, request: Request) -> Response {
+        match (request.method(), request.uri().path()) {
+            (&Method::POST, webhook::PATH) => webhook::review(&self, request).await,
+            (&Method::GET, protocol::PATH) => feed::open(self, request).await,
+            _ => text(StatusCode::NOT_FOUND, "no such route"),
+        }
+    }
+
+    fn health(&self, request: &Request) -> Response {
+        let unready = |why| text(StatusCode::SERVICE_UNAVAILABLE, why);
+        match request.uri().path() {
+            "/live" => text(StatusCode::OK, "live"),
+            "/ready" if self.serving.load().is_none() => unready("waiting for a certificate"),
+            "/ready" if self.discovery.catalog().is_none() => unready("waiting for the first sync"),
+            "/ready" => text(StatusCode::OK, "ready"),
+            "/metrics" => http::reply(StatusCode::OK, http::METRICS, self.metrics.render()),
+            _ => text(StatusCode::NOT_FOUND, "the routes are /ready /live /metrics"),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The mutating admission webhook.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http_body_util::{BodyExt, Limited};
+use hyper::StatusCode;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+use tracing::info;
+
+use super::Controller;
+use crate::{
+    inject::{self, Outcome},
+    model::printable,
+    net::http::{self, Request, Response, text},
+};
+
+pub const PATH: &str = "/inject";
+/// The API server takes requests of 3 MiB.
+const MAX_REVIEW_SIZE: usize = 4 << 20;
+
+pub(super) async fn review(controller: &Controller, request: Request) -> Response {
+    let body = Limited::new(request.into_body(), MAX_REVIEW_SIZE).collect();
+    let Ok(Ok(body)) = timeout(http::HEAD_TIMEOUT, body).await else {
+        return text(StatusCode::BAD_REQUEST, "the body is over 4 MiB, slow or cut short");
+    };
+    let review: Value = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
+    let request = &review["request"];
+    if !request["uid"].is_string() {
+        return text(StatusCode::BAD_REQUEST, "the body is not an AdmissionReview in JSON");
+    }
+    let mut response = if request["kind"]["kind"] == "Pod" && request["operation"] == "CREATE" {
+        admit(controller, request)
+    } else {
+        json!({"allowed": true})
+    };
+    response["uid"] = request["uid"].clone();
+    let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+    http::reply(StatusCode::OK, http::JSON, review.to_string())
+}
+
+fn admit(controller: &Controller, request: &Value) -> Value {
+    let (before, serving) = (&request["object"], controller.serving.load());
+    let mut pod = before.clone();
+    let ca = serving.as_ref().map(|it| &*it.ca);
+    let (outcome, response) = match inject::add(&mut pod, &controller.injection, ca) {
+        Ok(Outcome::Injected { warnings }) => {
+            let patch = BASE64_STANDARD.encode(json!(json_patch::diff(before, &pod)).to_string());
+            let warnings: Value = warnings.iter().map(|it| format!("portwise: {it}")).collect();
+            let response = json!({"allowed": true, "patchType": "JSONPatch", "patch": patch, "warnings": warnings});
+            ("injected", response)
+        }
+        Ok(Outcome::Skipped(_)) => ("skipped", json!({"allowed": true})),
+        Err(cause) => {
+            let status = json!({"code": 400, "message": printable(&cause)});
+            ("refused", json!({"allowed": false, "status": status}))
+        }
+    };
+    controller.metrics.admissions.count(outcome);
+    // A pod that a workload makes has no name yet, and its warnings are shown to no one.
+    let metadata = &before["metadata"];
+    let name = metadata["name"].as_str().or(metadata["generateName"].as_str());
+    let (cause, warnings) = (response["status"]["message"].as_str(), &response["warnings"]);
+    let warnings = warnings.get(0).map(|_| tracing::field::display(warnings));
+    info!(namespace = request["namespace"].as_str(), name, cause, warnings, "{outcome} a pod");
+    response
+}

@@ -1,0 +1,166 @@
+//! A sidecar's connection to the controller.
+
+use std::{
+    convert::Infallible,
+    fs,
+    net::IpAddr,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures_util::{SinkExt, StreamExt};
+use hyper::header::AUTHORIZATION;
+use serde_json::Value;
+use tokio::{net::TcpStream, time::timeout};
+use tokio_rustls::client::TlsStream;
+use tokio_tungstenite::{
+    WebSocketStream, client_async_with_config,
+    tungstenite::{self, Message, client::IntoClientRequest},
+};
+use tracing::{info, warn};
+
+use super::{
+    Health, Subscriptions,
+    health::Stream,
+    protocol::{self, Caller, News, SILENCE},
+};
+use crate::{
+    catalog::{Catalog, manifest},
+    config::Controller,
+    model::{printable, sidecar},
+    net::Backoff,
+    tls,
+};
+
+/// A pod's start waits for the first attempt.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+type Socket = WebSocketStream<TlsStream<TcpStream>>;
+
+/// Keeps `subscriptions` answered, for ever.
+pub async fn follow(controller: &Controller, subscriptions: &Subscriptions, health: &Health) -> ! {
+    let (mut link, mut backoff) =
+        (Link { subscriptions, health, age: health.stream(), caller: None }, Backoff::default());
+    let mut said = String::new();
+    loop {
+        let began = Instant::now();
+        let connected = timeout(CONNECT_TIMEOUT, connect(controller)).await;
+        let error =
+            match connected.unwrap_or_else(|_| Err(anyhow!("no answer in {CONNECT_TIMEOUT:?}"))) {
+                Ok(socket) => {
+                    info!(controller = %controller.address, "connected");
+                    said.clear();
+                    let Err(error) = link.converse(socket).await;
+                    backoff.reset_if_sound(began);
+                    error.context("lost the controller")
+                }
+                Err(error) => error.context("cannot reach the controller"),
+            };
+        subscriptions.link_down();
+        health.errors.inc();
+        let error = printable(&format!("{error:#}"));
+        if error != said {
+            warn!(controller = %controller.address, "{error}; what is known stays in force");
+            said = error;
+        }
+        backoff.pause().await;
+    }
+}
+
+/// The files are read each time, since the kubelet renews them.
+pub async fn connect(controller: &Controller) -> Result<Socket> {
+    let read = |name| {
+        let path = Path::new(&controller.credentials).join(name);
+        fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
+    };
+    let (ca, token) = (read(sidecar::CA_FILE)?, read(sidecar::TOKEN_FILE)?);
+    ensure!(!ca.is_empty(), "this pod has no CA for it, since the webhook did not see the pod");
+    let connector = tls::connector(&ca).context("cannot read its CA")?;
+    let address = &controller.address;
+    let mut request = format!("wss://{address}{}", protocol::PATH).into_client_request()?;
+    request.headers_mut().insert(AUTHORIZATION, format!("Bearer {}", token.trim()).parse()?);
+
+    let stream = TcpStream::connect((&*address.host, address.port)).await?;
+    stream.set_nodelay(true)?;
+    let stream = connector.connect(address.host.clone().try_into()?, stream).await?;
+    let settings = protocol::socket_settings(protocol::MAX_NEWS_SIZE);
+    match client_async_with_config(request, stream, Some(settings)).await {
+        Ok((socket, _)) => Ok(socket),
+        Err(tungstenite::Error::Http(refusal)) => {
+            let body = String::from_utf8_lossy(refusal.body().as_deref().unwrap_or_default());
+            bail!("it answers {}: {}", refusal.status(), body.trim())
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+struct Link<'a> {
+    subscriptions: &'a Subscriptions,
+    health: &'a Health,
+    age: Stream,
+    caller: Option<Caller>,
+}
+
+impl Link<'_> {
+    /// Reads while it writes, or two full sockets would wait for each other.
+    async fn converse(&mut self, socket: Socket) -> Result<Infallible> {
+        let ((mut sink, mut stream), subscriptions) = (socket.split(), self.subscriptions);
+        subscriptions.link_up();
+        let ask = async {
+            loop {
+                for request in subscriptions.requests().await {
+                    sink.feed(protocol::encode(&request)).await?;
+                }
+                timeout(SILENCE, sink.flush()).await.context("it does not read")??;
+            }
+        };
+        let listen = async {
+            loop {
+                let message =
+                    timeout(SILENCE, stream.next()).await.context("it has gone silent")?;
+                match message.context("it has hung up")?? {
+                    Message::Text(text) => self.hear(serde_json::from_str(&text)?),
+                    Message::Close(_) => bail!("it has hung up"),
+                    _ => {}
+                }
+            }
+        };
+        tokio::select! {
+            failed = ask => failed,
+            failed = listen => failed,
+        }
+    }
+
+    fn hear(&mut self, news: News) {
+        match news {
+            News::Welcome(caller) => {
+                self.caller = Some(caller);
+                self.health.syncs.inc();
+            }
+            News::Answer { address, objects } => {
+                let Some(catalog) = self.read(address, objects) else { return };
+                if self.subscriptions.answer(address, catalog) == Some(false) {
+                    self.health.updates.inc();
+                }
+            }
+            News::Heartbeat { age } => {
+                self.age.heard_before(Duration::from_millis(age.into()));
+                self.health.subscriptions.set(self.subscriptions.beat() as i64);
+            }
+            News::Unknown => {}
+        }
+    }
+
+    fn read(&self, address: IpAddr, objects: Value) -> Option<Catalog> {
+        let read = manifest::object(&objects.into(), "");
+        let warn = |problem: &_| warn!(%address, ?problem, "cannot read the controller's answer");
+        let mut objects = read.inspect_err(warn).ok()?.objects;
+        if let Some(Caller { namespace, pod_uid: Some(uid), .. }) = &self.caller
+            && self.subscriptions.is_own(address)
+        {
+            objects.retain(|object| object.speaks_for(namespace, uid));
+        }
+        Some(objects.into_iter().collect())
+    }
+}

@@ -1,0 +1,70 @@
+//! What a sidecar and the controller say to each other: JSON messages on a WebSocket.
+//!
+//! Running sidecars outlive upgrades of the controller, so each side passes over fields and
+//! messages that it does not know.
+
+use std::{net::IpAddr, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio_tungstenite::tungstenite::{Message, protocol::WebSocketConfig};
+
+pub const PATH: &str = "/v1/discovery";
+/// The addresses that one sidecar may follow.
+pub const MOST_SUBSCRIPTIONS: usize = 4096;
+pub const HEARTBEAT: Duration = Duration::from_secs(5);
+/// Either side hangs up when it has heard nothing for this long.
+pub const SILENCE: Duration = Duration::from_secs(15);
+pub const MAX_REQUEST_SIZE: usize = 1024;
+pub const MAX_NEWS_SIZE: usize = 16 << 20;
+
+/// From a sidecar.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase")]
+pub enum Request {
+    Subscribe {
+        address: IpAddr,
+    },
+    Unsubscribe {
+        address: IpAddr,
+    },
+    /// The answer to a heartbeat.
+    #[serde(other)]
+    Alive,
+}
+
+/// From the controller.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase")]
+pub enum News {
+    /// The first message: who the token says that the sidecar is.
+    Welcome(Caller),
+    /// All that is known of an address, as a list of manifests. It replaces what came before.
+    Answer { address: IpAddr, objects: Value },
+    /// The age of the controller's own state, in milliseconds.
+    Heartbeat { age: u32 },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Caller {
+    pub namespace: String,
+    pub service_account: String,
+    /// Absent if the token is bound to no pod.
+    pub pod_uid: Option<String>,
+}
+
+pub fn encode(message: &impl Serialize) -> Message {
+    Message::text(serde_json::to_string(message).expect("the keys of these types are strings"))
+}
+
+/// Small buffers, since a controller has thousands of these sockets and a sidecar little memory.
+pub fn socket_settings(largest_incoming: usize) -> WebSocketConfig {
+    WebSocketConfig::default()
+        .read_buffer_size(2048)
+        .write_buffer_size(4096)
+        .max_frame_size(Some(largest_incoming))
+        .max_message_size(Some(largest_incoming))
+}

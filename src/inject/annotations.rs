@@ -1,0 +1,211 @@
+//! Reads a pod's `portwise.io/` annotations.
+//!
+//! Each value is parsed and written anew, so a bad one stops the pod at admission, with its cause,
+//! and none reaches a command line as it was typed.
+
+use std::{collections::BTreeMap, fmt::Display, ops::RangeInclusive};
+
+use serde_json::{Value, json};
+
+use super::json::scalar;
+use crate::{
+    config::{LogFormat, LogLevel, values},
+    decide::Overrides,
+    model::{OnMismatch, named_enum, sidecar::MOST_SKIPS},
+    yaml,
+};
+
+const PREFIX: &str = "portwise.io/";
+/// Injection reads or writes these itself.
+const OTHERS: [&str; 3] = [super::SWITCH, super::RECEIPT, super::CA];
+
+named_enum! {
+    /// Those that go to a container have the name of its flag.
+    Key {
+        Protocols = "protocols",
+        OnMismatch = "on-mismatch",
+        SkipInboundPorts = "skip-inbound-ports",
+        SkipOutboundPorts = "skip-outbound-ports",
+        SkipInboundCidrs = "skip-inbound-cidrs",
+        SkipOutboundCidrs = "skip-outbound-cidrs",
+        LogLevel = "log-level",
+        LogFormat = "log-format",
+        AccessLog = "access-log",
+        Workers = "workers",
+        CpuRequest = "cpu-request",
+        CpuLimit = "cpu-limit",
+        MemoryRequest = "memory-request",
+        MemoryLimit = "memory-limit",
+    }
+}
+
+#[derive(Default)]
+pub struct Options {
+    pub proxy_flags: Vec<String>,
+    pub redirect_flags: Vec<String>,
+    pub skipped_inbound: Vec<RangeInclusive<u16>>,
+    skips: usize,
+    quantities: BTreeMap<Key, Quantity>,
+}
+
+#[derive(Clone)]
+struct Quantity {
+    text: String,
+    amount: f64,
+    /// Whether the pod itself says so.
+    is_own: bool,
+}
+
+impl Options {
+    pub fn read(annotations: &Value, defaults: &[(String, String)]) -> Result<Self, String> {
+        let mut all = BTreeMap::new();
+        let usual = [("cpu-request", "10m"), ("memory-request", "16Mi")];
+        for (name, value) in usual.into_iter().chain(defaults.iter().map(|(a, b)| (&**a, &**b))) {
+            all.insert(key(name)?, (value.to_owned(), false));
+        }
+        for (name, value) in annotations.as_object().into_iter().flatten() {
+            let name = name.to_ascii_lowercase();
+            if let Some(name) = name.strip_prefix(PREFIX).filter(|_| !OTHERS.contains(&&*name))
+                && let Some((_, true)) =
+                    all.insert(key(name)?, (scalar(value).unwrap_or_default(), true))
+            {
+                return Err(format!("annotation {PREFIX}{name} is given twice"));
+            }
+        }
+        let mut options = Self::default();
+        // An empty value sets a default aside.
+        for (key, (value, is_own)) in all.into_iter().filter(|(_, (value, _))| !value.is_empty()) {
+            let set = options.set(key, &value, is_own);
+            set.map_err(|cause| format!("annotation {PREFIX}{key}: {cause}"))?;
+        }
+        options.fit(Key::CpuRequest, Key::CpuLimit)?;
+        options.fit(Key::MemoryRequest, Key::MemoryLimit)?;
+        Ok(options)
+    }
+
+    pub fn resources(&self) -> Value {
+        let mut resources = json!({});
+        for (key, quantity) in &self.quantities {
+            let (resource, bound) = key.as_str().split_once('-').unwrap_or_default();
+            resources[format!("{bound}s")][resource] = quantity.text.clone().into();
+        }
+        resources
+    }
+
+    fn set(&mut self, key: Key, value: &str, is_own: bool) -> Result<(), String> {
+        let flag = |value: &dyn Display| format!("--{key}={value}");
+        match key {
+            Key::Protocols => {
+                let mut overrides = Overrides::new();
+                for (port, handling) in list(value, values::protocol_override)? {
+                    if overrides.insert(port, handling).is_some_and(|other| other != handling) {
+                        return Err(format!("port {port} has two different values"));
+                    }
+                }
+                let each = overrides.iter().map(|(port, it)| format!("--protocol={port}={it}"));
+                self.proxy_flags.extend(each);
+            }
+            Key::OnMismatch => self.proxy_flags.push(flag(&value.parse::<OnMismatch>()?)),
+            Key::LogLevel => self.proxy_flags.push(flag(&value.parse::<LogLevel>()?)),
+            Key::LogFormat => self.proxy_flags.push(flag(&value.parse::<LogFormat>()?)),
+            Key::AccessLog => self.proxy_flags.extend(switch(value)?.then(|| format!("--{key}"))),
+            Key::Workers => {
+                self.proxy_flags.push(flag(&values::count::<1, { values::MAX_WORKERS }>(value)?));
+            }
+            Key::SkipInboundPorts | Key::SkipOutboundPorts => {
+                let ranges = list(value, values::port_range)?;
+                self.skip(key, ranges.iter().map(values::show_port_range).collect())?;
+                if key == Key::SkipInboundPorts {
+                    self.skipped_inbound = ranges;
+                }
+            }
+            Key::SkipInboundCidrs | Key::SkipOutboundCidrs => {
+                self.skip(key, list(value, |it| Ok(values::cidr(it)?.to_string()))?)?;
+            }
+            Key::CpuRequest | Key::CpuLimit | Key::MemoryRequest | Key::MemoryLimit => {
+                let amount = quantity(value)?;
+                if matches!(key, Key::MemoryRequest | Key::MemoryLimit)
+                    && 0. < amount
+                    && amount < 1e6
+                {
+                    return Err(format!("{value:?} is under a megabyte; write a unit, as in 64Mi"));
+                }
+                self.quantities.insert(key, Quantity { text: value.to_owned(), amount, is_own });
+            }
+        }
+        Ok(())
+    }
+
+    fn skip(&mut self, key: Key, items: Vec<String>) -> Result<(), String> {
+        self.skips += items.len();
+        if self.skips > MOST_SKIPS {
+            return Err(format!("more than {MOST_SKIPS} ports, ranges and CIDRs to skip"));
+        }
+        if !items.is_empty() {
+            self.redirect_flags.push(format!("--{key}={}", items.join(",")));
+        }
+        Ok(())
+    }
+
+    /// Where a request is above its limit, the one that is only a default gives way.
+    fn fit(&mut self, request_key: Key, limit_key: Key) -> Result<(), String> {
+        let both = self.quantities.get(&request_key).zip(self.quantities.get(&limit_key));
+        let Some((request, limit)) = both.filter(|(a, b)| a.amount > b.amount) else {
+            return Ok(());
+        };
+        let (key, quantity) = match (request.is_own, limit.is_own) {
+            (false, _) => (request_key, limit.clone()),
+            (true, false) => (limit_key, request.clone()),
+            (true, true) => {
+                let (request, limit) = (&request.text, &limit.text);
+                return Err(format!(
+                    "annotation {PREFIX}{request_key}: {request} is above the limit, {limit}"
+                ));
+            }
+        };
+        self.quantities.insert(key, quantity);
+        Ok(())
+    }
+}
+
+/// `NAME=VALUE`, as an annotation without its prefix.
+pub fn default_annotation(text: &str) -> Result<(String, String), String> {
+    let (name, value) =
+        text.split_once('=').ok_or("expected NAME=VALUE, such as log-level=warn")?;
+    let pair = (name.trim().trim_start_matches(PREFIX).to_owned(), value.trim().to_owned());
+    Options::read(&Value::Null, std::slice::from_ref(&pair)).map(|_| pair)
+}
+
+pub fn switch(value: &str) -> Result<bool, String> {
+    match &*value.to_ascii_lowercase() {
+        "enabled" => Ok(true),
+        "disabled" => Ok(false),
+        _ => yaml::boolean(value).map_err(|_| format!("{value:?} is not enabled or disabled")),
+    }
+}
+
+fn key(name: &str) -> Result<Key, String> {
+    name.parse().map_err(|cause| format!("annotation {PREFIX}{name} is unknown: {cause}"))
+}
+
+/// Items between commas or line ends.
+fn list<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+    text.split([',', '\n']).map(str::trim).filter(|it| !it.is_empty()).map(parse).collect()
+}
+
+/// A Kubernetes resource quantity.
+fn quantity(text: &str) -> Result<f64, String> {
+    let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+    let (number, unit) = text.split_at(digits);
+    let scale = match unit {
+        "m" => Some(1e-3),
+        "" => Some(1.),
+        _ => (1..).zip([["k", "Ki"], ["M", "Mi"], ["G", "Gi"], ["T", "Ti"]]).find_map(
+            |(power, units)| {
+                Some([1000f64, 1024.][units.iter().position(|it| *it == unit)?].powi(power))
+            },
+        ),
+    };
+    let amount = number.parse::<f64>().ok().zip(scale).map(|(number, scale)| number * scale);
+    amount.ok_or_else(|| format!("{text:?} is not a quantity, such as 100m or 64Mi"))
+}

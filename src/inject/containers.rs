@@ -1,0 +1,110 @@
+//! What injection adds to a pod's spec, and what in a pod would be in its way.
+
+use serde_json::{Value, json};
+
+use super::{OWN_PORTS, Settings, annotations::Options, json::containers};
+use crate::{config::probe::Probe, model::sidecar};
+
+const REDIRECT: &str = "portwise-redirect";
+const VOLUME: &str = "portwise-credentials";
+pub const NAMES: [&str; 3] = [REDIRECT, sidecar::CONTAINER, VOLUME];
+
+/// The redirect, then the proxy.
+pub fn make(settings: &Settings, options: &Options, probes: &[Probe]) -> [Value; 2] {
+    let container = |name, args: Vec<String>, uid: u32, capabilities| {
+        let mut container = json!({
+            "name": name,
+            "image": settings.image,
+            "args": args,
+            "resources": options.resources(),
+            "securityContext": {
+                "runAsUser": uid,
+                "runAsGroup": uid,
+                "runAsNonRoot": uid != 0,
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": capabilities,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        });
+        if let Some(policy) = &settings.image_pull_policy {
+            container["imagePullPolicy"] = policy.as_str().into();
+        }
+        container
+    };
+    let args = ["redirect".to_owned()].into_iter().chain(options.redirect_flags.clone()).collect();
+    let redirect = container(REDIRECT, args, 0, json!({"drop": ["ALL"], "add": ["NET_ADMIN"]}));
+
+    let mut args = vec![
+        "run".to_owned(),
+        "--inbound".to_owned(),
+        "--outbound".to_owned(),
+        "--health".to_owned(),
+        format!("--admin={}", sidecar::ADMIN_PORT),
+        format!("--controller={}", settings.controller),
+        "--pod-ips=$(POD_IPS)".to_owned(),
+        // The kubelet stops a native sidecar last, so only the application's last bytes are left.
+        "--drain=5s".to_owned(),
+    ];
+    args.extend(options.proxy_flags.clone());
+    // The kubelet would expand $(NAME) in a path or a header.
+    args.extend(probes.iter().map(|it| format!("--probe={}", json!(it)).replace('$', "$$")));
+    let mut proxy = container(sidecar::CONTAINER, args, sidecar::UID, json!({"drop": ["ALL"]}));
+    proxy["restartPolicy"] = "Always".into();
+    proxy["env"] = json!([{"name": "POD_IPS", "valueFrom": {"fieldRef": field("status.podIPs")}}]);
+    proxy["ports"] = json!([{"name": "portwise-health", "containerPort": sidecar::HEALTH_PORT}]);
+    proxy["volumeMounts"] =
+        json!([{"name": VOLUME, "mountPath": sidecar::CREDENTIALS, "readOnly": true}]);
+    // The pod's other containers start once this has passed.
+    proxy["startupProbe"] = json!({
+        "httpGet": {"path": "/ready", "port": sidecar::HEALTH_PORT},
+        "periodSeconds": 1,
+        "failureThreshold": 120,
+    });
+    [redirect, proxy]
+}
+
+/// A token of the sidecar's own, which the API server itself does not take, and the CA.
+pub fn volume() -> Value {
+    let token = json!({"audience": sidecar::AUDIENCE, "expirationSeconds": 86_400, "path": sidecar::TOKEN_FILE});
+    let ca = field(&format!("metadata.annotations['{}']", super::CA));
+    json!({"name": VOLUME, "projected": {"sources": [
+        {"serviceAccountToken": token},
+        {"downwardAPI": {"items": [{"path": sidecar::CA_FILE, "fieldRef": ca}]}},
+    ]}})
+}
+
+fn field(path: &str) -> Value {
+    json!({"apiVersion": "v1", "fieldPath": path})
+}
+
+/// Refuses a pod that cannot work with the sidecar, and warns of what will work badly.
+pub fn check(spec: &Value) -> Result<Vec<String>, String> {
+    let mut warnings = Vec::new();
+    for container in containers(spec) {
+        let name = &container["name"];
+        let ports = container["ports"].as_array().into_iter().flatten();
+        let mut tcp = ports.filter(|it| it["protocol"].as_str().is_none_or(|it| it == "TCP"));
+        if let Some(port) = tcp.find(|it| OWN_PORTS.iter().any(|own| it["containerPort"] == *own)) {
+            return Err(format!(
+                "container {name} uses port {}, which the sidecar needs; move it, or label the pod {}=disabled",
+                port["containerPort"],
+                super::SWITCH
+            ));
+        }
+        let mut users = [container, spec].into_iter().map(|it| &it["securityContext"]["runAsUser"]);
+        if users.find(|it| !it.is_null()).is_some_and(|user| *user == sidecar::UID) {
+            warnings.push(format!(
+                "container {name} runs as the proxy's uid, {}, so its outbound traffic goes around the proxy",
+                sidecar::UID
+            ));
+        }
+    }
+    if spec["dnsPolicy"] == "Default" {
+        warnings.push(
+            "with dnsPolicy Default the sidecar cannot find the controller, and every port is opaque".into(),
+        );
+    }
+    Ok(warnings)
+}

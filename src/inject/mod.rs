@@ -1,0 +1,141 @@
+//! Adds the sidecar to a pod, or takes it out. The webhook and `portwise inject` both call this.
+//!
+//! A pod is edited as JSON, so that fields which this release does not know are kept.
+
+mod annotations;
+mod containers;
+pub mod documents;
+mod json;
+mod probes;
+
+use annotations::Options;
+pub use annotations::default_annotation;
+use json::{list_mut, map_mut, prune};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{config::values::HostPort, model::sidecar};
+
+/// As a label it brings a pod to the webhook, or keeps it away. As an annotation it can only do
+/// the latter.
+const SWITCH: &str = "portwise.io/inject";
+const RECEIPT: &str = "portwise.io/injected";
+const CA: &str = "portwise.io/controller-ca";
+const RECEIPT_VERSION: u32 = 1;
+
+pub struct Settings {
+    pub image: String,
+    pub image_pull_policy: Option<String>,
+    pub controller: HostPort,
+    /// Annotations, without their prefix, that count where a pod has none of its own.
+    pub defaults: Vec<(String, String)>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Injected { warnings: Vec<String> },
+    Skipped(&'static str),
+}
+
+/// What [`remove`] needs to know, kept in an annotation.
+#[derive(Default, Serialize, Deserialize)]
+struct Receipt {
+    version: u32,
+    /// Whether injection added the label.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    labelled: bool,
+    /// The handlers that the probes had, by `CONTAINER/KIND`.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    probes: Map<String, Value>,
+}
+
+/// Injects a pod or a pod template, afresh if it has a sidecar already.
+///
+/// Without the controller's `ca`, the pod is labelled so that the webhook will see it and add that.
+pub fn add(pod: &mut Value, settings: &Settings, ca: Option<&str>) -> Result<Outcome, String> {
+    if let Some(why) = why_not(pod)? {
+        return Ok(Outcome::Skipped(why));
+    }
+    let was_labelled = pod["metadata"]["labels"].get(SWITCH).is_some();
+    remove(pod)?;
+    let options = Options::read(&pod["metadata"]["annotations"], &settings.defaults)?;
+    let warnings = containers::check(&pod["spec"])?;
+    let mut receipt = Receipt { version: RECEIPT_VERSION, ..Receipt::default() };
+    let spec = map_mut(pod, "spec")?;
+    let probes = probes::rewrite(spec, &options, &mut receipt.probes)?;
+    list_mut(spec, "initContainers")?.splice(..0, containers::make(settings, &options, &probes));
+    list_mut(spec, "volumes")?.push(containers::volume());
+
+    let metadata = map_mut(pod, "metadata")?;
+    // A workload's selector may match the label, so a pod that has it keeps it.
+    receipt.labelled = (ca.is_none() || was_labelled) && metadata["labels"].get(SWITCH).is_none();
+    if receipt.labelled {
+        map_mut(metadata, "labels")?[SWITCH] = "enabled".into();
+    }
+    let annotations = map_mut(metadata, "annotations")?;
+    annotations[RECEIPT] = serde_json::json!(receipt).to_string().into();
+    if let Some(ca) = ca {
+        annotations[CA] = ca.into();
+    }
+    Ok(Outcome::Injected { warnings })
+}
+
+/// Undoes [`add`], and says whether there was anything to undo.
+pub fn remove(pod: &mut Value) -> Result<bool, String> {
+    let (before, receipt) = (pod.clone(), receipt(pod)?);
+    if let Some(spec) = pod.get_mut("spec") {
+        let is_ours = |it: &Value| containers::NAMES.iter().any(|name| it["name"] == *name);
+        for key in ["initContainers", "volumes"] {
+            prune(spec, key, |list| list.as_array_mut().map(|it| it.retain(|it| !is_ours(it))));
+        }
+        probes::restore(spec, &receipt.probes)?;
+    }
+    prune(pod, "metadata", |metadata| {
+        let label = receipt.labelled.then_some(SWITCH);
+        for (key, ours) in [("annotations", &[RECEIPT, CA][..]), ("labels", label.as_slice())] {
+            // A pod that has opted out since keeps that.
+            let stays = |name: &String, value: &mut Value| {
+                !ours.contains(&&**name) || (name == SWITCH && value != "enabled")
+            };
+            prune(metadata, key, |map| map.as_object_mut().map(|it| it.retain(stays)));
+        }
+    });
+    Ok(*pod != before)
+}
+
+fn receipt(pod: &Value) -> Result<Receipt, String> {
+    let Some(text) = pod["metadata"]["annotations"][RECEIPT].as_str() else {
+        return Ok(Receipt::default());
+    };
+    match serde_json::from_str(text) {
+        Ok(receipt @ Receipt { version: RECEIPT_VERSION, .. }) => Ok(receipt),
+        Ok(Receipt { version, .. }) => Err(format!(
+            "annotation {RECEIPT} has version {version}, and this release reads only {RECEIPT_VERSION}"
+        )),
+        Err(error) => Err(format!("annotation {RECEIPT} is not as injection wrote it: {error}")),
+    }
+}
+
+fn why_not(pod: &Value) -> Result<Option<&'static str>, String> {
+    let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
+    for place in ["label", "annotation"] {
+        let Some(value) = json::scalar(&metadata[format!("{place}s")][SWITCH]) else { continue };
+        if !annotations::switch(&value).map_err(|cause| format!("{place} {SWITCH}: {cause}"))? {
+            return Ok(Some("it has opted out"));
+        }
+    }
+    if spec["hostNetwork"] == true {
+        return Ok(Some("it uses hostNetwork, so the redirect would take the node's traffic"));
+    }
+    if spec["os"]["name"] == "windows" || spec["nodeSelector"]["kubernetes.io/os"] == "windows" {
+        return Ok(Some("it runs on Windows"));
+    }
+    if spec["containers"].as_array().is_none_or(Vec::is_empty) {
+        return Err("the pod has no spec.containers".to_owned());
+    }
+    Ok(None)
+}
+
+/// The ports that the sidecar listens on.
+const OWN_PORTS: [u16; 4] =
+    [sidecar::OUTBOUND_PORT, sidecar::INBOUND_PORT, sidecar::HEALTH_PORT, sidecar::ADMIN_PORT];

@@ -1,0 +1,83 @@
+//! Certificates, and the TLS settings that are made from them.
+
+pub mod authority;
+mod unchecked;
+
+use std::{sync::Arc, time::SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use rustls::{
+    ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+pub use unchecked::unchecked_connector;
+
+/// The times between which a certificate counts.
+#[derive(Clone, Copy, Debug)]
+pub struct Validity {
+    pub from: SystemTime,
+    pub until: SystemTime,
+}
+
+pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
+    let all: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>()?;
+    ensure!(!all.is_empty(), "there is no PEM certificate in it");
+    Ok(all)
+}
+
+pub fn roots(pem: &str) -> Result<Arc<RootCertStore>> {
+    let mut roots = RootCertStore::empty();
+    certificates(pem)?.into_iter().try_for_each(|it| roots.add(it))?;
+    Ok(roots.into())
+}
+
+pub fn connector(ca: &str) -> Result<TlsConnector> {
+    let config = client_builder().with_root_certificates(roots(ca)?).with_no_client_auth();
+    Ok(Arc::new(config).into())
+}
+
+pub fn acceptor(chain: &str, key: &str) -> Result<TlsAcceptor> {
+    let chain = certificates(chain).context("cannot read the certificate")?;
+    let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).context("cannot read the key")?;
+    let config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key);
+    Ok(Arc::new(config.context("the key does not fit the certificate")?).into())
+}
+
+/// Checks `chain` as a client would that trusts `ca` and dials `name`.
+pub fn verify(chain: &str, ca: &str, name: &str) -> Result<()> {
+    use rustls::client::{WebPkiServerVerifier, danger::ServerCertVerifier};
+    let (chain, now) = (certificates(chain)?, rustls::pki_types::UnixTime::now());
+    let verifier = WebPkiServerVerifier::builder_with_provider(roots(ca)?, provider()).build()?;
+    verifier.verify_server_cert(&chain[0], &chain[1..], &name.try_into()?, &[], now)?;
+    Ok(())
+}
+
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but kube and rcgen use it, and it is small"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+fn client_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
+    let builder = ClientConfig::builder_with_provider(provider());
+    builder.with_safe_default_protocol_versions().expect("ring has suites for both versions")
+}
+
+impl Validity {
+    /// That of the first certificate in `pem`.
+    pub fn of(pem: &str) -> Result<Self> {
+        let der = certificates(pem)?.swap_remove(0);
+        let validity = x509_parser::parse_x509_certificate(&der)?.1.validity().clone();
+        Ok(Self {
+            from: validity.not_before.to_datetime().into(),
+            until: validity.not_after.to_datetime().into(),
+        })
+    }
+}

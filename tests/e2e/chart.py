@@ -1,0 +1,48 @@
+"""The Helm chart, installed as a user would."""
+
+import json
+
+from support import IMAGE, ROOT, Namespace, container, pod, run
+
+NAME = "portwise"
+
+
+class Chart:
+    def __init__(self):
+        self.system, self.values = Namespace("portwise-test"), None
+
+    def install(self, *values):
+        if self.values == values:
+            return
+        repository, tag = IMAGE.split(":")
+        settings = ",".join([f"image.repository={repository}", f"image.tag={tag}", *values])
+        self.helm(
+            "upgrade",
+            "--install",
+            NAME,
+            ROOT / "config/helm/portwise",
+            "--set",
+            settings,
+            "--create-namespace",
+        )
+        self.values = values
+        self.system.rolled_out(f"deployment/{NAME}")
+
+    def uninstall(self):
+        self.helm("uninstall", NAME, "--ignore-not-found", "--wait")
+        self.values = None
+
+    def helm(self, *arguments):
+        return run("helm", "-n", self.system.name, *arguments)
+
+    def scale(self, replicas):
+        self.system.kubectl("scale", f"deployment/{NAME}", f"--replicas={replicas}")
+
+    def admit(self, namespace, manifest, **options):
+        """What the API server would make of a pod."""
+        arguments = "create", "--dry-run=server", "-o", "json", "-f", "-"
+        return namespace.kubectl(*arguments, stdin=json.dumps(manifest), **options)
+
+    def injects(self, namespace, **options):
+        admitted = self.admit(namespace, pod("trial", container("true"), **options))
+        return "portwise-proxy" in admitted.stdout

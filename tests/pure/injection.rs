@@ -1,0 +1,256 @@
+//! What injection makes of pods, and of files.
+
+use portwise::{
+    inject::{self, Outcome, Settings, documents},
+    model::{Limits, Problem},
+    yaml,
+};
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use crate::support::seeded;
+
+const WORKLOADS: &str = include_str!("../data/workloads.yaml");
+
+fn settings(defaults: &[&str]) -> Settings {
+    Settings {
+        image: "image".into(),
+        image_pull_policy: None,
+        controller: "controller:8443".parse().unwrap(),
+        defaults: defaults.iter().map(|it| inject::default_annotation(it).unwrap()).collect(),
+    }
+}
+
+fn pod(annotations: Value) -> Value {
+    json!({"metadata": {"annotations": annotations}, "spec": {"containers": [{"name": "app"}]}})
+}
+
+fn injected(mut pod: Value, defaults: &[&str]) -> Result<Value, String> {
+    inject::add(&mut pod, &settings(defaults), Some("CA")).map(|_| pod)
+}
+
+fn inject_text(text: &str) -> Result<String, Problem> {
+    let add = |_: &str, pod: &mut _| inject::add(pod, &settings(&[]), None).map(drop);
+    documents::edit_pods(text.as_bytes(), &Limits::default(), add)
+}
+
+fn remove_text(text: &str) -> String {
+    let remove = |_: &str, pod: &mut _| inject::remove(pod).map(drop);
+    documents::edit_pods(text.as_bytes(), &Limits::default(), remove).unwrap()
+}
+
+fn pods(text: &str) -> Vec<Value> {
+    let mut pods = Vec::new();
+    let collect = |_: &str, pod: &mut Value| {
+        pods.push(pod.clone());
+        Ok(())
+    };
+    assert_eq!(
+        documents::edit_pods(text.as_bytes(), &Limits::default(), collect).unwrap(),
+        text.trim_start_matches('\u{feff}')
+    );
+    pods
+}
+
+#[test]
+fn every_kind_gets_the_redirect_and_then_the_proxy_before_all_else() {
+    let all = pods(&inject_text(WORKLOADS).unwrap());
+    assert_eq!(all.len(), 6);
+    for pod in &all {
+        let [redirect, proxy] = [0, 1].map(|at| &pod["spec"]["initContainers"][at]);
+        assert_eq!(
+            redirect["securityContext"]["capabilities"],
+            json!({"drop": ["ALL"], "add": ["NET_ADMIN"]})
+        );
+        let context = &proxy["securityContext"];
+        assert_eq!(context["capabilities"], json!({"drop": ["ALL"]}));
+        assert_eq!([&context["runAsNonRoot"], &context["readOnlyRootFilesystem"]], [true, true]);
+        assert_eq!(proxy["restartPolicy"], "Always");
+        assert_eq!(pod["metadata"]["labels"]["portwise.io/inject"], "enabled");
+    }
+    assert_eq!(all[0]["spec"]["initContainers"][2]["name"], "first");
+}
+
+#[test]
+fn injecting_twice_changes_nothing_and_removing_restores_everything() {
+    let once = inject_text(WORKLOADS).unwrap();
+    assert_eq!(inject_text(&once).unwrap(), once);
+    assert_eq!(pods(&remove_text(&once)), pods(WORKLOADS));
+    assert_eq!(remove_text(WORKLOADS), WORKLOADS);
+    let untouched = WORKLOADS.split_once("apiVersion: v1\nkind: Pod").unwrap().0;
+    assert!(once.starts_with(untouched) && once.contains("--- # a comment on the marker\n"));
+    let spec = &pods(&once)[0]["spec"];
+    assert_eq!(spec["volumes"][0]["configMap"]["defaultMode"], 0o644);
+    assert_eq!(spec["automountServiceAccountToken"], false);
+}
+
+#[test]
+fn a_file_as_people_save_it_gives_the_same_pods() {
+    let clean = pods(&inject_text(WORKLOADS).unwrap());
+    for text in [
+        WORKLOADS.replace('\n', "\r\n"),
+        format!("\u{feff}{WORKLOADS}"),
+        WORKLOADS.trim_end().to_owned(),
+        WORKLOADS.replace("kind: Deployment", "kind: deployment") + "...\n---\n# the end",
+    ] {
+        assert_eq!(pods(&inject_text(&text).unwrap()), clean);
+    }
+    let json = json!({"kind": "Pod", "spec": {"containers": [{"name": "a", "future": [1.5]}]}});
+    let output: Value = serde_json::from_str(&inject_text(&json.to_string()).unwrap()).unwrap();
+    assert_eq!(output["spec"]["containers"], json["spec"]["containers"]);
+    assert_eq!(pods(&inject_text(&format!("--- {json}")).unwrap()), [output]);
+}
+
+#[test]
+fn a_file_that_cannot_be_done_is_named_with_its_line() {
+    let pod = "kind: Pod\nmetadata: {name: a}\nspec: {containers: [{name: a}]}\n";
+    for (text, line, message) in [
+        (format!("{pod}{pod}"), 4, "insert a line of ---"),
+        (
+            format!("{pod}---\n# b\nkind: Job\nmetadata: {{name: b}}\n"),
+            6,
+            "Job b has no spec.template",
+        ),
+        ("kind: Pod\nspec: 1\n".to_owned(), 1, "has no spec.containers"),
+        (pod.replace("{name: a}\n", "[]\n"), 1, "metadata must be a mapping"),
+        (
+            "kind: Job\nmetadata: {annotations: {portwise.io/log-level: warn}}".to_owned(),
+            1,
+            "belongs on the pod template",
+        ),
+    ] {
+        let problem = inject_text(&text).unwrap_err();
+        assert!(problem.line == line && problem.message.contains(message), "{problem:?}");
+    }
+}
+
+#[test]
+fn probes_are_handed_to_the_sidecar_unless_they_go_around_it() {
+    let mut pod = pods(WORKLOADS).remove(0);
+    pod["metadata"]["annotations"]["portwise.io/skip-inbound-ports"] = "50000-50100".into();
+    pod["spec"]["containers"][1]["livenessProbe"]["httpGet"]["host"] = "elsewhere".into();
+    pod["spec"]["containers"][1]["readinessProbe"]["tcpSocket"]["port"] = "unknown".into();
+    let mut after = injected(pod.clone(), &[]).unwrap();
+    assert_eq!(after["spec"]["containers"][1], pod["spec"]["containers"][1]);
+    let args = after["spec"]["initContainers"][1]["args"].as_array().unwrap().iter();
+    let probes: Vec<_> = args.filter_map(|it| it.as_str()?.strip_prefix("--probe=")).collect();
+    assert_eq!(
+        probes,
+        [
+            r#"{"name":"app/livenessProbe","port":8080,"timeoutSeconds":3,"type":"http","https":false,"path":"/live","headers":[{"name":"X-Key","value":"$$(HOME)"}]}"#,
+            r#"{"name":"app/readinessProbe","port":8080,"timeoutSeconds":1,"type":"tcp"}"#,
+        ]
+    );
+
+    // What was edited after injection stays as edited.
+    for it in [&mut pod, &mut after] {
+        it["spec"]["containers"][0]["name"] = "renamed".into();
+        it["spec"]["containers"][0]["readinessProbe"] = json!({"exec": {"command": ["true"]}});
+    }
+    assert_eq!(inject::remove(&mut after), Ok(true));
+    assert_eq!(after, pod);
+}
+
+#[test]
+fn a_pod_that_the_first_release_injected_is_restored() {
+    let receipt =
+        r#"{"version":1,"labelled":true,"probes":{"a/livenessProbe":{"tcpSocket":{"port":"p"}}}}"#;
+    let mut pod = json!({
+        "metadata": {"labels": {"portwise.io/inject": "enabled"}, "annotations": {"portwise.io/injected": receipt}},
+        "spec": {"initContainers": [{"name": "portwise-proxy"}], "containers": [
+            {"name": "a", "livenessProbe": {"httpGet": {"path": "/probes/a/livenessProbe", "port": 4190}}},
+        ]},
+    });
+    let mut later = pod.clone();
+    inject::remove(&mut pod).unwrap();
+    assert_eq!(
+        pod,
+        json!({"spec": {"containers": [{"name": "a", "livenessProbe": {"tcpSocket": {"port": "p"}}}]}})
+    );
+    later["metadata"]["annotations"]["portwise.io/injected"] = r#"{"version":2}"#.into();
+    assert!(inject::remove(&mut later).unwrap_err().contains("has version 2"));
+}
+
+#[test]
+fn annotations_become_flags_and_win_over_defaults() {
+    let annotations = json!({
+        "portwise.io/Protocols": "9092=Kafka,\n8080=grpc,",
+        "portwise.io/skip-outbound-ports": 25,
+        "portwise.io/skip-outbound-cidrs": "10.1.2.3/8, ::1",
+        "portwise.io/log-level": "DEBUG",
+        "portwise.io/access-log": "",
+        "portwise.io/cpu-limit": "5m",
+        "portwise.io/memory-request": "1Gi",
+    });
+    let defaults =
+        ["log-level=warn", "access-log=true", "on-mismatch=passthrough", "memory-limit=128Mi"];
+    let pod = injected(pod(annotations), &defaults).unwrap();
+    let [redirect, proxy] = [0, 1].map(|at| &pod["spec"]["initContainers"][at]);
+    assert_eq!(
+        redirect["args"],
+        json!(["redirect", "--skip-outbound-ports=25", "--skip-outbound-cidrs=10.0.0.0/8,::1/128"])
+    );
+    assert_eq!(
+        proxy["args"].as_array().unwrap()[8..],
+        [
+            "--protocol=8080=h2c",
+            "--protocol=9092=opaque",
+            "--on-mismatch=passthrough",
+            "--log-level=debug"
+        ]
+    );
+    let both = json!({"cpu": "5m", "memory": "1Gi"});
+    assert_eq!(proxy["resources"], json!({"requests": both, "limits": both}));
+}
+
+#[test]
+fn a_bad_annotation_is_refused_with_its_cause() {
+    let many = (1..=1001).map(|port| port.to_string()).collect::<Vec<_>>().join(",");
+    for (name, value, cause) in [
+        ("protocols", "9092", "expected PORT=VALUE"),
+        ("protocols", "80=http,80=tcp", "port 80 has two different values"),
+        ("protocol", "80=http", "is unknown: \"protocol\" is not one of protocols, "),
+        ("skip-inbound-ports", "22; flush ruleset", "is not a port number"),
+        ("skip-inbound-ports", "90-80", "ends before it begins"),
+        ("skip-inbound-ports", &many, "more than 1000"),
+        ("skip-outbound-cidrs", "10.0.0.0/33", "is not a CIDR"),
+        ("on-mismatch", "allow", "is not one of refuse, passthrough"),
+        ("memory-limit", "64MB", "is not a quantity"),
+        ("memory-limit", "64m", "is under a megabyte"),
+        ("inject", "maybe", "is not enabled or disabled"),
+    ] {
+        let name = format!("portwise.io/{name}");
+        let error = injected(pod(json!({&name: value})), &[]).unwrap_err();
+        assert!(error.contains(&name) && error.contains(cause), "{error}");
+    }
+    let crossed = json!({"portwise.io/cpu-request": "1", "portwise.io/cpu-limit": "900m"});
+    assert!(injected(pod(crossed), &[]).unwrap_err().ends_with("1 is above the limit, 900m"));
+}
+
+#[test]
+fn a_pod_that_cannot_have_a_sidecar_is_skipped_or_refused() {
+    let with = |key: &str, value| {
+        let mut pod = pod(Value::Null);
+        pod["spec"][key] = value;
+        let before = pod.clone();
+        let outcome = inject::add(&mut pod, &settings(&[]), None);
+        assert!(pod == before || matches!(outcome, Ok(Outcome::Injected { .. })));
+        format!("{outcome:?}")
+    };
+    assert!(with("hostNetwork", json!(true)).starts_with("Ok(Skipped"));
+    assert!(with("os", json!({"name": "windows"})).starts_with("Ok(Skipped"));
+    assert!(with("securityContext", json!({"runAsUser": 4140})).contains("the proxy's uid"));
+    let clash = json!([{"name": "a", "ports": [{"containerPort": 4191}]}]);
+    assert!(with("containers", clash).contains("uses port 4191, which the sidecar needs"));
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn any_text_survives_being_written_out(text in r"[ \n\r\t#:'\x22|>&*!%@`\-a-z0-9._~\\\u{85}\u{feff}\x00-\x1f]{0,12}|\PC{0,8}") {
+        let document = json!({"key": text, "list": [text, {&text: [text]}]});
+        let written = yaml::write(&document).unwrap();
+        prop_assert_eq!(yaml::as_kubectl_reads(&written, &Limits::default()), Ok(document));
+    }
+}
