@@ -11,6 +11,7 @@ compile_error!("portwise runs on Linux only");
 pub mod catalog;
 pub mod config;
 pub mod decide;
+pub mod lint;
 pub mod model;
 pub mod wire;
 pub mod yaml;
@@ -29,5 +30,6 @@ mod demo;
 pub mod inject;
 mod proxy;
 mod redirect;
+mod tools;
 
 pub mod cli;

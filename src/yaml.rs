@@ -3,7 +3,7 @@
 //! A manifest cannot be read straight into types: its `kind` may come last, and other kinds use
 //! the same keys for other things.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{
@@ -23,7 +23,10 @@ pub struct Node {
 pub enum Value {
     Null,
     /// Numbers and booleans too, so that `80` and `"80"` are alike.
-    Scalar(Box<str>),
+    Scalar {
+        text: Box<str>,
+        is_string: bool,
+    },
     List(Box<[Node]>),
     Map(Box<[(Box<str>, Node)]>),
 }
@@ -148,7 +151,7 @@ impl Node {
         }
         let mut entries = self.entries(key);
         let Some(first) = entries.next() else { return Ok(None) };
-        let is_same = |other: &Node| matches!((&first.value, &other.value), (Value::Scalar(a), Value::Scalar(b)) if a == b);
+        let is_same = |other: &Node| matches!((&first.value, &other.value), (Value::Scalar { text: a, .. }, Value::Scalar { text: b, .. }) if a == b);
         if let Some(second) = entries.find(|other| !is_same(other)) {
             return Err(
                 second.problem(format!("{key} is given twice (first on line {})", first.line))
@@ -182,13 +185,34 @@ impl Node {
     ) -> Result<T, Problem> {
         const LONGEST: usize = 1024;
         match &self.value {
-            Value::Scalar(text) if text.len() > LONGEST => {
+            Value::Scalar { text, .. } if text.len() > LONGEST => {
                 Err(format!("longer than {LONGEST} bytes"))
             }
-            Value::Scalar(text) => parse(text.trim()),
+            Value::Scalar { text, .. } => parse(text.trim()),
             _ => Err("expected a single value".to_owned()),
         }
         .map_err(|cause| self.problem(format!("{what}: {cause}")))
+    }
+
+    /// The value at the end of `keys`, if all on the way there is as it should be.
+    pub fn at(&self, keys: &[&str]) -> Option<&Node> {
+        keys.iter().try_fold(self, |node, key| node.get(key).ok().flatten())
+    }
+
+    /// This scalar as it was written.
+    pub fn as_str(&self) -> Option<&str> {
+        if let Value::Scalar { text, .. } = &self.value { Some(text) } else { None }
+    }
+
+    /// This list's items, or none if it is no list.
+    pub fn items(&self) -> &[Node] {
+        if let Value::List(items) = &self.value { items } else { &[] }
+    }
+
+    /// The scalars of this mapping.
+    pub fn strings(&self) -> BTreeMap<String, String> {
+        let pairs = self.pairs("").into_iter().flatten();
+        pairs.filter_map(|(key, node)| Some((key.to_owned(), node.as_str()?.to_owned()))).collect()
     }
 
     pub fn text(&self, key: &str) -> Result<Option<&str>, Problem> {
@@ -202,8 +226,10 @@ impl From<serde_json::Value> for Node {
         use serde_json::Value as Json;
         let value = match json {
             Json::Null => Value::Null,
-            Json::String(text) => Value::Scalar(text.into()),
-            Json::Bool(_) | Json::Number(_) => Value::Scalar(json.to_string().into()),
+            Json::String(text) => Value::Scalar { text: text.into(), is_string: true },
+            Json::Bool(_) | Json::Number(_) => {
+                Value::Scalar { text: json.to_string().into(), is_string: false }
+            }
             Json::Array(items) => Value::List(items.into_iter().map(Self::from).collect()),
             Json::Object(entries) => {
                 Value::Map(entries.into_iter().map(|(key, it)| (key.into(), it.into())).collect())
@@ -231,7 +257,7 @@ struct ValueVisitor;
 macro_rules! visit_scalars {
     ($($method:ident: $type:ty),+) => {
         $(fn $method<E>(self, value: $type) -> Result<Value, E> {
-            Ok(Value::Scalar(value.to_string().into()))
+            Ok(Value::Scalar { text: value.to_string().into(), is_string: false })
         })+
     };
 }
@@ -243,7 +269,11 @@ impl<'de> Visitor<'de> for ValueVisitor {
         f.write_str("a YAML value")
     }
 
-    visit_scalars!(visit_str: &str, visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(Value::Scalar { text: value.into(), is_string: true })
+    }
+
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
 
     fn visit_unit<E>(self) -> Result<Value, E> {
         Ok(Value::Null)

@@ -7,7 +7,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         let mut namer = Namer::default();
         for (from, bytes) in portwise_fuzz::turns(data) {
             for bytes in bytes.chunks(piece) {
-                namer.feed(from, bytes);
+                namer.feed(from, bytes, &mut drop);
             }
         }
     }

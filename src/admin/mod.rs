@@ -2,6 +2,8 @@
 
 mod ports;
 mod probe;
+mod tap;
+mod traffic;
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -46,7 +48,7 @@ impl Audience {
 
     fn routes(self) -> &'static str {
         match self {
-            Self::Operator => "/ready /live /metrics /ports /connections",
+            Self::Operator => "/ready /live /metrics /ports /connections /traffic /tap",
             Self::Anyone => "/ready /live /metrics",
         }
     }
@@ -86,6 +88,10 @@ async fn route(
             json(ports::list(&shared, shared.discovery.catalog().as_deref()))
         }
         ("/connections", Audience::Operator) => json(shared.observatory.connections()),
+        ("/traffic", Audience::Operator) => json(traffic::list(&shared)),
+        ("/tap", Audience::Operator) => {
+            tap::stream(&shared, request.uri().query().unwrap_or_default())
+        }
         _ => text(StatusCode::NOT_FOUND, format_args!("the routes are {}", audience.routes())),
     }
 }

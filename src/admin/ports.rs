@@ -1,6 +1,9 @@
 //! `/ports`: how a new connection to each known port would be handled, and why.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, SocketAddr},
+};
 
 use serde::Serialize;
 
@@ -54,7 +57,8 @@ pub fn list<'a>(shared: &'a Shared, catalog: Option<&'a Catalog>) -> impl Iterat
         }
     }
     for (ip, catalog) in shared.subscriptions.iter().flat_map(|it| it.answers()) {
-        rows.extend(catalog.ports_at(ip).into_iter().map(|port| {
+        let numbers: BTreeSet<_> = catalog.ports_at(ip).iter().map(|it| it.number).collect();
+        rows.extend(numbers.into_iter().map(|port| {
             let address = SocketAddr::new(ip, port);
             let decision = decide(&shared.overrides, Some(&catalog), Destination::Address(address));
             Row::new(&address, Some(port), decision)

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use super::{Endpoint, Kind, Name, Object, Pod, Port, Service, Slice};
+use super::{Endpoint, Kind, Name, Object, Pod, Port, Service, Slice, Source};
 use crate::{
     model::{Limits, Problem, app_protocol, parse_port},
     yaml::{self, Node, Value, boolean},
@@ -15,20 +15,78 @@ pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 pub struct Manifest {
     pub objects: Vec<Object>,
     pub warnings: Vec<Problem>,
+    /// Of the objects that name none, in place of `default`.
+    pub namespace: Option<Arc<str>>,
+}
+
+/// One Kubernetes object, of any kind.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    /// In lower case. Empty if the mapping has none, and so is no object.
+    pub kind: &'a str,
+    /// The API group, which is empty for the core.
+    pub group: &'a str,
+    pub node: &'a Node,
 }
 
 /// Reads YAML or JSON: one object, several documents, or a list.
 pub fn parse(bytes: &[u8], limits: &Limits) -> Result<Manifest, Problem> {
     let mut manifest = Manifest::default();
-    yaml::documents(bytes, limits, |document| manifest.add(&document, None))?;
+    yaml::documents(bytes, limits, |document| walk(&document, "", &mut |it| manifest.add(it)))?;
     Ok(manifest)
 }
 
 /// Reads one object from the API server, which leaves the kind out of a list's items.
 pub fn object(node: &Node, kind: &str) -> Result<Manifest, Problem> {
     let mut manifest = Manifest::default();
-    manifest.add(node, Some(kind))?;
+    walk(node, kind, &mut |entry| manifest.add(entry))?;
     Ok(manifest)
+}
+
+/// Calls `visit` with each object of a document. `implied` is the kind of those that name none.
+pub fn walk(
+    node: &Node,
+    implied: &str,
+    visit: &mut impl FnMut(Entry) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    match &node.value {
+        Value::Null => return Ok(()),
+        Value::Scalar { .. } => return Err(node.problem("expected a Kubernetes object")),
+        Value::List(items) => {
+            let mut objects = items.iter().filter(|it| !matches!(it.value, Value::Scalar { .. }));
+            return objects.try_for_each(|item| walk(item, implied, visit));
+        }
+        Value::Map(_) => {}
+    }
+    check_is_one_object(node)?;
+    let kind = &node.text("kind")?.unwrap_or(implied).to_ascii_lowercase();
+    if kind.is_empty() && node.get("metadata")?.is_some() {
+        return Err(node.problem("this object has no kind"));
+    }
+    let version = if kind.is_empty() { None } else { node.text("apiVersion")? };
+    let entry = Entry { kind, group: group(version), node };
+    match kind.strip_suffix("list").filter(|_| is_built_in(entry.group)) {
+        Some(kind) => node.list("items")?.iter().try_for_each(|item| walk(item, kind, visit)),
+        None => visit(entry),
+    }
+}
+
+pub fn group(api_version: Option<&str>) -> &str {
+    api_version.and_then(|it| it.split_once('/')).map_or("", |(group, _)| group)
+}
+
+/// Other API groups reuse the names: Knative has a Service too, and Volcano a Job.
+pub fn is_built_in(group: &str) -> bool {
+    ["", "core", "discovery.k8s.io", "apps", "batch"]
+        .iter()
+        .any(|it| it.eq_ignore_ascii_case(group))
+}
+
+impl Entry<'_> {
+    /// Its kind, if that can declare a protocol.
+    pub fn declarer(&self) -> Option<Kind> {
+        self.kind.parse().ok().filter(|_| is_built_in(self.group))
+    }
 }
 
 /// kubectl would silently drop the first of two objects that have no `---` between them.
@@ -42,42 +100,16 @@ pub fn check_is_one_object(node: &Node) -> Result<(), Problem> {
 }
 
 impl Manifest {
-    /// `implied` is the kind of the items of a typed list, which the API server leaves out of them.
-    fn add(&mut self, node: &Node, implied: Option<&str>) -> Result<(), Problem> {
-        match &node.value {
-            Value::Null => return Ok(()),
-            Value::Scalar(_) => return Err(node.problem("expected a Kubernetes object")),
-            Value::List(items) => {
-                let mut objects =
-                    items.iter().filter(|item| !matches!(item.value, Value::Scalar(_)));
-                return objects.try_for_each(|item| self.add(item, implied));
+    pub fn add(&mut self, entry: Entry) -> Result<(), Problem> {
+        match entry.declarer() {
+            Some(Kind::Service) => self.add_service(entry.node),
+            Some(Kind::EndpointSlice) => self.add_slice(entry.node),
+            Some(Kind::Endpoints) => self.add_endpoints(entry.node),
+            None => {
+                let skipped = || entry.node.problem("skipped: no kind, so not a Kubernetes object");
+                self.warnings.extend(entry.kind.is_empty().then(skipped));
+                Ok(())
             }
-            Value::Map(_) => {}
-        }
-        check_is_one_object(node)?;
-        let Some(kind) = node.text("kind")?.or(implied).map(str::to_ascii_lowercase) else {
-            if node.get("metadata")?.is_some() {
-                return Err(node.problem("this object has no kind"));
-            }
-            self.warnings.push(node.problem("skipped: no kind, so not a Kubernetes object"));
-            return Ok(());
-        };
-        // Other API groups reuse the names: Knative has a Service too.
-        let group = node.text("apiVersion")?.and_then(|it| it.split_once('/')).map(|(it, _)| it);
-        if group.is_some_and(|group| {
-            !["core", "discovery.k8s.io"].iter().any(|it| it.eq_ignore_ascii_case(group))
-        }) {
-            return Ok(());
-        }
-        if let Some(item_kind) = kind.strip_suffix("list") {
-            let implied = Some(item_kind).filter(|kind| !kind.is_empty());
-            return node.list("items")?.iter().try_for_each(|item| self.add(item, implied));
-        }
-        match kind.parse() {
-            Ok(Kind::Service) => self.add_service(node),
-            Ok(Kind::EndpointSlice) => self.add_slice(node),
-            Ok(Kind::Endpoints) => self.add_endpoints(node),
-            Err(_) => Ok(()),
         }
     }
 
@@ -104,6 +136,7 @@ impl Manifest {
         let labels = metadata(node)?.get("labels")?;
         let service = labels.map_or(Ok(None), |labels| self.identifier(labels, SERVICE_LABEL))?;
         let service = service.map(|it| Name { name: it, namespace: name.namespace.clone() });
+        let source = Source::of(labels.map_or(Ok(None), |labels| labels.text(Source::LABEL))?);
         let mut endpoints = Vec::new();
         for entry in node.list("endpoints")? {
             let conditions = entry.get("conditions")?;
@@ -120,7 +153,8 @@ impl Manifest {
             }
         }
         let (kind, ports) = (Kind::EndpointSlice, self.ports(node)?);
-        self.objects.push(Object::Slice(Slice { kind, name, service, ports, endpoints }.into()));
+        self.objects
+            .push(Object::Slice(Slice { kind, name, service, source, ports, endpoints }.into()));
         Ok(())
     }
 
@@ -137,19 +171,21 @@ impl Manifest {
                 }
             }
             let (kind, name, service) = (Kind::Endpoints, name.clone(), Some(name.clone()));
-            let ports = self.ports(subset)?;
-            self.objects
-                .push(Object::Slice(Slice { kind, name, service, ports, endpoints }.into()));
+            let (source, ports) = (Source::Endpoints, self.ports(subset)?);
+            self.objects.push(Object::Slice(
+                Slice { kind, name, service, source, ports, endpoints }.into(),
+            ));
         }
         Ok(())
     }
 
-    fn name(&mut self, object: &Node) -> Result<Name, Problem> {
+    pub fn name(&mut self, object: &Node) -> Result<Name, Problem> {
         let metadata = metadata(object)?;
         let name =
             self.identifier(metadata, "name")?.or(self.identifier(metadata, "generateName")?);
         let name = name.ok_or_else(|| metadata.problem("this object has no metadata.name"))?;
-        let namespace = self.identifier(metadata, "namespace")?.unwrap_or_else(|| "default".into());
+        let namespace = self.identifier(metadata, "namespace")?.or(self.namespace.clone());
+        let namespace = namespace.unwrap_or_else(|| "default".into());
         Ok(Name { name, namespace })
     }
 
@@ -168,7 +204,7 @@ impl Manifest {
     /// The TCP ports under `parent` that have a number.
     fn ports(&mut self, parent: &Node) -> Result<Vec<Port>, Problem> {
         let mut ports = Vec::new();
-        for entry in parent.list("ports")? {
+        for (index, entry) in (0..=u16::MAX).zip(parent.list("ports")?) {
             let is_tcp = entry.read("protocol", is_tcp)?.unwrap_or(true);
             let Some(number) = entry.read("port", parse_port)?.filter(|_| is_tcp) else { continue };
             let app_protocol = entry.text("appProtocol")?;
@@ -178,7 +214,7 @@ impl Manifest {
                 self.warnings.push(node.problem(doubt.warning(value)));
             }
             let name = entry.text("name")?.unwrap_or_default().to_ascii_lowercase().into();
-            ports.push(Port { name, number, app_protocol: app_protocol.map(Arc::from) });
+            ports.push(Port { name, number, index, app_protocol: app_protocol.map(Arc::from) });
         }
         Ok(ports)
     }

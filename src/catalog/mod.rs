@@ -6,6 +6,7 @@ mod objects;
 mod owner;
 mod service_port;
 mod update;
+pub mod workload;
 
 use std::{
     collections::BTreeSet,
@@ -14,7 +15,7 @@ use std::{
 };
 
 use imbl::OrdMap;
-pub use objects::{Endpoint, Kind, Name, Object, Pod, Port, Service, Slice};
+pub use objects::{Endpoint, Kind, Name, Object, Pod, Port, Service, Slice, Source};
 use owner::Listing;
 pub use service_port::ServicePort;
 pub use update::Change;
@@ -45,7 +46,14 @@ pub struct Claim<'a> {
     pub kind: Kind,
     pub object: &'a Name,
     pub service: Option<&'a Name>,
-    pub app_protocol: Option<&'a Arc<str>>,
+    pub source: Source,
+    pub port: &'a Port,
+}
+
+impl<'a> Claim<'a> {
+    pub fn app_protocol(&self) -> Option<&'a str> {
+        self.port.app_protocol.as_deref()
+    }
 }
 
 /// Everything that speaks for one address and port.
@@ -79,45 +87,68 @@ impl Catalog {
         self.listings.get(&ip).map(|all| owner::claims(all, address.port())).unwrap_or_default()
     }
 
+    /// What lists a pod's address and port but may not speak for it, and why.
+    pub fn silenced(&self, address: SocketAddr) -> Vec<(Claim<'_>, &'static str)> {
+        let ip = address.ip().to_canonical();
+        let listings = self.listings.get(&ip).filter(|_| !self.cluster_ips.contains_key(&ip));
+        listings.map(|all| owner::silenced(all, address.port())).unwrap_or_default()
+    }
+
+    /// The ports of this name that a Service itself has.
+    pub fn declared_ports(&self, service: &Name, name: &str) -> impl Iterator<Item = &Port> {
+        let services = self.groups.get(service).into_iter().flat_map(|group| &group.services);
+        services.flat_map(|it| &it.ports).filter(move |port| &*port.name == name)
+    }
+
+    /// Each address that a slice lists for a pod, with that pod.
+    pub fn pods(&self) -> impl Iterator<Item = (IpAddr, &Name)> {
+        self.listings.keys().flat_map(|ip| self.pods_at(*ip).map(|pod| (*ip, pod)))
+    }
+
+    pub fn pods_at(&self, ip: IpAddr) -> impl Iterator<Item = &Name> {
+        let listings = self.listings.get(&ip).into_iter().flat_map(|it| it.iter());
+        listings.filter_map(|it| Some(&it.endpoint().pod.as_ref()?.name))
+    }
+
     /// The ports that anything speaks for at an address.
-    pub fn ports_at(&self, ip: IpAddr) -> BTreeSet<u16> {
+    pub fn ports_at(&self, ip: IpAddr) -> Vec<&Port> {
         match (self.cluster_ips.get(&ip), self.listings.get(&ip)) {
-            (Some(services), _) => {
-                services.iter().flat_map(|it| &it.ports).map(|it| it.number).collect()
-            }
-            (None, listings) => {
-                let listings = listings.into_iter().flat_map(|it| it.iter());
-                listings.flat_map(|it| &it.slice.ports).map(|it| it.number).collect()
+            (Some(services), _) => services.iter().flat_map(|it| &it.ports).collect(),
+            (None, Some(listings)) => listings.iter().flat_map(|it| &it.slice.ports).collect(),
+            (None, None) => Vec::new(),
+        }
+    }
+
+    /// The Service that has this ClusterIP.
+    pub fn service_at(&self, ip: IpAddr) -> Option<&Name> {
+        self.cluster_ips.get(&ip)?.iter().map(|it| &it.name).min()
+    }
+
+    /// With no namespace: `default`, or else the only namespace that has the name.
+    pub fn service(&self, name: &str, namespace: Option<&str>) -> Result<&Name, NotFound> {
+        let first = Name { name: name.into(), namespace: "".into() };
+        let named = self.groups.range(first..).map(|(name, _)| name);
+        let named: Vec<_> = named.take_while(|it| &*it.name == name).collect();
+        let exact = named.iter().find(|it| &*it.namespace == namespace.unwrap_or("default"));
+        match (exact, namespace, &named[..]) {
+            (Some(found), ..) | (None, None, [found]) => Ok(found),
+            (None, Some(namespace), _) => Err(NotFound::Service(format!("{name}.{namespace}"))),
+            (None, None, []) => Err(NotFound::Service(name.to_owned())),
+            (None, None, _) => {
+                let namespaces = list(named.iter().map(|it| printable(&it.namespace)));
+                Err(NotFound::Ambiguous { name: name.to_owned(), namespaces })
             }
         }
     }
 
-    /// A target with no namespace means `default`, or else the only namespace that has the name.
     pub fn service_port(&self, target: &ServiceTarget) -> Result<ServicePort<'_>, NotFound> {
-        let first = Name { name: target.name.as_str().into(), namespace: "".into() };
-        let named = self.groups.range(first.clone()..).map(|(name, _)| name);
-        let named: Vec<_> = named.take_while(|it| it.name == first.name).collect();
-        let wanted = target.namespace.as_deref().unwrap_or("default");
-        let service = match (named.iter().find(|it| &*it.namespace == wanted), &target.namespace) {
-            (Some(exact), _) => exact,
-            (None, Some(namespace)) => {
-                return Err(NotFound::Service(format!("{}.{namespace}", target.name)));
-            }
-            (None, None) => match &named[..] {
-                [only] => only,
-                [] => return Err(NotFound::Service(target.name.clone())),
-                _ => {
-                    let namespaces = list(named.iter().map(|it| printable(&it.namespace)));
-                    return Err(NotFound::Ambiguous { name: target.name.clone(), namespaces });
-                }
-            },
-        };
+        let service = self.service(&target.name, target.namespace.as_deref())?;
         let found = self.ports_of(service).find(|port| match &target.port {
             PortRef::Number(number) => port.number == *number,
             PortRef::Name(name) => port.name.eq_ignore_ascii_case(name),
         });
         found.ok_or_else(|| NotFound::Port {
-            service: (*service).clone(),
+            service: service.clone(),
             port: target.port.clone(),
             known: list(self.ports_of(service).map(|port| {
                 format!("{} {}", port.number, printable(port.name)).trim_end().to_owned()
@@ -130,7 +161,7 @@ impl Catalog {
     }
 
     /// The Service's ports, or its slices' where there is no Service.
-    fn ports_of<'a>(&'a self, name: &Name) -> impl Iterator<Item = ServicePort<'a>> + use<'a> {
+    pub fn ports_of<'a>(&'a self, name: &Name) -> impl Iterator<Item = ServicePort<'a>> + use<'a> {
         self.groups.get_key_value(name).into_iter().flat_map(|(service, group)| {
             let key = |port: &'a Port| (port.number, &*port.name);
             let ports: BTreeSet<_> = if group.services.is_empty() {
@@ -154,7 +185,8 @@ impl Slice {
             kind: self.kind,
             object: &self.name,
             service: self.service.as_ref(),
-            app_protocol: port.app_protocol.as_ref(),
+            source: self.source,
+            port,
         }
     }
 }

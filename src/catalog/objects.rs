@@ -33,6 +33,34 @@ pub struct Service {
     pub ports: Vec<Port>,
 }
 
+/// What a slice's ports are copied from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Service,
+    Endpoints,
+    /// People write it, or a controller that is not Kubernetes' own.
+    Itself,
+}
+
+impl Source {
+    pub const LABEL: &str = "endpointslice.kubernetes.io/managed-by";
+
+    pub fn manager(self) -> Option<&'static str> {
+        match self {
+            Self::Service => Some("endpointslice-controller.k8s.io"),
+            Self::Endpoints => Some("endpointslicemirroring-controller.k8s.io"),
+            Self::Itself => None,
+        }
+    }
+
+    pub fn of(manager: Option<&str>) -> Self {
+        [Self::Service, Self::Endpoints]
+            .into_iter()
+            .find(|it| it.manager() == manager)
+            .unwrap_or(Self::Itself)
+    }
+}
+
 /// An EndpointSlice, or one subset of an Endpoints object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Slice {
@@ -40,6 +68,7 @@ pub struct Slice {
     pub name: Name,
     /// The Service that it belongs to, which need not exist.
     pub service: Option<Name>,
+    pub source: Source,
     pub ports: Vec<Port>,
     pub endpoints: Vec<Endpoint>,
 }
@@ -49,6 +78,8 @@ pub struct Port {
     /// Empty for the only port of a Service.
     pub name: Box<str>,
     pub number: u16,
+    /// Its place among all the object's ports, which a patch needs.
+    pub index: u16,
     pub app_protocol: Option<Arc<str>>,
 }
 

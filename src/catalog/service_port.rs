@@ -5,7 +5,7 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use super::{Claim, Group, Kind, Name, Port, Slice, manifest};
+use super::{Claim, Group, Kind, Name, Port, Slice, Source, manifest};
 
 /// One port of a Service, joined with its slices by the port's name.
 #[derive(Clone, Copy, Debug)]
@@ -27,7 +27,8 @@ impl<'a> ServicePort<'a> {
             kind: Kind::Service,
             object: self.service,
             service: Some(self.service),
-            app_protocol: port.app_protocol.as_ref(),
+            source: Source::Service,
+            port,
         };
         self.own_ports().map(claim).collect()
     }

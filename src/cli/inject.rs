@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 
 use crate::{
-    config::values::HostPort,
+    config::{annotations::default_annotation, values::HostPort},
     discovery::{read_input, read_limited},
     inject::{self, Outcome, Settings, documents},
     model::{Limits, printable},
@@ -48,7 +48,7 @@ pub struct Sidecar {
     #[arg(long, value_name = "HOST:PORT", default_value = "portwise.portwise.svc:8443")]
     controller: HostPort,
     /// A portwise.io/ annotation for pods that do not have it, such as log-level=warn. Repeatable
-    #[arg(long, value_name = "NAME=VALUE", value_parser = inject::default_annotation)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = default_annotation)]
     default: Vec<(String, String)>,
 }
 

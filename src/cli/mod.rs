@@ -4,6 +4,7 @@ mod controller;
 mod inject;
 mod redirect;
 mod run;
+mod tools;
 
 use std::{
     io::{self, Write},
@@ -12,12 +13,14 @@ use std::{
     str::FromStr,
 };
 
-use clap::{Parser, Subcommand, error::ErrorKind};
+use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{
     config::{Access, Log, LogFormat, LogLevel},
+    decide::Overrides,
     demo,
+    model::{PortHandling, printable},
 };
 
 /// A sidecar proxy that handles each port as its appProtocol declares, and sniffs only where the
@@ -33,6 +36,14 @@ struct Cli {
 enum Command {
     /// Run the proxy
     Run(Box<run::Args>),
+    /// Say how a Service, pod or address is handled, which object decided that, and which lost
+    Explain(tools::Explain),
+    /// Find mistakes in the declarations of manifests, or of a cluster
+    Check(tools::Check),
+    /// Watch a proxy's connections and requests, or turn them into patches
+    Tap(Box<tools::Tap>),
+    /// Say what a capture or some bytes carry, and what the proxy would do with them
+    Sniff(Box<tools::Sniff>),
     /// Send this network namespace's TCP traffic to the proxy, with nftables
     Redirect(redirect::Args),
     /// Add the sidecar to the pods in a file of manifests, or take it out
@@ -45,6 +56,8 @@ enum Command {
         #[arg(long)]
         stay: bool,
     },
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Which cluster, as kubectl takes it.
@@ -88,38 +101,58 @@ impl Logging {
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let run = |runtime: &tokio::runtime::Runtime| match command {
-        Command::Run(args) => {
-            let config = args.into_config()?;
-            runtime.block_on(run::run(&config))
-        }
-        Command::Redirect(args) => redirect::run(args),
-        Command::Inject(args) => inject::run(args),
-        Command::Controller(args) => runtime.block_on(controller::run(*args)),
-        Command::Demo { stay } => runtime.block_on(async {
-            let _running = demo::run(stay, &mut io::stdout()).await?;
-            if stay {
-                Signals::listen()?.next().await;
-            }
-            Ok(())
-        }),
-    };
     let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
-        let outcome = run(&runtime);
+        let outcome = runtime.block_on(dispatch(command));
         // A name that is still being resolved must not hold up the exit.
         runtime.shutdown_background();
         outcome
     });
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    // The reader, such as head, has all that it wants.
-    if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
+    outcome.unwrap_or_else(|error| {
+        // The reader, such as head, has all that it wants.
+        if error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        if let Some(usage) = error.downcast_ref::<clap::Error>() {
+            usage.exit();
+        }
+        let _ = writeln!(io::stderr(), "portwise: {}", printable(&format!("{error:#}")));
+        ExitCode::FAILURE
+    })
+}
+
+/// The larger futures are boxed, so that the proxy's stack does not carry them.
+async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Run(args) => run::run(&args.into_config()?).await?,
+        Command::Explain(args) => Box::pin(args.run()).await?,
+        Command::Check(args) => return Box::pin(args.run()).await,
+        Command::Tap(args) => Box::pin(args.run()).await?,
+        Command::Sniff(args) => Box::pin(args.run()).await?,
+        Command::Redirect(args) => redirect::run(args)?,
+        Command::Inject(args) => inject::run(args)?,
+        Command::Controller(args) => Box::pin(controller::run(*args)).await?,
+        Command::Demo { stay } => {
+            let _running = Box::pin(demo::run(stay, &mut io::stdout())).await?;
+            if stay {
+                Signals::listen()?.next().await;
+            }
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "portwise", &mut script);
+            io::stdout().write_all(&script)?;
+        }
     }
-    if let Some(usage) = error.downcast_ref::<clap::Error>() {
-        usage.exit();
-    }
-    let _ = writeln!(io::stderr(), "portwise: {error:#}");
-    ExitCode::FAILURE
+    Ok(ExitCode::SUCCESS)
+}
+
+/// What the `--protocol` flags say.
+fn overrides(flags: Vec<(u16, PortHandling)>) -> anyhow::Result<Overrides> {
+    crate::config::values::overrides(flags)
+        .map_err(|cause| usage(&format!("--protocol gives {cause}")))
 }
 
 fn usage(message: &str) -> anyhow::Error {

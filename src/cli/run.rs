@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Result, anyhow};
 
-use super::{Cluster, Logging, Signals, usage};
+use super::{Cluster, Logging, Signals, overrides, usage};
 use crate::{
     admin::{self, Audience},
     config::{
@@ -18,7 +18,6 @@ use crate::{
         probe::Probe,
         values::{self, HostPort},
     },
-    decide::Overrides,
     discovery::{Files, read_limited},
     model::{OnMismatch, PortHandling, Target, parse_port, sidecar},
     net::{self, Listener},
@@ -65,7 +64,7 @@ pub struct Args {
     /// What becomes of other protocols on a port declared as HTTP: refuse or passthrough [default: refuse]
     #[arg(long, value_name = "POLICY", value_parser = OnMismatch::from_str)]
     on_mismatch: Option<OnMismatch>,
-    /// Serve /ready, /live, /metrics, /ports and /connections on [IP:]PORT
+    /// Serve every admin route, such as /metrics and /connections, on [IP:]PORT
     #[arg(long, value_name = "ADDRESS", value_parser = values::listen_address)]
     admin: Option<SocketAddr>,
     /// Serve only /ready, /live and /metrics, on every address [default PORT: 4190]
@@ -106,13 +105,7 @@ struct Injected {
 impl Args {
     pub fn into_config(self) -> Result<Config> {
         let mut config = self.config.as_deref().map_or(Ok(Config::default()), read_config)?;
-        let mut protocols = Overrides::new();
-        for (port, handling) in self.protocol {
-            if protocols.insert(port, handling).is_some_and(|other| other != handling) {
-                return Err(usage(&format!("--protocol gives port {port} two different values")));
-            }
-        }
-        config.protocols.extend(protocols);
+        config.protocols.extend(overrides(self.protocol)?);
         config.manifests.extend(self.manifests);
         config.forwards.extend(self.forward);
         let kubernetes = &mut config.kubernetes;

@@ -77,7 +77,7 @@ fn read(root: &Node, folder: &Path) -> Result<Config, Problem> {
 /// `true`, `false`, or a mapping, which means yes unless it says otherwise.
 fn kubernetes(node: Option<&Node>, folder: &Path) -> Result<Kubernetes, Problem> {
     let mut settings = Kubernetes { enabled: node.is_some(), ..Kubernetes::default() };
-    if let Some(node @ Node { value: Value::Scalar(_), .. }) = node {
+    if let Some(node @ Node { value: Value::Scalar { .. }, .. }) = node {
         settings.enabled = node.scalar("kubernetes", yaml::boolean)?;
         return Ok(settings);
     }
@@ -118,7 +118,7 @@ fn limits(mut section: Section) -> Result<Limits, Problem> {
 
 /// `LISTEN=TARGET` as on the command line, or a mapping.
 fn forward(node: &Node) -> Result<Forward, Problem> {
-    if matches!(node.value, Value::Scalar(_)) {
+    if matches!(node.value, Value::Scalar { .. }) {
         return node.scalar("forward", str::parse);
     }
     let (mut section, mut listen, mut target) = (Section::new(Some(node)), None, None);

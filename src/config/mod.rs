@@ -1,5 +1,6 @@
 //! The settings of `portwise run`.
 
+pub mod annotations;
 mod file;
 pub mod probe;
 pub mod values;

@@ -9,6 +9,7 @@ use std::{
 
 use ipnet::IpNet;
 
+use crate::decide::Overrides;
 use crate::model::{PortHandling, Target, app_protocol, is_label, named_enum, parse_port};
 
 pub const MAX_WORKERS: usize = 256;
@@ -123,6 +124,16 @@ pub fn cidr(text: &str) -> Result<IpNet, String> {
 pub fn protocol_override(text: &str) -> Result<(u16, PortHandling), String> {
     let (port, value) = text.split_once('=').ok_or("expected PORT=VALUE, such as 9092=tcp")?;
     Ok((parse_port(port.trim())?, protocol(value.trim())?))
+}
+
+pub fn overrides(each: Vec<(u16, PortHandling)>) -> Result<Overrides, String> {
+    let mut all = Overrides::new();
+    for (port, handling) in each {
+        if all.insert(port, handling).is_some_and(|other| other != handling) {
+            return Err(format!("port {port} two different values"));
+        }
+    }
+    Ok(all)
 }
 
 /// A manifest's unknown value makes its port opaque, but the operator can be told at once.

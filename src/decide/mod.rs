@@ -1,15 +1,20 @@
 //! The one function that chooses a port's handling, and says why.
 
+pub mod advice;
+mod contest;
+mod place;
 mod review;
 
 use std::{collections::BTreeMap, fmt, net::SocketAddr, sync::Arc};
 
+pub use contest::{Candidate, Standing, candidates};
+pub use place::{Place, places};
 pub use review::{Review, review};
 use serde::Serialize;
 
 use crate::{
     catalog::{Catalog, Claims, Kind, Name, ServicePort},
-    model::{PortHandling, Reason, app_protocol},
+    model::{PortHandling, Protocol, Reason, app_protocol},
 };
 
 /// The operator's word on destination ports, by number.
@@ -58,11 +63,9 @@ pub fn decide(overrides: &Overrides, catalog: Option<&Catalog>, to: Destination)
         _ => Claims::default(),
     };
     let declarations = declarations(&claims);
-    let mut numbers =
-        address.map(|it| it.port()).into_iter().chain(service_port.map(|it| it.number));
 
-    let (handling, reason) = if let Some(chosen) = numbers.find_map(|port| overrides.get(&port)) {
-        (*chosen, Reason::Override)
+    let (handling, reason) = if let Some(chosen) = to.overridden(overrides) {
+        (chosen, Reason::Override)
     } else if catalog.is_none() {
         (PortHandling::Opaque, Reason::DiscoveryUnavailable)
     } else {
@@ -79,7 +82,7 @@ fn declarations(claims: &Claims) -> Box<[Declaration]> {
             kind: claim.kind,
             object: claim.object.clone(),
             service: claim.service.cloned(),
-            app_protocol: claim.app_protocol?.clone(),
+            app_protocol: claim.port.app_protocol.clone()?,
         })
     });
     let mut declarations = Vec::with_capacity(claims.all.len());
@@ -90,20 +93,38 @@ fn declarations(claims: &Claims) -> Box<[Declaration]> {
 }
 
 fn reconcile(declarations: &[Declaration], claims: &Claims) -> (PortHandling, Reason) {
-    let mut handlings = declarations.iter().map(Declaration::handling);
+    let handlings = declarations.iter().map(Declaration::handling);
+    // One namespace may not make HTTP of a port that another leaves undeclared.
+    let imposed = claims.contested && claims.all.iter().any(|it| it.app_protocol().is_none());
+    if imposed && handlings.clone().any(PortHandling::is_http) {
+        return (PortHandling::Opaque, Reason::Conflict);
+    }
+    agree(handlings)
+}
+
+/// What a port gets that is declared as each of these.
+pub fn agree(mut handlings: impl Iterator<Item = PortHandling> + Clone) -> (PortHandling, Reason) {
     let Some(first) = handlings.clone().next() else {
         return (PortHandling::Sniff, Reason::Sniffed);
     };
-    // One namespace may not make HTTP of a port that another leaves undeclared.
-    let imposed = claims.contested && claims.all.iter().any(|it| it.app_protocol.is_none());
-    if imposed && handlings.clone().any(PortHandling::is_http) {
-        (PortHandling::Opaque, Reason::Conflict)
-    } else if handlings.clone().all(|handling| handling == first) {
+    if handlings.clone().all(|handling| handling == first) {
         (first, Reason::Declared)
     } else if handlings.all(PortHandling::is_http) {
         (PortHandling::Http1, Reason::Conflict)
     } else {
         (PortHandling::Opaque, Reason::Conflict)
+    }
+}
+
+impl Destination<'_> {
+    /// An endpoint's own port comes before its Service's.
+    fn overridden(self, overrides: &Overrides) -> Option<PortHandling> {
+        let (first, second) = match self {
+            Self::Address(address) => (address.port(), None),
+            Self::Endpoint(port, address) => (address.port(), Some(port.number)),
+            Self::Service(port) => (port.number, None),
+        };
+        overrides.get(&first).or_else(|| overrides.get(&second?)).copied()
     }
 }
 
@@ -127,6 +148,23 @@ impl Decision {
         doubts.chain(conflict).collect()
     }
 
+    /// What was declared, what was observed, and how to mend it.
+    pub fn mismatch_note(&self, port: u16, observed: Option<Protocol>) -> String {
+        let observed = match observed {
+            Some(name) if name.is_http() => "the server does not answer in HTTP".to_owned(),
+            Some(name) => format!("the connection carries {name}"),
+            None => "the connection does not carry HTTP".to_owned(),
+        };
+        let mend = match self.declarations.iter().find_map(|it| it.service.as_ref()) {
+            _ if self.reason == Reason::Override => "Change the override to tcp".to_owned(),
+            Some(service) => format!(
+                "Set appProtocol: tcp on this port of Service {service} and its slices, or run with --protocol {port}=tcp"
+            ),
+            None => format!("Set appProtocol: tcp on this port, or run with --protocol {port}=tcp"),
+        };
+        format!("port {port}: {}, but {observed}. {mend}", self.grounds())
+    }
+
     /// Who said so, in words.
     pub fn grounds(&self) -> String {
         if self.reason == Reason::Override {
@@ -139,7 +177,7 @@ impl Decision {
 
 impl Declaration {
     pub fn handling(&self) -> PortHandling {
-        app_protocol::handling(&self.app_protocol).unwrap_or(PortHandling::Opaque)
+        app_protocol::handling_or_opaque(Some(&self.app_protocol))
     }
 }
 

@@ -22,7 +22,7 @@ pub fn review(overrides: &Overrides, catalog: &Catalog, port: ServicePort) -> Re
             "Service {service} declares {value:?}, but its slices do not, and they win"
         ));
     }
-    let is_declared_throughout = port.claims().iter().all(|claim| claim.app_protocol.is_some());
+    let is_declared_throughout = port.claims().iter().all(|claim| claim.app_protocol().is_some());
     let mut endpoints = Vec::new();
     for (address, ready) in port.endpoints() {
         let decision = decide(overrides, Some(catalog), Destination::Endpoint(port, address));

@@ -190,6 +190,13 @@ impl From<&Metadata> for Stamp {
     }
 }
 
+/// The files that `paths` stand for, each for [`read_input`].
+pub fn list_files(paths: &[PathBuf], limits: &Limits) -> Result<Vec<PathBuf>> {
+    let (piped, others): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(|it| is_piped(it));
+    let found = survey(&others, limits).map_err(anyhow::Error::msg)?;
+    Ok(piped.into_iter().chain(found.into_iter().map(|(path, _)| path)).collect())
+}
+
 fn is_piped(path: &Path) -> bool {
     path == Path::new("-") || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())
 }

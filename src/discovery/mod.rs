@@ -11,7 +11,7 @@ mod subscriptions;
 use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwapOption;
-pub use files::{Files, read_input, read_limited};
+pub use files::{Files, list_files, read_input, read_limited};
 pub use health::Health;
 pub use subscriptions::Subscriptions;
 

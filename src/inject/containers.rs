@@ -2,8 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{OWN_PORTS, Settings, annotations::Options, json::containers};
-use crate::{config::probe::Probe, model::sidecar};
+use super::{OWN_PORTS, Settings, json::containers};
+use crate::{
+    config::{annotations::Options, probe::Probe},
+    model::sidecar,
+};
 
 const REDIRECT: &str = "portwise-redirect";
 const VOLUME: &str = "portwise-credentials";

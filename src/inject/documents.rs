@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use crate::{
-    catalog::manifest,
+    catalog::{manifest, workload},
+    config::annotations::PREFIX,
     model::{Limits, Problem},
     yaml,
 };
@@ -83,27 +84,14 @@ fn visit(
         entries.find(|(name, _)| name.eq_ignore_ascii_case(key)).and_then(|(_, it)| it.as_str())
     };
     let kind = field("kind").unwrap_or_default().to_owned();
-    // Other API groups reuse the names: Volcano has a Job too.
-    let group = field("apiVersion").and_then(|it| it.split_once('/')).map(|(group, _)| group);
-    if group.is_some_and(|group| {
-        !["core", "apps", "batch"].iter().any(|it| it.eq_ignore_ascii_case(group))
-    }) {
+    if !manifest::is_built_in(manifest::group(field("apiVersion"))) {
         return Ok(());
     }
-    let path = match &*kind.to_ascii_lowercase() {
-        "pod" => "",
-        "deployment"
-        | "statefulset"
-        | "daemonset"
-        | "job"
-        | "replicaset"
-        | "replicationcontroller" => "/spec/template",
-        "cronjob" => "/spec/jobTemplate/spec/template",
-        list if list.ends_with("list") => {
-            return object.get_mut("items").map_or(Ok(()), |items| visit(items, edit));
-        }
-        _ => return Ok(()),
-    };
+    let lower = kind.to_ascii_lowercase();
+    if lower.ends_with("list") {
+        return object.get_mut("items").map_or(Ok(()), |items| visit(items, edit));
+    }
+    let Some(path) = workload::path_to_pod(&lower) else { return Ok(()) };
     let metadata = &object["metadata"];
     let name = metadata["name"].as_str().or(metadata["generateName"].as_str());
     let name = format!("{kind} {}", name.unwrap_or("with no name"));
@@ -114,12 +102,12 @@ fn visit(
             "{name}: annotation {key} belongs on the pod template, not on the {kind}"
         ));
     }
-    let pod = object.pointer_mut(path).filter(|pod| pod.is_object());
     let pod =
-        pod.ok_or_else(|| format!("{name} has no {}", path.trim_matches('/').replace('/', ".")))?;
+        path.iter().try_fold(object, |node, key| node.get_mut(key)).filter(|pod| pod.is_object());
+    let pod = pod.ok_or_else(|| format!("{name} has no {}", path.join(".")))?;
     edit(&name, pod).map_err(|cause| format!("{name}: {cause}"))
 }
 
 fn misplaced(annotations: &Value) -> Option<&String> {
-    annotations.as_object()?.keys().find(|key| key.starts_with("portwise.io/"))
+    annotations.as_object()?.keys().find(|key| key.starts_with(PREFIX))
 }

@@ -2,25 +2,23 @@
 //!
 //! A pod is edited as JSON, so that fields which this release does not know are kept.
 
-mod annotations;
 mod containers;
 pub mod documents;
 mod json;
 mod probes;
 
-use annotations::Options;
-pub use annotations::default_annotation;
 use json::{list_mut, map_mut, prune};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{config::values::HostPort, model::sidecar};
+use crate::{
+    config::{
+        annotations::{self, CA, Options, RECEIPT, SWITCH},
+        values::HostPort,
+    },
+    model::sidecar,
+};
 
-/// As a label it brings a pod to the webhook, or keeps it away. As an annotation it can only do
-/// the latter.
-const SWITCH: &str = "portwise.io/inject";
-const RECEIPT: &str = "portwise.io/injected";
-const CA: &str = "portwise.io/controller-ca";
 const RECEIPT_VERSION: u32 = 1;
 
 pub struct Settings {
@@ -58,7 +56,10 @@ pub fn add(pod: &mut Value, settings: &Settings, ca: Option<&str>) -> Result<Out
     }
     let was_labelled = pod["metadata"]["labels"].get(SWITCH).is_some();
     remove(pod)?;
-    let options = Options::read(&pod["metadata"]["annotations"], &settings.defaults)?;
+    let written = pod["metadata"]["annotations"].as_object().into_iter().flatten();
+    let written =
+        written.map(|(name, value)| (name.clone(), json::scalar(value).unwrap_or_default()));
+    let options = Options::read(written, &settings.defaults)?;
     let warnings = containers::check(&pod["spec"])?;
     let mut receipt = Receipt { version: RECEIPT_VERSION, ..Receipt::default() };
     let spec = map_mut(pod, "spec")?;

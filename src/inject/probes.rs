@@ -2,12 +2,12 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{
-    annotations::Options,
-    json::{containers_mut, scalar},
-};
+use super::json::{containers_mut, scalar};
 use crate::{
-    config::probe::{Action, Probe, ROUTE},
+    config::{
+        annotations::Options,
+        probe::{Action, Probe, ROUTE},
+    },
     model::{parse_port, sidecar},
 };
 

@@ -13,13 +13,15 @@ use bytes::Bytes;
 pub use error::{ApiError, Cause};
 use http_body_util::{BodyExt, Limited};
 use hyper::{Method, Request, Response, header};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Client, Config,
-    client::Body,
+    client::{Body, UpgradeConnectionError},
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
+use tokio::io::{AsyncRead, AsyncWrite};
 pub use watch::{Event, Watch};
 
 pub use crate::config::Access;
@@ -33,6 +35,8 @@ const MAX_RESPONSE_SIZE: usize = 128 << 20;
 pub const SERVICES: Resource = Resource { api: "api/v1", plural: "services", kind: "Service" };
 pub const SLICES: Resource =
     Resource { api: "apis/discovery.k8s.io/v1", plural: "endpointslices", kind: "EndpointSlice" };
+pub const PODS: Resource = Resource { api: "api/v1", plural: "pods", kind: "Pod" };
+const PORT_FORWARDS: Resource = Resource { plural: "pods/portforward", ..PODS };
 pub const SECRETS: Resource = Resource { api: "api/v1", plural: "secrets", kind: "Secret" };
 pub const TOKEN_REVIEWS: Resource =
     Resource { api: "apis/authentication.k8s.io/v1", plural: "tokenreviews", kind: "TokenReview" };
@@ -102,12 +106,63 @@ impl Api {
     pub async fn list(
         &self,
         collection: &Collection,
+        visit: impl FnMut(Value),
+    ) -> Result<String, ApiError> {
+        self.list_where(collection, "", visit).await
+    }
+
+    /// The objects of one name, whatever their namespace.
+    pub async fn list_named(
+        &self,
+        collection: &Collection,
+        name: &str,
+        visit: impl FnMut(Value),
+    ) -> Result<String, ApiError> {
+        self.list_where(collection, &format!("&fieldSelector=metadata.name%3D{name}"), visit).await
+    }
+
+    /// That of the kubeconfig's context, or of the pod that this runs in.
+    pub fn default_namespace(&self) -> &str {
+        self.0.default_namespace()
+    }
+
+    /// A connection to a port on a pod's loopback.
+    pub async fn port_forward(
+        &self,
+        namespace: &str,
+        pod: &str,
+        port: u16,
+    ) -> Result<impl AsyncRead + AsyncWrite + Unpin + use<>, ApiError> {
+        let failed = |cause| PORT_FORWARDS.of(Some(namespace)).error("get", cause);
+        let pods = kube::Api::<Pod>::namespaced(self.0.clone(), namespace);
+        let mut forwarder = pods.portforward(pod, &[port]).await.map_err(|error| match error {
+            kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(status)) => {
+                let message = match status.as_u16() {
+                    404 => "there is no such pod",
+                    400 => "the pod is not running",
+                    403 => "the verbs get and create are needed",
+                    _ => "the API server refused",
+                };
+                failed(Cause::Status { code: status.as_u16(), message: message.to_owned() })
+            }
+            error => failed(Cause::other(error)),
+        })?;
+        let stream = forwarder.take_stream(port);
+        // Its task ends with the stream.
+        tokio::spawn(forwarder.join());
+        stream.ok_or_else(|| failed(Cause::Other("the port was not opened".to_owned())))
+    }
+
+    async fn list_where(
+        &self,
+        collection: &Collection,
+        filter: &str,
         mut visit: impl FnMut(Value),
     ) -> Result<String, ApiError> {
         let mut next = String::new();
         loop {
             // A continue token is URL-safe base64.
-            let query = format!("?limit={PAGE_OBJECTS}&continue={next}");
+            let query = format!("?limit={PAGE_OBJECTS}&continue={next}{filter}");
             let page = async {
                 let bytes = self.fetch(Method::GET, &collection.path(&query), None).await?;
                 let page: Page = serde_json::from_slice(&bytes)?;

@@ -4,14 +4,13 @@
 
 use std::time::Duration;
 
-use bytes::BytesMut;
-use http_body_util::BodyExt;
 use hyper::Method;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{Api, ApiError, Cause, Collection};
+use crate::net::http::Lines;
 
 /// The API server is asked to end each watch after this long, so even a quiet one shows life.
 const SPAN: Duration = Duration::from_secs(15);
@@ -75,20 +74,12 @@ impl Watch {
         ));
         let silent = |_| Cause::Silent(SILENCE);
         let opened = timeout(SILENCE, self.api.open(Method::GET, &path, None)).await;
-        let mut body = opened.map_err(silent)??.into_body();
+        let mut lines = Lines::new(opened.map_err(silent)??.into_body(), MAX_EVENT_SIZE);
         tell(Event::Alive);
-        let mut unread = BytesMut::new();
-        while let Some(frame) = timeout(SILENCE, body.frame()).await.map_err(silent)? {
-            let Ok(data) = frame.map_err(Cause::other)?.into_data() else { continue };
-            for piece in data.split_inclusive(|byte| *byte == b'\n') {
-                unread.extend_from_slice(piece);
-                if unread.len() > MAX_EVENT_SIZE {
-                    return Err(Cause::Other(format!("an event is over {MAX_EVENT_SIZE} bytes")));
-                }
-                if piece.ends_with(b"\n") {
-                    tell(event(&std::mem::take(&mut unread), version)?);
-                }
-            }
+        while let Some(line) =
+            timeout(SILENCE, lines.next()).await.map_err(silent)?.map_err(Cause::other)?
+        {
+            tell(event(&line, version)?);
         }
         Ok(())
     }

@@ -74,6 +74,11 @@ pub fn handling(value: &str) -> Result<PortHandling, Doubt> {
     .ok_or(Doubt::Unknown)
 }
 
+/// What a port with this value, or with none, gets.
+pub fn handling_or_opaque(value: Option<&str>) -> PortHandling {
+    value.map_or(PortHandling::Sniff, |value| handling(value).unwrap_or(PortHandling::Opaque))
+}
+
 impl Doubt {
     /// What to tell the operator who declared `value`.
     pub fn warning(self, value: &str) -> String {

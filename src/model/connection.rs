@@ -89,8 +89,24 @@ named_enum! {
         Amqp = "amqp",
         Ssh = "ssh",
         JavaRmi = "java-rmi",
+        Memcached = "memcached",
+        Mongodb = "mongodb",
+        Cassandra = "cassandra",
+        Mqtt = "mqtt",
+        Nats = "nats",
+        Stomp = "stomp",
+        Smtp = "smtp",
+        Thrift = "thrift",
+        Rtsp = "rtsp",
+        Sip = "sip",
         ProxyV1 = "proxy-v1",
         ProxyV2 = "proxy-v2",
+    }
+}
+
+impl Protocol {
+    pub fn is_http(self) -> bool {
+        matches!(self, Self::Http1 | Self::H2c | Self::Grpc | Self::Websocket)
     }
 }
 
@@ -112,7 +128,7 @@ impl Side {
 }
 
 /// One value for each end of a connection.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Sides<T> {
     pub client: T,
     pub server: T,

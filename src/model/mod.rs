@@ -57,7 +57,7 @@ pub use fault::Fault;
 pub use limits::Limits;
 pub use problem::Problem;
 pub use target::{PortRef, ServiceTarget, Target, is_label, parse_port};
-pub use text::printable;
+pub use text::{printable, shell_word};
 
 /// No holder of a lock leaves its data half changed, so a panic elsewhere need not spread.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

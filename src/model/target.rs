@@ -27,6 +27,18 @@ pub fn parse_port(text: &str) -> Result<u16, String> {
     port.ok_or_else(|| format!("{text:?} is not a port number from 1 to 65535"))
 }
 
+impl FromStr for PortRef {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.bytes().all(|b| b.is_ascii_digit()) {
+            return parse_port(text).map(Self::Number);
+        }
+        let name = is_label(text).then(|| Self::Name(text.to_ascii_lowercase()));
+        name.ok_or_else(|| format!("{text:?} is not a port's number or name"))
+    }
+}
+
 impl FromStr for Target {
     type Err = String;
 
@@ -34,13 +46,7 @@ impl FromStr for Target {
         let malformed = || format!("{text:?} is not IP:PORT or SERVICE[.NAMESPACE]:PORT");
         let lower = text.to_ascii_lowercase();
         let (host, port) = lower.rsplit_once(':').ok_or_else(malformed)?;
-        let port = if port.bytes().all(|b| b.is_ascii_digit()) {
-            PortRef::Number(parse_port(port)?)
-        } else if is_label(port) {
-            PortRef::Name(port.to_owned())
-        } else {
-            return Err(malformed());
-        };
+        let port = port.parse()?;
         if let Ok(address) = text.parse::<SocketAddr>() {
             return Ok(Self::Address(address));
         }

@@ -12,9 +12,24 @@ pub fn printable(text: &str) -> String {
     out
 }
 
+/// One word for a POSIX shell, which shows whatever is not printable in place of passing it on.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@=".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text.to_owned();
+    }
+    format!("'{}'", printable(text).replace('\'', r"'\''"))
+}
+
 #[cfg(test)]
 mod tests {
-    use super::printable;
+    use super::{printable, shell_word};
+
+    #[test]
+    fn a_shell_word_runs_nothing() {
+        assert_eq!(shell_word("service/a-1"), "service/a-1");
+        assert_eq!(shell_word("a'; $(b)\nc"), r"'a'\''; $(b)\nc'");
+    }
 
     #[test]
     fn escapes_controls_and_keeps_words() {

@@ -1,10 +1,16 @@
-//! What portwise's own HTTP servers have in common.
+//! What portwise's own HTTP servers and clients have in common.
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, error::Error, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
-use hyper::{StatusCode, body::Incoming, header, server::conn::http1, service::service_fn};
+use hyper::{
+    StatusCode,
+    body::{Body, Incoming},
+    header,
+    server::conn::http1,
+    service::service_fn,
+};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -62,6 +68,36 @@ pub fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Byt
     let content_type = header::HeaderValue::from_static(content_type);
     response.headers_mut().insert(header::CONTENT_TYPE, content_type);
     response
+}
+
+/// The lines of a body that goes on and on.
+pub struct Lines<B> {
+    body: B,
+    unread: Bytes,
+    longest: usize,
+}
+
+impl<B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Unpin> Lines<B> {
+    pub fn new(body: B, longest: usize) -> Self {
+        Self { body, unread: Bytes::new(), longest }
+    }
+
+    /// A last line with no end is left out.
+    pub async fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
+        let mut line = Vec::new();
+        while !line.ends_with(b"\n") {
+            if self.unread.is_empty() {
+                let Some(frame) = self.body.frame().await else { return Ok(None) };
+                self.unread = frame.map_err(io::Error::other)?.into_data().unwrap_or_default();
+            }
+            let end = memchr::memchr(b'\n', &self.unread).map_or(self.unread.len(), |at| at + 1);
+            line.extend_from_slice(&self.unread.split_to(end));
+            if line.len() > self.longest {
+                return Err(io::Error::other(format!("a line is over {} bytes", self.longest)));
+            }
+        }
+        Ok(Some(line))
+    }
 }
 
 /// One line of plain text.

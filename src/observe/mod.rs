@@ -5,9 +5,10 @@ pub mod metrics;
 mod record;
 mod report;
 mod series;
+pub mod tap;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::{Arc, Mutex},
 };
 
@@ -21,6 +22,7 @@ use crate::model::{Limits, lock};
 /// What all connections report to.
 pub struct Observatory {
     pub metrics: Metrics,
+    pub taps: tap::Taps,
     access_log: bool,
     warnings: log::Throttle,
     history: usize,
@@ -33,6 +35,8 @@ struct Records {
     open: BTreeMap<u64, Arc<Record>>,
     /// Oldest first.
     closed: VecDeque<Arc<Record>>,
+    /// The ports of the connections that carried something other than HTTP, and have been forgotten.
+    forgotten: BTreeSet<u16>,
 }
 
 impl Observatory {
@@ -40,6 +44,7 @@ impl Observatory {
     pub fn new(limits: &Limits, access_log: bool, registry: Registry) -> Self {
         Self {
             metrics: Metrics::new(limits.metric_series, registry),
+            taps: tap::Taps::default(),
             access_log,
             warnings: log::Throttle::default(),
             history: limits.history,
@@ -49,11 +54,17 @@ impl Observatory {
 
     /// The open and the recently closed connections, by rising id.
     pub fn connections(&self) -> Vec<Arc<Record>> {
+        self.connections_and_forgotten().0
+    }
+
+    /// The same, and the ports on which earlier connections carried something other than HTTP.
+    pub fn connections_and_forgotten(&self) -> (Vec<Arc<Record>>, BTreeSet<u16>) {
         let records = lock(&self.records);
         let mut all: Vec<_> = records.closed.iter().chain(records.open.values()).cloned().collect();
+        let forgotten = records.forgotten.clone();
         drop(records);
         all.sort_by_key(|record| record.id);
-        all
+        (all, forgotten)
     }
 
     pub fn open_connections(&self) -> usize {
@@ -72,8 +83,11 @@ impl Observatory {
         let mut records = lock(&self.records);
         let record = records.open.remove(&id);
         records.closed.extend(record);
-        if records.closed.len() > self.history {
-            records.closed.pop_front();
+        if records.closed.len() > self.history
+            && let Some(oldest) = records.closed.pop_front()
+            && oldest.content().is_some_and(|content| !content.is_http())
+        {
+            records.forgotten.insert(oldest.route.destination.port());
         }
     }
 }

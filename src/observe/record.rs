@@ -18,6 +18,7 @@ use crate::{
     model::{
         CloseCause, Closer, Direction, Fault, Handling, PortHandling, Protocol, Reason, Side, Sides,
     },
+    wire::name::Detail,
 };
 
 /// What is fixed when a connection is accepted.
@@ -42,6 +43,7 @@ pub struct Record {
 pub(super) struct State {
     pub handling: Handling,
     pub observed: Option<Protocol>,
+    pub detail: Option<Box<Detail>>,
     pub mismatch: bool,
     /// The HTTP version in use, where the port declares the other.
     pub other_version: Option<Handling>,
@@ -58,6 +60,20 @@ pub(super) struct Close {
     pub after: Duration,
 }
 
+/// What a connection has carried: a protocol throughout, or something with no name.
+#[derive(Clone, Copy)]
+pub struct Content(Option<Protocol>);
+
+impl Content {
+    pub fn is_http(self) -> bool {
+        self.0.is_some_and(Protocol::is_http)
+    }
+
+    pub fn name(self) -> &'static str {
+        self.0.map_or("unknown", Protocol::as_str)
+    }
+}
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct View<'a> {
@@ -72,6 +88,7 @@ struct View<'a> {
     declared: Option<PortHandling>,
     declarations: &'a [Declaration],
     observed: Option<Protocol>,
+    detail: Option<&'a Detail>,
     mismatch: bool,
     fault: Option<Fault>,
     notes: Vec<String>,
@@ -90,6 +107,7 @@ impl Record {
         let state = Mutex::new(State {
             handling: route.decision.handling.initial(),
             observed: None,
+            detail: None,
             mismatch: false,
             other_version: None,
             fault: None,
@@ -108,26 +126,39 @@ impl Record {
         self.bytes[side].load(Relaxed)
     }
 
+    pub fn opened_at(&self) -> SystemTime {
+        (SystemTime::now() - self.opened.elapsed()).max(SystemTime::UNIX_EPOCH)
+    }
+
+    pub fn closed_at(&self) -> Option<SystemTime> {
+        self.state().close.as_ref().map(|close| self.opened_at() + close.after)
+    }
+
+    /// `None` while it has carried nothing that says anything.
+    pub fn content(&self) -> Option<Content> {
+        let state = self.state();
+        let is_lost = state.handling == Handling::Opaque && state.fault.is_some();
+        let is_quiet = self.bytes_from(Side::Client) == 0
+            && (self.bytes_from(Side::Server) == 0 || state.handling != Handling::Opaque);
+        match state.observed {
+            Some(name) if !(name.is_http() && (state.mismatch || is_lost)) => {
+                Some(Content(Some(name)))
+            }
+            _ if is_quiet && !state.mismatch => None,
+            // A request that has only begun is not yet something else.
+            None if state.handling != Handling::Opaque
+                && !state.mismatch
+                && self.route.decision.handling.is_http() =>
+            {
+                None
+            }
+            _ => Some(Content(None)),
+        }
+    }
+
     /// What was declared, what was observed, and how to mend it.
     pub(super) fn mismatch_note(&self, observed: Option<Protocol>) -> String {
-        let Route { destination, decision, .. } = &self.route;
-        let port = destination.port();
-        let observed = match observed {
-            Some(Protocol::Http1 | Protocol::H2c | Protocol::Grpc) => {
-                "the server does not answer in HTTP".to_owned()
-            }
-            Some(name) => format!("the connection carries {name}"),
-            None => "the connection does not carry HTTP".to_owned(),
-        };
-        let declarer = decision.declarations.iter().find_map(|it| it.service.as_ref());
-        let mend = match declarer {
-            _ if decision.reason == Reason::Override => "Change the override to tcp".to_owned(),
-            Some(service) => format!(
-                "Set appProtocol: tcp on this port of Service {service} and its slices, or run with --protocol {port}=tcp"
-            ),
-            None => format!("Set appProtocol: tcp on this port, or run with --protocol {port}=tcp"),
-        };
-        format!("port {port}: {}, but {observed}. {mend}", decision.grounds())
+        self.route.decision.mismatch_note(self.route.destination.port(), observed)
     }
 
     fn notes(&self, state: &State) -> Vec<String> {
@@ -152,7 +183,6 @@ impl Serialize for Record {
         let state = self.state().clone();
         let Route { direction, client, listener, destination, ref decision } = self.route;
         let (age, close) = (self.opened.elapsed(), state.close.as_ref());
-        let opened_at = (SystemTime::now() - age).max(SystemTime::UNIX_EPOCH);
         let view = View {
             id: self.id,
             direction,
@@ -165,13 +195,14 @@ impl Serialize for Record {
             declared: Some(decision.handling).filter(|it| *it != PortHandling::Sniff),
             declarations: &decision.declarations,
             observed: state.observed,
+            detail: state.detail.as_deref(),
             mismatch: state.mismatch,
             fault: state.fault,
             notes: self.notes(&state),
             requests: self.requests.load(Relaxed),
             bytes_from: Sides::from_fn(|side| self.bytes_from(side)),
             websocket_close_code: state.websocket_close_code,
-            opened_at: humantime::format_rfc3339_millis(opened_at).to_string(),
+            opened_at: humantime::format_rfc3339_millis(self.opened_at()).to_string(),
             duration_seconds: close.map_or(age, |close| close.after).as_secs_f64(),
             open: close.is_none(),
             closed_by: close.map(|close| close.by),

@@ -17,6 +17,7 @@ use super::{
         Subject,
         Value::{self, Number, Word},
     },
+    tap::{FIRST_BYTES, Happening},
 };
 use crate::{
     model::{CloseCause, Closer, Fault, Handling, PortHandling, Protocol, Side, Sides},
@@ -68,6 +69,7 @@ impl<'a> Report<'a> {
             uncounted_mismatch: false,
         };
         report.open.inc();
+        report.tap(|| Happening::Open);
         if handling == Handling::Opaque {
             report.count_connection(handling);
         }
@@ -83,7 +85,18 @@ impl<'a> Report<'a> {
     }
 
     pub fn describes_requests(&self) -> bool {
-        self.observatory.access_log
+        self.observatory.access_log || self.observatory.taps.is_open()
+    }
+
+    /// Shows a connection's first bytes to the taps that have asked for them. Nothing keeps them.
+    pub fn saw(&self, from: Side, bytes: &[u8]) {
+        if self.observatory.taps.wants_bytes() {
+            let room = (FIRST_BYTES as u64).saturating_sub(self.record.bytes_from(from)) as usize;
+            if room > 0 {
+                self.tap(|| Happening::Bytes(from, bytes[..bytes.len().min(room)].into()));
+            }
+        }
+        self.received(from, bytes.len());
     }
 
     pub fn received(&self, from: Side, count: usize) {
@@ -98,6 +111,10 @@ impl<'a> Report<'a> {
             Event::Handling(handling) => self.handling(handling),
             Event::StaysHttp1 => self.count_connection(Handling::Http1),
             Event::Observed(protocol) => self.observed(protocol),
+            Event::Detail(detail) => {
+                self.record.state().detail = Some(detail);
+                self.tap(|| Happening::Seen);
+            }
             Event::Mismatch => {
                 self.record.state().mismatch = true;
                 self.uncounted_mismatch = true;
@@ -162,6 +179,17 @@ impl<'a> Report<'a> {
     fn observed(&mut self, protocol: Protocol) {
         self.record.state().observed = Some(protocol);
         self.count_mismatch();
+        // Requests speak for HTTP, and the others' details are still to come.
+        if !matches!(
+            protocol,
+            Protocol::Http1 | Protocol::H2c | Protocol::Grpc | Protocol::Kafka | Protocol::Tls
+        ) {
+            self.tap(|| Happening::Seen);
+        }
+    }
+
+    fn tap(&self, what: impl FnOnce() -> Happening) {
+        self.observatory.taps.send(&self.record, what);
     }
 
     fn count_mismatch(&mut self) {
@@ -173,8 +201,7 @@ impl<'a> Report<'a> {
             (state.handling, state.observed)
         };
         let action = if handling == Handling::Opaque { "passthrough" } else { "refused" };
-        let foreign =
-            observed.filter(|it| !matches!(it, Protocol::Http1 | Protocol::H2c | Protocol::Grpc));
+        let foreign = observed.filter(|it| !it.is_http());
         let name = foreign.map_or("unknown", Protocol::as_str);
         let labels = [self.route().decision.handling.as_str(), name, action].map(Word);
         self.observatory.metrics.mismatches.get(&self.subject, labels).inc();
@@ -223,6 +250,7 @@ impl<'a> Report<'a> {
         series.count.inc();
         series.latency.observe(duration.as_secs_f64());
         self.record.requests.fetch_add(1, Relaxed);
+        self.tap(|| Happening::Request(exchange.clone()));
         if self.observatory.access_log {
             let Route { client, destination, .. } = self.route();
             info!(
@@ -268,6 +296,7 @@ impl Drop for Report<'_> {
         if self.observatory.access_log {
             self.log_connection();
         }
+        self.tap(|| Happening::Close);
         self.observatory.close(self.record.id);
     }
 }

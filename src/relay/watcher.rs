@@ -27,7 +27,7 @@ impl<'a, 'r> Watcher<'a, 'r> {
     }
 
     pub fn saw(&mut self, from: Side, bytes: &[u8]) {
-        self.report.received(from, bytes.len());
+        self.report.saw(from, bytes);
         self.tell(|inspector, cx| inspector.feed(from, bytes, cx));
     }
 

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use super::name::Detail;
 use crate::model::{Fault, Handling, Limits, Protocol, Side, named_enum};
 
 /// The longest method or path that is kept for the access log.
@@ -21,6 +22,8 @@ pub struct Context<'a> {
 pub enum Event {
     Handling(Handling),
     Observed(Protocol),
+    /// More on the protocol that was last observed.
+    Detail(Box<Detail>),
     /// A port declared as HTTP carries something else.
     Mismatch,
     /// A request was refused.
@@ -56,7 +59,7 @@ pub struct Exchange {
     pub duration: Duration,
 }
 
-/// What the access log says of a request. Empty unless [`Context::describe_requests`] is set.
+/// What the access log and taps say of a request. Empty unless [`Context::describe_requests`] is set.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Request {
     pub method: Option<Arc<str>>,

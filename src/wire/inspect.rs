@@ -70,15 +70,7 @@ impl Inspector {
             Side::Server if self.greeting.is_some() => self.greet(bytes, cx),
             _ => self.dispatch(from, bytes, cx),
         }
-        if let Some(namer) = &mut self.namer {
-            let name = namer.feed(from, bytes);
-            if name.is_some() || namer.is_exhausted() {
-                self.namer = None;
-            }
-            if let Some(name) = name {
-                (cx.emit)(Event::Observed(name));
-            }
-        }
+        self.namer.take_if(|namer| !namer.feed(from, bytes, cx.emit));
     }
 
     /// Whether nothing is left to look for, so that `feed` may be left out.

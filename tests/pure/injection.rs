@@ -1,6 +1,7 @@
 //! What injection makes of pods, and of files.
 
 use portwise::{
+    config::annotations::default_annotation,
     inject::{self, Outcome, Settings, documents},
     model::{Limits, Problem},
     yaml,
@@ -17,7 +18,7 @@ fn settings(defaults: &[&str]) -> Settings {
         image: "image".into(),
         image_pull_policy: None,
         controller: "controller:8443".parse().unwrap(),
-        defaults: defaults.iter().map(|it| inject::default_annotation(it).unwrap()).collect(),
+        defaults: defaults.iter().map(|it| default_annotation(it).unwrap()).collect(),
     }
 }
 
@@ -208,7 +209,7 @@ fn a_bad_annotation_is_refused_with_its_cause() {
     let many = (1..=1001).map(|port| port.to_string()).collect::<Vec<_>>().join(",");
     for (name, value, cause) in [
         ("protocols", "9092", "expected PORT=VALUE"),
-        ("protocols", "80=http,80=tcp", "port 80 has two different values"),
+        ("protocols", "80=http,80=tcp", "port 80 two different values"),
         ("protocol", "80=http", "is unknown: \"protocol\" is not one of protocols, "),
         ("skip-inbound-ports", "22; flush ruleset", "is not a port number"),
         ("skip-inbound-ports", "90-80", "ends before it begins"),

@@ -7,17 +7,20 @@ use std::{collections::BTreeMap, fmt::Display, ops::RangeInclusive};
 
 use serde_json::{Value, json};
 
-use super::json::scalar;
+use super::{LogFormat, LogLevel, values};
 use crate::{
-    config::{LogFormat, LogLevel, values},
-    decide::Overrides,
     model::{OnMismatch, named_enum, sidecar::MOST_SKIPS},
     yaml,
 };
 
-const PREFIX: &str = "portwise.io/";
+pub const PREFIX: &str = "portwise.io/";
+/// As a label it brings a pod to the webhook, or keeps it away. As an annotation it can only do
+/// the latter.
+pub const SWITCH: &str = "portwise.io/inject";
+pub const RECEIPT: &str = "portwise.io/injected";
+pub const CA: &str = "portwise.io/controller-ca";
 /// Injection reads or writes these itself.
-const OTHERS: [&str; 3] = [super::SWITCH, super::RECEIPT, super::CA];
+const OTHERS: [&str; 3] = [SWITCH, RECEIPT, CA];
 
 named_enum! {
     /// Those that go to a container have the name of its flag.
@@ -57,17 +60,19 @@ struct Quantity {
 }
 
 impl Options {
-    pub fn read(annotations: &Value, defaults: &[(String, String)]) -> Result<Self, String> {
+    pub fn read(
+        annotations: impl IntoIterator<Item = (String, String)>,
+        defaults: &[(String, String)],
+    ) -> Result<Self, String> {
         let mut all = BTreeMap::new();
         let usual = [("cpu-request", "10m"), ("memory-request", "16Mi")];
         for (name, value) in usual.into_iter().chain(defaults.iter().map(|(a, b)| (&**a, &**b))) {
             all.insert(key(name)?, (value.to_owned(), false));
         }
-        for (name, value) in annotations.as_object().into_iter().flatten() {
+        for (name, value) in annotations {
             let name = name.to_ascii_lowercase();
             if let Some(name) = name.strip_prefix(PREFIX).filter(|_| !OTHERS.contains(&&*name))
-                && let Some((_, true)) =
-                    all.insert(key(name)?, (scalar(value).unwrap_or_default(), true))
+                && let Some((_, true)) = all.insert(key(name)?, (value.trim().to_owned(), true))
             {
                 return Err(format!("annotation {PREFIX}{name} is given twice"));
             }
@@ -96,12 +101,8 @@ impl Options {
         let flag = |value: &dyn Display| format!("--{key}={value}");
         match key {
             Key::Protocols => {
-                let mut overrides = Overrides::new();
-                for (port, handling) in list(value, values::protocol_override)? {
-                    if overrides.insert(port, handling).is_some_and(|other| other != handling) {
-                        return Err(format!("port {port} has two different values"));
-                    }
-                }
+                let overrides = values::overrides(list(value, values::protocol_override)?);
+                let overrides = overrides.map_err(|cause| format!("it gives {cause}"))?;
                 let each = overrides.iter().map(|(port, it)| format!("--protocol={port}={it}"));
                 self.proxy_flags.extend(each);
             }
@@ -173,7 +174,7 @@ pub fn default_annotation(text: &str) -> Result<(String, String), String> {
     let (name, value) =
         text.split_once('=').ok_or("expected NAME=VALUE, such as log-level=warn")?;
     let pair = (name.trim().trim_start_matches(PREFIX).to_owned(), value.trim().to_owned());
-    Options::read(&Value::Null, std::slice::from_ref(&pair)).map(|_| pair)
+    Options::read([], std::slice::from_ref(&pair)).map(|_| pair)
 }
 
 pub fn switch(value: &str) -> Result<bool, String> {

@@ -1,0 +1,272 @@
+//! The command lines of `explain`, `check`, `tap` and `sniff`.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    process::ExitCode,
+    str::FromStr,
+    time::Duration,
+};
+
+use anyhow::Result;
+
+use super::{Cluster, Signals, overrides, usage};
+use crate::{
+    catalog::Catalog,
+    config::{Access, values},
+    kubernetes::Api,
+    model::{Direction, Limits, OnMismatch, PortHandling, Protocol, Side, Target, parse_port},
+    tools::{
+        self, Format, Scope, Source,
+        explain::Subject,
+        sniff::{self, InputFormat},
+        tap::{self, Admin, Filter, Watch},
+    },
+};
+
+/// What all the tools take, as kubectl does.
+#[derive(clap::Args)]
+struct Common {
+    /// The namespace; for files, that of the objects which name none [default: the context's]
+    #[arg(long, short, value_name = "NAME", value_parser = values::namespace)]
+    namespace: Option<String>,
+    /// Look in every namespace
+    #[arg(long, short = 'A', conflicts_with = "namespace")]
+    all_namespaces: bool,
+    #[command(flatten)]
+    cluster: Cluster,
+    /// table or json
+    #[arg(long, short, value_name = "FORMAT", default_value = "table", value_parser = Format::from_str)]
+    output: Format,
+}
+
+/// What the proxy would be run with.
+#[derive(clap::Args)]
+struct Declarations {
+    /// Services and EndpointSlices in YAML or JSON: a file, a folder, or - for standard input. Repeatable
+    #[arg(long, short = 'f', value_name = "PATH", num_args = 1.., conflicts_with = "kubernetes")]
+    manifests: Vec<PathBuf>,
+    /// Read them from the cluster
+    #[arg(long)]
+    kubernetes: bool,
+    /// An override, as for `portwise run`
+    #[arg(long, value_name = "PORT=VALUE", value_delimiter = ',', value_parser = values::protocol_override)]
+    protocol: Vec<(u16, PortHandling)>,
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  portwise explain kafka.prod:9092 --kubernetes\n  portwise explain pod/kafka-0 --manifests dump.yaml"
+)]
+pub struct Explain {
+    /// SERVICE[.NAMESPACE][:PORT], pod/NAME[:PORT] or IP[:PORT], with a port number or name
+    target: Subject,
+    #[command(flatten)]
+    declarations: Declarations,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "The exit status is 1 if a finding is an error.\n\nExamples:\n  helm template . | portwise check -\n  portwise check --kubernetes -A"
+)]
+pub struct Check {
+    /// Manifests in YAML or JSON: files, folders, or - for standard input
+    #[arg(value_name = "PATH", conflicts_with = "kubernetes")]
+    paths: Vec<PathBuf>,
+    /// Check the cluster's Services and EndpointSlices
+    #[arg(long)]
+    kubernetes: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  portwise tap kafka-0 -n prod --problems\n  portwise tap kafka-0 -n prod --suggest\n  portwise tap --admin 4191"
+)]
+pub struct Tap {
+    /// An injected pod, reached through the API server
+    #[arg(required_unless_present = "admin", conflicts_with = "admin", value_parser = pod_name)]
+    pod: Option<String>,
+    /// A proxy's admin address, [IP:]PORT
+    #[arg(long, value_name = "ADDRESS", value_parser = values::listen_address)]
+    admin: Option<SocketAddr>,
+    /// Print the kubectl commands that declare each port as what it has carried
+    #[arg(long, conflicts_with_all = ["direction", "peer", "observed", "path", "problems", "history", "first_bytes", "count"])]
+    suggest: bool,
+    /// Stop after this long, such as 30s. With --suggest, wait this long for traffic first
+    #[arg(long, value_parser = values::duration::<0>)]
+    duration: Option<Duration>,
+    /// Stop after this many events
+    #[arg(long, value_name = "N", value_parser = values::count::<1, { u32::MAX as usize }>)]
+    count: Option<usize>,
+    /// Begin with the connections that have closed lately
+    #[arg(long)]
+    history: bool,
+    /// Show the first 256 bytes of each side of new connections. They can hold secrets
+    #[arg(long)]
+    first_bytes: bool,
+    #[command(flatten)]
+    common: Common,
+    /// Only these destination ports
+    #[arg(long, value_delimiter = ',', value_parser = parse_port, help_heading = "Filters")]
+    port: Vec<u16>,
+    /// Only this Service
+    #[arg(long, value_name = "NAME[.NAMESPACE]", help_heading = "Filters")]
+    service: Option<String>,
+    /// Only inbound, outbound or forward
+    #[arg(long, value_parser = Direction::from_str, help_heading = "Filters")]
+    direction: Option<Direction>,
+    /// Only this client or destination
+    #[arg(long, value_name = "IP", help_heading = "Filters")]
+    peer: Option<IpAddr>,
+    /// Only these protocols, such as kafka,tls
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = Protocol::from_str, help_heading = "Filters")]
+    observed: Vec<Protocol>,
+    /// Only requests whose path begins so
+    #[arg(long, value_name = "PREFIX", help_heading = "Filters")]
+    path: Option<String>,
+    /// Only mismatches, faults, closes that are not orderly, and failed requests
+    #[arg(long, help_heading = "Filters")]
+    problems: bool,
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  portwise sniff capture.pcap --manifests k8s/\n  portwise sniff --hex '00 00 00 0a 00 12 00 00 00 00 00 01 ff ff'"
+)]
+pub struct Sniff {
+    /// A pcap or pcapng capture, raw bytes or hex; - for standard input
+    #[arg(required_unless_present = "hex", conflicts_with = "hex")]
+    file: Option<PathBuf>,
+    /// The bytes themselves, in hex
+    #[arg(long, value_name = "DIGITS")]
+    hex: Option<String>,
+    /// What FILE holds: auto, pcap, raw or hex
+    #[arg(long, default_value = "auto", value_parser = InputFormat::from_str)]
+    format: InputFormat,
+    /// Who sent raw or hex bytes: client or server
+    #[arg(long, value_name = "SIDE", default_value = "client", value_parser = Side::from_str)]
+    from: Side,
+    /// The port that raw or hex bytes belong to: IP:PORT or SERVICE[.NAMESPACE]:PORT
+    #[arg(long, value_name = "TARGET")]
+    to: Option<Target>,
+    #[command(flatten)]
+    declarations: Declarations,
+    /// As for `portwise run`: refuse or passthrough
+    #[arg(long, value_name = "POLICY", default_value = "refuse", value_parser = OnMismatch::from_str)]
+    on_mismatch: OnMismatch,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Common {
+    /// To choose a cluster is to ask for it.
+    fn source(
+        self,
+        paths: Vec<PathBuf>,
+        kubernetes: bool,
+    ) -> Result<(Option<Source>, Scope, Format)> {
+        let (access, scope) = (
+            Access::from(self.cluster),
+            Scope { namespace: self.namespace, all: self.all_namespaces },
+        );
+        let source = match (paths.is_empty(), kubernetes || access != Access::default()) {
+            (false, true) => return Err(usage("give manifests or a cluster, not both")),
+            (false, false) => Some(Source::Files(paths)),
+            (true, true) => Some(Source::Cluster(access)),
+            (true, false) => None,
+        };
+        Ok((source, scope, self.output))
+    }
+}
+
+impl Explain {
+    pub async fn run(self) -> Result<()> {
+        let Declarations { manifests, kubernetes, protocol } = self.declarations;
+        let (source, scope, format) = self.common.source(manifests, kubernetes)?;
+        let source = source.ok_or_else(|| usage("give --manifests PATH or --kubernetes"))?;
+        tools::explain::run(&self.target, &source, &scope, &overrides(protocol)?, format).await
+    }
+}
+
+impl Check {
+    pub async fn run(self) -> Result<ExitCode> {
+        let (source, scope, format) = self.common.source(self.paths, self.kubernetes)?;
+        let source =
+            source.ok_or_else(|| usage("give a PATH, - for standard input, or --kubernetes"))?;
+        let is_fine = tools::check::run(&source, &scope, format).await?;
+        Ok(if is_fine { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+impl Tap {
+    pub async fn run(self) -> Result<()> {
+        let Self { port: ports, direction, service, peer, observed, path, problems, .. } = self;
+        let filter = Filter { ports, direction, service, peer, observed, path, problems };
+        let Common { namespace, all_namespaces, cluster, output } = self.common;
+        let access = Access::from(cluster);
+        let admin = match self.admin {
+            Some(address) => Admin::Address(address),
+            None => {
+                let scope = Scope { namespace, all: all_namespaces };
+                Admin::pod(Api::connect(&access).await?, &scope, self.pod.unwrap_or_default())
+                    .await?
+            }
+        };
+        if self.suggest {
+            tokio::time::sleep(self.duration.unwrap_or_default()).await;
+            return tap::suggest::run(&admin, &filter, &tools::kubectl(&access), output).await;
+        }
+        let Self { history, first_bytes, duration, count, .. } = self;
+        let (watch, mut signals) =
+            (Watch { filter, history, first_bytes, duration, count }, Signals::listen()?);
+        tokio::select! {
+            ended = tap::watch(&admin, &watch, output) => ended,
+            () = signals.next() => Ok(()),
+        }
+    }
+}
+
+impl Sniff {
+    pub async fn run(self) -> Result<()> {
+        let Declarations { manifests, kubernetes, protocol } = self.declarations;
+        if self
+            .file
+            .as_ref()
+            .is_some_and(|file| file.as_os_str() == "-" && manifests.contains(file))
+        {
+            return Err(usage("standard input can hold the bytes or the manifests, not both"));
+        }
+        let (source, scope, format) = self.common.source(manifests, kubernetes)?;
+        let catalog = match source {
+            Some(source) => source.catalog(&scope).await?,
+            None => Catalog::default(),
+        };
+        let (overrides, limits) = (overrides(protocol)?, Limits::default());
+        let setting = sniff::Setting { catalog, overrides, on_mismatch: self.on_mismatch, limits };
+        let mut stream = sniff::Stream { from: self.from, to: self.to };
+        if let Some(Target::Service(target)) = &mut stream.to {
+            target.namespace = target.namespace.take().or(scope.namespace);
+        }
+        if let Some(path) = self.file {
+            return sniff::file(&path, self.format, &stream, &setting, format);
+        }
+        match sniff::hex::parse(&self.hex.unwrap_or_default()) {
+            Ok(bytes) if bytes.is_empty() => Err(usage("--hex has no digits")),
+            Ok(bytes) => sniff::bytes(&*bytes, &stream, &setting, format),
+            Err(cause) => Err(usage(&format!("--hex: {cause}"))),
+        }
+    }
+}
+
+/// `NAME` or `pod/NAME`.
+fn pod_name(text: &str) -> Result<String, String> {
+    match text.split_once('/') {
+        None => values::object_name(text),
+        Some(("pod" | "pods" | "po", name)) => values::object_name(name),
+        Some(_) => Err("expected a pod's name, or pod/NAME".to_owned()),
+    }
+}

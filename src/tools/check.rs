@@ -1,0 +1,79 @@
+//! `portwise check`.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+
+use super::{
+    Format, Scope, Source,
+    output::{self, BOLD, Columns, PLAIN, RED, YELLOW},
+    source,
+};
+use crate::{
+    kubernetes::{Api, SERVICES, SLICES},
+    lint::{Finding, Level, Linter},
+    model::{Limits, printable},
+};
+
+/// Says whether no finding is an error.
+pub async fn run(source: &Source, scope: &Scope, format: Format) -> Result<bool> {
+    let linter = match source {
+        Source::Files(paths) => {
+            let mut linter = Linter::for_files(scope.namespace.as_deref());
+            source::each_file(paths, |name, bytes| {
+                linter.read_file(&name.to_string_lossy(), bytes, &Limits::default());
+                Ok(())
+            })?;
+            linter
+        }
+        Source::Cluster(access) => {
+            let (api, mut linter) =
+                (Api::connect(access).await?, Linter::for_cluster(source::kubectl(access)));
+            for resource in [SERVICES, SLICES] {
+                let read = |object: &_| linter.read_object(object, resource.kind);
+                source::list(&api, resource, scope.in_cluster(&api), read).await?;
+            }
+            linter
+        }
+    };
+    let (objects, findings) = (linter.objects(), linter.finish());
+    match print(&findings, objects, format) {
+        // The verdict stands, whoever reads the rest.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(findings.iter().all(|it| it.level != Level::Error)),
+    }
+}
+
+fn print(findings: &[Finding], objects: usize, format: Format) -> io::Result<()> {
+    let out = &mut output::stdout();
+    if format == Format::Json {
+        writeln!(out, "{}", output::json(&findings, true)?)?;
+        return out.flush();
+    }
+    let row = |it: &Finding| {
+        let line = it.line.map(|line| format!(":{line}")).unwrap_or_default();
+        let place = it.file.as_ref().map(|file| format!("{file}{line}"));
+        [it.level.to_string(), it.code.to_string(), it.object.clone(), output::or_dash(place)]
+    };
+    let mut columns = Columns([0; 4]);
+    findings.iter().for_each(|it| columns.fit(&row(it)));
+    if !findings.is_empty() {
+        columns.write(out, BOLD, &["LEVEL", "CODE", "OBJECT", "FILE"])?;
+    }
+    for finding in findings {
+        let style = match finding.level {
+            Level::Error => RED,
+            Level::Warning => YELLOW,
+            Level::Info => PLAIN,
+        };
+        columns.write(out, style, &row(finding))?;
+        writeln!(out, "  {}\n  Fix: {}\n", printable(&finding.message), printable(&finding.fix))?;
+    }
+    let count = |level| findings.iter().filter(|it| it.level == level).count();
+    let [errors, warnings, infos] = [Level::Error, Level::Warning, Level::Info].map(count);
+    writeln!(
+        out,
+        "Services and slices: {objects}. Errors: {errors}. Warnings: {warnings}. Info: {infos}."
+    )?;
+    out.flush()
+}

@@ -1,0 +1,310 @@
+//! `portwise explain`: finds the ports that are asked about, and how each is decided.
+
+mod pods;
+mod print;
+mod subject;
+
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, SocketAddr},
+};
+
+use anyhow::{Result, bail, ensure};
+use pods::Pods;
+use serde::Serialize;
+pub use subject::Subject;
+use subject::What;
+
+use super::{Format, Scope, Source, output::tell, source};
+use crate::{
+    catalog::{
+        Catalog, Name, NotFound, ServicePort,
+        manifest::{Entry, Manifest},
+    },
+    decide::{Candidate, Decision, Destination, Overrides, Standing, candidates, decide, review},
+    kubernetes::{Api, PODS},
+    model::{PortHandling, PortRef, Reason, ServiceTarget},
+};
+
+#[derive(Serialize)]
+struct Explanation {
+    target: String,
+    /// The port's.
+    name: Option<String>,
+    handling: PortHandling,
+    reason: Reason,
+    service: Option<Name>,
+    candidates: Vec<Candidate>,
+    endpoints: Vec<Endpoint>,
+    warnings: BTreeSet<String>,
+}
+
+#[derive(Serialize)]
+struct Endpoint {
+    address: SocketAddr,
+    /// `None` where it is not asked about as a Service's.
+    ready: Option<bool>,
+    pod: Option<Name>,
+    handling: PortHandling,
+    reason: Reason,
+}
+
+struct World<'a> {
+    catalog: Catalog,
+    pods: Pods,
+    overrides: &'a Overrides,
+}
+
+pub async fn run(
+    subject: &Subject,
+    source: &Source,
+    scope: &Scope,
+    overrides: &Overrides,
+    format: Format,
+) -> Result<()> {
+    let (mut namespace, mut pods) =
+        (subject.namespace.clone().or(scope.namespace.clone()), Pods::default());
+    let catalog = match source {
+        Source::Files(paths) => {
+            source::read_files(paths, scope.namespace.as_deref(), |all, it| pods.add(all, it))?
+        }
+        Source::Cluster(access) => {
+            let api = Api::connect(access).await?;
+            namespace = namespace.or(scope.in_cluster(&api).map(Into::into));
+            let catalog = source::read_cluster(&api, namespace.as_deref()).await?;
+            let home = match &subject.what {
+                What::Address(ip) => catalog.pods_at(*ip).next().or(catalog.service_at(*ip)),
+                What::Service(name) | What::Either(name) => {
+                    catalog.service(name, namespace.as_deref()).ok()
+                }
+                What::Pod(_) => None,
+            };
+            let home = home.map(|it| &*it.namespace).or(namespace.as_deref());
+            let add = |node: &_| {
+                pods.add(&mut Manifest::default(), Entry { kind: "pod", group: "", node })
+            };
+            if let Err(error) = source::list(&api, PODS, home, add).await {
+                tell(format_args!("pods' own overrides are left out: {error}"));
+            }
+            catalog
+        }
+    };
+    let all = World { catalog, pods, overrides }.explain(subject, namespace.as_deref())?;
+    Ok(print::all(&all, format)?)
+}
+
+impl World<'_> {
+    fn explain(&self, subject: &Subject, namespace: Option<&str>) -> Result<Vec<Explanation>> {
+        let port = subject.port.as_ref();
+        match &subject.what {
+            What::Address(ip) => self.addresses(&ip.to_string(), &[*ip], self.pod_at(*ip), port),
+            What::Service(name) => self.service(self.catalog.service(name, namespace)?, port),
+            What::Pod(name) => self.pod(name, namespace, port)?.map_or_else(
+                || bail!("no pod {name:?} with an address is known{}", within(namespace)),
+                Ok,
+            ),
+            What::Either(name) => match self.catalog.service(name, namespace) {
+                Err(NotFound::Service(_)) => self.pod(name, namespace, port)?.map_or_else(
+                    || {
+                        bail!(
+                            "no Service, EndpointSlice or pod is known for {name:?}{}",
+                            within(namespace)
+                        )
+                    },
+                    Ok,
+                ),
+                found => self.service(found?, port),
+            },
+        }
+    }
+
+    fn service(&self, service: &Name, port: Option<&PortRef>) -> Result<Vec<Explanation>> {
+        let ports: Vec<_> = match port {
+            None => self.catalog.ports_of(service).collect(),
+            Some(port) => {
+                let (name, namespace) =
+                    (service.name.to_string(), Some(service.namespace.to_string()));
+                vec![self.catalog.service_port(&ServiceTarget {
+                    name,
+                    namespace,
+                    port: port.clone(),
+                })?]
+            }
+        };
+        ensure!(!ports.is_empty(), "Service {service} has no TCP port");
+        Ok(ports.into_iter().map(|port| self.service_port(port)).collect())
+    }
+
+    fn service_port(&self, port: ServicePort) -> Explanation {
+        let (review, whole) =
+            (review(self.overrides, &self.catalog, port), Destination::Service(port));
+        let (own, mut all) = self.judge(self.overrides, whole);
+        let (mut warnings, mut endpoints) = (review.warnings, Vec::new());
+        if review.decision != own {
+            all.clear();
+            if !port.cluster_ips().is_empty() {
+                let Decision { handling, reason, .. } = own;
+                warnings.insert(format!(
+                    "the sidecar of a client that dials the ClusterIP has {handling} ({reason})"
+                ));
+            }
+        }
+        for (address, ready, _) in review.endpoints {
+            let to = Destination::Endpoint(port, address);
+            let of_endpoint = self.judge(self.overrides, to).1.into_iter();
+            all.extend(
+                of_endpoint.filter(|it| review.decision != own || it.result == Standing::Lost),
+            );
+            let endpoint = self.endpoint(to, address, self.pod_at(address.ip()), &mut warnings).0;
+            endpoints.push(Endpoint { ready: Some(ready), ..endpoint });
+        }
+        all.sort();
+        all.dedup();
+        let Name { name, namespace } = port.service;
+        Explanation {
+            target: format!("{name}.{namespace}:{}", port.number),
+            name: Some(port.name.to_owned()).filter(|name| !name.is_empty()),
+            handling: review.decision.handling,
+            reason: review.decision.reason,
+            service: Some(port.service.clone()),
+            candidates: all,
+            endpoints,
+            warnings,
+        }
+    }
+
+    /// `None` if there is no such pod.
+    fn pod(
+        &self,
+        name: &str,
+        namespace: Option<&str>,
+        port: Option<&PortRef>,
+    ) -> Result<Option<Vec<Explanation>>> {
+        let running =
+            self.pods.0.iter().flat_map(|(name, pod)| pod.ips.iter().map(move |ip| (*ip, name)));
+        let is_it =
+            |pod: &Name| &*pod.name == name && namespace.is_none_or(|it| it == &*pod.namespace);
+        let found: BTreeSet<_> =
+            self.catalog.pods().chain(running).filter(|(_, pod)| is_it(pod)).collect();
+        let Some(&(_, pod)) = found.first() else { return Ok(None) };
+        ensure!(
+            found.iter().all(|it| it.1 == pod),
+            "a pod {name:?} is in several namespaces; choose one with -n"
+        );
+        let ips: Vec<_> = found.iter().map(|it| it.0).collect();
+        self.addresses(&format!("pod/{name}"), &ips, Some(pod), port).map(Some)
+    }
+
+    /// `ips` are all of one pod, or one that is no pod's.
+    fn addresses(
+        &self,
+        label: &str,
+        ips: &[IpAddr],
+        pod: Option<&Name>,
+        port: Option<&PortRef>,
+    ) -> Result<Vec<Explanation>> {
+        let mut known: Vec<_> = ips
+            .iter()
+            .flat_map(|ip| self.catalog.ports_at(*ip))
+            .map(|it| (&*it.name, it.number))
+            .collect();
+        if let Some(own) = pod.and_then(|name| self.pods.0.get(name)) {
+            known.extend(own.ports.iter().map(|(name, number)| (&**name, *number)));
+            known.extend(own.overrides.keys().map(|number| ("", *number)));
+        }
+        let numbers: BTreeSet<_> = match port {
+            Some(PortRef::Number(number)) => [*number].into(),
+            Some(PortRef::Name(name)) => {
+                known.iter().filter(|it| it.0 == name).map(|it| it.1).collect()
+            }
+            None => known.iter().map(|it| it.1).collect(),
+        };
+        ensure!(
+            !numbers.is_empty(),
+            "no such port is known for {label}; give a number after a colon"
+        );
+        let each = numbers.into_iter().map(|number| {
+            let (mut warnings, mut judged) = (BTreeSet::new(), Vec::new());
+            for address in ips.iter().map(|ip| SocketAddr::new(*ip, number)) {
+                judged.push(self.endpoint(
+                    Destination::Address(address),
+                    address,
+                    pod,
+                    &mut warnings,
+                ));
+            }
+            // A single-stack Service leaves its pods' other addresses undeclared.
+            let lead = judged.iter().position(|it| it.0.reason != Reason::Sniffed).unwrap_or(0);
+            let (_, decision, candidates) = &judged[lead];
+            let (Decision { handling, reason, service, .. }, candidates) =
+                (decision.clone(), candidates.clone());
+            let name = known
+                .iter()
+                .find(|it| it.1 == number && !it.0.is_empty())
+                .map(|it| it.0.to_owned());
+            let target = if label.starts_with("pod/") {
+                format!("{label}:{number}")
+            } else {
+                judged[0].0.address.to_string()
+            };
+            let mut endpoints: Vec<_> = judged.into_iter().map(|it| it.0).collect();
+            // Behind a ClusterIP stand its Service's.
+            let behind = self
+                .catalog
+                .service_at(ips[0])
+                .into_iter()
+                .flat_map(|it| self.catalog.ports_of(it));
+            if let Some(port) = behind.into_iter().find(|it| it.number == number) {
+                endpoints = self.service_port(port).endpoints;
+            }
+            Explanation { target, name, handling, reason, service, candidates, endpoints, warnings }
+        });
+        Ok(each.collect())
+    }
+
+    /// As the pod's own sidecar decides.
+    fn endpoint(
+        &self,
+        to: Destination,
+        address: SocketAddr,
+        name: Option<&Name>,
+        warnings: &mut BTreeSet<String>,
+    ) -> (Endpoint, Decision, Vec<Candidate>) {
+        let (pod, mut overrides) =
+            (name.and_then(|it| self.pods.0.get(it)), self.overrides.clone());
+        if let Some((name, pod)) = name.zip(pod) {
+            let own = pod.overrides.get(&address.port());
+            overrides.extend(own.map(|handling| (address.port(), *handling)));
+            warnings.extend(own.map(|it| {
+                format!("pod {name} has an override that makes this port {it} in its own sidecar")
+            }));
+            warnings.extend(
+                pod.bypass(address.port()).map(|why| {
+                    format!("pod {name} {why}, so only its clients' sidecars handle it")
+                }),
+            );
+        }
+        let (decision, candidates) = self.judge(&overrides, to);
+        warnings.extend(decision.warnings());
+        let Decision { handling, reason, .. } = decision;
+        (
+            Endpoint { address, ready: None, pod: name.cloned(), handling, reason },
+            decision,
+            candidates,
+        )
+    }
+
+    fn judge(&self, overrides: &Overrides, to: Destination) -> (Decision, Vec<Candidate>) {
+        let decision = decide(overrides, Some(&self.catalog), to);
+        let candidates = candidates(overrides, &self.catalog, to, &decision);
+        (decision, candidates)
+    }
+
+    fn pod_at(&self, ip: IpAddr) -> Option<&Name> {
+        self.catalog.pods_at(ip).next().or_else(|| self.pods.at(ip))
+    }
+}
+
+fn within(namespace: Option<&str>) -> String {
+    namespace.map(|it| format!(" in namespace {it}; try -n or -A")).unwrap_or_default()
+}

@@ -1,0 +1,108 @@
+//! Explanations, for people and for programs.
+
+use std::io::{self, Write};
+
+use serde_json::json;
+
+use super::Explanation;
+use crate::{
+    decide::Standing,
+    model::{Reason, printable},
+    tools::{
+        Format,
+        output::{self, BOLD, GREEN, PLAIN, RED, YELLOW, or_dash},
+    },
+};
+
+/// Of endpoints, and of warnings. JSON has them all.
+const MOST_ROWS: usize = 20;
+
+pub fn all(ports: &[Explanation], format: Format) -> io::Result<()> {
+    let out = &mut output::stdout();
+    if format == Format::Json {
+        // One port's fields stand at the top. Of several, only what they all have in common does.
+        let mut top = json!(ports.first());
+        for port in ports.iter().map(|it| json!(it)) {
+            let fields = top.as_object_mut().into_iter().flatten();
+            fields
+                .filter(|(key, value)| port[key] != **value)
+                .for_each(|(_, value)| drop(value.take()));
+        }
+        top["ports"] = json!(ports);
+        writeln!(out, "{}", output::json(&top, true)?)?;
+    } else {
+        for (index, port) in ports.iter().enumerate() {
+            write!(out, "{}", if index == 0 { "" } else { "\n\n" })?;
+            one(out, port)?;
+        }
+    }
+    out.flush()
+}
+
+fn one(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
+    let Explanation { target, handling, reason, .. } = port;
+    let name = port.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+    let rule = match reason {
+        Reason::Override => "the operator's word comes first",
+        Reason::Declared => "appProtocol is obeyed, and nothing is sniffed",
+        Reason::Conflict => "declarations disagree",
+        Reason::DiscoveryUnavailable => "nothing is known yet",
+        Reason::Sniffed if port.candidates.is_empty() => "no Service or slice lists this port",
+        Reason::Sniffed => "no declaration counts, so each connection's first bytes decide",
+    };
+    writeln!(out, "{BOLD}{}{BOLD:#}", printable(&format!("{target}{name}")))?;
+    writeln!(out, "Handling: {handling}\nReason:   {reason}: {rule}")?;
+
+    let candidates = port.candidates.iter().map(|it| {
+        let style = match it.result {
+            Standing::Won => GREEN,
+            Standing::Conflict => RED,
+            Standing::Lost | Standing::Silent => PLAIN,
+        };
+        let object = it.kind.zip(it.object.as_ref()).map(|(kind, name)| format!("{kind} {name}"));
+        let (object, value) =
+            (object.unwrap_or("override".into()), or_dash(it.app_protocol.as_ref()));
+        (style, [it.result.to_string(), object, value, it.why.to_owned()])
+    });
+    if !port.candidates.is_empty() {
+        writeln!(out)?;
+        output::table(
+            out,
+            ["RESULT", "OBJECT", "APPPROTOCOL", "WHY"],
+            &candidates.collect::<Vec<_>>(),
+        )?;
+    }
+
+    // Those that differ from the rest come first, so that they are never cut off.
+    let mut endpoints: Vec<_> = port.endpoints.iter().collect();
+    endpoints.sort_by_key(|it| (it.handling, it.reason) == (*handling, *reason));
+    let rows = endpoints.iter().take(MOST_ROWS).map(|it| {
+        let [address, handling, reason] =
+            [it.address.to_string(), it.handling.to_string(), it.reason.to_string()];
+        (PLAIN, [address, or_dash(it.pod.as_ref()), or_dash(it.ready), handling, reason])
+    });
+    writeln!(out)?;
+    if endpoints.is_empty() {
+        writeln!(out, "It has no endpoints.")?;
+    } else {
+        output::table(
+            out,
+            ["ENDPOINT", "POD", "READY", "HANDLING", "REASON"],
+            &rows.collect::<Vec<_>>(),
+        )?;
+        more(out, endpoints.len())?;
+    }
+
+    write!(out, "{}", if port.warnings.is_empty() { "" } else { "\n" })?;
+    for warning in port.warnings.iter().take(MOST_ROWS) {
+        writeln!(out, "{YELLOW}Warning:{YELLOW:#} {}", printable(warning))?;
+    }
+    more(out, port.warnings.len())
+}
+
+fn more(out: &mut impl Write, count: usize) -> io::Result<()> {
+    match count.saturating_sub(MOST_ROWS) {
+        0 => Ok(()),
+        more => writeln!(out, "and {more} more, which --output json lists"),
+    }
+}

@@ -1,0 +1,11 @@
+//! The operator's tools. Each calls the proxy's own decision and readers.
+
+pub mod check;
+pub mod explain;
+mod output;
+pub mod sniff;
+mod source;
+pub mod tap;
+
+pub use output::Format;
+pub use source::{Scope, Source, kubectl};

@@ -1,0 +1,163 @@
+//! Shows one connection's bytes to the proxy's own inspector.
+
+use std::{net::SocketAddr, time::Duration};
+
+use serde::Serialize;
+
+use crate::{
+    catalog::{Catalog, Name},
+    decide::{Decision, Destination, Overrides, decide},
+    model::{
+        Fault, Handling, Limits, OnMismatch, PortHandling, Protocol, Reason, Side, Sides,
+        named_enum,
+    },
+    wire::{Context, Event, Inspector, name::Detail},
+};
+
+/// What the proxy would have been run with.
+pub struct Setting {
+    pub catalog: Catalog,
+    pub overrides: Overrides,
+    pub on_mismatch: OnMismatch,
+    pub limits: Limits,
+}
+
+named_enum! {
+    Action {
+        Relay = "relay",
+        Refuse = "refuse",
+    }
+}
+
+/// Its fields have the names and meanings of those of `/connections`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    pub id: u64,
+    pub client: Option<SocketAddr>,
+    pub destination: Option<SocketAddr>,
+    pub service: Option<Name>,
+    pub handling: Handling,
+    pub reason: Reason,
+    pub declared: Option<PortHandling>,
+    pub observed: Option<Protocol>,
+    pub detail: Option<Box<Detail>>,
+    pub mismatch: bool,
+    pub fault: Option<Fault>,
+    pub action: Action,
+    pub requests: u64,
+    pub bytes_from: Sides<u64>,
+    /// Whether every byte that could matter was there.
+    pub complete: bool,
+    pub notes: Vec<String>,
+}
+
+pub struct Replay {
+    /// `None` once nothing more can be learnt.
+    inspector: Option<Inspector>,
+    decision: Decision,
+    port: u16,
+    pub outcome: Outcome,
+}
+
+impl Setting {
+    pub fn decide(&self, to: Destination) -> Decision {
+        decide(&self.overrides, Some(&self.catalog), to)
+    }
+}
+
+impl Replay {
+    pub fn new(setting: &Setting, decision: Decision, port: u16) -> Self {
+        let outcome = Outcome {
+            id: 1,
+            client: None,
+            destination: None,
+            service: decision.service.clone(),
+            handling: decision.handling.initial(),
+            reason: decision.reason,
+            declared: Some(decision.handling).filter(|it| *it != PortHandling::Sniff),
+            observed: None,
+            detail: None,
+            mismatch: false,
+            fault: None,
+            action: Action::Relay,
+            requests: 0,
+            bytes_from: Sides::default(),
+            complete: true,
+            notes: Vec::new(),
+        };
+        let inspector =
+            Some(Inspector::new(decision.handling, setting.on_mismatch, &setting.limits));
+        Self { inspector, decision, port, outcome }
+    }
+
+    pub fn is_listening(&self) -> bool {
+        self.inspector.is_some()
+    }
+
+    /// Whether the port is declared as HTTP, and the proxy would still be waiting for a request line.
+    pub fn is_in_first_head(&self) -> bool {
+        self.inspector.as_ref().and_then(Inspector::unfinished_head) == Some(0)
+    }
+
+    pub fn feed(&mut self, setting: &Setting, from: Side, bytes: &[u8]) {
+        // The proxy would stop reading here, and the capture cannot be made to.
+        let is_full = |it: &Inspector| it.refusal().is_none() && !it.accepts(from, &setting.limits);
+        if self.inspector.as_ref().is_some_and(is_full) {
+            return self.give_up("too many requests are unanswered, so the rest was not followed");
+        }
+        self.tell(setting, |inspector, cx| inspector.feed(from, bytes, cx));
+    }
+
+    pub fn closed(&mut self, setting: &Setting, from: Side) {
+        self.tell(setting, |inspector, cx| inspector.closed(from, cx));
+    }
+
+    pub fn give_up(&mut self, why: &str) {
+        if self.inspector.take().is_some() {
+            self.doubt(why);
+        }
+    }
+
+    pub fn doubt(&mut self, why: &str) {
+        self.outcome.complete = false;
+        self.outcome.notes.push(why.to_owned());
+    }
+
+    /// Takes back a verdict that rests only on bytes which fit no protocol.
+    pub fn retract(&mut self) {
+        let it = &mut self.outcome;
+        (it.handling, it.mismatch, it.fault, it.action) =
+            (self.decision.handling.initial(), false, None, Action::Relay);
+    }
+
+    pub fn finish(mut self, setting: &Setting) -> Outcome {
+        self.tell(setting, Inspector::abandon);
+        let Self { decision, port, mut outcome, .. } = self;
+        outcome.notes.extend(decision.warnings());
+        outcome
+            .notes
+            .extend(outcome.mismatch.then(|| decision.mismatch_note(port, outcome.observed)));
+        outcome.notes.extend(outcome.fault.map(|fault| fault.explanation().to_owned()));
+        outcome
+    }
+
+    fn tell(&mut self, setting: &Setting, step: impl FnOnce(&mut Inspector, &mut Context)) {
+        let (Some(inspector), outcome) = (&mut self.inspector, &mut self.outcome) else { return };
+        let emit = &mut |event| match event {
+            Event::Handling(handling) => outcome.handling = handling,
+            Event::Observed(protocol) => outcome.observed = Some(protocol),
+            Event::Detail(detail) => outcome.detail = Some(detail),
+            Event::Mismatch => outcome.mismatch = true,
+            Event::Refused(fault) | Event::Unobserved(fault) => outcome.fault = Some(fault),
+            Event::Exchange(_) => outcome.requests += 1,
+            Event::StaysHttp1 | Event::Message(..) | Event::CloseCode(_) => {}
+        };
+        let (limits, now) = (&setting.limits, Duration::ZERO);
+        step(inspector, &mut Context { limits, now, describe_requests: false, emit });
+        if inspector.refusal().is_some() {
+            self.outcome.action = Action::Refuse;
+        }
+        self.inspector.take_if(|it| it.is_blind());
+    }
+}

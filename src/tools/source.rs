@@ -1,0 +1,130 @@
+//! Where a tool's objects come from: files, or a cluster.
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use anyhow::{Result, anyhow};
+
+use super::output::tell;
+use crate::{
+    catalog::{
+        Catalog,
+        manifest::{self, Entry, Manifest},
+    },
+    discovery::{list_files, read_input},
+    kubernetes::{Access, Api, ApiError, Resource, SERVICES, SLICES},
+    model::{Limits, shell_word},
+    yaml::{self, Node},
+};
+
+pub enum Source {
+    Files(Vec<PathBuf>),
+    Cluster(Access),
+}
+
+/// `-n` and `-A`.
+#[derive(Clone, Default)]
+pub struct Scope {
+    pub namespace: Option<String>,
+    pub all: bool,
+}
+
+impl Source {
+    pub async fn catalog(&self, scope: &Scope) -> Result<Catalog> {
+        match self {
+            Self::Files(paths) => read_files(paths, scope.namespace.as_deref(), |_, _| {}),
+            Self::Cluster(access) => {
+                let api = Api::connect(access).await?;
+                read_cluster(&api, scope.in_cluster(&api)).await
+            }
+        }
+    }
+}
+
+impl Scope {
+    /// `None` for all.
+    pub fn in_cluster<'a>(&'a self, api: &'a Api) -> Option<&'a str> {
+        (!self.all).then(|| self.namespace.as_deref().unwrap_or(api.default_namespace()))
+    }
+}
+
+/// How a command that is printed reaches the same cluster.
+pub fn kubectl(access: &Access) -> String {
+    let kubeconfig = access.kubeconfig.iter().map(|it| ("kubeconfig", it.to_string_lossy()));
+    let flags = kubeconfig.chain(access.context.iter().map(|it| ("context", it.into())));
+    flags.fold("kubectl".to_owned(), |all, (flag, value)| {
+        format!("{all} --{flag}={}", shell_word(&value))
+    })
+}
+
+/// Calls `visit` with the name and the bytes of each manifest under `paths`.
+pub fn each_file(
+    paths: &[PathBuf],
+    mut visit: impl FnMut(&std::path::Path, &[u8]) -> Result<()>,
+) -> Result<()> {
+    let limits = Limits::default();
+    let mut seen = BTreeSet::new();
+    for path in list_files(paths, &limits)?
+        .iter()
+        .filter(|it| seen.insert(it.canonicalize().unwrap_or(it.into())))
+    {
+        let (name, bytes) = read_input(path, &limits)?;
+        visit(name, &bytes)?;
+    }
+    Ok(())
+}
+
+/// The catalog of `paths`. `other` is shown the objects of every other kind.
+pub fn read_files(
+    paths: &[PathBuf],
+    namespace: Option<&str>,
+    mut other: impl FnMut(&mut Manifest, Entry),
+) -> Result<Catalog> {
+    let mut all = Manifest { namespace: namespace.map(Into::into), ..Manifest::default() };
+    each_file(paths, |name, bytes| {
+        let mut add = |entry: Entry| {
+            if entry.declarer().is_none() {
+                other(&mut all, entry);
+            }
+            all.add(entry)
+        };
+        let read =
+            yaml::documents(bytes, &Limits::default(), |it| manifest::walk(&it, "", &mut add));
+        read.map_err(|problem| anyhow!(problem.in_file(name)))
+    })?;
+    Ok(all.objects.into_iter().collect())
+}
+
+/// The whole cluster's catalog, as the controller has it, or one namespace's if no more is allowed.
+pub async fn read_cluster(api: &Api, namespace: Option<&str>) -> Result<Catalog> {
+    let read = async |namespace| {
+        let mut objects = Vec::new();
+        for resource in [SERVICES, SLICES] {
+            let add = |node: &Node| {
+                objects.extend(
+                    manifest::object(node, resource.kind).into_iter().flat_map(|it| it.objects),
+                )
+            };
+            list(api, resource, namespace, add).await?;
+        }
+        Ok::<_, ApiError>(objects.into_iter().collect())
+    };
+    match (read(None).await, namespace) {
+        (Err(error), Some(namespace)) if error.status() == Some(403) => {
+            let catalog = read(Some(namespace)).await?;
+            tell(format_args!(
+                "only namespace {namespace} may be read, so slices elsewhere are left out"
+            ));
+            Ok(catalog)
+        }
+        (read, _) => Ok(read?),
+    }
+}
+
+pub async fn list(
+    api: &Api,
+    resource: Resource,
+    namespace: Option<&str>,
+    mut visit: impl FnMut(&Node),
+) -> Result<(), ApiError> {
+    api.list(&resource.of(namespace), |object| visit(&object.into())).await.map(drop)
+}

@@ -1,0 +1,88 @@
+//! `portwise tap --suggest`. All that is not a command is a comment, so the output can be run.
+
+use std::io::Write;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{Admin, Filter};
+use crate::{
+    decide::advice::{Advice, Carried, Traffic, advise, is_http},
+    model::{PortHandling, Reason, printable},
+    tools::{Format, output},
+};
+
+pub async fn run(admin: &Admin, filter: &Filter, kubectl: &str, format: Format) -> Result<()> {
+    let all: Vec<Traffic> = admin.get("/traffic").await?;
+    let is_wanted = |it: &&Traffic| {
+        let mut names = it.places.iter().map(|it| format!("{}/{}", it.namespace, it.name));
+        let mut ports = it.places.iter().map(|it| it.port).chain([it.destination.port()]);
+        ports.any(|it| filter.admits_port(it))
+            && (filter.admits_service(None) || names.any(|it| filter.admits_service(Some(&it))))
+    };
+    let wanted: Vec<_> = all.iter().filter(is_wanted).collect();
+    // The filter chooses among the advice, and never hides evidence from it.
+    let mut advice = advise(&all);
+    advice.retain(|advice| wanted.iter().any(|it| it.places.contains(&advice.place)));
+
+    let out = &mut output::stdout();
+    if format == Format::Json {
+        let each = advice.iter().map(|Advice { place, value, carried }| {
+            json!({"object": place, "appProtocol": value, "carried": carried, "command": place.patch(value, kubectl)})
+        });
+        writeln!(out, "{}", output::json(&each.collect::<Vec<_>>(), true)?)?;
+        return Ok(out.flush()?);
+    }
+    for Advice { place, value, carried } in &advice {
+        let declared =
+            place.app_protocol.as_ref().map_or("nothing".to_owned(), |it| format!("{it:?}"));
+        comment(out, &format!("{place} declares {declared}, and carried {}.", list(carried)))?;
+        if *value == "tcp" && carried.keys().any(|it| is_http(it)) {
+            comment(
+                out,
+                "tcp carries all of these, but counts no requests. If the others are strays, leave it.",
+            )?;
+        }
+        writeln!(out, "{}", place.patch(value, kubectl))?;
+    }
+    let mut notes = wanted.iter().filter_map(|it| note(it)).peekable();
+    if advice.is_empty() && notes.peek().is_none() {
+        let why = if wanted.is_empty() {
+            "no traffic is on record"
+        } else {
+            "the declarations fit the traffic"
+        };
+        comment(out, &format!("Nothing to change: {why}."))?;
+    }
+    notes.try_for_each(|note| comment(out, &note))?;
+    Ok(out.flush()?)
+}
+
+/// What no patch would mend.
+fn note(traffic: &Traffic) -> Option<String> {
+    let Traffic { destination, handling, reason, .. } = traffic;
+    let lead = format!("{destination} carried {}", list(&traffic.carried));
+    let port = destination.port();
+    if *reason == Reason::Override && handling.is_http() && traffic.carries_other() {
+        Some(format!(
+            "{lead}, but an override makes it {handling}. Set {port}=tcp in portwise.io/protocols or --protocol."
+        ))
+    } else if *reason == Reason::DiscoveryUnavailable {
+        Some(format!("{lead}, and the proxy does not know now whose address that is."))
+    } else if *handling != PortHandling::Sniff {
+        None
+    } else if traffic.places.is_empty() {
+        Some(format!("{lead}, and no Service lists it."))
+    } else {
+        let is_barred = traffic.other_before && !traffic.carries_other();
+        is_barred.then(|| format!("{lead}, but a port {port} carried something else earlier, so HTTP is not suggested."))
+    }
+}
+
+fn list(carried: &Carried) -> String {
+    carried.iter().map(|(name, count)| format!("{name} ({count})")).collect::<Vec<_>>().join(", ")
+}
+
+fn comment(out: &mut impl Write, text: &str) -> std::io::Result<()> {
+    writeln!(out, "# {}", printable(text))
+}
