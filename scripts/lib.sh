@@ -40,3 +40,20 @@ need_kafka() {
   mvn -q -B -f tests/real/pom.xml dependency:copy-dependencies -DoutputDirectory="$folder"
   cp tests/real/pom.xml "$folder/"
 }
+
+# start_cluster: a cluster with the images of tests/e2e/images, until the calling script ends.
+start_cluster() {
+  local image
+  cluster=$PWD/tests/e2e/cluster
+  CLUSTER_DIR=$(mktemp -d)
+  export CLUSTER_DIR
+  trap stop_cluster EXIT
+  "$cluster" up
+  for image in portwise testbed; do "$cluster" load "target/images/$image.tar" >/dev/null; done
+}
+
+stop_cluster() {
+  local status=$?
+  "$cluster" down
+  if ((status == 0)); then rm -rf "$CLUSTER_DIR"; else echo "the cluster's logs are in $CLUSTER_DIR/logs"; fi
+}

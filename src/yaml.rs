@@ -35,12 +35,30 @@ pub enum Value {
 pub fn documents(
     bytes: &[u8],
     limits: &Limits,
+    visit: impl FnMut(Node) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    read(bytes, limits, true, visit)
+}
+
+/// The same, but with `on`, `no` and the like as the booleans that kubectl makes of them.
+pub fn documents_for_kubectl(
+    bytes: &[u8],
+    limits: &Limits,
+    visit: impl FnMut(Node) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    read(bytes, limits, false, visit)
+}
+
+fn read(
+    bytes: &[u8],
+    limits: &Limits,
+    strict_booleans: bool,
     mut visit: impl FnMut(Node) -> Result<(), Problem>,
 ) -> Result<(), Problem> {
     let mut options = options(limits);
     // Charts often repeat a label; a repeat matters only in a key that is read.
     options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
-    options.strict_booleans = true;
+    options.strict_booleans = strict_booleans;
     options.leading_zero_numbers_as_strings = true;
     serde_saphyr::read_with_options(&mut &*bytes, options)
         .try_for_each(|document| visit(document.map_err(|error| explain(&error))?))

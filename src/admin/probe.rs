@@ -27,6 +27,7 @@ use crate::{
     config::probe::{Action, Header, Probe},
     model::printable,
     net::http::{Response, text},
+    observe::Observatory,
     tls,
 };
 
@@ -37,7 +38,12 @@ const UNFIT_FOR_URI: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>
 
 /// `pod` is the address at which the kubelet called. Nothing that the application says is passed
 /// on but its status, since anyone can call.
-pub async fn run(probe: &Probe, pod: IpAddr, agent: Option<HeaderValue>) -> Response {
+pub async fn run(
+    probe: &Probe,
+    pod: IpAddr,
+    agent: Option<HeaderValue>,
+    observatory: &Observatory,
+) -> Response {
     let address = SocketAddr::new(pod, probe.port);
     let check = async {
         match &probe.action {
@@ -56,6 +62,10 @@ pub async fn run(probe: &Probe, pod: IpAddr, agent: Option<HeaderValue>) -> Resp
         Ok(status) => text(status, "the application's own status"),
         Err(error) => {
             let cause = printable(&format!("{error:#}"));
+            // The kubelet's event will show only the status.
+            if observatory.may_warn() {
+                tracing::info!(port = probe.port, "probe {} failed: {cause}", probe.name);
+            }
             text(StatusCode::SERVICE_UNAVAILABLE, format_args!("port {}: {cause}", probe.port))
         }
     }

@@ -21,17 +21,18 @@ pub fn list(shared: &Shared) -> Vec<Traffic> {
             handling: decision.handling,
             reason: decision.reason,
             carried: BTreeMap::new(),
-            other_before: forgotten.contains(&destination.port()),
+            other_before: forgotten.ports.contains(&destination.port()),
             places: catalog.map(|catalog| places(catalog, to)).unwrap_or_default(),
         }
     };
     let mut all = BTreeMap::new();
-    for record in records {
-        let (destination, Some(content)) = (record.route.destination, record.content()) else {
-            continue;
-        };
+    let recent =
+        records.iter().filter_map(|it| Some((it.route.destination, it.content()?.name(), 1)));
+    let earlier =
+        forgotten.counts.iter().map(|(&(destination, name), &count)| (destination, name, count));
+    for (destination, name, count) in recent.chain(earlier) {
         let traffic = all.entry(destination).or_insert_with(|| describe(destination));
-        *traffic.carried.entry(content.name().to_owned()).or_default() += 1;
+        *traffic.carried.entry(name.to_owned()).or_default() += count;
     }
     all.into_values().collect()
 }

@@ -28,7 +28,8 @@ pub struct Args {
     /// Take the sidecar out, and restore the probes
     #[arg(long)]
     remove: bool,
-    /// The controller's CA. Without it, pods are labelled so that the webhook adds the CA
+    /// The controller's CA. Without it, pods are labelled so that the webhook injects them afresh,
+    /// with its CA, its image and its defaults
     #[arg(long, value_name = "FILE", conflicts_with = "remove")]
     ca_file: Option<PathBuf>,
     #[command(flatten)]

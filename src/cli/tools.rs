@@ -252,7 +252,18 @@ impl Sniff {
             target.namespace = target.namespace.take().or(scope.namespace);
         }
         if let Some(path) = self.file {
-            return sniff::file(&path, self.format, &stream, &setting, format);
+            // Ctrl-C also ends the tcpdump that feeds the pipe, and what it had sent is then printed.
+            let mut signals = (path.as_os_str() == "-").then(Signals::listen).transpose()?;
+            let interrupted = async {
+                signals.as_mut()?.next().await;
+                tokio::time::sleep(Duration::from_secs(2)).await;
+                Some(())
+            };
+            let work = move || sniff::file(&path, self.format, &stream, &setting, format);
+            return tokio::select! {
+                done = tokio::task::spawn_blocking(work) => done?,
+                Some(()) = interrupted => Err(anyhow::anyhow!("interrupted")),
+            };
         }
         match sniff::hex::parse(&self.hex.unwrap_or_default()) {
             Ok(bytes) if bytes.is_empty() => Err(usage("--hex has no digits")),

@@ -65,8 +65,7 @@ impl Options {
         defaults: &[(String, String)],
     ) -> Result<Self, String> {
         let mut all = BTreeMap::new();
-        let usual = [("cpu-request", "10m"), ("memory-request", "16Mi")];
-        for (name, value) in usual.into_iter().chain(defaults.iter().map(|(a, b)| (&**a, &**b))) {
+        for (name, value) in defaults {
             all.insert(key(name)?, (value.to_owned(), false));
         }
         for (name, value) in annotations {

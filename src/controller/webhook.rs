@@ -41,15 +41,16 @@ pub(super) async fn review(controller: &Controller, request: Request) -> Respons
 fn admit(controller: &Controller, request: &Value) -> Value {
     let (before, serving) = (&request["object"], controller.serving.load());
     let mut pod = before.clone();
-    let ca = serving.as_ref().map(|it| &*it.ca);
-    let (outcome, response) = match inject::add(&mut pod, &controller.injection, ca) {
-        Ok(Outcome::Injected { warnings }) => {
-            let patch = BASE64_STANDARD.encode(json!(json_patch::diff(before, &pod)).to_string());
-            let warnings: Value = warnings.iter().map(|it| format!("portwise: {it}")).collect();
-            let response = json!({"allowed": true, "patchType": "JSONPatch", "patch": patch, "warnings": warnings});
-            ("injected", response)
-        }
-        Ok(Outcome::Skipped(_)) => ("skipped", json!({"allowed": true})),
+    let ca = serving.as_ref().map_or("", |it| &it.ca);
+    let admitted = inject::admit(&mut pod, &controller.injection, ca);
+    let allow = |warnings: Vec<String>| {
+        let patch = BASE64_STANDARD.encode(json!(json_patch::diff(before, &pod)).to_string());
+        let warnings: Value = warnings.iter().map(|it| format!("portwise: {it}")).collect();
+        json!({"allowed": true, "patchType": "JSONPatch", "patch": patch, "warnings": warnings})
+    };
+    let (outcome, response) = match admitted {
+        Ok(Outcome::Injected { warnings }) => ("injected", allow(warnings)),
+        Ok(Outcome::Skipped(_)) => ("skipped", allow(Vec::new())),
         Err(cause) => {
             let status = json!({"code": 400, "message": printable(&cause)});
             ("refused", json!({"allowed": false, "status": status}))

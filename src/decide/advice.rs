@@ -21,7 +21,7 @@ pub struct Traffic {
     pub handling: PortHandling,
     pub reason: Reason,
     pub carried: Carried,
-    /// Whether a port of this number carried something other than HTTP that has left the history.
+    /// Whether a port of this number carried something other than HTTP that `carried` may lack.
     pub other_before: bool,
     pub places: Vec<Place>,
 }

@@ -83,7 +83,16 @@ pub async fn connect(controller: &Controller) -> Result<Socket> {
 
     let stream = TcpStream::connect((&*address.host, address.port)).await?;
     stream.set_nodelay(true)?;
-    let stream = connector.connect(address.host.clone().try_into()?, stream).await?;
+    let stream = connector.connect(address.host.clone().try_into()?, stream).await.map_err(
+        |error| match error.get_ref().and_then(|it| it.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(_)) => {
+                anyhow!(
+                    "{error}; if it has been installed anew or has another CA, recreate this pod"
+                )
+            }
+            _ => error.into(),
+        },
+    )?;
     let settings = protocol::socket_settings(protocol::MAX_NEWS_SIZE);
     match client_async_with_config(request, stream, Some(settings)).await {
         Ok((socket, _)) => Ok(socket),
@@ -119,10 +128,13 @@ impl Link<'_> {
             loop {
                 let message =
                     timeout(SILENCE, stream.next()).await.context("it has gone silent")?;
-                match message.context("it has hung up")?? {
-                    Message::Text(text) => self.hear(serde_json::from_str(&text)?),
-                    Message::Close(_) => bail!("it has hung up"),
-                    _ => {}
+                match message {
+                    Some(Ok(Message::Text(text))) => self.hear(serde_json::from_str(&text)?),
+                    None | Some(Ok(Message::Close(_)) | Err(tungstenite::Error::Io(_))) => {
+                        bail!("it has hung up")
+                    }
+                    Some(Err(error)) => bail!("{error}"),
+                    Some(Ok(_)) => {}
                 }
             }
         };

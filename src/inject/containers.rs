@@ -10,7 +10,11 @@ use crate::{
 
 const REDIRECT: &str = "portwise-redirect";
 const VOLUME: &str = "portwise-credentials";
-pub const NAMES: [&str; 3] = [REDIRECT, sidecar::CONTAINER, VOLUME];
+
+/// Whether injection added this container or volume.
+pub fn is_ours(item: &Value) -> bool {
+    [REDIRECT, sidecar::CONTAINER, VOLUME].iter().any(|name| item["name"] == *name)
+}
 
 /// The redirect, then the proxy.
 pub fn make(settings: &Settings, options: &Options, probes: &[Probe]) -> [Value; 2] {
@@ -83,7 +87,7 @@ fn field(path: &str) -> Value {
 }
 
 /// Refuses a pod that cannot work with the sidecar, and warns of what will work badly.
-pub fn check(spec: &Value) -> Result<Vec<String>, String> {
+pub fn check(spec: &Value, options: &Options) -> Result<Vec<String>, String> {
     let mut warnings = Vec::new();
     for container in containers(spec) {
         let name = &container["name"];
@@ -104,10 +108,23 @@ pub fn check(spec: &Value) -> Result<Vec<String>, String> {
             ));
         }
     }
-    if spec["dnsPolicy"] == "Default" {
-        warnings.push(
-            "with dnsPolicy Default the sidecar cannot find the controller, and every port is opaque".into(),
-        );
+    let searches = &spec["dnsConfig"]["searches"];
+    if spec["dnsPolicy"] == "Default" || (spec["dnsPolicy"] == "None" && searches.get(0).is_none())
+    {
+        warnings.push("without the cluster's DNS the sidecar cannot find the controller, and every port is opaque".into());
+    }
+    if containers(spec).all(|it| is_guaranteed(&it["resources"]))
+        && !is_guaranteed(&options.resources())
+    {
+        warnings.push("the sidecar makes this Guaranteed pod Burstable; annotate it with equal requests and limits".into());
     }
     Ok(warnings)
+}
+
+/// A limit with no request stands for both.
+fn is_guaranteed(resources: &Value) -> bool {
+    ["cpu", "memory"].iter().all(|name| {
+        let (request, limit) = (&resources["requests"][name], &resources["limits"][name]);
+        !limit.is_null() && (request.is_null() || request == limit)
+    })
 }

@@ -52,6 +52,8 @@ struct Receipt {
 /// Without the controller's `ca`, the pod is labelled so that the webhook will see it and add that.
 pub fn add(pod: &mut Value, settings: &Settings, ca: Option<&str>) -> Result<Outcome, String> {
     if let Some(why) = why_not(pod)? {
+        // A redirect that stayed in a hostNetwork pod would take over its node.
+        remove(pod)?;
         return Ok(Outcome::Skipped(why));
     }
     let was_labelled = pod["metadata"]["labels"].get(SWITCH).is_some();
@@ -59,8 +61,14 @@ pub fn add(pod: &mut Value, settings: &Settings, ca: Option<&str>) -> Result<Out
     let written = pod["metadata"]["annotations"].as_object().into_iter().flatten();
     let written =
         written.map(|(name, value)| (name.clone(), json::scalar(value).unwrap_or_default()));
-    let options = Options::read(written, &settings.defaults)?;
-    let warnings = containers::check(&pod["spec"])?;
+    // Requests that are added under a budget for the whole pod may not fit in it.
+    let has_budget = pod["spec"]["resources"].as_object().is_some_and(|it| !it.is_empty());
+    let usual =
+        [("cpu-request", "10m"), ("memory-request", "16Mi")].into_iter().filter(|_| !has_budget);
+    let usual = usual.map(|(name, value)| (name.to_owned(), value.to_owned()));
+    let options =
+        Options::read(written, &usual.chain(settings.defaults.clone()).collect::<Vec<_>>())?;
+    let warnings = containers::check(&pod["spec"], &options)?;
     let mut receipt = Receipt { version: RECEIPT_VERSION, ..Receipt::default() };
     let spec = map_mut(pod, "spec")?;
     let probes = probes::rewrite(spec, &options, &mut receipt.probes)?;
@@ -81,13 +89,38 @@ pub fn add(pod: &mut Value, settings: &Settings, ca: Option<&str>) -> Result<Out
     Ok(Outcome::Injected { warnings })
 }
 
+/// [`add`], for the webhook.
+///
+/// The API server calls again once others have had their turn, and a LimitRange or a registry
+/// mirror may have changed the two containers by then. So a pod that has `ca` already keeps them,
+/// but for their arguments and mounts.
+pub fn admit(pod: &mut Value, settings: &Settings, ca: &str) -> Result<Outcome, String> {
+    let is_complete = pod["metadata"]["annotations"][CA] == ca;
+    let earlier: Vec<_> =
+        json::containers(&pod["spec"]).filter(|it| containers::is_ours(it)).cloned().collect();
+    let outcome = add(pod, settings, Some(ca))?;
+    for fresh in
+        pod.get_mut("spec").into_iter().flat_map(json::containers_mut).filter(|_| is_complete)
+    {
+        let Some(kept) = earlier.iter().find(|it| it["name"] == fresh["name"]) else { continue };
+        let fields = kept.as_object().into_iter().flatten();
+        for (key, value) in
+            fields.filter(|(key, _)| !["args", "volumeMounts"].contains(&key.as_str()))
+        {
+            fresh[key] = value.clone();
+        }
+    }
+    Ok(outcome)
+}
+
 /// Undoes [`add`], and says whether there was anything to undo.
 pub fn remove(pod: &mut Value) -> Result<bool, String> {
     let (before, receipt) = (pod.clone(), receipt(pod)?);
     if let Some(spec) = pod.get_mut("spec") {
-        let is_ours = |it: &Value| containers::NAMES.iter().any(|name| it["name"] == *name);
         for key in ["initContainers", "volumes"] {
-            prune(spec, key, |list| list.as_array_mut().map(|it| it.retain(|it| !is_ours(it))));
+            prune(spec, key, |list| {
+                list.as_array_mut().map(|it| it.retain(|it| !containers::is_ours(it)))
+            });
         }
         probes::restore(spec, &receipt.probes)?;
     }
@@ -130,6 +163,9 @@ fn why_not(pod: &Value) -> Result<Option<&'static str>, String> {
     }
     if spec["os"]["name"] == "windows" || spec["nodeSelector"]["kubernetes.io/os"] == "windows" {
         return Ok(Some("it runs on Windows"));
+    }
+    if metadata["annotations"].get("kubernetes.io/config.mirror").is_some() {
+        return Ok(Some("it only mirrors a static pod"));
     }
     if spec["containers"].as_array().is_none_or(Vec::is_empty) {
         return Err("the pod has no spec.containers".to_owned());

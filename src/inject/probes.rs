@@ -57,7 +57,7 @@ pub fn restore(spec: &mut Value, originals: &Map<String, Value>) -> Result<(), S
         let original = originals.get(was).and_then(|it| it.as_object()?.iter().next());
         let (key, handler) = original.ok_or_else(|| {
             format!(
-                "{name} points at the sidecar, but annotation {} does not say what it was",
+                "{name} points at the sidecar, but annotation {} does not say what it was; a copy of a pod must keep its annotations",
                 super::RECEIPT
             )
         })?;

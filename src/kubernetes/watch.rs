@@ -15,6 +15,9 @@ use crate::net::http::Lines;
 /// The API server is asked to end each watch after this long, so even a quiet one shows life.
 const SPAN: Duration = Duration::from_secs(15);
 const SILENCE: Duration = Duration::from_secs(20);
+/// A watch from a version that the server has not reached, as after a restore of etcd, gets no
+/// error. It gets no bookmark either, so this many in a row with none lead to a new list.
+const MOST_EMPTY_WATCHES: u32 = 20;
 const MAX_EVENT_SIZE: usize = 16 << 20;
 
 pub enum Event {
@@ -33,6 +36,7 @@ pub struct Watch {
     collection: Collection,
     /// Where to go on from, unless a list is due.
     version: Option<String>,
+    empty_watches: u32,
 }
 
 #[derive(Deserialize)]
@@ -44,7 +48,7 @@ struct Line {
 
 impl Watch {
     pub fn new(api: Api, collection: Collection) -> Self {
-        Self { api, collection, version: None }
+        Self { api, collection, version: None, empty_watches: 0 }
     }
 
     /// Lists if that is due, and watches until the API server ends the watch.
@@ -55,19 +59,26 @@ impl Watch {
                 tell(Event::ListBegun);
                 let version = self.api.list(&self.collection, |it| tell(Event::Listed(it))).await?;
                 tell(Event::ListEnded);
+                self.empty_watches = 0;
                 version
             }
         };
         let outcome = self.watch(&mut version, &mut tell).await;
         // Only an error from the server can mean that the version is too old, or from another
         // history. A failure to reach it is no reason to read everything again.
-        if !matches!(outcome, Err(Cause::Status { code: 410 | 500 | 504, .. } | Cause::Silent(_))) {
+        if !matches!(outcome, Err(Cause::Status { code: 410 | 500 | 504, .. } | Cause::Silent(_)))
+            && self.empty_watches < MOST_EMPTY_WATCHES
+        {
             self.version = Some(version);
         }
         outcome.map_err(|cause| self.collection.error("watch", cause))
     }
 
-    async fn watch(&self, version: &mut String, tell: &mut impl FnMut(Event)) -> Result<(), Cause> {
+    async fn watch(
+        &mut self,
+        version: &mut String,
+        tell: &mut impl FnMut(Event),
+    ) -> Result<(), Cause> {
         let path = self.collection.path(&format!(
             "?watch=1&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={version}",
             SPAN.as_secs()
@@ -76,10 +87,12 @@ impl Watch {
         let opened = timeout(SILENCE, self.api.open(Method::GET, &path, None)).await;
         let mut lines = Lines::new(opened.map_err(silent)??.into_body(), MAX_EVENT_SIZE);
         tell(Event::Alive);
+        self.empty_watches += 1;
         while let Some(line) =
             timeout(SILENCE, lines.next()).await.map_err(silent)?.map_err(Cause::other)?
         {
             tell(event(&line, version)?);
+            self.empty_watches = 0;
         }
         Ok(())
     }

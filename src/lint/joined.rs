@@ -2,7 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{Code, Linter, finding::Remark, overlap};
+use super::{
+    Code, Linter,
+    finding::Remark,
+    overlap::{self, Selection},
+    values,
+};
 use crate::{
     catalog::{Catalog, Claim, Kind, Name, Object, Port, ServicePort, Slice, Source},
     decide::{Destination, Overrides, Place, decide, places},
@@ -52,21 +57,14 @@ pub fn check(linter: &Linter) -> Vec<Note> {
             }
         }
     }
-    for (rivals, target, handling) in overlap::conflicts(&linter.selections, &linter.workloads) {
-        let places: Vec<_> =
-            rivals.iter().map(|it| Place::new(Kind::Service, &it.service, &it.port)).collect();
+    for promised in overlap::conflicts(&linter.selections, &linter.workloads) {
+        let places: Vec<_> = promised.rivals.iter().map(|it| it.place()).collect();
         // Where there are slices, they have shown it.
         if !said.iter().any(|earlier| places.iter().all(|place| earlier.contains(place))) {
-            let each = places.iter().map(|it| {
-                format!("{it} declares {:?}", it.app_protocol.as_deref().unwrap_or_default())
-            });
-            let message = format!(
-                "declarations disagree on port {target} of the same pods, so it is {handling}: {}",
-                each.collect::<Vec<_>>().join("; ")
-            );
-            notes.extend(conflict(linter, places, message, handling));
+            notes.extend(conflict(linter, places, promised.to_string(), promised.handling));
         }
     }
+    notes.extend(linter.selections.iter().filter_map(|it| known_by_name(linter, it)));
     notes.extend(catalog.service_ports().filter_map(|port| no_endpoints(linter, &catalog, port)));
     notes
 }
@@ -78,20 +76,38 @@ fn conflict(
     message: String,
     handling: PortHandling,
 ) -> Option<Note> {
-    let place = places
-        .into_iter()
-        .filter(|it| it.app_protocol.is_some())
-        .max_by_key(|it| it.handling().is_http())?;
+    let declared = places.iter().filter(|it| it.app_protocol.is_some());
+    let place = declared.clone().max_by_key(|it| it.handling().is_http())?.clone();
+    let each: Vec<_> =
+        declared.filter(|it| it.handling().is_http()).map(|it| linter.set(it, "tcp")).collect();
     let fix = match handling {
-        PortHandling::Opaque => format!(
-            "Declare one value in all. Unless it carries HTTP: {}",
-            linter.set(&place, "tcp")
-        ),
+        PortHandling::Opaque => {
+            format!("Declare one value in all. Unless it carries HTTP: {}", each.join("; "))
+        }
         _ => "Declare one value in all".to_owned(),
     };
     let remark = Code::Conflict.at(0, message, fix).if_sure(handling == PortHandling::Opaque);
     let name = Name { name: place.name.into(), namespace: place.namespace.into() };
     Some((place.kind, name, place.index, remark))
+}
+
+/// A named target port may stand for a well-known number, which only its workload shows.
+fn known_by_name(linter: &Linter, selection: &Selection) -> Option<Note> {
+    let (Selection { service, port, target, .. }, place) = (selection, selection.place());
+    if !place.handling().is_http() || target.parse::<u16>().is_ok() {
+        return None;
+    }
+    let pods = linter
+        .workloads
+        .iter()
+        .filter(|it| it.namespace == service.namespace && selection.selects(&it.labels));
+    let (_, number) = pods.flat_map(|it| &it.ports).find(|(name, _)| name == target)?;
+    let (value, set) = (port.app_protocol.as_deref(), &|value: &str| linter.set(&place, value));
+    let check = |target| {
+        values::check(&values::Subject { line: 0, number: port.number, target, value, set })
+    };
+    let remark = check(Some(*number)).filter(|_| check(None).is_none())?;
+    Some((Kind::Service, service.clone(), port.index, remark))
 }
 
 fn disagreement(linter: &Linter, catalog: &Catalog, slice: &Slice, port: &Port) -> Option<Note> {

@@ -62,7 +62,7 @@ impl Linter {
     /// A document that cannot be read is a finding, and the next is read all the same.
     pub fn read_file(&mut self, file: &str, bytes: &[u8], limits: &Limits) {
         let file = Some(Arc::from(file));
-        let read = yaml::documents(bytes, limits, |document| {
+        let read = yaml::documents_for_kubectl(bytes, limits, |document| {
             match manifest::check_is_one_object(&document) {
                 Ok(()) => self.read(&file, &document, ""),
                 Err(problem) => {
@@ -84,6 +84,15 @@ impl Linter {
 
     pub fn read_object(&mut self, object: &Node, kind: &str) {
         self.read(&None, object, kind);
+    }
+
+    /// The conflicts that the selectors promise for one port of a Service, in words.
+    pub fn promised_conflicts(&self, service: &Name, port: u16) -> Vec<String> {
+        let all = overlap::conflicts(&self.selections, &self.workloads).into_iter();
+        let own = all.filter(|it| {
+            it.rivals.iter().any(|it| (&it.service, it.port.number) == (service, port))
+        });
+        own.map(|it| it.to_string()).collect()
     }
 
     /// How many Services and slices have been read.

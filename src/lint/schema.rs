@@ -63,6 +63,7 @@ impl Rejections {
             let Some((node, text)) = scalar(metadata, key).filter(|it| !it.1.is_empty()) else {
                 continue;
             };
+            self.string(node, text);
             let may_have_dots = key == "name" && kind != Kind::Service;
             if !(if may_have_dots { is_subdomain(text) } else { is_strict_label(text) }) {
                 self.add(
@@ -91,6 +92,13 @@ impl Rejections {
             scalar(spec, "clusterIP").is_some_and(|(_, it)| it.eq_ignore_ascii_case("None"));
         if is_headless {
             self.word(spec, "clusterIP", &["None"], false);
+            if let Some(kind @ ("NodePort" | "LoadBalancer")) = kind {
+                self.add(
+                    spec.at(&["clusterIP"]).unwrap_or(spec),
+                    format_args!("a headless {kind} Service"),
+                    "Remove clusterIP: None",
+                );
+            }
         }
         let ports = spec.at(&["ports"]).map_or(&[][..], Node::items);
         if ports.is_empty() && !is_headless && kind != Some("ExternalName") {
@@ -117,14 +125,20 @@ impl Rejections {
             if let Some((node, target)) = scalar(port, "targetPort") {
                 self.target_port(node, target);
             }
-            if let Some((node, _)) = scalar(port, "nodePort").filter(|it| it.1 != "0")
-                && matches!(kind, None | Some("ClusterIP"))
-            {
-                self.add(
-                    node,
-                    "nodePort in a ClusterIP Service",
-                    "Remove it, or set type: NodePort",
-                );
+            if let Some((node, number)) = scalar(port, "nodePort").filter(|it| it.1 != "0") {
+                if matches!(kind, None | Some("ClusterIP")) {
+                    self.add(
+                        node,
+                        "nodePort in a ClusterIP Service",
+                        "Remove it, or set type: NodePort",
+                    );
+                } else if is_string(node) || parse_port(number).is_err() {
+                    self.add(
+                        node,
+                        format_args!("nodePort {number:?}"),
+                        "Use a number in the cluster's range, with no quotes",
+                    );
+                }
             }
         }
     }
@@ -215,7 +229,9 @@ impl Rejections {
                 continue;
             }
             let meant = closest(key, known.split(' '));
-            let is_slip = meant.is_some_and(|it| it.eq_ignore_ascii_case(key));
+            let is_slip = meant.is_some_and(|it| {
+                strsim::osa_distance(&it.to_lowercase(), &key.to_lowercase()) <= 1
+            });
             if are_all || is_slip || key.eq_ignore_ascii_case("appProtocol") {
                 let fix = meant.map_or("Remove it, or check its indentation".to_owned(), |it| {
                     format!("Write {it}")
@@ -265,7 +281,7 @@ impl Rejections {
             self.add(
                 node,
                 format_args!("{text} where text belongs"),
-                format!("Write \"{text}\", with quotes"),
+                "Put it in quotes; to kubectl, words such as on and no are booleans",
             );
         }
     }

@@ -34,13 +34,10 @@ const KNOWN_PORTS: [(&[u16], &str); 22] = [
 
 /// What people write that is no slip of the fingers.
 const HABITS: [(&[&str], &str); 4] = [
-    (&["http1", "http/1", "http/1.0", "http/1.1", "http1.1", "kubernetes.io/http", "rest"], "http"),
-    (
-        &["http/2", "http/2.0", "h2", "kubernetes.io/grpc", "kubernetes.io/http2"],
-        "kubernetes.io/h2c",
-    ),
-    (&["websocket", "websockets", "kubernetes.io/websocket"], "kubernetes.io/ws"),
-    (&["", "ssl", "grpcs", "kubernetes.io/tcp", "kubernetes.io/raw", "raw"], "tcp"),
+    (&["http1", "http/1", "http/1.0", "http/1.1", "http1.1", "rest"], "http"),
+    (&["http/2", "http/2.0", "h2"], "kubernetes.io/h2c"),
+    (&["websocket", "websockets"], "kubernetes.io/ws"),
+    (&["", "ssl", "grpcs", "raw", "http3", "http/3"], "tcp"),
 ];
 
 /// One TCP port of a Service or slice.
@@ -73,7 +70,10 @@ pub fn check(port: &Subject) -> Option<Remark> {
         return Some(Code::Undeclared.at(line, message, fix));
     };
     let mend = || match nearest(value) {
-        Some(near) => format!("Did you mean {near}? {}", set(near)),
+        Some(near) if app_protocol::handling_or_opaque(Some(near)).is_http() => {
+            format!("Did you mean {near}? Only if it is that, in cleartext: {}", set(near))
+        }
+        Some(near) => format!("Did you mean {near}? Then {}", set(near)),
         None => format!("For opaque bytes with no warning: {}", set("tcp")),
     };
     if !is_qualified_name(value) {
@@ -105,12 +105,20 @@ pub fn check(port: &Subject) -> Option<Remark> {
 
 fn nearest(value: &str) -> Option<&'static str> {
     let value = value.trim().to_ascii_lowercase();
-    if let Some((_, meant)) = HABITS.iter().find(|(habits, _)| habits.contains(&&*value)) {
+    // Domains are so long that they would make any two names look alike.
+    let name =
+        value.split_once('/').filter(|(domain, _)| domain.contains('.')).map_or(&*value, |it| it.1);
+    if let Some((_, meant)) = HABITS.iter().find(|(habits, _)| habits.contains(&name)) {
         return Some(meant);
     }
     let known =
         [app_protocol::HTTP1, app_protocol::H2C, app_protocol::WEBSOCKET, app_protocol::OPAQUE];
-    closest(&value, known.into_iter().flatten().copied())
+    let known = || known.into_iter().flatten().copied();
+    // rpc and trpc are not slips for grpc.
+    let alike =
+        known().filter(|it| !it.contains('/') && it.as_bytes().first() == name.as_bytes().first());
+    let near = closest(name, alike)?;
+    known().find(|it| it.strip_prefix("kubernetes.io/") == Some(near)).or(Some(near))
 }
 
 /// The one of `names` that `typed` is a slip for, if any.

@@ -9,6 +9,7 @@ pub mod tap;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    net::SocketAddr,
     sync::{Arc, Mutex},
 };
 
@@ -35,8 +36,30 @@ struct Records {
     open: BTreeMap<u64, Arc<Record>>,
     /// Oldest first.
     closed: VecDeque<Arc<Record>>,
-    /// The ports of the connections that carried something other than HTTP, and have been forgotten.
-    forgotten: BTreeSet<u16>,
+    forgotten: Forgotten,
+}
+
+/// The connections that carried something other than HTTP, and have left the history.
+#[derive(Clone, Default)]
+pub struct Forgotten {
+    /// By destination and by the name of what they carried.
+    pub counts: BTreeMap<(SocketAddr, &'static str), u64>,
+    /// The ports of those for which `counts` had no room.
+    pub ports: BTreeSet<u16>,
+}
+
+impl Forgotten {
+    const MOST_COUNTS: usize = 1024;
+
+    fn add(&mut self, destination: SocketAddr, content: &'static str) {
+        if self.counts.len() < Self::MOST_COUNTS
+            || self.counts.contains_key(&(destination, content))
+        {
+            *self.counts.entry((destination, content)).or_default() += 1;
+        } else {
+            self.ports.insert(destination.port());
+        }
+    }
 }
 
 impl Observatory {
@@ -57,14 +80,18 @@ impl Observatory {
         self.connections_and_forgotten().0
     }
 
-    /// The same, and the ports on which earlier connections carried something other than HTTP.
-    pub fn connections_and_forgotten(&self) -> (Vec<Arc<Record>>, BTreeSet<u16>) {
+    pub fn connections_and_forgotten(&self) -> (Vec<Arc<Record>>, Forgotten) {
         let records = lock(&self.records);
         let mut all: Vec<_> = records.closed.iter().chain(records.open.values()).cloned().collect();
         let forgotten = records.forgotten.clone();
         drop(records);
         all.sort_by_key(|record| record.id);
         (all, forgotten)
+    }
+
+    /// Whether the log has room for another line that a peer has caused.
+    pub fn may_warn(&self) -> bool {
+        self.warnings.admit()
     }
 
     pub fn open_connections(&self) -> usize {
@@ -85,9 +112,9 @@ impl Observatory {
         records.closed.extend(record);
         if records.closed.len() > self.history
             && let Some(oldest) = records.closed.pop_front()
-            && oldest.content().is_some_and(|content| !content.is_http())
+            && let Some(content) = oldest.content().filter(|content| !content.is_http())
         {
-            records.forgotten.insert(oldest.route.destination.port());
+            records.forgotten.add(oldest.route.destination, content.name());
         }
     }
 }

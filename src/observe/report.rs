@@ -135,7 +135,7 @@ impl<'a> Report<'a> {
         }
         let (id, destination) = (self.record.id, self.route().destination);
         if let Some(detail) = &detail
-            && self.observatory.warnings.admit()
+            && self.observatory.may_warn()
         {
             warn!(id, %destination, %cause, "{detail}");
         }
@@ -205,7 +205,7 @@ impl<'a> Report<'a> {
         let name = foreign.map_or("unknown", Protocol::as_str);
         let labels = [self.route().decision.handling.as_str(), name, action].map(Word);
         self.observatory.metrics.mismatches.get(&self.subject, labels).inc();
-        if self.observatory.warnings.admit() {
+        if self.observatory.may_warn() {
             let Route { client, destination, .. } = self.route();
             let note = self.record.mismatch_note(observed);
             warn!(id = self.record.id, %client, %destination, action, "mismatch on {note}");
@@ -227,7 +227,7 @@ impl<'a> Report<'a> {
         let (id, Route { client, destination, decision, .. }) = (self.record.id, self.route());
         if decision.handling == PortHandling::Sniff {
             debug!(id, %client, %destination, %fault, action, "{}", fault.explanation());
-        } else if self.observatory.warnings.admit() {
+        } else if self.observatory.may_warn() {
             warn!(id, %client, %destination, %fault, action, "{}", fault.explanation());
         }
     }

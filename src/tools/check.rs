@@ -37,6 +37,9 @@ pub async fn run(source: &Source, scope: &Scope, format: Format) -> Result<bool>
         }
     };
     let (objects, findings) = (linter.objects(), linter.finish());
+    if objects == 0 {
+        output::tell("no Service or EndpointSlice was found");
+    }
     match print(&findings, objects, format) {
         // The verdict stands, whoever reads the rest.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),

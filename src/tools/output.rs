@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 
 use crate::model::{named_enum, printable};
@@ -23,6 +24,13 @@ pub const GREEN: Style = AnsiColor::Green.on_default();
 /// Standard output, with styles only if it is a terminal and `NO_COLOR` is not set.
 pub fn stdout() -> impl Write {
     io::BufWriter::new(anstream::stdout())
+}
+
+/// Whether standard output is a pipe whose other end has closed.
+pub fn has_no_reader() -> bool {
+    let stdout = io::stdout();
+    let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+    poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
 }
 
 /// A line for the person, beside the output.

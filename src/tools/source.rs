@@ -73,18 +73,16 @@ pub fn each_file(
     Ok(())
 }
 
-/// The catalog of `paths`. `other` is shown the objects of every other kind.
+/// The catalog of `paths`. `visit` is shown every object, of any kind.
 pub fn read_files(
     paths: &[PathBuf],
     namespace: Option<&str>,
-    mut other: impl FnMut(&mut Manifest, Entry),
+    mut visit: impl FnMut(&mut Manifest, Entry),
 ) -> Result<Catalog> {
     let mut all = Manifest { namespace: namespace.map(Into::into), ..Manifest::default() };
     each_file(paths, |name, bytes| {
         let mut add = |entry: Entry| {
-            if entry.declarer().is_none() {
-                other(&mut all, entry);
-            }
+            visit(&mut all, entry);
             all.add(entry)
         };
         let read =

@@ -1,6 +1,6 @@
 //! The recorded openings of `tests/data/openings.jsonl`.
 
-use portwise::model::{Handling, Side};
+use portwise::model::{Handling, Protocol, Side};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -35,9 +35,7 @@ impl Opening {
 
     /// Whether `observed` must have a value. It must be the right one in any case.
     pub fn must_be_named(&self) -> bool {
-        ["kafka", "zookeeper", "tls", "mysql", "http1", "h2c", "websocket"]
-            .iter()
-            .any(|name| self.protocol.starts_with(name))
+        self.name().parse::<Protocol>().is_ok() && self.id != "sip-spec-crlf-keepalive"
     }
 
     /// These gRPC openings hold no HEADERS frame.

@@ -1,32 +1,14 @@
 //! Flags, start-up errors and the demo.
 
-use std::{
-    fs,
-    io::Write,
-    process::{Command, Stdio},
+use crate::{
+    command::run,
+    harness::{Proxy, backend},
 };
-
-use crate::harness::{BINARY, Proxy, backend};
 
 /// The exit status, and everything printed.
 fn portwise(arguments: &str, input: &str) -> (i32, String) {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("input.yaml"), input).unwrap();
-    let mut command = Command::new(BINARY);
-    command.args(arguments.split_whitespace()).current_dir(&folder);
-    let mut child = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    // It may have exited already.
-    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
-    let output = child.wait_with_output().unwrap();
-    (
-        output.status.code().unwrap(),
-        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
-    )
+    let done = run(arguments, input);
+    (done.status, done.stdout + &done.stderr)
 }
 
 #[test]

@@ -29,7 +29,7 @@ pub struct Proxy {
     pub folder: TempDir,
     pub listeners: Vec<SocketAddr>,
     pub backends: Vec<TcpListener>,
-    admin: SocketAddr,
+    pub admin: SocketAddr,
     logs: Arc<Mutex<Vec<Value>>>,
 }
 

@@ -4,12 +4,17 @@
 mod openings;
 
 mod admin;
+mod check;
+mod command;
 mod command_line;
 mod conversations;
 mod drain;
+mod explain;
 mod harness;
 mod mismatches;
 mod pressure;
 mod replay;
 mod script;
 mod services;
+mod sniff;
+mod tap;

@@ -241,8 +241,21 @@ fn a_pod_that_cannot_have_a_sidecar_is_skipped_or_refused() {
     assert!(with("hostNetwork", json!(true)).starts_with("Ok(Skipped"));
     assert!(with("os", json!({"name": "windows"})).starts_with("Ok(Skipped"));
     assert!(with("securityContext", json!({"runAsUser": 4140})).contains("the proxy's uid"));
+    let even = json!([{"name": "a", "resources": {"limits": {"cpu": 1, "memory": "1Gi"}}}]);
+    assert!(with("containers", even).contains("Burstable"));
+    assert!(with("dnsPolicy", json!("None")).contains("cannot find the controller"));
     let clash = json!([{"name": "a", "ports": [{"containerPort": 4191}]}]);
     assert!(with("containers", clash).contains("uses port 4191, which the sidecar needs"));
+}
+
+#[test]
+fn a_pod_that_is_skipped_loses_the_sidecar_that_it_had() {
+    let mut after = injected(pod(json!({"a": "b"})), &[]).unwrap();
+    after["spec"]["hostNetwork"] = true.into();
+    assert_eq!(
+        injected(after, &[]).unwrap()["spec"],
+        json!({"containers": [{"name": "app"}], "hostNetwork": true})
+    );
 }
 
 proptest! {

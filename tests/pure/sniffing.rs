@@ -153,3 +153,45 @@ proptest! {
         prop_assert_eq!(sniffer().feed(Side::Client, &frame), Verdict::Opaque);
     }
 }
+
+#[test]
+fn kafka_and_tls_openings_give_their_details_however_they_are_split() {
+    let (mut details, mut rng) = (std::collections::HashMap::new(), fastrand::Rng::with_seed(1));
+    for opening in openings::all().into_iter().filter(|it| ["kafka", "tls"].contains(&it.name())) {
+        for port in [PortHandling::Sniff, PortHandling::Opaque, PortHandling::Http1].repeat(10) {
+            let mut probe = Probe::new(port);
+            probe.feed_split(Side::Client, &opening.chunks[0].bytes, &mut rng);
+            let detail = probe.detail().unwrap_or_else(|| panic!("{} has no detail", opening.id));
+            assert_eq!(*details.entry(opening.id.clone()).or_insert(detail.clone()), detail);
+        }
+    }
+    for (id, detail) in [
+        ("kafka-kafkajs-produce-first", r#"Produce v7, client id "kafkajs""#),
+        ("kafka-kafkajs-null-client-id", "ApiVersions v2"),
+        ("kafka-python2-sasl-plain", r#"SaslHandshake v0, client id "kafka-python-producer-1""#),
+        ("tls-12-curl", r#"SNI "example.test", ALPN "h2,http/1.1""#),
+    ] {
+        assert_eq!(details[id], detail);
+    }
+}
+
+#[test]
+fn a_look_alike_gets_no_name() {
+    for (client, server) in [
+        (&b"get key\r\n"[..], &b""[..]),
+        (b"GET key\r\n", b"ERROR\r\n"),
+        (b"USER a\r\n", b"+OK\r\n"),
+        (b"LHLO a\r\n", b"220 SMTP LMTP ready\r\n"),
+        (b"CONNECT\n", b""),
+        // An SMPP bind, and a frame of length, type and id.
+        (b"\0\0\0\x28\0\0\0\x02\0\0\0\0\0\0\0\x01user\0", b""),
+        (b"\0\0\0\x14\0\0\0\x01\0\0\0\x07\0\0\0\0\0\0", b""),
+        (b"[1,\"a\",2,3]", b""),
+        (b"\0\0\0\x04ping", b""),
+    ] {
+        let mut probe = Probe::new(PortHandling::Sniff);
+        probe.feed(Side::Client, client);
+        probe.feed(Side::Server, server);
+        assert_eq!(probe.observed(), None, "{}", client.escape_ascii());
+    }
+}

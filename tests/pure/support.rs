@@ -73,6 +73,10 @@ impl Probe {
         self.last(|event| if let Event::Observed(it) = event { Some(*it) } else { None })
     }
 
+    pub fn detail(&self) -> Option<String> {
+        self.last(|event| if let Event::Detail(it) = event { Some(it.to_string()) } else { None })
+    }
+
     pub fn fault(&self) -> Option<Fault> {
         self.last(|event| match event {
             Event::Refused(fault) | Event::Unobserved(fault) => Some(*fault),

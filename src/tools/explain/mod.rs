@@ -23,6 +23,7 @@ use crate::{
     },
     decide::{Candidate, Decision, Destination, Overrides, Standing, candidates, decide, review},
     kubernetes::{Api, PODS},
+    lint::Linter,
     model::{PortHandling, PortRef, Reason, ServiceTarget},
 };
 
@@ -52,6 +53,8 @@ struct Endpoint {
 struct World<'a> {
     catalog: Catalog,
     pods: Pods,
+    /// Knows the selectors of manifests, which have no slices yet.
+    linter: Linter,
     overrides: &'a Overrides,
 }
 
@@ -64,9 +67,13 @@ pub async fn run(
 ) -> Result<()> {
     let (mut namespace, mut pods) =
         (subject.namespace.clone().or(scope.namespace.clone()), Pods::default());
+    let mut linter = Linter::for_files(scope.namespace.as_deref());
     let catalog = match source {
         Source::Files(paths) => {
-            source::read_files(paths, scope.namespace.as_deref(), |all, it| pods.add(all, it))?
+            source::read_files(paths, scope.namespace.as_deref(), |all, it| {
+                pods.add(all, it);
+                linter.read_object(it.node, it.kind);
+            })?
         }
         Source::Cluster(access) => {
             let api = Api::connect(access).await?;
@@ -89,7 +96,7 @@ pub async fn run(
             catalog
         }
     };
-    let all = World { catalog, pods, overrides }.explain(subject, namespace.as_deref())?;
+    let all = World { catalog, pods, linter, overrides }.explain(subject, namespace.as_deref())?;
     Ok(print::all(&all, format)?)
 }
 
@@ -157,6 +164,9 @@ impl World<'_> {
             );
             let endpoint = self.endpoint(to, address, self.pod_at(address.ip()), &mut warnings).0;
             endpoints.push(Endpoint { ready: Some(ready), ..endpoint });
+        }
+        if endpoints.is_empty() {
+            warnings.extend(self.linter.promised_conflicts(port.service, port.number));
         }
         all.sort();
         all.dedup();

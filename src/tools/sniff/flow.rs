@@ -12,6 +12,7 @@ use super::{
 use crate::{
     decide::Destination,
     model::{Reason, Side},
+    wire::name::Namer,
 };
 
 /// More than any receive window in common use.
@@ -128,13 +129,14 @@ impl Flow {
     pub fn stop_waiting(&mut self, setting: &Setting) {
         let client = *self.client.get_or_insert_with(|| guess_client(setting, &self.ends));
         self.lacks_start |= self.ends[client].start.is_none();
-        // What the server said before the first bytes of the client answers something unseen.
+        // What the server said before the first bytes of the client answers something unseen,
+        // unless it is a greeting.
         let heard = self.ends[client]
             .waiting
             .values()
             .next()
             .and_then(|it| it.after)
-            .filter(|_| self.lacks_start);
+            .filter(|_| self.lacks_start && !self.ends[1 - client].opens_as(Side::Server));
         for (index, end) in self.ends.iter_mut().enumerate() {
             let first = end.waiting.keys().next().copied().or(end.latest.map(|it| it.1));
             first
@@ -159,9 +161,11 @@ impl Flow {
         let mut replay = self.replay.take().unwrap_or_else(|| self.new_replay(setting, client));
         if self.lacks_start {
             replay.doubt(NO_START);
-            if replay.outcome.observed.is_none() {
-                replay.retract();
-            }
+            replay.retract();
+        } else if other.latest.is_none() {
+            let what =
+                if self.is_reset { "the connection was refused" } else { "the SYN got no answer" };
+            replay.outcome.notes.push(what.to_owned());
         }
         let mut outcome = replay.finish(setting);
         (outcome.id, (outcome.client, outcome.destination)) = (id, addresses);
@@ -226,16 +230,27 @@ impl Flow {
     }
 }
 
-/// With no handshake, the server is the end that is declared, or else the one with the lower port.
+/// With no handshake, the server is the end that is declared, or else the one that speaks as a
+/// server does, or else the one with the lower port.
 fn guess_client(setting: &Setting, ends: &[End; 2]) -> usize {
     let rank = |end: &End| {
         let decision = setting.decide(Destination::Address(end.address));
-        (decision.reason == Reason::Sniffed && decision.service.is_none(), end.address.port())
+        let is_unknown = decision.reason == Reason::Sniffed && decision.service.is_none();
+        (is_unknown, end.opens_as(Side::Client), !end.opens_as(Side::Server), end.address.port())
     };
     usize::from(rank(&ends[1]) > rank(&ends[0]))
 }
 
 impl End {
+    /// Whether its first segment has a name, if taken for that side's.
+    fn opens_as(&self, side: Side) -> bool {
+        let mut is_named = false;
+        if let Some(piece) = self.waiting.values().next() {
+            Namer::default().feed(side, &piece.bytes, &mut |_| is_named = true);
+        }
+        is_named
+    }
+
     /// The position of this number that is nearest to the latest.
     fn position(&self, sequence: u32) -> i64 {
         self.latest.map_or(0, |(latest, at)| at + i64::from(sequence.wrapping_sub(latest) as i32))

@@ -5,13 +5,22 @@ pub fn parse(text: &str) -> Result<Vec<u8>, String> {
         .trim_start_matches('\u{feff}')
         .to_ascii_lowercase()
         .replace("\\x", " ")
-        .replace("0x", " ");
+        .replace("0x", " 0x");
     let groups = text.split(|c: char| c.is_whitespace() || c == ',' || c == ':');
     let bytes = groups.map(|group| {
         let shown: String = group.chars().take(20).collect();
-        hex::decode(group).map_err(|_| format!("{shown:?} is not pairs of hex digits"))
+        // Go and C print 0xa for 0x0a.
+        let digits = group.strip_prefix("0x").map_or(group.to_owned(), |it| format!("{it:0>2}"));
+        hex::decode(digits).map_err(|_| format!("{shown:?} is not pairs of hex digits"))
     });
     bytes.collect::<Result<Vec<_>, _>>().map(|groups| groups.concat())
+}
+
+/// Whether this was meant as hex, even if a digit is missing.
+pub fn is_likely(text: &str) -> bool {
+    let is_digits =
+        text.trim().len() > 8 && text.chars().all(|c| c.is_ascii_hexdigit() || c.is_whitespace());
+    is_digits || parse(text).is_ok_and(|bytes| !bytes.is_empty())
 }
 
 /// Whether this is the output of xxd, hexdump, od or `tcpdump -x`, whose offsets would pass for bytes.

@@ -66,7 +66,6 @@ pub fn file(
         source.by_ref().take(HEAD_SIZE as u64).read_to_end(&mut head)?;
         ensure!(!head.is_empty(), "it is empty");
         let text = str::from_utf8(&head).ok();
-        let digits = text.map(hex::parse);
         match input {
             InputFormat::Auto | InputFormat::Pcap
                 if input == InputFormat::Pcap || capture::is_capture(&head) =>
@@ -86,16 +85,16 @@ pub fn file(
                 bail!("it is a hex dump with offsets; give the digits alone, as xxd -p prints them")
             }
             InputFormat::Auto | InputFormat::Hex
-                if digits.as_ref().is_some_and(|it| it.as_ref().is_ok_and(|it| !it.is_empty())) =>
+                if input == InputFormat::Hex || text.is_some_and(hex::is_likely) =>
             {
                 ensure!(
                     head.len() < HEAD_SIZE,
                     "it has over 4 MiB of hex; pipe it through xxd -r -p"
                 );
-                bytes(&*digits.and_then(Result::ok).unwrap_or_default(), stream, setting, format)
-            }
-            InputFormat::Hex => {
-                bail!(digits.and_then(Result::err).unwrap_or("it holds no hex digits".to_owned()))
+                let read = hex::parse(text.context("it is not text")?);
+                let read =
+                    read.map_err(|cause| anyhow!("{cause}; if it is no hex, give --format raw"))?;
+                bytes(&*read, stream, setting, format)
             }
             _ => bytes(head.chain(source), stream, setting, format),
         }

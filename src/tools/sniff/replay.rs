@@ -57,6 +57,8 @@ pub struct Replay {
     inspector: Option<Inspector>,
     decision: Decision,
     port: u16,
+    /// Whether the client's first segment was a length, and just that many bytes.
+    opens_with_frame: Option<bool>,
     pub outcome: Outcome,
 }
 
@@ -88,7 +90,7 @@ impl Replay {
         };
         let inspector =
             Some(Inspector::new(decision.handling, setting.on_mismatch, &setting.limits));
-        Self { inspector, decision, port, outcome }
+        Self { inspector, decision, port, opens_with_frame: None, outcome }
     }
 
     pub fn is_listening(&self) -> bool {
@@ -101,6 +103,11 @@ impl Replay {
     }
 
     pub fn feed(&mut self, setting: &Setting, from: Side, bytes: &[u8]) {
+        if from == Side::Client {
+            let is_frame =
+                |(length, rest): (&_, &[u8])| u32::from_be_bytes(*length) as usize == rest.len();
+            self.opens_with_frame.get_or_insert(bytes.split_first_chunk().is_some_and(is_frame));
+        }
         // The proxy would stop reading here, and the capture cannot be made to.
         let is_full = |it: &Inspector| it.refusal().is_none() && !it.accepts(from, &setting.limits);
         if self.inspector.as_ref().is_some_and(is_full) {
@@ -124,11 +131,20 @@ impl Replay {
         self.outcome.notes.push(why.to_owned());
     }
 
-    /// Takes back a verdict that rests only on bytes which fit no protocol.
+    /// Takes back what holds only of a connection's start, since these bytes were from its middle.
     pub fn retract(&mut self) {
         let it = &mut self.outcome;
-        (it.handling, it.mismatch, it.fault, it.action) =
-            (self.decision.handling.initial(), false, None, Action::Relay);
+        if it.observed.is_some_and(Protocol::is_http) && !it.mismatch {
+            return;
+        }
+        // An HTTP/2 frame can pass for the header of a far longer Kafka request.
+        if it.observed == Some(Protocol::Kafka) && self.opens_with_frame != Some(true) {
+            (it.observed, it.detail) = (None, None);
+        }
+        if it.observed.is_none() || it.mismatch {
+            it.handling = self.decision.handling.initial();
+        }
+        (it.mismatch, it.fault, it.action, self.inspector) = (false, None, Action::Relay, None);
     }
 
     pub fn finish(mut self, setting: &Setting) -> Outcome {

@@ -49,6 +49,10 @@ pub async fn watch(admin: &Admin, watch: &Watch, format: Format) -> Result<()> {
         };
         let line = line.map_err(|error| anyhow!("lost {admin}: {error}"))?;
         let line = line.with_context(|| format!("{admin} has stopped"))?;
+        // Behind a quiet filter, no write would show it.
+        if output::has_no_reader() {
+            return Ok(());
+        }
         if line.trim_ascii().is_empty() {
             continue;
         }

@@ -47,7 +47,9 @@ pub async fn run(admin: &Admin, filter: &Filter, kubectl: &str, format: Format) 
     }
     let mut notes = wanted.iter().filter_map(|it| note(it)).peekable();
     if advice.is_empty() && notes.peek().is_none() {
-        let why = if wanted.is_empty() {
+        let why = if all.len() > wanted.len() && wanted.is_empty() {
+            "no traffic on record matches the filter"
+        } else if wanted.is_empty() {
             "no traffic is on record"
         } else {
             "the declarations fit the traffic"

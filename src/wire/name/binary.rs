@@ -140,8 +140,13 @@ fn kafka(bytes: &[u8]) -> Option<Protocol> {
         length => usize::try_from(length).ok()?,
     };
     let id = rest.get(..length.min(32))?;
-    // Without a client id, Produce v0 is little more than a run of zeros.
-    let vague = id.is_empty() && (*key, *version) == (0, 0);
+    // With an empty client id, the header is a length and two small numbers, as in many protocols.
+    // Only ApiVersions, Metadata and SaslHandshake are likely enough then.
+    let vague = if (*high, *low) == (0, 0) {
+        !matches!(key, 3 | 17 | 18)
+    } else {
+        id.is_empty() && (*key, *version) == (0, 0)
+    };
     let readable = id.iter().all(|b| *b != 0) && !vague;
     (readable && size >= 10 + length).then_some(Protocol::Kafka)
 }

@@ -1,0 +1,67 @@
+# Alert rules for the job that scrape.yaml and the chart's PodMonitor make. For the Prometheus
+# Operator, put `groups` under a PrometheusRule's `spec`. docs/troubleshooting.md has the remedies.
+groups:
+  - name: portwise
+    rules:
+      # A counter's series begins at 1, which increase() does not see, so new series count too.
+      - alert: PortwiseMismatch
+        expr: |
+          sum by (namespace, service, port, observed) (
+            increase(portwise_mismatches_total{action="refused"}[10m]) > 0
+            or portwise_mismatches_total{action="refused"} unless portwise_mismatches_total offset 10m
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: Port {{ $labels.port }} of {{ $labels.service }} is declared as HTTP, and refuses {{ $labels.observed }}
+          description: Run `portwise tap POD -n {{ $labels.namespace }} --suggest` for the patch.
+      - alert: PortwiseConflict
+        expr: sum by (service, port) (rate(portwise_connections_total{reason="conflict"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Declarations disagree on port {{ $labels.port }} of {{ $labels.service }}
+          description: Run `portwise check --kubernetes -A`.
+      - alert: PortwiseRefusingRequests
+        expr: sum by (namespace, service, port, fault) (rate(portwise_faults_total{action="refused"}[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Requests to port {{ $labels.port }} of {{ $labels.service }} are refused as {{ $labels.fault }}
+          description: Run `portwise tap POD -n {{ $labels.namespace }} --problems` to find the client.
+      - alert: PortwiseOutOfRoom
+        expr: |
+          sum by (namespace, pod, cause) (
+            rate(portwise_connections_closed_total{cause=~"connection-limit|out-of-resources"}[5m])
+          ) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The proxy of {{ $labels.namespace }}/{{ $labels.pod }} turns connections away ({{ $labels.cause }})
+          description: Its log says which limit has been reached.
+      - alert: PortwiseDiscoveryStale
+        expr: count by (namespace) (portwise_discovery_age_seconds > 120)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Proxies in {{ $labels.namespace }} have not heard of changes for minutes
+          description: Traffic goes on, and new destinations are opaque. Read the log of a sidecar and of the controller.
+      - alert: PortwiseManifestsBroken
+        expr: portwise_manifests_stale == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The manifests of {{ $labels.instance }} cannot be loaded
+          description: The last good state is in force. Run `portwise check` on them.
+      - alert: PortwiseControllerDown
+        expr: absent(portwise_controller_sidecars) and on () count(portwise_discovery_subscriptions)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No portwise controller is running
+          description: New pods are held back or start with no sidecar, as webhook.failurePolicy says.
+      - alert: PortwiseCertificateExpiring
+        expr: min(portwise_controller_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The controller's certificate ends within a week
+          description: The controller's log says why it is not renewed. A supplied one is renewed by its supplier.

@@ -1,0 +1,120 @@
+//! `portwise check`, on files.
+
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+
+use crate::{
+    command::run,
+    harness::{BINARY, words},
+};
+
+const FINDINGS: &str = include_str!("../data/findings.yaml");
+
+fn brief(finding: &Value) -> String {
+    format!("{} {}", finding["line"], words(finding, &["level", "code"]))
+}
+
+#[test]
+fn each_mistake_is_found_on_its_line_with_a_fix() {
+    let done = run("check input.yaml -o json", FINDINGS);
+    let marks = (1..)
+        .zip(FINDINGS.lines())
+        .skip(1)
+        .filter_map(|(at, line)| Some((at, line.split_once("# => ")?.1)));
+    let wanted: Vec<_> =
+        marks.map(|(at, mark)| (at, mark.split_once(" | ").unwrap_or((mark, "")))).collect();
+    let found = done.list();
+    let briefs: Vec<_> = wanted.iter().map(|(at, (what, _))| format!("{at} {what}")).collect();
+    assert_eq!(found.iter().map(brief).collect::<Vec<_>>(), briefs);
+    for (finding, (_, (_, text))) in found.iter().zip(wanted) {
+        assert!(words(finding, &["message", "fix"]).contains(text), "{finding} lacks {text}");
+        assert!(
+            finding["file"] == "input.yaml"
+                && finding["object"].as_str().unwrap().contains(" default/")
+        );
+        assert_ne!(finding["fix"], "");
+    }
+    assert_eq!(done.status, 1);
+}
+
+#[test]
+fn a_file_as_helm_or_windows_writes_it_gives_the_same_findings() {
+    let clean = run("check - -o json", FINDINGS).stdout;
+    let tail = "---\n# Source: empty.yaml\n---\n\n---\napiVersion: serving.knative.dev/v1\nkind: Service\nmetadata: {name: a}\n";
+    for text in
+        [FINDINGS.replace('\n', "\r\n"), format!("\u{feff}{FINDINGS}"), format!("{FINDINGS}{tail}")]
+    {
+        assert_eq!(run("check - -o json", text).stdout, clean);
+    }
+}
+
+#[test]
+fn a_real_dump_is_clean_and_warnings_do_not_fail() {
+    for dump in
+        [include_str!("../data/cluster-dump.yaml"), include_str!("../data/cluster-dump.json"), ""]
+    {
+        let done = run("check - -o json", dump);
+        assert_eq!((done.status, done.stdout.trim()), (0, "[]"));
+    }
+    let done = run(
+        "check -",
+        "apiVersion: v1\nkind: Service\nmetadata: {name: a}\nspec: {ports: [{port: 1}]}",
+    );
+    assert!(
+        done.status == 0 && done.stdout.ends_with("Errors: 0. Warnings: 1. Info: 1.\n"),
+        "{}",
+        done.stdout
+    );
+}
+
+#[test]
+fn what_cannot_be_read_is_a_finding_and_the_rest_is_checked() {
+    let service = "apiVersion: v1\nkind: Service\nmetadata: {name: a}\nspec: {selector: {a: b}, ports: [{port: 1}]}\n";
+    let done = run("check - -o json", format!("{service}{service}---\n{service}---\na: [\n"));
+    let found = done.list();
+    assert_eq!(
+        found.iter().map(brief).collect::<Vec<_>>()[..2],
+        ["5 error missing-separator", "13 info undeclared"]
+    );
+    assert!(words(&found[0], &["message"]).contains("insert a line of ---"));
+    assert_eq!((done.status, &found[2]["code"]), (1, &"unreadable".into()));
+    assert!(run("check absent.yaml", "").stderr.contains("cannot read absent.yaml"));
+}
+
+#[test]
+fn a_closed_pipe_is_no_failure_and_hides_no_verdict() {
+    let data = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data");
+    for (arguments, status) in [
+        ("check findings.yaml", 1),
+        ("check cluster-dump.yaml -o json", 0),
+        ("explain kafka -f cluster-dump.yaml", 0),
+        ("sniff --hex 00", 0),
+        ("sniff openings.jsonl", 0),
+        ("inject workloads.yaml", 0),
+        ("redirect --print", 0),
+        ("completions bash", 0),
+    ] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let mut command = Command::new(BINARY);
+        let done = command
+            .args(arguments.split(' '))
+            .current_dir(data)
+            .stdout(closed)
+            .stderr(Stdio::piped());
+        let done = done.output().unwrap();
+        assert_eq!((done.status.code(), &done.stderr[..]), (Some(status), &b""[..]), "{arguments}");
+    }
+}
+
+#[test]
+fn colour_is_for_terminals_that_want_it() {
+    let is_coloured = |variables: &[&str]| {
+        let mut command = Command::new(BINARY);
+        command.args(["check", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/findings.yaml")]);
+        command.env_clear().envs(variables.iter().map(|name| (name, "1")));
+        command.output().unwrap().stdout.contains(&0x1b)
+    };
+    let cases: [&[&str]; 3] = [&[], &["CLICOLOR_FORCE"], &["CLICOLOR_FORCE", "NO_COLOR"]];
+    assert_eq!(cases.map(is_coloured), [false, true, false]);
+}

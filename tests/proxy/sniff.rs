@@ -1,0 +1,231 @@
+//! `portwise sniff`, on captures that are made here from the recorded openings.
+
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+
+use etherparse::PacketBuilder;
+use portwise::model::{Side, Sides};
+use serde_json::Value;
+
+use crate::{
+    command::run,
+    harness::{GET, OK, slice, words},
+    openings,
+};
+
+const ETHERNET: u32 = 1;
+const COOKED: u32 = 113;
+const COOKED_2: u32 = 276;
+
+/// A handshake, then `chunks` in segments of up to `size` bytes. The numbers wrap on the way.
+fn connection(
+    ip: IpAddr,
+    port: u16,
+    chunks: &[(Side, &[u8])],
+    size: usize,
+    closes: bool,
+) -> Vec<Vec<u8>> {
+    let ends = Sides { client: SocketAddr::new(ip, port), server: SocketAddr::new(ip, 80) };
+    let (mut next, mut packets) = (Sides { client: u32::MAX - 9, server: 77 }, Vec::new());
+    let mut send = |from: Side, syn: bool, fin: bool, payload: &[u8]| {
+        let builder = match ip {
+            IpAddr::V4(ip) => PacketBuilder::ipv4(ip.octets(), ip.octets(), 64),
+            IpAddr::V6(ip) => PacketBuilder::ipv6(ip.octets(), ip.octets(), 64),
+        };
+        let mut tcp = builder.tcp(ends[from].port(), ends[from.other()].port(), next[from], 1000);
+        tcp = if packets.is_empty() { tcp } else { tcp.ack(next[from.other()]) };
+        tcp = if syn { tcp.syn() } else { tcp };
+        tcp = if fin { tcp.fin() } else { tcp };
+        let mut packet = Vec::new();
+        tcp.write(&mut packet, payload).unwrap();
+        packets.push(packet);
+        next[from] = next[from].wrapping_add(payload.len() as u32 + u32::from(syn || fin));
+    };
+    send(Side::Client, true, false, b"");
+    send(Side::Server, true, false, b"");
+    for (from, bytes) in chunks {
+        bytes.chunks(size).for_each(|piece| send(*from, false, false, piece));
+    }
+    if closes {
+        send(Side::Client, false, true, b"");
+    }
+    packets
+}
+
+fn capture(packets: &[Vec<u8>], link: u32, is_ng: bool) -> Vec<u8> {
+    let words = |all: &[u32]| all.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>();
+    let block = |kind, mut body: Vec<u8>| {
+        body.resize(body.len().next_multiple_of(4), 0);
+        let length = body.len() as u32 + 12;
+        [words(&[kind, length]), body, words(&[length])].concat()
+    };
+    let mut file = match is_ng {
+        true => [block(0x0a0d_0d0a, words(&[0x1a2b_3c4d, 1, !0, !0])), block(1, words(&[link, 0]))]
+            .concat(),
+        false => words(&[0xa1b2_c3d4, 0x0004_0002, 0, 0, 262_144, link]),
+    };
+    for packet in packets {
+        let kind: &[u8] = if packet[0] >> 4 == 4 { b"\x08\0" } else { b"\x86\xdd" };
+        let frame = match link {
+            ETHERNET => [&[0; 12], &b"\x81\0\0\x01"[..], kind, packet].concat(),
+            COOKED => [&[0; 14], kind, packet].concat(),
+            _ => [kind, &[0; 18], packet].concat(),
+        };
+        let length = frame.len() as u32;
+        file.extend(match is_ng {
+            true => block(6, [words(&[0, 0, 0, length, length]), frame].concat()),
+            false => [words(&[0, 0, length, length]), frame].concat(),
+        });
+    }
+    file
+}
+
+fn sniff(packets: &[Vec<u8>], flags: &str) -> Vec<Value> {
+    run(&format!("sniff - -o json {flags}"), capture(packets, ETHERNET, false)).list()
+}
+
+fn web() -> Vec<Vec<u8>> {
+    connection([127, 0, 0, 1].into(), 40_000, &[(Side::Client, GET), (Side::Server, OK)], 10, true)
+}
+
+#[test]
+fn every_opening_gets_its_verdict_in_any_format_and_any_order() {
+    let (all, mut rng) = (openings::all(), fastrand::Rng::with_seed(9092));
+    for (link, is_ng, ip, is_jumbled) in [
+        (ETHERNET, false, IpAddr::from([10, 0, 0, 1]), false),
+        (ETHERNET, true, Ipv6Addr::LOCALHOST.into(), true),
+        (COOKED, true, [10, 0, 0, 1].into(), true),
+        (COOKED_2, false, Ipv6Addr::LOCALHOST.into(), true),
+    ] {
+        let mut packets = Vec::new();
+        for (port, opening) in (1000..).zip(&all) {
+            let chunks: Vec<_> = opening.chunks.iter().map(|it| (it.from, &it.bytes[..])).collect();
+            packets.extend(connection(ip, port, &chunks, 1460, opening.client_closes));
+            if is_jumbled {
+                // All of it again, cut at other places.
+                packets.extend(connection(ip, port, &chunks, 37, opening.client_closes));
+            }
+        }
+        if is_jumbled {
+            rng.shuffle(&mut packets);
+        }
+        let found = run("sniff input.yaml -o json", capture(&packets, link, is_ng)).list();
+        assert_eq!(found.len(), all.len());
+        for it in found {
+            let opening = &all[usize::from(
+                it["client"].as_str().unwrap().parse::<SocketAddr>().unwrap().port() - 1000,
+            )];
+            let sent =
+                opening.chunks.iter().filter(|it| it.from == Side::Client).map(|it| it.bytes.len());
+            assert_eq!(it["handling"], opening.expected().as_str(), "{} {it}", opening.id);
+            assert_eq!(
+                it["observed"].as_str(),
+                opening.must_be_named().then(|| opening.name()),
+                "{}",
+                opening.id
+            );
+            assert_eq!(
+                (&it["bytesFrom"]["client"], &it["complete"]),
+                (&sent.sum::<usize>().into(), &true.into())
+            );
+        }
+    }
+}
+
+#[test]
+fn manifests_say_what_the_proxy_would_do() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.yaml");
+    std::fs::write(&path, slice("db", 80, "http")).unwrap();
+    let ruok = connection([127, 0, 0, 1].into(), 40_001, &[(Side::Client, b"ruok")], 10, true);
+    let verdicts = |flags: &str| {
+        let found = sniff(
+            &[web(), ruok.clone()].concat(),
+            &format!("--manifests {} {flags}", path.display()),
+        );
+        found
+            .iter()
+            .map(|it| words(it, &["observed", "handling", "reason", "action"]))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(verdicts(""), ["http1 http1 declared relay", "zookeeper-4lw http1 declared refuse"]);
+    assert_eq!(verdicts("--on-mismatch passthrough")[1], "zookeeper-4lw opaque declared relay");
+    assert_eq!(verdicts("--protocol 80=tcp")[0], "http1 opaque override relay");
+}
+
+#[test]
+fn a_capture_that_lacks_something_says_so_and_claims_no_more_than_it_knows() {
+    let brief = |packets: &[Vec<u8>], flags| {
+        let it = sniff(packets, flags).remove(0);
+        format!(
+            "{} {}",
+            words(&it, &["destination", "observed", "handling", "action"]),
+            it["complete"]
+        )
+    };
+    assert_eq!(brief(&web()[2..], ""), "127.0.0.1:80 http1 http1 relay false");
+    assert_eq!(brief(&web()[3..], "--protocol 80=http"), "127.0.0.1:80 - http1 relay false");
+    assert_eq!(
+        brief(&[&web()[..3], &web()[4..]].concat(), ""),
+        "127.0.0.1:80 - undecided relay false"
+    );
+
+    let grpc = b"\0\0\x0c\0\0\0\0\0\x01\0\0\0\0\x07\x0a\x05hello";
+    let middle = |chunks: &[(Side, &[u8])]| {
+        connection([127, 0, 0, 1].into(), 22, chunks, 99, false).split_off(2)
+    };
+    assert_eq!(
+        brief(&middle(&[(Side::Client, grpc)]), "--protocol 80=grpc"),
+        "127.0.0.1:80 - h2c relay false"
+    );
+    assert_eq!(brief(&middle(&[(Side::Client, GET)]), ""), "127.0.0.1:80 http1 http1 relay false");
+    let mail = middle(&[(Side::Server, b"220 a ESMTP\r\n"), (Side::Client, b"EHLO b\r\n")]);
+    assert_eq!(brief(&mail, ""), "127.0.0.1:80 smtp opaque relay false");
+    assert_eq!(sniff(&web()[..1], "")[0]["notes"][0], "the SYN got no answer");
+
+    let whole = capture(&web(), ETHERNET, true);
+    let cut = run("sniff - -o json", &whole[..whole.len() - 5]);
+    assert!(
+        cut.status == 0
+            && cut.stderr.contains("ends inside a packet")
+            && cut.list()[0]["requests"] == 1
+    );
+    let damaged = run("sniff - -o json", [whole, vec![0xff; 99]].concat());
+    assert!(
+        damaged.status == 1 && damaged.stderr.contains("is damaged") && damaged.list().len() == 1
+    );
+}
+
+#[test]
+fn bytes_and_hex_are_read_as_people_paste_them() {
+    let kafka = b"\0\0\0\x0a\0\x12\0\0\0\0\0\x01\xff\xff";
+    let spaced = kafka.map(|it| format!("{it:02X}"));
+    for input in [
+        kafka.to_vec(),
+        hex::encode(kafka).into(),
+        kafka.map(|it| format!("{it:#x}")).join(",").into(),
+        format!("\u{feff}{}\r\n", spaced.join(" ")).into(),
+        format!("0x{}", spaced.join(", 0x")).into(),
+        format!("\\x{}", spaced.join("\\x")).into(),
+    ] {
+        let it = run("sniff - -o json", input).list().remove(0);
+        assert_eq!(
+            (words(&it, &["observed", "handling"]), &it["detail"]["apiKey"]),
+            ("kafka opaque".into(), &18.into())
+        );
+    }
+    assert_eq!(
+        run("sniff - --from server -o json", "220 a ESMTP\r\n").list()[0]["observed"],
+        "smtp"
+    );
+    for (arguments, input, status, cause) in [
+        ("-", &b""[..], 1, "it is empty"),
+        ("-", b"00000000: 0000 000a  ....", 1, "xxd -p"),
+        ("-", b"\x1f\x8b\x08\0", 1, "zcat"),
+        ("- --format pcap", b"GET", 1, "no whole pcap"),
+        ("-", b"00 00 00 0a 0", 1, "not pairs of hex digits"),
+        ("--hex 0g", b"", 2, "not pairs of hex digits"),
+    ] {
+        let done = run(&format!("sniff {arguments}"), input);
+        assert!(done.status == status && done.stderr.contains(cause), "{}", done.stderr);
+    }
+}

@@ -1,0 +1,25 @@
+# For `promtool test rules`.
+rule_files: [../../config/prometheus/alerts.yaml]
+tests:
+  - name: a single mismatch fires, though its series is new, and then clears
+    input_series:
+      - series: portwise_mismatches_total{namespace="prod", service="prod/kafka", port="9092", observed="kafka", action="refused"}
+        values: _x5 1x30
+    promql_expr_test:
+      - {eval_time: 4m, expr: 'count(ALERTS)', exp_samples: []}
+      - eval_time: 7m
+        expr: count(ALERTS{alertname="PortwiseMismatch", alertstate="firing"})
+        exp_samples: [{labels: "{}", value: 1}]
+      - {eval_time: 20m, expr: 'count(ALERTS)', exp_samples: []}
+  - name: sidecars with no controller
+    input_series:
+      - {series: 'portwise_controller_sidecars{}', values: 1x5 stale}
+      - {series: 'portwise_discovery_subscriptions{namespace="prod"}', values: 3x30}
+      - {series: 'portwise_discovery_age_seconds{namespace="prod"}', values: 3x5 60+60x25}
+    promql_expr_test:
+      - {eval_time: 5m, expr: 'count(ALERTS)', exp_samples: []}
+      - eval_time: 20m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="PortwiseControllerDown"}', value: 1}
+          - {labels: '{alertname="PortwiseDiscoveryStale"}', value: 1}
