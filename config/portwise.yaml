@@ -6,6 +6,18 @@
 manifests:
   - example-manifests.yaml
 
+# Watch a live cluster too. (--kubernetes)
+kubernetes:
+  enabled: false
+  namespaces: []  # all (--namespace)
+  kubeconfig:     # relative to this file (--kubeconfig)
+  context:        # (--context)
+
+# Ports for the traffic that `portwise redirect` sends, usually 4143 and 4140. Off unless given.
+# (--inbound, --outbound)
+inbound:
+outbound:
+
 # Listeners, as [IP:]PORT, and where their connections go: IP:PORT or SERVICE[.NAMESPACE]:PORT,
 # with a port number or name. (--forward LISTEN=TARGET)
 forward:
@@ -24,8 +36,11 @@ protocols:
 # What becomes of other protocols on a port declared as HTTP: refuse or passthrough. (--on-mismatch)
 onMismatch: refuse
 
-# Where /ready, /live, /metrics, /ports and /connections are served. Off unless given. (--admin)
+# Where every admin route is served. Off unless given. (--admin)
 admin: 127.0.0.1:4191
+
+# The port for /ready, /live and /metrics alone, on every address. Off unless given. (--health)
+health:
 
 # Threads that relay traffic. (--workers)
 workers: 1
@@ -39,7 +54,7 @@ log:
 timeouts:
   connect: 10s  # to reach the destination
   head: 30s     # to finish an HTTP/1 request head, once begun
-  drain: 25s    # for open connections to finish after SIGTERM
+  drain: 25s    # for open connections to finish after SIGTERM (--drain)
 
 # docs/limits.md says what happens past each of these.
 limits:

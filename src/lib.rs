@@ -2,8 +2,8 @@
 //! only where the field is absent.
 //!
 //! This library exists for the `portwise` binary, its tests, benchmarks and fuzzers. **It is no
-//! stable API.** The stable interface is the command line, the config file, the admin routes and
-//! the metric names. `docs/architecture.md` describes the modules.
+//! stable API.** The stable interface is the command line, the config file, the annotations, the
+//! admin routes and the metric names. `docs/architecture.md` describes the modules.
 
 #[cfg(not(target_os = "linux"))]
 compile_error!("portwise runs on Linux only");

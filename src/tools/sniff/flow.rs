@@ -143,7 +143,18 @@ impl Flow {
                 .into_iter()
                 .for_each(|at| end.begin(heard.filter(|_| index != client).unwrap_or(at)));
         }
-        while self.pass_one(setting, false) || self.pass_one(setting, true) {}
+        let mut lacks_replies = false;
+        loop {
+            while self.pass_one(setting, false) {}
+            if !self.pass_one(setting, true) {
+                break;
+            }
+            lacks_replies = true;
+        }
+        let replay = self.replay.as_mut().filter(|it| it.is_listening() && it.outcome.complete);
+        if let Some(replay) = replay.filter(|_| lacks_replies) {
+            replay.doubt("bytes from the server are missing from the capture");
+        }
         if self.held > 0 {
             self.replay(setting, client).give_up(GAP);
             self.drop_waiting();
@@ -173,13 +184,16 @@ impl Flow {
         outcome
     }
 
-    /// Passes on one segment that is next in its direction and, unless `is_forced`, comes after
-    /// all that it acknowledges.
+    /// Passes on one segment that is next in its direction, and comes after all that it
+    /// acknowledges. `is_forced` waives the latter for the client, whose bytes alone can give a
+    /// verdict. A reply without its request would pass for a greeting.
     fn pass_one(&mut self, setting: &Setting, is_forced: bool) -> bool {
         let Some(client) = self.client else { return false };
         let is_ready = |&from: &usize| {
             let (end, other) = (&self.ends[from], &self.ends[1 - from]);
-            let is_due = |after: i64| is_forced || (other.start.is_some() && after <= other.next);
+            let is_due = |after: i64| {
+                (is_forced && from == client) || (other.start.is_some() && after <= other.next)
+            };
             let first = end.waiting.first_key_value().filter(|_| end.start.is_some());
             first.is_some_and(|(at, piece)| *at <= end.next && piece.after.is_none_or(is_due))
         };
