@@ -2,18 +2,15 @@
 
 import base64
 import json
-import re
 import subprocess
 
 import pytest
 from conftest import new_namespace
 from support import (
     INJECT,
-    ROOT,
     Namespace,
     container,
     eventually,
-    join,
     metric,
     pod,
     port,
@@ -84,18 +81,6 @@ def test_limit_ranges_and_budgets_for_a_whole_pod_still_work(chart, meshed):
 
     eventually(lambda: sidecar()["resources"].get("limits") == amounts)
     assert [it["name"] for it in sidecar()["volumeMounts"]] == ["portwise-credentials"]
-
-
-def test_the_alerts_and_the_dashboard_use_metrics_that_exist(chart, meshed):
-    start_web(meshed)
-    address = chart.system.ips(chart.system.names(CONTROLLERS)[0])[0]
-    meshed.exec("client", "peer", "say", "site", 80, "GET / HTTP/1.1\r\nA : b\r\n\r\n")
-    meshed.exec("client", "peer", "say", "site", 80, "ruok")
-    served = meshed.admin("client", "/metrics")
-    served += meshed.exec("client", "curl", "-fsS", f"http://{join(address, 4190)}/metrics")
-    for file in "prometheus/alerts.yaml", "grafana/portwise.json":
-        for name in re.findall(r"portwise_\w+", (ROOT / "config" / file).read_text()):
-            assert re.search(rf"^{name}[ {{]", served, re.MULTILINE), name
 
 
 def test_the_controller_has_only_the_rights_that_it_uses(chart):

@@ -2,6 +2,7 @@
 rule_files: [../../config/prometheus/alerts.yaml]
 tests:
   - name: a single mismatch fires, though its series is new, and then clears
+    interval: 1m
     input_series:
       - series: portwise_mismatches_total{namespace="prod", service="prod/kafka", port="9092", observed="kafka", action="refused"}
         values: _x5 1x30
@@ -12,6 +13,7 @@ tests:
         exp_samples: [{labels: "{}", value: 1}]
       - {eval_time: 20m, expr: 'count(ALERTS)', exp_samples: []}
   - name: sidecars with no controller
+    interval: 1m
     input_series:
       - {series: 'portwise_controller_sidecars{}', values: 1x5 stale}
       - {series: 'portwise_discovery_subscriptions{namespace="prod"}', values: 3x30}
