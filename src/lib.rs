@@ -11,12 +11,12 @@ compile_error!("portwise runs on Linux only");
 pub mod catalog;
 pub mod config;
 pub mod decide;
-pub mod lint;
+mod lint;
 pub mod model;
 pub mod wire;
 pub mod yaml;
 
-pub mod discovery;
+mod discovery;
 mod kubernetes;
 mod net;
 mod observe;

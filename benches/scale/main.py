@@ -53,8 +53,9 @@ def metric(text: str, name: str) -> float:
     return float(text.split(f"\nportwise_{name} ")[1].split()[0])
 
 
-def peak_mebibytes(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+def mebibytes(pid: int, field: str = "VmHWM") -> float:
+    """The peak RSS, or another field of the process's status."""
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
 
 
 class Watcher:
@@ -97,6 +98,7 @@ def measure_watch() -> None:
     """Two proxies see the same updates at the same moments, so the machine's mood cancels out."""
     tenth = [objects.namespace(number) for number in range(objects.NAMESPACES * FEW // MANY)]
     with watching(4001, f"--namespace={','.join(tenth)}") as few, watching(4002) as many:
+        objects.reconnect()
         costs: dict[Watcher, list[float]] = {few: [], many: []}
         for _ in range(ROUNDS):
             before = {it: (it.microseconds(), it.count("updates")) for it in costs}
@@ -110,10 +112,10 @@ def measure_watch() -> None:
         ratio = statistics.median(b / a for a, b in zip(*costs.values(), strict=True))
         figure = f"{small:.0f} µs; {large:.0f} µs; ratio {ratio:.2f}"
         row("CPU for one slice update, with 500 Services; 5,000", figure, "1.1", ratio <= 1.1)
-        first = peak_mebibytes(many.pid)
+        first = mebibytes(many.pid)
         for _ in range(RELISTS):
             many.relist()
-        peak = peak_mebibytes(many.pid)
+        peak = mebibytes(many.pid)
         figure = f"{first:.1f} MiB; {peak:.1f} MiB"
         row(f"`--kubernetes`: peak RSS; after {RELISTS} relists", figure, "60", peak < 60)
 
@@ -145,13 +147,18 @@ def measure_sidecar() -> None:
     inside = "kubectl", "exec", "web", "-c", "web", "--"
     until(lambda: bool(run(*inside, "curl", "-fs", "http://site/")))
     pid = process_of("--inbound")
-    idle = peak_mebibytes(pid)
+    idle = mebibytes(pid)
     run(*inside, "python3", "-c", TRAFFIC, *(objects.cluster_ip(it) for it in range(USED)))
     scrape = *inside, "curl", "-fs", "http://localhost:4190/metrics"
     until(lambda: metric(run(*scrape), "discovery_subscriptions") > USED)
-    peak = peak_mebibytes(pid)
+    peak = mebibytes(pid)
     what = f"Injected sidecar: peak RSS at first; after {USED} Services and 4,000 connections"
     row(what, f"{idle:.1f} MiB; {peak:.1f} MiB", "10", peak < 10)
+    own, mapped = (mebibytes(pid, field) for field in ("RssAnon", "RssFile"))
+    row(
+        "Of that: its own pages; those of files, which a node's sidecars share",
+        f"{own:.1f} MiB; {mapped:.1f} MiB",
+    )
 
 
 def measure_controller() -> None:
@@ -168,7 +175,7 @@ def measure_controller() -> None:
     median, p99 = (delays[int(len(delays) * share)] * 1000 for share in (0.5, 0.99))
     figure = f"{median:.0f} ms; {p99:.0f} ms"
     row("From a change to each of 1,000 sidecars: p50; p99", figure, "1,000", p99 < 1000)
-    row("That controller's peak RSS", f"{peak_mebibytes(process_of('controller')):.1f} MiB")
+    row("That controller's peak RSS", f"{mebibytes(process_of('controller')):.1f} MiB")
 
 
 def main() -> None:

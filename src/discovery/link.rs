@@ -69,7 +69,7 @@ pub async fn follow(controller: &Controller, subscriptions: &Subscriptions, heal
 }
 
 /// The files are read each time, since the kubelet renews them.
-pub async fn connect(controller: &Controller) -> Result<Socket> {
+async fn connect(controller: &Controller) -> Result<Socket> {
     let read = |name| {
         let path = Path::new(&controller.credentials).join(name);
         fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))

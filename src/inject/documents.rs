@@ -56,7 +56,7 @@ fn split(mut text: &str) -> impl Iterator<Item = (&str, &str)> {
     let is_blank = |line: &str| line.trim().is_empty() || line.trim().starts_with('#');
     std::iter::from_fn(move || {
         let (mut start, mut end) = (0, 0);
-        for line in text.split_inclusive('\n') {
+        for line in text.split_inclusive(['\n', '\r']) {
             match (after_marker(line), start == end) {
                 (Some(_), false) => break,
                 (Some(rest), true) if !is_blank(rest) => start += 3,

@@ -90,6 +90,7 @@ fn a_file_as_people_save_it_gives_the_same_pods() {
     let clean = pods(&inject_text(WORKLOADS).unwrap());
     for text in [
         WORKLOADS.replace('\n', "\r\n"),
+        WORKLOADS.replace('\n', "\r"),
         format!("\u{feff}{WORKLOADS}"),
         WORKLOADS.trim_end().to_owned(),
         WORKLOADS.replace("kind: Deployment", "kind: deployment") + "...\n---\n# the end",
