@@ -6,22 +6,19 @@
 # from: it needs nft or apt, and a glibc as new as BUILD_IMAGE's.
 ARG BUILD_IMAGE=rust:1-bookworm
 ARG RUNTIME_IMAGE=debian:bookworm-slim
-# An image that has a built binary at /portwise can stand in for the build.
-ARG BINARY_IMAGE=build
 
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY benches benches
 COPY src src
-RUN CARGO_PROFILE_RELEASE_STRIP=true cargo build --release --locked --bin portwise \
-    && cp target/release/portwise /portwise
-
-FROM ${BINARY_IMAGE} AS binary
+# A BUILD_IMAGE that has a built binary at /portwise stands in for the build.
+RUN test -e /portwise || { CARGO_PROFILE_RELEASE_STRIP=true cargo build --release --locked \
+    && cp target/release/portwise /portwise; }
 
 FROM ${RUNTIME_IMAGE} AS files
 RUN command -v nft || { apt-get update && apt-get install -y --no-install-recommends nftables; }
-COPY --from=binary /portwise /usr/local/bin/portwise
+COPY --from=build /portwise /usr/local/bin/portwise
 RUN set -e; mkdir /out; \
     programs="/usr/local/bin/portwise $(command -v nft)"; \
     cp -L --parents $programs $(ldd $programs | grep -o '/[^ ]*\.so[^ ]*' | sort -u) /out; \

@@ -1,5 +1,6 @@
 # A Service whose one endpoint is this machine: Kafka on 9092, a web server on 8080, and a port
 # with no appProtocol, which is sniffed.
+# The endpoint is on loopback, which the proxy takes and `portwise check` refuses, as a cluster would.
 apiVersion: v1
 kind: Service
 metadata:

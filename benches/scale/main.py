@@ -3,8 +3,10 @@
 import asyncio
 import base64
 import json
+import os
 import re
 import resource
+import signal
 import statistics
 import subprocess
 import sys
@@ -77,9 +79,13 @@ class Watcher:
 
     def relist(self) -> None:
         before = self.count("syncs")
+        # It misses a change that the API server then forgets, so its watches cannot go on.
+        os.kill(self.pid, signal.SIGSTOP)
+        objects.change(0, "/endpoints/0", objects.endpoint(0, 0))
         run("tests/e2e/cluster", "restart-api")
-        until(lambda: self.count("syncs") >= before + 2)
         objects.reconnect()
+        os.kill(self.pid, signal.SIGCONT)
+        until(lambda: self.count("syncs") >= before + 2)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ use hyper::{Method, Request, Response, header};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Client, Config,
-    client::{Body, UpgradeConnectionError},
+    client::Body,
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde::Deserialize;
@@ -25,6 +25,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub use watch::{Event, Watch};
 
 pub use crate::config::Access;
+use crate::model::printable;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Small pages keep a relist from showing in the process's memory.
@@ -136,14 +137,8 @@ impl Api {
         let failed = |cause| PORT_FORWARDS.of(Some(namespace)).error("get", cause);
         let pods = kube::Api::<Pod>::namespaced(self.0.clone(), namespace);
         let mut forwarder = pods.portforward(pod, &[port]).await.map_err(|error| match error {
-            kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(status)) => {
-                let message = match status.as_u16() {
-                    404 => "there is no such pod",
-                    400 => "the pod is not running",
-                    403 => "the verbs get and create are needed",
-                    _ => "the API server refused",
-                };
-                failed(Cause::Status { code: status.as_u16(), message: message.to_owned() })
+            kube::Error::Api(status) => {
+                failed(Cause::Status { code: status.code, message: printable(&status.message) })
             }
             error => failed(Cause::other(error)),
         })?;

@@ -104,7 +104,7 @@ spec: {selectr: {app: a}, clusterIP: None} # => error invalid-field | Write sele
 apiVersion: v1
 kind: Service
 metadata: {name: far}
-spec: {type: NodePort, selector: {app: l}, ports: [{port: 80, nodePort: 99999, appProtocol: http}]} # => error invalid-field | nodePort
+spec: {type: NodePort, selector: {app: l}, ports: [{port: 80, nodePort: "30080", appProtocol: http}]} # => error invalid-field | nodePort
 ---
 apiVersion: v1
 kind: Service
