@@ -79,12 +79,11 @@ class Watcher:
 
     def relist(self) -> None:
         before = self.count("syncs")
-        # It misses a change that the API server then forgets, so its watches cannot go on.
-        os.kill(self.pid, signal.SIGSTOP)
-        objects.change(0, "/endpoints/0", objects.endpoint(0, 0))
-        run("tests/e2e/cluster", "restart-api")
-        objects.reconnect()
-        os.kill(self.pid, signal.SIGCONT)
+        # A watch that has been silent for 20 s is given up, and its resource is listed again.
+        server = process_of("kube-apiserver", "--etcd-servers")
+        os.kill(server, signal.SIGSTOP)
+        time.sleep(22)
+        os.kill(server, signal.SIGCONT)
         until(lambda: self.count("syncs") >= before + 2)
 
 
@@ -126,15 +125,15 @@ def measure_watch() -> None:
         row(f"`--kubernetes`: peak RSS; after {RELISTS} relists", figure, "60", peak < 60)
 
 
-def process_of(argument: str) -> int:
-    """The one process of the cluster that has this argument."""
+def process_of(program: str, argument: str) -> int:
+    """The one process of the cluster that runs this program with this argument."""
     found = []
     cluster = re.findall(r"test-cluster-\d+", Path("/proc/self/cgroup").read_text())[0]
     for each in Path("/proc").glob("[0-9]*"):
         try:
             words = (each / "cmdline").read_text().split("\0")
             is_ours = cluster in (each / "cgroup").read_text()
-            if is_ours and words[0] == "portwise" and argument in words:
+            if is_ours and words[0] == program and argument in words:
                 found.append(int(each.name))
         except OSError:
             continue
@@ -152,7 +151,7 @@ def measure_sidecar() -> None:
     run("kubectl", "wait", "--for=condition=Ready", "--timeout=120s", "pod/web")
     inside = "kubectl", "exec", "web", "-c", "web", "--"
     until(lambda: bool(run(*inside, "curl", "-fs", "http://site/")))
-    pid = process_of("--inbound")
+    pid = process_of("portwise", "--inbound")
     idle = mebibytes(pid)
     run(*inside, "python3", "-c", TRAFFIC, *(objects.cluster_ip(it) for it in range(USED)))
     scrape = *inside, "curl", "-fs", "http://localhost:4190/metrics"
@@ -181,7 +180,7 @@ def measure_controller() -> None:
     median, p99 = (delays[int(len(delays) * share)] * 1000 for share in (0.5, 0.99))
     figure = f"{median:.0f} ms; {p99:.0f} ms"
     row("From a change to each of 1,000 sidecars: p50; p99", figure, "1,000", p99 < 1000)
-    row("That controller's peak RSS", f"{mebibytes(process_of('controller')):.1f} MiB")
+    row("That controller's peak RSS", f"{mebibytes(process_of('portwise', 'controller')):.1f} MiB")
 
 
 def main() -> None:
