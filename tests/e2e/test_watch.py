@@ -144,7 +144,10 @@ def test_a_slice_deleted_in_an_outage_is_gone_afterwards(namespace, web, stack, 
 
     link.is_up = True
     eventually(lambda: next_verdict(proxy) == "http1 sniffed")
-    eventually(lambda: proxy.metric("discovery_age_seconds") < 2)
+    for resource in "services", "endpointslices":
+        proxy.logged(f"watching {resource} again")
+    # The two come back at moments of their own, and a quiet watch is heard from every 15 s.
+    eventually(lambda: proxy.metric("discovery_age_seconds") < 15)
     assert (proxy.metric("discovery_syncs_total") > 2) == restart
     assert proxy.metric("discovery_errors_total") < 30, "there is no backoff"
     stop.touch()
