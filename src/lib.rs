@@ -13,6 +13,7 @@ pub mod config;
 pub mod decide;
 mod lint;
 pub mod model;
+pub mod route;
 pub mod wire;
 pub mod yaml;
 
@@ -22,6 +23,8 @@ mod net;
 mod observe;
 mod tls;
 
+mod balance;
+mod dial;
 mod relay;
 
 mod admin;

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 use ipnet::IpNet;
 
-use crate::{config::values::show_port_range, model::printable};
+use crate::model::{printable, show_port_range};
 
 /// Naming the table first makes the delete succeed whether or not it was there. nft applies one
 /// text as one transaction, so no packet meets half of the rules.

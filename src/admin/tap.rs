@@ -59,7 +59,10 @@ fn line(TapEvent { time, record, what }: &TapEvent) -> String {
         Happening::Open => ("open", None),
         Happening::Seen => ("seen", None),
         Happening::Close => ("close", None),
-        Happening::Request(it) => {
+        Happening::Peer(it) => {
+            ("peer", Some(json!({"identity": it.identity(), "plaintextReason": it.plaintext()})))
+        }
+        Happening::Request(it, endpoint) => {
             let request = json!({
                 "version": it.version,
                 "method": it.request.method,
@@ -67,6 +70,7 @@ fn line(TapEvent { time, record, what }: &TapEvent) -> String {
                 "status": it.status,
                 "grpcStatus": it.grpc_status,
                 "seconds": it.duration.as_secs_f64(),
+                "endpoint": endpoint,
             });
             ("request", Some(request))
         }

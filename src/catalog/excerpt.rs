@@ -4,52 +4,99 @@ use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::{Catalog, Change, Endpoint, Name, Object, Slice, Source, manifest::SERVICE_LABEL};
+use super::{
+    Catalog, Change, Endpoint, Name, Object, Policy, Service, Slice, Source,
+    manifest::SERVICE_LABEL,
+};
+
+/// Of a Service and its routes' backends together. An answer with more would be too large to send.
+pub const MOST_ENDPOINTS: usize = 10_000;
+
+pub struct Excerpt {
+    pub objects: Vec<Object>,
+    /// False for a Service with too many, which is left to kube-proxy.
+    pub has_endpoints: bool,
+}
 
 impl Catalog {
-    /// Objects that give the same decisions for `ip` as the whole catalog does. They leave out
-    /// every other endpoint, so they do not change when another pod comes or goes.
-    pub fn excerpt(&self, ip: IpAddr) -> Vec<Object> {
-        let mut objects = Vec::new();
-        if let Some(services) = self.cluster_ips.get(&ip) {
-            for group in services.iter().filter_map(|service| self.groups.get(&service.name)) {
-                objects.extend(group.services.iter().cloned().map(Object::Service));
-                objects.extend(group.slices.iter().map(|slice| slice.with(Vec::new())));
-            }
-        } else if let Some(listings) = self.listings.get(&ip) {
-            objects.extend(listings.iter().map(|it| it.slice.with(vec![it.endpoint().clone()])));
-            // They do not decide, but are where the declarations are edited.
-            let names: BTreeSet<_> =
-                listings.iter().filter_map(|it| it.slice.service.as_ref()).collect();
-            let groups = names.into_iter().filter_map(|name| self.groups.get(name));
-            objects.extend(groups.flat_map(|it| it.services.iter().cloned().map(Object::Service)));
-        }
+    /// Objects that give the same decisions for `ip` as the whole catalog does. Those for a pod's
+    /// address leave out every other endpoint, so they do not change when another pod comes or goes.
+    pub fn excerpt(&self, ip: IpAddr) -> Excerpt {
+        let mut excerpt = match self.cluster_ips.get(&ip) {
+            Some(services) => self.behind(services),
+            None => Excerpt { objects: self.about_pod(ip), has_endpoints: true },
+        };
         // An updated slice moves to the end of its list, which is no news.
-        objects.sort_by(|a, b| a.name().cmp(b.name()));
-        objects
+        excerpt.objects.sort_by(|a, b| a.name().cmp(b.name()));
+        excerpt
     }
 
-    /// The addresses whose excerpts `change` may have changed, some of them more than once.
-    pub fn touched_by<'a>(&'a self, change: &'a Change) -> impl Iterator<Item = IpAddr> {
-        change.removed.iter().chain(&change.added).flat_map(|object| {
-            let mut touched = Vec::new();
-            let endpoints = |slice: &'a Arc<Slice>| slice.endpoints.iter().map(|it| it.address);
-            let service = match object {
+    fn behind(&self, services: &[Arc<Service>]) -> Excerpt {
+        let mut names: BTreeSet<_> = services.iter().map(|it| &it.name).collect();
+        let routes = names.iter().flat_map(|name| {
+            let own = self.routes_naming(name).filter(|it| it.lacking.is_empty());
+            own.filter(|route| route.parents.iter().any(|it| it.service == **name))
+        });
+        let routes: Vec<_> = routes.collect();
+        names.extend(routes.iter().flat_map(|it| it.services()));
+        let groups = || names.iter().filter_map(|name| self.groups.get(*name));
+        let slices = || groups().flat_map(|it| &it.slices);
+        let has_endpoints = slices().map(|it| it.endpoints.len()).sum::<usize>() <= MOST_ENDPOINTS;
+
+        let mut objects: Vec<_> = routes.into_iter().cloned().map(Object::Route).collect();
+        objects.extend(groups().flat_map(|it| it.services.iter().cloned().map(Object::Service)));
+        if has_endpoints {
+            objects.extend(slices().cloned().map(Object::Slice));
+            let ips: BTreeSet<_> =
+                slices().flat_map(|it| &it.endpoints).map(|it| it.address).collect();
+            let members = ips.into_iter().filter_map(|ip| self.member_at(ip));
+            objects.extend(members.cloned().map(Object::Member));
+        } else {
+            objects.extend(slices().map(|slice| slice.with(Vec::new())));
+        }
+        Excerpt { objects, has_endpoints }
+    }
+
+    fn about_pod(&self, ip: IpAddr) -> Vec<Object> {
+        let listings = || self.listings.get(&ip).into_iter().flat_map(|it| it.iter());
+        let slices = listings().map(|it| it.slice.with(vec![it.endpoint().clone()]));
+        // They do not decide, but are where the declarations are edited.
+        let names: BTreeSet<_> = listings().filter_map(|it| it.slice.service.as_ref()).collect();
+        let groups = names.into_iter().filter_map(|name| self.groups.get(name));
+        let services = groups.flat_map(|it| it.services.iter().cloned().map(Object::Service));
+        slices.chain(services).chain(self.member_at(ip).cloned().map(Object::Member)).collect()
+    }
+
+    /// The addresses whose excerpts `change` may have changed.
+    pub fn touched_by(&self, change: &Change) -> BTreeSet<IpAddr> {
+        let (mut touched, mut services) = (BTreeSet::new(), BTreeSet::new());
+        for object in change.removed.iter().chain(&change.added) {
+            match object {
                 Object::Service(service) => {
                     let slices =
                         self.groups.get(&service.name).into_iter().flat_map(|it| &it.slices);
-                    touched.extend(slices.flat_map(endpoints).chain(service.cluster_ips.clone()));
-                    Some(&service.name)
+                    touched.extend(slices.flat_map(|it| &it.endpoints).map(|it| it.address));
+                    touched.extend(&service.cluster_ips);
+                    services.insert(&service.name);
                 }
                 Object::Slice(slice) => {
-                    touched.extend(endpoints(slice));
-                    slice.service.as_ref()
+                    touched.extend(slice.endpoints.iter().map(|it| it.address));
+                    services.extend(&slice.service);
                 }
-            };
-            let group = service.and_then(|name| self.groups.get(name)).into_iter();
-            touched.extend(group.flat_map(|it| &it.services).flat_map(|it| &it.cluster_ips));
-            touched
-        })
+                Object::Route(route) => services.extend(route.parents.iter().map(|it| &it.service)),
+                Object::Member(member) => {
+                    touched.extend(&member.ips);
+                    let listings = member.ips.iter().filter_map(|ip| self.listings.get(ip));
+                    services
+                        .extend(listings.flat_map(|it| it.iter()).flat_map(|it| &it.slice.service));
+                }
+            }
+        }
+        let routes = services.iter().flat_map(|name| self.routes_naming(name));
+        let parents = routes.flat_map(|it| &it.parents).map(|it| &it.service);
+        let groups = parents.chain(services.iter().copied()).filter_map(|it| self.groups.get(it));
+        touched.extend(groups.flat_map(|it| &it.services).flat_map(|it| &it.cluster_ips));
+        touched
     }
 }
 
@@ -82,7 +129,22 @@ impl Object {
         let mut metadata = json!({"name": name, "namespace": namespace});
         match self {
             Self::Service(service) => {
-                let spec = json!({"clusterIPs": service.cluster_ips, "ports": ports});
+                let mut spec = json!({"clusterIPs": service.cluster_ips, "ports": ports});
+                let Policy { is_headless, is_pinned, is_local, affinity } = service.policy;
+                if is_headless {
+                    spec["clusterIP"] = "None".into();
+                }
+                if is_pinned {
+                    metadata["annotations"] = json!({Policy::ANNOTATION: "pinned"});
+                }
+                if is_local {
+                    spec["internalTrafficPolicy"] = "Local".into();
+                }
+                if let Some(seconds) = affinity {
+                    spec["sessionAffinity"] = "ClientIP".into();
+                    spec["sessionAffinityConfig"] =
+                        json!({"clientIP": {"timeoutSeconds": seconds}});
+                }
                 json!({"kind": "Service", "metadata": metadata, "spec": spec})
             }
             Self::Slice(slice) => {
@@ -92,6 +154,8 @@ impl Object {
                 let endpoints: Value = slice.endpoints.iter().map(Endpoint::to_json).collect();
                 json!({"kind": "EndpointSlice", "metadata": metadata, "ports": ports, "endpoints": endpoints})
             }
+            Self::Route(route) => route.to_json(metadata),
+            Self::Member(member) => member.to_json(metadata),
         }
     }
 
@@ -109,7 +173,14 @@ impl Endpoint {
         let pod = self.pod.as_ref().map(
             |pod| json!({"name": pod.name.name, "namespace": pod.name.namespace, "uid": pod.uid}),
         );
-        let conditions = json!({"ready": self.ready, "terminating": self.terminating});
-        json!({"addresses": [self.address], "conditions": conditions, "targetRef": pod})
+        let conditions =
+            json!({"ready": self.ready, "serving": self.serving, "terminating": self.terminating});
+        let names =
+            |all: &[Box<str>]| -> Value { all.iter().map(|it| json!({"name": it})).collect() };
+        let hints = self
+            .hints
+            .as_ref()
+            .map(|it| json!({"forNodes": names(&it.nodes), "forZones": names(&it.zones)}));
+        json!({"addresses": [self.address], "conditions": conditions, "targetRef": pod, "nodeName": self.node, "hints": hints})
     }
 }

@@ -1,14 +1,20 @@
-//! Reads Services, EndpointSlices and Endpoints out of manifests, and skips every other kind.
+//! Reads Services, EndpointSlices, Endpoints, HTTPRoutes and running Pods out of manifests, and skips every other kind.
 
 use std::{net::IpAddr, sync::Arc};
 
-use super::{Endpoint, Kind, Name, Object, Pod, Port, Service, Slice, Source};
+use super::{
+    Endpoint, Hints, Kind, Member, Name, Object, Pod, Policy, Port, Service, Slice, Source,
+    http_route, route_manifest,
+};
 use crate::{
     model::{Limits, Problem, app_protocol, parse_port},
     yaml::{self, Node, Value, boolean},
 };
 
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+
+/// Kubernetes' own default.
+const AFFINITY_SECONDS: u32 = 3 * 60 * 60;
 
 /// What one file holds.
 #[derive(Debug, Default)]
@@ -65,7 +71,10 @@ pub fn walk(
     }
     let version = if kind.is_empty() { None } else { node.text("apiVersion")? };
     let entry = Entry { kind, group: group(version), node };
-    match kind.strip_suffix("list").filter(|_| is_built_in(entry.group)) {
+    match kind
+        .strip_suffix("list")
+        .filter(|_| is_built_in(entry.group) || is_gateway_api(entry.group))
+    {
         Some(kind) => node.list("items")?.iter().try_for_each(|item| walk(item, kind, visit)),
         None => visit(entry),
     }
@@ -82,7 +91,18 @@ pub fn is_built_in(group: &str) -> bool {
         .any(|it| it.eq_ignore_ascii_case(group))
 }
 
+fn is_gateway_api(group: &str) -> bool {
+    group.eq_ignore_ascii_case(http_route::GROUP)
+}
+
 impl Entry<'_> {
+    /// Whether it is an HTTPRoute for a Service. Linkerd has a kind of that name too.
+    pub fn is_route(&self) -> bool {
+        self.kind == "httproute"
+            && (self.group.is_empty() || is_gateway_api(self.group))
+            && route_manifest::concerns_services(self.node)
+    }
+
     /// Its kind, if that can declare a protocol.
     pub fn declarer(&self) -> Option<Kind> {
         self.kind.parse().ok().filter(|_| is_built_in(self.group))
@@ -105,6 +125,12 @@ impl Manifest {
             Some(Kind::Service) => self.add_service(entry.node),
             Some(Kind::EndpointSlice) => self.add_slice(entry.node),
             Some(Kind::Endpoints) => self.add_endpoints(entry.node),
+            None if entry.is_route() => self.add_route(entry.node),
+            None if entry.kind == "pod" && entry.node.at(&["status"]).is_some() => {
+                let member = Member::read(self.name(entry.node)?, entry.node);
+                self.objects.extend(member.map(|it| Object::Member(it.into())));
+                Ok(())
+            }
             None => {
                 let skipped = || entry.node.problem("skipped: no kind, so not a Kubernetes object");
                 self.warnings.extend(entry.kind.is_empty().then(skipped));
@@ -114,10 +140,12 @@ impl Manifest {
     }
 
     fn add_service(&mut self, node: &Node) -> Result<(), Problem> {
-        let mut service =
-            Service { name: self.name(node)?, cluster_ips: Vec::new(), ports: Vec::new() };
+        let (name, policy) = (self.name(node)?, self.policy(node)?);
+        let mut service = Service { name, cluster_ips: Vec::new(), ports: Vec::new(), policy };
         if let Some(spec) = node.get("spec")? {
             for address in spec.list("clusterIPs")?.iter().chain(spec.get("clusterIP")?) {
+                service.policy.is_headless |=
+                    address.scalar("clusterIP", Ok)?.eq_ignore_ascii_case("None");
                 service.cluster_ips.extend(address.scalar("clusterIP", cluster_ip)?);
             }
             service.cluster_ips.sort();
@@ -125,6 +153,37 @@ impl Manifest {
             service.ports = self.ports(spec)?;
         }
         self.objects.push(Object::Service(service.into()));
+        Ok(())
+    }
+
+    fn policy(&mut self, service: &Node) -> Result<Policy, Problem> {
+        let says = |key, word: &str| {
+            let value = service.at(&["spec", key]).and_then(Node::as_str);
+            value.is_some_and(|it| it.trim().eq_ignore_ascii_case(word))
+        };
+        let seconds = service.at(&["spec", "sessionAffinityConfig", "clientIP", "timeoutSeconds"]);
+        let number =
+            |it: &str| it.parse().map_err(|_| format!("{it:?} is not a number of seconds"));
+        let seconds = seconds.map(|it| it.scalar("timeoutSeconds", number)).transpose()?;
+        let mut is_pinned = false;
+        if let Some(node) = service.at(&["metadata", "annotations", Policy::ANNOTATION]) {
+            let pins = Policy::pins(node.as_str().unwrap_or_default());
+            is_pinned =
+                pins.map_err(|cause| self.warnings.push(node.problem(cause))).unwrap_or(true);
+        }
+        Ok(Policy {
+            is_headless: false,
+            is_pinned,
+            is_local: says("internalTrafficPolicy", "Local"),
+            affinity: says("sessionAffinity", "ClientIP")
+                .then(|| seconds.unwrap_or(AFFINITY_SECONDS)),
+        })
+    }
+
+    fn add_route(&mut self, node: &Node) -> Result<(), Problem> {
+        let route = route_manifest::read(self.name(node)?, node)?;
+        self.warnings.extend(route.why_unapplied().map(|why| node.problem(why)));
+        self.objects.push(Object::Route(route.into()));
         Ok(())
     }
 
@@ -143,15 +202,18 @@ impl Manifest {
             let condition = |key| conditions.map_or(Ok(None), |all| all.read(key, boolean));
             let ready = condition("ready")?.unwrap_or(true);
             let terminating = condition("terminating")?.unwrap_or(false);
-            let pod = pod(entry, &name)?;
+            let serving = condition("serving")?.unwrap_or(true);
+            let (pod, node, hints) = (pod(entry, &name)?, node_name(entry)?, hints(entry)?);
             if entry.get("addresses")?.is_none() {
                 return Err(entry.problem("this endpoint has no addresses"));
             }
             for address in entry.list("addresses")? {
                 let address = address.scalar("addresses", ip)?;
-                endpoints.push(Endpoint { address, ready, terminating, pod: pod.clone() });
+                let (pod, node, hints) = (pod.clone(), node.clone(), hints.clone());
+                endpoints.push(Endpoint { address, ready, serving, terminating, pod, node, hints });
             }
         }
+        endpoints.shrink_to_fit();
         let (kind, ports) = (Kind::EndpointSlice, self.ports(node)?);
         self.objects
             .push(Object::Slice(Slice { kind, name, service, source, ports, endpoints }.into()));
@@ -166,8 +228,17 @@ impl Manifest {
                 for entry in subset.list(key)? {
                     let address = entry.read("ip", ip)?;
                     let address = address.ok_or_else(|| entry.problem("this address has no ip"))?;
-                    let pod = pod(entry, &name)?;
-                    endpoints.push(Endpoint { address, ready, terminating: false, pod });
+                    let (pod, node) = (pod(entry, &name)?, node_name(entry)?);
+                    let (serving, terminating) = (ready, false);
+                    endpoints.push(Endpoint {
+                        address,
+                        ready,
+                        serving,
+                        terminating,
+                        pod,
+                        node,
+                        hints: None,
+                    });
                 }
             }
             let (kind, name, service) = (Kind::Endpoints, name.clone(), Some(name.clone()));
@@ -237,6 +308,19 @@ fn pod(endpoint: &Node, slice: &Name) -> Result<Option<Pod>, Problem> {
         namespace: namespace.map_or_else(|| slice.namespace.clone(), lower),
     };
     Ok(Some(Pod { name, uid: target.text("uid")?.map(Box::from) }))
+}
+
+fn node_name(endpoint: &Node) -> Result<Option<Box<str>>, Problem> {
+    Ok(endpoint.text("nodeName")?.map(|it| it.to_ascii_lowercase().into()))
+}
+
+fn hints(endpoint: &Node) -> Result<Option<Box<Hints>>, Problem> {
+    let Some(hints) = endpoint.get("hints")? else { return Ok(None) };
+    let names = |key| -> Result<_, Problem> {
+        let each = hints.list(key)?.iter().filter_map(|it| it.text("name").transpose());
+        each.map(|name| Ok(name?.into())).collect()
+    };
+    Ok(Some(Box::new(Hints { nodes: names("forNodes")?, zones: names("forZones")? })))
 }
 
 /// Kubernetes names have no upper case, so it can only be a slip.

@@ -1,9 +1,13 @@
 //! What Kubernetes says of Services and their endpoints, indexed for the decision.
 
+mod eligible;
 mod excerpt;
+pub mod http_route;
 pub mod manifest;
+mod member;
 mod objects;
 mod owner;
+mod route_manifest;
 mod service_port;
 mod update;
 pub mod workload;
@@ -14,8 +18,11 @@ use std::{
     sync::Arc,
 };
 
+pub use eligible::{Family, Locality};
+use http_route::HttpRoute;
 use imbl::OrdMap;
-pub use objects::{Endpoint, Kind, Name, Object, Pod, Port, Service, Slice, Source};
+pub use member::Member;
+pub use objects::{Endpoint, Hints, Kind, Name, Object, Pod, Policy, Port, Service, Slice, Source};
 use owner::Listing;
 pub use service_port::ServicePort;
 pub use update::Change;
@@ -31,6 +38,17 @@ pub struct Catalog {
     groups: OrdMap<Name, Arc<Group>>,
     cluster_ips: OrdMap<IpAddr, Arc<Vec<Arc<Service>>>>,
     listings: OrdMap<IpAddr, Arc<Vec<Listing>>>,
+    /// Under each Service that they name, as a parent or as a backend.
+    routes: OrdMap<Name, Arc<Vec<Arc<HttpRoute>>>>,
+    members: OrdMap<IpAddr, Arc<Vec<Arc<Member>>>>,
+    pub gaps: Gaps,
+}
+
+/// What the source leaves out, so that its absence says nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Gaps {
+    pub endpoints: bool,
+    pub pods: bool,
 }
 
 /// What goes under one Service name.
@@ -154,6 +172,29 @@ impl Catalog {
                 format!("{} {}", port.number, printable(port.name)).trim_end().to_owned()
             })),
         })
+    }
+
+    /// The Service port that a ClusterIP and port stand for.
+    pub fn port_at(&self, address: SocketAddr) -> Option<ServicePort<'_>> {
+        let service = self.service_at(address.ip().to_canonical())?;
+        self.ports_of(service).find(|port| port.number == address.port())
+    }
+
+    /// The routes that have this port as a parent, applied or not.
+    pub fn routes_of<'a>(
+        &'a self,
+        port: ServicePort<'a>,
+    ) -> impl Iterator<Item = &'a Arc<HttpRoute>> {
+        self.routes_naming(port.service).filter(move |route| {
+            route.parents.iter().any(|it| it.covers(port.service, port.number, port.name))
+        })
+    }
+
+    fn routes_naming<'a>(
+        &'a self,
+        service: &Name,
+    ) -> impl Iterator<Item = &'a Arc<HttpRoute>> + use<'a> {
+        self.routes.get(service).into_iter().flat_map(|it| it.iter())
     }
 
     pub fn service_ports(&self) -> impl Iterator<Item = ServicePort<'_>> {

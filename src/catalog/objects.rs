@@ -1,13 +1,16 @@
-//! Services and EndpointSlices, cut down to what the proxy uses. Only TCP ports are kept.
+//! Kubernetes objects, cut down to what the proxy uses. Only TCP ports are kept.
 
 use std::{fmt, net::IpAddr, sync::Arc};
 
+use super::{Member, http_route::HttpRoute};
 use crate::model::{named_enum, printable};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Object {
     Service(Arc<Service>),
     Slice(Arc<Slice>),
+    Route(Arc<HttpRoute>),
+    Member(Arc<Member>),
 }
 
 /// A name within a namespace. It sorts by name first, so that one name can be found in any namespace.
@@ -31,6 +34,35 @@ pub struct Service {
     pub name: Name,
     pub cluster_ips: Vec<IpAddr>,
     pub ports: Vec<Port>,
+    pub policy: Policy,
+}
+
+/// What a Service asks of the choice among its endpoints.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Policy {
+    pub is_headless: bool,
+    /// By [`Self::ANNOTATION`].
+    pub is_pinned: bool,
+    /// `internalTrafficPolicy: Local`.
+    pub is_local: bool,
+    /// The seconds for which a client keeps its endpoint.
+    pub affinity: Option<u32>,
+}
+
+impl Policy {
+    pub const ANNOTATION: &str = "portwise.io/balancing";
+
+    /// Whether a value of the annotation asks for pinning.
+    pub fn pins(value: &str) -> Result<bool, String> {
+        match &*value.trim().to_ascii_lowercase() {
+            "pinned" => Ok(true),
+            "balanced" | "" => Ok(false),
+            _ => Err(format!(
+                "annotation {}: {value:?} is not pinned or balanced, and counts as pinned",
+                Self::ANNOTATION
+            )),
+        }
+    }
 }
 
 /// What a slice's ports are copied from.
@@ -87,8 +119,18 @@ pub struct Port {
 pub struct Endpoint {
     pub address: IpAddr,
     pub ready: bool,
+    pub serving: bool,
     pub terminating: bool,
     pub pod: Option<Pod>,
+    pub node: Option<Box<str>>,
+    pub hints: Option<Box<Hints>>,
+}
+
+/// Whose clients an endpoint is meant for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hints {
+    pub nodes: Box<[Box<str>]>,
+    pub zones: Box<[Box<str>]>,
 }
 
 /// An endpoint's `targetRef`.
@@ -104,6 +146,8 @@ impl Object {
         match self {
             Self::Service(service) => &service.name,
             Self::Slice(slice) => &slice.name,
+            Self::Route(route) => &route.name,
+            Self::Member(member) => &member.name,
         }
     }
 
@@ -111,6 +155,7 @@ impl Object {
         match self {
             Self::Service(service) => &service.ports,
             Self::Slice(slice) => &slice.ports,
+            Self::Route(_) | Self::Member(_) => &[],
         }
     }
 }

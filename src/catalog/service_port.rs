@@ -2,10 +2,11 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fmt,
     net::{IpAddr, SocketAddr},
 };
 
-use super::{Claim, Group, Kind, Name, Port, Slice, Source, manifest};
+use super::{Claim, Endpoint, Group, Kind, Name, Policy, Port, Slice, Source, manifest};
 
 /// One port of a Service, joined with its slices by the port's name.
 #[derive(Clone, Copy, Debug)]
@@ -58,16 +59,33 @@ impl<'a> ServicePort<'a> {
             .then(|| format!("no EndpointSlice of Service {service} has a TCP port named {name:?}"))
     }
 
+    pub fn has_slices(self) -> bool {
+        !self.group.slices.is_empty()
+    }
+
     /// Each endpoint once, in address order, and whether it is ready.
     pub fn endpoints(self) -> BTreeMap<SocketAddr, bool> {
         let mut endpoints = BTreeMap::new();
-        for (slice, port) in self.slice_ports() {
-            for endpoint in &slice.endpoints {
-                *endpoints.entry((endpoint.address, port.number).into()).or_default() |=
-                    endpoint.ready;
-            }
+        for (address, endpoint) in self.listed() {
+            *endpoints.entry(address).or_default() |= endpoint.ready;
         }
         endpoints
+    }
+
+    /// Of two Services with one name, each has its wishes granted, whatever their order.
+    pub fn policy(self) -> Policy {
+        self.group.services.iter().fold(Policy::default(), |all, it| Policy {
+            is_headless: all.is_headless || it.policy.is_headless,
+            is_pinned: all.is_pinned || it.policy.is_pinned,
+            is_local: all.is_local || it.policy.is_local,
+            affinity: all.affinity.max(it.policy.affinity),
+        })
+    }
+
+    pub(super) fn listed(self) -> impl Iterator<Item = (SocketAddr, &'a Endpoint)> {
+        self.slice_ports().flat_map(|(slice, port)| {
+            slice.endpoints.iter().map(|it| ((it.address, port.number).into(), it))
+        })
     }
 
     pub fn cluster_ips(self) -> BTreeSet<IpAddr> {
@@ -87,5 +105,11 @@ impl<'a> ServicePort<'a> {
         ports.filter(move |(_, port)| {
             &*port.name == self.name && (any_number || port.number == self.number)
         })
+    }
+}
+
+impl fmt::Display for ServicePort<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.service, self.number)
     }
 }

@@ -1,6 +1,6 @@
 //! Puts objects into a catalog, and takes them out.
 
-use std::{net::IpAddr, sync::Arc};
+use std::sync::Arc;
 
 use imbl::OrdMap;
 
@@ -51,6 +51,14 @@ impl Catalog {
                     self.edit_group(service, |group| group.slices.push(slice.clone()));
                 }
             }
+            Object::Route(route) => {
+                for service in route.services() {
+                    push(&mut self.routes, service.clone(), route.clone());
+                }
+            }
+            Object::Member(member) => {
+                member.ips.iter().for_each(|ip| push(&mut self.members, *ip, member.clone()));
+            }
         }
     }
 
@@ -72,6 +80,16 @@ impl Catalog {
                     self.edit_group(service, |group| group.slices.retain(is_other));
                 }
             }
+            Object::Route(route) => {
+                for service in route.services() {
+                    retain(&mut self.routes, service.clone(), |it| !Arc::ptr_eq(it, route));
+                }
+            }
+            Object::Member(member) => {
+                for ip in &member.ips {
+                    retain(&mut self.members, *ip, |it| !Arc::ptr_eq(it, member));
+                }
+            }
         }
     }
 
@@ -84,19 +102,19 @@ impl Catalog {
     }
 }
 
-type Index<T> = OrdMap<IpAddr, Arc<Vec<T>>>;
+type Index<K, T> = OrdMap<K, Arc<Vec<T>>>;
 
-fn push<T: Clone>(index: &mut Index<T>, ip: IpAddr, item: T) {
-    // Nearly every address has one.
-    let items = index.entry(ip).or_insert_with(|| Arc::new(Vec::with_capacity(1)));
+fn push<K: Ord + Clone, T: Clone>(index: &mut Index<K, T>, key: K, item: T) {
+    // Nearly every key has one.
+    let items = index.entry(key).or_insert_with(|| Arc::new(Vec::with_capacity(1)));
     Arc::make_mut(items).push(item);
 }
 
-fn retain<T: Clone>(index: &mut Index<T>, ip: IpAddr, keep: impl Fn(&T) -> bool) {
-    let Some(items) = index.get_mut(&ip).map(Arc::make_mut) else { return };
+fn retain<K: Ord + Clone, T: Clone>(index: &mut Index<K, T>, key: K, keep: impl Fn(&T) -> bool) {
+    let Some(items) = index.get_mut(&key).map(Arc::make_mut) else { return };
     items.retain(keep);
     items.shrink_to_fit();
     if items.is_empty() {
-        index.remove(&ip);
+        index.remove(&key);
     }
 }

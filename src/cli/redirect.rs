@@ -10,9 +10,9 @@ use ipnet::IpNet;
 
 use super::usage;
 use crate::{
-    config::values::{cidr, port_range},
+    config::values::cidr,
     model::{
-        parse_port,
+        parse_port, port_range,
         sidecar::{self, MOST_SKIPS},
     },
     redirect::{self, Rules},

@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     net::{IpAddr, SocketAddr, TcpListener},
+    ops::RangeInclusive,
     path::{Path, PathBuf},
     str::FromStr,
     time::Duration,
@@ -15,11 +16,12 @@ use crate::{
     admin::{self, Audience},
     config::{
         self, Config, Controller, Forward,
+        edge::{self, InboundPort},
         probe::Probe,
         values::{self, HostPort},
     },
     discovery::{Files, read_limited},
-    model::{OnMismatch, PortHandling, Target, parse_port, sidecar},
+    model::{MeshMode, OnMismatch, PortHandling, Target, parse_port, port_range, sidecar},
     net::{self, Listener},
     observe::log,
     proxy::Proxy,
@@ -37,11 +39,11 @@ pub struct Args {
     /// A YAML config file. Flags add to its lists and replace its other values
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Services and EndpointSlices in YAML or JSON: a file, a folder, or - for standard input.
+    /// Services, EndpointSlices and HTTPRoutes in YAML or JSON: a file, a folder, or - for standard input.
     /// Edits take effect while running
     #[arg(long, value_name = "PATH", num_args = 1..)]
     manifests: Vec<PathBuf>,
-    /// Watch the Services and EndpointSlices of the cluster that this runs in, or of the kubeconfig
+    /// Watch the Services, EndpointSlices and HTTPRoutes of the cluster that this runs in, or of the kubeconfig
     #[arg(long)]
     kubernetes: bool,
     /// Watch only these namespaces [default: all]
@@ -55,9 +57,20 @@ pub struct Args {
     /// Take the connections from this pod that `portwise redirect` sends here [default PORT: 4140]
     #[arg(long, value_name = "PORT", value_parser = parse_port)]
     outbound: Option<Option<u16>>,
-    /// Listen on [IP:]PORT, and relay to IP:PORT or SERVICE[.NAMESPACE]:PORT
+    /// Listen on [IP:]PORT, and relay to IP:PORT or SERVICE[.NAMESPACE]:PORT. Settings may follow, after
+    /// commas: tls-cert=FILE,tls-key=FILE terminates TLS; backend-ca=FILE,backend-name=NAME uses TLS
+    /// to the target; accept-proxy expects a PROXY header; send-proxy=v1 or v2 sends one
     #[arg(long, value_name = "LISTEN=TARGET")]
     forward: Vec<Forward>,
+    /// The settings of --forward for one of this pod's ports, and to=PORT to lead it to another
+    #[arg(long, value_name = "PORT,SETTINGS")]
+    inbound_port: Vec<InboundPort>,
+    /// The node that this runs on, for internalTrafficPolicy and hints
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// The zone that this runs in, for hints
+    #[arg(long, value_name = "NAME")]
+    zone: Option<String>,
     /// Handle this destination port as if it declared VALUE, such as 9092=tcp or 8080=http
     #[arg(long, value_name = "PORT=VALUE", value_delimiter = ',', value_parser = values::protocol_override)]
     protocol: Vec<(u16, PortHandling)>,
@@ -82,7 +95,46 @@ pub struct Args {
     #[arg(long)]
     access_log: bool,
     #[command(flatten)]
+    mesh: Mesh,
+    #[command(flatten)]
     injected: Injected,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Mutual TLS")]
+struct Mesh {
+    /// off; permissive, which also takes plaintext; or strict [default: off]
+    #[arg(long, value_name = "MODE", value_parser = MeshMode::from_str)]
+    mtls: Option<MeshMode>,
+    /// Take other sidecars' tunnels on this port [default: 4144 with --inbound]
+    #[arg(long, value_name = "PORT")]
+    mesh_port: Option<u16>,
+    /// Ports or ranges that take plaintext even in strict mode
+    #[arg(long, value_name = "PORTS", value_delimiter = ',', value_parser = port_range)]
+    plaintext_ports: Vec<RangeInclusive<u16>>,
+    /// A folder with a SPIFFE certificate as tls.crt, tls.key and ca.crt, where no controller signs one
+    #[arg(long, value_name = "FOLDER", conflicts_with = "controller")]
+    identity: Option<PathBuf>,
+}
+
+impl Mesh {
+    fn apply(self, config: &mut Config) -> Result<()> {
+        let mesh = &mut config.mesh;
+        mesh.mode = self.mtls.unwrap_or(mesh.mode);
+        mesh.port = self.mesh_port.or(mesh.port);
+        mesh.plaintext_ports.extend(self.plaintext_ports);
+        mesh.identity = self.identity.or(mesh.identity.take());
+        if mesh.mode == MeshMode::Off {
+            if mesh.port.is_some() || mesh.identity.is_some() {
+                return Err(usage("--mesh-port and --identity need --mtls permissive or strict"));
+            }
+        } else if mesh.identity.is_none() && config.controller.is_none() {
+            return Err(usage("--mtls needs a certificate, from --controller or from --identity"));
+        } else {
+            mesh.port = mesh.port.or(config.inbound.map(|_| sidecar::MESH_PORT));
+        }
+        Ok(())
+    }
 }
 
 #[derive(clap::Args)]
@@ -128,6 +180,15 @@ impl Args {
         ] {
             *port = flag.map(|given| given.or(*port).unwrap_or(usual)).or(*port);
         }
+        self.mesh.apply(&mut config)?;
+        config
+            .inbound_ports
+            .extend(edge::by_port(self.inbound_port).map_err(|cause| usage(&cause))?);
+        if !config.inbound_ports.is_empty() && config.inbound.or(config.mesh.port).is_none() {
+            return Err(usage("--inbound-port needs --inbound"));
+        }
+        config.locality.node = self.node.or(config.locality.node);
+        config.locality.zone = self.zone.or(config.locality.zone);
         config.on_mismatch = self.on_mismatch.unwrap_or(config.on_mismatch);
         config.admin = self.admin.or(config.admin);
         config.workers = self.workers.unwrap_or(config.workers);

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{LogFormat, LogLevel, values};
 use crate::{
-    model::{OnMismatch, named_enum, sidecar::MOST_SKIPS},
+    model::{OnMismatch, named_enum, port_range, show_port_range, sidecar::MOST_SKIPS},
     yaml,
 };
 
@@ -113,8 +113,8 @@ impl Options {
                 self.proxy_flags.push(flag(&values::count::<1, { values::MAX_WORKERS }>(value)?));
             }
             Key::SkipInboundPorts | Key::SkipOutboundPorts => {
-                let ranges = list(value, values::port_range)?;
-                self.skip(key, ranges.iter().map(values::show_port_range).collect())?;
+                let ranges = list(value, port_range)?;
+                self.skip(key, ranges.iter().map(show_port_range).collect())?;
                 if key == Key::SkipInboundPorts {
                     self.skipped_inbound = ranges;
                 }

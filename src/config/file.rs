@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    Config, Forward, Kubernetes,
+    Config, Forward, Kubernetes, Mesh,
+    edge::{self, Edge, InboundPort, Setting},
     values::{self, MAX_WORKERS, count, duration, size},
 };
-use crate::model::{Limits, Problem, parse_port};
+use crate::model::{Limits, Problem, parse_port, port_range};
 use crate::yaml::{self, Node, Value};
 
 pub const MAX_FILE_SIZE: usize = 4 * MIB as usize;
@@ -38,7 +39,14 @@ fn read(root: &Node, folder: &Path) -> Result<Config, Problem> {
             _ => Ok(folder.join(path)),
         })?);
     }
-    config.forwards = top.list("forward")?.iter().map(forward).collect::<Result<_, _>>()?;
+    config.forwards =
+        top.list("forward")?.iter().map(|it| forward(it, folder)).collect::<Result<_, _>>()?;
+    let ports = top.list("inboundPorts")?.iter().map(|it| inbound_port(it, folder));
+    config.inbound_ports = edge::by_port(ports.collect::<Result<Vec<_>, _>>()?)
+        .map_err(|cause| root.problem(cause))?;
+    config.mesh = mesh(Section::new(top.get("mtls")?), folder)?;
+    top.set("node", &mut config.locality.node, |name| Ok(Some(name.to_owned())))?;
+    top.set("zone", &mut config.locality.zone, |name| Ok(Some(name.to_owned())))?;
     if let Some(protocols) = top.get("protocols")? {
         for (port, value) in protocols.pairs("protocols")? {
             let port =
@@ -93,6 +101,18 @@ fn kubernetes(node: Option<&Node>, folder: &Path) -> Result<Kubernetes, Problem>
     Ok(settings)
 }
 
+fn mesh(mut section: Section, folder: &Path) -> Result<Mesh, Problem> {
+    let mut mesh = Mesh::default();
+    section.set("mode", &mut mesh.mode, str::parse)?;
+    section.set("port", &mut mesh.port, |text| parse_port(text).map(Some))?;
+    section.set("identity", &mut mesh.identity, |path| Ok(Some(folder.join(path))))?;
+    for ports in section.list("plaintextPorts")? {
+        mesh.plaintext_ports.push(ports.scalar("plaintextPorts", port_range)?);
+    }
+    section.finish()?;
+    Ok(mesh)
+}
+
 fn limits(mut section: Section) -> Result<Limits, Problem> {
     let mut limits = Limits::default();
     section.set("headSize", &mut limits.head_size, size::<64, { 16 * MIB }>)?;
@@ -117,16 +137,43 @@ fn limits(mut section: Section) -> Result<Limits, Problem> {
 }
 
 /// `LISTEN=TARGET` as on the command line, or a mapping.
-fn forward(node: &Node) -> Result<Forward, Problem> {
+fn forward(node: &Node, folder: &Path) -> Result<Forward, Problem> {
     if matches!(node.value, Value::Scalar { .. }) {
-        return node.scalar("forward", str::parse);
+        let forward: Forward = node.scalar("forward", str::parse)?;
+        return Ok(Forward { edge: forward.edge.within(folder), ..forward });
     }
     let (mut section, mut listen, mut target) = (Section::new(Some(node)), None, None);
     section.set("listen", &mut listen, |text| values::listen_address(text).map(Some))?;
     section.set("target", &mut target, |text| text.parse().map(Some))?;
-    section.finish()?;
-    let forward = listen.zip(target).map(|(listen, target)| Forward { listen, target });
+    let edge = read_edge(section, node)?
+        .within(folder)
+        .of_forward()
+        .map_err(|cause| node.problem(cause))?;
+    let forward = listen.zip(target).map(|(listen, target)| Forward { listen, target, edge });
     forward.ok_or_else(|| node.problem("a forward needs both listen and target"))
+}
+
+/// `PORT,SETTING...` as on the command line, or a mapping.
+fn inbound_port(node: &Node, folder: &Path) -> Result<InboundPort, Problem> {
+    let InboundPort(port, edge) = if matches!(node.value, Value::Scalar { .. }) {
+        node.scalar("inboundPorts", str::parse)?
+    } else {
+        let (mut section, mut port) = (Section::new(Some(node)), None);
+        section.set("port", &mut port, |text| parse_port(text).map(Some))?;
+        let edge = read_edge(section, node)?;
+        InboundPort(port.ok_or_else(|| node.problem("an inbound port needs a port"))?, edge)
+    };
+    Ok(InboundPort(port, edge.within(folder)))
+}
+
+/// Reads the rest of `section`, which is that of `node`.
+fn read_edge(mut section: Section, node: &Node) -> Result<Edge, Problem> {
+    let mut edge = Edge::default();
+    for &setting in Setting::ALL {
+        section.set(setting.key(), &mut (), |value| edge.set(setting, value))?;
+    }
+    section.finish()?;
+    edge.checked(Setting::key).map_err(|cause| node.problem(cause))
 }
 
 /// A mapping that remembers which keys were asked for, so that any other can be refused.

@@ -1,13 +1,15 @@
 //! The settings of `portwise run`.
 
 pub mod annotations;
+pub mod edge;
 mod file;
 pub mod probe;
 pub mod values;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
+    ops::RangeInclusive,
     path::PathBuf,
     time::Duration,
 };
@@ -16,8 +18,9 @@ pub use file::{MAX_FILE_SIZE, parse};
 pub use values::{Forward, LogFormat, LogLevel};
 
 use crate::{
+    catalog::Locality,
     decide::Overrides,
-    model::{Limits, OnMismatch},
+    model::{Limits, MeshMode, OnMismatch},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +33,9 @@ pub struct Config {
     /// The ports of the listeners for redirected traffic.
     pub inbound: Option<u16>,
     pub outbound: Option<u16>,
+    pub inbound_ports: BTreeMap<u16, edge::Edge>,
+    pub mesh: Mesh,
+    pub locality: Locality,
     pub protocols: Overrides,
     pub on_mismatch: OnMismatch,
     pub admin: Option<SocketAddr>,
@@ -47,6 +53,17 @@ pub struct Kubernetes {
     /// Empty for all.
     pub namespaces: BTreeSet<String>,
     pub access: Access,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Mesh {
+    pub mode: MeshMode,
+    /// Where tunnels are taken, if they are.
+    pub port: Option<u16>,
+    /// The exceptions to strict mode.
+    pub plaintext_ports: Vec<RangeInclusive<u16>>,
+    /// A folder with a certificate, where no controller signs one.
+    pub identity: Option<PathBuf>,
 }
 
 /// Which cluster.
@@ -82,7 +99,7 @@ pub struct Timeouts {
 
 impl Config {
     pub fn intercepts(&self) -> bool {
-        self.inbound.is_some() || self.outbound.is_some()
+        self.inbound.is_some() || self.outbound.is_some() || self.mesh.port.is_some()
     }
 }
 
@@ -96,6 +113,9 @@ impl Default for Config {
             forwards: Vec::new(),
             inbound: None,
             outbound: None,
+            inbound_ports: BTreeMap::new(),
+            mesh: Mesh::default(),
+            locality: Locality::default(),
             protocols: Overrides::new(),
             on_mismatch: OnMismatch::default(),
             admin: None,

@@ -2,13 +2,13 @@
 
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    ops::RangeInclusive,
     str::FromStr,
     time::Duration,
 };
 
 use ipnet::IpNet;
 
+use super::edge::Edge;
 use crate::decide::Overrides;
 use crate::model::{PortHandling, Target, app_protocol, is_label, named_enum, parse_port};
 
@@ -39,6 +39,7 @@ named_enum! {
 pub struct Forward {
     pub listen: SocketAddr,
     pub target: Target,
+    pub edge: Edge,
 }
 
 impl FromStr for Forward {
@@ -46,7 +47,9 @@ impl FromStr for Forward {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (listen, target) = text.split_once('=').ok_or("expected LISTEN=TARGET")?;
-        Ok(Self { listen: listen_address(listen.trim())?, target: target.trim().parse()? })
+        let (listen, mut items) = (listen_address(listen.trim())?, target.split(','));
+        let target = items.next().unwrap_or_default().trim().parse()?;
+        Ok(Self { listen, target, edge: Edge::read(items)?.of_forward()? })
     }
 }
 
@@ -98,18 +101,6 @@ impl std::fmt::Display for HostPort {
         let Self { host, port } = self;
         if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
-}
-
-/// `PORT` or `FIRST-LAST`.
-pub fn port_range(text: &str) -> Result<RangeInclusive<u16>, String> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let range = parse_port(first.trim())?..=parse_port(last.trim())?;
-    if range.is_empty() { Err(format!("{text:?} ends before it begins")) } else { Ok(range) }
-}
-
-pub fn show_port_range(range: &RangeInclusive<u16>) -> String {
-    let (first, last) = (range.start(), range.end());
-    if first == last { first.to_string() } else { format!("{first}-{last}") }
 }
 
 /// `IP/LENGTH`, or an address alone.

@@ -52,8 +52,7 @@ impl Topics {
     /// Posts the answers that `change`, which is already in the catalog, has changed.
     pub fn spread(&self, discovery: &Discovery, change: &Change) {
         let Some(catalog) = discovery.catalog() else { return };
-        let touched: HashSet<_> = catalog.touched_by(change).collect();
-        for address in touched {
+        for address in catalog.touched_by(change) {
             let mut topics = lock(&self.0);
             let Some(topic) = topics.get_mut(&address) else { continue };
             let answer = answer(&catalog, address);
@@ -66,7 +65,7 @@ impl Topics {
 }
 
 fn answer(catalog: &Catalog, address: IpAddr) -> Message {
-    let objects = catalog.excerpt(address).iter().map(Object::to_json).collect();
+    let objects = catalog.excerpt(address).objects.iter().map(Object::to_json).collect();
     protocol::encode(&News::Answer { address, objects })
 }
 

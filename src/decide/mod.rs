@@ -129,6 +129,19 @@ impl Destination<'_> {
 }
 
 impl Decision {
+    /// Makes this the decision of a listener that terminates TLS, and says whether the backend is
+    /// declared to want it encrypted again.
+    pub fn decrypt(&mut self) -> bool {
+        let inside = |it: &Declaration| app_protocol::decrypted(&it.app_protocol);
+        let is_declared = self.reason == Reason::Declared;
+        let is_encrypted = is_declared && self.declarations.iter().any(|it| inside(it).is_some());
+        if is_encrypted {
+            let each = self.declarations.iter().map(|it| inside(it).unwrap_or(it.handling()));
+            (self.handling, self.reason) = agree(each);
+        }
+        is_encrypted
+    }
+
     /// What the operator should know of this decision.
     pub fn warnings(&self) -> Vec<String> {
         let doubts = self.declarations.iter().filter_map(|declaration| {

@@ -95,7 +95,7 @@ async fn start(stay: bool) -> Result<Proxy> {
         writeln!(slice, "- {{name: {name}, port: {port}, appProtocol: {app_protocol}}}")?;
         let target = format!("demo:{name}").parse().map_err(anyhow::Error::msg)?;
         let listen = if stay && name == "plain-web" { WEB } else { ANY_PORT };
-        config.forwards.push(Forward { listen, target });
+        config.forwards.push(Forward { listen, target, edge: Default::default() });
     }
     let manifest =
         manifest::parse(slice.as_bytes(), &config.limits).map_err(|it| anyhow!(it.message))?;

@@ -8,7 +8,10 @@ mod mirror;
 pub mod protocol;
 mod subscriptions;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicU64, Ordering::SeqCst},
+};
 
 use arc_swap::ArcSwapOption;
 pub use files::{Files, list_files, read_input, read_limited};
@@ -20,10 +23,11 @@ use crate::{
     model::lock,
 };
 
-/// The latest snapshot. A connection looks at it only once, at accept.
+/// The latest snapshot. A connection's handling is decided from it only once, at accept.
 #[derive(Default)]
 pub struct Discovery {
     latest: ArcSwapOption<Catalog>,
+    generation: AtomicU64,
     /// Files and the API server both write here.
     draft: Mutex<Catalog>,
     pub health: Health,
@@ -40,13 +44,22 @@ impl Discovery {
         let mut draft = lock(&self.draft);
         draft.apply(change);
         if self.latest.load().is_some() {
-            self.latest.store(Some(Arc::new(draft.clone())));
+            self.publish(&draft);
         }
     }
 
     /// Says that every source has answered.
     pub fn open(&self) {
-        let draft = lock(&self.draft);
+        self.publish(&lock(&self.draft));
+    }
+
+    /// Rises with every snapshot.
+    pub fn generation(&self) -> u64 {
+        self.generation.load(SeqCst)
+    }
+
+    fn publish(&self, draft: &Catalog) {
         self.latest.store(Some(Arc::new(draft.clone())));
+        self.generation.fetch_add(1, SeqCst);
     }
 }

@@ -3,7 +3,10 @@
 use std::{
     collections::HashMap,
     net::IpAddr,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
@@ -14,7 +17,10 @@ use tokio::{
 };
 
 use super::protocol::{MOST_SUBSCRIPTIONS, Request};
-use crate::{catalog::Catalog, model::lock};
+use crate::{
+    catalog::{Catalog, Locality},
+    model::lock,
+};
 
 /// The longest that an address's first connections wait for its answer.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -26,6 +32,7 @@ pub struct Subscriptions {
     own: Vec<IpAddr>,
     state: Mutex<State>,
     has_requests: Notify,
+    generation: AtomicU64,
 }
 
 struct State {
@@ -36,6 +43,7 @@ struct State {
     down: Option<Instant>,
     /// Whether the first attempt at a link is over.
     has_failed: bool,
+    locality: Locality,
 }
 
 struct Entry {
@@ -48,8 +56,14 @@ impl Subscriptions {
     pub fn new(own: Vec<IpAddr>) -> Self {
         let now = Instant::now();
         let entries = own.iter().map(|ip| (*ip, Entry::new(now))).collect();
-        let state = State { entries, requests: Vec::new(), down: Some(now), has_failed: false };
-        Self { own, state: Mutex::new(state), has_requests: Notify::new() }
+        let state = State {
+            entries,
+            requests: Vec::new(),
+            down: Some(now),
+            has_failed: false,
+            locality: Locality::default(),
+        };
+        Self { own, state: Mutex::new(state), has_requests: Notify::new(), generation: 0.into() }
     }
 
     /// The answer for `ip` or, if that may yet come in time, the wait for it.
@@ -76,6 +90,11 @@ impl Subscriptions {
         }))
     }
 
+    /// The answer for `ip`, without asking for one.
+    pub fn known(&self, ip: IpAddr) -> Answer {
+        lock(&self.state).entries.get(&ip)?.answer.borrow().clone()
+    }
+
     /// Whether the pod may start: its own addresses are known, or the controller is not there. A
     /// dead controller must not hold up a pod whose traffic would work without it.
     pub fn is_settled(&self) -> bool {
@@ -92,6 +111,20 @@ impl Subscriptions {
             each.filter_map(|(ip, entry)| Some((*ip, entry.answer.borrow().clone()?))).collect();
         all.sort_by_key(|(ip, _)| *ip);
         all
+    }
+
+    /// Rises with every answer.
+    pub fn generation(&self) -> u64 {
+        self.generation.load(SeqCst)
+    }
+
+    /// Where the controller has said that this pod runs.
+    pub fn locality(&self) -> Locality {
+        lock(&self.state).locality.clone()
+    }
+
+    pub(super) fn locate(&self, locality: Locality) {
+        lock(&self.state).locality = locality;
     }
 
     pub(super) fn is_own(&self, ip: IpAddr) -> bool {
@@ -122,7 +155,9 @@ impl Subscriptions {
     /// Whether this was the first answer for `ip`, or `None` if it is no longer wanted.
     pub(super) fn answer(&self, ip: IpAddr, catalog: Catalog) -> Option<bool> {
         let state = lock(&self.state);
-        Some(state.entries.get(&ip)?.answer.send_replace(Some(Arc::new(catalog))).is_none())
+        let earlier = state.entries.get(&ip)?.answer.send_replace(Some(Arc::new(catalog)));
+        self.generation.fetch_add(1, SeqCst);
+        Some(earlier.is_none())
     }
 
     /// Answers a heartbeat, and drops the idle addresses. No heartbeat comes in an outage, so

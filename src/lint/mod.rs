@@ -203,7 +203,7 @@ impl Linter {
         match object {
             // It only repeats its Service.
             Object::Slice(slice) if slice.source == Source::Service => return Vec::new(),
-            Object::Slice(_) => {}
+            Object::Slice(_) | Object::Route(_) | Object::Member(_) => {}
             Object::Service(_)
                 if text(whole, &["spec", "type"]).as_deref() == Some("ExternalName") =>
             {

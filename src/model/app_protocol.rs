@@ -79,6 +79,15 @@ pub fn handling_or_opaque(value: Option<&str>) -> PortHandling {
     value.map_or(PortHandling::Sniff, |value| handling(value).unwrap_or(PortHandling::Opaque))
 }
 
+/// What a value that means HTTP or WebSocket in TLS stands for, once the TLS is taken off.
+pub fn decrypted(value: &str) -> Option<PortHandling> {
+    match &*value.to_ascii_lowercase() {
+        "https" => Some(PortHandling::Http1),
+        "kubernetes.io/wss" | "wss" => Some(PortHandling::Websocket),
+        _ => None,
+    }
+}
+
 impl Doubt {
     /// What to tell the operator who declared `value`.
     pub fn warning(self, value: &str) -> String {

@@ -196,5 +196,64 @@ named_enum! {
         OutOfResources = "out-of-resources",
         Drained = "drained",
         DrainDeadline = "drain-deadline",
+        Http2Error = "http2-error",
+        BadProxyHeader = "bad-proxy-header",
+        TlsFailed = "tls-failed",
+        WrongIdentity = "wrong-identity",
+        NoCertificate = "no-certificate",
+        PeerUnknown = "peer-unknown",
+        PlaintextRefused = "plaintext-refused",
+    }
+}
+
+/// Why a connection gets no upstream, or an upstream is of no use.
+#[derive(Clone, Debug)]
+pub struct Unserved {
+    pub by: Closer,
+    pub cause: CloseCause,
+    pub why: String,
+}
+
+impl CloseCause {
+    /// The proxy's own refusal.
+    pub fn because(self, why: impl Into<String>) -> Unserved {
+        Unserved { by: Closer::Proxy, cause: self, why: why.into() }
+    }
+}
+
+named_enum! {
+    /// How many upstreams a connection can have.
+    Balancing {
+        Pinned = "pinned",
+        Balanced = "balanced",
+        /// It would have been balanced, but did not prove itself HTTP in time.
+        Unrouted = "unrouted",
+    }
+}
+
+named_enum! {
+    /// Why the proxy answers a balanced request itself.
+    DenialCause {
+        NoRule = "no-rule",
+        InvalidBackend = "invalid-backend",
+        NoEndpoint = "no-endpoint",
+        Unreachable = "unreachable",
+    }
+}
+
+impl DenialCause {
+    /// The status and its phrase, and the error of RFC 9209.
+    pub fn in_http(self) -> (u16, &'static str, &'static str) {
+        match self {
+            Self::NoRule => (404, "Not Found", "destination_not_found"),
+            Self::InvalidBackend => (500, "Internal Server Error", "proxy_configuration_error"),
+            Self::NoEndpoint | Self::Unreachable => {
+                (503, "Service Unavailable", "destination_unavailable")
+            }
+        }
+    }
+
+    pub fn proxy_status(self) -> String {
+        format!("portwise; error={}; details=\"{self}\"", self.in_http().2)
     }
 }

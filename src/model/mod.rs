@@ -44,19 +44,23 @@ pub mod app_protocol;
 mod connection;
 mod fault;
 mod limits;
+mod mesh;
 mod problem;
 pub mod sidecar;
 mod target;
 mod text;
 
 pub use connection::{
-    CloseCause, Closer, Direction, Handling, OnMismatch, PortHandling, Protocol, Reason, Side,
-    Sides,
+    Balancing, CloseCause, Closer, DenialCause, Direction, Handling, OnMismatch, PortHandling,
+    Protocol, Reason, Side, Sides, Unserved,
 };
 pub use fault::Fault;
 pub use limits::Limits;
+pub use mesh::{Account, MeshMode, Peer, Plaintext, Protection, ProxyVersion};
 pub use problem::Problem;
-pub use target::{PortRef, ServiceTarget, Target, is_label, parse_port};
+pub use target::{
+    PortRef, ServiceTarget, Target, is_label, parse_port, port_range, show_port_range,
+};
 pub use text::{printable, shell_word};
 
 /// No holder of a lock leaves its data half changed, so a panic elsewhere need not spread.

@@ -5,6 +5,8 @@ pub const UID: u32 = 4140;
 
 pub const OUTBOUND_PORT: u16 = 4140;
 pub const INBOUND_PORT: u16 = 4143;
+/// Where other sidecars open their tunnels.
+pub const MESH_PORT: u16 = 4144;
 /// `/ready`, `/live` and `/metrics`, for other hosts.
 pub const HEALTH_PORT: u16 = 4190;
 /// Every admin route, on loopback.
@@ -14,6 +16,7 @@ pub const ADMIN_PORT: u16 = 4191;
 pub const MOST_SKIPS: usize = 1000;
 
 pub const CONTAINER: &str = "portwise-proxy";
+pub const REDIRECT_CONTAINER: &str = "portwise-redirect";
 /// Of the token with which a sidecar calls the controller.
 pub const AUDIENCE: &str = "portwise.io/discovery";
 /// The folder of the two files below.

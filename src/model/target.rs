@@ -1,6 +1,6 @@
 //! A destination as a user types it.
 
-use std::{fmt, net::SocketAddr, str::FromStr};
+use std::{fmt, net::SocketAddr, ops::RangeInclusive, str::FromStr};
 
 /// `IP:PORT` or `SERVICE[.NAMESPACE]:PORT`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +25,18 @@ pub enum PortRef {
 pub fn parse_port(text: &str) -> Result<u16, String> {
     let port = text.parse().ok().filter(|port| *port != 0);
     port.ok_or_else(|| format!("{text:?} is not a port number from 1 to 65535"))
+}
+
+/// `PORT` or `FIRST-LAST`.
+pub fn port_range(text: &str) -> Result<RangeInclusive<u16>, String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range = parse_port(first.trim())?..=parse_port(last.trim())?;
+    if range.is_empty() { Err(format!("{text:?} ends before it begins")) } else { Ok(range) }
+}
+
+pub fn show_port_range(range: &RangeInclusive<u16>) -> String {
+    let (first, last) = (range.start(), range.end());
+    if first == last { first.to_string() } else { format!("{first}-{last}") }
 }
 
 impl FromStr for PortRef {

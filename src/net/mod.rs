@@ -1,12 +1,15 @@
 //! Sockets and pipes, set up so that the proxy is as invisible as TCP allows.
 
 mod backoff;
+mod canned;
 pub mod http;
 mod listener;
 mod pipe;
+mod session;
 mod socket;
+mod tcp;
 
-use std::io;
+use std::{io, net::SocketAddr};
 
 pub use backoff::Backoff;
 pub use listener::{EVERYWHERE, LOOPBACK, Listener, bind, bind_both};
@@ -15,7 +18,9 @@ use rustix::{
     io::Errno,
     process::{Resource, Rlimit, getrlimit, setrlimit},
 };
+pub use session::Ending;
 pub use socket::Socket;
+pub use tcp::Tcp;
 
 /// Raises the limit on open files as far as is allowed, and returns it.
 pub fn raise_descriptor_limit() -> usize {
@@ -43,4 +48,12 @@ pub fn is_exhaustion(error: &io::Error) -> bool {
 /// Whether an address belongs to this host: only then can a socket be bound to it.
 pub fn is_local(ip: std::net::IpAddr) -> bool {
     std::net::UdpSocket::bind((ip, 0)).is_ok()
+}
+
+/// Whether dialling `address` would reach a socket that is bound to `listen`.
+pub fn reaches(address: SocketAddr, listen: SocketAddr) -> bool {
+    let (ip, bound) = (address.ip().to_canonical(), listen.ip());
+    let covers = bound.is_unspecified() && (bound.is_ipv6() || ip.is_ipv4());
+    listen.port() == address.port()
+        && (bound == ip || (covers && is_local(ip)) || (ip.is_unspecified() && bound.is_loopback()))
 }

@@ -1,187 +1,186 @@
 //! One leg of a connection.
 
 use std::{
-    io::{self, ErrorKind},
-    net::{Shutdown, SocketAddr},
+    borrow::Cow,
+    future::{pending, poll_fn},
+    io::{self, ErrorKind, IoSlice},
+    pin::Pin,
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
-use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
-    io::Errno,
-    net::{RecvFlags, SendFlags, recv, send},
-    pipe::{SpliceFlags, splice},
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
 };
-use socket2::{Domain, SockRef, TcpKeepalive, Type};
-use tokio::{io::Interest, net::TcpStream};
 
-use super::Pipe;
-
-/// Probes come well within the 60 s for which conntrack remembers a half-closed connection, and
-/// find a vanished host about a minute after its last word.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(30))
-    .with_interval(Duration::from_secs(10))
-    .with_retries(3);
+use super::{Ending, Tcp, canned::Canned, session::Session};
 
 /// Every method takes `&self`, so that reading, writing and watching for errors can go on at once.
-pub struct Socket(TcpStream);
+pub enum Socket {
+    Tcp(Tcp),
+    Tls(Box<Session>),
+    Canned(Box<Canned>),
+}
 
 impl From<TcpStream> for Socket {
     fn from(stream: TcpStream) -> Self {
-        Self(stream)
+        Self::Tcp(Tcp(stream))
     }
 }
 
 impl Socket {
-    /// Begins to connect. [`Self::connected`] tells how that went.
-    pub fn dial(address: SocketAddr) -> io::Result<Self> {
-        let socket =
-            socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
-        socket.set_tcp_nodelay(true)?;
-        match rustix::net::connect(&socket, &address) {
-            Ok(()) | Err(Errno::INPROGRESS) => {}
-            Err(error) => return Err(error.into()),
-        }
-        TcpStream::from_std(socket.into()).map(Self)
+    /// What a finished handshake has left.
+    pub fn tls((lower, tls): (Self, impl Into<rustls::Connection>), ending: Ending) -> Self {
+        Self::Tls(Box::new(Session::new(lower, tls.into(), ending)))
     }
 
-    pub async fn connected(&self, timeout: Duration) -> io::Result<()> {
-        let stream = &self.0;
-        let ready = tokio::time::timeout(timeout, stream.ready(Interest::WRITABLE)).await??;
-        // A server that has accepted, spoken and reset by now did connect, and its words count.
-        if ready.is_write_closed() && !has_input(stream) {
-            return Err(stream.take_error()?.unwrap_or_else(|| ErrorKind::ConnectionReset.into()));
-        }
-        Ok(())
+    /// A peer that says `bytes`, and then closes if it `ends`.
+    pub fn canned(bytes: Vec<u8>, ends: bool) -> Self {
+        Self::Canned(Box::new(Canned::new(bytes, ends)))
     }
 
-    pub fn local_address(&self) -> io::Result<SocketAddr> {
-        self.0.local_addr()
+    /// The connection, if bytes cross it as they are.
+    pub fn bare(&self) -> Option<&Tcp> {
+        if let Self::Tcp(tcp) = self { Some(tcp) } else { None }
     }
 
-    /// Where the client meant to go before a redirect, if conntrack knows the connection.
-    pub fn original_destination(&self, is_ipv4: bool) -> Option<SocketAddr> {
-        let socket = SockRef::from(&self.0);
-        if is_ipv4 { socket.original_dst_v4() } else { socket.original_dst_v6() }.ok()?.as_socket()
+    /// The connection at the bottom.
+    pub fn tcp(&self) -> Option<&Tcp> {
+        if let Self::Tls(session) = self { session.lower.tcp() } else { self.bare() }
     }
 
     /// Reads into `buffer`; 0 is the peer's FIN.
     pub fn poll_recv(&self, cx: &mut Context, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-        let room = buffer.len();
-        self.poll_io(cx, Interest::READABLE, room, || {
-            Ok(recv(&self.0, &mut *buffer, RecvFlags::empty())?.0)
-        })
+        match self {
+            Self::Tcp(tcp) => tcp.poll_recv(cx, buffer),
+            Self::Tls(session) => session.poll_recv(cx, buffer),
+            Self::Canned(canned) => canned.poll_recv(cx, buffer).map(Ok),
+        }
     }
 
     pub fn poll_send(&self, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.poll_io(cx, Interest::WRITABLE, bytes.len(), || {
-            send(&self.0, bytes, SendFlags::NOSIGNAL)
-        })
+        match self {
+            Self::Tcp(tcp) => tcp.poll_send(cx, bytes),
+            Self::Tls(session) => session.poll_send(cx, bytes),
+            Self::Canned(_) => Poll::Ready(Ok(bytes.len())),
+        }
     }
 
-    /// Writes as much as the kernel takes at once, which may be nothing.
+    /// Writes as much as is taken at once, which may be nothing.
     pub fn try_send(&self, bytes: &[u8]) -> io::Result<usize> {
-        match send(&self.0, bytes, SendFlags::NOSIGNAL) {
-            Err(Errno::AGAIN) => Ok(0),
-            sent => Ok(sent?),
+        match self {
+            Self::Tcp(tcp) => tcp.try_send(bytes),
+            Self::Tls(session) => session.try_send(bytes),
+            Self::Canned(_) => Ok(bytes.len()),
         }
     }
 
-    /// Moves up to `most` bytes into an empty pipe, which may be none.
-    pub fn try_fill(&self, pipe: &mut Pipe, most: usize) -> io::Result<usize> {
-        let fill = || match splice(&self.0, None, &pipe.ends().1, None, most, SpliceFlags::NONBLOCK)
-        {
-            // Readiness stays set, so that the caller's next read does look.
-            Err(Errno::AGAIN) => Ok(0),
-            moved => Ok(moved?),
-        };
-        pipe.filled = match self.0.try_io(Interest::READABLE, fill) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
-            moved => moved?,
-        };
-        Ok(pipe.filled)
+    /// Waits until the kernel has all that was written. It must follow every write, and `finish`.
+    pub fn poll_flush(&self, cx: &mut Context) -> Poll<io::Result<()>> {
+        if let Self::Tls(session) = self { session.poll_flush(cx) } else { Poll::Ready(Ok(())) }
     }
 
-    /// Sends everything that a pipe holds.
-    pub fn poll_empty(&self, cx: &mut Context, pipe: &mut Pipe) -> Poll<io::Result<()>> {
-        while pipe.filled > 0 {
-            let empty =
-                || splice(&pipe.ends().0, None, &self.0, None, pipe.filled, SpliceFlags::NONBLOCK);
-            pipe.filled -= ready!(self.poll_io(cx, Interest::WRITABLE, 0, empty))?;
+    /// Reads nothing beyond what fills `buffer`.
+    pub async fn recv_exact(&self, mut buffer: &mut [u8]) -> io::Result<()> {
+        while !buffer.is_empty() {
+            match poll_fn(|cx| self.poll_recv(cx, buffer)).await? {
+                0 => return Err(ErrorKind::UnexpectedEof.into()),
+                count => buffer = &mut buffer[count..],
+            }
         }
-        Poll::Ready(Ok(()))
+        Ok(())
     }
 
-    /// If the socket has broken, reading will say so.
-    pub fn keep_alive(&self) {
-        let _ = SockRef::from(&self.0).set_tcp_keepalive(&KEEPALIVE);
+    pub async fn send_all(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            bytes = &bytes[poll_fn(|cx| self.poll_send(cx, bytes)).await?..];
+        }
+        poll_fn(|cx| self.poll_flush(cx)).await
     }
 
     /// Sends FIN after the bytes already written. If the peer has gone, reading will say so.
     pub fn finish(&self) {
-        let _ = SockRef::from(&self.0).shutdown(Shutdown::Write);
+        match self {
+            Self::Tcp(tcp) => tcp.finish(),
+            Self::Tls(session) => session.finish(),
+            Self::Canned(canned) => canned.finish(),
+        }
     }
 
     /// Makes the coming close an RST, which discards whatever is unsent.
     pub fn reset_on_close(&self) {
-        let _ = self.0.set_zero_linger();
+        match self {
+            Self::Tcp(tcp) => tcp.reset_on_close(),
+            Self::Tls(session) => session.reset_on_close(),
+            Self::Canned(_) => {}
+        }
+    }
+
+    pub fn keep_alive(&self) {
+        self.tcp().into_iter().for_each(Tcp::keep_alive);
     }
 
     /// Waits for a reset or a keepalive failure, which otherwise only a read or write would show.
     pub async fn failure(&self) -> io::Error {
-        match self.0.ready(Interest::ERROR).await.and_then(|_| self.0.take_error()) {
-            Ok(Some(error)) | Err(error) => error,
-            Ok(None) => ErrorKind::ConnectionReset.into(),
+        match self.tcp() {
+            Some(tcp) => tcp.failure().await,
+            None => pending().await,
         }
     }
 
     /// Waits until every byte written has left for the peer, so that an RST cannot overtake any.
     pub async fn all_sent(&self) -> io::Result<()> {
-        // With this low-water mark, "writable" means that nothing is unsent.
-        SockRef::from(&self.0).set_tcp_notsent_lowat(1)?;
-        let check =
-            || match poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], Some(&Timespec::default()))?
-            {
-                0 => Err(ErrorKind::WouldBlock.into()),
-                _ => Ok(()),
-            };
-        self.0.async_io(Interest::WRITABLE, check).await
-    }
-
-    /// Runs `call` once the socket is ready. A result short of `full` shows that the kernel's
-    /// buffer is used up, which saves the further call that would only return EAGAIN.
-    fn poll_io(
-        &self,
-        cx: &mut Context,
-        interest: Interest,
-        full: usize,
-        mut call: impl FnMut() -> Result<usize, Errno>,
-    ) -> Poll<io::Result<usize>> {
-        loop {
-            ready!(if interest.is_readable() {
-                self.0.poll_read_ready(cx)
-            } else {
-                self.0.poll_write_ready(cx)
-            })?;
-            let mut short = None;
-            let result = self.0.try_io(interest, || match call()? {
-                count if 0 < count && count < full => {
-                    short = Some(count);
-                    Err(ErrorKind::WouldBlock.into())
-                }
-                count => Ok(count),
-            });
-            match (short, result) {
-                (Some(count), _) => return Poll::Ready(Ok(count)),
-                (None, Err(error)) if error.kind() == ErrorKind::WouldBlock => {}
-                (None, result) => return Poll::Ready(result),
-            }
+        poll_fn(|cx| self.poll_flush(cx)).await?;
+        match self.tcp() {
+            Some(tcp) => tcp.all_sent().await,
+            None => Ok(()),
         }
     }
 }
 
-fn has_input(stream: &TcpStream) -> bool {
-    rustix::io::ioctl_fionread(stream).is_ok_and(|count| count > 0)
+/// Parts that are sent together leave in one packet.
+pub(super) fn gather<'a>(parts: &'a [IoSlice]) -> Cow<'a, [u8]> {
+    match parts {
+        [only] => Cow::Borrowed(only),
+        _ => parts.iter().map(|part| &**part).collect::<Vec<_>>().concat().into(),
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let count = ready!(self.poll_recv(cx, buffer.initialize_unfilled()))?;
+        buffer.advance(count);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_send(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+        parts: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_send(cx, &gather(parts))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        Socket::poll_flush(&self, cx)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.finish();
+        Socket::poll_flush(&self, cx)
+    }
 }

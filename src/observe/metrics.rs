@@ -13,6 +13,8 @@ const LATENCY_BUCKETS: [f64; 16] =
 
 pub struct Metrics {
     registry: Registry,
+    /// For the one metric whose name others have chosen.
+    unprefixed: Registry,
     pub(super) connections: Series<2, Counter>,
     pub(super) open: Series<2, Gauge>,
     pub(super) closed: Series<2, Counter>,
@@ -23,6 +25,12 @@ pub struct Metrics {
     pub(super) requests: Series<3, Counter>,
     pub(super) latency: Series<1, Histogram>,
     pub(super) messages: Series<2, Counter>,
+    pub(super) inbound_latency: Series<1, Histogram>,
+    pub(super) balancing: Series<1, Counter>,
+    pub(super) routed: Series<1, Counter>,
+    pub(super) denied: Series<1, Counter>,
+    pub(super) set_aside: Series<1, Counter>,
+    pub(super) hops: Series<2, Counter>,
     pub manifest_loads: Counter,
     pub manifest_errors: Counter,
     pub manifests_stale: Gauge,
@@ -45,7 +53,18 @@ impl Metrics {
                 metric
             }};
         }
+        let mut unprefixed = Registry::default();
         Self {
+            inbound_latency: Series::register(
+                (&mut unprefixed, most_series),
+                (
+                    "http_request_duration_seconds",
+                    "Inbound requests, as canary controllers query them",
+                ),
+                ["status"],
+                || Histogram::new(LATENCY_BUCKETS),
+            ),
+            unprefixed,
             connections: series!(
                 "connections",
                 ["handling", "reason"],
@@ -93,6 +112,31 @@ impl Metrics {
                 ["from", "kind"],
                 "WebSocket messages and control frames"
             ),
+            balancing: series!(
+                "balancing_connections",
+                ["balancing"],
+                "Connections that could be balanced, by whether they were"
+            ),
+            routed: series!(
+                "balanced_requests",
+                ["backend"],
+                "Balanced requests, by the Service port that they were sent to"
+            ),
+            denied: series!(
+                "denied_requests",
+                ["cause"],
+                "Balanced requests that the proxy answered itself"
+            ),
+            set_aside: series!(
+                "endpoint_failures",
+                ["cause"],
+                "Failed connects, after which the endpoint was set aside"
+            ),
+            hops: series!(
+                "mesh_connections",
+                ["peer_identity", "plaintext_reason"],
+                "Connections to and from other pods, by the peer's identity or by why they are plaintext"
+            ),
             manifest_loads: single!(
                 Counter,
                 "manifest_loads",
@@ -113,7 +157,7 @@ impl Metrics {
     }
 
     pub fn render(&self) -> String {
-        render(&self.registry)
+        render(&self.registry) + &render(&self.unprefixed)
     }
 }
 

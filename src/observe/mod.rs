@@ -1,5 +1,6 @@
 //! Records, metrics and logs.
 
+mod hop;
 pub mod log;
 pub mod metrics;
 mod record;

@@ -11,12 +11,16 @@ use std::{
 
 use serde::{Serialize, Serializer};
 
-use super::lock;
+use super::{
+    hop::{Hops, Tls},
+    lock,
+};
 use crate::{
     catalog::Name,
     decide::{Decision, Declaration},
     model::{
-        CloseCause, Closer, Direction, Fault, Handling, PortHandling, Protocol, Reason, Side, Sides,
+        Balancing, CloseCause, Closer, Direction, Fault, Handling, Plaintext, PortHandling,
+        Protection, Protocol, Reason, Side, Sides,
     },
     wire::name::Detail,
 };
@@ -49,6 +53,8 @@ pub(super) struct State {
     pub other_version: Option<Handling>,
     pub fault: Option<Fault>,
     pub websocket_close_code: Option<u16>,
+    pub protection: Option<Protection>,
+    pub hops: Option<Box<Hops>>,
     pub close: Option<Close>,
 }
 
@@ -87,6 +93,12 @@ struct View<'a> {
     reason: Reason,
     declared: Option<PortHandling>,
     declarations: &'a [Declaration],
+    balancing: Balancing,
+    endpoint: Option<SocketAddr>,
+    origin: Option<SocketAddr>,
+    tls: Tls,
+    peer_identity: Option<&'a str>,
+    plaintext_reason: Option<Plaintext>,
     observed: Option<Protocol>,
     detail: Option<&'a Detail>,
     mismatch: bool,
@@ -112,6 +124,8 @@ impl Record {
             other_version: None,
             fault: None,
             websocket_close_code: None,
+            protection: None,
+            hops: None,
             close: None,
         });
         let (bytes, requests) = Default::default();
@@ -170,10 +184,11 @@ impl Record {
         let fault = state.fault.map(|fault| fault.explanation().to_owned());
         let detail =
             state.close.as_ref().and_then(|close| close.detail.as_deref().map(String::from));
+        let denial = state.hops.as_ref().and_then(|it| it.denial.as_deref().map(String::from));
         decision
             .warnings()
             .into_iter()
-            .chain([mismatch, version, fault, detail].into_iter().flatten())
+            .chain([mismatch, version, fault, denial, detail].into_iter().flatten())
             .collect()
     }
 }
@@ -183,6 +198,8 @@ impl Serialize for Record {
         let state = self.state().clone();
         let Route { direction, client, listener, destination, ref decision } = self.route;
         let (age, close) = (self.opened.elapsed(), state.close.as_ref());
+        let (hops, protection) =
+            (state.hops.clone().unwrap_or_default(), state.protection.as_ref());
         let view = View {
             id: self.id,
             direction,
@@ -194,6 +211,12 @@ impl Serialize for Record {
             reason: decision.reason,
             declared: Some(decision.handling).filter(|it| *it != PortHandling::Sniff),
             declarations: &decision.declarations,
+            balancing: hops.balancing.unwrap_or(Balancing::Pinned),
+            endpoint: hops.endpoint,
+            origin: hops.origin,
+            tls: hops.tls.unwrap_or_default(),
+            peer_identity: protection.and_then(Protection::identity).map(|it| &**it),
+            plaintext_reason: protection.and_then(Protection::plaintext),
             observed: state.observed,
             detail: state.detail.as_deref(),
             mismatch: state.mismatch,

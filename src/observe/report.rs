@@ -2,6 +2,7 @@
 
 use std::{
     mem,
+    net::SocketAddr,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -11,6 +12,7 @@ use tracing::{debug, info, warn};
 
 use super::{
     Observatory, Record, Route,
+    hop::Backends,
     log::ACCESS,
     record::Close,
     series::{
@@ -20,18 +22,25 @@ use super::{
     tap::{FIRST_BYTES, Happening},
 };
 use crate::{
-    model::{CloseCause, Closer, Fault, Handling, PortHandling, Protocol, Side, Sides},
+    model::{
+        CloseCause, Closer, Direction, Fault, Handling, PortHandling, Protection, Protocol, Side,
+        Sides, Unserved,
+    },
     wire::{Event, Exchange, MessageKind},
 };
 
 /// The highest status that gRPC defines.
 const LAST_GRPC_STATUS: u8 = 16;
+/// What a gateway would have answered where the application did not.
+const NO_ANSWER: u16 = 502;
 
 /// The connection counts as open until this is dropped.
 pub struct Report<'a> {
-    observatory: &'a Observatory,
-    record: Arc<Record>,
-    subject: Subject,
+    pub(super) observatory: &'a Observatory,
+    pub(super) record: Arc<Record>,
+    pub(super) subject: Subject,
+    pub(super) endpoint: Option<SocketAddr>,
+    pub(super) backends: Backends,
     open: Gauge,
     bytes: Sides<Counter>,
     /// The series used last, since the next request or message is nearly always like it.
@@ -46,6 +55,7 @@ struct RequestSeries {
     key: (Handling, Option<u16>, Option<u8>),
     count: Counter,
     latency: Histogram,
+    inbound: Option<Histogram>,
 }
 
 impl<'a> Report<'a> {
@@ -63,6 +73,8 @@ impl<'a> Report<'a> {
             open: metrics.open.get(&subject, [handling.as_str(), reason.as_str()].map(Word)),
             bytes: Sides::from_fn(|side| metrics.bytes.get(&subject, [Word(side.as_str())])),
             subject,
+            endpoint: None,
+            backends: Vec::new(),
             requests: None,
             messages: Sides::default(),
             counted: false,
@@ -74,6 +86,10 @@ impl<'a> Report<'a> {
             report.count_connection(handling);
         }
         report
+    }
+
+    pub fn id(&self) -> u64 {
+        self.record.id
     }
 
     pub fn route(&self) -> &Route {
@@ -147,6 +163,10 @@ impl<'a> Report<'a> {
             .inc();
     }
 
+    pub fn refuse(&mut self, Unserved { by, cause, why }: Unserved) {
+        self.close(by, cause, Some(why));
+    }
+
     fn handling(&mut self, handling: Handling) {
         let was = mem::replace(&mut self.record.state().handling, handling);
         if was != handling {
@@ -188,7 +208,7 @@ impl<'a> Report<'a> {
         }
     }
 
-    fn tap(&self, what: impl FnOnce() -> Happening) {
+    pub(super) fn tap(&self, what: impl FnOnce() -> Happening) {
         self.observatory.taps.send(&self.record, what);
     }
 
@@ -245,17 +265,28 @@ impl<'a> Report<'a> {
             };
             let labels = [version.clone(), status.map_or(Word("none"), Number), grpc_status];
             let count = metrics.requests.get(&self.subject, labels);
-            RequestSeries { key, count, latency: metrics.latency.get(&self.subject, [version]) }
+            // To a canary's judge, a request that got no answer has failed.
+            let inbound = (self.subject.direction == Direction::Inbound).then(|| {
+                metrics.inbound_latency.get(&self.subject, [Number(status.unwrap_or(NO_ANSWER))])
+            });
+            RequestSeries {
+                key,
+                count,
+                latency: metrics.latency.get(&self.subject, [version]),
+                inbound,
+            }
         });
         series.count.inc();
         series.latency.observe(duration.as_secs_f64());
+        series.inbound.iter().for_each(|it| it.observe(duration.as_secs_f64()));
         self.record.requests.fetch_add(1, Relaxed);
-        self.tap(|| Happening::Request(exchange.clone()));
+        self.tap(|| Happening::Request(exchange.clone(), self.endpoint));
         if self.observatory.access_log {
             let Route { client, destination, .. } = self.route();
             info!(
                 target: ACCESS, id = self.record.id, %client, %destination, %version,
                 method = request.method.as_deref(), path = request.path.as_deref(), status, grpc_status,
+                endpoint = self.endpoint.map(display),
                 seconds = duration.as_secs_f64(), "request"
             );
         }
@@ -278,6 +309,8 @@ impl<'a> Report<'a> {
         info!(
             target: ACCESS, id = record.id, %client, %destination, handling = %state.handling,
             reason = %decision.reason, observed = state.observed.map(Protocol::as_str),
+            peer_identity = state.protection.as_ref().and_then(Protection::identity).map(|it| &**it),
+            plaintext_reason = state.protection.as_ref().and_then(Protection::plaintext).map(|it| it.as_str()),
             client_bytes = record.bytes_from(Side::Client), server_bytes = record.bytes_from(Side::Server),
             closed_by = close.map(|it| it.by.as_str()), cause = close.map(|it| it.cause.as_str()),
             seconds = self.age().as_secs_f64(), "connection"

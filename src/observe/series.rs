@@ -2,7 +2,7 @@
 
 use std::{
     fmt::{self, Write},
-    sync::Mutex,
+    sync::{Arc, Mutex},
 };
 
 use prometheus_client::{
@@ -20,6 +20,8 @@ pub enum Value {
     Word(&'static str),
     Number(u16),
     Service(Name),
+    /// A Service port's name, or an identity that the CA has signed.
+    Text(Arc<str>),
 }
 
 impl Value {
@@ -122,6 +124,7 @@ impl EncodeLabelValue for &Value {
         match self {
             Value::Word(word) => encoder.write_str(word),
             Value::Number(number) => write!(encoder, "{number}"),
+            Value::Text(text) => write!(encoder, "{}", text.replace(['"', '\\', '\n'], "_")),
             Value::Service(name) => write!(encoder, "{name}"),
         }
     }

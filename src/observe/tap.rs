@@ -1,6 +1,7 @@
 //! Live events for `portwise tap`. With no tap open, they cost traffic one relaxed load.
 
 use std::{
+    net::SocketAddr,
     sync::{
         Arc, Mutex,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
@@ -12,7 +13,7 @@ use tokio::sync::mpsc;
 
 use super::Record;
 use crate::{
-    model::{Side, lock},
+    model::{Protection, Side, lock},
     wire::Exchange,
 };
 
@@ -27,7 +28,10 @@ pub enum Happening {
     Open,
     /// What it carries has got a name.
     Seen,
-    Request(Exchange),
+    /// Its leg to or from another pod is made, or is now another.
+    Peer(Protection),
+    /// With its endpoint, if the proxy chose one.
+    Request(Exchange, Option<SocketAddr>),
     Bytes(Side, Box<[u8]>),
     Close,
 }

@@ -1,112 +1,174 @@
-//! One connection from top to bottom: decide, dial, relay, report.
+//! One connection from top to bottom: decide, greet, dial, relay, report.
 
-use std::{
-    io::{self, ErrorKind},
-    net::SocketAddr,
-    sync::Arc,
-};
+use std::{net::SocketAddr, sync::Arc};
 
 use super::{
-    Door, Shared,
-    intercept::{self, Dial},
+    Shared,
+    arrival::{Arrival, arrive},
+    course::{Course, Way},
+    edge::Edge,
 };
 use crate::{
-    decide::{Destination, decide},
-    model::{CloseCause, Closer, Direction, Sides},
-    net::{self, Socket},
+    balance::{self, Caller},
+    dial::{Order, Upstream, tunnel::Reply},
+    model::{CloseCause, Direction, MeshMode, Unserved},
+    net::Socket,
     observe::{Report, Route},
-    relay,
+    relay::Relay,
+    tls::Alpn,
+    wire::proxy_header::{self, Ends},
 };
 
-/// Why a connection gets no upstream.
-pub struct Undialled(pub Closer, pub CloseCause, pub String);
+/// A connection that has its record, and no upstream yet.
+struct Admitted<'a> {
+    client: Socket,
+    dialled: Option<SocketAddr>,
+    edge: &'a Edge,
+    way: Result<Way, Unserved>,
+    /// Whether a sidecar waits to hear how the dial has gone.
+    owes_reply: bool,
+}
 
 /// Serves a connection that came to the listener with this index.
 pub async fn serve(shared: Arc<Shared>, door: usize, client: Socket, peer: SocketAddr) {
-    let (mut report, refusal) = open(&shared, &shared.doors[door], &client, peer).await;
-    let (sockets, _dial) = match dial(&shared, report.route(), refusal).await {
-        Ok((server, dial)) => (Sides { client, server }, dial),
-        Err(Undialled(by, cause, detail)) => {
-            // The nearest thing to the refusal that the client would have met without the proxy.
-            report.close(by, cause, Some(detail));
-            return client.reset_on_close();
-        }
+    // Boxed, so that an idle connection does not carry the state of its start.
+    let Some((client, server, mut report)) = Box::pin(start(&shared, door, client, peer)).await
+    else {
+        return;
     };
-    relay::run(&sockets, &mut report, &shared.relay).await;
+    Relay::new(&client, &mut report, &shared.relay).run(&server.socket, false).await;
 }
 
-/// Decides, and opens the record. The catalog is let go of here, so that no connection keeps an
-/// old one alive.
-async fn open<'a>(
-    shared: &'a Shared,
-    door: &Door,
-    socket: &Socket,
-    client: SocketAddr,
-) -> (Report<'a>, Option<Undialled>) {
-    let (direction, listener) = (door.direction, door.listen);
-    let (destination, decision, refusal) = match &door.forwarder {
-        Some(forwarder) => {
-            let catalog = shared.discovery.catalog();
-            let choice = forwarder.choose(&shared.overrides, catalog.as_deref(), listener);
-            let refusal =
-                choice.no_endpoint.map(|why| Undialled(Closer::Proxy, CloseCause::NoEndpoint, why));
-            (choice.address, choice.decision, refusal)
+/// Gives the two legs of a pinned connection. Any other is over when this returns.
+async fn start(
+    shared: &Shared,
+    door: usize,
+    client: Socket,
+    peer: SocketAddr,
+) -> Option<(Socket, Upstream, Report<'_>)> {
+    let Arrival { client, dialled, edge, protection, course } =
+        arrive(shared, door, client, peer).await?;
+    let (Course { destination, decision, way }, door) = (course, &shared.doors[door]);
+    let route = Route {
+        direction: door.direction,
+        client: peer,
+        listener: door.listen,
+        destination,
+        decision,
+    };
+    let mut report = Report::open(&shared.observatory, route);
+    protection.iter().for_each(|it| report.hop(it));
+    let Some(client) = client else {
+        report.refuse(way.err()?);
+        return None;
+    };
+    let admitted = Admitted { client, dialled, edge, way, owes_reply: door.takes_tunnels };
+    let (client, server) = admitted.connect(shared, &mut report).await?;
+    Some((client, server, report))
+}
+
+impl Admitted<'_> {
+    async fn connect(self, shared: &Shared, report: &mut Report<'_>) -> Option<(Socket, Upstream)> {
+        let Self { mut client, dialled, edge, way, mut owes_reply } = self;
+        let (way, laps) = match check(shared, report.route(), way) {
+            Ok(cleared) => cleared,
+            Err(unserved) => return refuse(client, owes_reply, unserved, report).await,
+        };
+        let mut named = None;
+        if edge.greets() {
+            if std::mem::take(&mut owes_reply) {
+                Reply::Open.send(&client).await;
+            }
+            (client, named) =
+                Box::pin(edge.greet(client, report, shared.relay.head_timeout)).await?;
         }
-        None => {
-            let (address, refusal) = intercept::destination(shared, direction, listener, socket);
-            let catalog = match shared.subscriptions.as_ref().filter(|_| refusal.is_none()) {
-                None => shared.discovery.catalog(),
-                Some(subscriptions) => {
-                    match subscriptions.look_up(address.ip()) {
-                        Ok(answer) => answer,
-                        // An override needs no answer.
-                        Err(_) if shared.overrides.contains_key(&address.port()) => None,
-                        Err(wait) => wait.await,
-                    }
+        let &Route { direction, client: source, listener, destination, ref decision } =
+            report.route();
+        let ends = || {
+            let local = dialled.or_else(|| client.tcp()?.local_address().ok()).unwrap_or(listener);
+            named.unwrap_or(Ends {
+                source,
+                destination: (local.ip().to_canonical(), local.port()).into(),
+            })
+        };
+        let order = Order {
+            is_hop: direction == Direction::Outbound
+                || (direction == Direction::Forward && shared.dialer.mode != MeshMode::Off),
+            laps,
+            proxy_header: edge
+                .sends_proxy
+                .map(|version| proxy_header::write(version, ends()).into()),
+            tls: edge.origination.as_ref(),
+            alpn: Alpn::of(decision.handling),
+        };
+        let server = match way {
+            Way::Direct(peer) => {
+                let server =
+                    shared.dialer.dial(destination, &peer, &order, shared.dialer.timeout).await;
+                server.inspect(|it| it.note_in(report, &order))
+            }
+            Way::Service { balancer, first, is_balanced } => {
+                // Affinity goes by the client that a PROXY header names.
+                let first = first
+                    .filter(|_| named.is_none() || !balancer.live(shared).own().has_affinity());
+                let ip = named.map_or(source, |it| it.source).ip();
+                let caller = Caller {
+                    balancer,
+                    planner: shared,
+                    dialer: &shared.dialer,
+                    order: &order,
+                    spares: &shared.spares,
+                    ip,
+                };
+                if is_balanced {
+                    Box::pin(balance::serve(&caller, first, client, report, &shared.relay)).await;
+                    return None;
                 }
-            };
-            let to = Destination::Address(address);
-            (address, decide(&shared.overrides, catalog.as_deref(), to), refusal)
+                Box::pin(caller.pin(first, report)).await.map(|held| held.upstream)
+            }
+        };
+        match server {
+            Ok(server) => {
+                if owes_reply {
+                    Reply::Open.send(&client).await;
+                }
+                Some((client, server))
+            }
+            Err(unserved) => refuse(client, owes_reply, unserved, report).await,
         }
-    };
-    let route = Route { direction, client, listener, destination, decision };
-    (Report::open(&shared.observatory, route), refusal)
+    }
 }
 
-async fn dial<'a>(
-    shared: &'a Shared,
+/// Gives the way, and the laps that the connection has made.
+fn check(
+    shared: &Shared,
     route: &Route,
-    refusal: Option<Undialled>,
-) -> Result<(Socket, Option<Dial<'a>>), Undialled> {
-    let (refuse, most) =
-        (|cause, why| Err(Undialled(Closer::Proxy, cause, why)), shared.most_connections);
-    let destination = route.destination;
+    way: Result<Way, Unserved>,
+) -> Result<(Way, Option<u8>), Unserved> {
+    let most = shared.most_connections;
     if shared.observatory.open_connections() > most {
         let why = format!(
             "{most} connections are open; raise limits.connections or the limit on open files"
         );
-        return refuse(CloseCause::ConnectionLimit, why);
+        return Err(CloseCause::ConnectionLimit.because(why));
     }
-    refusal.map_or(Ok(()), Err)?;
-    if shared.is_own(destination) {
-        return refuse(CloseCause::Loop, format!("{destination} is portwise's own listener"));
-    }
-    let laps = (route.direction == Direction::Outbound)
-        .then(|| shared.dials.laps(route.client.port(), destination))
-        .transpose()?;
-    let failed = |error| dial_failure(route.destination, &error);
-    let socket = Socket::dial(destination).map_err(failed)?;
-    let dial = laps.and_then(|laps| shared.dials.note(&socket, destination, laps));
-    socket.connected(shared.connect_timeout).await.map_err(failed)?;
-    Ok((socket, dial))
+    let laps = || shared.dialer.dials.laps(route.client.port(), route.destination);
+    Ok((way?, (route.direction == Direction::Outbound).then(laps).transpose()?))
 }
 
-fn dial_failure(destination: SocketAddr, error: &io::Error) -> Undialled {
-    let (by, cause) = match error.kind() {
-        ErrorKind::ConnectionRefused => (Closer::Server, CloseCause::ConnectRefused),
-        ErrorKind::TimedOut => (Closer::Proxy, CloseCause::ConnectTimeout),
-        _ if net::is_exhaustion(error) => (Closer::Proxy, CloseCause::OutOfResources),
-        _ => (Closer::Proxy, CloseCause::ConnectFailed),
-    };
-    Undialled(by, cause, format!("cannot connect to {destination}: {error}"))
+/// Gives the client the nearest thing to the refusal that it would have met without the proxy.
+async fn refuse<T>(
+    client: Socket,
+    owes_reply: bool,
+    why: Unserved,
+    report: &mut Report<'_>,
+) -> Option<T> {
+    let reply = Reply::to(why.cause);
+    report.refuse(why);
+    if owes_reply {
+        reply.send(&client).await;
+    } else {
+        client.reset_on_close();
+    }
+    None
 }

@@ -4,47 +4,48 @@ use std::net::{SocketAddr, TcpListener};
 
 use anyhow::Result;
 
-use super::Forwarder;
+use super::{Forwarder, certificates::Certificates, edge::Edge};
 use crate::{config::Config, model::Direction, net};
 
 pub struct Door {
     /// The address that was bound, so never port 0.
     pub listen: SocketAddr,
     pub direction: Direction,
-    /// `None` where connections come by redirect.
+    /// `None` where connections come by redirect or by tunnel.
     pub forwarder: Option<Forwarder>,
+    pub takes_tunnels: bool,
 }
 
 /// Each door, with one socket for each worker.
-pub fn bind(config: &Config) -> Result<Vec<(Door, Vec<TcpListener>)>> {
+pub fn bind(config: &Config, files: &mut Certificates) -> Result<Vec<(Door, Vec<TcpListener>)>> {
     let mut doors = Vec::new();
-    let mut add = |direction, forwarder, sockets: Vec<TcpListener>| {
-        doors.push((Door { listen: sockets[0].local_addr()?, direction, forwarder }, sockets));
+    let mut add = |direction, forwarder, takes_tunnels, sockets: Vec<TcpListener>| {
+        doors.push((
+            Door { listen: sockets[0].local_addr()?, direction, forwarder, takes_tunnels },
+            sockets,
+        ));
         anyhow::Ok(())
     };
     for forward in &config.forwards {
-        let forwarder = Forwarder::new(forward.target.clone());
-        add(Direction::Forward, Some(forwarder), net::bind(forward.listen, config.workers)?)?;
+        let sockets = net::bind(forward.listen, config.workers)?;
+        let edge = Edge::new(&forward.edge, sockets[0].local_addr()?.to_string(), files)?;
+        add(
+            Direction::Forward,
+            Some(Forwarder { target: forward.target.clone(), edge }),
+            false,
+            sockets,
+        )?;
     }
     // A redirect sends what comes in to the interface's address, and what goes out to loopback.
-    for (direction, addresses, port) in [
-        (Direction::Inbound, net::EVERYWHERE, config.inbound),
-        (Direction::Outbound, net::LOOPBACK, config.outbound),
+    for (direction, addresses, port, takes_tunnels) in [
+        (Direction::Inbound, net::EVERYWHERE, config.inbound, false),
+        (Direction::Outbound, net::LOOPBACK, config.outbound, false),
+        (Direction::Inbound, net::EVERYWHERE, config.mesh.port, true),
     ] {
         let Some(port) = port else { continue };
         for sockets in net::bind_both(addresses, port, config.workers)? {
-            add(direction, None, sockets)?;
+            add(direction, None, takes_tunnels, sockets)?;
         }
     }
     Ok(doors)
-}
-
-/// Whether dialling `address` would reach a socket that is bound to `listen`.
-pub fn reaches(address: SocketAddr, listen: SocketAddr) -> bool {
-    let (ip, bound) = (address.ip().to_canonical(), listen.ip());
-    let covers = bound.is_unspecified() && (bound.is_ipv6() || ip.is_ipv4());
-    listen.port() == address.port()
-        && (bound == ip
-            || (covers && net::is_local(ip))
-            || (ip.is_unspecified() && bound.is_loopback()))
 }

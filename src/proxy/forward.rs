@@ -1,10 +1,8 @@
 //! Finds the destination for a connection to a `--forward` listener.
 
-use std::{
-    net::{Ipv4Addr, SocketAddr},
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use std::net::{Ipv4Addr, SocketAddr};
 
+use super::edge::Edge;
 use crate::{
     catalog::{Catalog, ServicePort},
     decide::{Decision, Destination, Overrides, decide},
@@ -13,7 +11,7 @@ use crate::{
 
 pub struct Forwarder {
     pub target: Target,
-    turn: AtomicUsize,
+    pub(super) edge: Edge,
 }
 
 /// Where a connection goes, or would have gone.
@@ -26,37 +24,6 @@ pub struct Choice {
 }
 
 impl Forwarder {
-    pub(super) fn new(target: Target) -> Self {
-        Self { target, turn: AtomicUsize::new(0) }
-    }
-
-    /// A Service's ready endpoints take turns.
-    pub(super) fn choose(
-        &self,
-        overrides: &Overrides,
-        catalog: Option<&Catalog>,
-        listen: SocketAddr,
-    ) -> Choice {
-        let port = match self.resolve(overrides, catalog) {
-            Ok(port) => port,
-            Err(choice) => return choice,
-        };
-        let mut ready: Vec<_> =
-            port.endpoints().into_iter().filter(|it| it.1).map(|it| it.0).collect();
-        // A dual-stack pod is listed once for each family.
-        let same_family = |address: &SocketAddr| address.is_ipv4() == listen.is_ipv4();
-        if ready.iter().any(same_family) {
-            ready.retain(same_family);
-        }
-        match self.turn.fetch_add(1, Relaxed).checked_rem(ready.len()).map(|turn| ready[turn]) {
-            Some(address) => {
-                let decision = decide(overrides, catalog, Destination::Endpoint(port, address));
-                Choice { address, decision, no_endpoint: None }
-            }
-            None => Choice::unready(port, decide(overrides, catalog, Destination::Service(port))),
-        }
-    }
-
     /// The Service port to choose from, or else the only choice that there is.
     pub fn resolve<'a>(
         &self,
@@ -84,13 +51,5 @@ impl Choice {
         let address = (Ipv4Addr::UNSPECIFIED, port).into();
         let decision = decide(overrides, None, Destination::Address(address));
         Self { address, decision, no_endpoint: Some(why) }
-    }
-
-    fn unready(port: ServicePort, decision: Decision) -> Self {
-        let ip = port.cluster_ips().pop_first().unwrap_or(Ipv4Addr::UNSPECIFIED.into());
-        let why = port.why_unlisted().unwrap_or_else(|| {
-            format!("Service {} has no ready endpoint for port {}", port.service, port.number)
-        });
-        Self { address: (ip, port.number).into(), decision, no_endpoint: Some(why) }
     }
 }

@@ -1,38 +1,50 @@
 //! The running proxy: its listeners, its threads and its shutdown.
 
+mod arrival;
+mod certificates;
 mod connection;
+mod course;
 mod doors;
+mod edge;
 mod forward;
 mod intercept;
 mod sources;
 mod worker;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     net::SocketAddr,
-    sync::{Arc, Mutex},
+    ops::RangeInclusive,
+    sync::{Arc, Mutex, atomic::AtomicUsize},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail};
+use certificates::Certificates;
 pub use doors::Door;
+use edge::Edge;
 pub use forward::Forwarder;
-use intercept::Dials;
+use prometheus_client::metrics::gauge::Gauge;
 use tracing::{info, warn};
 use worker::Worker;
 
 use crate::{
-    catalog::Change,
+    balance::{Balancers, Spares},
+    catalog::{Change, Locality},
     config::{Config, Controller, Kubernetes, probe::Probe},
     decide::Overrides,
+    dial::{Dialer, Dials},
     discovery::{Discovery, Files, Subscriptions, link},
-    model::Target,
+    model::{MeshMode, Target},
     net,
     observe::{Observatory, metrics},
     relay::{self, Pulse},
+    tls::Identity,
 };
 
 const MOST_PIPES_PER_WORKER: usize = 16;
+/// Its name in the metrics.
+const MESH_CERTIFICATE: &str = "mesh";
 
 /// What the workers and the admin server have in common.
 pub struct Shared {
@@ -44,11 +56,18 @@ pub struct Shared {
     pub probes: Vec<Probe>,
     pub observatory: Observatory,
     pub relay: relay::Settings,
-    connect_timeout: Duration,
+    dialer: Dialer,
+    balancers: Balancers,
+    spares: Spares,
+    locality: Locality,
+    inbound_ports: BTreeMap<u16, Edge>,
+    /// That of every other port.
+    plain_edge: Edge,
+    plaintext_ports: Vec<RangeInclusive<u16>>,
+    handshakes: AtomicUsize,
     most_connections: usize,
     /// Where the admin routes are served.
     admin: Vec<SocketAddr>,
-    dials: Dials,
     /// What has been said of the forwards, and is still so.
     warnings: Mutex<BTreeSet<String>>,
 }
@@ -56,6 +75,8 @@ pub struct Shared {
 pub struct Proxy {
     pub shared: Arc<Shared>,
     workers: Vec<Worker>,
+    /// Of the certificate that the controller signs, if it is to sign one.
+    expiry: Option<Gauge>,
 }
 
 impl Proxy {
@@ -63,8 +84,22 @@ impl Proxy {
     pub fn start(config: &Config, manifests: &Change, admin: Vec<SocketAddr>) -> Result<Self> {
         let limit = net::raise_descriptor_limit();
         let mut sockets: Vec<_> = (0..config.workers).map(|_| Vec::new()).collect();
-        let mut doors = Vec::new();
-        for (door, copies) in doors::bind(config)? {
+        let (mut doors, mut files) = (Vec::new(), Certificates::default());
+        let edges = config
+            .inbound_ports
+            .iter()
+            .map(|(port, it)| Ok((*port, Edge::new(it, format!("inbound:{port}"), &mut files)?)));
+        let inbound_ports = edges.collect::<Result<_>>()?;
+        let identity = config.mesh.identity.as_ref().map(|folder| {
+            let paths = ["tls.crt", "tls.key", "ca.crt"].map(|name| folder.join(name));
+            files.add(MESH_CERTIFICATE.into(), paths, |[chain, key, ca]| {
+                let identity = Identity::new(chain, key, ca)?;
+                let expires = Some(identity.validity.until);
+                Ok((identity, expires))
+            })
+        });
+        let identity = identity.transpose()?.unwrap_or_default();
+        for (door, copies) in doors::bind(config, &mut files)? {
             sockets.iter_mut().zip(copies).for_each(|(own, copy)| own.push(copy));
             doors.push(door);
         }
@@ -78,6 +113,8 @@ impl Proxy {
         } else {
             discovery.open();
         }
+        files.register(&mut registry);
+        let (timeout, own) = (config.timeouts.connect, doors.iter().map(|it| it.listen).collect());
         let shared = Arc::new(Shared {
             doors,
             overrides: config.protocols.clone(),
@@ -95,30 +132,46 @@ impl Proxy {
                 pipes,
                 pulse: Pulse::default(),
             },
-            connect_timeout: config.timeouts.connect,
+            dialer: Dialer {
+                timeout,
+                mode: config.mesh.mode,
+                identity,
+                own,
+                dials: Dials::default(),
+            },
+            balancers: Balancers::default(),
+            spares: Spares((limit / 4).into()),
+            locality: config.locality.clone(),
+            inbound_ports,
+            plain_edge: Edge::default(),
+            plaintext_ports: config.mesh.plaintext_ports.clone(),
+            handshakes: 0.into(),
             most_connections,
             admin,
-            dials: Dials::default(),
             warnings: Mutex::default(),
         });
         for (listen, Forwarder { target, .. }) in shared.forwarders() {
-            if matches!(target, &Target::Address(to) if shared.is_own(to)) {
+            if matches!(target, &Target::Address(to) if shared.dialer.is_own(to)) {
                 bail!("{listen} is forwarded to {target}, where portwise itself listens");
             }
         }
         sources::load(&shared, manifests);
+        let is_signed = config.mesh.mode != MeshMode::Off && config.controller.is_some();
+        let expiry = is_signed.then(|| files.expiry_of(MESH_CERTIFICATE.into()));
+        files.follow(Arc::downgrade(&shared))?;
         let workers = sockets
             .into_iter()
             .enumerate()
             .map(|(number, own)| Worker::spawn(number, own, shared.clone()));
         let workers = workers.collect::<Result<_, _>>().context("cannot start a worker")?;
-        for Door { listen, direction, forwarder } in &shared.doors {
+        for Door { listen, direction, forwarder, takes_tunnels } in &shared.doors {
             match forwarder {
                 Some(Forwarder { target, .. }) => info!(%listen, %target, "listening"),
+                None if *takes_tunnels => info!(%listen, "mesh listening"),
                 None => info!(%listen, %direction, "listening"),
             }
         }
-        Ok(Self { shared, workers })
+        Ok(Self { shared, workers, expiry })
     }
 
     /// Takes in every change to `files`.
@@ -188,15 +241,6 @@ impl Shared {
             None => self.discovery.catalog().is_some(),
         };
         (!is_synced).then_some("waiting for the first sync")
-    }
-
-    /// Whether dialling `address` would come straight back to this proxy.
-    fn is_own(&self, address: SocketAddr) -> bool {
-        self.doors.iter().any(|door| doors::reaches(address, door.listen))
-    }
-
-    fn is_admin(&self, address: SocketAddr) -> bool {
-        self.admin.iter().any(|listen| doors::reaches(address, *listen))
     }
 }
 

@@ -1,11 +1,13 @@
 //! A thread with a runtime of its own. A connection stays on the worker that accepted it.
 
-use std::{io, net::TcpListener, sync::Arc, thread};
+use std::{io, net::TcpListener, sync::Arc, thread, time::Duration};
 
 use tokio::{runtime, sync::oneshot};
 
 use super::{Shared, connection};
 use crate::net::Listener;
+
+const SWEEP: Duration = Duration::from_secs(30);
 
 pub struct Worker {
     stop: oneshot::Sender<()>,
@@ -26,6 +28,7 @@ impl Worker {
         }
         // The pulse is shared, so one beat serves every worker.
         if number == 0 {
+            runtime.spawn(sweep(shared.clone()));
             runtime.spawn(async move { shared.relay.pulse.beat().await });
         }
         let (stop, stopped) = oneshot::channel();
@@ -39,6 +42,13 @@ impl Worker {
     pub fn stop(self) {
         drop(self.stop);
         let _ = self.thread.join();
+    }
+}
+
+async fn sweep(shared: Arc<Shared>) {
+    loop {
+        tokio::time::sleep(SWEEP).await;
+        shared.balancers.sweep(&*shared);
     }
 }
 

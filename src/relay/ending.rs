@@ -16,18 +16,25 @@ use crate::{
 /// How long a peer is given to take the last bytes before a reset, or to hang up after the proxy has.
 const GRACE: Duration = Duration::from_secs(1);
 
-impl Pump<'_, '_> {
+impl Pump<'_, '_, '_> {
     /// Closing the sockets sends whatever FIN is still owed, after the last byte.
-    pub fn close(&mut self, by: Side) {
-        self.watcher.report.close(by.into(), CloseCause::Fin, None);
-        self.orderly = true;
+    pub async fn close(&mut self, by: Side) {
+        for socket in [self.sockets.client, self.sockets.server] {
+            // The end of TLS is a record, which may have to wait for room.
+            if socket.bare().is_none() {
+                socket.finish();
+                let _ = poll_fn(|cx| socket.poll_flush(cx)).await;
+            }
+        }
+        self.relay.watcher.report.close(by.into(), CloseCause::Fin, None);
+        self.relay.orderly = true;
     }
 
     /// Resets the surviving leg, after giving it what the broken one had sent. A server that answers
     /// 401 and closes without reading the body causes such a reset, and its answer must arrive.
     pub async fn pass_on(&mut self, failure: Failure) {
-        let (broken, survivor) = (failure.side, &self.sockets[failure.side.other()]);
-        self.flows[broken].cut_off = !failure.follows_fin();
+        let (broken, survivor) = (failure.side, self.sockets[failure.side.other()]);
+        self.relay.flows[broken].cut_off = !failure.follows_fin();
         let last_words = async {
             let ended = poll_fn(|cx| match self.advance(broken, cx) {
                 Ok(State::Blocked | State::Reading) => Poll::Pending,
@@ -47,7 +54,7 @@ impl Pump<'_, '_> {
             ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => (CloseCause::Reset, None),
             _ => (CloseCause::PeerLost, Some(format!("lost the {broken}: {}", failure.error))),
         };
-        self.watcher.report.close(broken.into(), cause, detail);
+        self.relay.watcher.report.close(broken.into(), cause, detail);
     }
 
     /// Gives the client what it is owed, and closes.
@@ -58,8 +65,8 @@ impl Pump<'_, '_> {
                 (CloseCause::BadRequest, answer.then(|| http1::answer(fault)))
             }
         };
-        let dropped = self.watcher.inspector.withheld(Side::Server);
-        self.flows.server.replace_withheld(dropped, answer.unwrap_or_default().as_bytes());
+        let dropped = self.relay.watcher.inspector.withheld(Side::Server);
+        self.relay.flows.server.replace_withheld(dropped, answer.unwrap_or_default().as_bytes());
         self.hang_up(cause).await;
     }
 
@@ -67,21 +74,27 @@ impl Pump<'_, '_> {
     /// which would destroy what is still on its way there (RFC 9112, section 9.6). So the client
     /// is read, to no end, until it has been sent everything and has had time to hang up.
     pub async fn hang_up(&mut self, cause: CloseCause) {
-        self.watcher.report.close(Closer::Proxy, cause, None);
+        self.relay.watcher.report.close(Closer::Proxy, cause, None);
         self.sockets.server.finish();
-        let (client, responses) = (&self.sockets.client, &mut self.flows.server);
-        let mut discard =
-            pin!(poll_fn(|cx| flow::poll_discard(cx, Side::Client, client, &mut self.watcher)));
+        let (client, responses) = (self.sockets.client, &mut self.relay.flows.server);
+        let mut discard = pin!(poll_fn(|cx| flow::poll_discard(
+            cx,
+            Side::Client,
+            client,
+            &mut self.relay.watcher
+        )));
         let mut deliver = pin!(async {
             poll_fn(|cx| responses.poll_flush(cx, client, 0)).await?;
-            client.all_sent().await.map(|()| client.finish())
+            client.all_sent().await?;
+            client.finish();
+            poll_fn(|cx| client.poll_flush(cx)).await
         });
         let (delivered, has_hung_up) = tokio::select! {
             delivered = &mut deliver => (delivered, false),
             _ = &mut discard => (deliver.await, true),
         };
-        self.orderly = delivered.is_ok();
-        if self.orderly && !has_hung_up {
+        self.relay.orderly = delivered.is_ok();
+        if self.relay.orderly && !has_hung_up {
             let _ = timeout(GRACE, discard).await;
         }
     }

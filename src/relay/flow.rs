@@ -49,6 +49,8 @@ pub enum State {
     Blocked,
     /// Waiting for the inspector to accept more.
     Paused,
+    /// The sender is a balanced connection's upstream, and owes nothing.
+    Resting,
     /// It could go on, but its turn is over.
     Busy,
     /// The sender's FIN has come, and every byte before it has been written.
@@ -78,13 +80,13 @@ impl Flow {
     pub fn advance(
         &mut self,
         cx: &mut Context,
-        sockets: &Sides<Socket>,
+        sockets: Sides<&Socket>,
         watcher: &mut Watcher,
         most_pipes: usize,
     ) -> Result<State, Failure> {
         let (from, to) = (self.from, self.from.other());
         for _ in 0..TURN {
-            let flushed = self.poll_flush(cx, &sockets[to], watcher.inspector.withheld(from));
+            let flushed = self.poll_flush(cx, sockets[to], watcher.inspector.withheld(from));
             if flushed.map_err(Failure::of(to))?.is_pending() {
                 return Ok(State::Blocked);
             }
@@ -94,18 +96,14 @@ impl Flow {
             if self.at_end {
                 return Ok(State::Ended);
             }
-            let allowance =
-                if self.bulk_credit > 0 { watcher.inspector.unseen_allowance(from) } else { 0 };
-            let pipe = (allowance >= BULK as u64)
-                .then(|| self.pipe_user.get_or_insert_with(PipeUser::new).borrow(most_pipes));
-            let read =
-                match pipe.flatten().map(|pipe| self.splice(sockets, watcher, pipe, allowance)) {
-                    // Whether nothing means EAGAIN, FIN or an urgent mark, only a plain read can tell.
-                    None | Some(Ok(0)) => {
-                        BUFFER.with_borrow_mut(|buffer| self.copy(cx, sockets, watcher, buffer))
-                    }
-                    Some(spliced) => Poll::Ready(spliced),
-                };
+            if from == Side::Server && watcher.inspector.is_resting() {
+                return Ok(State::Resting);
+            }
+            let read = match self.splice(sockets, watcher, most_pipes) {
+                // Whether nothing means EAGAIN, FIN or an urgent mark, only a plain read can tell.
+                None | Some(Ok(0)) => with_buffer(|buffer| self.copy(cx, sockets, watcher, buffer)),
+                Some(spliced) => Poll::Ready(spliced),
+            };
             let Poll::Ready(count) = read? else { return Ok(State::Reading) };
             self.bulk_credit = if count >= BULK { 2 } else { self.bulk_credit.saturating_sub(1) };
             self.at_end = count == 0;
@@ -123,7 +121,7 @@ impl Flow {
         to: &Socket,
         withheld: usize,
     ) -> Poll<io::Result<()>> {
-        if let Some(pipe) = &mut self.pipe {
+        if let (Some(pipe), Some(to)) = (&mut self.pipe, to.bare()) {
             ready!(to.poll_empty(cx, pipe))?;
             self.pipe = None;
         }
@@ -135,7 +133,20 @@ impl Flow {
             self.queue = self.queue.split_off(self.sent);
             self.sent = 0;
         }
-        Poll::Ready(Ok(()))
+        to.poll_flush(cx)
+    }
+
+    /// The last `count` bytes, which are withheld.
+    pub fn withheld(&self, count: usize) -> &[u8] {
+        &self.queue[self.queue.len().saturating_sub(count)..]
+    }
+
+    /// Takes bytes that were read elsewhere.
+    pub fn preload(&mut self, bytes: &[u8], watcher: &mut Watcher) {
+        if !bytes.is_empty() {
+            watcher.saw(self.from, bytes);
+            self.queue.extend_from_slice(bytes);
+        }
     }
 
     /// Drops the last `withheld` bytes, and puts `bytes` in their place.
@@ -147,7 +158,7 @@ impl Flow {
     fn copy(
         &mut self,
         cx: &mut Context,
-        sockets: &Sides<Socket>,
+        sockets: Sides<&Socket>,
         watcher: &mut Watcher,
         buffer: &mut [u8],
     ) -> Poll<Result<usize, Failure>> {
@@ -165,21 +176,33 @@ impl Flow {
         Poll::Ready(Ok(count))
     }
 
+    /// `None` where it would not pay, or cannot be done.
     fn splice(
         &mut self,
-        sockets: &Sides<Socket>,
+        sockets: Sides<&Socket>,
         watcher: &mut Watcher,
-        mut pipe: Pipe,
-        allowance: u64,
-    ) -> Result<usize, Failure> {
-        let (from, most) = (self.from, allowance.min(Pipe::CAPACITY as u64) as usize);
-        let count = sockets[from].try_fill(&mut pipe, most).map_err(Failure::of(from))?;
-        if count > 0 {
+        most_pipes: usize,
+    ) -> Option<Result<usize, Failure>> {
+        let from = self.from;
+        let allowance =
+            if self.bulk_credit > 0 { watcher.inspector.unseen_allowance(from) } else { 0 };
+        let sender = sockets[from.other()]
+            .bare()
+            .and(sockets[from].bare())
+            .filter(|_| allowance >= BULK as u64)?;
+        let mut pipe = self.pipe_user.get_or_insert_with(PipeUser::new).borrow(most_pipes)?;
+        let filled = sender.try_fill(&mut pipe, allowance.min(Pipe::CAPACITY as u64) as usize);
+        if let Ok(count @ 1..) = filled {
             watcher.spliced(from, count);
             self.pipe = Some(pipe);
         }
-        Ok(count)
+        Some(filled.map_err(Failure::of(from)))
     }
+}
+
+/// Lends the thread's buffer.
+pub fn with_buffer<T>(borrower: impl FnOnce(&mut [u8]) -> T) -> T {
+    BUFFER.with_borrow_mut(|buffer| borrower(buffer))
 }
 
 /// Reads bytes that will go nowhere, but may still name the protocol. Ends with the sender's FIN.
@@ -189,7 +212,7 @@ pub fn poll_discard(
     socket: &Socket,
     watcher: &mut Watcher,
 ) -> Poll<io::Result<()>> {
-    BUFFER.with_borrow_mut(|buffer| {
+    with_buffer(|buffer| {
         loop {
             match ready!(socket.poll_recv(cx, buffer))? {
                 0 => return Poll::Ready(Ok(())),

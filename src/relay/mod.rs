@@ -1,7 +1,8 @@
-//! Moves a pinned connection's bytes, whatever its handling.
+//! Moves a connection's bytes, whatever its handling.
 //!
-//! There is one relay. It reads, shows the bytes to the [`Inspector`](crate::wire::Inspector), and
-//! writes the same bytes on; the handlings differ only in what the inspector makes of them.
+//! There is one relay. It reads, shows the bytes to the [`Inspector`], and writes the same bytes on;
+//! the handlings differ only in what the inspector makes of them. On a balanced connection it pauses
+//! before each request, so that its caller can go on with another upstream.
 
 mod ending;
 mod flow;
@@ -9,21 +10,21 @@ mod pulse;
 mod pump;
 mod watcher;
 
-use std::{
-    future::poll_fn,
-    pin::{Pin, pin},
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{future::poll_fn, pin::Pin, time::Duration};
 
-pub use pulse::Pulse;
+use flow::Flow;
+pub use flow::{Failure, with_buffer};
+pub use pulse::{Alarm, Pulse};
 use pump::{Pump, Stop};
-use tokio::sync::futures::Notified;
+use tokio::time::Sleep;
+use watcher::Watcher;
 
 use crate::{
-    model::{CloseCause, Limits, OnMismatch, Sides},
+    model::{CloseCause, Limits, OnMismatch, Side, Sides},
     net::Socket,
     observe::Report,
+    route::Call,
+    wire::{Inspector, http1::Gate},
 };
 
 /// What is the same for every connection.
@@ -36,41 +37,107 @@ pub struct Settings {
     pub pulse: Pulse,
 }
 
-/// Relays until the connection is over, and says in `report` how it ended.
-pub async fn run(sockets: &Sides<Socket>, report: &mut Report<'_>, settings: &Settings) {
-    let mut pump = Pump::new(sockets, report, settings);
-    let (beats, next_beat) = settings.pulse.next_beat();
-    let mut wake_up = pin!(next_beat);
-    poll_fn(|cx| {
-        arm(wake_up.as_mut(), cx);
-        Poll::Ready(())
-    })
-    .await;
-    let mut born = Some(beats);
-    loop {
-        let stop = poll_fn(|cx| {
-            // A beat shows that the connection has lasted. After that, only the drain matters.
-            if born.take_if(|born| *born != settings.pulse.beats()).is_some() {
-                sockets.client.keep_alive();
-                sockets.server.keep_alive();
-                wake_up.set(settings.pulse.drain_begun());
-                arm(wake_up.as_mut(), cx);
-            }
-            pump.poll(cx)
-        });
-        match stop.await {
-            Stop::Yield => tokio::task::yield_now().await,
-            Stop::Closed(by) => return pump.close(by),
-            // Boxed, so that every idle connection does not carry their timers.
-            Stop::Failed(failure) => return Box::pin(pump.pass_on(failure)).await,
-            Stop::Drained => return Box::pin(pump.hang_up(CloseCause::Drained)).await,
-            Stop::Refused(refusal) => return Box::pin(pump.refuse(refusal)).await,
+/// If it is dropped before the connection has ended in good order, the client is reset, so that it
+/// does not take a cut-off stream for a whole one.
+pub struct Relay<'a, 'r> {
+    client: &'a Socket,
+    settings: &'a Settings,
+    watcher: Watcher<'a, 'r>,
+    flows: Sides<Flow>,
+    alarm: Alarm<'a>,
+    orderly: bool,
+    /// The request head that is on the clock, and its deadline.
+    head_timer: Option<(u64, Pin<Box<Sleep>>)>,
+}
+
+/// Why a balanced connection's relay has come back before the end.
+pub enum Pause {
+    /// A request waits to be [released](Relay::release).
+    Request(Gate),
+    /// The upstream has gone while it owed nothing.
+    Lapsed,
+}
+
+impl<'a, 'r> Relay<'a, 'r> {
+    pub fn new(client: &'a Socket, report: &'a mut Report<'r>, settings: &'a Settings) -> Self {
+        Self {
+            client,
+            settings,
+            watcher: Watcher::new(report, settings),
+            flows: Sides::from_fn(Flow::new),
+            alarm: settings.pulse.alarm(),
+            orderly: false,
+            head_timer: None,
         }
+    }
+
+    /// Relays until the connection is over, and says in the report how it ended, or until a pause.
+    /// If it `awaits_answers`, a request is held back until the earlier ones are answered.
+    pub async fn run(&mut self, server: &Socket, awaits_answers: bool) -> Option<Pause> {
+        let mut pump = Pump::new(self, server, awaits_answers);
+        loop {
+            match poll_fn(|cx| pump.poll(cx)).await {
+                Stop::Yield => {
+                    tokio::task::yield_now().await;
+                    continue;
+                }
+                Stop::Paused(pause) => return Some(pause),
+                Stop::Closed(by) => pump.close(by).await,
+                // Boxed, so that every idle connection does not carry their timers.
+                Stop::Failed(failure) => Box::pin(pump.pass_on(failure)).await,
+                Stop::Drained => Box::pin(pump.hang_up(CloseCause::Drained)).await,
+                Stop::Refused(refusal) => Box::pin(pump.refuse(refusal)).await,
+            }
+            return None;
+        }
+    }
+
+    /// Ends a connection whose leg broke before the relay began.
+    pub async fn fail(&mut self, server: &Socket, failure: Failure) {
+        Pump::new(self, server, false).pass_on(failure).await;
+    }
+
+    pub fn report(&mut self) -> &mut Report<'r> {
+        self.watcher.report
+    }
+
+    /// Takes the bytes that were read before the relay began.
+    pub fn preload(&mut self, from: Side, bytes: &[u8]) {
+        self.flows[from].preload(bytes, &mut self.watcher);
+    }
+
+    /// Says that the time for the first request's head is up already.
+    pub fn head_timed_out(&mut self) {
+        self.watcher.tell(Inspector::head_timed_out);
+    }
+
+    /// Makes it pause before each request. The client must have proved itself HTTP/1.
+    pub fn balance(&mut self) {
+        self.watcher.inspector.balance();
+    }
+
+    /// The head of the request that waits.
+    pub fn head(&self, gate: Gate) -> &[u8] {
+        let withheld = self.flows.client.withheld(self.watcher.inspector.withheld(Side::Client));
+        &withheld[..gate.head_length.min(withheld.len())]
+    }
+
+    /// Lets the request that waits go on, to another upstream if it `has_moved`.
+    pub fn release(&mut self, has_moved: bool, call: Option<Call>) {
+        let withheld = self.flows.client.withheld(self.watcher.inspector.withheld(Side::Client));
+        // Of pipelined requests, the first is timed.
+        self.watcher.call = self.watcher.call.take().or(call);
+        self.watcher.tell(|inspector, cx| inspector.release(withheld, has_moved, cx));
     }
 }
 
-/// Polls once, so that the task will be woken. Polling at every turn would take a lock that all
-/// connections share, so the pulse's counter and flag are read instead.
-fn arm(wake_up: Pin<&mut Notified>, cx: &mut Context) {
-    let _ = wake_up.poll(cx);
+impl Drop for Relay<'_, '_> {
+    fn drop(&mut self) {
+        // A client that leaves says nothing of the endpoint.
+        self.watcher.call = None;
+        self.watcher.tell(Inspector::abandon);
+        if !self.orderly {
+            self.client.reset_on_close();
+        }
+    }
 }

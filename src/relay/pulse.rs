@@ -1,10 +1,12 @@
 //! The two things that wake a connection from outside: a slow beat, and the drain.
 
 use std::{
+    pin::Pin,
     sync::{
         Mutex,
         atomic::{AtomicBool, AtomicU32, Ordering::SeqCst},
     },
+    task::Context,
     time::Duration,
 };
 
@@ -22,6 +24,32 @@ pub struct Pulse {
     beating: Mutex<()>,
     drain: Notify,
     is_draining: AtomicBool,
+}
+
+/// One connection's share in the pulse.
+pub struct Alarm<'a> {
+    pulse: &'a Pulse,
+    wake_up: Pin<Box<Notified<'a>>>,
+    is_armed: bool,
+    /// The beats so far when it was made, until there has been another.
+    born: Option<u32>,
+}
+
+impl Alarm<'_> {
+    /// Sees to it that the drain wakes the task. Returns true once, when a beat has shown that the
+    /// connection lasts.
+    pub fn has_lasted(&mut self, cx: &mut Context) -> bool {
+        let has_lasted = self.born.take_if(|born| *born != self.pulse.beats()).is_some();
+        if has_lasted {
+            self.wake_up.set(self.pulse.drain_begun());
+        }
+        // Polling at every turn would take a lock that all connections share.
+        if has_lasted || !self.is_armed {
+            self.is_armed = true;
+            let _ = self.wake_up.as_mut().poll(cx);
+        }
+        has_lasted
+    }
 }
 
 impl Pulse {
@@ -45,14 +73,14 @@ impl Pulse {
         self.is_draining.load(SeqCst)
     }
 
-    pub(super) fn beats(&self) -> u32 {
+    fn beats(&self) -> u32 {
         self.beats.load(SeqCst)
     }
 
-    /// The beats so far, and a future that completes at the next or when the drain begins.
-    pub(super) fn next_beat(&self) -> (u32, Notified<'_>) {
+    pub fn alarm(&self) -> Alarm<'_> {
         let _held = self.beating.lock();
-        (self.beats(), self.beat.notified())
+        let wake_up = Box::pin(self.beat.notified());
+        Alarm { pulse: self, wake_up, is_armed: false, born: Some(self.beats()) }
     }
 
     /// Completes if the drain begins from now on. Check [`Self::is_draining`] after calling this.

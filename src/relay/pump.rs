@@ -6,37 +6,33 @@ use std::{
     task::{Context, Poll},
 };
 
-use tokio::time::{Sleep, sleep};
+use tokio::time::sleep;
 
 use super::{
-    Settings,
-    flow::{Failure, Flow, State},
-    watcher::Watcher,
+    Pause, Relay,
+    flow::{Failure, State},
 };
 use crate::{
     model::{Side, Sides},
     net::Socket,
-    observe::Report,
     wire::{Inspector, Refusal},
 };
 
-/// If it is dropped before one of its endings has run, both legs are reset, so that neither peer
-/// takes a cut-off stream for a whole one.
-pub struct Pump<'a, 'r> {
-    pub(super) sockets: &'a Sides<Socket>,
-    pub(super) settings: &'a Settings,
-    pub(super) watcher: Watcher<'a, 'r>,
-    pub(super) flows: Sides<Flow>,
-    pub(super) orderly: bool,
+/// A relay with one upstream. If it is dropped before a pause or an orderly end, the upstream is
+/// reset.
+pub struct Pump<'p, 'a, 'r> {
+    pub(super) relay: &'p mut Relay<'a, 'r>,
+    pub(super) sockets: Sides<&'p Socket>,
+    awaits_answers: bool,
+    has_paused: bool,
     /// The side whose FIN was passed on first.
     finished: Option<Side>,
-    legs: Sides<Leg<'a>>,
-    /// The request head that is on the clock, and its deadline.
-    head_timer: Option<(u64, Pin<Box<Sleep>>)>,
+    legs: Sides<Leg<'p>>,
 }
 
 pub enum Stop {
     Yield,
+    Paused(Pause),
     /// This side began an orderly close, which is now complete.
     Closed(Side),
     Drained,
@@ -56,41 +52,47 @@ enum Leg<'a> {
     Gone,
 }
 
-impl<'a, 'r> Pump<'a, 'r> {
-    pub fn new(
-        sockets: &'a Sides<Socket>,
-        report: &'a mut Report<'r>,
-        settings: &'a Settings,
-    ) -> Self {
+impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
+    pub fn new(relay: &'p mut Relay<'a, 'r>, server: &'p Socket, awaits_answers: bool) -> Self {
+        let sockets = Sides { client: relay.client, server };
         Self {
+            relay,
             sockets,
-            settings,
-            watcher: Watcher::new(report, settings),
-            flows: Sides::from_fn(Flow::new),
-            orderly: false,
+            awaits_answers,
+            has_paused: false,
             finished: None,
             legs: Sides::default(),
-            head_timer: None,
         }
     }
 
     pub fn poll(&mut self, cx: &mut Context) -> Poll<Stop> {
-        self.step(cx)
-            .unwrap_or_else(|failure| Some(Stop::Failed(failure)))
-            .map_or(Poll::Pending, Poll::Ready)
+        if self.relay.alarm.has_lasted(cx) {
+            self.sockets.client.keep_alive();
+            self.sockets.server.keep_alive();
+        }
+        let stop = self.step(cx).unwrap_or_else(|failure| Some(Stop::Failed(failure)));
+        self.has_paused = matches!(stop, Some(Stop::Paused(_)));
+        stop.map_or(Poll::Pending, Poll::Ready)
     }
 
     pub(super) fn advance(&mut self, from: Side, cx: &mut Context) -> Result<State, Failure> {
-        self.flows[from].advance(cx, self.sockets, &mut self.watcher, self.settings.pipes)
+        let Relay { flows, watcher, settings, .. } = self.relay;
+        flows[from].advance(cx, self.sockets, watcher, settings.pipes)
     }
 
     fn step(&mut self, cx: &mut Context) -> Result<Option<Stop>, Failure> {
         // The server first: what it says can release bytes that the client is waiting to send.
         let server = self.advance(Side::Server, cx)?;
+        if server == State::Resting
+            && let Some(stop) = self.rest(cx)
+        {
+            return Ok(Some(stop));
+        }
         let client = self.advance(Side::Client, cx)?;
         let states = Sides { client, server };
 
-        if let Some(refusal) = self.watcher.inspector.refusal() {
+        let inspector = &self.relay.watcher.inspector;
+        if let Some(refusal) = inspector.refusal() {
             return Ok(Some(Stop::Refused(refusal)));
         }
         // A paused client waits for a response, which a server that has finished will never send.
@@ -98,10 +100,22 @@ impl<'a, 'r> Pump<'a, 'r> {
             let first = self.finished.unwrap_or(Side::Server);
             return Ok(Some(Stop::Closed(first)));
         }
+        if (client, server) == (State::Ended, State::Resting) {
+            return Ok(Some(Stop::Closed(Side::Client)));
+        }
+        if client == State::Paused
+            && let Some(gate) = inspector.gate().filter(|it| it.is_settled || !self.awaits_answers)
+        {
+            return Ok(Some(Stop::Paused(Pause::Request(gate))));
+        }
         for side in [Side::Server, Side::Client] {
             if states[side] == State::Ended && self.finished.is_none() {
                 self.finished = Some(side);
                 self.sockets[side.other()].finish();
+                if self.sockets[side.other()].bare().is_none() {
+                    // The next turn flushes what that has written.
+                    return Ok(Some(Stop::Yield));
+                }
             }
             if self.has_gone(side, states[side], cx)? && states[side] == State::Ended {
                 return Ok(Some(Stop::Closed(side)));
@@ -111,20 +125,42 @@ impl<'a, 'r> Pump<'a, 'r> {
             return Ok(Some(Stop::Yield));
         }
         if self.head_timed_out(client, cx) {
-            self.watcher.tell(Inspector::head_timed_out);
+            self.relay.watcher.tell(Inspector::head_timed_out);
             return Ok(Some(Stop::Yield));
         }
-        let is_quiet = client == State::Reading && matches!(server, State::Reading | State::Ended);
-        if is_quiet && self.settings.pulse.is_draining() && self.watcher.inspector.is_idle_http() {
+        let is_quiet = client == State::Reading
+            && matches!(server, State::Reading | State::Resting | State::Ended);
+        if is_quiet
+            && self.relay.settings.pulse.is_draining()
+            && self.relay.watcher.inspector.is_idle_http()
+        {
             return Ok(Some(Stop::Drained));
         }
         Ok(None)
     }
 
+    /// Listens to an upstream that owes nothing. Some servers add a line end to a response. Anything
+    /// else is a goodbye, which the client must not take for the answer to its next request.
+    fn rest(&mut self, cx: &mut Context) -> Option<Stop> {
+        let mut buffer = [0; 16];
+        let Poll::Ready(read) = self.sockets.server.poll_recv(cx, &mut buffer) else { return None };
+        let said = &buffer[..read.unwrap_or(0)];
+        if said.is_empty() || said.iter().any(|byte| !b"\r\n".contains(byte)) {
+            return Some(Stop::Paused(Pause::Lapsed));
+        }
+        self.relay.preload(Side::Server, said);
+        Some(Stop::Yield)
+    }
+
     /// Looks after a leg that is not being read.
     fn has_gone(&mut self, side: Side, state: State, cx: &mut Context) -> Result<bool, Failure> {
+        // An upstream that owes nothing may break while its last response waits for the client.
+        let is_unread = !matches!(state, State::Reading | State::Resting | State::Busy);
+        if side == Side::Server && is_unread && self.relay.watcher.inspector.is_resting() {
+            return Ok(false);
+        }
         let leg = &mut self.legs[side];
-        if matches!(leg, Leg::Read) && !matches!(state, State::Reading | State::Busy) {
+        if matches!(leg, Leg::Read) && is_unread {
             *leg = Leg::Watched(Box::pin(self.sockets[side].failure()));
         }
         if let Leg::Watched(failure) = leg
@@ -141,20 +177,19 @@ impl<'a, 'r> Pump<'a, 'r> {
 
     /// The clock runs only while the proxy waits for the client, not while the client waits for it.
     fn head_timed_out(&mut self, client: State, cx: &mut Context) -> bool {
-        let head = self.watcher.inspector.unfinished_head().filter(|_| client == State::Reading);
-        self.head_timer.take_if(|(timed, _)| Some(*timed) != head);
+        let Relay { watcher, head_timer, settings, .. } = self.relay;
+        let head = watcher.inspector.unfinished_head().filter(|_| client == State::Reading);
+        head_timer.take_if(|(timed, _)| Some(*timed) != head);
         let Some(head) = head else { return false };
-        let timeout = self.settings.head_timeout;
-        let (_, timer) = self.head_timer.get_or_insert_with(|| (head, Box::pin(sleep(timeout))));
+        let (_, timer) =
+            head_timer.get_or_insert_with(|| (head, Box::pin(sleep(settings.head_timeout))));
         timer.as_mut().poll(cx).is_ready()
     }
 }
 
-impl Drop for Pump<'_, '_> {
+impl Drop for Pump<'_, '_, '_> {
     fn drop(&mut self) {
-        self.watcher.tell(Inspector::abandon);
-        if !self.orderly {
-            self.sockets.client.reset_on_close();
+        if !self.relay.orderly && !self.has_paused {
             self.sockets.server.reset_on_close();
         }
     }

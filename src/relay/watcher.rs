@@ -5,7 +5,8 @@ use std::time::Duration;
 use crate::{
     model::{Limits, Side},
     observe::Report,
-    wire::{Context, Inspector},
+    route::Call,
+    wire::{Context, Event, Inspector},
 };
 
 use super::Settings;
@@ -13,13 +14,20 @@ use super::Settings;
 pub struct Watcher<'a, 'r> {
     pub inspector: Inspector,
     pub report: &'a mut Report<'r>,
+    /// On a balanced connection, the request whose end its endpoint is to hear of.
+    pub call: Option<Call>,
     limits: &'a Limits,
 }
 
 impl<'a, 'r> Watcher<'a, 'r> {
     pub fn new(report: &'a mut Report<'r>, settings: &'a Settings) -> Self {
         let (handling, limits) = (report.route().decision.handling, &settings.limits);
-        Self { inspector: Inspector::new(handling, settings.on_mismatch, limits), report, limits }
+        Self {
+            inspector: Inspector::new(handling, settings.on_mismatch, limits),
+            report,
+            call: None,
+            limits,
+        }
     }
 
     pub fn accepts(&self, from: Side) -> bool {
@@ -42,7 +50,14 @@ impl<'a, 'r> Watcher<'a, 'r> {
         }
         let now = if self.inspector.needs_time() { self.report.age() } else { Duration::ZERO };
         let describe_requests = self.report.describes_requests();
-        let emit = &mut |event| self.report.event(event);
+        let emit = &mut |event| {
+            if let Event::Exchange(exchange) = &event
+                && let Some(call) = self.call.take()
+            {
+                call.answered(exchange.duration, exchange.status.is_none_or(|it| it >= 500));
+            }
+            self.report.event(event);
+        };
         step(
             &mut self.inspector,
             &mut Context { limits: self.limits, now, describe_requests, emit },

@@ -1,11 +1,17 @@
 //! Certificates, and the TLS settings that are made from them.
 
 pub mod authority;
+mod edge;
+mod explain;
+mod identity;
 mod unchecked;
 
 use std::{sync::Arc, time::SystemTime};
 
 use anyhow::{Context, Result, ensure};
+pub use edge::{Alpn, Origination, Termination};
+pub use explain::{explain, has_left};
+pub use identity::Identity;
 use rustls::{
     ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier,
     crypto::CryptoProvider,
@@ -13,6 +19,9 @@ use rustls::{
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 pub use unchecked::unchecked_connector;
+
+/// What new connections use. It is replaced whole, so that no open one notices.
+pub type Current<T> = Arc<arc_swap::ArcSwapOption<T>>;
 
 /// The times between which a certificate counts.
 #[derive(Clone, Copy, Debug)]
@@ -74,10 +83,20 @@ impl Validity {
     /// That of the first certificate in `pem`.
     pub fn of(pem: &str) -> Result<Self> {
         let der = certificates(pem)?.swap_remove(0);
-        let validity = x509_parser::parse_x509_certificate(&der)?.1.validity().clone();
-        Ok(Self {
+        Ok(Self::within(&x509_parser::parse_x509_certificate(&der)?.1))
+    }
+
+    pub fn unexpired(self) -> Result<Self> {
+        let until = humantime::format_rfc3339_seconds(self.until.max(SystemTime::UNIX_EPOCH));
+        ensure!(SystemTime::now() <= self.until, "the certificate expired at {until}");
+        Ok(self)
+    }
+
+    fn within(certificate: &x509_parser::certificate::X509Certificate) -> Self {
+        let validity = certificate.validity();
+        Self {
             from: validity.not_before.to_datetime().into(),
             until: validity.not_after.to_datetime().into(),
-        })
+        }
     }
 }

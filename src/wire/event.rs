@@ -66,6 +66,12 @@ pub struct Request {
     pub path: Option<Arc<str>>,
 }
 
+impl Request {
+    pub fn new(method: &[u8], target: &[u8]) -> Self {
+        Self { method: Some(loggable(method)), path: Some(loggable(target)) }
+    }
+}
+
 /// A method or target as printable text, without the query or a URL's user name and password,
 /// since those hold secrets.
 pub(super) fn loggable(bytes: &[u8]) -> Arc<str> {

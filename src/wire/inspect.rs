@@ -25,6 +25,7 @@ pub struct Inspector {
     /// On such a port, the server's first few bytes, until they have shown whether they are HTTP.
     greeting: Option<(Greeting, Vec<u8>)>,
     namer: Option<Box<Namer>>,
+    is_balanced: bool,
     stage: Stage,
 }
 
@@ -61,8 +62,33 @@ impl Inspector {
             declared: handling.is_http().then_some(on_mismatch),
             greeting: handling.is_http().then(Default::default),
             namer: Some(Box::default()),
+            is_balanced: false,
             stage,
         }
+    }
+
+    /// For a connection that has proved itself HTTP/1. Each of its requests stops at a [gate](Self::gate).
+    pub fn balance(&mut self) {
+        self.is_balanced = true;
+    }
+
+    pub fn gate(&self) -> Option<http1::Gate> {
+        if let Stage::Http1(conversation) = &self.stage { conversation.gate() } else { None }
+    }
+
+    /// Lets the request at the gate go on. `withheld` are the bytes that it has had withheld.
+    pub fn release(&mut self, withheld: &[u8], has_moved: bool, cx: &mut Context) {
+        self.converse(&[], cx, |it, cx| it.release(withheld, has_moved, cx));
+    }
+
+    /// Whether a balanced connection's upstream may go without the client's knowing.
+    pub fn is_resting(&self) -> bool {
+        matches!(&self.stage, Stage::Http1(conversation) if conversation.is_resting())
+    }
+
+    /// Whether more HTTP/1 requests can come.
+    pub fn is_http1(&self) -> bool {
+        matches!(self.stage, Stage::Http1(_))
     }
 
     pub fn feed(&mut self, from: Side, bytes: &[u8], cx: &mut Context) {
@@ -228,6 +254,8 @@ impl Inspector {
         let seen = mem::take(&mut opening.seen);
         let stage = if is_h2c {
             Stage::H2c(Box::default())
+        } else if self.is_balanced {
+            Stage::Http1(http1::Conversation::gated())
         } else {
             Stage::Http1(http1::Conversation::new(self.declared.is_some()))
         };

@@ -8,10 +8,12 @@ pub mod http2;
 mod inspect;
 pub mod name;
 mod opening;
+pub mod proxy_header;
 pub mod sniff;
 pub mod websocket;
 
 pub use event::{Context, Event, Exchange, MessageKind, Request};
+pub use greeting::Greeting;
 pub use inspect::{Inspector, Refusal};
 
 /// A number written with digits alone: no sign, no space.

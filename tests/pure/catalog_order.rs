@@ -73,13 +73,13 @@ proptest! {
         let mut whole = before.clone();
         whole.apply(&change);
         for ip in (1..5).map(|host| IpAddr::from([10, 0, 0, host])) {
-            let sent: serde_json::Value = whole.excerpt(ip).iter().map(Object::to_json).collect();
+            let sent: serde_json::Value = whole.excerpt(ip).objects.iter().map(Object::to_json).collect();
             let excerpt: Catalog = manifest::object(&sent.into(), "").unwrap().objects.into_iter().collect();
             for to in (80..82).map(|port| Destination::Address((ip, port).into())) {
                 let [a, b] = [&whole, &excerpt].map(|it| decide(&Overrides::new(), Some(it), to));
                 prop_assert_eq!(a, b);
             }
-            prop_assert!(before.excerpt(ip) == whole.excerpt(ip) || whole.touched_by(&change).any(|it| it == ip));
+            prop_assert!(before.excerpt(ip) == whole.excerpt(ip) || whole.touched_by(&change).contains(&ip));
         }
     }
 

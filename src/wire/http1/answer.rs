@@ -1,6 +1,8 @@
-//! The only HTTP that the proxy writes itself: the answer to a request that it refuses.
+//! The only HTTP/1 that the proxy writes itself: the answers to requests that it refuses, or has
+//! nowhere to send.
 
-use crate::model::Fault;
+use super::Gate;
+use crate::model::{DenialCause, Fault};
 
 /// A whole response that names the proxy and the cause, in `Proxy-Status` (RFC 9209) for programs
 /// and in the body for people.
@@ -15,6 +17,23 @@ pub fn answer(fault: Fault) -> String {
          Content-Length: {}\r\n\
          Connection: close\r\n\r\n{body}",
         body.len()
+    )
+}
+
+/// The same for a balanced request. The connection goes on, unless the client has said otherwise.
+pub fn denial(cause: DenialCause, why: &str, request: Gate) -> String {
+    let ((code, phrase, _), body) = (cause.in_http(), format!("portwise: {why}\n"));
+    format!(
+        "HTTP/1.1 {code} {phrase}\r\n\
+         Server: portwise\r\n\
+         Proxy-Status: {}\r\n\
+         Content-Type: text/plain\r\n\
+         Content-Length: {}\r\n\
+         Connection: {}\r\n\r\n{}",
+        cause.proxy_status(),
+        body.len(),
+        if request.is_last { "close" } else { "keep-alive" },
+        if request.is_bodiless { "" } else { &body },
     )
 }
 

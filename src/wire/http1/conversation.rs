@@ -6,7 +6,8 @@ use super::{
     answer::status,
     body::Body,
     early::Early,
-    head::{Method, RequestHead, ResponseHead, Upgrade},
+    gate::{Gate, Waiting},
+    head::{Method, RequestHead, ResponseHead, Ties, Upgrade},
     head_reader::HeadReader,
 };
 use crate::{
@@ -20,6 +21,10 @@ use crate::{
 /// refuses a malformed request. Otherwise it only watches. Responses are always only watched.
 pub struct Conversation {
     strict: bool,
+    /// Whether each request waits to be [released](Self::release), so that it can be sent elsewhere.
+    gated: bool,
+    /// Those of the messages so far on the present upstream.
+    ties: Ties,
     requests: Requests,
     responses: Responses,
     /// Requests whose responses have not ended, oldest first.
@@ -49,6 +54,7 @@ enum Requests {
         offers_switch: bool,
     },
     Early(Early),
+    Waiting(Waiting),
     /// The response ends with the connection, so no later request can be answered. Docker's
     /// attach, for one, sends raw bytes from here on.
     Unanswerable,
@@ -74,6 +80,8 @@ impl Conversation {
     pub fn new(strict: bool) -> Self {
         Self {
             strict,
+            gated: false,
+            ties: Ties::default(),
             requests: Requests::Head(HeadReader::default()),
             responses: Responses::Head(HeadReader::default()),
             pending: VecDeque::new(),
@@ -82,20 +90,48 @@ impl Conversation {
         }
     }
 
+    pub fn gated() -> Self {
+        Self { gated: true, ..Self::new(true) }
+    }
+
     pub fn feed(&mut self, from: Side, bytes: &[u8], cx: &mut Context) -> Result<(), Departure> {
         match from {
-            Side::Client => {
-                let unread = self.read_requests(bytes, cx)?;
-                if let Requests::Early(early) = &mut self.requests {
-                    if !self.strict && early.bytes().len() + unread.len() > cx.limits.head_size {
-                        return Err(Departure::Lost(Fault::HeadSize));
-                    }
-                    early.extend(unread);
-                }
-                self.refuse_in_turn(0, cx)
-            }
+            Side::Client => self.feed_requests(bytes, self.withheld(), cx),
             Side::Server => self.read_responses(bytes, cx),
         }
+    }
+
+    /// The request that waits to be released, if one does.
+    pub fn gate(&self) -> Option<Gate> {
+        let Requests::Waiting(waiting) = &self.requests else { return None };
+        Some(waiting.gate(self.ties, self.owes_nothing()))
+    }
+
+    /// Lets the waiting request go on. `withheld` are the client's bytes from its start on.
+    pub fn release(
+        &mut self,
+        withheld: &[u8],
+        has_moved: bool,
+        cx: &mut Context,
+    ) -> Result<(), Departure> {
+        let was = mem::replace(&mut self.requests, Requests::Unanswerable);
+        let Requests::Waiting(Waiting { head, length, since, .. }) = was else {
+            self.requests = was;
+            return Ok(());
+        };
+        if has_moved {
+            self.ties = Ties::default();
+        }
+        self.begin_request(head, since, cx)?;
+        self.feed_requests(withheld.get(length..).unwrap_or_default(), length, cx)
+    }
+
+    /// Whether the client would lose nothing if its upstream went now.
+    pub fn is_resting(&self) -> bool {
+        self.gated
+            && self.ties == Ties::default()
+            && self.owes_nothing()
+            && matches!(self.requests, Requests::Head(_) | Requests::Waiting(_))
     }
 
     /// How many of the next bytes from `from` are body content.
@@ -124,6 +160,7 @@ impl Conversation {
             _ if !self.strict => 0,
             Requests::Head(reader) => reader.buffered(),
             Requests::Early(early) => early.risky(),
+            Requests::Waiting(waiting) => waiting.withheld,
             Requests::Refused { dropped, .. } => *dropped,
             _ => 0,
         }
@@ -135,7 +172,7 @@ impl Conversation {
             _ if !self.strict => false,
             Requests::Head(_) => self.pending.len() >= limits.observed_streams,
             Requests::Early(early) => early.risky() > 0 || early.bytes().len() >= limits.head_size,
-            Requests::Refused { .. } => true,
+            Requests::Refused { .. } | Requests::Waiting(_) => true,
             Requests::Body { .. } | Requests::Unanswerable => false,
         }
     }
@@ -148,8 +185,7 @@ impl Conversation {
 
     pub fn is_idle(&self) -> bool {
         matches!(&self.requests, Requests::Head(reader) if reader.buffered() == 0)
-            && self.pending.is_empty()
-            && self.is_between_responses()
+            && self.owes_nothing()
     }
 
     /// Gives up on the unfinished head.
@@ -169,7 +205,10 @@ impl Conversation {
             (Side::Server, &Requests::Refused { fault, .. }) => {
                 return Err(Departure::Refused { fault, answer: false, rest: 0 });
             }
-            (Side::Server, _) => self.abandon(cx),
+            (Side::Server, _) => {
+                self.ties.closes = true;
+                self.abandon(cx);
+            }
         }
         Ok(())
     }
@@ -187,19 +226,42 @@ impl Conversation {
         }
     }
 
+    /// `earlier` bytes of the request that `bytes` go on with are still unsent.
+    fn feed_requests(
+        &mut self,
+        bytes: &[u8],
+        earlier: usize,
+        cx: &mut Context,
+    ) -> Result<(), Departure> {
+        let unread = self.read_requests(bytes, earlier, cx)?;
+        if let Requests::Early(early) = &mut self.requests {
+            if !self.strict && early.bytes().len() + unread.len() > cx.limits.head_size {
+                return Err(Departure::Lost(Fault::HeadSize));
+            }
+            early.extend(unread);
+        }
+        self.refuse_in_turn(0, cx)
+    }
+
     /// Returns what follows an offer, unread.
     fn read_requests<'a>(
         &mut self,
         mut input: &'a [u8],
+        earlier: usize,
         cx: &mut Context,
     ) -> Result<&'a [u8], Departure> {
         // The bytes from the start of the current request, as far as they may be unsent.
-        let mut unsent = self.withheld() + input.len();
+        let mut unsent = earlier + input.len();
         loop {
             match &mut self.requests {
                 Requests::Head(_) if input.is_empty() => break,
                 Requests::Head(reader) => match reader.read(&mut input, cx) {
-                    Ok(Some(head)) => self.begin_request(head, cx)?,
+                    Ok(Some(head)) if self.gated => {
+                        let (length, since) = (unsent - input.len(), cx.now);
+                        self.requests =
+                            Requests::Waiting(Waiting { head, length, withheld: length, since });
+                    }
+                    Ok(Some(head)) => self.begin_request(head, cx.now, cx)?,
                     Ok(None) => break,
                     Err(fault) => break self.reject(fault, unsent, cx)?,
                 },
@@ -217,8 +279,9 @@ impl Conversation {
                 },
                 Requests::Early(_) => return Ok(input),
                 Requests::Unanswerable => break,
-                Requests::Refused { dropped, .. } => {
-                    *dropped += input.len();
+                Requests::Waiting(Waiting { withheld, .. })
+                | Requests::Refused { dropped: withheld, .. } => {
+                    *withheld += input.len();
                     break;
                 }
             }
@@ -226,16 +289,22 @@ impl Conversation {
         Ok(&[])
     }
 
-    fn begin_request(&mut self, head: RequestHead, cx: &Context) -> Result<(), Departure> {
+    fn begin_request(
+        &mut self,
+        head: RequestHead,
+        started: Duration,
+        cx: &Context,
+    ) -> Result<(), Departure> {
         if !self.strict && self.pending.len() >= cx.limits.observed_streams {
             return Err(Departure::Lost(Fault::Streams));
         }
-        let RequestHead { method, request, body, offers_switch } = head;
+        let RequestHead { method, request, body, offers_switch, ties } = head;
+        self.tie(ties);
         if self.pending.capacity() == 0 {
             // Few clients pipeline, and this stays allocated while the connection is idle.
             self.pending.reserve_exact(1);
         }
-        self.pending.push_back(Pending { method, request, started: cx.now });
+        self.pending.push_back(Pending { method, request, started });
         self.requests = Requests::Body { body, offers_switch };
         self.heads += 1;
         Ok(())
@@ -302,6 +371,7 @@ impl Conversation {
         let asked = self.pending.front().map(|pending| pending.method);
         let method = asked.unwrap_or(Method::Other);
         let switch = head.switch(method);
+        self.tie(head.ties);
         let body = if switch.is_some() { Ok(Body::Sized(0)) } else { head.body(method) };
         let fault = body.as_ref().err().copied();
         let is_last = matches!(body, Ok(Body::UntilClose));
@@ -354,7 +424,7 @@ impl Conversation {
         }
         let mut early = mem::take(early);
         self.requests = Requests::Head(HeadReader::default());
-        let unread = self.read_requests(early.bytes(), cx)?.len();
+        let unread = self.read_requests(early.bytes(), 0, cx)?.len();
         // Another offer. Copying what follows it each time would be quadratic.
         if unread > 0 {
             early.keep_last(unread);
@@ -369,6 +439,15 @@ impl Conversation {
             Requests::Refused { fault, .. } => Departure::Refused { fault, answer: false, rest: 0 },
             _ => Departure::Lost(fault),
         }
+    }
+
+    fn tie(&mut self, ties: Ties) {
+        self.ties.closes |= ties.closes;
+        self.ties.authenticates |= ties.authenticates;
+    }
+
+    fn owes_nothing(&self) -> bool {
+        self.pending.is_empty() && self.is_between_responses()
     }
 
     fn is_between_responses(&self) -> bool {

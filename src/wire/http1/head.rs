@@ -35,10 +35,21 @@ pub struct RequestHead {
     pub body: Body,
     /// Whether the server's answer may end HTTP/1 on this connection.
     pub offers_switch: bool,
+    pub ties: Ties,
+}
+
+/// What in a message ties the ones after it to the same connection.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ties {
+    /// No exchange follows this one (RFC 9112, section 9.3).
+    pub closes: bool,
+    /// NTLM and Negotiate authenticate the connection, not the request.
+    pub authenticates: bool,
 }
 
 pub struct ResponseHead {
     pub status: u16,
+    pub ties: Ties,
     fields: Fields,
 }
 
@@ -79,10 +90,12 @@ impl Head for RequestHead {
         if cx.describe_requests {
             request = Request { method: Some(loggable(name)), path: words.next().map(loggable) };
         }
+        let is_http10 = line.trim_ascii_end().ends_with(b"0");
         let head = Self {
             method,
             request,
-            body: fields.request_body(line.trim_ascii_end().ends_with(b"0"))?,
+            body: fields.request_body(is_http10)?,
+            ties: fields.ties(is_http10),
             offers_switch: method == Method::Connect || fields.upgrade.is_some(),
         };
         Ok(Some((head, line.len() + length)))
@@ -179,7 +192,11 @@ fn response<'b>(
         .parse_response_with_uninit_headers(&mut parsed, bytes, slots);
     let Status::Complete(length) = progress.map_err(fault)? else { return Ok(None) };
     let status = parsed.code.filter(|code| *code >= 100).ok_or(Fault::StatusLine)?;
-    Ok(Some((ResponseHead { status, fields: Fields::read(parsed.headers, most)? }, length)))
+    let fields = Fields::read(parsed.headers, most)?;
+    Ok(Some((
+        ResponseHead { status, ties: fields.ties(parsed.version == Some(0)), fields },
+        length,
+    )))
 }
 
 fn fault(error: httparse::Error) -> Fault {
@@ -197,6 +214,8 @@ struct Fields {
     encoding: Option<Encoding>,
     upgrade: Option<Upgrade>,
     grpc_status: Option<u8>,
+    ties: Ties,
+    keeps_alive: bool,
 }
 
 /// What the transfer codings come to so far.
@@ -228,9 +247,26 @@ impl Fields {
                 });
             } else if name.eq_ignore_ascii_case("grpc-status") {
                 fields.grpc_status = decimal(value);
+            } else if name.eq_ignore_ascii_case("connection") {
+                for option in list(value) {
+                    fields.ties.closes |= option.eq_ignore_ascii_case(b"close");
+                    fields.keeps_alive |= option.eq_ignore_ascii_case(b"keep-alive");
+                }
+            } else if name.eq_ignore_ascii_case("authorization")
+                || name.eq_ignore_ascii_case("proxy-authorization")
+            {
+                fields.ties.authenticates |= is_for_connection(value);
+            } else if name.eq_ignore_ascii_case("www-authenticate")
+                || name.eq_ignore_ascii_case("proxy-authenticate")
+            {
+                fields.ties.authenticates |= list(value).any(is_for_connection);
             }
         }
         Ok(fields)
+    }
+
+    fn ties(&self, is_http10: bool) -> Ties {
+        Ties { closes: self.ties.closes || (is_http10 && !self.keeps_alive), ..self.ties }
     }
 
     /// A length may be repeated, but only with the same value (RFC 9110, section 8.6).
@@ -256,6 +292,11 @@ impl Fields {
             (Some(_), None) => Err(Fault::Encoding),
         }
     }
+}
+
+fn is_for_connection(credentials: &[u8]) -> bool {
+    let scheme = credentials.split(|byte| *byte == b' ').next().unwrap_or_default();
+    scheme.eq_ignore_ascii_case(b"ntlm") || scheme.eq_ignore_ascii_case(b"negotiate")
 }
 
 fn list(value: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -4,12 +4,14 @@ mod answer;
 mod body;
 mod conversation;
 mod early;
+mod gate;
 mod head;
 mod head_reader;
 mod request_line;
 
-pub use answer::answer;
+pub use answer::{answer, denial};
 pub use conversation::{Conversation, Departure};
+pub use gate::Gate;
 pub use head::Upgrade;
 pub use request_line::{LineProgress, RequestLine};
 

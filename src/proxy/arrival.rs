@@ -1,0 +1,124 @@
+//! From the accept to the record: which port a client wants, and whether it may have it.
+
+use std::{
+    net::SocketAddr,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use super::{Door, Shared, course::Course, edge::Edge, intercept};
+use crate::{
+    dial::tunnel,
+    model::{CloseCause, Direction, MeshMode, Plaintext, Protection, Unserved},
+    net::Socket,
+};
+
+/// Tunnels that have not named their port yet, and so have no record to be counted by.
+const MOST_HANDSHAKES: usize = 4096;
+
+pub struct Arrival<'a> {
+    /// `None` after a failed handshake.
+    pub client: Option<Socket>,
+    /// The address that the client dialled, where that is not the listener's.
+    pub dialled: Option<SocketAddr>,
+    pub edge: &'a Edge,
+    /// Of an inbound connection.
+    pub protection: Option<Protection>,
+    pub course: Course,
+}
+
+struct Handshake<'a>(&'a AtomicUsize);
+
+/// `None` for a tunnel that is given up before it begins.
+pub async fn arrive(
+    shared: &Shared,
+    index: usize,
+    client: Socket,
+    peer: SocketAddr,
+) -> Option<Arrival<'_>> {
+    let door = &shared.doors[index];
+    if let Some(forwarder) = &door.forwarder {
+        let (course, edge) = (shared.forward(index, forwarder, peer), &forwarder.edge);
+        return Some(Arrival {
+            client: Some(client),
+            dialled: None,
+            edge,
+            protection: None,
+            course,
+        });
+    }
+    let (client, dialled, protection, refusal) = if door.takes_tunnels {
+        Box::pin(tunnel(shared, client)).await?
+    } else {
+        let (dialled, refusal) =
+            intercept::destination(shared, door.direction, door.listen, client.tcp()?);
+        let (protection, strictness) = plaintext(shared, door, dialled.port());
+        (Some(client), dialled, protection, refusal.or(strictness))
+    };
+    let edge =
+        shared.inbound_ports.get(&dialled.port()).filter(|_| door.direction == Direction::Inbound);
+    let edge = edge.unwrap_or(&shared.plain_edge);
+    let course = match (refusal, door.direction) {
+        (Some(why), _) => shared.refused(dialled, why),
+        (None, Direction::Inbound) => shared.inbound(dialled, edge).await,
+        (None, _) => shared.outbound(index, dialled).await,
+    };
+    Some(Arrival { client, dialled: Some(dialled), edge, protection, course })
+}
+
+/// Why an inbound connection is plaintext, and whether that bars it.
+fn plaintext(shared: &Shared, door: &Door, port: u16) -> (Option<Protection>, Option<Unserved>) {
+    if door.direction != Direction::Inbound {
+        return (None, None);
+    }
+    let (why, is_barred) = match shared.dialer.mode {
+        MeshMode::Off => (Plaintext::Off, false),
+        MeshMode::Strict if shared.plaintext_ports.iter().any(|it| it.contains(&port)) => {
+            (Plaintext::ExceptedPort, false)
+        }
+        mode => (Plaintext::Client, mode == MeshMode::Strict),
+    };
+    let refusal = is_barred.then(|| {
+        CloseCause::PlaintextRefused.because(format!(
+            "mutual TLS is strict, and this client has none; inject it, or list port {port} in portwise.io/plaintext-ports"
+        ))
+    });
+    (Some(Protection::Plain(why)), refusal)
+}
+
+/// A tunnel names only a port. The address is the one that it came to, so it cannot leave the pod.
+async fn tunnel(
+    shared: &Shared,
+    client: Socket,
+) -> Option<(Option<Socket>, SocketAddr, Option<Protection>, Option<Unserved>)> {
+    let local = client.tcp()?.local_address().ok()?;
+    let (others, _own) = (shared.handshakes.fetch_add(1, Relaxed), Handshake(&shared.handshakes));
+    let accept = async {
+        if others >= MOST_HANDSHAKES.min(shared.most_connections) {
+            return Err(Some(
+                CloseCause::ConnectionLimit.because(format!("{others} handshakes are under way")),
+            ));
+        }
+        tunnel::accept(client, &*shared.dialer.identity()?).await
+    };
+    let patience = shared.dialer.timeout;
+    let late = || {
+        Err(Some(
+            CloseCause::TlsFailed
+                .because(format!("the client's handshake took more than {patience:?}")),
+        ))
+    };
+    Some(match tokio::time::timeout(patience, accept).await.unwrap_or_else(|_| late()) {
+        Ok(tunnel::Arrival { socket, peer, port }) => {
+            let address = SocketAddr::new(local.ip(), port);
+            let refusal = intercept::why_own(shared, address);
+            (Some(socket), address, Some(Protection::Mutual(peer)), refusal)
+        }
+        Err(refusal) => (None, local, None, Some(refusal?)),
+    })
+}
+
+impl Drop for Handshake<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}

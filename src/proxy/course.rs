@@ -1,0 +1,195 @@
+//! Decides where a connection goes and how it is handled. The catalog is let go of here, so that
+//! no connection keeps an old one alive.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    sync::Arc,
+};
+
+use super::{Forwarder, Shared, edge::Edge};
+use crate::{
+    balance::{Balancer, Choice, Endpoint, Key, Planner},
+    catalog::{Catalog, Family, Locality},
+    decide::{Decision, Destination, decide},
+    model::{Balancing, CloseCause, MeshMode, Peer, Plaintext, PortHandling, Target, Unserved},
+    route::{self, Plan},
+};
+
+pub struct Course {
+    pub destination: SocketAddr,
+    pub decision: Decision,
+    pub way: Result<Way, Unserved>,
+}
+
+pub enum Way {
+    /// To the destination itself.
+    Direct(Peer),
+    /// To an endpoint of the proxy's choice.
+    Service { balancer: Arc<Balancer>, first: Option<Arc<Endpoint>>, is_balanced: bool },
+}
+
+const UNKNOWN: Peer = Peer::Plain(Plaintext::Unknown);
+
+impl Shared {
+    /// For a connection to a `--forward` listener.
+    pub(super) fn forward(&self, door: usize, forwarder: &Forwarder, client: SocketAddr) -> Course {
+        let (catalog, edge) = (self.discovery.catalog(), &forwarder.edge);
+        let port = match forwarder.resolve(&self.overrides, catalog.as_deref()) {
+            Ok(port) => port,
+            Err(only) => {
+                let way = match only.no_endpoint {
+                    Some(why) => Err(CloseCause::NoEndpoint.because(why)),
+                    None => Ok(Way::Direct(self.peer(catalog.as_deref(), only.address))),
+                };
+                return Course { destination: only.address, decision: only.decision, way }
+                    .decrypted(edge);
+            }
+        };
+        let balancer = self.balancers.get((door, None));
+        let first = balancer.live(self).own().pick(client.ip(), Choice::InTurn, &[]);
+        let decide = |to| decide(&self.overrides, catalog.as_deref(), to);
+        let (destination, decision) = match &first {
+            Some(it) => (it.address, decide(Destination::Endpoint(port, it.address))),
+            None => {
+                let ip = port.cluster_ips().pop_first().unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+                ((ip, port.number).into(), decide(Destination::Service(port)))
+            }
+        };
+        let allows = |mut decision: Decision| {
+            if edge.termination.is_some() {
+                decision.decrypt();
+            }
+            catalog.as_ref().is_some_and(|it| {
+                route::balancing(it, port, decision.handling) == Balancing::Balanced
+            })
+        };
+        // While endpoints disagree on what they speak, a connection stays with the one that it got.
+        let is_balanced = allows(decision.clone()) && allows(decide(Destination::Service(port)));
+        Course { destination, decision, way: Ok(Way::Service { balancer, first, is_balanced }) }
+            .decrypted(edge)
+    }
+
+    /// For a connection to one of this pod's ports.
+    pub(super) async fn inbound(&self, dialled: SocketAddr, edge: &Edge) -> Course {
+        let destination = SocketAddr::new(dialled.ip(), edge.to.unwrap_or(dialled.port()));
+        let catalog =
+            self.catalog_for(destination, self.overrides.contains_key(&destination.port())).await;
+        let decision =
+            decide(&self.overrides, catalog.as_deref(), Destination::Address(destination));
+        Course { destination, decision, way: Ok(Way::Direct(UNKNOWN)) }.decrypted(edge)
+    }
+
+    /// For a connection from this pod.
+    pub(super) async fn outbound(&self, door: usize, destination: SocketAddr) -> Course {
+        let is_meshed = self.dialer.mode != MeshMode::Off;
+        let is_opaque = self.overrides.get(&destination.port()) == Some(&PortHandling::Opaque);
+        let catalog = self.catalog_for(destination, is_opaque && !is_meshed).await;
+        let decision =
+            decide(&self.overrides, catalog.as_deref(), Destination::Address(destination));
+        let way = catalog
+            .as_deref()
+            .and_then(|it| self.to_service(it, (door, Some(destination)), decision.handling));
+        let way = way.unwrap_or_else(|| Way::Direct(self.peer(catalog.as_deref(), destination)));
+        Course { destination, decision, way: Ok(way) }
+    }
+
+    /// For a connection that is not to be dialled.
+    pub(super) fn refused(&self, destination: SocketAddr, why: Unserved) -> Course {
+        let known = self.subscriptions.as_ref().and_then(|it| it.known(destination.ip()));
+        let catalog = known.or_else(|| self.discovery.catalog());
+        let decision =
+            decide(&self.overrides, catalog.as_deref(), Destination::Address(destination));
+        Course { destination, decision, way: Err(why) }
+    }
+
+    /// The choice of an endpoint is left to kube-proxy unless the proxy needs it, and can make it.
+    fn to_service(&self, catalog: &Catalog, key: Key, handling: PortHandling) -> Option<Way> {
+        let port = catalog.port_at(key.1?)?;
+        let is_balanced = route::balancing(catalog, port, handling) == Balancing::Balanced;
+        if !is_balanced && self.dialer.mode == MeshMode::Off {
+            return None;
+        }
+        let is_listed = port.has_slices() || catalog.routes_of(port).next().is_some();
+        if catalog.gaps.endpoints
+            || !is_listed
+            || (port.policy().is_local && self.locality().node.is_none())
+        {
+            return Some(Way::Direct(UNKNOWN));
+        }
+        let balancer = self.balancers.get(key);
+        let live = balancer.live(self);
+        let is_outside = |it: &Arc<Endpoint>| it.peer == Peer::Plain(Plaintext::NotMeshed);
+        if !is_balanced && live.own().endpoints.as_ref().is_ok_and(|all| all.iter().all(is_outside))
+        {
+            return Some(Way::Direct(Peer::Plain(Plaintext::NotMeshed)));
+        }
+        Some(Way::Service { balancer, first: None, is_balanced })
+    }
+
+    async fn catalog_for(&self, address: SocketAddr, can_do_without: bool) -> Option<Arc<Catalog>> {
+        let Some(subscriptions) = &self.subscriptions else { return self.discovery.catalog() };
+        match subscriptions.look_up(address.ip()) {
+            Ok(answer) => answer,
+            Err(_) if can_do_without => None,
+            Err(wait) => wait.await,
+        }
+    }
+
+    fn peer(&self, catalog: Option<&Catalog>, address: SocketAddr) -> Peer {
+        catalog.filter(|_| self.dialer.mode != MeshMode::Off).map_or(UNKNOWN, |it| it.peer(address))
+    }
+
+    fn locality(&self) -> Locality {
+        let told = self.subscriptions.as_ref().map(|it| it.locality()).unwrap_or_default();
+        let Locality { node, zone } = self.locality.clone();
+        Locality { node: node.or(told.node), zone: zone.or(told.zone) }
+    }
+}
+
+impl Course {
+    /// On a port that terminates TLS, `https` means HTTP that is encrypted again.
+    fn decrypted(mut self, edge: &Edge) -> Self {
+        if edge.termination.is_some() && self.decision.decrypt() && edge.origination.is_none() {
+            let why = format!(
+                "{}, so its backend needs TLS; give this port backend-ca and backend-name",
+                self.decision.grounds()
+            );
+            self.way = self.way.and(Err(CloseCause::TlsFailed.because(why)));
+        }
+        self
+    }
+}
+
+impl Planner for Shared {
+    fn generation(&self) -> u64 {
+        self.subscriptions
+            .as_ref()
+            .map_or_else(|| self.discovery.generation(), |it| it.generation())
+    }
+
+    fn plan(&self, (door, address): Key) -> Option<Plan> {
+        let catalog = match self.subscriptions.as_ref().zip(address) {
+            Some((subscriptions, address)) => subscriptions.look_up(address.ip()).ok()?,
+            None => self.discovery.catalog(),
+        };
+        let (catalog, door) = (catalog.filter(|it| !it.gaps.endpoints)?, &self.doors[door]);
+        let port = match (&door.forwarder, address) {
+            (Some(Forwarder { target: Target::Service(target), .. }), _) => {
+                catalog.service_port(target).map_err(|it| it.to_string())
+            }
+            (_, address) => catalog
+                .port_at(address?)
+                .ok_or_else(|| "the Service that had this address and port has gone".to_owned()),
+        };
+        let client = route::Client {
+            overrides: &self.overrides,
+            locality: &self.locality(),
+            family: Family {
+                is_ipv4: address.unwrap_or(door.listen).is_ipv4(),
+                may_differ: address.is_none(),
+            },
+            is_decrypted: door.forwarder.as_ref().is_some_and(|it| it.edge.termination.is_some()),
+        };
+        Some(port.map_or_else(Plan::nowhere, |port| Plan::new(&catalog, port, client)))
+    }
+}

@@ -1,0 +1,62 @@
+//! Says why a handshake failed, in terms of what can be mended.
+
+use std::{
+    io,
+    time::{Duration, SystemTime},
+};
+
+use rustls::{AlertDescription as Alert, CertificateError as Certificate, Error};
+
+/// Whether the peer has only gone away, as a health check does.
+pub fn has_left(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe)
+}
+
+pub fn explain(error: &io::Error) -> String {
+    let Some(error) = error.get_ref().and_then(|it| it.downcast_ref()) else {
+        return match error.kind() {
+            io::ErrorKind::UnexpectedEof => "it closed the connection during the handshake".into(),
+            _ => error.to_string(),
+        };
+    };
+    let cause = match error {
+        Error::InvalidCertificate(Certificate::ExpiredContext { not_after, .. }) => {
+            let time = SystemTime::UNIX_EPOCH + Duration::from_secs(not_after.as_secs());
+            return format!(
+                "its certificate expired at {}",
+                humantime::format_rfc3339_seconds(time)
+            );
+        }
+        Error::InvalidCertificate(Certificate::UnknownIssuer | Certificate::BadSignature) => {
+            "its certificate is not signed by the CA that is trusted here"
+        }
+        // The names are the peer's own words.
+        Error::InvalidCertificate(why) => {
+            return format!(
+                "its certificate is refused: {}",
+                why.to_string().replace(char::is_control, "?")
+            );
+        }
+        Error::NoCertificatesPresented => "it showed no certificate",
+        Error::NoApplicationProtocol => {
+            "its ALPN offers nothing that the port is declared to speak"
+        }
+        Error::InvalidMessage(_) => "what it sent is not TLS",
+        Error::AlertReceived(Alert::UnknownCA | Alert::DecryptError) => {
+            "it does not trust the CA that signed the certificate shown to it"
+        }
+        Error::AlertReceived(Alert::CertificateExpired) => {
+            "it says that the certificate shown to it has expired"
+        }
+        Error::AlertReceived(Alert::BadCertificate | Alert::CertificateUnknown) => {
+            "it refuses the certificate shown to it, perhaps for its name"
+        }
+        Error::AlertReceived(Alert::CertificateRequired) => "it wants a client certificate",
+        Error::AlertReceived(Alert::NoApplicationProtocol) => {
+            "it does not speak the HTTP version that the port declares"
+        }
+        other => return other.to_string(),
+    };
+    cause.to_owned()
+}
