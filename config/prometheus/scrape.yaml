@@ -9,3 +9,6 @@ scrape_configs:
         action: keep
       - {source_labels: [__meta_kubernetes_namespace], target_label: namespace}
       - {source_labels: [__meta_kubernetes_pod_name], target_label: pod}
+      # Flagger's queries select by these.
+      - {source_labels: [namespace], target_label: kubernetes_namespace}
+      - {source_labels: [pod], target_label: kubernetes_pod_name}

@@ -12,6 +12,7 @@ use crate::{
     decide::{Decision, Declaration, Destination, Review, decide, review},
     model::{PortHandling, Reason},
     proxy::Shared,
+    route::Routing,
 };
 
 #[derive(Serialize)]
@@ -30,6 +31,8 @@ pub struct Row {
     #[serde(rename = "clusterIPs")]
     cluster_ips: Vec<IpAddr>,
     endpoints: Vec<EndpointRow>,
+    #[serde(flatten)]
+    routing: Routing,
 }
 
 #[derive(Serialize)]
@@ -61,7 +64,9 @@ pub fn list<'a>(shared: &'a Shared, catalog: Option<&'a Catalog>) -> impl Iterat
         rows.extend(numbers.into_iter().map(|port| {
             let address = SocketAddr::new(ip, port);
             let decision = decide(&shared.overrides, Some(&catalog), Destination::Address(address));
-            Row::new(&address, Some(port), decision)
+            let routing =
+                catalog.port_at(address).map(|it| Routing::of(&shared.overrides, &catalog, it));
+            Row { routing: routing.unwrap_or_default(), ..Row::new(&address, Some(port), decision) }
         }));
     }
     let ports = catalog.into_iter().flat_map(|it| it.service_ports().map(move |port| (it, port)));
@@ -88,6 +93,7 @@ fn service_row(shared: &Shared, catalog: &Catalog, port: ServicePort) -> Row {
     Row {
         name: Some(port.name.to_owned()).filter(|name| !name.is_empty()),
         warnings: warnings.into_iter().collect(),
+        routing: Routing::of(&shared.overrides, catalog, port),
         cluster_ips: port.cluster_ips().into_iter().collect(),
         endpoints: endpoints.into_iter().map(endpoint).collect(),
         ..Row::new(&format_args!("{name}.{namespace}:{}", port.number), Some(port.number), decision)
@@ -108,6 +114,7 @@ impl Row {
             listeners: Vec::new(),
             cluster_ips: Vec::new(),
             endpoints: Vec::new(),
+            routing: Routing::default(),
         }
     }
 }

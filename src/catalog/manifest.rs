@@ -127,7 +127,8 @@ impl Manifest {
             Some(Kind::Endpoints) => self.add_endpoints(entry.node),
             None if entry.is_route() => self.add_route(entry.node),
             None if entry.kind == "pod" && entry.node.at(&["status"]).is_some() => {
-                let member = Member::read(self.name(entry.node)?, entry.node);
+                let member =
+                    self.name(entry.node).ok().and_then(|name| Member::read(name, entry.node));
                 self.objects.extend(member.map(|it| Object::Member(it.into())));
                 Ok(())
             }

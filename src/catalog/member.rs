@@ -48,7 +48,13 @@ impl Member {
             return None;
         }
         let mode = flag(pod, sidecar::CONTAINER, "--mtls=").and_then(|it| it.parse().ok());
-        let mesh = mode.filter(|mode: &MeshMode| *mode != MeshMode::Off).map(|_| {
+        // One that the webhook did not see cannot call the controller, and so gets no certificate.
+        let has = |annotation| text(&["metadata", "annotations", annotation]).is_some();
+        let is_cut_off = has(sidecar::RECEIPT) && !has(sidecar::CA);
+        let is_meshed = |mode: &MeshMode| {
+            *mode == MeshMode::Strict || (*mode == MeshMode::Permissive && !is_cut_off)
+        };
+        let mesh = mode.filter(is_meshed).map(|_| {
             let port = flag(pod, sidecar::CONTAINER, "--mesh-port=").map(parse_port);
             let skipped = flag(pod, sidecar::REDIRECT_CONTAINER, "--skip-inbound-ports=");
             let skipped = skipped.into_iter().flat_map(|it| it.split(',')).flat_map(port_range);

@@ -19,6 +19,7 @@ use std::{
 };
 
 pub use eligible::{Family, Locality};
+pub use excerpt::Excerpt;
 use http_route::HttpRoute;
 use imbl::OrdMap;
 pub use member::Member;

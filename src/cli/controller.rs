@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{Logging, Signals, inject::Sidecar};
 use crate::{
     config::{Log, values},
-    controller::{self, CertificateSettings, Settings},
+    controller::{self, CertificateSettings, MeshSettings, Settings},
     inject,
     kubernetes::Access,
     model::{parse_port, sidecar},
@@ -43,6 +43,19 @@ pub struct Args {
     /// The MutatingWebhookConfiguration to publish the CA in
     #[arg(long, value_name = "NAME", value_parser = values::object_name)]
     webhook_configuration: Option<String>,
+    /// The Secret that holds the CA for mutual TLS. It must exist, and may be empty. Without one,
+    /// pods get no mutual TLS
+    #[arg(long, value_name = "NAME", value_parser = values::object_name)]
+    mesh_secret: Option<String>,
+    /// Only read that Secret, whose tls.crt and tls.key are a CA from elsewhere, under ca.crt if it has one
+    #[arg(long, requires = "mesh_secret")]
+    supplied_mesh_ca: bool,
+    /// The first part of every SPIFFE ID
+    #[arg(long, value_name = "NAME", default_value = "cluster.local", value_parser = values::object_name)]
+    trust_domain: String,
+    /// How long a sidecar's certificate lasts. It is renewed halfway
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = values::duration::<20_000>)]
+    identity_lifetime: Duration,
     #[command(flatten)]
     sidecar: Sidecar,
     #[command(flatten)]
@@ -53,7 +66,18 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let _log = log::init(args.logging.over(Log::default()));
-    let injection = inject::Settings::from(args.sidecar);
+    if args.mesh_secret.as_ref() == Some(&args.secret) {
+        return Err(super::usage("--mesh-secret and --secret must differ"));
+    }
+    let injection =
+        inject::Settings { has_mesh: args.mesh_secret.is_some(), ..args.sidecar.into() };
+    let mesh = args.mesh_secret.map(|secret| MeshSettings {
+        namespace: args.namespace.clone(),
+        secret,
+        supplied: args.supplied_mesh_ca,
+        trust_domain: args.trust_domain,
+        lifetime: args.identity_lifetime,
+    });
     let certificate = CertificateSettings {
         namespace: args.namespace,
         secret: args.secret,
@@ -63,8 +87,14 @@ pub async fn run(args: Args) -> Result<()> {
         webhook_configuration: args.webhook_configuration,
     };
     let (access, mut signals) = (Access::from(args.access), Signals::listen()?);
-    let settings =
-        Settings { port: args.port, health_port: args.health, access, certificate, injection };
+    let settings = Settings {
+        port: args.port,
+        health_port: args.health,
+        access,
+        certificate,
+        mesh,
+        injection,
+    };
     let stop = async {
         signals.next().await;
         tracing::info!("stopping in {LINGER:?}");

@@ -55,7 +55,7 @@ pub struct Sidecar {
 
 impl From<Sidecar> for Settings {
     fn from(Sidecar { image, image_pull_policy, controller, default }: Sidecar) -> Self {
-        Self { image, image_pull_policy, controller, defaults: default }
+        Self { image, image_pull_policy, controller, defaults: default, has_mesh: true }
     }
 }
 

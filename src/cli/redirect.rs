@@ -42,6 +42,9 @@ pub struct Args {
     /// The port of the proxy's --health listener, which is not redirected
     #[arg(long, value_name = "PORT", default_value_t = sidecar::HEALTH_PORT, value_parser = parse_port)]
     health_port: u16,
+    /// The port of the proxy's --mesh-port listener, which is not redirected either
+    #[arg(long, value_name = "PORT", value_parser = parse_port)]
+    mesh_port: Option<u16>,
     /// Local ports that are reached without the proxy, such as 22,9000-9100
     #[arg(long, value_name = "PORTS", value_delimiter = ',', value_parser = port_range)]
     skip_inbound_ports: Vec<RangeInclusive<u16>>,
@@ -64,7 +67,8 @@ pub fn run(mut args: Args) -> Result<()> {
     if args.inbound_port == args.outbound_port {
         return Err(usage("--inbound-port and --outbound-port must differ"));
     }
-    args.skip_inbound_ports.insert(0, args.health_port..=args.health_port);
+    let own = [args.health_port].into_iter().chain(args.mesh_port);
+    args.skip_inbound_ports.splice(..0, own.map(|port| port..=port));
     let rules = Rules {
         proxy_uid: args.proxy_uid,
         inbound_port: args.inbound_port,

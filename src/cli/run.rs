@@ -27,7 +27,7 @@ use crate::{
     proxy::Proxy,
 };
 
-/// Each takes two connections to the API server.
+/// Each takes up to four connections to the API server.
 const MOST_NAMESPACES: usize = 256;
 
 #[derive(clap::Args)]

@@ -3,13 +3,25 @@
 //! Each value is parsed and written anew, so a bad one stops the pod at admission, with its cause,
 //! and none reaches a command line as it was typed.
 
-use std::{collections::BTreeMap, fmt::Display, ops::RangeInclusive};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    ops::RangeInclusive,
+};
 
 use serde_json::{Value, json};
 
-use super::{LogFormat, LogLevel, values};
+use super::{
+    LogFormat, LogLevel,
+    edge::{self, InboundPort},
+    values,
+};
+pub use crate::model::sidecar::{CA, RECEIPT};
 use crate::{
-    model::{OnMismatch, named_enum, port_range, show_port_range, sidecar::MOST_SKIPS},
+    model::{
+        MeshMode, OnMismatch, named_enum, port_range, show_port_range,
+        sidecar::{CREDENTIALS, MOST_SKIPS},
+    },
     yaml,
 };
 
@@ -17,8 +29,6 @@ pub const PREFIX: &str = "portwise.io/";
 /// As a label it brings a pod to the webhook, or keeps it away. As an annotation it can only do
 /// the latter.
 pub const SWITCH: &str = "portwise.io/inject";
-pub const RECEIPT: &str = "portwise.io/injected";
-pub const CA: &str = "portwise.io/controller-ca";
 /// Injection reads or writes these itself.
 const OTHERS: [&str; 3] = [SWITCH, RECEIPT, CA];
 
@@ -27,6 +37,9 @@ named_enum! {
     Key {
         Protocols = "protocols",
         OnMismatch = "on-mismatch",
+        Mtls = "mtls",
+        PlaintextPorts = "plaintext-ports",
+        Ports = "ports",
         SkipInboundPorts = "skip-inbound-ports",
         SkipOutboundPorts = "skip-outbound-ports",
         SkipInboundCidrs = "skip-inbound-cidrs",
@@ -47,6 +60,9 @@ pub struct Options {
     pub proxy_flags: Vec<String>,
     pub redirect_flags: Vec<String>,
     pub skipped_inbound: Vec<RangeInclusive<u16>>,
+    pub mtls: MeshMode,
+    /// The keys of each Secret that the proxy is to be given.
+    pub secrets: BTreeMap<String, BTreeSet<&'static str>>,
     skips: usize,
     quantities: BTreeMap<Key, Quantity>,
 }
@@ -105,6 +121,21 @@ impl Options {
                 let each = overrides.iter().map(|(port, it)| format!("--protocol={port}={it}"));
                 self.proxy_flags.extend(each);
             }
+            Key::Mtls => {
+                self.mtls = value.parse()?;
+                self.proxy_flags.extend((self.mtls != MeshMode::Off).then(|| flag(&self.mtls)));
+            }
+            Key::PlaintextPorts => {
+                let ranges: Vec<_> = list(value, port_range)?.iter().map(show_port_range).collect();
+                self.proxy_flags.extend((!ranges.is_empty()).then(|| flag(&ranges.join(","))));
+            }
+            Key::Ports => {
+                let lines = value.split([';', '\n']).filter(|it| !it.trim().is_empty());
+                let ports = lines.map(|it| self.inbound_port(it)).collect::<Result<Vec<_>, _>>()?;
+                let each = edge::by_port(ports)?.into_iter();
+                self.proxy_flags
+                    .extend(each.map(|(port, edge)| format!("--inbound-port={port}{edge}")));
+            }
             Key::OnMismatch => self.proxy_flags.push(flag(&value.parse::<OnMismatch>()?)),
             Key::LogLevel => self.proxy_flags.push(flag(&value.parse::<LogLevel>()?)),
             Key::LogFormat => self.proxy_flags.push(flag(&value.parse::<LogFormat>()?)),
@@ -134,6 +165,34 @@ impl Options {
             }
         }
         Ok(())
+    }
+
+    /// As the flag has it, but with Secrets in place of files.
+    fn inbound_port(&mut self, line: &str) -> Result<InboundPort, String> {
+        let mut items = Vec::new();
+        for item in line.split(',') {
+            let (name, value) = item.split_once('=').unwrap_or((item, ""));
+            let files = match &*name.trim().to_ascii_lowercase() {
+                "tls-secret" => &[("tls-cert", "tls.crt"), ("tls-key", "tls.key")][..],
+                "backend-ca-secret" => &[("backend-ca", "ca.crt")],
+                "tls-cert" | "tls-key" | "backend-ca" => {
+                    return Err(format!(
+                        "{} names a file; in a pod, give tls-secret or backend-ca-secret",
+                        name.trim()
+                    ));
+                }
+                _ => {
+                    items.push(item.to_owned());
+                    continue;
+                }
+            };
+            let secret = values::object_name(value.trim())?;
+            for (setting, key) in files {
+                items.push(format!("{setting}={CREDENTIALS}/{}", secret_path(&secret, key)));
+                self.secrets.entry(secret.clone()).or_default().insert(key);
+            }
+        }
+        items.join(",").parse()
     }
 
     fn skip(&mut self, key: Key, items: Vec<String>) -> Result<(), String> {
@@ -166,6 +225,11 @@ impl Options {
         self.quantities.insert(key, quantity);
         Ok(())
     }
+}
+
+/// Where a Secret's key lies in the sidecar's volume.
+pub fn secret_path(secret: &str, key: &str) -> String {
+    format!("secrets/{secret}/{key}")
 }
 
 /// `NAME=VALUE`, as an annotation without its prefix.

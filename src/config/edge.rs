@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    fmt,
     path::{Path, PathBuf},
     str::FromStr,
 };
@@ -129,6 +130,24 @@ impl Edge {
             Some(_) => Err("\"to\" is for inbound ports; a forward's target has its port".into()),
             None => Ok(self),
         }
+    }
+}
+
+/// Each setting after a comma, as a flag takes them.
+impl fmt::Display for Edge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = |path: &Option<PathBuf>| path.as_ref().map(|it| it.display().to_string());
+        let all = [
+            (Setting::To, self.to.map(|it| it.to_string())),
+            (Setting::AcceptProxy, self.accepts_proxy.then(|| "true".into())),
+            (Setting::TlsCert, path(&self.certificate)),
+            (Setting::TlsKey, path(&self.key)),
+            (Setting::SendProxy, self.sends_proxy.map(|it| it.to_string())),
+            (Setting::BackendCa, path(&self.backend_ca)),
+            (Setting::BackendName, self.backend_name.clone()),
+        ];
+        all.iter()
+            .try_for_each(|(name, value)| value.iter().try_for_each(|it| write!(f, ",{name}={it}")))
     }
 }
 

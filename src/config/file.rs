@@ -104,7 +104,9 @@ fn kubernetes(node: Option<&Node>, folder: &Path) -> Result<Kubernetes, Problem>
 fn mesh(mut section: Section, folder: &Path) -> Result<Mesh, Problem> {
     let mut mesh = Mesh::default();
     section.set("mode", &mut mesh.mode, str::parse)?;
-    section.set("port", &mut mesh.port, |text| parse_port(text).map(Some))?;
+    section.set("port", &mut mesh.port, |text| {
+        count::<0, 65_535>(text).map(|it| it.try_into().ok())
+    })?;
     section.set("identity", &mut mesh.identity, |path| Ok(Some(folder.join(path))))?;
     for ports in section.list("plaintextPorts")? {
         mesh.plaintext_ports.push(ports.scalar("plaintextPorts", port_range)?);

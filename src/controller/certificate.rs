@@ -1,21 +1,19 @@
 //! Makes, stores, publishes and renews the serving certificate.
-//!
-//! Every replica does all of it. A write names the version that it read, so of two that race one
-//! fails, and then reads what the other wrote.
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio_rustls::TlsAcceptor;
-use tracing::{error, info};
+use tracing::info;
 
-use super::Controller;
+use super::{
+    Controller,
+    secret::{self, field},
+};
 use crate::{
-    kubernetes::{Api, ApiError, SECRETS, WEBHOOKS},
-    model::printable,
-    net::Backoff,
+    kubernetes::{Api, SECRETS, WEBHOOKS},
     tls::{
         self, Validity,
         authority::{Pair, SKEW},
@@ -23,8 +21,6 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_secs(10);
-/// Of the Secret that the controller writes. `docs/install.md` describes it.
-const FORMAT: &str = "1";
 
 pub struct CertificateSettings {
     pub namespace: String,
@@ -50,22 +46,8 @@ struct Stored {
 }
 
 pub(super) async fn keep(controller: &Controller, settings: &CertificateSettings) -> ! {
-    let (mut held, mut backoff) = (None, Backoff::default());
-    loop {
-        match turn(controller, settings, &mut held).await {
-            Ok(()) => {
-                backoff.reset();
-                tokio::time::sleep(POLL.min(settings.lifetime / 8)).await;
-            }
-            Err(error) => {
-                if error.downcast_ref::<ApiError>().and_then(ApiError::status) != Some(409) {
-                    controller.metrics.certificate_errors.inc();
-                    error!("{}", printable(&format!("{error:#}")));
-                }
-                backoff.pause().await;
-            }
-        }
-    }
+    let (mut held, poll) = (None, POLL.min(settings.lifetime / 8));
+    secret::tend(controller, poll, async || turn(controller, settings, &mut held).await).await
 }
 
 async fn turn(
@@ -109,18 +91,9 @@ async fn turn(
     Ok(())
 }
 
-/// `None` if it is empty. What the controller did not write, it never overwrites.
+/// `None` if it is empty.
 fn read_own(secret: &Value) -> Result<Option<Stored>> {
-    if secret["data"].as_object().is_none_or(|data| data.is_empty()) {
-        return Ok(None);
-    }
-    let Ok(format) = field(secret, "format") else {
-        bail!(
-            "it holds data that the controller did not write; to use that, say that it is supplied"
-        );
-    };
-    ensure!(format == FORMAT, "its format is {format:?}, and this release reads only {FORMAT}");
-    read(secret, true).map(Some)
+    secret::is_filled(secret)?.then(|| read(secret, true)).transpose()
 }
 
 fn read(secret: &Value, with_ca_key: bool) -> Result<Stored> {
@@ -131,23 +104,13 @@ fn read(secret: &Value, with_ca_key: bool) -> Result<Stored> {
     })
 }
 
-fn field(secret: &Value, key: &str) -> Result<String> {
-    let encoded = secret["data"][key].as_str().with_context(|| format!("it has no {key}"))?;
-    String::from_utf8(BASE64_STANDARD.decode(encoded)?)
-        .with_context(|| format!("{key} is not text"))
-}
-
 /// What is `known`, with whatever is missing, half over, too long or for another name made anew.
 fn renew(
     known: Option<&Stored>,
     settings: &CertificateSettings,
     now: SystemTime,
 ) -> Result<Stored> {
-    let ca = match known {
-        Some(Stored { ca, .. }) if !ca.is_due(now)? => ca.clone(),
-        // The key stays, so that running sidecars go on trusting the controller.
-        _ => Pair::authority(known.map(|it| &*it.ca.key), now)?,
-    };
+    let ca = Pair::renewed(known.map(|it| &it.ca), now)?;
     let fits = |it: &&Pair| {
         it.is_due(now).is_ok_and(|is_due| !is_due)
             && Validity::of(&it.certificate)
@@ -179,19 +142,20 @@ async fn publish(api: &Api, name: &str, ca: &str) -> Result<()> {
 
 impl Stored {
     fn to_data(&self) -> Value {
-        let encode = |text: &str| BASE64_STANDARD.encode(text);
-        json!({
-            "format": encode(FORMAT),
-            "ca.crt": encode(&self.ca.certificate),
-            "ca.key": encode(&self.ca.key),
-            "tls.crt": encode(&self.server.certificate),
-            "tls.key": encode(&self.server.key),
-        })
+        let Self { ca, server } = self;
+        secret::data(&[
+            ("ca.crt", &ca.certificate),
+            ("ca.key", &ca.key),
+            ("tls.crt", &server.certificate),
+            ("tls.key", &server.key),
+        ])
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     const DAY: Duration = Duration::from_secs(24 * 60 * 60);

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::{SinkExt, StreamExt};
 use hyper::{StatusCode, header, upgrade::OnUpgrade};
 use hyper_util::rt::TokioIo;
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until, timeout};
 use tokio_tungstenite::{
     WebSocketStream,
     tungstenite::{Message, handshake::server::create_response_with_body, protocol::Role},
@@ -22,6 +22,8 @@ use crate::{
 const MAX_TOKEN_SIZE: usize = 16 * 1024;
 /// A session ends within about this long of its token.
 const REVIEW_AGAIN: Duration = Duration::from_secs(10 * 60);
+/// No sidecar can keep the controller busy with signing.
+const SIGNING_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) async fn open(controller: Arc<Controller>, mut request: http::Request) -> Response {
     let refuse = |outcome, status, why: &str| {
@@ -34,7 +36,7 @@ pub(super) async fn open(controller: Arc<Controller>, mut request: http::Request
         refuse("unauthenticated", StatusCode::UNAUTHORIZED, why)
     };
     let Some(token) = bearer(&request) else { return unknown() };
-    let caller = match timeout(http::HEAD_TIMEOUT, tokens::review(&controller, &token)).await {
+    let mut caller = match timeout(http::HEAD_TIMEOUT, tokens::review(&controller, &token)).await {
         Ok(Ok(Some(caller))) => caller,
         Ok(Ok(None)) => return unknown(),
         Ok(Err(error)) => {
@@ -46,7 +48,7 @@ pub(super) async fn open(controller: Arc<Controller>, mut request: http::Request
     let Ok(response) = create_response_with_body(&request, Default::default) else {
         return text(StatusCode::UPGRADE_REQUIRED, "this route is a WebSocket");
     };
-    if controller.discovery.catalog().is_none() {
+    if controller.discovery.catalog().is_none() || !controller.has_ca() {
         return unavailable("waiting for the first sync");
     }
     let Ok(seat) = controller.sidecars.clone().try_acquire_owned() else {
@@ -56,6 +58,7 @@ pub(super) async fn open(controller: Arc<Controller>, mut request: http::Request
     let upgrade = hyper::upgrade::on(&mut request);
     tokio::spawn(async move {
         controller.metrics.sidecars.inc();
+        caller.zone = tokens::zone(&controller, &caller).await;
         let Err(error) = converse(&controller, upgrade, &caller, &token).await;
         debug!(namespace = caller.namespace, pod = caller.pod_uid, "a sidecar has left: {error:#}");
         controller.metrics.sidecars.dec();
@@ -69,6 +72,16 @@ fn bearer(request: &http::Request) -> Option<String> {
         request.headers().get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     let fits = scheme.eq_ignore_ascii_case("Bearer") && (1..=MAX_TOKEN_SIZE).contains(&token.len());
     fits.then(|| token.to_owned())
+}
+
+fn sign(controller: &Controller, caller: &Caller, request: &str) -> News {
+    let mesh = controller
+        .mesh
+        .as_ref()
+        .context("the controller has no CA for the mesh; give it --mesh-secret");
+    let signed = mesh.and_then(|mesh| mesh.sign(caller, request));
+    controller.metrics.signings.count(if signed.is_ok() { "signed" } else { "refused" });
+    signed.unwrap_or_else(|why| News::Unsigned { why: format!("{why:#}") })
 }
 
 async fn converse(
@@ -99,6 +112,7 @@ async fn converse(
         }
     };
     let listen = async {
+        let mut next_signing = Instant::now();
         loop {
             let message = timeout(SILENCE, stream.next()).await.context("it has gone silent")?;
             let Message::Text(text) = message.context("it has hung up")?? else { continue };
@@ -107,6 +121,11 @@ async fn converse(
                     follower.subscribe(&controller.discovery, address)
                 }
                 Request::Unsubscribe { address } => follower.unsubscribe(address),
+                Request::Sign { request } => {
+                    sleep_until(next_signing).await;
+                    next_signing = Instant::now() + SIGNING_PAUSE;
+                    mailbox.post_certificate(&sign(controller, caller, &request));
+                }
                 Request::Alive => {}
             }
             ensure!(follower.count() <= MOST_SUBSCRIPTIONS, "it follows too many addresses");

@@ -17,6 +17,7 @@ pub struct Metrics {
     pub sidecars: Gauge,
     pub admissions: Outcomes,
     pub sessions: Outcomes,
+    pub signings: Outcomes,
     pub certificate_expiry: Gauge,
     pub certificate_errors: Counter,
 }
@@ -28,6 +29,7 @@ impl Metrics {
         let own = all.registry.sub_registry_with_prefix("controller");
         own.register("sidecars", "Sidecars that are connected", all.sidecars.clone());
         own.register("admissions", "Pods that the webhook has seen", all.admissions.0.clone());
+        own.register("signings", "Sidecars' requests for certificates", all.signings.0.clone());
         own.register("sessions", "Requests for discovery", all.sessions.0.clone());
         own.register(
             "certificate_expiry_timestamp_seconds",
@@ -36,7 +38,7 @@ impl Metrics {
         );
         own.register(
             "certificate_errors",
-            "Failures to read, renew or publish the serving certificate",
+            "Failures to read, renew or publish the serving certificate or the mesh's CA",
             all.certificate_errors.clone(),
         );
         all

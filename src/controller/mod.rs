@@ -1,10 +1,12 @@
-//! The controller: the admission webhook, and discovery for sidecars.
+//! The controller: the admission webhook, and discovery and certificates for sidecars.
 //!
-//! Replicas share nothing but a Secret, so any number can run, with no leader.
+//! Replicas share nothing but their Secrets, so any number can run, with no leader.
 
 mod certificate;
 mod feed;
+mod mesh;
 mod metrics;
+mod secret;
 mod tokens;
 mod topics;
 mod webhook;
@@ -16,6 +18,8 @@ use arc_swap::ArcSwapOption;
 pub use certificate::CertificateSettings;
 use certificate::Serving;
 use hyper::{Method, StatusCode};
+use mesh::Mesh;
+pub use mesh::MeshSettings;
 use metrics::Metrics;
 use tokio::{net::TcpStream, sync::Semaphore, time::timeout};
 use topics::Topics;
@@ -44,6 +48,7 @@ pub struct Settings {
     pub health_port: u16,
     pub access: Access,
     pub certificate: CertificateSettings,
+    pub mesh: Option<MeshSettings>,
     pub injection: inject::Settings,
 }
 
@@ -52,6 +57,7 @@ struct Controller {
     injection: inject::Settings,
     discovery: Discovery,
     topics: Topics,
+    mesh: Option<Mesh>,
     serving: ArcSwapOption<Serving>,
     sidecars: Arc<Semaphore>,
     reviews: Semaphore,
@@ -68,7 +74,8 @@ pub async fn run(settings: Settings) -> Result<()> {
         injection: settings.injection,
         metrics: Metrics::new(&discovery.health),
         discovery,
-        topics: Topics::default(),
+        topics: Topics::new(settings.mesh.is_some()),
+        mesh: settings.mesh.map(Mesh::new),
         serving: ArcSwapOption::empty(),
         sidecars: Arc::new(Semaphore::new(room.min(MOST_SIDECARS))),
         reviews: Semaphore::new(MOST_REVIEWS),
@@ -91,12 +98,19 @@ pub async fn run(settings: Settings) -> Result<()> {
 
     let watcher = controller.clone();
     let watch = cluster::on_own_thread(settings.access, async move |api| {
-        let Controller { discovery, topics, .. } = &*watcher;
+        let Controller { discovery, topics, mesh, .. } = &*watcher;
         let changed = |change: &Change| topics.spread(discovery, change);
-        cluster::follow(&api, &BTreeSet::new(), discovery, &changed).await
+        cluster::follow(&api, &BTreeSet::new(), mesh.is_some(), discovery, &changed).await
     });
+    let keep_ca = async {
+        match &controller.mesh {
+            Some(mesh) => mesh.keep(&controller).await,
+            None => std::future::pending().await,
+        }
+    };
     tokio::select! {
         ended = watch => ended,
+        never = keep_ca => never,
         never = certificate::keep(&controller, &settings.certificate) => never,
     }
 }
@@ -119,11 +133,16 @@ impl Controller {
         }
     }
 
+    fn has_ca(&self) -> bool {
+        self.mesh.as_ref().is_none_or(Mesh::is_ready)
+    }
+
     fn health(&self, request: &Request) -> Response {
         let unready = |why| text(StatusCode::SERVICE_UNAVAILABLE, why);
         match request.uri().path() {
             "/live" => text(StatusCode::OK, "live"),
             "/ready" if self.serving.load().is_none() => unready("waiting for a certificate"),
+            "/ready" if !self.has_ca() => unready("waiting for the mesh's CA"),
             "/ready" if self.discovery.catalog().is_none() => unready("waiting for the first sync"),
             "/ready" => text(StatusCode::OK, "ready"),
             "/metrics" => http::reply(StatusCode::OK, http::METRICS, self.metrics.render()),

@@ -1,13 +1,18 @@
-//! Asks the API server whose a token is.
+//! Asks the API server whose a token is, and where its pod runs.
+
+use std::time::Duration;
 
 use serde_json::json;
 
 use super::Controller;
 use crate::{
     discovery::protocol::Caller,
-    kubernetes::{ApiError, TOKEN_REVIEWS},
+    kubernetes::{ApiError, NODES, TOKEN_REVIEWS},
     model::sidecar::AUDIENCE,
 };
+
+/// A sidecar is better off without its zone than without its answers.
+const ZONE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// `None` unless it is a service account's, and was made for portwise.
 pub(super) async fn review(
@@ -22,9 +27,26 @@ pub(super) async fn review(
     let is_ours = status["audiences"].as_array().is_some_and(|all| all.contains(&AUDIENCE.into()));
     let name = user["username"].as_str().filter(|_| status["authenticated"] == true && is_ours);
     let account = name.and_then(|it| it.strip_prefix("system:serviceaccount:")?.split_once(':'));
+    let extra = |key| {
+        user["extra"][format!("authentication.kubernetes.io/{key}")][0].as_str().map(Into::into)
+    };
     Ok(account.map(|(namespace, account)| Caller {
         namespace: namespace.to_owned(),
         service_account: account.to_owned(),
-        pod_uid: user["extra"]["authentication.kubernetes.io/pod-uid"][0].as_str().map(Into::into),
+        pod_uid: extra("pod-uid"),
+        node: extra("node-name"),
+        zone: None,
+        may_enrol: controller.mesh.is_some(),
     }))
+}
+
+pub(super) async fn zone(controller: &Controller, caller: &Caller) -> Option<String> {
+    let name = caller.node.as_ref()?;
+    let node = async {
+        let _turn = controller.reviews.acquire().await;
+        controller.api.get(&NODES.of(None), name).await
+    };
+    let node = tokio::time::timeout(ZONE_PATIENCE, node).await.ok()?;
+    let node = node.inspect_err(|error| tracing::debug!("no zone for a sidecar: {error}")).ok()?;
+    node["metadata"]["labels"]["topology.kubernetes.io/zone"].as_str().map(Into::into)
 }

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio_tungstenite::tungstenite::Message;
 
 use crate::{
-    catalog::{Catalog, Change, Object},
+    catalog::{Catalog, Change, Excerpt, Object},
     discovery::{
         Discovery,
         protocol::{self, News},
@@ -21,8 +21,11 @@ use crate::{
     model::lock,
 };
 
-#[derive(Default)]
-pub struct Topics(Mutex<HashMap<IpAddr, Topic>>);
+pub struct Topics {
+    all: Mutex<HashMap<IpAddr, Topic>>,
+    /// Whether pods are watched.
+    has_pods: bool,
+}
 
 struct Topic {
     /// Encoded once for all.
@@ -34,6 +37,8 @@ struct Topic {
 #[derive(Default)]
 pub struct Mailbox {
     answers: Mutex<HashMap<IpAddr, Message>>,
+    /// It goes out before the answers.
+    certificate: Mutex<Option<Message>>,
     has_mail: Notify,
 }
 
@@ -45,6 +50,10 @@ pub struct Follower<'a> {
 }
 
 impl Topics {
+    pub fn new(has_pods: bool) -> Self {
+        Self { all: Mutex::default(), has_pods }
+    }
+
     pub fn follower(&self, mailbox: Arc<Mailbox>) -> Follower<'_> {
         Follower { topics: self, mailbox, addresses: HashSet::new() }
     }
@@ -53,20 +62,21 @@ impl Topics {
     pub fn spread(&self, discovery: &Discovery, change: &Change) {
         let Some(catalog) = discovery.catalog() else { return };
         for address in catalog.touched_by(change) {
-            let mut topics = lock(&self.0);
+            let mut topics = lock(&self.all);
             let Some(topic) = topics.get_mut(&address) else { continue };
-            let answer = answer(&catalog, address);
+            let answer = self.answer(&catalog, address);
             if answer != topic.answer {
                 topic.followers.values().for_each(|it| it.post(address, &answer));
                 topic.answer = answer;
             }
         }
     }
-}
 
-fn answer(catalog: &Catalog, address: IpAddr) -> Message {
-    let objects = catalog.excerpt(address).objects.iter().map(Object::to_json).collect();
-    protocol::encode(&News::Answer { address, objects })
+    fn answer(&self, catalog: &Catalog, address: IpAddr) -> Message {
+        let Excerpt { objects, has_endpoints } = catalog.excerpt(address);
+        let objects = objects.iter().map(Object::to_json).collect();
+        protocol::encode(&News::Answer { address, objects, has_endpoints, has_pods: self.has_pods })
+    }
 }
 
 impl Follower<'_> {
@@ -76,10 +86,10 @@ impl Follower<'_> {
 
     pub fn subscribe(&mut self, discovery: &Discovery, address: IpAddr) {
         // The catalog is read under the lock, so that a change is either in it or yet to be spread.
-        let mut topics = lock(&self.topics.0);
+        let mut topics = lock(&self.topics.all);
         let Some(catalog) = discovery.catalog() else { return };
         let topic = topics.entry(address).or_insert_with(|| Topic {
-            answer: answer(&catalog, address),
+            answer: self.topics.answer(&catalog, address),
             followers: HashMap::new(),
         });
         topic.followers.insert(Arc::as_ptr(&self.mailbox).addr(), self.mailbox.clone());
@@ -89,7 +99,7 @@ impl Follower<'_> {
 
     pub fn unsubscribe(&mut self, address: IpAddr) {
         self.addresses.remove(&address);
-        let mut topics = lock(&self.topics.0);
+        let mut topics = lock(&self.topics.all);
         let Some(topic) = topics.get_mut(&address) else { return };
         topic.followers.remove(&Arc::as_ptr(&self.mailbox).addr());
         if topic.followers.is_empty() {
@@ -108,7 +118,13 @@ impl Drop for Follower<'_> {
 impl Mailbox {
     pub async fn take(&self) -> Vec<Message> {
         self.has_mail.notified().await;
-        std::mem::take(&mut *lock(&self.answers)).into_values().collect()
+        let answers = std::mem::take(&mut *lock(&self.answers)).into_values();
+        lock(&self.certificate).take().into_iter().chain(answers).collect()
+    }
+
+    pub fn post_certificate(&self, news: &News) {
+        *lock(&self.certificate) = Some(protocol::encode(news));
+        self.has_mail.notify_one();
     }
 
     fn post(&self, address: IpAddr, answer: &Message) {
@@ -144,7 +160,7 @@ mod tests {
 
     #[test]
     fn a_slow_follower_gets_only_the_latest_and_nobody_gets_old_news() {
-        let (discovery, topics, mut last) = (Discovery::default(), Topics::default(), Vec::new());
+        let (discovery, topics, mut last) = (Discovery::default(), Topics::new(false), Vec::new());
         discovery.open();
         let [quick, slow] = [(); 2].map(|()| Arc::new(Mailbox::default()));
         let followers = [&quick, &slow].map(|mailbox| {
@@ -161,6 +177,6 @@ mod tests {
         update(&discovery, &topics, &mut last, "kafka", 3);
         assert_eq!(mail(&quick), []);
         drop(followers);
-        assert!(lock(&topics.0).is_empty());
+        assert!(lock(&topics.all).is_empty());
     }
 }

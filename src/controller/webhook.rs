@@ -9,8 +9,13 @@ use tracing::info;
 
 use super::Controller;
 use crate::{
+    config::{
+        annotations::{Key, PREFIX},
+        values,
+    },
     inject::{self, Outcome},
-    model::printable,
+    kubernetes::NAMESPACES,
+    model::{MeshMode, printable},
     net::http::{self, Request, Response, text},
 };
 
@@ -29,7 +34,7 @@ pub(super) async fn review(controller: &Controller, request: Request) -> Respons
         return text(StatusCode::BAD_REQUEST, "the body is not an AdmissionReview in JSON");
     }
     let mut response = if request["kind"]["kind"] == "Pod" && request["operation"] == "CREATE" {
-        admit(controller, request)
+        admit(controller, request).await
     } else {
         json!({"allowed": true})
     };
@@ -38,11 +43,34 @@ pub(super) async fn review(controller: &Controller, request: Request) -> Respons
     http::reply(StatusCode::OK, http::JSON, review.to_string())
 }
 
-fn admit(controller: &Controller, request: &Value) -> Value {
+/// With the namespace's word on mutual TLS as a default. A strict namespace that cannot be read
+/// must not get a permissive pod.
+async fn settings(controller: &Controller, namespace: &str) -> Result<inject::Settings, String> {
+    let mut settings = controller.injection.clone();
+    if controller.mesh.is_none() {
+        return Ok(settings);
+    }
+    let namespace = values::namespace(namespace)?;
+    let object = controller.api.get(&NAMESPACES.of(None), &namespace).await;
+    let (object, key) = (object.map_err(|it| it.to_string())?, format!("{PREFIX}{}", Key::Mtls));
+    let said = ["annotations", "labels"].map(|place| object["metadata"][place][&key].as_str());
+    let modes = said.into_iter().flatten().map(|it| it.trim().parse::<MeshMode>());
+    let modes: Vec<_> = modes
+        .collect::<Result<_, _>>()
+        .map_err(|cause| format!("{key} of namespace {namespace}: {cause}"))?;
+    if matches!(modes[..], [one, other] if one != other) {
+        return Err(format!("the label and the annotation {key} of namespace {namespace} differ"));
+    }
+    settings.defaults.extend(modes.first().map(|mode| (Key::Mtls.to_string(), mode.to_string())));
+    Ok(settings)
+}
+
+async fn admit(controller: &Controller, request: &Value) -> Value {
+    let settings = settings(controller, request["namespace"].as_str().unwrap_or_default()).await;
     let (before, serving) = (&request["object"], controller.serving.load());
     let mut pod = before.clone();
     let ca = serving.as_ref().map_or("", |it| &it.ca);
-    let admitted = inject::admit(&mut pod, &controller.injection, ca);
+    let admitted = settings.and_then(|settings| inject::admit(&mut pod, &settings, ca));
     let allow = |warnings: Vec<String>| {
         let patch = BASE64_STANDARD.encode(json!(json_patch::diff(before, &pod)).to_string());
         let warnings: Value = warnings.iter().map(|it| format!("portwise: {it}")).collect();

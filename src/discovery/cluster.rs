@@ -1,6 +1,12 @@
 //! The catalog from a live API server.
 
-use std::{cell::Cell, collections::BTreeSet, convert::Infallible, thread, time::Instant};
+use std::{
+    cell::Cell,
+    collections::BTreeSet,
+    convert::Infallible,
+    thread,
+    time::{Duration, Instant},
+};
 
 use futures_util::future::try_join_all;
 use tokio::{runtime, sync::oneshot};
@@ -9,9 +15,12 @@ use tracing::{error, info, warn};
 use super::{Discovery, mirror::Mirror};
 use crate::{
     catalog::Change,
-    kubernetes::{Access, Api, ApiError, Collection, Event, SERVICES, SLICES, Watch},
+    kubernetes::{Access, Api, ApiError, Collection, Event, PODS, ROUTES, SERVICES, SLICES, Watch},
     net::Backoff,
 };
+
+/// How often a cluster without HTTPRoutes is asked whether it has them now.
+const ROUTES_POLL: Duration = Duration::from_secs(10);
 
 /// Runs `work` with a connection and a thread of its own, so that a relist delays nothing else.
 pub async fn on_own_thread(
@@ -36,6 +45,7 @@ pub async fn on_own_thread(
 pub async fn follow(
     api: &Api,
     namespaces: &BTreeSet<String>,
+    with_pods: bool,
     discovery: &Discovery,
     changed: &impl Fn(&Change),
 ) -> ApiError {
@@ -43,8 +53,10 @@ pub async fn follow(
     if scopes.is_empty() {
         scopes.push(None);
     }
-    let unsynced = Cell::new(2 * scopes.len());
-    let collections = scopes.iter().flat_map(|scope| [SERVICES.of(*scope), SLICES.of(*scope)]);
+    let resources: Vec<_> =
+        [SERVICES, SLICES, ROUTES].into_iter().chain(with_pods.then_some(PODS)).collect();
+    let unsynced = Cell::new(resources.len() * scopes.len());
+    let collections = scopes.iter().flat_map(|scope| resources.iter().map(|it| it.of(*scope)));
     let each = collections.map(|it| follow_one(api, it, discovery, &unsynced, changed));
     match try_join_all(each).await {
         Err(error) => error,
@@ -60,9 +72,24 @@ async fn follow_one(
     changed: &impl Fn(&Change),
 ) -> Result<Infallible, ApiError> {
     let (health, resource) = (&discovery.health, collection.resource);
-    let (mut mirror, mut watch) = (Mirror::new(resource.kind), Watch::new(api.clone(), collection));
+    let (mut mirror, mut watch) =
+        (Mirror::new(resource.kind), Watch::new(api.clone(), collection.clone()));
     let (stream, mut backoff) = (health.stream(), Backoff::default());
-    let (mut is_synced, mut is_failing) = (false, false);
+    let (is_synced, mut is_failing, mut lack) = (Cell::new(false), false, None);
+    let has_synced = || {
+        if !is_synced.replace(true) && unsynced.replace(unsynced.get() - 1) == 1 {
+            discovery.open();
+            changed(&Change::default());
+            info!("synced with the API server");
+        }
+    };
+    let apply = |change: Change| {
+        if !change.is_empty() {
+            discovery.apply(&change);
+            health.updates.inc();
+            changed(&change);
+        }
+    };
     loop {
         let mut watching_since = None;
         let turn = watch.turn(|event| {
@@ -75,12 +102,7 @@ async fn follow_one(
                 }
                 _ => stream.heard(),
             }
-            let change = mirror.take(event);
-            if !change.is_empty() {
-                discovery.apply(&change);
-                health.updates.inc();
-                changed(&change);
-            }
+            apply(mirror.take(event));
             if !is_alive {
                 return;
             }
@@ -89,11 +111,9 @@ async fn follow_one(
                 info!("watching {} again", resource.plural);
             }
             // Only an open watch shows that both permissions are there.
-            if !std::mem::replace(&mut is_synced, true) && unsynced.replace(unsynced.get() - 1) == 1
-            {
-                discovery.open();
-                changed(&Change::default());
-                info!("synced with the API server");
+            has_synced();
+            if lack.take().is_some() {
+                info!("watching {}, which can now be read", resource.plural);
             }
         });
         let outcome = turn.await;
@@ -101,6 +121,22 @@ async fn follow_one(
         match outcome {
             Ok(()) if was_sound => continue,
             Ok(()) => {}
+            // Routes are an extra: the CRD may be missing, and so may the right to read it.
+            Err(error) if resource == ROUTES && matches!(error.status(), Some(403 | 404)) => {
+                if std::mem::replace(&mut lack, error.status()) != error.status()
+                    && error.is_denial()
+                {
+                    warn!("{error}; HTTPRoutes are not followed until that is allowed");
+                }
+                if !error.is_denial() {
+                    apply(mirror.clear());
+                }
+                watch = Watch::new(api.clone(), collection.clone());
+                stream.heard();
+                has_synced();
+                tokio::time::sleep(ROUTES_POLL).await;
+                continue;
+            }
             Err(error) if error.is_denial() && unsynced.get() > 0 => return Err(error),
             Err(error) if error.status() == Some(410) => info!("listing again: {error}"),
             Err(error) => {

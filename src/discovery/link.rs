@@ -21,12 +21,12 @@ use tokio_tungstenite::{
 use tracing::{info, warn};
 
 use super::{
-    Health, Subscriptions,
+    Enrolment, Health, Subscriptions,
     health::Stream,
     protocol::{self, Caller, News, SILENCE},
 };
 use crate::{
-    catalog::{Catalog, manifest},
+    catalog::{Catalog, Gaps, Locality, manifest},
     config::Controller,
     model::{printable, sidecar},
     net::Backoff,
@@ -38,10 +38,17 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Socket = WebSocketStream<TlsStream<TcpStream>>;
 
-/// Keeps `subscriptions` answered, for ever.
-pub async fn follow(controller: &Controller, subscriptions: &Subscriptions, health: &Health) -> ! {
-    let (mut link, mut backoff) =
-        (Link { subscriptions, health, age: health.stream(), caller: None }, Backoff::default());
+/// Keeps `subscriptions` answered and the certificate fresh, for ever.
+pub async fn follow(
+    controller: &Controller,
+    subscriptions: &Subscriptions,
+    enrolment: Option<&Enrolment>,
+    health: &Health,
+) -> ! {
+    let (mut link, mut backoff) = (
+        Link { subscriptions, enrolment, health, age: health.stream(), caller: None },
+        Backoff::default(),
+    );
     let mut said = String::new();
     loop {
         let began = Instant::now();
@@ -106,6 +113,7 @@ async fn connect(controller: &Controller) -> Result<Socket> {
 
 struct Link<'a> {
     subscriptions: &'a Subscriptions,
+    enrolment: Option<&'a Enrolment>,
     health: &'a Health,
     age: Stream,
     caller: Option<Caller>,
@@ -115,7 +123,8 @@ impl Link<'_> {
     /// Reads while it writes, or two full sockets would wait for each other.
     async fn converse(&mut self, socket: Socket) -> Result<Infallible> {
         let ((mut sink, mut stream), subscriptions) = (socket.split(), self.subscriptions);
-        subscriptions.link_up();
+        // The certificate comes first, so that no meshed peer is known without it.
+        subscriptions.link_up(self.enrolment.and_then(Enrolment::request));
         let ask = async {
             loop {
                 for request in subscriptions.requests().await {
@@ -147,11 +156,21 @@ impl Link<'_> {
     fn hear(&mut self, news: News) {
         match news {
             News::Welcome(caller) => {
+                if let Some(enrolment) = self.enrolment.filter(|_| !caller.may_enrol) {
+                    enrolment.fail("the controller has no CA for the mesh; give it --mesh-secret");
+                }
+                self.subscriptions
+                    .locate(Locality { node: caller.node.clone(), zone: caller.zone.clone() });
                 self.caller = Some(caller);
                 self.health.syncs.inc();
             }
-            News::Answer { address, objects } => {
-                let Some(catalog) = self.read(address, objects) else { return };
+            News::Certificate { chain, ca } => {
+                self.enrolment.iter().for_each(|it| it.accept(&chain, &ca))
+            }
+            News::Unsigned { why } => self.enrolment.iter().for_each(|it| it.fail(&why)),
+            News::Answer { address, objects, has_endpoints, has_pods } => {
+                let Some(mut catalog) = self.read(address, objects) else { return };
+                catalog.gaps = Gaps { endpoints: !has_endpoints, pods: !has_pods };
                 if self.subscriptions.answer(address, catalog) == Some(false) {
                     self.health.updates.inc();
                 }
@@ -159,6 +178,8 @@ impl Link<'_> {
             News::Heartbeat { age } => {
                 self.age.heard_before(Duration::from_millis(age.into()));
                 self.health.subscriptions.set(self.subscriptions.beat() as i64);
+                let renewal = self.enrolment.filter(|it| it.is_due()).and_then(Enrolment::request);
+                renewal.into_iter().for_each(|it| self.subscriptions.send(it));
             }
             News::Unknown => {}
         }

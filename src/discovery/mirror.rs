@@ -55,6 +55,11 @@ impl Mirror {
         change
     }
 
+    pub fn clear(&mut self) -> Change {
+        self.take(Event::ListBegun);
+        self.take(Event::ListEnded)
+    }
+
     /// The object that is already held, if this one says the same.
     fn read(&self, name: &Name, json: Value) -> Option<Object> {
         let kind = self.kind;
@@ -64,7 +69,8 @@ impl Mirror {
             .ok()?;
         let (object, held) = (manifest.objects.pop()?, self.objects.get(name));
         // A slice changes with each of its pods, which is no reason to warn again.
-        if held.is_none_or(|held| held.ports() != object.ports()) {
+        let is_route = matches!(object, Object::Route(_));
+        if held.is_none_or(|held| held.ports() != object.ports() || (is_route && *held != object)) {
             for warning in manifest.warnings {
                 warn!("{kind} {name}: {}", printable(&warning.message));
             }

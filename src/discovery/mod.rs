@@ -1,6 +1,7 @@
 //! Where the catalog comes from, and how traffic gets to see it.
 
 pub mod cluster;
+mod enrolment;
 mod files;
 mod health;
 pub mod link;
@@ -14,6 +15,7 @@ use std::sync::{
 };
 
 use arc_swap::ArcSwapOption;
+pub use enrolment::Enrolment;
 pub use files::{Files, list_files, read_input, read_limited};
 pub use health::Health;
 pub use subscriptions::Subscriptions;

@@ -15,7 +15,7 @@ pub const MOST_SUBSCRIPTIONS: usize = 4096;
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// Either side hangs up when it has heard nothing for this long.
 pub const SILENCE: Duration = Duration::from_secs(15);
-pub const MAX_REQUEST_SIZE: usize = 1024;
+pub const MAX_REQUEST_SIZE: usize = 4096;
 pub const MAX_NEWS_SIZE: usize = 16 << 20;
 
 /// From a sidecar.
@@ -27,6 +27,10 @@ pub enum Request {
     },
     Unsubscribe {
         address: IpAddr,
+    },
+    /// A PKCS #10 request in PEM, of which only the public key counts.
+    Sign {
+        request: String,
     },
     /// The answer to a heartbeat.
     #[serde(other)]
@@ -40,9 +44,28 @@ pub enum News {
     /// The first message: who the token says that the sidecar is.
     Welcome(Caller),
     /// All that is known of an address, as a list of manifests. It replaces what came before.
-    Answer { address: IpAddr, objects: Value },
+    Answer {
+        address: IpAddr,
+        objects: Value,
+        /// Whether a Service's endpoints are among them.
+        #[serde(default, rename = "hasEndpoints")]
+        has_endpoints: bool,
+        /// Whether an address for which no Pod is among them belongs to none.
+        #[serde(default, rename = "hasPods")]
+        has_pods: bool,
+    },
+    /// The answer to [`Request::Sign`], and the CAs to trust, both in PEM.
+    Certificate {
+        chain: String,
+        ca: String,
+    },
+    Unsigned {
+        why: String,
+    },
     /// The age of the controller's own state, in milliseconds.
-    Heartbeat { age: u32 },
+    Heartbeat {
+        age: u32,
+    },
     #[serde(other)]
     Unknown,
 }
@@ -54,6 +77,11 @@ pub struct Caller {
     pub service_account: String,
     /// Absent if the token is bound to no pod.
     pub pod_uid: Option<String>,
+    pub node: Option<String>,
+    pub zone: Option<String>,
+    /// Whether the controller has a CA for the mesh.
+    #[serde(default)]
+    pub may_enrol: bool,
 }
 
 pub fn encode(message: &impl Serialize) -> Message {

@@ -132,11 +132,11 @@ impl Subscriptions {
     }
 
     /// Asks for everything again. Each old answer stands until its new one comes.
-    pub(super) fn link_up(&self) {
+    pub(super) fn link_up(&self, first: Option<Request>) {
         let mut state = lock(&self.state);
         state.down = None;
-        state.requests =
-            state.entries.keys().map(|&address| Request::Subscribe { address }).collect();
+        let each = state.entries.keys().map(|&address| Request::Subscribe { address });
+        state.requests = first.into_iter().chain(each).collect();
         self.has_requests.notify_one();
     }
 
@@ -145,6 +145,10 @@ impl Subscriptions {
         state.down.get_or_insert_with(Instant::now);
         state.has_failed = true;
         state.requests = Vec::new();
+    }
+
+    pub(super) fn send(&self, request: Request) {
+        self.request(&mut lock(&self.state), request);
     }
 
     pub(super) async fn requests(&self) -> Vec<Request> {
@@ -216,7 +220,7 @@ mod tests {
     /// Linked, with answers for its own address, 0, and for the `others` after it.
     async fn linked(others: u32) -> Subscriptions {
         let all = Subscriptions::new(vec![ip(0)]);
-        all.link_up();
+        all.link_up(None);
         for number in 0..=others {
             let _ = all.look_up(ip(number));
             assert_eq!(all.answer(ip(number), Catalog::default()), Some(true));
@@ -254,7 +258,7 @@ mod tests {
             assert!(matches!(all.look_up(ip(number)), Ok(None)));
         }
         assert_eq!(all.answers().len(), MOST_SUBSCRIPTIONS - 1);
-        all.link_up();
+        all.link_up(None);
         assert_eq!(all.requests().await.len(), MOST_SUBSCRIPTIONS);
     }
 

@@ -4,11 +4,16 @@ use serde_json::{Value, json};
 
 use super::{OWN_PORTS, Settings, json::containers};
 use crate::{
-    config::{annotations::Options, probe::Probe},
-    model::sidecar,
+    config::{
+        annotations::{Options, secret_path},
+        probe::Probe,
+    },
+    model::{
+        MeshMode,
+        sidecar::{self, REDIRECT_CONTAINER as REDIRECT},
+    },
 };
 
-const REDIRECT: &str = "portwise-redirect";
 const VOLUME: &str = "portwise-credentials";
 
 /// Whether injection added this container or volume.
@@ -40,7 +45,13 @@ pub fn make(settings: &Settings, options: &Options, probes: &[Probe]) -> [Value;
         }
         container
     };
-    let args = ["redirect".to_owned()].into_iter().chain(options.redirect_flags.clone()).collect();
+    let mesh_port =
+        (options.mtls != MeshMode::Off).then(|| format!("--mesh-port={}", sidecar::MESH_PORT));
+    let args = ["redirect".to_owned()]
+        .into_iter()
+        .chain(mesh_port)
+        .chain(options.redirect_flags.clone())
+        .collect();
     let redirect = container(REDIRECT, args, 0, json!({"drop": ["ALL"], "add": ["NET_ADMIN"]}));
 
     let mut args = vec![
@@ -72,14 +83,45 @@ pub fn make(settings: &Settings, options: &Options, probes: &[Probe]) -> [Value;
     [redirect, proxy]
 }
 
-/// A token of the sidecar's own, which the API server itself does not take, and the CA.
-pub fn volume() -> Value {
+/// A token of the sidecar's own, which the API server itself does not take, the CA, and the
+/// Secrets that the pod's ports name.
+pub fn volume(options: &Options) -> Value {
     let token = json!({"audience": sidecar::AUDIENCE, "expirationSeconds": 86_400, "path": sidecar::TOKEN_FILE});
     let ca = field(&format!("metadata.annotations['{}']", super::CA));
-    json!({"name": VOLUME, "projected": {"sources": [
-        {"serviceAccountToken": token},
-        {"downwardAPI": {"items": [{"path": sidecar::CA_FILE, "fieldRef": ca}]}},
-    ]}})
+    let own = [
+        json!({"serviceAccountToken": token}),
+        json!({"downwardAPI": {"items": [{"path": sidecar::CA_FILE, "fieldRef": ca}]}}),
+    ];
+    let secrets = options.secrets.iter().map(|(name, keys)| {
+        let items: Value =
+            keys.iter().map(|key| json!({"key": key, "path": secret_path(name, key)})).collect();
+        json!({"secret": {"name": name, "items": items}})
+    });
+    json!({"name": VOLUME, "projected": {"sources": own.into_iter().chain(secrets).collect::<Value>()}})
+}
+
+/// Peers would take such a pod for meshed, and never reach it.
+pub fn why_no_mesh(spec: &Value) -> Option<String> {
+    let takes_port =
+        containers(spec).find(|it| tcp_ports(it).any(|port| *port == sidecar::MESH_PORT));
+    let conflict =
+        takes_port.map(|it| format!("container {} uses port {}", it["name"], sidecar::MESH_PORT));
+    conflict.or_else(|| {
+        lacks_cluster_dns(spec)
+            .then(|| "the sidecar cannot find the controller without the cluster's DNS".into())
+    })
+}
+
+fn tcp_ports(container: &Value) -> impl Iterator<Item = &Value> {
+    let ports = container["ports"].as_array().into_iter().flatten();
+    ports
+        .filter(|it| it["protocol"].as_str().is_none_or(|it| it == "TCP"))
+        .map(|it| &it["containerPort"])
+}
+
+fn lacks_cluster_dns(spec: &Value) -> bool {
+    spec["dnsPolicy"] == "Default"
+        || (spec["dnsPolicy"] == "None" && spec["dnsConfig"]["searches"].get(0).is_none())
 }
 
 fn field(path: &str) -> Value {
@@ -91,13 +133,19 @@ pub fn check(spec: &Value, options: &Options) -> Result<Vec<String>, String> {
     let mut warnings = Vec::new();
     for container in containers(spec) {
         let name = &container["name"];
-        let ports = container["ports"].as_array().into_iter().flatten();
-        let mut tcp = ports.filter(|it| it["protocol"].as_str().is_none_or(|it| it == "TCP"));
-        if let Some(port) = tcp.find(|it| OWN_PORTS.iter().any(|own| it["containerPort"] == *own)) {
+        if let Some(port) = tcp_ports(container).find(|it| OWN_PORTS.iter().any(|own| **it == *own))
+        {
             return Err(format!(
-                "container {name} uses port {}, which the sidecar needs; move it, or label the pod {}=disabled",
-                port["containerPort"],
+                "container {name} uses port {port}, which the sidecar needs; move it, or label the pod {}=disabled",
                 super::SWITCH
+            ));
+        }
+        let has_hook = ["postStart", "preStop"]
+            .iter()
+            .any(|hook| container["lifecycle"][hook]["httpGet"].is_object());
+        if has_hook && options.mtls == MeshMode::Strict {
+            warnings.push(format!(
+                "container {name} has an httpGet hook, which strict mutual TLS refuses unless its port is in portwise.io/plaintext-ports"
             ));
         }
         let mut users = [container, spec].into_iter().map(|it| &it["securityContext"]["runAsUser"]);
@@ -108,9 +156,7 @@ pub fn check(spec: &Value, options: &Options) -> Result<Vec<String>, String> {
             ));
         }
     }
-    let searches = &spec["dnsConfig"]["searches"];
-    if spec["dnsPolicy"] == "Default" || (spec["dnsPolicy"] == "None" && searches.get(0).is_none())
-    {
+    if lacks_cluster_dns(spec) {
         warnings.push("without the cluster's DNS the sidecar cannot find the controller, and every port is opaque".into());
     }
     if containers(spec).all(|it| is_guaranteed(&it["resources"]))

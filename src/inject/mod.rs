@@ -16,17 +16,20 @@ use crate::{
         annotations::{self, CA, Options, RECEIPT, SWITCH},
         values::HostPort,
     },
-    model::sidecar,
+    model::{MeshMode, sidecar},
 };
 
 const RECEIPT_VERSION: u32 = 1;
 
+#[derive(Clone)]
 pub struct Settings {
     pub image: String,
     pub image_pull_policy: Option<String>,
     pub controller: HostPort,
     /// Annotations, without their prefix, that count where a pod has none of its own.
     pub defaults: Vec<(String, String)>,
+    /// Whether the controller signs certificates.
+    pub has_mesh: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -65,15 +68,30 @@ pub fn add(pod: &mut Value, settings: &Settings, ca: Option<&str>) -> Result<Out
     let has_budget = pod["spec"]["resources"].as_object().is_some_and(|it| !it.is_empty());
     let usual =
         [("cpu-request", "10m"), ("memory-request", "16Mi")].into_iter().filter(|_| !has_budget);
+    let obstacle = containers::why_no_mesh(&pod["spec"]).filter(|_| settings.has_mesh);
+    let usual =
+        usual.chain((settings.has_mesh && obstacle.is_none()).then_some(("mtls", "permissive")));
     let usual = usual.map(|(name, value)| (name.to_owned(), value.to_owned()));
     let options =
         Options::read(written, &usual.chain(settings.defaults.clone()).collect::<Vec<_>>())?;
-    let warnings = containers::check(&pod["spec"], &options)?;
+    let mut warnings = containers::check(&pod["spec"], &options)?;
+    match (options.mtls, obstacle) {
+        (MeshMode::Off, obstacle) => {
+            warnings.extend(obstacle.map(|why| format!("mutual TLS is off, since {why}")))
+        }
+        (mode, Some(why)) => return Err(format!("mutual TLS cannot be {mode}, since {why}")),
+        (mode, None) if !settings.has_mesh => {
+            return Err(format!(
+                "mutual TLS cannot be {mode}, since the controller has no --mesh-secret"
+            ));
+        }
+        _ => {}
+    }
     let mut receipt = Receipt { version: RECEIPT_VERSION, ..Receipt::default() };
     let spec = map_mut(pod, "spec")?;
     let probes = probes::rewrite(spec, &options, &mut receipt.probes)?;
     list_mut(spec, "initContainers")?.splice(..0, containers::make(settings, &options, &probes));
-    list_mut(spec, "volumes")?.push(containers::volume());
+    list_mut(spec, "volumes")?.push(containers::volume(&options));
 
     let metadata = map_mut(pod, "metadata")?;
     // A workload's selector may match the label, so a pod that has it keeps it.

@@ -37,6 +37,11 @@ pub const SERVICES: Resource = Resource { api: "api/v1", plural: "services", kin
 pub const SLICES: Resource =
     Resource { api: "apis/discovery.k8s.io/v1", plural: "endpointslices", kind: "EndpointSlice" };
 pub const PODS: Resource = Resource { api: "api/v1", plural: "pods", kind: "Pod" };
+pub const ROUTES: Resource =
+    Resource { api: "apis/gateway.networking.k8s.io/v1", plural: "httproutes", kind: "HTTPRoute" };
+pub const NODES: Resource = Resource { api: "api/v1", plural: "nodes", kind: "Node" };
+pub const NAMESPACES: Resource =
+    Resource { api: "api/v1", plural: "namespaces", kind: "Namespace" };
 const PORT_FORWARDS: Resource = Resource { plural: "pods/portforward", ..PODS };
 pub const SECRETS: Resource = Resource { api: "api/v1", plural: "secrets", kind: "Secret" };
 pub const TOKEN_REVIEWS: Resource =

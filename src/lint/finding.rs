@@ -33,6 +33,9 @@ named_enum! {
         DuplicateObject = "duplicate-object",
         NoEndpoints = "no-endpoints",
         Undeclared = "undeclared",
+        UnsupportedRoute = "unsupported-route",
+        UnattachedRoute = "unattached-route",
+        InvalidBackend = "invalid-backend",
     }
 }
 
@@ -69,6 +72,7 @@ impl Code {
             | Self::Conflict
             | Self::LoadBalancerTls
             | Self::LoadBalancerProxyProtocol
+            | Self::UnsupportedRoute
             | Self::BadAnnotation => Level::Error,
             Self::Undeclared => Level::Info,
             _ => Level::Warning,

@@ -17,25 +17,19 @@ use crate::{
 /// A remark on one port of an object, whose line is yet to be looked up.
 pub type Note = (Kind, Name, u16, Remark);
 
-pub fn check(linter: &Linter) -> Vec<Note> {
-    let catalog: Catalog = linter.manifest.objects.iter().cloned().collect();
+pub fn check(linter: &Linter, catalog: &Catalog) -> Vec<Note> {
     let (mut notes, mut said) = (Vec::new(), BTreeSet::new());
     for object in &linter.manifest.objects {
         let Object::Slice(slice) = object else { continue };
         for port in &slice.ports {
-            notes.extend(disagreement(linter, &catalog, slice, port));
+            notes.extend(disagreement(linter, catalog, slice, port));
             for address in slice.endpoints.iter().map(|it| (it.address, port.number).into()) {
                 let to = Destination::Address(address);
-                let decision = decide(&Overrides::new(), Some(&catalog), to);
-                if decision.reason == Reason::Conflict && said.insert(places(&catalog, to)) {
+                let decision = decide(&Overrides::new(), Some(catalog), to);
+                if decision.reason == Reason::Conflict && said.insert(places(catalog, to)) {
                     let message = decision.warnings().pop().unwrap_or_default();
                     let message = format!("at {address}, {message}");
-                    notes.extend(conflict(
-                        linter,
-                        places(&catalog, to),
-                        message,
-                        decision.handling,
-                    ));
+                    notes.extend(conflict(linter, places(catalog, to), message, decision.handling));
                 }
                 let is_own =
                     |claim: &Claim| std::ptr::eq(claim.port, port) && port.app_protocol.is_some();
@@ -65,7 +59,7 @@ pub fn check(linter: &Linter) -> Vec<Note> {
         }
     }
     notes.extend(linter.selections.iter().filter_map(|it| known_by_name(linter, it)));
-    notes.extend(catalog.service_ports().filter_map(|port| no_endpoints(linter, &catalog, port)));
+    notes.extend(catalog.service_ports().filter_map(|port| no_endpoints(linter, catalog, port)));
     notes
 }
 

@@ -1,9 +1,10 @@
-//! Finds what is wrong, or will surprise, in Services, their slices and their pods.
+//! Finds what is wrong, or will surprise, in Services, their slices, routes and pods.
 
 mod finding;
 mod joined;
 mod load_balancer;
 mod overlap;
+mod routes;
 mod schema;
 mod values;
 
@@ -18,7 +19,8 @@ use overlap::{Pods, Selection};
 
 use crate::{
     catalog::{
-        Kind, Name, Object, Port, Source,
+        Catalog, Kind, Name, Object, Port, Source,
+        http_route::HttpRoute,
         manifest::{self, Entry, Manifest},
         workload::Template,
     },
@@ -37,6 +39,7 @@ pub struct Linter {
     selections: Vec<Selection>,
     selectorless: HashSet<Name>,
     workloads: Vec<Pods>,
+    routes: Vec<(Arc<HttpRoute>, Site)>,
     findings: Vec<Finding>,
 }
 
@@ -102,7 +105,13 @@ impl Linter {
 
     /// In the order of their files and lines.
     pub fn finish(mut self) -> Vec<Finding> {
-        for (kind, name, index, remark) in joined::check(&self) {
+        let catalog: Catalog = self.manifest.objects.iter().cloned().collect();
+        for (route, Site { file, line, .. }) in std::mem::take(&mut self.routes) {
+            for remark in routes::check(&catalog, &route, line) {
+                self.report(&file, format!("HTTPRoute {}", route.name), remark);
+            }
+        }
+        for (kind, name, index, remark) in joined::check(&self, &catalog) {
             let site = self.sites.get(&(kind, name.clone()));
             let line = site
                 .map_or(0, |it| it.port_lines.get(usize::from(index)).copied().unwrap_or(it.line));
@@ -119,6 +128,7 @@ impl Linter {
             let remarks = match (entry.declarer(), Template::of(entry)) {
                 (Some(kind), _) => self.declarer(file, kind, entry),
                 (None, Some(template)) => self.workload(entry, template),
+                (None, None) if entry.is_route() => self.route(file, entry),
                 (None, None) => Vec::new(),
             };
             if !remarks.is_empty() {
@@ -143,8 +153,25 @@ impl Linter {
         self.manifest.warnings.clear();
     }
 
+    fn route(&mut self, file: &Option<Arc<str>>, entry: Entry) -> Vec<Remark> {
+        let earlier = self.manifest.objects.len();
+        if let Err(Problem { line, message }) = self.manifest.add(entry) {
+            return vec![Code::InvalidField.at(
+                line,
+                message,
+                "Mend it; the proxy cannot read the object",
+            )];
+        }
+        if let Some(Object::Route(route)) = self.manifest.objects.get(earlier) {
+            let site = Site { file: file.clone(), line: entry.node.line, port_lines: Vec::new() };
+            self.routes.push((route.clone(), site));
+        }
+        Vec::new()
+    }
+
     fn declarer(&mut self, file: &Option<Arc<str>>, kind: Kind, entry: Entry) -> Vec<Remark> {
         let mut remarks = if file.is_some() { schema::check(kind, entry.node) } else { Vec::new() };
+        remarks.extend(routes::annotation(entry.node).filter(|_| kind == Kind::Service));
         let earlier = self.manifest.objects.len();
         if let Err(Problem { line, message }) = self.manifest.add(entry)
             && remarks.iter().all(|it| it.line != line)

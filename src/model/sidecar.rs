@@ -17,6 +17,9 @@ pub const MOST_SKIPS: usize = 1000;
 
 pub const CONTAINER: &str = "portwise-proxy";
 pub const REDIRECT_CONTAINER: &str = "portwise-redirect";
+/// The annotations that injection writes.
+pub const RECEIPT: &str = "portwise.io/injected";
+pub const CA: &str = "portwise.io/controller-ca";
 /// Of the token with which a sidecar calls the controller.
 pub const AUDIENCE: &str = "portwise.io/discovery";
 /// The folder of the two files below.

@@ -1,5 +1,7 @@
 //! The metrics, which `docs/metrics.md` describes.
 
+use std::time::SystemTime;
+
 use prometheus_client::{
     encoding::prometheus_text,
     metrics::{counter::Counter, gauge::Gauge, histogram::Histogram},
@@ -170,4 +172,8 @@ pub fn render(registry: &Registry) -> String {
     let mut text = String::new();
     prometheus_text::encode(&mut text, registry).expect("a String takes any text");
     text
+}
+
+pub fn set_time(gauge: &Gauge, time: SystemTime) {
+    gauge.set(time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |it| it.as_secs() as i64));
 }

@@ -16,7 +16,7 @@ use prometheus_client::{
 use tracing::{error, info};
 
 use super::Shared;
-use crate::{discovery::read_limited, tls::Current};
+use crate::{discovery::read_limited, observe::metrics::set_time, tls::Current};
 
 const POLL: Duration = Duration::from_millis(500);
 /// A bundle of all public CAs takes a quarter of this.
@@ -132,8 +132,4 @@ fn read(paths: &[PathBuf]) -> Result<Vec<String>> {
 fn cannot_use(paths: &[PathBuf]) -> String {
     let names: Vec<_> = paths.iter().map(|it| format!("{it:?}")).collect();
     format!("cannot use {}", names.join(" with "))
-}
-
-pub fn set_time(gauge: &Gauge, time: SystemTime) {
-    gauge.set(time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |it| it.as_secs() as i64));
 }

@@ -34,7 +34,7 @@ use crate::{
     config::{Config, Controller, Kubernetes, probe::Probe},
     decide::Overrides,
     dial::{Dialer, Dials},
-    discovery::{Discovery, Files, Subscriptions, link},
+    discovery::{Discovery, Enrolment, Files, Subscriptions, link},
     model::{MeshMode, Target},
     net,
     observe::{Observatory, metrics},
@@ -187,9 +187,17 @@ impl Proxy {
     /// Keeps up a link to the controller, on the caller's runtime.
     pub fn follow_controller(&self, controller: &Controller) {
         let (shared, controller) = (self.shared.clone(), controller.clone());
+        let enrolment =
+            self.expiry.clone().map(|it| Enrolment::new(shared.dialer.identity.clone(), it));
         tokio::spawn(async move {
             if let Some(subscriptions) = &shared.subscriptions {
-                link::follow(&controller, subscriptions, &shared.discovery.health).await;
+                link::follow(
+                    &controller,
+                    subscriptions,
+                    enrolment.as_ref(),
+                    &shared.discovery.health,
+                )
+                .await;
             }
         });
     }
@@ -240,7 +248,12 @@ impl Shared {
             Some(subscriptions) => subscriptions.is_settled(),
             None => self.discovery.catalog().is_some(),
         };
-        (!is_synced).then_some("waiting for the first sync")
+        // Without a certificate, a strict pod could neither call nor be called.
+        let lacks_certificate =
+            self.dialer.mode == MeshMode::Strict && self.dialer.identity().is_err();
+        (!is_synced)
+            .then_some("waiting for the first sync")
+            .or(lacks_certificate.then_some("waiting for a certificate"))
     }
 }
 
@@ -250,7 +263,7 @@ fn descriptor_budget(config: &Config, doors: usize, descriptors: usize) -> (usiz
     let pipes = MOST_PIPES_PER_WORKER.min(descriptors / 32 / config.workers);
     let per_worker = 4 + doors + 2 * pipes;
     let watches = if config.kubernetes.enabled {
-        8 + 2 * config.kubernetes.namespaces.len()
+        10 + 4 * config.kubernetes.namespaces.len()
     } else {
         2 * config.probes.len()
     };

@@ -16,7 +16,8 @@ use crate::{
     config::Kubernetes,
     decide::{Review, review},
     discovery::{Files, cluster},
-    model::lock,
+    model::{MeshMode, lock},
+    route::Routing,
 };
 
 /// As much as the main thread has, which is enough for the deepest YAML that can be allowed.
@@ -59,7 +60,14 @@ pub fn load(shared: &Shared, change: &Change) {
 pub async fn follow_cluster(settings: Kubernetes, shared: Arc<Shared>) -> Result<()> {
     let follow = async move |api| {
         let changed = |_: &Change| warn_of_news(&shared);
-        cluster::follow(&api, &settings.namespaces, &shared.discovery, &changed).await
+        cluster::follow(
+            &api,
+            &settings.namespaces,
+            shared.dialer.mode != MeshMode::Off,
+            &shared.discovery,
+            &changed,
+        )
+        .await
     };
     cluster::on_own_thread(settings.access, follow).await
 }
@@ -88,6 +96,9 @@ fn warnings(shared: &Shared, catalog: &Catalog) -> BTreeSet<String> {
                     *number != port.number && endpoints.iter().all(|it| it.0.port() != *number)
                 });
                 warnings
+                    .into_iter()
+                    .chain(Routing::of(&shared.overrides, catalog, port).warnings())
+                    .collect::<Vec<_>>()
             }
             Err(choice) => {
                 unused.remove(&choice.address.port());

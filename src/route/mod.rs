@@ -9,7 +9,7 @@ use std::{net::SocketAddr, time::Duration};
 
 pub use load::{Call, Load};
 pub use request::Request;
-pub use review::{Flaw, Summary, flaws, summarize};
+pub use review::{Flaw, Routing, flaws};
 pub use table::{Denial, Split, Table};
 
 use crate::{

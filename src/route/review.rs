@@ -11,7 +11,7 @@ use crate::{
         http_route::{HttpRoute, Match, Pattern, Rule},
     },
     decide::{Destination, Overrides, decide},
-    model::PortHandling,
+    model::{Balancing, PortHandling},
 };
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +34,33 @@ pub struct Summary {
     pub warnings: Vec<String>,
 }
 
+/// What becomes of the requests of a sidecar that dials one Service port.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Routing {
+    /// `None` for what is no Service port.
+    pub balancing: Option<Balancing>,
+    pub routes: Vec<Summary>,
+    #[serde(skip)]
+    pub why: &'static str,
+}
+
+impl Routing {
+    pub fn of(overrides: &Overrides, catalog: &Catalog, port: ServicePort) -> Self {
+        let handling = handling(overrides, catalog, port);
+        let balancing = super::balancing(catalog, port, handling);
+        let why = why_pinned(port, handling).unwrap_or(match (balancing, handling.is_http()) {
+            (Balancing::Balanced, true) => "each request goes to an endpoint of its own",
+            (Balancing::Balanced, false) => "a route governs the connections that prove to be HTTP",
+            _ => "the port is not declared as HTTP, and has no route",
+        });
+        Self { balancing: Some(balancing), routes: summarize(overrides, catalog, port), why }
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.routes.iter().flat_map(|it| it.warnings.iter().cloned())
+    }
+}
+
 pub fn flaws(overrides: &Overrides, catalog: &Catalog, route: &HttpRoute) -> BTreeSet<Flaw> {
     let mut all: BTreeSet<_> = route.why_unapplied().map(Flaw::Unsupported).into_iter().collect();
     for parent in &route.parents {
@@ -54,7 +81,7 @@ pub fn flaws(overrides: &Overrides, catalog: &Catalog, route: &HttpRoute) -> BTr
     all
 }
 
-pub fn summarize(overrides: &Overrides, catalog: &Catalog, port: ServicePort) -> Vec<Summary> {
+fn summarize(overrides: &Overrides, catalog: &Catalog, port: ServicePort) -> Vec<Summary> {
     let pinned = why_pinned(port, handling(overrides, catalog, port));
     let mut all: Vec<_> = (catalog.routes_of(port))
         .map(|route| {

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    BasicConstraints, CertificateParams, CertificateSigningRequestParams, DnType,
+    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, SanType,
 };
 
 use super::Validity;
@@ -32,9 +32,18 @@ impl Pair {
         Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
     }
 
+    /// The CA that is `known`, unless that is half over or there is none. The key stays, so that
+    /// running sidecars go on trusting it.
+    pub fn renewed(known: Option<&Self>, now: SystemTime) -> Result<Self> {
+        match known {
+            Some(ca) if !ca.is_due(now)? => Ok(ca.clone()),
+            _ => Self::authority(known.map(|it| &*it.key), now),
+        }
+    }
+
     /// A server's certificate from this CA, for a DNS name or an IP address.
     pub fn issue(&self, name: &str, now: SystemTime, lifetime: Duration) -> Result<Self> {
-        let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?;
+        let issuer = self.issuer()?;
         let mut params = params("portwise controller", now, lifetime, vec![name.to_owned()])?;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -43,12 +52,45 @@ impl Pair {
         Ok(Self { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
     }
 
+    /// A sidecar's certificate from this CA. Of the request, only the key is taken.
+    pub fn sign(
+        &self,
+        request: &str,
+        spiffe_id: &str,
+        now: SystemTime,
+        lifetime: Duration,
+    ) -> Result<String> {
+        let mut request = CertificateSigningRequestParams::from_pem(request)
+            .context("cannot read the request")?;
+        let mut params = params("portwise sidecar", now, lifetime, Vec::new())?;
+        params.subject_alt_names = vec![SanType::URI(spiffe_id.try_into()?)];
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages =
+            vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        params.use_authority_key_identifier_extension = true;
+        request.params = params;
+        Ok(request.signed_by(&self.issuer()?)?.pem())
+    }
+
+    fn issuer(&self) -> Result<Issuer<'static, KeyPair>> {
+        let key = KeyPair::from_pem(&self.key)
+            .context("the CA's key must be in PKCS #8, which begins with BEGIN PRIVATE KEY")?;
+        Ok(Issuer::from_ca_cert_pem(&self.certificate, key)?)
+    }
+
     /// Whether half of its life is over.
     pub fn is_due(&self, now: SystemTime) -> Result<bool> {
         let Validity { from, until } = Validity::of(&self.certificate)?;
         let lifetime = until.duration_since(from + SKEW).unwrap_or_default();
         Ok(now + lifetime / 2 >= until)
     }
+}
+
+/// A request for a certificate, and its new key, both in PEM.
+pub fn request() -> Result<(String, String)> {
+    let key = KeyPair::generate()?;
+    Ok((CertificateParams::default().serialize_request(&key)?.pem()?, key.serialize_pem()))
 }
 
 fn params(

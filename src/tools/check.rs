@@ -10,7 +10,7 @@ use super::{
     source,
 };
 use crate::{
-    kubernetes::{Api, SERVICES, SLICES},
+    kubernetes::{Api, ROUTES, SERVICES, SLICES},
     lint::{Finding, Level, Linter},
     model::{Limits, printable},
 };
@@ -29,7 +29,7 @@ pub async fn run(source: &Source, scope: &Scope, format: Format) -> Result<bool>
         Source::Cluster(access) => {
             let (api, mut linter) =
                 (Api::connect(access).await?, Linter::for_cluster(source::kubectl(access)));
-            for resource in [SERVICES, SLICES] {
+            for resource in [SERVICES, SLICES, ROUTES] {
                 let read = |object: &_| linter.read_object(object, resource.kind);
                 source::list(&api, resource, scope.in_cluster(&api), read).await?;
             }

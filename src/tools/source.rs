@@ -11,7 +11,7 @@ use crate::{
         manifest::{self, Entry, Manifest},
     },
     discovery::{list_files, read_input},
-    kubernetes::{Access, Api, ApiError, Resource, SERVICES, SLICES},
+    kubernetes::{Access, Api, ApiError, ROUTES, Resource, SERVICES, SLICES},
     model::{Limits, shell_word},
     yaml::{self, Node},
 };
@@ -96,7 +96,7 @@ pub fn read_files(
 pub async fn read_cluster(api: &Api, namespace: Option<&str>) -> Result<Catalog> {
     let read = async |namespace| {
         let mut objects = Vec::new();
-        for resource in [SERVICES, SLICES] {
+        for resource in [SERVICES, SLICES, ROUTES] {
             let add = |node: &Node| {
                 objects.extend(
                     manifest::object(node, resource.kind).into_iter().flat_map(|it| it.objects),
@@ -118,11 +118,19 @@ pub async fn read_cluster(api: &Api, namespace: Option<&str>) -> Result<Catalog>
     }
 }
 
+/// A cluster may have no HTTPRoutes, and a user no right to read them.
 pub async fn list(
     api: &Api,
     resource: Resource,
     namespace: Option<&str>,
     mut visit: impl FnMut(&Node),
 ) -> Result<(), ApiError> {
-    api.list(&resource.of(namespace), |object| visit(&object.into())).await.map(drop)
+    match api.list(&resource.of(namespace), |object| visit(&object.into())).await {
+        Err(error) if resource == ROUTES && error.status() == Some(404) => Ok(()),
+        Err(error) if resource == ROUTES && error.status() == Some(403) => {
+            tell(format_args!("HTTPRoutes are left out: {error}"));
+            Ok(())
+        }
+        listed => listed.map(drop),
+    }
 }

@@ -1,4 +1,5 @@
-//! Every scripted conversation, without the proxy and through it, whole and dribbled.
+//! Every scripted conversation, without the proxy and through it, whole and dribbled: pinned,
+//! balanced, and through the mesh's tunnel.
 
 use std::net::TcpStream;
 
@@ -6,6 +7,7 @@ use serde_json::Value;
 
 use crate::{
     harness::{Pair, Proxy, backend, eventually, words},
+    mesh::Pods,
     script::{Conversation, Route},
 };
 
@@ -15,6 +17,8 @@ fn play_all(yaml: &str) {
     let conversations: Vec<Conversation> = serde_saphyr::from_str(yaml).unwrap();
     assert!(!conversations.is_empty());
     let proxy = Proxy::start(&PORTS, "limits: {history: 3}");
+    let balancer = Proxy::balancing(&PORTS, "limits: {history: 3}");
+    let pods = Pods::start(&["null"]);
     let (direct, address) = backend();
     for conversation in &conversations {
         eprintln!("{}", conversation.name);
@@ -24,12 +28,20 @@ fn play_all(yaml: &str) {
             false,
         );
         let declared = PORTS.iter().position(|it| *it == conversation.app_protocol()).unwrap();
-        for (route, listener) in [(Route::Sniffed, 0), (Route::Declared, declared)] {
+        eprintln!("  tunnelled");
+        conversation.play(pods.connect(0), Route::Sniffed, false);
+        let mut runs = vec![(&proxy, Route::Sniffed, 0), (&proxy, Route::Declared, declared)];
+        if ["http", "kubernetes.io/ws"].contains(&conversation.app_protocol())
+            && !conversation.needs_pinning
+        {
+            runs.push((&balancer, Route::Declared, declared));
+        }
+        for (run, (proxy, route, listener)) in runs.into_iter().enumerate() {
             for dribble in [false, true] {
-                eprintln!("  {route:?}, dribbled: {dribble}");
+                eprintln!("  run {run}, {route:?}, dribbled: {dribble}");
                 let client = conversation.play(proxy.connect(listener), route, dribble);
                 check(
-                    &proxy,
+                    proxy,
                     conversation,
                     route,
                     &proxy.record_when(client, |it| it["open"] == false),

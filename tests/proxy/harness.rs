@@ -55,6 +55,14 @@ pub fn slice(name: &str, port: u16, app_protocol: &str) -> String {
     )
 }
 
+/// An address that refuses connections for as long as the socket is kept.
+pub fn closed_port() -> (socket2::Socket, SocketAddr) {
+    let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+    socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    let address = socket.local_addr().unwrap().as_socket().unwrap();
+    (socket, address)
+}
+
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
@@ -69,11 +77,25 @@ pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
 impl Proxy {
     /// One listener for each `appProtocol`, with `config` added to the config file.
     pub fn start(app_protocols: &[&str], config: &str) -> Self {
+        Self::forwarding(app_protocols, config, |_, address| address.to_string())
+    }
+
+    /// The same, but each listener leads to a Service and not to its one endpoint.
+    pub fn balancing(app_protocols: &[&str], config: &str) -> Self {
+        Self::forwarding(app_protocols, config, |name, _| format!("{name}:web"))
+    }
+
+    fn forwarding(
+        app_protocols: &[&str],
+        config: &str,
+        target: fn(&str, SocketAddr) -> String,
+    ) -> Self {
         let (mut manifest, mut forwards, mut backends) = (String::new(), Vec::new(), Vec::new());
         for app_protocol in app_protocols {
             let (listener, address) = backend();
-            manifest += &slice(&format!("app{}", backends.len()), address.port(), app_protocol);
-            forwards.push(address.to_string());
+            let name = format!("app{}", backends.len());
+            manifest += &slice(&name, address.port(), app_protocol);
+            forwards.push(target(&name, address));
             backends.push(listener);
         }
         let mut proxy = Self::with_manifest(&manifest, &forwards, config);
@@ -118,6 +140,14 @@ impl Proxy {
 
     pub fn manifest_path(&self) -> PathBuf {
         self.folder.path().join("manifests/app.yaml")
+    }
+
+    /// Returns once it is in force.
+    pub fn rewrite(&self, manifest: &str) {
+        let loads = || self.metric("manifest_loads_total", "");
+        let before = loads();
+        fs::write(self.manifest_path(), manifest).unwrap();
+        eventually("the reload", || (loads() > before).then_some(()));
     }
 
     pub fn dial(&self, listener: usize) -> TcpStream {
@@ -239,7 +269,7 @@ pub fn words(object: &Value, fields: &[&str]) -> String {
     fields.iter().map(|field| object[field].as_str().unwrap_or("-")).collect::<Vec<_>>().join(" ")
 }
 
-fn prepared(stream: TcpStream) -> TcpStream {
+pub fn prepared(stream: TcpStream) -> TcpStream {
     stream.set_nodelay(true).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
     stream.set_write_timeout(Some(PATIENCE)).unwrap();

@@ -4,17 +4,22 @@
 mod openings;
 
 mod admin;
+mod balanced;
 mod check;
 mod command;
 mod command_line;
 mod conversations;
 mod drain;
 mod explain;
+mod h2c;
 mod harness;
+mod mesh;
 mod mismatches;
 mod pressure;
 mod replay;
+mod routes;
 mod script;
 mod services;
 mod sniff;
 mod tap;
+mod web;

@@ -22,6 +22,9 @@ pub struct Conversation {
     /// `WHO CAUSE`.
     pub ending: Option<String>,
     pub fault: Option<Fault>,
+    /// Whether it depends on there being one upstream, as `docs/balancing.md` lists.
+    #[serde(default)]
+    pub needs_pinning: bool,
     steps: Vec<Step>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink};
 
-use crate::harness::{GET, OK, Pair, Peer, Proxy, backend, eventually, slice, words};
+use crate::harness::{GET, OK, Pair, Peer, Proxy, backend, closed_port, eventually, slice, words};
 
 /// `HANDLING REASON` of a new connection to the first listener that carries one request.
 fn probe(proxy: &Proxy) -> String {
@@ -117,11 +117,10 @@ fn ready_endpoints_take_turns_and_unready_ones_are_reached_only_by_address() {
 
 #[test]
 fn a_connection_with_nowhere_to_go_is_reset_and_the_record_says_why() {
-    let closed = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
-    closed.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
-    let closed = closed.local_addr().unwrap().as_socket().unwrap().to_string();
+    let (_socket, closed) = closed_port();
+    let closed = closed.to_string();
     let manifest =
-        "kind: Service\nmetadata: {name: empty}\nspec: {ports: [{port: 80, appProtocol: http}]}\n";
+        "kind: Service\nmetadata: {name: empty}\nspec: {ports: [{port: 80, appProtocol: tcp}]}\n";
     let proxy =
         Proxy::with_manifest(manifest, &[&closed, "empty:80", "absent:80", "later:web"], "");
     fs::write(

@@ -79,7 +79,7 @@ proptest! {
                 let [a, b] = [&whole, &excerpt].map(|it| decide(&Overrides::new(), Some(it), to));
                 prop_assert_eq!(a, b);
             }
-            prop_assert!(before.excerpt(ip) == whole.excerpt(ip) || whole.touched_by(&change).contains(&ip));
+            prop_assert!(before.excerpt(ip).objects == whole.excerpt(ip).objects || whole.touched_by(&change).contains(&ip));
         }
     }
 

@@ -15,6 +15,7 @@ const WORKLOADS: &str = include_str!("../data/workloads.yaml");
 
 fn settings(defaults: &[&str]) -> Settings {
     Settings {
+        has_mesh: true,
         image: "image".into(),
         image_pull_policy: None,
         controller: "controller:8443".parse().unwrap(),

@@ -32,9 +32,18 @@ certificate:
   # Of the controller's own, which is renewed halfway.
   lifetime: 90d
 
+mesh:
+  # Empty: the controller makes the CA that signs the sidecars' certificates. Otherwise a Secret in
+  # this namespace with a CA as tls.crt and tls.key, and its roots as ca.crt if it is no root itself.
+  existingSecret: ""
+  trustDomain: cluster.local
+  # Of a sidecar's certificate, which is renewed halfway.
+  identityLifetime: 24h
+
 sidecar:
   # Any portwise.io/ annotation, without that prefix, for the pods that do not have it.
   defaults: {}
+  #   mtls: strict
   #   log-level: warn
   #   memory-limit: 128Mi
 

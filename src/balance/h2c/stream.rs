@@ -104,10 +104,9 @@ impl Stream<'_, '_, '_> {
         let (client, caller) = (self.client, self.client.caller);
         let pool = caller.balancer.live(caller.planner).route(&head, None)?;
         let leased = {
-            let mut lease =
-                pin!(caller.try_each(&pool, None, Choice::ByLoad, |it, patience| {
-                    client.lease(it, patience)
-                }));
+            let mut lease = pin!(caller.try_each(&pool, None, Choice::ByLoad, |it, patience| {
+                client.lease(it, patience)
+            }));
             poll_fn(|cx| match lease.as_mut().poll(cx) {
                 Poll::Pending => self.respond.poll_reset(cx).map(|_| None),
                 leased => leased.map(Some),

@@ -25,6 +25,7 @@ use crate::{
     kubernetes::{Api, PODS},
     lint::Linter,
     model::{PortHandling, PortRef, Reason, ServiceTarget},
+    route::Routing,
 };
 
 #[derive(Serialize)]
@@ -37,6 +38,8 @@ struct Explanation {
     service: Option<Name>,
     candidates: Vec<Candidate>,
     endpoints: Vec<Endpoint>,
+    #[serde(flatten)]
+    routing: Routing,
     warnings: BTreeSet<String>,
 }
 
@@ -168,6 +171,8 @@ impl World<'_> {
         if endpoints.is_empty() {
             warnings.extend(self.linter.promised_conflicts(port.service, port.number));
         }
+        let routing = Routing::of(self.overrides, &self.catalog, port);
+        warnings.extend(routing.warnings());
         all.sort();
         all.dedup();
         let Name { name, namespace } = port.service;
@@ -179,6 +184,7 @@ impl World<'_> {
             service: Some(port.service.clone()),
             candidates: all,
             endpoints,
+            routing,
             warnings,
         }
     }
@@ -264,10 +270,22 @@ impl World<'_> {
                 .service_at(ips[0])
                 .into_iter()
                 .flat_map(|it| self.catalog.ports_of(it));
+            let mut routing = Routing::default();
             if let Some(port) = behind.into_iter().find(|it| it.number == number) {
-                endpoints = self.service_port(port).endpoints;
+                Explanation { endpoints, routing, .. } = self.service_port(port);
+                warnings.extend(routing.warnings());
             }
-            Explanation { target, name, handling, reason, service, candidates, endpoints, warnings }
+            Explanation {
+                target,
+                name,
+                handling,
+                reason,
+                service,
+                candidates,
+                endpoints,
+                routing,
+                warnings,
+            }
         });
         Ok(each.collect())
     }

@@ -52,6 +52,9 @@ fn one(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
     };
     writeln!(out, "{BOLD}{}{BOLD:#}", printable(&format!("{target}{name}")))?;
     writeln!(out, "Handling: {handling}\nReason:   {reason}: {rule}")?;
+    if let Some(balancing) = port.routing.balancing {
+        writeln!(out, "Traffic:  {balancing}: {}", port.routing.why)?;
+    }
 
     let candidates = port.candidates.iter().map(|it| {
         let style = match it.result {
@@ -71,6 +74,12 @@ fn one(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
             ["RESULT", "OBJECT", "APPPROTOCOL", "WHY"],
             &candidates.collect::<Vec<_>>(),
         )?;
+    }
+
+    for route in &port.routing.routes {
+        let state = if route.applied { "" } else { " (not applied)" };
+        writeln!(out, "\n{}", printable(&format!("HTTPRoute {}{state}", route.name)))?;
+        route.rules.iter().try_for_each(|rule| writeln!(out, "  {}", printable(rule)))?;
     }
 
     // Those that differ from the rest come first, so that they are never cut off.

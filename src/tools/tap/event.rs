@@ -37,6 +37,7 @@ pub struct Event {
     connection: Connection,
     request: Option<Request>,
     bytes: Option<FirstBytes>,
+    peer: Option<Peer>,
 }
 
 #[derive(Deserialize)]
@@ -59,6 +60,8 @@ struct Connection {
     duration_seconds: f64,
     closed_by: Option<String>,
     close_cause: Option<String>,
+    peer_identity: Option<String>,
+    plaintext_reason: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -69,6 +72,14 @@ struct Request {
     status: Option<u16>,
     grpc_status: Option<u8>,
     seconds: f64,
+    endpoint: Option<SocketAddr>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Peer {
+    identity: Option<String>,
+    plaintext_reason: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -95,10 +106,13 @@ impl Filter {
     pub(super) fn admits(&self, event: &Event) -> bool {
         let it = &event.connection;
         let path = event.request.as_ref().and_then(|it| it.path.as_ref());
+        let endpoint = event.request.as_ref().and_then(|it| it.endpoint).map(|it| it.ip());
         self.admits_port(it.destination.port())
             && self.admits_service(it.service.as_deref())
             && self.direction.is_none_or(|wanted| wanted.as_str() == it.direction)
-            && self.peer.is_none_or(|ip| ip == it.client.ip() || ip == it.destination.ip())
+            && self.peer.is_none_or(|ip| {
+                ip == it.client.ip() || ip == it.destination.ip() || Some(ip) == endpoint
+            })
             && (self.observed.is_empty()
                 || self.observed.iter().any(|name| Some(name.as_str()) == it.observed.as_deref()))
             && self.path.as_ref().is_none_or(|prefix| path.is_some_and(|it| it.starts_with(prefix)))
@@ -147,20 +161,27 @@ impl Event {
         let detail =
             it.detail.as_ref().and_then(|it| Detail::deserialize(it).ok()).map(|it| it.to_string());
         let mismatch = it.mismatch.then(|| "MISMATCH".to_owned());
+        let peer = protection(&it.peer_identity, &it.plaintext_reason);
         let parts = match (&*self.event, &self.request, &self.bytes) {
             (_, Some(request), _) => {
                 let [method, path] =
                     [&request.method, &request.path].map(|it| or_dash(it.as_ref()));
                 let status = request.status.map_or("no response".to_owned(), |it| it.to_string());
                 let grpc = request.grpc_status.map(|it| format!("grpc-status {it}"));
-                vec![Some(format!("{method} {path} {status}")), grpc, Some(time(request.seconds))]
+                let endpoint = request.endpoint.map(|it| format!("to {it}"));
+                vec![
+                    Some(format!("{method} {path} {status}")),
+                    grpc,
+                    Some(time(request.seconds)),
+                    endpoint,
+                ]
             }
             (_, _, Some(bytes)) => {
                 vec![Some(format!("{}: \"{}\"", bytes.from, bytes.hex.escape_ascii()))]
             }
             ("open", ..) => {
                 let service = it.service.as_ref().map(|it| format!("Service {it}"));
-                vec![Some(format!("from {}", it.client)), service, Some(it.reason.clone())]
+                vec![Some(format!("from {}", it.client)), service, Some(it.reason.clone()), peer]
             }
             ("close", ..) => {
                 let [by, cause] = [&it.closed_by, &it.close_cause].map(|it| or_dash(it.as_ref()));
@@ -171,12 +192,21 @@ impl Event {
                     Some(bytes),
                     Some(time(it.duration_seconds)),
                     detail,
+                    peer,
                 ]
             }
+            ("peer", ..) => vec![
+                self.peer.as_ref().and_then(|it| protection(&it.identity, &it.plaintext_reason)),
+            ],
             _ => vec![mismatch, detail],
         };
         parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }
+}
+
+fn protection(identity: &Option<String>, plaintext: &Option<String>) -> Option<String> {
+    let plaintext = plaintext.as_ref().map(|why| format!("plaintext ({why})"));
+    identity.as_ref().map(|it| format!("mTLS with {it}")).or(plaintext)
 }
 
 fn time(seconds: f64) -> String {

@@ -22,3 +22,8 @@ labels: {{- include "portwise.labels" . | nindent 2 }}
 {{- define "portwise.secret" -}}
 {{ .Values.certificate.existingSecret | default (printf "%s-certificate" .Release.Name) }}
 {{- end }}
+
+{{/* The parentheses let an upgrade reuse values that have no mesh section. */}}
+{{- define "portwise.meshSecret" -}}
+{{ (.Values.mesh).existingSecret | default (printf "%s-mesh-ca" .Release.Name) }}
+{{- end }}

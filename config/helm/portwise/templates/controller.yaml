@@ -43,6 +43,12 @@ spec:
             {{- else }}
             - --certificate-lifetime={{ .Values.certificate.lifetime }}
             {{- end }}
+            - --mesh-secret={{ include "portwise.meshSecret" . }}
+            {{- if (.Values.mesh).existingSecret }}
+            - --supplied-mesh-ca
+            {{- end }}
+            - --trust-domain={{ (.Values.mesh).trustDomain | default "cluster.local" }}
+            - --identity-lifetime={{ (.Values.mesh).identityLifetime | default "24h" }}
             - --image={{ include "portwise.image" . }}
             - --image-pull-policy={{ .Values.image.pullPolicy }}
             - --log-level={{ .Values.controller.logLevel }}
@@ -93,6 +99,15 @@ apiVersion: v1
 kind: Secret
 metadata:
   name: {{ include "portwise.secret" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "portwise.labels" . | nindent 4 }}
+{{- end }}
+{{- if not (.Values.mesh).existingSecret }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ include "portwise.meshSecret" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "portwise.labels" . | nindent 4 }}
 {{- end }}

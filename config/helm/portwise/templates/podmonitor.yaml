@@ -15,5 +15,8 @@ spec:
       interval: {{ .interval }}
       relabelings:
         - {targetLabel: job, replacement: portwise}
+        # Flagger's queries select by these.
+        - {sourceLabels: [__meta_kubernetes_namespace], targetLabel: kubernetes_namespace}
+        - {sourceLabels: [__meta_kubernetes_pod_name], targetLabel: kubernetes_pod_name}
 {{- end }}
 {{- end }}

@@ -8,7 +8,9 @@ metadata:
   name: {{ .Release.Name }}
   labels: {{- include "portwise.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [services], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [services, pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces, nodes], verbs: [get]}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: [list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - apiGroups: [admissionregistration.k8s.io]
@@ -24,6 +26,10 @@ rules:
     resources: [secrets]
     resourceNames: [{{ include "portwise.secret" . | quote }}]
     verbs: [get{{ if not .Values.certificate.existingSecret }}, update{{ end }}]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ include "portwise.meshSecret" . | quote }}]
+    verbs: [get{{ if not (.Values.mesh).existingSecret }}, update{{ end }}]
 {{- range list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,0 +1,201 @@
+//! HTTP/1 to a Service with several endpoints.
+
+use std::time::Duration;
+
+use crate::{
+    harness::{Pair, Peer, Proxy, backend, closed_port, eventually, slice, words},
+    web::{Client, Web, service},
+};
+
+fn three() -> ([Web; 3], [String; 3]) {
+    let webs = ["a", "b", "c"].map(Web::start);
+    let slices = webs.each_ref().map(|it| it.slice("web", "http"));
+    (webs, slices)
+}
+
+fn start(manifest: &str) -> Proxy {
+    Proxy::with_manifest(manifest, &["web:web"], "")
+}
+
+/// The slice with more said of its one endpoint.
+fn with(slice: &str, fields: &str) -> String {
+    slice.replace("]}]\nports", &format!("], {fields}}}]\nports"))
+}
+
+#[test]
+fn one_connection_uses_every_endpoint_and_shares_no_upstream() {
+    let (webs, slices) = three();
+    let proxy = start(&slices.concat());
+    let mut clients = [(); 2].map(|()| Client::of(&proxy));
+    clients.iter_mut().for_each(|it| assert_eq!(it.answerers("GET /"), "a b c"));
+    assert_eq!(webs.each_ref().map(Web::connections), [2; 3]);
+    let record = proxy.record(clients[0].address());
+    assert_eq!(words(&record, &["balancing", "handling"]), "balanced http1");
+    assert_eq!(proxy.metric("balanced_requests_total", r#"backend="default/web:"#), 300.);
+    let open = proxy.descriptors();
+    drop(clients);
+    eventually("the upstreams to close", || (proxy.descriptors() <= open - 8).then_some(()));
+}
+
+#[test]
+fn the_slow_endpoint_gets_less() {
+    let webs = [Web::start("quick"), Web::slow("slow", Duration::from_millis(60))];
+    let proxy = start(&webs.each_ref().map(|it| it.slice("web", "http")).concat());
+    let counts = Client::of(&proxy).tally("GET /", 200);
+    assert!(counts["quick"] > 140, "{counts:?}");
+}
+
+#[test]
+fn annotation_affinity_and_an_undeclared_port_keep_a_client_at_one_endpoint() {
+    let (_webs, slices) = three();
+    let pinned = service("web", "http", "")
+        .replace("{name: web}", "{name: web, annotations: {portwise.io/balancing: Pinned}}");
+    for (manifest, balancing) in [
+        (pinned + &slices.concat(), "pinned"),
+        (slices.concat().replace("http", "null"), "pinned"),
+        (service("web", "http", "sessionAffinity: ClientIP") + &slices.concat(), "balanced"),
+    ] {
+        let proxy = start(&manifest);
+        let [mut first, mut second] = [(); 2].map(|()| Client::of(&proxy));
+        let [one, other] = [first.answerers("GET /"), second.answerers("GET /")];
+        assert_eq!((one.len(), other.len(), one == other), (1, 1, balancing == "balanced"));
+        assert_eq!(proxy.record(first.address())["balancing"], balancing);
+    }
+}
+
+#[test]
+fn an_open_connection_follows_readiness_locality_and_hints() {
+    let (_webs, [a, b, c]) = three();
+    let proxy = Proxy::with_manifest(&a, &["web:web"], "node: n1\nzone: z1");
+    let mut client = Client::of(&proxy);
+    let leaving = "conditions: {ready: false, serving: true, terminating: true}";
+    let gone = "conditions: {ready: false, serving: false, terminating: true}";
+    let zone = |name| format!("hints: {{forZones: [{{name: {name}}}]}}");
+    let local = service("web", "http", "internalTrafficPolicy: Local");
+    for (parts, expected) in [
+        ([with(&a, leaving), b.clone(), c.clone()], "b c"),
+        ([with(&a, leaving), with(&b, gone), String::new()], "a"),
+        ([with(&a, gone), String::new(), String::new()], "503"),
+        ([with(&a, &zone("z1")), with(&b, &zone("z2")), with(&c, &zone("z1"))], "a c"),
+        ([with(&a, &zone("z1")), with(&b, &zone("z2")), c.clone()], "a b c"),
+        ([local.clone(), with(&b, "nodeName: n1"), with(&c, "nodeName: n2")], "b"),
+        ([local.clone(), with(&c, "nodeName: n2"), String::new()], "503"),
+    ] {
+        proxy.rewrite(&parts.concat());
+        assert_eq!(client.answerers("GET /"), expected, "{parts:?}");
+    }
+}
+
+#[test]
+fn a_failed_connect_tries_another_endpoint_and_sets_the_bad_one_aside() {
+    let ((_socket, closed), web) = (closed_port(), Web::start("a"));
+    for app_protocol in ["http", "tcp"] {
+        let proxy =
+            start(&(slice("web", closed.port(), app_protocol) + &web.slice("web", app_protocol)));
+        (0..20).for_each(|_| assert_eq!(Client::of(&proxy).ask("GET /"), "a"));
+        let failures = proxy.metric("endpoint_failures_total", r#"cause="connect-refused""#);
+        assert!((1.0..5.).contains(&failures), "{failures}");
+    }
+}
+
+#[test]
+fn with_nowhere_to_go_a_503_says_why_and_the_connection_lives_on() {
+    let ((_socket, closed), web) = (closed_port(), Web::start("a"));
+    let proxy = start(&service("web", "http", ""));
+    let mut client = Client::of(&proxy);
+    for (slice, cause, why) in [
+        ("#".into(), "no-endpoint", "no EndpointSlice has the label"),
+        (slice("web", closed.port(), "http"), "unreachable", "Connection refused"),
+    ] {
+        proxy.rewrite(&(service("web", "http", "") + &slice));
+        client.send("POST /\nContent-Length: 4");
+        client.0.get_mut().send(b"body");
+        let (head, body) = client.response().unwrap();
+        assert!(
+            head.starts_with("HTTP/1.1 503 ") && head.contains(cause) && body.contains(why),
+            "{head}{body}"
+        );
+    }
+    proxy.rewrite(&web.slice("web", "http"));
+    assert_eq!((client.ask("GET /"), web.requests()), ("a".into(), 1));
+    assert_eq!(proxy.metric("denied_requests_total", ""), 2.);
+}
+
+#[test]
+fn a_client_that_half_closes_or_asks_to_close_gets_its_503_and_then_fin() {
+    let proxy = start(&service("web", "http", ""));
+    for (request, half_closes) in
+        [("GET / HTTP/1.1\r\n\r\n", true), ("HEAD / HTTP/1.0\r\n\r\n", false)]
+    {
+        let mut client = proxy.dial(0);
+        client.send(request.as_bytes());
+        half_closes.then(|| client.fin());
+        let answer = String::from_utf8(client.rest()).unwrap();
+        assert!(answer.starts_with("HTTP/1.1 503 "), "{answer}");
+        assert_eq!(answer.ends_with("\r\n\r\n"), request.starts_with("HEAD"));
+    }
+}
+
+#[test]
+fn a_request_that_may_have_been_received_is_not_sent_again() {
+    let (webs, slices) = three();
+    let proxy = start(&slices.concat());
+    let mut client = Client::of(&proxy);
+    client.send("GET /drop");
+    assert_eq!(client.response(), None);
+    assert_eq!(webs.iter().map(Web::requests).sum::<usize>(), 1);
+}
+
+#[test]
+fn an_upstream_that_closes_between_requests_takes_no_client_with_it() {
+    let (_webs, slices) = three();
+    let proxy = start(&slices.concat());
+    let mut client = Client::of(&proxy);
+    for _ in 0..4 {
+        assert_eq!(client.ask("GET /bye").len(), 1);
+        client.0.get_mut().expect_silence();
+    }
+}
+
+#[test]
+fn pipelined_requests_are_answered_in_order_by_one_endpoint() {
+    let (_webs, slices) = three();
+    let proxy = start(&slices.concat());
+    let mut client = Client::of(&proxy);
+    client.0.get_mut().send(&b"GET / HTTP/1.1\r\n\r\n".repeat(500));
+    assert!((0..500).all(|_| client.response().is_some_and(|it| it.1.len() == 1)));
+}
+
+#[test]
+fn ntlm_and_negotiate_stay_on_their_upstream() {
+    let (webs, slices) = three();
+    let proxy = start(&slices.concat());
+    for field in ["Authorization: NTLM TlRMTVNTUAAB", "proxy-authorization: negotiate YIIB"] {
+        let mut client = Client::of(&proxy);
+        let first = client.ask(&format!("GET /\n{field}"));
+        assert_eq!(client.answerers("GET /"), first);
+    }
+    assert_eq!(webs.iter().map(Web::connections).sum::<usize>(), 2);
+}
+
+#[test]
+fn a_foreign_greeting_is_a_mismatch_as_on_a_pinned_port() {
+    let (listener, address) = backend();
+    let proxy = start(&slice("web", address.port(), "http"));
+    let mut pair = Pair::new(proxy.dial(0), &listener);
+    pair.ends.server.send(b"220 mail.example ESMTP\r\n");
+    assert_eq!(pair.ends.client.rest(), b"");
+    assert_eq!(proxy.ending(pair.address), "proxy mismatch");
+}
+
+#[test]
+fn the_drain_closes_an_idle_balanced_connection() {
+    let (_webs, slices) = three();
+    let mut proxy = start(&slices.concat());
+    let (mut used, mut unused) = (Client::of(&proxy), proxy.dial(0));
+    used.answerers("GET /");
+    proxy.terminate();
+    assert_eq!((used.0.get_mut().rest(), unused.rest()), (vec![], vec![]));
+    drop((used, unused));
+    assert_eq!(proxy.exit_code(), Some(0));
+}

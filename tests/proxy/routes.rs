@@ -1,0 +1,190 @@
+//! HTTPRoutes, on declared and undeclared ports.
+
+use std::{fs, process::Command};
+
+use crate::{
+    harness::{BINARY, GET, Pair, Peer, Proxy, backend, slice, words},
+    web::{Client, Web, service},
+};
+
+/// The Services `web`, `a`, `b` and `c`, each with a server of that name.
+fn world(app_protocol: &str) -> String {
+    let each = ["web", "a", "b", "c"]
+        .map(|name| service(name, app_protocol, "") + &Web::start(name).slice(name, app_protocol));
+    each.concat()
+}
+
+pub fn route(name: &str, rules: &str) -> String {
+    format!(
+        "---\napiVersion: gateway.networking.k8s.io/v1\nkind: HTTPRoute\nmetadata: {{name: {name}}}\n\
+         spec:\n  parentRefs: [{{group: core, kind: Service, name: web, port: 80}}]\n  rules: [{rules}]\n"
+    )
+}
+
+pub fn split(a: u32, b: u32) -> String {
+    route(
+        "canary",
+        &format!(
+            "{{backendRefs: [{{name: a, port: 80, weight: {a}}}, {{name: b, port: 80, weight: {b}}}]}}"
+        ),
+    )
+}
+
+fn rule(matches: &str, backend: &str) -> String {
+    format!("{{matches: [{matches}], backendRefs: [{{name: {backend}, port: 80}}]}},")
+}
+
+fn start(manifest: &str) -> Proxy {
+    Proxy::with_manifest(manifest, &["web:80"], "")
+}
+
+#[test]
+fn weights_shift_on_a_connection_that_stays_open() {
+    for app_protocol in ["http", "null"] {
+        let world = world(app_protocol);
+        let proxy = start(&(world.clone() + &split(100, 0)));
+        let mut client = Client::of(&proxy);
+        assert_eq!(client.answerers("GET /"), "a");
+        for (a, b) in [(90, 10), (50, 50)] {
+            proxy.rewrite(&(world.clone() + &split(a, b)));
+            let counts = client.tally("GET /", 200);
+            assert!(counts["b"].abs_diff(2 * b as usize) <= 2 && counts.len() == 2, "{counts:?}");
+        }
+        proxy.rewrite(&world);
+        assert_eq!(client.answerers("GET /"), "web");
+    }
+}
+
+#[test]
+fn matches_follow_the_precedence_of_the_specification() {
+    let prefix = "path: {type: PathPrefix, value: /api}";
+    let rules = [
+        rule(&format!("{{{prefix}}}"), "a"),
+        rule("{path: {type: PathPrefix, value: /api/v2/}}", "b"),
+        rule("{path: {type: Exact, value: /api/v2}}", "c"),
+        rule(&format!("{{{prefix}, queryParams: [{{name: v, value: 'x y'}}]}}"), "web"),
+        rule(&format!("{{{prefix}, headers: [{{name: X-Canary, value: always}}]}}"), "b"),
+        rule(&format!("{{{prefix}, method: POST}}"), "c"),
+        rule(
+            "{headers: [{type: RegularExpression, name: cookie, value: '^(.*?;)?(canary=1)(;.*)?$'}]}",
+            "c",
+        ),
+    ];
+    let later = route("zz", &rule(&format!("{{{prefix}}}"), "c"));
+    let proxy = start(&(world("http") + &later + &route("rules", &rules.concat())));
+    let mut client = Client::of(&proxy);
+    for (request, expected) in [
+        ("GET /api", "a"),
+        ("GET /api/?v=z", "a"),
+        ("GET http://web/api/v1", "a"),
+        ("GET /apis", "404"),
+        ("GET /API", "404"),
+        ("GET /api/v2/users", "b"),
+        ("GET /api/v2?x", "c"),
+        ("GET /api?u=1&v=x%20y", "web"),
+        ("GET /api?v=x%20y\nx-canary: always", "b"),
+        ("GET /api\nx-canary: Always", "a"),
+        ("POST /api\nx-canary: always", "c"),
+        ("GET /\nCookie: id=7;canary=1", "c"),
+    ] {
+        assert_eq!(client.ask(request), expected, "{request}");
+    }
+}
+
+#[test]
+fn pipelined_requests_for_different_backends_are_answered_in_order() {
+    let rules = ["a", "b", "gone"].map(|it| rule(&format!("{{path: {{value: /{it}}}}}"), it));
+    let proxy = start(&(world("http") + &route("rules", &rules.concat())));
+    let (mut client, order) = (Client::of(&proxy), ["a", "a", "b", "gone", "gone", "a", "b"]);
+    client
+        .0
+        .get_mut()
+        .send(order.map(|it| format!("GET /{it} HTTP/1.1\r\n\r\n")).concat().as_bytes());
+    for expected in order {
+        let body = client.response().unwrap().1;
+        assert!(
+            body == expected || body.contains(&format!("default/{expected} is not known")),
+            "{body}"
+        );
+    }
+}
+
+#[test]
+fn an_invalid_backend_gets_its_share_as_500_and_an_empty_one_as_503() {
+    let backends = "{backendRefs: [{name: a, port: 80}, {name: gone, port: 80}, {name: b, port: 81}, {name: empty, port: 80}]}";
+    let proxy = start(&(world("http") + &service("empty", "http", "") + &route("r", backends)));
+    let counts = Client::of(&proxy).tally("GET /", 100);
+    for (answer, share) in [("a", 25), ("500", 50), ("503", 25)] {
+        assert!(counts[answer].abs_diff(share) <= 2, "{counts:?}");
+    }
+}
+
+#[test]
+fn a_route_with_a_lacking_feature_is_reported_and_not_applied() {
+    let filtered = "{backendRefs: [{name: a, port: 80}]}, {filters: [{type: URLRewrite}], backendRefs: [{name: b, port: 80}]}";
+    let proxy = start(&(world("http") + &route("r", filtered)));
+    assert_eq!(Client::of(&proxy).answerers("GET /"), "web");
+    let file = proxy.manifest_path();
+    for (command, code, texts) in [
+        (&["check"][..], 1, ["unsupported-route", "filters"]),
+        (
+            &["explain", "web:80", "--manifests"],
+            0,
+            ["HTTPRoute default/r (not applied)", "filters"],
+        ),
+    ] {
+        let output = Command::new(BINARY).args(command).arg(&file).output().unwrap();
+        let said = String::from_utf8(output.stdout).unwrap();
+        assert!(
+            output.status.code() == Some(code) && texts.iter().all(|it| said.contains(it)),
+            "{said}"
+        );
+    }
+    fs::write(&file, world("tcp") + &split(1, 1)).unwrap();
+    proxy.logged("not applied, since the port is opaque");
+    assert_eq!(Client::of(&proxy).answerers("GET /"), "web");
+}
+
+/// An undeclared `web` with the test's own server, and a route that leads all HTTP away from it.
+fn undeclared() -> (Proxy, Web) {
+    let ((listener, address), web) = (backend(), Web::start("a"));
+    let own = service("web", "null", "") + &slice("web", address.port(), "null");
+    let mut proxy =
+        start(&(own + &service("a", "null", "") + &web.slice("a", "null") + &split(1, 0)));
+    proxy.backends.push(listener);
+    (proxy, web)
+}
+
+#[test]
+fn on_an_undeclared_port_proof_of_http_drops_the_early_upstream() {
+    let (proxy, _web) = undeclared();
+    let Pair { mut ends, address } = proxy.connect(0);
+    ends.client.send(GET);
+    ends.client.expect(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\na");
+    assert_eq!(ends.server.rest(), b"");
+    assert_eq!(words(&proxy.record(address), &["balancing", "reason"]), "balanced sniffed");
+}
+
+#[test]
+fn on_an_undeclared_port_all_else_goes_on_unharmed() {
+    let (proxy, web) = undeclared();
+    let settings = b"\0\0\0\x04\0\0\0\0\0";
+    for (client, server, balancing) in [
+        (&b"\0\0\0\x0e\0\x12\0\0\0\0\0\x01"[..], &b""[..], "pinned"),
+        (b"", b"220 mail ESMTP\r\n", "pinned"),
+        (b"", b"J\0\0\0\n8.0.36\0", "pinned"),
+        (b"GET key\r\n", b"", "pinned"),
+        (b"ruok", b"", "unrouted"),
+        (b"GET / HT", b"", "unrouted"),
+        (b"", settings, "unrouted"),
+    ] {
+        let mut pair = proxy.connect(0);
+        pair.exchange(client, server);
+        pair.exchange(b"TP/1.1\r\n\r\n", b"more");
+        assert_eq!(proxy.record(pair.address)["balancing"], balancing, "{}", client.escape_ascii());
+    }
+    assert_eq!(
+        (web.connections(), proxy.metric("balancing_connections_total", "unrouted")),
+        (0, 3.)
+    );
+}
