@@ -42,6 +42,8 @@ class Contender:
     version: str
     command: Callable[[Setup], list[str]]
     is_portwise: bool = False
+    # That of a portwise that is given declarations.
+    binary: Path | None = None
 
 
 def version(*command: str) -> str:
@@ -65,7 +67,8 @@ def portwise(name: str, binary: Path, declared: bool = True) -> Contender:
             *("--forward", f"{setup.listen}=127.0.0.1:{setup.backend}"),
         ]
 
-    return Contender(name, version(str(binary), "--version").split()[1], command, is_portwise=True)
+    number = version(str(binary), "--version").split()[1]
+    return Contender(name, number, command, is_portwise=True, binary=binary if declared else None)
 
 
 def haproxy() -> Contender:
@@ -182,12 +185,12 @@ def envoy_config(setup: Setup) -> dict[str, Any]:
     return {"static_resources": {"listeners": [listener], "clusters": [cluster]}}
 
 
-def backend(protocol: str, setup: Setup) -> list[str]:
+def backend(protocol: str, setup: Setup, ip: str) -> list[str]:
     if protocol == "http1":
-        listen = f"listen 127.0.0.1:{setup.listen} backlog=4096"
+        listen = f"listen {ip}:{setup.listen} backlog=4096"
         return nginx_http(setup, f'server {{ {listen}; return 200 "{BODY}"; }}')
     if protocol == "h2c":
         (setup.folder / "item").write_text(BODY)
-        flags = ["--no-tls", "-a", "127.0.0.1", "-m", "1000", "-d", str(setup.folder)]
+        flags = ["--no-tls", "-a", ip, "-m", "1000", "-d", str(setup.folder)]
         return ["/usr/sbin/nghttpd", *flags, str(setup.listen)]
-    return [LOAD, "serve", protocol, f"127.0.0.1:{setup.listen}"]
+    return [LOAD, "serve", protocol, f"{ip}:{setup.listen}"]

@@ -29,7 +29,7 @@ def arguments() -> argparse.Namespace:
     add("--rounds", type=int, default=45, help="turns for each proxy, 2 to 500 (default: 45)")
     add("--milliseconds", type=int, default=100, help="the length of a turn (default: 100)")
     add("--no-envoy", action="store_true", help="leave Envoy out")
-    add("--port-base", type=int, default=23000, help="the first of 20 loopback ports")
+    add("--port-base", type=int, default=23000, help="the first of 40 loopback ports")
     add("--out", type=Path, default=ROOT / "target/compare", help="default: target/compare")
     options = parser.parse_args()
     if not 2 <= options.rounds <= 500:
@@ -80,6 +80,7 @@ def compare(options: argparse.Namespace, folder: Path) -> report.Results:
         if key == "memory":
             measured = (it for it in bench.contenders if it.name != report.SNIFFED)
             results["memory"] = {it.name: bench.memory(it) for it in measured}
+            results["shapes"] = {it.name: bench.memory_of_shapes(it) for it in bench.field("mtls")}
         else:
             results["turns"][key] = bench.turns(WORKLOADS[KEYS.index(key)])
         print(f" {time.monotonic() - began:.0f} s", file=sys.stderr)

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+import shapes
 from contenders import MOST_CONNECTIONS, Contender, Mode, Setup, backend
 from processes import (
     LOAD,
@@ -20,13 +21,15 @@ from processes import (
     resident_kibibytes,
     serving,
 )
-from workloads import Workload
+from workloads import Kind, Workload
 
 DIRECT = "no proxy"
 # Envoy and the floor are there for scale, and no target refers to them.
 ROUNDS_FOR_SCALE = 9
 
 Turns = dict[str, list[dict[str, float]]]
+# With its process ids.
+Running = tuple[Setup, list[int]]
 
 
 @dataclass(frozen=True)
@@ -37,20 +40,35 @@ class Bench:
     rounds: int
     milliseconds: int
 
-    def start_backend(self, stack: ExitStack, mode: Mode, protocol: str) -> None:
-        setup = Setup(mode, self.port_base, 0, self.folder)
-        stack.enter_context(serving(OTHER_CORE, backend(protocol, setup), setup.listen))
+    def start_backend(self, stack: ExitStack, mode: Mode, protocol: str, kind: Kind) -> None:
+        for ip in shapes.BACKENDS[: None if kind == "balanced" else 1]:
+            (self.folder / ip).mkdir(exist_ok=True)
+            command = backend(protocol, Setup(mode, self.port_base, 0, self.folder / ip), ip)
+            stack.enter_context(serving(OTHER_CORE, command, self.port_base, ip))
 
-    def start(self, stack: ExitStack, contender: Contender, mode: Mode) -> tuple[Setup, int]:
+    def field(self, kind: Kind) -> list[Contender]:
+        is_open = kind in ("cpu", "latency")
+        return [it for it in self.contenders if is_open or it.binary or it.name == "HAProxy"]
+
+    def start(self, stack: ExitStack, contender: Contender, mode: Mode, kind: Kind) -> Running:
         listen = self.port_base + 2 + 2 * self.contenders.index(contender)
         setup = Setup(mode, listen, self.port_base, self.folder)
-        return setup, stack.enter_context(serving(PROXY_CORE, contender.command(setup), listen))
+        if kind == "mtls" and not (self.folder / "ca").exists():
+            shapes.certificates(self.folder)
+        if kind in ("cpu", "latency"):
+            commands = [(contender.command(setup), listen)]
+        elif contender.binary:
+            commands = shapes.portwise(contender.binary, setup, kind == "mtls")
+        else:
+            commands = shapes.haproxy(setup, kind == "mtls")
+        return setup, [stack.enter_context(serving(PROXY_CORE, *it)) for it in commands]
 
     def turns(self, workload: Workload) -> Turns:
         """Each contender's turns, in the order of the rounds."""
+        mode, kind = workload.mode, workload.kind
         with ExitStack() as stack:
-            self.start_backend(stack, workload.mode, workload.protocol)
-            running = {it.name: self.start(stack, it, workload.mode) for it in self.contenders}
+            self.start_backend(stack, mode, workload.protocol, kind)
+            running = {it.name: self.start(stack, it, mode, kind) for it in self.field(kind)}
             turns: Turns = {name: [] for name in [DIRECT, *running]}
             sent = dict.fromkeys(turns, 0.0)
             # Round 0 warms up.
@@ -62,15 +80,15 @@ class Bench:
                     sent[name] += turn["requests"] + turn.pop("warm_up")
                     turns[name] += [turn] if number else []
                 print(".", end="", file=sys.stderr, flush=True)
-            for it in self.contenders:
+            for it in self.field(kind):
                 if it.is_portwise:
                     check_count(workload, running[it.name][0], int(sent[it.name]))
         check_rate(workload, turns)
         return turns
 
-    def turn(self, workload: Workload, proxy: tuple[Setup, int] | None) -> dict[str, float]:
-        port, pid = (proxy[0].listen, proxy[1]) if proxy else (self.port_base, None)
-        turn = workload.run(port, pid, self.milliseconds)
+    def turn(self, workload: Workload, proxy: Running | None) -> dict[str, float]:
+        port, pids = (proxy[0].listen, proxy[1]) if proxy else (self.port_base, [])
+        turn = workload.run(port, pids, self.milliseconds)
         # The proxy is still closing the turn's connections.
         time.sleep(0.005)
         return {**turn, "cpu": turn["cpu"] / (turn["requests"] * workload.units_per_request)}
@@ -84,25 +102,44 @@ class Bench:
         ]
         for mode, protocol, title in cases:
             for count in (1000, min(10000, MOST_CONNECTIONS)):
-                with ExitStack() as stack:
-                    self.start_backend(stack, mode, protocol)
-                    setup, pid = self.start(stack, contender, mode)
-                    hold(protocol, setup.listen, 1, pid)
-                    at_rest = resident_kibibytes(pid)
-                    loaded = hold(protocol, setup.listen, count, pid)
+                at_rest, each = self.idle(contender, mode, protocol, "cpu", count)
                 figures.setdefault("Idle process, MiB", at_rest / 1024)
-                figures[f"Idle {title} connection at {count:,}, KiB"] = (loaded - at_rest) / count
-                print(".", end="", file=sys.stderr, flush=True)
+                figures[f"Idle {title} connection at {count:,}, KiB"] = each
         return figures
 
+    def memory_of_shapes(self, contender: Contender) -> dict[str, float]:
+        cases: list[tuple[Mode, str, Kind, str]] = [
+            ("http1", "http1", "balanced", "Balanced HTTP/1"),
+            ("h2c", "h2c", "balanced", "Balanced h2c"),
+            ("http1", "http1", "mtls", "mTLS pair, HTTP/1"),
+            ("tcp", "echo", "mtls", "mTLS pair, opaque"),
+        ]
+        return {
+            title: self.idle(contender, mode, protocol, kind, 1000)[1]
+            for mode, protocol, kind, title in cases
+        }
 
-def hold(protocol: str, port: int, count: int, pid: int) -> int:
+    def idle(
+        self, contender: Contender, mode: Mode, protocol: str, kind: Kind, count: int
+    ) -> tuple[int, float]:
+        """KiB at rest, and for each of `count` connections."""
+        with ExitStack() as stack:
+            self.start_backend(stack, mode, protocol, kind)
+            setup, pids = self.start(stack, contender, mode, kind)
+            hold(protocol, setup.listen, 1, pids)
+            at_rest = sum(map(resident_kibibytes, pids))
+            loaded = hold(protocol, setup.listen, count, pids)
+        print(".", end="", file=sys.stderr, flush=True)
+        return at_rest, (loaded - at_rest) / count
+
+
+def hold(protocol: str, port: int, count: int, pids: list[int]) -> int:
     """The proxy's RSS while `count` connections are open."""
     command = pinned(OTHER_CORE, [LOAD, "hold", protocol, f"127.0.0.1:{port}", str(count)])
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         if not holder.stdout or not holder.stdout.readline():
             raise RunError(f"could not hold {count} connections")
-        return resident_kibibytes(pid)
+        return sum(map(resident_kibibytes, pids))
 
 
 def check_count(workload: Workload, setup: Setup, sent: int) -> None:

@@ -23,21 +23,21 @@ def pinned(core: int, command: Sequence[str]) -> list[str]:
     return ["taskset", "-c", str(core), *command]
 
 
-def is_listening(port: int) -> bool:
+def is_listening(port: int, ip: str) -> bool:
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex((ip, port)) == 0
 
 
 @contextmanager
-def serving(core: int, command: Sequence[str], port: int) -> Iterator[int]:
+def serving(core: int, command: Sequence[str], port: int, ip: str = "127.0.0.1") -> Iterator[int]:
     """Runs a server until the block ends, and gives its process id."""
-    if is_listening(port):
+    if is_listening(port, ip):
         raise RunError(f"port {port} is in use; choose another --port-base")
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(pinned(core, command), stdout=log, stderr=log)
         try:
             deadline = time.monotonic() + 30
-            while not is_listening(port):
+            while not is_listening(port, ip):
                 if process.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
                     raise RunError(f"{command[0]} did not start:\n{log.read()}")
@@ -58,9 +58,9 @@ def output(command: Sequence[str]) -> str:
     return done.stdout
 
 
-def cpu_microseconds(pid: int) -> float:
-    """User and kernel time of all of a process's threads."""
-    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+def cpu_microseconds(pids: Sequence[int]) -> float:
+    """User and kernel time of all of these processes' threads."""
+    threads = (it for pid in pids for it in Path(f"/proc/{pid}/task").glob("*/schedstat"))
     return sum(int(thread.read_text().split()[0]) for thread in threads) / 1000
 
 

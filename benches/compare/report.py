@@ -26,6 +26,15 @@ CPU_TARGETS = {
     "connect-http1": (1.0, 1.0),
     "connect-pooled": (1.0, 1.0),
 }
+# The same, to HAProxy alone.
+SHAPE_TARGETS = {
+    "balanced-http1": 0.85,
+    "balanced-h2c": 1.0,
+    "balanced-h2load": 1.0,
+    "mtls-http1": 0.9,
+    "mtls-h2c": 0.9,
+    "mtls-opaque": 0.9,
+}
 COLOURS = {"portwise": "#0b6bcb", OTHER: "#7fb2e5", "HAProxy": "#d9822b", "nginx": "#3d9a50"}
 
 
@@ -96,6 +105,25 @@ def cpu_tables(results: Results) -> dict[str, str]:
     }
 
 
+def shapes_table(results: Results) -> str:
+    rows, pair, has_other = [], ("portwise", "HAProxy"), OTHER in results["versions"]
+    for key, title, turns in measured(results, "balanced") + measured(results, "mtls"):
+        limit = SHAPE_TARGETS.get(key)
+        target = verdict(f"{limit:.2f}", ratio(turns, *pair) <= limit) if limit else "none"
+        rates = ([it["requests"] / it["seconds"] for it in turns[name]] for name in pair)
+        row = [title, spread(turns, *pair), target]
+        row += [f"{median(turns, name, 'cpu'):.1f}" for name in pair]
+        row += [f"{statistics.median(it):,.0f}" for it in rates]
+        rows.append(row + ([spread(turns, "portwise", OTHER)] if has_other else []))
+    figures = (f"{name}, {unit}" for unit in ("µs", "a second") for name in pair)
+    return table(["Workload", "÷ HAProxy", "Target", *figures, *[f"÷ {OTHER}"] * has_other], rows)
+
+
+def shapes_memory_table(memory: Chart) -> str:
+    rows = [[it, *(f"{memory[name][it]:.1f}" for name in memory)] for it in memory["portwise"]]
+    return table(["Idle connection at 1,000, KiB", *memory], rows)
+
+
 def latency_table(results: Results) -> str:
     rows, columns = [], [DIRECT, *results["versions"]]
     for key, title, turns in measured(results, "latency"):
@@ -119,10 +147,13 @@ def memory_table(results: Results) -> str:
 
 def markdown(results: Results) -> str:
     sections = cpu_tables(results) if measured(results, "cpu") else {}
+    if measured(results, "balanced") or measured(results, "mtls"):
+        sections["Balancing and mutual TLS: CPU time per request, and rate"] = shapes_table(results)
     if measured(results, "latency"):
         sections["Latency, µs"] = latency_table(results)
     if results["memory"]:
         sections["Memory"] = memory_table(results)
+        sections["Memory with balancing and mutual TLS"] = shapes_memory_table(results["shapes"])
     versions = ", ".join(f"{name} {results['versions'][name]}" for name in names(results))
     return (
         f"# Comparison results\n\nWritten by `{results['command']}` on {results['date']}.\n\n"

@@ -8,7 +8,8 @@ from typing import Literal
 from contenders import Mode
 from processes import LOAD, RunError, cpu_microseconds, output
 
-Kind = Literal["cpu", "latency"]
+# The last two compare CPU time too, but with HAProxy alone.
+Kind = Literal["cpu", "latency", "balanced", "mtls"]
 
 
 @dataclass(frozen=True)
@@ -25,20 +26,20 @@ class Workload:
     # A number of requests for h2load to send, in place of our own generator.
     h2load: int = 0
 
-    def run(self, port: int, pid: int | None, milliseconds: int) -> dict[str, float]:
+    def run(self, port: int, pids: list[int], milliseconds: int) -> dict[str, float]:
         """One turn: its `requests`, those sent as `warm_up` before it, its `seconds`, the `cpu`
-        microseconds of process `pid`, and from our own generator `p50` and `p99`."""
+        microseconds of `pids`, and from our own generator `p50` and `p99`."""
         if self.h2load:
-            return self.run_h2load(port, pid)
+            return self.run_h2load(port, pids)
         command = [LOAD, "run", self.protocol, f"127.0.0.1:{port}", *self.flags.split()]
-        command += [f"--milliseconds={milliseconds}", *([f"--cpu-of={pid}"] if pid else [])]
+        command += [f"--milliseconds={milliseconds}", *(f"--cpu-of={pid}" for pid in pids)]
         turn: dict[str, float] = json.loads(output(command))
         return turn
 
-    def run_h2load(self, port: int, pid: int | None) -> dict[str, float]:
-        url, before = f"http://127.0.0.1:{port}/item", cpu_microseconds(pid) if pid else 0
+    def run_h2load(self, port: int, pids: list[int]) -> dict[str, float]:
+        url, before = f"http://127.0.0.1:{port}/item", cpu_microseconds(pids)
         text = output(["h2load", "-n", str(self.h2load), *self.flags.split(), url])
-        cpu = cpu_microseconds(pid) - before if pid else 0
+        cpu = cpu_microseconds(pids) - before
         rate = re.search(r"finished in \S+ ([\d.]+) req/s", text)
         if not rate or f"status codes: {self.h2load} 2xx" not in text:
             raise RunError(f"h2load saw errors:\n{text}")
@@ -65,6 +66,20 @@ WORKLOADS = [
              "--connections 16 --reconnect"),
     Workload("connect-pooled", "The same, with peers that pool upstreams", "http1", "http1",
              "--connections 16 --reconnect"),
+    Workload("balanced-http1", "Balanced HTTP/1, 64 connections", "http1", "http1",
+             "--connections 64", "balanced"),
+    Workload("balanced-h2c", "Balanced h2c, 8 connections of 32 streams", "h2c", "h2c",
+             "--connections 8 --streams 32", "balanced"),
+    Workload("balanced-h2load", "Balanced h2c, 8 of 32, constant headers (h2load)", "h2c", "h2c",
+             "-c 8 -m 32", "balanced", h2load=6000),
+    Workload("mtls-http1", "mTLS pair, HTTP/1, 64 connections", "http1", "http1",
+             "--connections 64", "mtls"),
+    Workload("mtls-h2c", "mTLS pair, h2c, 8 connections of 32 streams", "h2c", "h2c",
+             "--connections 8 --streams 32", "mtls"),
+    Workload("mtls-opaque", "mTLS pair, opaque, small messages", "tcp", "echo",
+             "--connections 64", "mtls"),
+    Workload("mtls-connect", "mTLS pair, a handshake per request", "tcp", "echo",
+             "--connections 16 --reconnect", "mtls"),
     Workload("latency", "HTTP/1, one connection", "http1", "http1", "", "latency"),
     Workload("latency-rate", "HTTP/1, 4,000 requests a second", "http1", "http1",
              "--connections 16 --rate 4000", "latency"),

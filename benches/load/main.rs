@@ -36,7 +36,13 @@ enum Command {
         address: SocketAddr,
     },
     /// Send requests for a time, and print the count and the latencies as JSON
-    Run(Run),
+    Run {
+        #[command(flatten)]
+        run: Run,
+        /// Also print the CPU time that these processes spent on the timed requests
+        #[arg(long, value_name = "PID")]
+        cpu_of: Vec<u32>,
+    },
     /// Make one request on each connection, print a line, and hold them until standard input ends
     Hold {
         protocol: Protocol,
@@ -65,16 +71,13 @@ struct Run {
     /// Requests a second over all connections; as many as possible if absent
     #[arg(long)]
     rate: Option<u32>,
-    /// Also print the CPU time that this process spent on the timed requests
-    #[arg(long, value_name = "PID")]
-    cpu_of: Option<u32>,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     match Command::parse() {
         Command::Serve { protocol, address } => server::serve(protocol, address).await,
-        Command::Run(run) => measure(run).await,
+        Command::Run { run, cpu_of } => measure(run, &cpu_of).await,
         Command::Hold { protocol, address, connections } => {
             let mut held = Vec::new();
             for _ in 0..connections {
@@ -88,7 +91,7 @@ async fn main() -> Result<()> {
     }
 }
 
-async fn measure(run: Run) -> Result<()> {
+async fn measure(run: Run, cpu_of: &[u32]) -> Result<()> {
     ensure!(run.address.ip().is_loopback(), "load goes to loopback only");
     let mut clients = Vec::new();
     for _ in 0..run.connections {
@@ -106,14 +109,14 @@ async fn measure(run: Run) -> Result<()> {
         client.request().await?;
         warm_up += 1;
     }
-    let cpu_before = cpu_microseconds(run.cpu_of)?;
+    let cpu_before = cpu_microseconds(cpu_of)?;
     let (start, mut tasks) = (Instant::now(), JoinSet::new());
     for (index, client) in (0..).zip(clients) {
         tasks.spawn(drive(run, client, start, index));
     }
     let finished = tasks.join_all().await.into_iter().collect::<Result<Vec<_>>>()?;
     let seconds = start.elapsed().as_secs_f64();
-    let cpu = cpu_microseconds(run.cpu_of)? - cpu_before;
+    let cpu = cpu_microseconds(cpu_of)? - cpu_before;
     let mut latencies: Vec<_> = finished.into_iter().flat_map(|(_, latencies)| latencies).collect();
     latencies.sort();
     let percentile = |p: usize| latencies[latencies.len() * p / 100].as_secs_f64() * 1e6;
@@ -152,13 +155,14 @@ async fn drive(
 
 /// User and kernel time of all of a process's threads. The kernel brings a thread's figure up to
 /// date when it goes to sleep, hence the pause.
-fn cpu_microseconds(pid: Option<u32>) -> Result<f64> {
-    let Some(pid) = pid else { return Ok(0.) };
+fn cpu_microseconds(pids: &[u32]) -> Result<f64> {
     std::thread::sleep(Duration::from_millis(1));
     let mut nanoseconds = 0.;
-    for thread in std::fs::read_dir(format!("/proc/{pid}/task"))? {
-        let figures = std::fs::read_to_string(thread?.path().join("schedstat"))?;
-        nanoseconds += figures.split(' ').next().unwrap_or_default().parse::<f64>()?;
+    for pid in pids {
+        for thread in std::fs::read_dir(format!("/proc/{pid}/task"))? {
+            let figures = std::fs::read_to_string(thread?.path().join("schedstat"))?;
+            nanoseconds += figures.split(' ').next().unwrap_or_default().parse::<f64>()?;
+        }
     }
     Ok(nanoseconds / 1000.)
 }

@@ -28,6 +28,7 @@ pub fn explain(error: &io::Error) -> String {
                 humantime::format_rfc3339_seconds(time)
             );
         }
+        Error::InvalidCertificate(Certificate::Expired) => "its certificate expired",
         Error::InvalidCertificate(Certificate::UnknownIssuer | Certificate::BadSignature) => {
             "its certificate is not signed by the CA that is trusted here"
         }

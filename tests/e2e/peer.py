@@ -4,10 +4,14 @@
 peer serve KIND=[HOST:]PORT...   KIND is http, https, echo, greet or grpc
 peer say HOST PORT TEXT          sends TEXT and FIN, and prints the reply or `reset`
 peer load URL STOP-FILE          a new connection for each request, until the file is there
+peer keep KIND HOST:PORT         one http or grpc connection. Each line of input, a number, makes
+                                 that many requests; `go` makes them until the next line comes.
+                                 Then it prints how many each pod has answered
 """
 
 import json
 import os
+import select
 import socket
 import socketserver
 import ssl
@@ -15,6 +19,9 @@ import sys
 import threading
 import time
 import urllib.request
+from collections import Counter
+from collections.abc import Callable
+from http.client import HTTPConnection, HTTPException
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
@@ -36,7 +43,7 @@ class Server(socketserver.ThreadingTCPServer):
 
 
 class Http(BaseHTTPRequestHandler):
-    """Says who called whom. /status/N and /redirect/PATH answer as they are named.
+    """Says who called whom. /status/N, /sleep/SECONDS and /redirect/PATH do as they are named.
 
     /guarded needs a header.
     """
@@ -50,6 +57,8 @@ class Http(BaseHTTPRequestHandler):
         body = json.dumps({"client": client, "server": server, "pod": socket.gethostname()})
         if self.path == "/guarded" and self.headers["X-Key"] != "$(HOME) $$":
             self.path = "/status/403"
+        if self.path.startswith("/sleep/"):
+            time.sleep(float(self.path[7:]))
         if self.path.startswith("/redirect/"):
             self.send_response(302)
             self.send_header("Location", self.path.removeprefix("/redirect"))
@@ -87,7 +96,7 @@ def start(kind: str, host: str, port: int) -> Server:
 
 
 def start_grpc(port: int) -> object:
-    """The health service, for which `down` is not serving."""
+    """The health service, for which `down` is not serving, with a method that names the pod."""
     from concurrent.futures import ThreadPoolExecutor
 
     import grpc  # type: ignore[import-untyped]
@@ -95,7 +104,11 @@ def start_grpc(port: int) -> object:
     def check(request: bytes, _: object) -> bytes:
         return b"\x08\x02" if request.endswith(b"down") else b"\x08\x01"
 
-    methods = {"Check": grpc.unary_unary_rpc_method_handler(check)}
+    def who(*_: object) -> bytes:
+        return socket.gethostname().encode()
+
+    each = {"Check": check, "Who": who}.items()
+    methods = {name: grpc.unary_unary_rpc_method_handler(it) for name, it in each}
     health = grpc.method_handlers_generic_handler("grpc.health.v1.Health", methods)
     server = grpc.server(ThreadPoolExecutor(4), handlers=[health])
     server.add_insecure_port(f"[::]:{port}")
@@ -142,6 +155,41 @@ def load(url: str, stop: Path) -> dict[str, int]:
     return outcomes
 
 
+def caller(kind: str, address: str) -> Callable[[], str]:
+    """Gives the pod that has answered, or `error` and the cause. Nothing is tried again."""
+    import grpc
+
+    if kind == "grpc":
+        channel = grpc.insecure_channel(address, [("grpc.enable_retries", 0)])
+        who = channel.unary_unary("/grpc.health.v1.Health/Who")
+    else:
+        connection = HTTPConnection(address, timeout=10)
+        connection.connect()
+        connection.auto_open = 0
+
+    def call() -> str:
+        try:
+            if kind == "grpc":
+                return str(who(b"", timeout=10).decode())
+            connection.request("GET", "/")
+            return str(json.load(connection.getresponse())["pod"])
+        except (OSError, ValueError, HTTPException, grpc.RpcError) as error:
+            return f"error {error!r}"
+
+    return call
+
+
+def keep(call: Callable[[], str]) -> None:
+    while line := sys.stdin.readline().strip():
+        tally = Counter(call() for _ in range(0 if line == "go" else int(line)))
+        deadline = time.monotonic() + LONGEST_LOAD * (line == "go")
+        while time.monotonic() < deadline and not select.select([sys.stdin], [], [], 0.01)[0]:
+            tally[call()] += 1
+        if line == "go":
+            sys.stdin.readline()
+        print(json.dumps(tally), flush=True)
+
+
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["serve", *specifications]:
@@ -150,5 +198,7 @@ if __name__ == "__main__":
             print(say(host, int(port), text.encode()), end="")
         case ["load", url, stop]:
             print(json.dumps(load(url, Path(stop))))
+        case ["keep", kind, address]:
+            keep(caller(kind, address))
         case _:
             sys.exit(__doc__)

@@ -18,6 +18,7 @@ from support import (
     service,
     verdict,
 )
+from test_balancing import Connection
 from test_pods import start_web
 
 CONTROLLERS = "app.kubernetes.io/name=portwise"
@@ -89,7 +90,8 @@ def test_the_controller_has_only_the_rights_that_it_uses(chart):
         "list secrets",
         "create secrets",
         "get secrets/other",
-        "list pods -A",
+        "update pods",
+        "update httproutes.gateway.networking.k8s.io",
         "update services",
         "update mutatingwebhookconfigurations/other",
     ):
@@ -170,13 +172,17 @@ def test_traffic_goes_on_without_the_controller(chart, meshed, stack):
     assert outcomes["200"] > 100
 
 
-def test_the_certificate_is_renewed_and_the_ca_outlives_upgrades(chart, meshed):
+def test_certificates_are_renewed_and_the_cas_outlive_upgrades(chart, meshed, stack):
     start_web(meshed)
-    ca = stored(chart, "ca.crt")
-    chart.install("certificate.lifetime=16s", "sidecar.defaults.log-level=warn")
+    ca, mesh_ca = stored(chart, "ca.crt"), stored(chart, "ca.crt", "portwise-mesh-ca")
+    kept = Connection(stack, meshed, "http", "site")
+    assert kept.tally(1) == {"web": 1}
+    lifetimes = "certificate.lifetime=16s", "mesh.identityLifetime=20s"
+    chart.install(*lifetimes, "sidecar.defaults.log-level=warn")
     eventually(lambda: len(chart.system.get("pods", "-l", CONTROLLERS)["items"]) == 2)
     # A Secret that has been emptied gets the same CA back.
     chart.system.patch("secret/portwise-certificate", "/data", None)
+    chart.system.patch("secret/portwise-mesh-ca", "/data", None)
     assert eventually(lambda: stored(chart, "ca.crt")) == ca
 
     assert "--log-level=warn" in chart.admit(meshed, pod("a", container("true"))).stdout
@@ -193,29 +199,40 @@ def test_the_certificate_is_renewed_and_the_ca_outlives_upgrades(chart, meshed):
         return len(certificates) > 3
 
     eventually(outlived_one)
-    assert stored(chart, "ca.crt") == ca
+    assert (stored(chart, "ca.crt"), stored(chart, "ca.crt", "portwise-mesh-ca")) == (ca, mesh_ca)
+    # The first, one from the new controller, and two renewals: by then a short one has expired.
+    for name in "web", "client":
+        log = "logs", name, "-c", "portwise-proxy"
+        eventually(lambda it=log: meshed.kubectl(*it).stdout.count("certificate signed") >= 4)
+    assert kept.tally(1) == {"web": 1}
+    meshed.exec("client", "curl", "-fsS", "http://site/")
+    assert meshed.records("web")[-1]["peerIdentity"]
 
 
-def test_a_supplied_certificate_is_used_and_left_alone(chart, namespace, tmp_path):
+def test_a_supplied_certificate_and_ca_are_used_and_left_alone(chart, namespace, tmp_path):
     key = "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "2"
     files = {name: tmp_path / name for name in ("ca.crt", "ca.key", "tls.crt", "tls.key")}
     make = "openssl", "req", "-x509", *key
     run(*make, "-subj", "/CN=theirs", "-keyout", files["ca.key"], "-out", files["ca.crt"])
     run(
         *(*make, "-subj", "/CN=server", "-keyout", files["tls.key"], "-out", files["tls.crt"]),
-        *("-CA", files["ca.crt"], "-CAkey", files.pop("ca.key")),
+        *("-CA", files["ca.crt"], "-CAkey", files["ca.key"]),
         *("-addext", f"subjectAltName=DNS:{HOST}", "-addext", "basicConstraints=CA:FALSE"),
     )
+    signer = "--cert", files["ca.crt"], "--key", files.pop("ca.key")
+    chart.system.kubectl("create", "secret", "tls", "their-ca", *signer)
     sources = [f"--from-file={path}" for path in files.values()]
     chart.system.kubectl("create", "secret", "generic", "theirs", *sources)
     version = chart.system.get("secret", "theirs")["metadata"]["resourceVersion"]
-    chart.install("certificate.existingSecret=theirs", "webhook.failurePolicy=Ignore")
+    mesh = "mesh.existingSecret=their-ca", "mesh.trustDomain=example.org"
+    chart.install(*mesh, "certificate.existingSecret=theirs", "webhook.failurePolicy=Ignore")
     eventually(lambda: len(chart.system.get("pods", "-l", CONTROLLERS)["items"]) == 2)
     run("kubectl", "label", "namespace", namespace.name, f"{INJECT}=enabled")
     eventually(lambda: chart.injects(namespace))
 
     start_web(namespace)
     assert verdict(namespace.records("client")[-1]) == "http1 declared"
+    assert namespace.records("web")[-1]["peerIdentity"].startswith("spiffe://example.org/ns/")
     for webhook in chart.system.get("mutatingwebhookconfiguration", "portwise")["webhooks"]:
         assert base64.b64decode(webhook["clientConfig"]["caBundle"]) == files["ca.crt"].read_bytes()
         assert webhook["failurePolicy"] == "Ignore"

@@ -1,9 +1,12 @@
-"""The Kafka and ZooKeeper examples, injected, with their ports declared and undeclared."""
+"""The Kafka and ZooKeeper examples, injected, with their ports declared and undeclared.
+
+Mutual TLS is strict throughout.
+"""
 
 import re
 
 import pytest
-from support import ROOT, TESTBED, container, eventually, metric, pod, verdict
+from support import ROOT, TESTBED, container, eventually, metric, pod, run, verdict
 
 MEMBERS = [f"zookeeper-{number}" for number in range(3)]
 JAVA = "java -Xmx256m -XX:TieredStopAtLevel=1 -cp '/opt/kafka/libs/*' org.apache.kafka.tools"
@@ -25,6 +28,7 @@ def reason(request):
 
 def deploy(namespace, example, reason="declared"):
     """The example as it stands, but for its images, which need a registry."""
+    run("kubectl", "label", "--overwrite", "namespace", namespace.name, "portwise.io/mtls=strict")
     text = (ROOT / f"config/examples/{example}.yaml").read_text()
     text = re.sub(r"image: .*", f"image: {TESTBED}", text)
     if reason == "sniffed":
@@ -68,6 +72,7 @@ def test_zookeeper_forms_a_quorum_and_elects_again(meshed, reason):
     for member in MEMBERS:
         records += spoken(meshed.records(member, "zookeeper"), 2181, 2888, 3888)
     assert {it["handling"] for it in records} == {"opaque"}
+    assert all(it["peerIdentity"] for it in records)
     seen = {(it["direction"], it["observed"]) for it in records if it["reason"] == reason}
     for name in "zookeeper", "zookeeper-4lw", "zookeeper-election", "zookeeper-quorum":
         assert {("inbound", name), ("outbound", name)} <= seen, f"with {second} leading"
@@ -87,6 +92,7 @@ def test_kafka_moves_messages_unchanged_beside_an_http_port(meshed, reason):
     for name, box, web in ("client", "app", 80), (broker, "kafka", 8080):
         records, metrics = meshed.records(name, box), meshed.admin(name, "/metrics", box)
         kafka = {(verdict(it), it["observed"]) for it in spoken(records, 9092)}
+        assert all(it["peerIdentity"] for it in spoken(records, 9092, web))
         assert kafka == {(f"opaque {reason}", "kafka")}
         assert {verdict(it) for it in spoken(records, web)} == {f"http1 {reason}"}
         # The readiness probes are not among them.

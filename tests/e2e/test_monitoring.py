@@ -1,25 +1,15 @@
 """The scrape job, the alert rules and the dashboard, in a real Prometheus."""
 
 import json
-import os
 import re
-import subprocess
-import urllib.parse
-import urllib.request
 
+import prometheus
 import pytest
+from prometheus import ALERTS, query
 from support import HERE, ROOT, eventually, run
 from test_pods import start_web
 
 pytestmark = pytest.mark.on_node
-ALERTS = ROOT / "config/prometheus/alerts.yaml"
-ADDRESS = "127.0.0.1:19090"
-
-
-def query(expression):
-    url = f"http://{ADDRESS}/api/v1/query?query={urllib.parse.quote(expression)}"
-    with urllib.request.urlopen(url, timeout=10) as answer:
-        return [it["metric"] for it in json.load(answer)["data"]["result"]]
 
 
 def test_promtool_takes_the_rules():
@@ -28,15 +18,7 @@ def test_promtool_takes_the_rules():
 
 
 def test_sidecars_are_scraped_a_mismatch_alerts_and_every_panel_has_data(meshed, stack, tmp_path):
-    job = (ROOT / "config/prometheus/scrape.yaml").read_text()
-    access = f"- role: pod\n        kubeconfig_file: {os.environ['KUBECONFIG']}"
-    pace = "global: {scrape_interval: 1s, evaluation_interval: 1s}"
-    config = tmp_path / "prometheus.yml"
-    config.write_text(f"{pace}\nrule_files: [{ALERTS}]\n{job.replace('- role: pod', access)}")
-    flags = f"--config.file={config}", f"--web.listen-address={ADDRESS}", "--log.level=error"
-    server = stack.enter_context(subprocess.Popen([os.environ["PROMETHEUS"], *flags], cwd=tmp_path))
-    stack.callback(server.kill)
-
+    prometheus.start(stack, tmp_path)
     start_web(meshed)
     for text in "ruok", "GET / HTTP/1.1\r\nA : b\r\n\r\n":
         meshed.exec("client", "peer", "say", "site", 80, text)

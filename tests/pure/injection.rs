@@ -191,7 +191,12 @@ fn annotations_become_flags_and_win_over_defaults() {
     let [redirect, proxy] = [0, 1].map(|at| &pod["spec"]["initContainers"][at]);
     assert_eq!(
         redirect["args"],
-        json!(["redirect", "--skip-outbound-ports=25", "--skip-outbound-cidrs=10.0.0.0/8,::1/128"])
+        json!([
+            "redirect",
+            "--mesh-port=4144",
+            "--skip-outbound-ports=25",
+            "--skip-outbound-cidrs=10.0.0.0/8,::1/128"
+        ])
     );
     assert_eq!(
         proxy["args"].as_array().unwrap()[8..],
@@ -199,6 +204,7 @@ fn annotations_become_flags_and_win_over_defaults() {
             "--protocol=8080=h2c",
             "--protocol=9092=opaque",
             "--on-mismatch=passthrough",
+            "--mtls=permissive",
             "--log-level=debug"
         ]
     );

@@ -115,6 +115,7 @@
     - client: "PROXY TCP4 127.0.0.1 127.0.0.1 1 2\r\nGET / HTTP/1.1\r\n\r\n"
 
 - name: gRPC on a port declared http
+  needs-pinning: true
   port: http
   handling: h2c
   requests: [POST / 200 0]

@@ -135,6 +135,7 @@
     - server: "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 
 - name: the server closes an idle connection, with a 408
+  needs-pinning: true
   handling: http1
   requests: [GET / 204]
   ending: server fin

@@ -131,6 +131,7 @@
     - client: [*hello, {frame: HEADERS, stream: 1, payload: "\x82"}, {frame: PING, payload: "abcdefgh"}]
 
 - name: a server that knows only HTTP/1
+  needs-pinning: true
   port: http
   handling: opaque
   fault: bad-http2-frame

@@ -34,6 +34,7 @@
     - server: "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 
 - name: offer after offer, all declined
+  needs-pinning: true
   handling: http1
   requests: [GET /1 204, GET /2 204, GET /3 204]
   steps:
