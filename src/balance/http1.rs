@@ -13,9 +13,10 @@ use std::{
 
 use super::{Caller, Choice, Endpoint, Held, Pool, unreachable};
 use crate::{
+    model::Side,
     net::Socket,
     observe::Report,
-    relay::{Pause, Relay},
+    relay::{Pause, Relay, Settings},
     route::Denial,
     wire::http1::{self, Gate},
 };
@@ -43,7 +44,18 @@ struct Upstreams<'a> {
 /// The one used longest ago comes first.
 struct Idle<'a>(Vec<Held>, &'a Spares);
 
-pub async fn serve(caller: &Caller<'_>, mut relay: Relay<'_, '_>, early: Option<Held>) {
+/// `held` is what has been read of the connection.
+pub async fn serve(
+    caller: &Caller<'_>,
+    client: &Socket,
+    held: Vec<u8>,
+    early: Option<Held>,
+    report: &mut Report<'_>,
+    settings: &Settings,
+) {
+    let mut relay = Relay::new(client, report, settings);
+    relay.balance();
+    relay.preload(Side::Client, &{ held });
     let live = caller.balancer.live(caller.planner);
     // It was chosen as the first request's would be, unless a route has a say.
     let mut is_chosen = !live.is_routed();

@@ -21,7 +21,7 @@ pub use pool::{Choice, Endpoint};
 
 use crate::{
     dial::{Dialer, Order, Upstream},
-    model::{Balancing, CloseCause, DenialCause, Side, Unserved, lock},
+    model::{Balancing, CloseCause, Closer, DenialCause, Side, Unserved, lock},
     net::Socket,
     observe::Report,
     relay::{Relay, Settings},
@@ -38,7 +38,7 @@ pub struct Caller<'a> {
     pub balancer: Arc<Balancer>,
     pub planner: &'a dyn Planner,
     pub dialer: &'a Dialer,
-    pub order: &'a Order<'a>,
+    pub order: Order<'a>,
     pub spares: &'a Spares,
     /// For `sessionAffinity`.
     pub ip: IpAddr,
@@ -63,30 +63,41 @@ pub async fn serve(
 ) {
     let is_declared = report.route().decision.handling.is_http();
     let Opening { verdict, held, early, failure, has_timed_out } =
-        opening::watch(caller, first, &client, report, settings).await;
+        Box::pin(opening::watch(caller, first, &client, report, settings)).await;
     let has_proved = matches!(verdict, Verdict::Http1 | Verdict::H2c);
     if has_proved || has_timed_out.is_some_and(|it| it.is_unrouted) {
         report.balancing(if has_proved { Balancing::Balanced } else { Balancing::Unrouted });
     }
-    if verdict == Verdict::H2c {
-        drop(early);
-        return Box::pin(h2c::serve(caller, client, held.client, report, settings)).await;
+    match verdict {
+        Verdict::H2c => {
+            drop(early);
+            Box::pin(h2c::serve(caller, client, { held }.client, report, settings)).await;
+        }
+        Verdict::Http1 => {
+            let early = early.ok().filter(|_| is_declared && held.server.is_empty());
+            Box::pin(http1::serve(caller, &client, { held }.client, early, report, settings)).await;
+        }
+        Verdict::Opaque | Verdict::Undecided => {
+            let opening = Opening { verdict, held, early, failure, has_timed_out };
+            Box::pin(pinned(&client, opening, report, settings)).await;
+        }
     }
-    if verdict == Verdict::Http1 {
-        let early = early.ok().filter(|_| is_declared && held.server.is_empty());
-        let mut relay = Relay::new(&client, report, settings);
-        relay.balance();
-        relay.preload(Side::Client, &{ held }.client);
-        return http1::serve(caller, relay, early).await;
-    }
+}
+
+/// Goes on with the upstream that was dialled at the start.
+async fn pinned(client: &Socket, opening: Opening, report: &mut Report<'_>, settings: &Settings) {
+    let Opening { held, early, failure, has_timed_out, .. } = opening;
     let server = match early {
         Ok(held) => held.upstream,
+        Err(_) if settings.pulse.is_draining() && held.client.is_empty() => {
+            return report.close(Closer::Proxy, CloseCause::Drained, None);
+        }
         Err(unserved) => {
             report.refuse(unserved);
             return client.reset_on_close();
         }
     };
-    let mut relay = Relay::new(&client, report, settings);
+    let mut relay = Relay::new(client, report, settings);
     [Side::Server, Side::Client].into_iter().for_each(|side| relay.preload(side, &held[side]));
     drop(held);
     if has_timed_out.is_some_and(|it| !it.is_unrouted) {
@@ -121,7 +132,7 @@ impl Caller<'_> {
             let report = &report;
             async move {
                 Ok(Held {
-                    upstream: self.dial(&endpoint, self.order, patience, report).await?,
+                    upstream: self.dial(&endpoint, &self.order, patience, report).await?,
                     endpoint,
                 })
             }

@@ -32,8 +32,13 @@ pub struct Tls {
     pub originated: bool,
 }
 
-/// The counters of the backends that a connection has used.
-pub(super) type Backends = Vec<(Arc<str>, Counter)>;
+#[derive(Default)]
+pub(super) struct Balanced {
+    /// That of the request in hand.
+    pub endpoint: Option<SocketAddr>,
+    /// The counters of the Service ports that the connection has used.
+    backends: Vec<(Arc<str>, Counter)>,
+}
 
 impl Report<'_> {
     pub fn balancing(&mut self, balancing: Balancing) {
@@ -73,20 +78,24 @@ impl Report<'_> {
 
     /// Where the next bytes go, or the request that is reported next has gone.
     pub fn endpoint(&mut self, endpoint: Option<SocketAddr>) {
-        if std::mem::replace(&mut self.endpoint, endpoint) != endpoint && endpoint.is_some() {
+        if std::mem::replace(&mut self.balanced.get_or_insert_default().endpoint, endpoint)
+            != endpoint
+            && endpoint.is_some()
+        {
             self.note(|hops| hops.endpoint = endpoint);
         }
     }
 
     /// Counts a request that is sent to this Service port.
     pub fn routed(&mut self, backend: &Arc<str>) {
-        if let Some((_, counter)) = self.backends.iter().find(|(name, _)| name == backend) {
+        let backends = &mut self.balanced.get_or_insert_default().backends;
+        if let Some((_, counter)) = backends.iter().find(|(name, _)| name == backend) {
             counter.inc();
             return;
         }
         let counter = self.observatory.metrics.routed.get(&self.subject, [Text(backend.clone())]);
         counter.inc();
-        self.backends.push((backend.clone(), counter));
+        backends.push((backend.clone(), counter));
     }
 
     /// Counts a request that the proxy answers itself.

@@ -2,7 +2,6 @@
 
 use std::{
     mem,
-    net::SocketAddr,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -12,7 +11,7 @@ use tracing::{debug, info, warn};
 
 use super::{
     Observatory, Record, Route,
-    hop::Backends,
+    hop::Balanced,
     log::ACCESS,
     record::Close,
     series::{
@@ -39,8 +38,7 @@ pub struct Report<'a> {
     pub(super) observatory: &'a Observatory,
     pub(super) record: Arc<Record>,
     pub(super) subject: Subject,
-    pub(super) endpoint: Option<SocketAddr>,
-    pub(super) backends: Backends,
+    pub(super) balanced: Option<Box<Balanced>>,
     open: Gauge,
     bytes: Sides<Counter>,
     /// The series used last, since the next request or message is nearly always like it.
@@ -73,8 +71,7 @@ impl<'a> Report<'a> {
             open: metrics.open.get(&subject, [handling.as_str(), reason.as_str()].map(Word)),
             bytes: Sides::from_fn(|side| metrics.bytes.get(&subject, [Word(side.as_str())])),
             subject,
-            endpoint: None,
-            backends: Vec::new(),
+            balanced: None,
             requests: None,
             messages: Sides::default(),
             counted: false,
@@ -280,13 +277,14 @@ impl<'a> Report<'a> {
         series.latency.observe(duration.as_secs_f64());
         series.inbound.iter().for_each(|it| it.observe(duration.as_secs_f64()));
         self.record.requests.fetch_add(1, Relaxed);
-        self.tap(|| Happening::Request(exchange.clone(), self.endpoint));
+        let endpoint = self.balanced.as_ref().and_then(|it| it.endpoint);
+        self.tap(|| Happening::Request(exchange.clone(), endpoint));
         if self.observatory.access_log {
             let Route { client, destination, .. } = self.route();
             info!(
                 target: ACCESS, id = self.record.id, %client, %destination, %version,
                 method = request.method.as_deref(), path = request.path.as_deref(), status, grpc_status,
-                endpoint = self.endpoint.map(display),
+                endpoint = endpoint.map(display),
                 seconds = duration.as_secs_f64(), "request"
             );
         }

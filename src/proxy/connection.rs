@@ -9,7 +9,7 @@ use super::{
     edge::Edge,
 };
 use crate::{
-    balance::{self, Caller},
+    balance::{self, Caller, Endpoint},
     dial::{Order, Upstream, tunnel::Reply},
     model::{CloseCause, Direction, MeshMode, Unserved},
     net::Socket,
@@ -18,6 +18,13 @@ use crate::{
     tls::Alpn,
     wire::proxy_header::{self, Ends},
 };
+
+pub struct Accepted {
+    /// The listener's index.
+    pub door: usize,
+    pub client: Socket,
+    pub peer: SocketAddr,
+}
 
 /// A connection that has its record, and no upstream yet.
 struct Admitted<'a> {
@@ -29,23 +36,33 @@ struct Admitted<'a> {
     owes_reply: bool,
 }
 
-/// Serves a connection that came to the listener with this index.
-pub async fn serve(shared: Arc<Shared>, door: usize, client: Socket, peer: SocketAddr) {
-    // Boxed, so that an idle connection does not carry the state of its start.
-    let Some((client, server, mut report)) = Box::pin(start(&shared, door, client, peer)).await
+enum Upstreams<'a> {
+    Pinned(Upstream),
+    /// With the endpoint to dial first.
+    Balanced(Box<(Caller<'a>, Option<Arc<Endpoint>>)>),
+}
+
+pub async fn serve(shared: Arc<Shared>, accepted: Box<Accepted>) {
+    // Boxed, like the argument, so that an idle connection carries only what its relay needs.
+    let Some((client, upstreams, mut report)) = Box::pin(start(&shared, *{ accepted })).await
     else {
         return;
     };
-    Relay::new(&client, &mut report, &shared.relay).run(&server.socket, false).await;
+    match upstreams {
+        Upstreams::Pinned(ref server) => {
+            _ = Relay::new(&client, &mut report, &shared.relay).run(&server.socket, false).await
+        }
+        Upstreams::Balanced(mut it) => {
+            Box::pin(balance::serve(&it.0, it.1.take(), client, &mut report, &shared.relay)).await
+        }
+    }
 }
 
-/// Gives the two legs of a pinned connection. Any other is over when this returns.
+/// If it gives nothing, the connection is over.
 async fn start(
     shared: &Shared,
-    door: usize,
-    client: Socket,
-    peer: SocketAddr,
-) -> Option<(Socket, Upstream, Report<'_>)> {
+    Accepted { door, client, peer }: Accepted,
+) -> Option<(Socket, Upstreams<'_>, Report<'_>)> {
     let Arrival { client, dialled, edge, protection, course } =
         arrive(shared, door, client, peer).await?;
     let (Course { destination, decision, way }, door) = (course, &shared.doors[door]);
@@ -67,8 +84,12 @@ async fn start(
     Some((client, server, report))
 }
 
-impl Admitted<'_> {
-    async fn connect(self, shared: &Shared, report: &mut Report<'_>) -> Option<(Socket, Upstream)> {
+impl<'a> Admitted<'a> {
+    async fn connect(
+        self,
+        shared: &'a Shared,
+        report: &mut Report<'_>,
+    ) -> Option<(Socket, Upstreams<'a>)> {
         let Self { mut client, dialled, edge, way, mut owes_reply } = self;
         let (way, laps) = match check(shared, report.route(), way) {
             Ok(cleared) => cleared,
@@ -116,13 +137,12 @@ impl Admitted<'_> {
                     balancer,
                     planner: shared,
                     dialer: &shared.dialer,
-                    order: &order,
+                    order,
                     spares: &shared.spares,
                     ip,
                 };
                 if is_balanced {
-                    Box::pin(balance::serve(&caller, first, client, report, &shared.relay)).await;
-                    return None;
+                    return Some((client, Upstreams::Balanced(Box::new((caller, first)))));
                 }
                 Box::pin(caller.pin(first, report)).await.map(|held| held.upstream)
             }
@@ -132,7 +152,7 @@ impl Admitted<'_> {
                 if owes_reply {
                     Reply::Open.send(&client).await;
                 }
-                Some((client, server))
+                Some((client, Upstreams::Pinned(server)))
             }
             Err(unserved) => refuse(client, owes_reply, unserved, report).await,
         }

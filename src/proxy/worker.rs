@@ -4,7 +4,10 @@ use std::{io, net::TcpListener, sync::Arc, thread, time::Duration};
 
 use tokio::{runtime, sync::oneshot};
 
-use super::{Shared, connection};
+use super::{
+    Shared,
+    connection::{self, Accepted},
+};
 use crate::net::Listener;
 
 const SWEEP: Duration = Duration::from_secs(30);
@@ -57,7 +60,8 @@ async fn accept(mut listener: Listener, door: usize, shared: Arc<Shared>) {
     let serve = async {
         while !shared.relay.pulse.is_draining() {
             let (client, peer) = listener.accept().await;
-            tokio::spawn(connection::serve(shared.clone(), door, client.into(), peer));
+            let accepted = Box::new(Accepted { door, client: client.into(), peer });
+            tokio::spawn(connection::serve(shared.clone(), accepted));
         }
     };
     tokio::select! {

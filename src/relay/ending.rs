@@ -18,16 +18,18 @@ const GRACE: Duration = Duration::from_secs(1);
 
 impl Pump<'_, '_, '_> {
     /// Closing the sockets sends whatever FIN is still owed, after the last byte.
-    pub async fn close(&mut self, by: Side) {
-        for socket in [self.sockets.client, self.sockets.server] {
-            // The end of TLS is a record, which may have to wait for room.
-            if socket.bare().is_none() {
-                socket.finish();
-                let _ = poll_fn(|cx| socket.poll_flush(cx)).await;
-            }
-        }
+    pub fn close(&mut self, by: Side) {
         self.relay.watcher.report.close(by.into(), CloseCause::Fin, None);
         self.relay.orderly = true;
+    }
+
+    /// The end of TLS is a record, which may have to wait for room.
+    pub async fn close_tls(&mut self, by: Side) {
+        for socket in [self.sockets.client, self.sockets.server] {
+            socket.finish();
+            let _ = poll_fn(|cx| socket.poll_flush(cx)).await;
+        }
+        self.close(by);
     }
 
     /// Resets the surviving leg, after giving it what the broken one had sent. A server that answers

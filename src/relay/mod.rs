@@ -82,8 +82,11 @@ impl<'a, 'r> Relay<'a, 'r> {
                     continue;
                 }
                 Stop::Paused(pause) => return Some(pause),
-                Stop::Closed(by) => pump.close(by).await,
-                // Boxed, so that every idle connection does not carry their timers.
+                Stop::Closed(by) if pump.sockets.client.bare().and(server.bare()).is_some() => {
+                    pump.close(by)
+                }
+                // Boxed, so that every idle connection does not carry their state.
+                Stop::Closed(by) => Box::pin(pump.close_tls(by)).await,
                 Stop::Failed(failure) => Box::pin(pump.pass_on(failure)).await,
                 Stop::Drained => Box::pin(pump.hang_up(CloseCause::Drained)).await,
                 Stop::Refused(refusal) => Box::pin(pump.refuse(refusal)).await,

@@ -71,7 +71,10 @@ pub fn verify(chain: &str, ca: &str, name: &str) -> Result<()> {
     reason = "ring has no post-quantum key exchange, but kube and rcgen use it, and it is small"
 )]
 fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    let mut provider = rustls::crypto::ring::default_provider();
+    // It would begin with P-384, which takes ten times as long as the others.
+    provider.kx_groups.sort_by_key(|it| it.name() == rustls::NamedGroup::secp384r1);
+    provider.into()
 }
 
 fn client_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {

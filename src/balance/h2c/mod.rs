@@ -3,32 +3,31 @@
 mod answer;
 mod body;
 mod link;
+mod request;
 mod stream;
 mod wire;
 
 use std::{
     future::poll_fn,
     sync::{
-        Arc, Mutex,
+        Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     task::Poll,
-    time::{Duration, Instant},
 };
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 pub use link::Links;
-use link::{Lease, Owner};
+use link::Owner;
+use stream::Stream;
 use wire::Wire;
 
-use super::{Caller, Endpoint, SharedReport, blame};
+use super::{Caller, SharedReport};
 use crate::{
-    dial::Order,
-    model::{CloseCause, Closer, Handling, Limits, Protocol, Side, Unserved, lock},
+    model::{CloseCause, Closer, Handling, Limits, Protocol, Side, lock},
     net::Socket,
     observe::Report,
     relay::Settings,
-    tls::Alpn,
     wire::Event,
 };
 
@@ -119,7 +118,7 @@ impl Client<'_, '_> {
                 let accepted = loop {
                     match connection.poll_accept(cx) {
                         Poll::Ready(Some(Ok((request, respond)))) => {
-                            streams.push(stream::relay(self, request, respond))
+                            streams.push(Stream::new(self, request, respond))
                         }
                         other => break other.map(|end| end.map_or(Ok(()), |it| it.map(drop))),
                     }
@@ -146,37 +145,5 @@ impl Client<'_, '_> {
             report.event(Event::Observed(Protocol::Grpc));
         }
         report.describes_requests()
-    }
-
-    async fn lease(
-        &self,
-        endpoint: Arc<Endpoint>,
-        patience: Duration,
-    ) -> Result<(Arc<Endpoint>, Lease), Unserved> {
-        let lease = match endpoint.links.lease(self.owner) {
-            Some(lease) => lease,
-            None => Box::pin(self.link(&endpoint, patience)).await?,
-        };
-        Ok((endpoint, lease))
-    }
-
-    async fn link(&self, endpoint: &Endpoint, patience: Duration) -> Result<Lease, Unserved> {
-        let asked = Instant::now();
-        let _alone = endpoint.links.dialling.lock().await;
-        if let Some(lease) = endpoint.links.lease(self.owner) {
-            return Ok(lease);
-        }
-        endpoint.failure_since(asked).map_or(Ok(()), Err)?;
-        let order = Order { alpn: Alpn::Http2, ..self.caller.order.clone() };
-        let upstream = self.caller.dial(endpoint, &order, patience, &self.report).await?;
-        let lease = link::open(upstream, self.limits, patience).await.map_err(|why| {
-            let failure = CloseCause::Http2Error
-                .because(format!("{} does not speak HTTP/2: {why}", endpoint.address));
-            blame(endpoint, &failure, &mut lock(&self.report));
-            failure
-        })?;
-        endpoint.has_connected();
-        endpoint.links.add(self.owner, lease.clone());
-        Ok(lease)
     }
 }

@@ -1,254 +1,219 @@
 //! One request of a balanced h2c connection, from its head to the end of its response.
+//!
+//! It is written as a state machine, since an `async fn` for it is several times the size, and one
+//! is allocated and moved for each request.
 
 use std::{
-    future::poll_fn,
-    pin::{Pin, pin},
-    sync::Arc,
+    pin::Pin,
     task::{Context, Poll, ready},
     time::Instant,
 };
 
 use bytes::Bytes;
-use h2::{Reason, RecvStream, client::ResponseFuture, server::SendResponse};
-use hyper::{Method, Request, Response, Version, http::request::Parts};
+use futures_util::future::BoxFuture;
+use h2::{Reason, RecvStream, server::SendResponse};
+use hyper::{Method, Request, header::CONTENT_TYPE};
 
 use super::{
     Client,
     answer::{self, Asked, UNAVAILABLE},
     body::{self, Body, Break},
-    link::Lease,
+    request::{Sending, Sent},
 };
 use crate::{
-    balance::{Choice, Endpoint, unreachable},
     model::{DenialCause, Handling, lock},
-    route::{self, Call, Denial},
+    route::{self, Denial},
     wire::{self, Event, Exchange},
 };
 
 /// Reports the request when it is dropped, however it has ended.
-struct Stream<'a, 'c, 'r> {
+pub struct Stream<'a, 'c, 'r> {
     client: &'a Client<'c, 'r>,
-    respond: SendResponse<Bytes>,
-    asked: Asked,
-    began: Instant,
-    exchange: Exchange,
-    /// The Service port, and its endpoint.
-    route: Option<(Arc<str>, Arc<Endpoint>, Lease)>,
+    /// `None` if the proxy has answered.
+    sending: Option<Sending<'a>>,
+    reply: Reply,
+    described: wire::Request,
+    /// A reset that waits for its turn.
+    reset: Option<(BoxFuture<'static, ()>, Reason)>,
 }
 
-/// The request's side of a stream. Once it has failed, the response's side tells the client.
-struct Upload {
-    body: Body,
-    is_over: bool,
+/// The client's side of the stream.
+struct Reply {
+    respond: SendResponse<Bytes>,
+    download: Option<Body>,
+    asked: Asked,
+    began: Instant,
+    status: Option<u16>,
+    grpc_status: Option<u8>,
 }
 
 /// Why a stream ends before its response does.
 enum Cut {
-    /// By the client, with this code.
-    Client(Reason),
+    /// By the client, with its code if it gave one.
+    Client(Option<Reason>),
     Server(h2::Error),
 }
 
-impl route::Request for Parts {
-    fn method(&self) -> &[u8] {
-        self.method.as_str().as_bytes()
-    }
-
-    fn target(&self) -> &[u8] {
-        self.uri.path_and_query().map_or("", |it| it.as_str()).as_bytes()
-    }
-
-    fn values(&self, name: &str) -> impl Iterator<Item = &[u8]> {
-        let authority =
-            self.uri.authority().filter(|_| name == "host" && !self.headers.contains_key(name));
-        let fields = self.headers.get_all(name).into_iter().map(|it| it.as_bytes());
-        fields.chain(authority.map(|it| it.as_str().as_bytes()))
+impl<'a, 'c, 'r> Stream<'a, 'c, 'r> {
+    pub fn new(
+        client: &'a Client<'c, 'r>,
+        request: Request<RecvStream>,
+        respond: SendResponse<Bytes>,
+    ) -> Self {
+        let content_type = request.headers().get(CONTENT_TYPE).map_or(&[][..], |it| it.as_bytes());
+        // gRPC-Web has its trailers in the body.
+        let is_grpc =
+            matches!(content_type.strip_prefix(b"application/grpc"), Some([] | [b'+' | b';', ..]));
+        let asked = Asked { is_grpc, is_bodiless: request.method() == Method::HEAD };
+        let describe = || {
+            wire::Request::new(route::Request::method(&request), route::Request::target(&request))
+        };
+        let described = client.saw_request(is_grpc).then(describe).unwrap_or_default();
+        let mut reply = Reply {
+            respond,
+            download: None,
+            asked,
+            began: Instant::now(),
+            status: None,
+            grpc_status: None,
+        };
+        let sending = client.send(request).map_err(|denial| reply.deny(client, &denial)).ok();
+        Self { client, sending, reply, described, reset: None }
     }
 }
 
-pub async fn relay(
-    client: &Client<'_, '_>,
-    request: Request<RecvStream>,
-    respond: SendResponse<Bytes>,
-) {
-    let (head, body) = request.into_parts();
-    let content_type =
-        head.headers.get(hyper::header::CONTENT_TYPE).map_or(&[][..], |it| it.as_bytes());
-    // gRPC-Web has its trailers in the body.
-    let is_grpc =
-        matches!(content_type.strip_prefix(b"application/grpc"), Some([] | [b'+' | b';', ..]));
-    let asked = Asked { is_grpc, is_bodiless: head.method == Method::HEAD };
-    let request = if client.saw_request(is_grpc) {
-        wire::Request::new(route::Request::method(&head), route::Request::target(&head))
-    } else {
-        wire::Request::default()
-    };
-    let exchange = Exchange {
-        version: Handling::H2c,
-        request,
-        status: None,
-        grpc_status: None,
-        duration: Default::default(),
-    };
-    let mut stream =
-        Stream { client, respond, asked, began: Instant::now(), exchange, route: None };
-    if let Err(denial) = stream.run(head, body).await {
-        lock(&client.report).denied(denial.cause, &denial.why);
-        let (status, grpc_status) = answer::deny(&mut stream.respond, &denial, asked);
-        (stream.exchange.status, stream.exchange.grpc_status) = (Some(status), grpc_status);
-    }
-}
+impl Future for Stream<'_, '_, '_> {
+    type Output = ();
 
-impl Stream<'_, '_, '_> {
-    async fn run(&mut self, mut head: Parts, body: RecvStream) -> Result<(), Denial> {
-        let (client, caller) = (self.client, self.client.caller);
-        let pool = caller.balancer.live(caller.planner).route(&head, None)?;
-        let leased = {
-            let mut lease = pin!(caller.try_each(&pool, None, Choice::ByLoad, |it, patience| {
-                client.lease(it, patience)
-            }));
-            poll_fn(|cx| match lease.as_mut().poll(cx) {
-                Poll::Pending => self.respond.poll_reset(cx).map(|_| None),
-                leased => leased.map(Some),
-            })
-            .await
-        };
-        let Some((endpoint, mut lease)) = leased.transpose().map_err(unreachable)? else {
-            return Ok(());
-        };
-        // With no `:authority` the h2 crate has dropped the scheme, and puts it back only for HTTP/1.
-        if head.uri.authority().is_none() {
-            head.version = Version::HTTP_11;
+    fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<()> {
+        let Self { client, sending, reply, reset, .. } = self.get_mut();
+        if let Some(Sending::Waiting(waiting)) = sending {
+            let Poll::Ready(sent) = waiting.as_mut().poll(cx) else {
+                return reply.respond.poll_reset(cx).map(drop);
+            };
+            *sending = sent.map(Sending::Sent).map_err(|denial| reply.deny(client, &denial)).ok();
         }
-        let (is_finished, call, address) =
-            (body.is_end_stream(), endpoint.load.call(), endpoint.address);
-        let sent = lease.sender.send_request(Request::from_parts(head, ()), is_finished);
-        self.route = Some((pool.name.clone(), endpoint, lease));
-        let denial = |error| Denial {
-            cause: DenialCause::Unreachable,
-            why: format!("cannot send to {address}: {error}"),
-        };
-        let (response, to) = sent.map_err(denial)?;
-        let mut upload = Upload { body: Body::new(body, to, is_finished), is_over: is_finished };
-        let mut download = None;
-        match self.exchange(response, &mut upload, &mut download, &call).await {
-            Ok(()) => {}
-            Err(Cut::Client(reason)) => upload.body.to.send_reset(reason),
-            Err(Cut::Server(error)) => {
-                call.answered(self.began.elapsed(), true);
-                self.pass_on(
-                    &error,
-                    download,
-                    &format!("lost the connection to {address}: {error}"),
-                )
-                .await;
+        let Some(Sending::Sent(sent)) = sending else { return Poll::Ready(()) };
+        if reset.is_none() {
+            match ready!(reply.relay(cx, sent)) {
+                Ok(()) => {}
+                Err(Cut::Client(reason)) => {
+                    sent.upload.to.send_reset(reason.unwrap_or(Reason::CANCEL))
+                }
+                // A reset discards what is queued, so that gets a turn to leave.
+                Err(Cut::Server(error)) => {
+                    *reset = reply
+                        .pass_on(&error, sent)
+                        .map(|code| (Box::pin(tokio::task::yield_now()) as _, code))
+                }
             }
         }
-        Ok(())
+        let Some((turn, code)) = reset else { return Poll::Ready(()) };
+        turn.as_mut().poll(cx).map(|()| reply.respond.send_reset(*code))
     }
+}
 
-    async fn exchange(
-        &mut self,
-        mut response: ResponseFuture,
-        upload: &mut Upload,
-        download: &mut Option<Body>,
-        call: &Call,
-    ) -> Result<(), Cut> {
-        let (head, body) =
-            poll_fn(|cx| self.poll_head(cx, &mut response, upload)).await?.into_parts();
-        let (status, grpc_status) = (head.status.as_u16(), body::grpc_status(&head.headers));
-        (self.exchange.status, self.exchange.grpc_status) = (Some(status), grpc_status);
-        // The head is timed, since a stream may rightly last for days.
-        call.answered(self.began.elapsed(), status >= 500 || grpc_status == Some(UNAVAILABLE));
-        let is_finished = body.is_end_stream();
-        let to = self.respond.send_response(Response::from_parts(head, ()), is_finished);
-        let download = download.insert(Body::new(
-            body,
-            to.map_err(|_| Cut::Client(Reason::CANCEL))?,
-            is_finished,
-        ));
-        poll_fn(|cx| {
-            upload.poll(cx)?;
+impl Reply {
+    fn relay(&mut self, cx: &mut Context, sent: &mut Sent) -> Poll<Result<(), Cut>> {
+        // If the server has broken it off, the response says so.
+        let upload = sent.upload.poll(cx);
+        if let Poll::Ready(Err(Break::Sender(error))) = upload {
+            return Poll::Ready(Err(Cut::Client(error.reason().filter(|_| error.is_reset()))));
+        }
+        if self.head(cx, sent)?.is_pending() {
+            return self.respond.poll_reset(cx).map(|reset| Err(Cut::Client(reset.ok())));
+        }
+        if let Some(download) = &mut self.download {
             ready!(download.poll(cx)).map_err(|broken| match broken {
                 Break::Sender(error) => Cut::Server(error),
-                Break::Receiver(reason) => Cut::Client(reason.unwrap_or(Reason::CANCEL)),
+                Break::Receiver(reason) => Cut::Client(reason),
             })?;
-            self.exchange.grpc_status = download.grpc_status.or(grpc_status);
-            if upload.is_over { Poll::Ready(Ok(())) } else { Poll::Pending }
-        })
-        .await
+            self.grpc_status = download.grpc_status.or(self.grpc_status);
+        }
+        upload.map(|_| Ok(()))
     }
 
-    fn poll_head(
-        &mut self,
-        cx: &mut Context,
-        response: &mut ResponseFuture,
-        upload: &mut Upload,
-    ) -> Poll<Result<Response<RecvStream>, Cut>> {
-        upload.poll(cx)?;
-        if let Poll::Ready(reset) = self.respond.poll_reset(cx) {
-            return Poll::Ready(Err(Cut::Client(reset.unwrap_or(Reason::CANCEL))));
-        }
+    fn head(&mut self, cx: &mut Context, sent: &mut Sent) -> Poll<Result<(), Cut>> {
+        let Some(response) = &mut sent.response else { return Poll::Ready(Ok(())) };
         while let Some(Ok(interim)) = ready!(response.poll_informational(cx)) {
             let _ = self.respond.send_informational(interim);
         }
-        Pin::new(response).poll(cx).map_err(Cut::Server)
-    }
-
-    /// The request is never sent again. REFUSED_STREAM tells the client that it may do so itself.
-    async fn pass_on(&mut self, error: &h2::Error, download: Option<Body>, why: &str) {
-        let is_unprocessed = error.is_go_away() && download.is_none();
-        let code = match error.reason().filter(|_| error.is_remote()) {
-            Some(_) if is_unprocessed => Some(Reason::REFUSED_STREAM),
-            code => code.filter(|_| error.is_reset()),
+        let (response, mut body) =
+            (ready!(Pin::new(response).poll(cx)).map_err(Cut::Server)?, None);
+        sent.response = None;
+        let head = response.map(|it| body = Some(it).filter(|it| !it.is_end_stream()));
+        let status = head.status().as_u16();
+        // Only a response without a body has its gRPC status in the head.
+        (self.status, self.grpc_status) =
+            (Some(status), body.is_none().then(|| body::grpc_status(head.headers())).flatten());
+        // The head is timed, since a stream may rightly last for days.
+        sent.call
+            .answered(self.began.elapsed(), status >= 500 || self.grpc_status == Some(UNAVAILABLE));
+        let Ok(to) = self.respond.send_response(head, body.is_none()) else {
+            let reset = self.respond.poll_reset(cx);
+            return Poll::Ready(Err(Cut::Client(if let Poll::Ready(Ok(reason)) = reset {
+                Some(reason)
+            } else {
+                None
+            })));
         };
-        match download {
-            Some(mut download) if code.is_none() && self.asked.is_grpc => {
-                self.exchange.grpc_status = Some(UNAVAILABLE);
-                let _ = download.to.send_trailers(answer::grpc_trailers(UNAVAILABLE, why));
-            }
-            None if code.is_none() && self.asked.is_grpc => {
-                let denial = Denial { cause: DenialCause::Unreachable, why: why.into() };
-                self.exchange.grpc_status = answer::deny(&mut self.respond, &denial, self.asked).1;
-            }
-            _ => {
-                // A reset discards what is queued, so that gets a turn to leave.
-                tokio::task::yield_now().await;
-                self.respond.send_reset(code.unwrap_or(Reason::INTERNAL_ERROR));
-            }
-        }
+        self.download = Some(Body::new(body, to));
+        Poll::Ready(Ok(()))
     }
-}
 
-impl Upload {
-    fn poll(&mut self, cx: &mut Context) -> Result<(), Cut> {
-        if !self.is_over
-            && let Poll::Ready(outcome) = self.body.poll(cx)
-        {
-            self.is_over = true;
-            if let Err(Break::Sender(error)) = outcome {
-                return Err(Cut::Client(
-                    error.reason().filter(|_| error.is_reset()).unwrap_or(Reason::CANCEL),
-                ));
+    /// Gives the code to reset the client with, unless gRPC has a better way. The request is never
+    /// sent again: REFUSED_STREAM tells the client that it may do so itself.
+    fn pass_on(&mut self, error: &h2::Error, sent: &Sent) -> Option<Reason> {
+        if self.status.is_none() {
+            sent.call.answered(self.began.elapsed(), true);
+        }
+        match error.reason().filter(|_| error.is_remote()) {
+            Some(code) if error.is_reset() => return Some(code),
+            Some(_) if self.status.is_none() => return Some(Reason::REFUSED_STREAM),
+            _ if !self.asked.is_grpc => return Some(Reason::INTERNAL_ERROR),
+            _ => self.grpc_status = Some(UNAVAILABLE),
+        }
+        let why = format!("lost the connection to {}: {error}", sent.endpoint.address);
+        match &mut self.download {
+            Some(download) => {
+                _ = download.to.send_trailers(answer::grpc_trailers(UNAVAILABLE, &why))
+            }
+            None => {
+                _ = answer::deny(
+                    &mut self.respond,
+                    &Denial { cause: DenialCause::Unreachable, why },
+                    self.asked,
+                )
             }
         }
-        Ok(())
+        None
+    }
+
+    fn deny(&mut self, client: &Client, denial: &Denial) {
+        lock(&client.report).denied(denial.cause, &denial.why);
+        let (status, grpc_status) = answer::deny(&mut self.respond, denial, self.asked);
+        (self.status, self.grpc_status) = (Some(status), grpc_status);
     }
 }
 
 impl Drop for Stream<'_, '_, '_> {
     fn drop(&mut self) {
         let mut report = lock(&self.client.report);
-        report.endpoint(self.route.as_ref().map(|(_, endpoint, _)| endpoint.address));
-        if let Some((name, _, lease)) = &self.route {
-            report.routed(name);
-            report.protection(Option::as_ref(&lease.protection));
+        if let Some(Sending::Sent(sent)) = &self.sending {
+            report.endpoint(Some(sent.endpoint.address));
+            report.routed(&sent.pool.name);
+            report.protection(Option::as_ref(&sent.protection));
+        } else {
+            report.endpoint(None);
         }
-        let request = std::mem::take(&mut self.exchange.request);
+        let Reply { status, grpc_status, began, .. } = self.reply;
+        let (request, duration) = (std::mem::take(&mut self.described), began.elapsed());
         report.event(Event::Exchange(Exchange {
+            version: Handling::H2c,
             request,
-            duration: self.began.elapsed(),
-            ..self.exchange
+            status,
+            grpc_status,
+            duration,
         }));
     }
 }

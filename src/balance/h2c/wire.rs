@@ -1,25 +1,30 @@
 //! A socket as the h2 crate sees it, with one system call for all the frames of a turn.
 
 use std::{
+    cell::RefCell,
     io::{self, IoSlice},
+    mem,
+    ops::Range,
     pin::Pin,
     sync::{Arc, Mutex},
     task::{Context, Poll, ready},
 };
 
-use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::{
     model::{Sides, lock},
     net::Socket,
-    relay::with_buffer,
 };
 
 /// Past this, gathering saves nothing more.
 const ENOUGH: usize = 64 * 1024;
-/// What a quiet connection keeps allocated.
-const KEPT: usize = 16 * 1024;
+
+thread_local! {
+    /// A buffer for reading and one for writing, lent for as long as they hold anything.
+    static SPARE_INPUT: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+    static SPARE_OUTPUT: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
 
 /// The h2 crate flushes after nearly every frame, which does nothing here: whoever polls the
 /// connection must call [`Self::poll_send`] afterwards.
@@ -33,7 +38,8 @@ struct Shared {
 
 #[derive(Default)]
 struct Buffers {
-    unread: Bytes,
+    input: Vec<u8>,
+    unread: Range<usize>,
     unsent: Vec<u8>,
     /// `client` is what was read, and `server` what was written.
     counts: Sides<usize>,
@@ -42,7 +48,7 @@ struct Buffers {
 impl Wire {
     /// `unread` has been read from `socket` already.
     pub fn new(socket: Socket, unread: Vec<u8>) -> Self {
-        let buffers = Buffers { unread: unread.into(), ..Buffers::default() };
+        let buffers = Buffers { unread: 0..unread.len(), input: unread, ..Buffers::default() };
         Self(Arc::new(Shared { socket, buffers: buffers.into() }))
     }
 
@@ -57,15 +63,15 @@ impl Wire {
             counts.server += count;
             unsent.drain(..count);
         }
-        if unsent.capacity() > KEPT {
-            *unsent = Vec::new();
+        if unsent.capacity() > 0 {
+            SPARE_OUTPUT.set(mem::take(unsent));
         }
         self.0.socket.poll_flush(cx)
     }
 
     /// The bytes from and to a client since this was last asked.
     pub fn take_counts(&self) -> Sides<usize> {
-        std::mem::take(&mut lock(&self.0.buffers).counts)
+        mem::take(&mut lock(&self.0.buffers).counts)
     }
 }
 
@@ -75,24 +81,24 @@ impl AsyncRead for Wire {
         cx: &mut Context,
         into: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        let Buffers { unread, counts, .. } = &mut *lock(&self.0.buffers);
-        if !unread.is_empty() {
-            let count = unread.len().min(into.remaining());
-            into.put_slice(&unread[..count]);
-            unread.advance(count);
-            if unread.is_empty() {
-                *unread = Bytes::new();
-            }
-            return Poll::Ready(Ok(()));
+        let Buffers { input, unread, counts, .. } = &mut *lock(&self.0.buffers);
+        let mut read = Poll::Ready(Ok(()));
+        if input.is_empty() {
+            *input = SPARE_INPUT.take();
+            input.resize(ENOUGH, 0);
+            read = self.0.socket.poll_recv(cx, input).map_ok(|count| {
+                *unread = 0..count;
+                counts.client += count;
+            });
         }
-        with_buffer(|buffer| {
-            let count = ready!(self.0.socket.poll_recv(cx, buffer))?;
-            let (now, later) = buffer[..count].split_at(count.min(into.remaining()));
-            into.put_slice(now);
-            *unread = Bytes::copy_from_slice(later);
-            counts.client += count;
-            Poll::Ready(Ok(()))
-        })
+        let count = unread.len().min(into.remaining());
+        into.put_slice(&input[unread.start..][..count]);
+        unread.start += count;
+        if unread.start == unread.end {
+            *unread = 0..0;
+            SPARE_INPUT.set(mem::take(input));
+        }
+        read
     }
 }
 
@@ -110,6 +116,9 @@ impl AsyncWrite for Wire {
             ready!(self.poll_send(cx))?;
         }
         let unsent = &mut lock(&self.0.buffers).unsent;
+        if unsent.capacity() == 0 {
+            *unsent = SPARE_OUTPUT.take();
+        }
         let before = unsent.len();
         parts.iter().for_each(|part| unsent.extend_from_slice(part));
         Poll::Ready(Ok(unsent.len() - before))
