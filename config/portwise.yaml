@@ -1,7 +1,7 @@
 # Settings for `portwise run --config config/portwise.yaml`. Every key is optional. Apart from
 # manifests, forward, protocols and admin, the values shown are the defaults.
 
-# Services and EndpointSlices in YAML or JSON: files or folders, relative to this file.
+# Services, EndpointSlices and HTTPRoutes in YAML or JSON: files or folders, relative to this file.
 # Edits to them take effect while the proxy runs. (--manifests)
 manifests:
   - example-manifests.yaml
@@ -27,6 +27,26 @@ forward:
     target: shop:web
   - listen: 127.0.0.1:13306
     target: 127.0.0.1:3306
+    # TLS and the PROXY protocol, all off unless given. docs/tls.md describes them.
+    tlsCert:
+    tlsKey:
+    backendCa:
+    backendName:
+    acceptProxy: false
+    sendProxy:  # v1 or v2
+
+# The same for inbound ports, as in {port: 8443, to: 8000, tlsCert: a.crt, tlsKey: a.key}. (--inbound-port)
+inboundPorts: []
+
+mtls:
+  mode: "off"         # off, permissive or strict (--mtls)
+  port:               # 4144 with inbound (--mesh-port)
+  plaintextPorts: []  # (--plaintext-ports)
+  identity:           # a folder with tls.crt, tls.key and ca.crt (--identity)
+
+# Where this runs, for internalTrafficPolicy and hints. (--node, --zone)
+node:
+zone:
 
 # Overrides by destination port. They take the values of appProtocol, and win over any manifest.
 # (--protocol PORT=VALUE)

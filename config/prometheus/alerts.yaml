@@ -65,3 +65,11 @@ groups:
         annotations:
           summary: The controller's certificate ends within a week
           description: The controller's log says why it is not renewed. A supplied one is renewed by its supplier.
+      # A sidecar renews its own at 12 hours, and has 0 until it gets its first.
+      - alert: PortwiseProxyCertificateEnding
+        expr: portwise_certificate_expiry_timestamp_seconds - time() < 6 * 3600
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Certificate {{ $labels.certificate }} of {{ $labels.namespace }}/{{ $labels.pod }} is missing, or ends within 6 hours
+          description: The proxy's log says why it was not renewed.

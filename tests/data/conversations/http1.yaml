@@ -231,6 +231,7 @@
     - server: "HTTP/1.1 200 OK\r\nContent-Length: 2\r\nContent-Length: 3\r\n\r\nok"
 
 - name: a body that HEAD should not have had
+  needs-pinning: true
   port: http
   handling: opaque
   fault: bad-status-line
