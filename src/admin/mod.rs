@@ -71,7 +71,7 @@ async fn route(
             probe,
             pod,
             request.headers().get(header::USER_AGENT).cloned(),
-            &shared.observatory,
+            &shared,
         ))
         .await;
     }

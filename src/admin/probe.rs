@@ -18,17 +18,16 @@ use hyper::{
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-};
 
 use crate::{
     config::probe::{Action, Header, Probe},
     model::printable,
-    net::http::{Response, text},
-    observe::Observatory,
-    tls,
+    net::{
+        Ending, Socket,
+        http::{Response, text},
+    },
+    proxy::Shared,
+    tls::{self, Alpn},
 };
 
 /// These two are the kubelet's.
@@ -42,16 +41,18 @@ pub async fn run(
     probe: &Probe,
     pod: IpAddr,
     agent: Option<HeaderValue>,
-    observatory: &Observatory,
+    shared: &Shared,
 ) -> Response {
     let address = SocketAddr::new(pod, probe.port);
     let check = async {
         match &probe.action {
-            Action::Tcp => tcp(address).await,
-            Action::Http { https, path, headers } => {
-                http(address, *https, path, headers, agent).await
+            Action::Tcp => {
+                connect(shared, address, false, Alpn::Nothing).await.map(|_| StatusCode::OK)
             }
-            Action::Grpc { service } => grpc(address, service).await,
+            Action::Http { https, path, headers } => {
+                http(shared, address, *https, path, headers, agent).await
+            }
+            Action::Grpc { service } => grpc(shared, address, service).await,
         }
     };
     let seconds = probe.timeout_seconds.max(1);
@@ -63,7 +64,7 @@ pub async fn run(
         Err(error) => {
             let cause = printable(&format!("{error:#}"));
             // The kubelet's event will show only the status.
-            if observatory.may_warn() {
+            if shared.observatory.may_warn() {
                 tracing::info!(port = probe.port, "probe {} failed: {cause}", probe.name);
             }
             text(StatusCode::SERVICE_UNAVAILABLE, format_args!("port {}: {cause}", probe.port))
@@ -71,13 +72,20 @@ pub async fn run(
     }
 }
 
-async fn tcp(address: SocketAddr) -> Result<StatusCode> {
-    TcpStream::connect(address).await?;
-    Ok(StatusCode::OK)
+/// Reaches what a client of `address` would, with the port's TLS and PROXY settings.
+async fn connect(shared: &Shared, address: SocketAddr, https: bool, alpn: Alpn) -> Result<Socket> {
+    let (socket, is_terminated) =
+        shared.dial_inbound(address, alpn).await.map_err(|it| anyhow!(it.why))?;
+    if !https || is_terminated {
+        return Ok(socket);
+    }
+    let stream = tls::unchecked_connector().connect(address.ip().into(), socket).await?;
+    Ok(Socket::tls(stream.into_inner(), Ending::Lenient))
 }
 
 /// Follows redirects while they stay on the pod's address.
 async fn http(
+    shared: &Shared,
     pod: SocketAddr,
     https: bool,
     path: &str,
@@ -99,7 +107,7 @@ async fn http(
     let scheme = if https { "https" } else { "http" };
     let mut url = parse(&format!("{scheme}://{pod}/{}", path.strip_prefix('/').unwrap_or(path)))?;
     for _ in 0..MOST_REDIRECTS {
-        let (status, location) = get(pod.ip(), &url, headers.clone()).await?;
+        let (status, location) = get(shared, pod.ip(), &url, headers.clone()).await?;
         let location = location.filter(|_| matches!(status.as_u16(), 301..=303 | 307 | 308));
         let Some(location) = location else { return Ok(status) };
         let next = resolve(&url, location.to_str()?)?;
@@ -131,29 +139,19 @@ fn resolve(base: &Uri, location: &str) -> Result<Uri> {
 }
 
 async fn get(
+    shared: &Shared,
     pod: IpAddr,
     url: &Uri,
     headers: HeaderMap,
 ) -> Result<(StatusCode, Option<HeaderValue>)> {
-    let mut request =
-        Request::get(url.path_and_query().map_or("/", |it| it.as_str())).body(Empty::new())?;
+    let mut request = Request::get(url.path_and_query().map_or("/", |it| it.as_str()))
+        .body(Empty::<Bytes>::new())?;
     *request.headers_mut() = headers;
     let host = url.authority().context("no host")?.as_str().try_into()?;
     request.headers_mut().entry(header::HOST).or_insert(host);
     let https = url.scheme_str() == Some("https");
-    let stream =
-        TcpStream::connect((pod, url.port_u16().unwrap_or(if https { 443 } else { 80 }))).await?;
-    if https {
-        exchange(tls::unchecked_connector().connect(pod.into(), stream).await?, request).await
-    } else {
-        exchange(stream, request).await
-    }
-}
-
-async fn exchange(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    request: Request<Empty<Bytes>>,
-) -> Result<(StatusCode, Option<HeaderValue>)> {
+    let address = (pod, url.port_u16().unwrap_or(if https { 443 } else { 80 })).into();
+    let stream = connect(shared, address, https, Alpn::Http1).await?;
     let (mut sender, connection) =
         http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream)).await?;
     driving(connection, async {
@@ -166,7 +164,7 @@ async fn exchange(
 }
 
 /// `grpc.health.v1.Health/Check`, whose two messages have one field each.
-async fn grpc(address: SocketAddr, service: &str) -> Result<StatusCode> {
+async fn grpc(shared: &Shared, address: SocketAddr, service: &str) -> Result<StatusCode> {
     const SERVING: &[u8] = b"\0\0\0\0\x02\x08\x01";
     let (mut message, mut length) = (vec![0x0a], service.len());
     while length >= 0x80 {
@@ -181,7 +179,7 @@ async fn grpc(address: SocketAddr, service: &str) -> Result<StatusCode> {
         .header(header::TE, "trailers")
         .body(Full::new(Bytes::from(framed)))?;
 
-    let stream = TokioIo::new(TcpStream::connect(address).await?);
+    let stream = TokioIo::new(connect(shared, address, false, Alpn::Http2).await?);
     let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
     driving(connection, async {
         let (head, body) = sender.send_request(request).await?.into_parts();

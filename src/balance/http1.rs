@@ -9,6 +9,7 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
+    time::{Duration, Instant},
 };
 
 use super::{Caller, Choice, Endpoint, Held, Pool, unreachable};
@@ -28,6 +29,9 @@ const MOST_HELD: usize = 8;
 const ENOUGH_HELD: usize = 4;
 /// Even so, one request in this many may go to any endpoint.
 const STRAYS: u32 = 64;
+/// A client that keeps its connection busy expects no server to close it as idle, so an upstream
+/// that it has not used for this long is not used again. Some servers wait only 2 s.
+const FRESH: Duration = Duration::from_secs(1);
 
 /// How many more idle upstreams all clients together may keep.
 pub struct Spares(pub AtomicUsize);
@@ -156,7 +160,8 @@ impl Upstreams<'_> {
         earlier: Option<Held>,
         report: &mut Report<'_>,
     ) -> Result<Held, Denial> {
-        self.idle.retain(|held| held.endpoint.is_listed.load(Relaxed));
+        let now = Instant::now();
+        self.idle.retain(|held| held.endpoint.is_listed.load(Relaxed) && now - held.chosen < FRESH);
         let mut near = Vec::new();
         if pool.all().len() > ENOUGH_HELD && fastrand::u32(..STRAYS) > 0 {
             let held = self.idle.0.iter().chain(&earlier).map(|it| &it.endpoint);
@@ -168,7 +173,7 @@ impl Upstreams<'_> {
             endpoint.as_ref().is_some_and(|it: &Arc<Endpoint>| Arc::ptr_eq(it, &held.endpoint))
         };
         let earlier = match earlier {
-            Some(held) if leads_there(&held) => return Ok(held),
+            Some(held) if leads_there(&held) => return Ok(Held { chosen: now, ..held }),
             other => other,
         };
         let kept = self.idle.take(leads_there);
@@ -177,7 +182,7 @@ impl Upstreams<'_> {
         }
         earlier.into_iter().for_each(|it| self.idle.keep(it));
         if let Some(held) = kept {
-            return Ok(held);
+            return Ok(Held { chosen: now, ..held });
         }
         let held = Box::pin(self.caller.connect(pool, endpoint, Choice::ByLoad, report))
             .await

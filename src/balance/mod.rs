@@ -10,7 +10,7 @@ mod pool;
 use std::{
     net::{IpAddr, SocketAddr},
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 pub use balancer::{Balancer, Balancers, Key, Planner};
@@ -25,13 +25,15 @@ use crate::{
     net::Socket,
     observe::Report,
     relay::{Relay, Settings},
-    route::Denial,
+    route::{Call, Denial},
     wire::sniff::Verdict,
 };
 
 const MOST_TRIES: usize = 5;
 /// How long a connect may take while there are others to try. It outlasts one lost SYN.
 const SHORT_PATIENCE: Duration = Duration::from_secs(3);
+
+const SLOW_CONNECT: Duration = Duration::from_millis(50);
 
 /// One client of a Service port.
 pub struct Caller<'a> {
@@ -47,10 +49,25 @@ pub struct Caller<'a> {
 /// A report that the streams or dials of one task write to in turn.
 type SharedReport<'a, 'r> = Mutex<&'a mut Report<'r>>;
 
+/// Counts against its endpoint even if the client gives up first, as one with a short deadline does.
+struct Attempt(Call, Instant);
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        // A handshake is no measure of an endpoint, but a lost SYN is.
+        Some(self.1.elapsed())
+            .filter(|it| *it > SLOW_CONNECT)
+            .into_iter()
+            .for_each(|it| self.0.waited(it));
+    }
+}
+
 /// An upstream, and where it leads.
 pub struct Held {
     pub upstream: Upstream,
     endpoint: Arc<Endpoint>,
+    /// When it last was, for a request.
+    chosen: Instant,
 }
 
 /// Serves a connection that may be balanced, if it proves to be HTTP.
@@ -134,6 +151,7 @@ impl Caller<'_> {
                 Ok(Held {
                     upstream: self.dial(&endpoint, &self.order, patience, report).await?,
                     endpoint,
+                    chosen: Instant::now(),
                 })
             }
         };
@@ -164,6 +182,7 @@ impl Caller<'_> {
             let (address, is_last) = (endpoint.address, tried.len() + 1 == most);
             let patience =
                 self.dialer.timeout.min(if is_last { Duration::MAX } else { SHORT_PATIENCE });
+            let _timed = Attempt(endpoint.load.call(), Instant::now());
             match attempt(endpoint, patience).await {
                 Err(failure) if !is_own_fault(&failure) => last = Some(failure),
                 outcome => return outcome,

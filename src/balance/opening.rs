@@ -28,6 +28,8 @@ use crate::{
 
 /// The longest that bytes are held where they would be relayed if they were not HTTP.
 const HOLD: Duration = Duration::from_millis(100);
+/// How long a client may take to speak when there is no upstream that could speak first.
+const STRANDED: Duration = Duration::from_secs(1);
 
 pub struct Opening {
     pub verdict: Verdict,
@@ -51,6 +53,8 @@ struct Watch<'a> {
     greeting: Greeting,
     held: Sides<Vec<u8>>,
     failure: Option<Failure>,
+    /// Whether the early upstream has gone before it was needed.
+    has_lapsed: bool,
     timer: Option<(Timeout, Pin<Box<Sleep>>)>,
     has_timed_out: Option<Timeout>,
 }
@@ -71,6 +75,7 @@ pub async fn watch(
         greeting: Greeting::Silent,
         held: Sides::default(),
         failure: None,
+        has_lapsed: false,
         timer: None,
         has_timed_out: None,
     };
@@ -82,7 +87,7 @@ pub async fn watch(
             client.keep_alive();
         }
         let _ = dial.as_mut().poll(cx);
-        watch.poll(cx, client, dial.as_mut().output_mut().map(|it| &*it))
+        watch.poll(cx, client, dial.as_mut().output_mut())
     })
     .await;
     let verdict = watch.sniffer.verdict();
@@ -95,10 +100,17 @@ pub async fn watch(
     if is_wanted && matches!(*dial, MaybeDone::Future(_)) {
         dial.as_mut().await;
     }
-    let early =
-        dial.as_mut().take_output().unwrap_or_else(|| Err(CloseCause::NoEndpoint.because("")));
+    let mut early = dial.as_mut().take_output().unwrap_or_else(|| Err(unneeded()));
+    drop(dial);
+    if watch.has_lapsed && matches!(verdict, Verdict::Opaque | Verdict::Undecided) {
+        early = Box::pin(caller.pin(None, report)).await;
+    }
     let Watch { held, failure, has_timed_out, .. } = watch;
     Opening { verdict, held, early, failure, has_timed_out }
+}
+
+fn unneeded() -> Unserved {
+    CloseCause::NoEndpoint.because("no upstream was needed")
 }
 
 impl Watch<'_> {
@@ -107,13 +119,21 @@ impl Watch<'_> {
         &mut self,
         cx: &mut Context,
         client: &Socket,
-        early: Option<&Result<Held, Unserved>>,
+        mut early: Option<&mut Result<Held, Unserved>>,
     ) -> Poll<()> {
-        let server = early.and_then(|it| it.as_ref().ok()).map(|it| &it.upstream.socket);
-        if self.read(cx, Side::Client, client).is_ready()
-            || server.is_some_and(|it| self.read(cx, Side::Server, it).is_ready())
-        {
+        if self.read(cx, Side::Client, client).is_ready() {
             return Poll::Ready(());
+        }
+        if let Some(early) = &mut early
+            && early
+                .as_ref()
+                .is_ok_and(|it| self.read(cx, Side::Server, &it.upstream.socket).is_ready())
+        {
+            if !self.is_declared || !self.is_goodbye() {
+                return Poll::Ready(());
+            }
+            **early = Err(unneeded());
+            self.forget_server();
         }
         if self.settings.pulse.is_draining() && self.held.client.is_empty() {
             return Poll::Ready(());
@@ -121,16 +141,31 @@ impl Watch<'_> {
         let refuses = self.is_declared && self.settings.on_mismatch == OnMismatch::Refuse;
         let holds = !self.held.client.is_empty() || (!refuses && !self.held.server.is_empty());
         // A client that waits for a greeting would wait for ever.
-        let is_stranded = !self.is_declared && early.is_some_and(Result::is_err);
+        let is_stranded = !self.is_declared && early.is_some_and(|it| it.is_err());
         if holds || is_stranded {
             let is_unrouted = holds && !refuses;
             self.timer.take_if(|(timeout, _)| timeout.is_unrouted != is_unrouted);
-            let span = if is_unrouted { HOLD } else { self.settings.head_timeout };
+            let span = match (is_unrouted, holds) {
+                (true, _) => HOLD,
+                (_, true) => self.settings.head_timeout,
+                _ => STRANDED,
+            };
             let (timeout, timer) =
                 self.timer.get_or_insert_with(|| (Timeout { is_unrouted }, Box::pin(sleep(span))));
             return timer.as_mut().poll(cx).map(|()| self.has_timed_out = Some(*timeout));
         }
         Poll::Pending
+    }
+
+    /// Whether the server has done only what one may that gives up on an idle connection.
+    fn is_goodbye(&self) -> bool {
+        self.greeting != Greeting::Foreign
+    }
+
+    fn forget_server(&mut self) {
+        (self.held.server, self.greeting, self.failure) = Default::default();
+        (self.sniffer, self.has_lapsed) = (Sniffer::new(self.settings.limits.head_size), true);
+        self.sniffer.feed(Side::Client, &self.held.client);
     }
 
     fn read(&mut self, cx: &mut Context, from: Side, socket: &Socket) -> Poll<()> {

@@ -21,10 +21,16 @@ struct Reader<'a> {
     lacking: BTreeSet<String>,
 }
 
-/// Whether any of its parents is called a Service. Other routes are a gateway's business.
+/// Whether any of its parents is meant as a Service. Other routes are a gateway's business.
 pub fn concerns_services(route: &Node) -> bool {
-    let parents = route.at(&["spec", "parentRefs"]).map_or(&[][..], Node::items);
-    parents.iter().any(|it| it.at(&["kind"]).and_then(Node::as_str).is_some_and(is_service))
+    let Some(parents) = route.at(&["spec", "parentRefs"]) else { return false };
+    parents.items().iter().chain([parents]).any(means_service)
+}
+
+/// No other kind of the core group can be a parent.
+fn means_service(parent: &Node) -> bool {
+    let text = |key| parent.at(&[key]).and_then(Node::as_str);
+    text("kind").map_or(text("group").is_some_and(is_core), is_service)
 }
 
 pub fn read(name: Name, route: &Node) -> Result<HttpRoute, Problem> {
@@ -48,14 +54,20 @@ pub fn read(name: Name, route: &Node) -> Result<HttpRoute, Problem> {
 
 impl Reader<'_> {
     fn parent(&mut self, node: &Node) -> Result<Option<Parent>, Problem> {
-        if !node.text("kind")?.is_some_and(is_service) {
+        if !means_service(node) {
             return Ok(None);
         }
         match node.text("group")? {
-            Some(group) if !is_core(group) => return Ok(None),
-            Some(_) => {}
-            None => self.lack("a Service parent of the default group (write group: \"\")"),
+            Some(group) if is_core(group) => {}
+            None | Some("v1" | "gateway.networking.k8s.io") => {
+                self.lack("a Service parent outside the core group (write group: \"\")")
+            }
+            Some(_) => return Ok(None),
         }
+        if node.text("kind")?.is_none() {
+            self.lack("a parent of the default kind (write kind: Service)");
+        }
+        self.only(node, &["group", "kind", "name", "namespace", "port", "sectionName"])?;
         Ok(Some(Parent {
             service: self.reference(node, "a parent in another namespace")?,
             port: node.read("port", parse_port)?,
@@ -80,9 +92,14 @@ impl Reader<'_> {
             Some(path) => self.pattern(path, true)?,
             None => Match::default().path,
         };
+        let method = node.text("method")?;
+        if let Some(method) = method.filter(|it| !it.bytes().all(|byte| byte.is_ascii_alphabetic()))
+        {
+            return Err(node.problem(format!("{method:?} is not one method")));
+        }
         Ok(Match {
             path,
-            method: node.text("method")?.map(|it| it.to_ascii_uppercase().into()),
+            method: method.map(|it| it.to_ascii_uppercase().into()),
             headers: self.named(list(node, "headers")?, str::to_ascii_lowercase)?,
             query: self.named(list(node, "queryParams")?, str::to_owned)?,
         })
@@ -98,6 +115,10 @@ impl Reader<'_> {
         for entry in entries {
             let name =
                 entry.text("name")?.ok_or_else(|| entry.problem("this match has no name"))?;
+            if name.starts_with(':') {
+                return Err(entry
+                    .problem(format!("{name:?} is no field's name; host stands for :authority")));
+            }
             let (name, pattern) = (fold(name).into(), self.pattern(entry, false)?);
             if all.iter().all(|(earlier, _)| *earlier != name) {
                 all.push((name, pattern));
@@ -116,6 +137,11 @@ impl Reader<'_> {
         match &*kind.to_ascii_lowercase() {
             "exact" | "pathprefix" if is_path && !value.starts_with('/') => {
                 return Err(node.problem(format!("the path {value:?} does not begin with /")));
+            }
+            "exact" | "pathprefix" if is_path && value.contains(['?', '#']) => {
+                return Err(
+                    node.problem(format!("the path {value:?} has a query; use queryParams"))
+                );
             }
             "exact" => {}
             "pathprefix" if is_path => {
@@ -170,7 +196,10 @@ impl Reader<'_> {
             return Ok(());
         }
         for (key, value) in node.pairs("this entry")? {
-            if !known.iter().any(|it| it.eq_ignore_ascii_case(key)) && !says_nothing(value) {
+            // An empty `retry` or `sessionPersistence` asks for the defaults.
+            let is_empty = says_nothing(value)
+                && (key.eq_ignore_ascii_case("timeouts") || !matches!(value.value, Value::Map(_)));
+            if !known.iter().any(|it| it.eq_ignore_ascii_case(key)) && !is_empty {
                 self.lack(key);
             }
         }

@@ -63,6 +63,8 @@ pub struct Options {
     pub mtls: MeshMode,
     /// The keys of each Secret that the proxy is to be given.
     pub secrets: BTreeMap<String, BTreeSet<&'static str>>,
+    /// Those that have settings, and those that they lead to.
+    pub edge_ports: Vec<(u16, Option<u16>)>,
     skips: usize,
     quantities: BTreeMap<Key, Quantity>,
 }
@@ -86,6 +88,10 @@ impl Options {
         }
         for (name, value) in annotations {
             let name = name.to_ascii_lowercase();
+            // As from an unset Helm value. Setting a strict default aside takes a word.
+            if name.strip_prefix(PREFIX) == Some(Key::Mtls.as_str()) && value.trim().is_empty() {
+                continue;
+            }
             if let Some(name) = name.strip_prefix(PREFIX).filter(|_| !OTHERS.contains(&&*name))
                 && let Some((_, true)) = all.insert(key(name)?, (value.trim().to_owned(), true))
             {
@@ -122,7 +128,7 @@ impl Options {
                 self.proxy_flags.extend(each);
             }
             Key::Mtls => {
-                self.mtls = value.parse()?;
+                self.mtls = values::mesh_mode(value)?;
                 self.proxy_flags.extend((self.mtls != MeshMode::Off).then(|| flag(&self.mtls)));
             }
             Key::PlaintextPorts => {
@@ -132,6 +138,7 @@ impl Options {
             Key::Ports => {
                 let lines = value.split([';', '\n']).filter(|it| !it.trim().is_empty());
                 let ports = lines.map(|it| self.inbound_port(it)).collect::<Result<Vec<_>, _>>()?;
+                self.edge_ports = ports.iter().map(|it| (it.0, it.1.to)).collect();
                 let each = edge::by_port(ports)?.into_iter();
                 self.proxy_flags
                     .extend(each.map(|(port, edge)| format!("--inbound-port={port}{edge}")));
@@ -192,7 +199,12 @@ impl Options {
                 self.secrets.entry(secret.clone()).or_default().insert(key);
             }
         }
-        items.join(",").parse()
+        let in_own_words = |cause: String| {
+            let cause =
+                cause.replace("tls-cert, tls-key", "tls-secret").replace("tls-cert", "tls-secret");
+            cause.replace("backend-ca", "backend-ca-secret")
+        };
+        items.join(",").parse().map_err(in_own_words)
     }
 
     fn skip(&mut self, key: Key, items: Vec<String>) -> Result<(), String> {

@@ -7,7 +7,8 @@ use std::{
     str::FromStr,
 };
 
-use super::values::object_name;
+use rustls::pki_types::ServerName;
+
 use crate::{
     model::{ProxyVersion, named_enum, parse_port},
     yaml,
@@ -97,13 +98,9 @@ impl Edge {
             Setting::SendProxy => self.sends_proxy = Some(value.parse()?),
             Setting::To => self.to = Some(parse_port(value)?),
             Setting::BackendName => {
-                let name = value
-                    .parse()
-                    .map(|ip: std::net::IpAddr| ip.to_string())
-                    .or_else(|_| object_name(value));
-                self.backend_name = Some(
-                    name.map_err(|_| format!("{value:?} is not a DNS name or an IP address"))?,
-                );
+                ServerName::try_from(value)
+                    .map_err(|_| format!("{value:?} is not a DNS name or an IP address"))?;
+                self.backend_name = Some(value.to_ascii_lowercase());
             }
         }
         Ok(())

@@ -103,7 +103,7 @@ fn kubernetes(node: Option<&Node>, folder: &Path) -> Result<Kubernetes, Problem>
 
 fn mesh(mut section: Section, folder: &Path) -> Result<Mesh, Problem> {
     let mut mesh = Mesh::default();
-    section.set("mode", &mut mesh.mode, str::parse)?;
+    section.set("mode", &mut mesh.mode, values::mesh_mode)?;
     section.set("port", &mut mesh.port, |text| {
         count::<0, 65_535>(text).map(|it| it.try_into().ok())
     })?;

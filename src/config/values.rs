@@ -10,7 +10,9 @@ use ipnet::IpNet;
 
 use super::edge::Edge;
 use crate::decide::Overrides;
-use crate::model::{PortHandling, Target, app_protocol, is_label, named_enum, parse_port};
+use crate::model::{
+    MeshMode, PortHandling, Target, app_protocol, is_label, named_enum, parse_port,
+};
 
 pub const MAX_WORKERS: usize = 256;
 
@@ -148,6 +150,11 @@ pub fn size<const LEAST: u64, const MOST: u64>(text: &str) -> Result<usize, Stri
     size.map(|size| size as usize).ok_or_else(|| {
         format!("{text:?} is not a size from {} to {}", ByteSize(LEAST), ByteSize(MOST))
     })
+}
+
+/// YAML 1.1, and so Helm, reads a bare `off` as `false`.
+pub fn mesh_mode(text: &str) -> Result<MeshMode, String> {
+    if text.eq_ignore_ascii_case("false") { Ok(MeshMode::Off) } else { text.parse() }
 }
 
 /// Of a certificate.

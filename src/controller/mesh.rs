@@ -127,7 +127,7 @@ impl Authority {
     /// A CA that cannot sign must not replace one that can.
     fn check(&self) -> Result<()> {
         const NAME: &str = "trial.invalid";
-        tls::Validity::of(&self.signer.certificate)?.unexpired()?;
+        tls::Validity::of(&self.signer.certificate)?.current()?;
         let trial = self.signer.issue(NAME, SystemTime::now(), POLL)?;
         tls::verify(&self.chain(&trial.certificate), &self.roots, NAME)
             .context("what it signs would not be trusted: the key must fit the certificate, and that must be a CA under ca.crt")

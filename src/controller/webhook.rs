@@ -15,7 +15,7 @@ use crate::{
     },
     inject::{self, Outcome},
     kubernetes::NAMESPACES,
-    model::{MeshMode, printable},
+    model::printable,
     net::http::{self, Request, Response, text},
 };
 
@@ -54,7 +54,7 @@ async fn settings(controller: &Controller, namespace: &str) -> Result<inject::Se
     let object = controller.api.get(&NAMESPACES.of(None), &namespace).await;
     let (object, key) = (object.map_err(|it| it.to_string())?, format!("{PREFIX}{}", Key::Mtls));
     let said = ["annotations", "labels"].map(|place| object["metadata"][place][&key].as_str());
-    let modes = said.into_iter().flatten().map(|it| it.trim().parse::<MeshMode>());
+    let modes = said.into_iter().flatten().map(|it| values::mesh_mode(it.trim()));
     let modes: Vec<_> = modes
         .collect::<Result<_, _>>()
         .map_err(|cause| format!("{key} of namespace {namespace}: {cause}"))?;

@@ -133,9 +133,9 @@ impl Decision {
     /// declared to want it encrypted again.
     pub fn decrypt(&mut self) -> bool {
         let inside = |it: &Declaration| app_protocol::decrypted(&it.app_protocol);
-        let is_declared = self.reason == Reason::Declared;
-        let is_encrypted = is_declared && self.declarations.iter().any(|it| inside(it).is_some());
-        if is_encrypted {
+        let is_encrypted = self.reason != Reason::Override
+            && self.declarations.iter().any(|it| inside(it).is_some());
+        if is_encrypted && self.reason == Reason::Declared {
             let each = self.declarations.iter().map(|it| inside(it).unwrap_or(it.handling()));
             (self.handling, self.reason) = agree(each);
         }

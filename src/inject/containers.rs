@@ -131,6 +131,19 @@ fn field(path: &str) -> Value {
 /// Refuses a pod that cannot work with the sidecar, and warns of what will work badly.
 pub fn check(spec: &Value, options: &Options) -> Result<Vec<String>, String> {
     let mut warnings = Vec::new();
+    for &(port, to) in &options.edge_ports {
+        let is_own = |it: &u16| OWN_PORTS.contains(it) || *it == sidecar::MESH_PORT;
+        if let Some(own) = [port].into_iter().chain(to).find(is_own) {
+            return Err(format!(
+                "annotation portwise.io/ports: {own} is one of the sidecar's own ports"
+            ));
+        }
+        if options.skipped_inbound.iter().any(|it| it.contains(&port)) {
+            return Err(format!(
+                "annotation portwise.io/ports: port {port} is skipped, so its settings would do nothing"
+            ));
+        }
+    }
     for container in containers(spec) {
         let name = &container["name"];
         if let Some(port) = tcp_ports(container).find(|it| OWN_PORTS.iter().any(|own| **it == *own))

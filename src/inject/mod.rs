@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     config::{
-        annotations::{self, CA, Options, RECEIPT, SWITCH},
+        annotations::{self, CA, Key, Options, PREFIX, RECEIPT, SWITCH},
         values::HostPort,
     },
     model::{MeshMode, sidecar},
@@ -64,6 +64,9 @@ pub fn add(pod: &mut Value, settings: &Settings, ca: Option<&str>) -> Result<Out
     let written = pod["metadata"]["annotations"].as_object().into_iter().flatten();
     let written =
         written.map(|(name, value)| (name.clone(), json::scalar(value).unwrap_or_default()));
+    // A namespace may have it as a label, so a pod may too.
+    let labelled = json::scalar(&pod["metadata"]["labels"][format!("{PREFIX}{}", Key::Mtls)]);
+    let labelled = labelled.filter(|it| !it.is_empty()).map(|mode| (Key::Mtls.to_string(), mode));
     // Requests that are added under a budget for the whole pod may not fit in it.
     let has_budget = pod["spec"]["resources"].as_object().is_some_and(|it| !it.is_empty());
     let usual =
@@ -72,8 +75,10 @@ pub fn add(pod: &mut Value, settings: &Settings, ca: Option<&str>) -> Result<Out
     let usual =
         usual.chain((settings.has_mesh && obstacle.is_none()).then_some(("mtls", "permissive")));
     let usual = usual.map(|(name, value)| (name.to_owned(), value.to_owned()));
-    let options =
-        Options::read(written, &usual.chain(settings.defaults.clone()).collect::<Vec<_>>())?;
+    let options = Options::read(
+        written,
+        &usual.chain(settings.defaults.clone()).chain(labelled).collect::<Vec<_>>(),
+    )?;
     let mut warnings = containers::check(&pod["spec"], &options)?;
     match (options.mtls, obstacle) {
         (MeshMode::Off, obstacle) => {

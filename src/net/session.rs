@@ -46,6 +46,8 @@ struct State {
     /// Kept until the bytes before it have been read.
     failure: Option<io::Error>,
     output: Output,
+    /// Whether a FIN has come with no `close_notify`.
+    has_ended_bare: bool,
 }
 
 #[derive(PartialEq, Eq)]
@@ -61,7 +63,13 @@ struct Sink<F>(F);
 
 impl Session {
     pub fn new(lower: Socket, tls: Connection, ending: Ending) -> Self {
-        let state = State { tls, unread: Vec::new(), failure: None, output: Output::Open };
+        let state = State {
+            tls,
+            unread: Vec::new(),
+            failure: None,
+            output: Output::Open,
+            has_ended_bare: false,
+        };
         Self { lower, ending, state: Mutex::new(state) }
     }
 
@@ -80,7 +88,10 @@ impl Session {
             let spare = BUFFERS.with_borrow_mut(Vec::pop);
             let mut records = spare.unwrap_or_else(|| vec![0; READ_SIZE].into());
             let read = self.lower.poll_recv(cx, &mut records).map_ok(|length| match length {
-                0 if self.ending == Ending::Lenient => Ok(Some(0)),
+                0 if self.ending == Ending::Lenient => {
+                    state.has_ended_bare = true;
+                    Ok(Some(0))
+                }
                 0 => Err(ErrorKind::ConnectionReset),
                 _ => Ok(state.decrypt(&records[..length], buffer)),
             });
@@ -114,12 +125,24 @@ impl Session {
     }
 
     pub fn finish(&self) {
+        self.end(true);
+    }
+
+    fn end(&self, notifies: bool) {
         let state = &mut *lock(&self.state);
         if state.output == Output::Open {
             state.output = Output::Closing;
-            state.tls.send_close_notify();
+            if notifies {
+                state.tls.send_close_notify();
+            }
             let _ = self.push(state, |records| self.lower.try_send(records));
         }
+    }
+
+    /// Ends as `other` has been ended, so that a stream that was cut off does not look whole.
+    pub fn finish_like(&self, other: &Self) {
+        let is_bare = lock(&other.state).has_ended_bare && self.ending == Ending::Lenient;
+        self.end(!is_bare);
     }
 
     pub fn reset_on_close(&self) {
@@ -173,7 +196,10 @@ impl State {
 
     fn take_in(&mut self, records: &mut &[u8]) -> io::Result<()> {
         self.tls.read_tls(records)?;
-        self.tls.process_new_packets().map(drop).map_err(io::Error::other)
+        self.tls
+            .process_new_packets()
+            .map(drop)
+            .map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
     }
 }
 

@@ -107,6 +107,14 @@ impl Socket {
         }
     }
 
+    /// Passes on the FIN that `other` has had.
+    pub fn finish_like(&self, other: &Self) {
+        match (self, other) {
+            (Self::Tls(own), Self::Tls(other)) => own.finish_like(other),
+            _ => self.finish(),
+        }
+    }
+
     /// Makes the coming close an RST, which discards whatever is unsent.
     pub fn reset_on_close(&self) {
         match self {

@@ -45,16 +45,7 @@ impl Shared {
                     .decrypted(edge);
             }
         };
-        let balancer = self.balancers.get((door, None));
-        let first = balancer.live(self).own().pick(client.ip(), Choice::InTurn, &[]);
         let decide = |to| decide(&self.overrides, catalog.as_deref(), to);
-        let (destination, decision) = match &first {
-            Some(it) => (it.address, decide(Destination::Endpoint(port, it.address))),
-            None => {
-                let ip = port.cluster_ips().pop_first().unwrap_or(Ipv4Addr::UNSPECIFIED.into());
-                ((ip, port.number).into(), decide(Destination::Service(port)))
-            }
-        };
         let allows = |mut decision: Decision| {
             if edge.termination.is_some() {
                 decision.decrypt();
@@ -63,8 +54,20 @@ impl Shared {
                 route::balancing(it, port, decision.handling) == Balancing::Balanced
             })
         };
+        let (whole, balancer) =
+            (decide(Destination::Service(port)), self.balancers.get((door, None)));
+        let may_balance = allows(whole.clone());
+        let choice = if may_balance { Choice::ByLoad } else { Choice::InTurn };
+        let first = balancer.live(self).own().pick(client.ip(), choice, &[]);
+        let (destination, decision) = match &first {
+            Some(it) => (it.address, decide(Destination::Endpoint(port, it.address))),
+            None => {
+                let ip = port.cluster_ips().pop_first().unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+                ((ip, port.number).into(), whole)
+            }
+        };
         // While endpoints disagree on what they speak, a connection stays with the one that it got.
-        let is_balanced = allows(decision.clone()) && allows(decide(Destination::Service(port)));
+        let is_balanced = may_balance && allows(decision.clone());
         Course { destination, decision, way: Ok(Way::Service { balancer, first, is_balanced }) }
             .decrypted(edge)
     }
@@ -147,13 +150,8 @@ impl Shared {
 }
 
 impl Course {
-    /// On a port that terminates TLS, `https` means HTTP that is encrypted again.
     fn decrypted(mut self, edge: &Edge) -> Self {
-        if edge.termination.is_some() && self.decision.decrypt() && edge.origination.is_none() {
-            let why = format!(
-                "{}, so its backend needs TLS; give this port backend-ca and backend-name",
-                self.decision.grounds()
-            );
+        if let Some(why) = edge.decrypt(&mut self.decision) {
             self.way = self.way.and(Err(CloseCause::TlsFailed.because(why)));
         }
         self
@@ -181,6 +179,7 @@ impl Planner for Shared {
                 .port_at(address?)
                 .ok_or_else(|| "the Service that had this address and port has gone".to_owned()),
         };
+        let edge = door.forwarder.as_ref().map_or(&self.plain_edge, |it| &it.edge);
         let client = route::Client {
             overrides: &self.overrides,
             locality: &self.locality(),
@@ -188,7 +187,8 @@ impl Planner for Shared {
                 is_ipv4: address.unwrap_or(door.listen).is_ipv4(),
                 may_differ: address.is_none(),
             },
-            is_decrypted: door.forwarder.as_ref().is_some_and(|it| it.edge.termination.is_some()),
+            is_decrypted: edge.termination.is_some(),
+            is_encrypted_again: edge.origination.is_some(),
         };
         Some(port.map_or_else(Plan::nowhere, |port| Plan::new(&catalog, port, client)))
     }

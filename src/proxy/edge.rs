@@ -1,13 +1,15 @@
 //! Takes a client's PROXY header and its TLS, on the ports that are set up for them.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::Result;
 
-use super::certificates::Certificates;
+use super::{Shared, certificates::Certificates};
 use crate::{
     config,
-    model::{CloseCause, Closer, ProxyVersion, Side, Unserved},
+    decide::Decision,
+    dial::Order,
+    model::{CloseCause, Closer, Peer, Plaintext, ProxyVersion, Side, Unserved},
     net::{Ending, Socket},
     observe::Report,
     tls::{self, Alpn, Current, Origination, Termination},
@@ -58,6 +60,19 @@ impl Edge {
         })
     }
 
+    /// On a port that terminates TLS, `https` means HTTP that is encrypted again. Says so if this
+    /// one cannot do that.
+    pub fn decrypt(&self, decision: &mut Decision) -> Option<String> {
+        let is_unfit =
+            self.termination.is_some() && decision.decrypt() && self.origination.is_none();
+        is_unfit.then(|| {
+            format!(
+                "{}, so its backend needs TLS; give this port backend-ca and backend-name",
+                decision.grounds()
+            )
+        })
+    }
+
     pub fn greets(&self) -> bool {
         self.accepts_proxy || self.termination.is_some()
     }
@@ -99,6 +114,29 @@ impl Edge {
             ),
         }
         None
+    }
+}
+
+impl Shared {
+    /// Dials the application as for a client of one of this pod's ports, and says whether that
+    /// client's TLS would have ended here.
+    pub async fn dial_inbound(
+        &self,
+        dialled: SocketAddr,
+        alpn: Alpn,
+    ) -> Result<(Socket, bool), Unserved> {
+        let edge = self.inbound_ports.get(&dialled.port()).unwrap_or(&self.plain_edge);
+        let ends = Ends { source: dialled, destination: dialled };
+        let proxy_header =
+            edge.sends_proxy.map(|version| proxy_header::write(version, ends).into());
+        let order =
+            Order { is_hop: false, laps: None, proxy_header, tls: edge.origination.as_ref(), alpn };
+        let address = SocketAddr::new(dialled.ip(), edge.to.unwrap_or(dialled.port()));
+        let upstream = self
+            .dialer
+            .dial(address, &Peer::Plain(Plaintext::Off), &order, self.dialer.timeout)
+            .await?;
+        Ok((upstream.socket, edge.termination.is_some()))
     }
 }
 

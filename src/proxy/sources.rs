@@ -91,18 +91,27 @@ fn warnings(shared: &Shared, catalog: &Catalog) -> BTreeSet<String> {
         };
         let warnings = match forwarder.resolve(&shared.overrides, Some(catalog)) {
             Ok(port) => {
-                let Review { endpoints, warnings, .. } = review(&shared.overrides, catalog, port);
+                let Review { mut decision, endpoints, warnings } =
+                    review(&shared.overrides, catalog, port);
                 unused.retain(|number, _| {
                     *number != port.number && endpoints.iter().all(|it| it.0.port() != *number)
                 });
                 warnings
                     .into_iter()
                     .chain(Routing::of(&shared.overrides, catalog, port).warnings())
+                    .chain(forwarder.edge.decrypt(&mut decision))
                     .collect::<Vec<_>>()
             }
-            Err(choice) => {
+            Err(mut choice) => {
                 unused.remove(&choice.address.port());
-                choice.decision.warnings().into_iter().chain(choice.no_endpoint).collect()
+                let unfit = forwarder.edge.decrypt(&mut choice.decision);
+                choice
+                    .decision
+                    .warnings()
+                    .into_iter()
+                    .chain(choice.no_endpoint)
+                    .chain(unfit)
+                    .collect()
             }
         };
         all.extend(warnings.iter().map(|warning| format!("{}: {warning}", forwarder.target)));

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// How long a peer is given to take the last bytes before a reset, or to hang up after the proxy has.
-const GRACE: Duration = Duration::from_secs(1);
+pub const GRACE: Duration = Duration::from_secs(1);
 
 impl Pump<'_, '_, '_> {
     /// Closing the sockets sends whatever FIN is still owed, after the last byte.
@@ -25,8 +25,9 @@ impl Pump<'_, '_, '_> {
 
     /// The end of TLS is a record, which may have to wait for room.
     pub async fn close_tls(&mut self, by: Side) {
-        for socket in [self.sockets.client, self.sockets.server] {
-            socket.finish();
+        for side in [Side::Client, Side::Server] {
+            let socket = self.sockets[side];
+            socket.finish_like(self.sockets[side.other()]);
             let _ = poll_fn(|cx| socket.poll_flush(cx)).await;
         }
         self.close(by);
@@ -54,6 +55,10 @@ impl Pump<'_, '_, '_> {
         let _ = timeout(GRACE, last_words).await;
         let (cause, detail) = match failure.error.kind() {
             ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => (CloseCause::Reset, None),
+            ErrorKind::InvalidData => (
+                CloseCause::TlsFailed,
+                Some(format!("TLS with the {broken} failed: {}", failure.error)),
+            ),
             _ => (CloseCause::PeerLost, Some(format!("lost the {broken}: {}", failure.error))),
         };
         self.relay.watcher.report.close(broken.into(), cause, detail);

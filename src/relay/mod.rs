@@ -12,6 +12,7 @@ mod watcher;
 
 use std::{future::poll_fn, pin::Pin, time::Duration};
 
+pub use ending::GRACE;
 use flow::Flow;
 pub use flow::{Failure, with_buffer};
 pub use pulse::{Alarm, Pulse};
@@ -128,16 +129,21 @@ impl<'a, 'r> Relay<'a, 'r> {
     /// Lets the request that waits go on, to another upstream if it `has_moved`.
     pub fn release(&mut self, has_moved: bool, call: Option<Call>) {
         let withheld = self.flows.client.withheld(self.watcher.inspector.withheld(Side::Client));
+        let mut sent = Duration::ZERO;
+        self.watcher.tell(|inspector, cx| {
+            sent = cx.now;
+            inspector.release(withheld, has_moved, cx);
+        });
         // Of pipelined requests, the first is timed.
-        self.watcher.call = self.watcher.call.take().or(call);
-        self.watcher.tell(|inspector, cx| inspector.release(withheld, has_moved, cx));
+        self.watcher.call = self.watcher.call.take().or(call.map(|it| (it, sent)));
     }
 }
 
 impl Drop for Relay<'_, '_> {
     fn drop(&mut self) {
-        // A client that leaves says nothing of the endpoint.
-        self.watcher.call = None;
+        if let Some((call, sent)) = self.watcher.call.take() {
+            call.waited(self.watcher.report.age().saturating_sub(sent));
+        }
         self.watcher.tell(Inspector::abandon);
         if !self.orderly {
             self.client.reset_on_close();

@@ -111,7 +111,7 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
         for side in [Side::Server, Side::Client] {
             if states[side] == State::Ended && self.finished.is_none() {
                 self.finished = Some(side);
-                self.sockets[side.other()].finish();
+                self.sockets[side.other()].finish_like(self.sockets[side]);
                 if self.sockets[side.other()].bare().is_none() {
                     // The next turn flushes what that has written.
                     return Ok(Some(Stop::Yield));

@@ -14,8 +14,9 @@ use super::Settings;
 pub struct Watcher<'a, 'r> {
     pub inspector: Inspector,
     pub report: &'a mut Report<'r>,
-    /// On a balanced connection, the request whose end its endpoint is to hear of.
-    pub call: Option<Call>,
+    /// On a balanced connection, the request whose end its endpoint is to hear of, and when it
+    /// was sent.
+    pub call: Option<(Call, Duration)>,
     limits: &'a Limits,
 }
 
@@ -52,9 +53,9 @@ impl<'a, 'r> Watcher<'a, 'r> {
         let describe_requests = self.report.describes_requests();
         let emit = &mut |event| {
             if let Event::Exchange(exchange) = &event
-                && let Some(call) = self.call.take()
+                && let Some((call, sent)) = self.call.take()
             {
-                call.answered(exchange.duration, exchange.status.is_none_or(|it| it >= 500));
+                call.answered(now.saturating_sub(sent), exchange.status.is_none_or(|it| it >= 500));
             }
             self.report.event(event);
         };

@@ -50,6 +50,13 @@ impl Call {
         let parts = if micros < was { 2 } else { 4 };
         self.0.micros.store(was - was / parts + micros / parts, Relaxed);
     }
+
+    /// The caller has given up, or has only got a connection: an answer takes this long at least.
+    pub fn waited(&self, span: Duration) {
+        if span.as_micros() > self.0.micros.load(Relaxed).into() {
+            self.answered(span, false);
+        }
+    }
 }
 
 impl Drop for Call {

@@ -42,6 +42,8 @@ pub struct Client<'a> {
     pub family: Family,
     /// Whether its listener terminates TLS, so that `https` means HTTP.
     pub is_decrypted: bool,
+    /// Whether it uses TLS to its backends.
+    pub is_encrypted_again: bool,
 }
 
 /// Whether a connection with this handling may be balanced. One that is sniffed has yet to prove
@@ -77,6 +79,11 @@ impl Plan {
         let client = Client { family: Family { may_differ: true, ..client.family }, ..client };
         let table = Table::new(routes.cloned().collect(), |reference| {
             let port = resolve(catalog, reference, |port| client.handling(catalog, port))?;
+            if !client.is_encrypted_again && client.decide(catalog, port).1 {
+                return Err(format!(
+                    "backend {port} is declared to need TLS, and this listener has no backend-ca"
+                ));
+            }
             let known = backends.iter().position(|it| it.name == port.to_string());
             Ok(known.unwrap_or_else(|| {
                 backends.push(Backend::new(catalog, port, client));
@@ -107,11 +114,14 @@ impl Backend {
 
 impl Client<'_> {
     fn handling(&self, catalog: &Catalog, port: ServicePort) -> PortHandling {
+        self.decide(catalog, port).0
+    }
+
+    /// The handling, and whether what has been decrypted must be encrypted again.
+    fn decide(&self, catalog: &Catalog, port: ServicePort) -> (PortHandling, bool) {
         let mut decision = decide(self.overrides, Some(catalog), Destination::Service(port));
-        if self.is_decrypted {
-            decision.decrypt();
-        }
-        decision.handling
+        let needs_tls = self.is_decrypted && decision.decrypt();
+        (decision.handling, needs_tls)
     }
 }
 

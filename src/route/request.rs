@@ -1,7 +1,5 @@
 //! What a route can ask of a request.
 
-use std::borrow::Cow;
-
 use percent_encoding::percent_decode;
 
 use crate::catalog::http_route::{Match, Pattern};
@@ -61,10 +59,13 @@ pub(super) fn fits(request: &(impl Request + ?Sized), wanted: &Match) -> bool {
 }
 
 /// The first value of this name, decoded.
-fn parameter<'a>(query: &'a [u8], name: &str) -> Option<Cow<'a, [u8]>> {
+fn parameter(query: &[u8], name: &str) -> Option<Vec<u8>> {
     query.split(|byte| *byte == b'&').find_map(|pair| {
         let (own, value) = pair.split_at(memchr::memchr(b'=', pair).unwrap_or(pair.len()));
-        let value = || percent_decode(value.get(1..).unwrap_or_default()).into();
+        let value = || {
+            let spaced = value.iter().skip(1).map(|&byte| if byte == b'+' { b' ' } else { byte });
+            percent_decode(&spaced.collect::<Vec<_>>()).collect()
+        };
         percent_decode(own).eq(name.bytes()).then(value)
     })
 }

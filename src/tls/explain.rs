@@ -7,6 +7,26 @@ use std::{
 
 use rustls::{AlertDescription as Alert, CertificateError as Certificate, Error};
 
+const VERSION: &str = "UnsupportedCertVersion";
+const OLD_FORMAT: &str = "the certificate is X.509 version 1; make it with a subjectAltName";
+
+/// Why a certificate and a key cannot be served.
+pub(super) fn unfit_pair(error: Error) -> anyhow::Error {
+    anyhow::anyhow!(match &error {
+        Error::InconsistentKeys(_) =>
+            "the key does not fit the certificate, which must be the first in its file".to_owned(),
+        Error::InvalidCertificate(why) if says(why, VERSION) => OLD_FORMAT.to_owned(),
+        Error::InvalidCertificate(why) => format!("the certificate cannot be used: {why}"),
+        _ =>
+            format!("the key must be RSA of 2,048 to 4,096 bits, P-256, P-384 or Ed25519 ({error})"),
+    })
+}
+
+/// rustls hands these causes on only as webpki's names.
+fn says(error: &Certificate, name: &str) -> bool {
+    matches!(error, Certificate::Other(other) if format!("{other:?}").contains(name))
+}
+
 /// Whether the peer has only gone away, as a health check does.
 pub fn has_left(error: &io::Error) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
@@ -31,6 +51,10 @@ pub fn explain(error: &io::Error) -> String {
         Error::InvalidCertificate(Certificate::Expired) => "its certificate expired",
         Error::InvalidCertificate(Certificate::UnknownIssuer | Certificate::BadSignature) => {
             "its certificate is not signed by the CA that is trusted here"
+        }
+        Error::InvalidCertificate(why) if says(why, VERSION) => OLD_FORMAT,
+        Error::InvalidCertificate(why) if says(why, "CaUsedAsEndEntity") => {
+            "its certificate is a CA's; a self-signed one needs basicConstraints=CA:FALSE"
         }
         // The names are the peer's own words.
         Error::InvalidCertificate(why) => {

@@ -11,7 +11,7 @@ use rustls::{
         verify_server_cert_signed_by_trust_anchor,
     },
     crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    pki_types::{CertificateDer, ServerName, UnixTime},
     server::{ParsedCertificate, WebPkiClientVerifier},
     version::TLS13,
 };
@@ -38,7 +38,7 @@ struct SignedBy(Arc<RootCertStore>, Arc<CryptoProvider>);
 impl Identity {
     pub fn new(chain: &str, key: &str, ca: &str) -> Result<Self> {
         let chain = super::certificates(chain).context("cannot read the certificate")?;
-        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).context("cannot read the key")?;
+        let key = super::private_key(key)?;
         let roots = super::roots(ca).context("cannot read the CA")?;
         let (id, validity) = read(&chain[0])?;
         let mut provider = Arc::unwrap_or_clone(super::provider());
@@ -54,7 +54,7 @@ impl Identity {
             .with_protocol_versions(&[&TLS13])?
             .with_client_cert_verifier(clients)
             .with_single_cert(chain.clone(), key.clone_key())
-            .context("the key does not fit the certificate")?;
+            .map_err(super::explain::unfit_pair)?;
         let mut client = ClientConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&[&TLS13])?
             .dangerous()
@@ -104,7 +104,7 @@ fn read(certificate: &CertificateDer) -> Result<(Arc<str>, Validity)> {
         matches!(uris[..], [id] if is_spiffe(id)),
         "the certificate must have one URI, a SPIFFE ID"
     );
-    Ok((uris[0].into(), Validity::within(&certificate).unexpired()?))
+    Ok((uris[0].into(), Validity::within(&certificate).current()?))
 }
 
 fn trust_domain(id: &str) -> &str {

@@ -36,6 +36,11 @@ pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
     Ok(all)
 }
 
+fn private_key(pem: &str) -> Result<PrivateKeyDer<'static>> {
+    ensure!(!pem.contains("ENCRYPTED"), "the key has a passphrase; take it off with openssl pkey");
+    PrivateKeyDer::from_pem_slice(pem.as_bytes()).context("cannot read the key")
+}
+
 pub fn roots(pem: &str) -> Result<Arc<RootCertStore>> {
     let mut roots = RootCertStore::empty();
     certificates(pem)?.into_iter().try_for_each(|it| roots.add(it))?;
@@ -49,12 +54,12 @@ pub fn connector(ca: &str) -> Result<TlsConnector> {
 
 pub fn acceptor(chain: &str, key: &str) -> Result<TlsAcceptor> {
     let chain = certificates(chain).context("cannot read the certificate")?;
-    let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).context("cannot read the key")?;
+    let key = private_key(key)?;
     let config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key);
-    Ok(Arc::new(config.context("the key does not fit the certificate")?).into())
+    Ok(Arc::new(config.map_err(explain::unfit_pair)?).into())
 }
 
 /// Checks `chain` as a client would that trusts `ca` and dials `name`.
@@ -89,7 +94,14 @@ impl Validity {
         Ok(Self::within(&x509_parser::parse_x509_certificate(&der)?.1))
     }
 
-    pub fn unexpired(self) -> Result<Self> {
+    /// Fails unless it counts now. Another clock may be a little ahead.
+    pub fn current(self) -> Result<Self> {
+        let from = self.from.max(SystemTime::UNIX_EPOCH);
+        ensure!(
+            from <= SystemTime::now() + authority::SKEW,
+            "the certificate is not valid before {}",
+            humantime::format_rfc3339_seconds(from)
+        );
         let until = humantime::format_rfc3339_seconds(self.until.max(SystemTime::UNIX_EPOCH));
         ensure!(SystemTime::now() <= self.until, "the certificate expired at {until}");
         Ok(self)

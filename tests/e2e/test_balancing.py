@@ -113,6 +113,7 @@ def test_a_canary_gets_its_share_and_flaggers_queries_judge_it(meshed, stack, tm
         rules = [rule for row in rows for it in row["routes"] for rule in it["rules"]]
         return sum(f" {share}% {name}-canary" in it for it in rules) == len(KINDS)
 
+    total = 0
     for name in shapes:
         eventually(lambda it=name: meshed.exec("client", "curl", "-fsS", f"http://{it}/"))
         eventually(lambda it=name: is_in_force(it, 0))
@@ -123,6 +124,7 @@ def test_a_canary_gets_its_share_and_flaggers_queries_judge_it(meshed, stack, tm
             eventually(lambda it=name, share=share: is_in_force(it, share))
             for tally in (it.tally(200) for it in connections):
                 print(name, share, tally)
+                total += tally[canary]
                 assert set(tally) == {primary, canary} and abs(tally[canary] / 2 - share) <= 2
     assert not meshed.get("httproute", "declared-http").get("status")
     explained = run(PORTWISE, "explain", "undeclared:80", "--kubernetes", "-n", meshed.name).stdout
@@ -143,7 +145,7 @@ def test_a_canary_gets_its_share_and_flaggers_queries_judge_it(meshed, stack, tm
         eventually(lambda: prometheus.value(f"sum({series('count')})") == before + 4 * times)
 
     # The client's and the primary's requests are not among them.
-    eventually(lambda: prometheus.value(f"sum({series('count')})") == 480, seconds=30)
+    eventually(lambda: prometheus.value(f"sum({series('count')})") == total, seconds=30)
     send(1)
     since = prometheus.value("vector(time())")
     eventually(lambda: prometheus.value(f"min(timestamp({series('count')}))") > since + 1)

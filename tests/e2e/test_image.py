@@ -19,10 +19,11 @@ def test_the_image_redirects_and_proxies_without_root(namespace):
             "capabilities": {"drop": ["ALL"], "add": ["NET_ADMIN"]},
         },
     }
+    listeners = "--inbound --outbound --health --admin=4191"
     proxy = {
         "name": "proxy",
         "image": IMAGE,
-        "args": f"run --kubernetes -n {namespace.name} --inbound --outbound --health".split(),
+        "args": ["run", "--kubernetes", "-n", namespace.name, *listeners.split()],
         "restartPolicy": "Always",
         "startupProbe": {
             "httpGet": {"path": "/ready", "port": 4190},
@@ -36,6 +37,8 @@ def test_the_image_redirects_and_proxies_without_root(namespace):
         service("site", port("web", 80, "http", targetPort=8080), selector={"app": "web"}),
     )
     namespace.ready("web")
+    namespace.kubectl("annotate", "service", "site", "portwise.io/balancing=pinned")
+    eventually(lambda: '"pinned"' in namespace.admin("web", "/ports"))
     # A pod that reaches itself through its ClusterIP passes the proxy twice, and is no loop.
     answer = eventually(lambda: namespace.exec("web", "curl", "-fsS", "-m5", "http://site/"))
     assert json.loads(answer)["pod"] == "web"

@@ -130,10 +130,10 @@ def test_both_directions_are_handled_as_declared(world, at):
         assert world.proxy.metric("http_requests_total", direction=direction) == 2
 
 
-def test_a_cluster_ip_is_decided_by_its_service_and_dialled_itself(world, at):
+def test_a_cluster_ip_is_decided_by_its_service_and_dialled_itself_unless_balanced(world, at):
     world.start_proxy()
-    for number, wanted in (80, "opaque declared"), (81, "http1 declared"):
-        assert world.pod.call(at["cluster"], number)["server"] == at["cluster"]
+    for number, wanted, to in (80, "opaque declared", "cluster"), (81, "http1 declared", "host"):
+        assert world.pod.call(at["cluster"], number)["server"] == at[to]
         assert verdict(world.last()) == wanted
 
 

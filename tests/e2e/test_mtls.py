@@ -54,9 +54,15 @@ def test_who_may_talk_to_whom_and_what_the_network_sees(meshed, tmp_path):
         "portwise.io/ports": "8443, to=8080, tls-secret=web\n7000,to=7,accept-proxy,send-proxy=v1",
         "portwise.io/plaintext-ports": "8443,7000",
     }
+    edge_probe = {"httpGet": {"port": 8443, "scheme": "HTTPS"}, "periodSeconds": 1}
     ports = port("echo", 7, "tcp"), port("mail", 25), port("tls", 443, "https", targetPort=8443)
     meshed.apply(
-        pod("strict", app, annotations=edge, serviceAccountName="server"),
+        pod(
+            "strict",
+            {**app, "startupProbe": edge_probe},
+            annotations=edge,
+            serviceAccountName="server",
+        ),
         pod("permissive", app, annotations={MTLS: "permissive"}),
         pod("off", app, annotations={MTLS: "off"}),
         pod("outsider", container("sleep", "600"), labels={INJECT: "disabled"}),
@@ -80,7 +86,7 @@ def test_who_may_talk_to_whom_and_what_the_network_sees(meshed, tmp_path):
             identity(meshed, "server"),
             identity(meshed),
         )
-    assert say("permissive", "strict", 25, "") == "220 hi\r\n"
+    assert say("permissive", "strict", 25, "") == "220 hi\n"
     assert say("outsider", strict) == say("off", strict) == "reset"
     assert meshed.records("strict")[-1]["closeCause"] == "plaintext-refused"
     assert say("outsider", ips["permissive"][0]) == "hello"

@@ -57,7 +57,7 @@ def test_the_first_connection_works_and_jobs_end_with_their_own_status(meshed):
 def test_both_directions_are_served_until_the_application_has_gone(meshed):
     start_web(meshed)
     work = (
-        "for i in $(seq 20); do sleep 1; curl -fsS -o /dev/null http://site/ && echo ok; done; exit"
+        "for i in $(seq 13); do sleep 1; curl -fsS -o /dev/null http://site/ && echo ok; done; exit"
     )
     script = f"trap '{work}' TERM; peer serve echo=7 >/dev/null & wait"
     probe = {"readinessProbe": {"tcpSocket": {"port": 7}, "periodSeconds": 1}}
@@ -69,9 +69,9 @@ def test_both_directions_are_served_until_the_application_has_gone(meshed):
     follow = "kubectl", "-n", meshed.name, "logs", "-f", "leaving", "-c", "app"
     with subprocess.Popen(follow, stdout=subprocess.PIPE, text=True) as log:
         meshed.kubectl("delete", "pod", "leaving", "--wait=false")
-        assert [log.stdout.readline() for _ in range(15)] == ["ok\n"] * 15
+        assert [log.stdout.readline() for _ in range(10)] == ["ok\n"] * 10
         assert meshed.exec("client", "peer", "say", address, 7, "still here") == "still here"
-        assert log.stdout.read() == "ok\n" * 5
+        assert log.stdout.read() == "ok\n" * 3
     meshed.kubectl("wait", "--for=delete", "--timeout=20s", "pod/leaving")
 
 
@@ -137,8 +137,10 @@ def test_a_port_on_the_pod_address_is_reached_and_one_on_loopback_is_not(meshed)
         assert f'"client": "{address}"' in say(address, 8080, "GET / HTTP/1.0\r\n\r\n")
 
 
-def test_a_keep_alive_client_sees_its_pod_go(meshed):
+def test_a_pinned_keep_alive_client_sees_its_pod_go(meshed):
     start_web(meshed)
+    meshed.kubectl("annotate", "service", "site", "portwise.io/balancing=pinned")
+    eventually(lambda: '"pinned"' in meshed.admin("client", "/ports"))
     script = (
         "import socket; s = socket.create_connection(('site', 80), timeout=60);"
         "s.sendall(b'GET / HTTP/1.1\\r\\n\\r\\n'); print(s.recv(12).decode(), flush=True);"

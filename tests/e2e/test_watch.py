@@ -245,7 +245,7 @@ def test_a_missing_permission_names_its_verb_and_resource(namespace, tmp_path):
         namespace.kubectl("create", "rolebinding", name, f"--role={name}", account)
 
     def fails_with(message, token=token):
-        done = run(*command, kubeconfig(tmp_path, token=token), check=False)
+        done = run(*command, kubeconfig(tmp_path, token=token), check=False, timeout=20)
         return done.returncode == 1 and message in done.stderr
 
     grant("list,watch", "services")

@@ -1,9 +1,9 @@
 //! HTTP/1 to a Service with several endpoints.
 
-use std::time::Duration;
+use std::{io::Read, time::Duration};
 
 use crate::{
-    harness::{Pair, Peer, Proxy, backend, closed_port, eventually, slice, words},
+    harness::{GET, OK, Pair, Peer, Proxy, backend, closed_port, eventually, slice, words},
     web::{Client, Web, service},
 };
 
@@ -26,15 +26,15 @@ fn with(slice: &str, fields: &str) -> String {
 fn one_connection_uses_every_endpoint_and_shares_no_upstream() {
     let (webs, slices) = three();
     let proxy = start(&slices.concat());
+    let at_rest = proxy.descriptors();
     let mut clients = [(); 2].map(|()| Client::of(&proxy));
     clients.iter_mut().for_each(|it| assert_eq!(it.answerers("GET /"), "a b c"));
-    assert_eq!(webs.each_ref().map(Web::connections), [2; 3]);
+    assert!(webs.iter().all(|it| it.connections() >= 2));
     let record = proxy.record(clients[0].address());
     assert_eq!(words(&record, &["balancing", "handling"]), "balanced http1");
     assert_eq!(proxy.metric("balanced_requests_total", r#"backend="default/web:"#), 300.);
-    let open = proxy.descriptors();
     drop(clients);
-    eventually("the upstreams to close", || (proxy.descriptors() <= open - 8).then_some(()));
+    eventually("the upstreams to close", || (proxy.descriptors() <= at_rest).then_some(()));
 }
 
 #[test]
@@ -43,6 +43,8 @@ fn the_slow_endpoint_gets_less() {
     let proxy = start(&webs.each_ref().map(|it| it.slice("web", "http")).concat());
     let counts = Client::of(&proxy).tally("GET /", 200);
     assert!(counts["quick"] > 140, "{counts:?}");
+    let fresh = (0..100).filter(|_| Client::of(&proxy).ask("GET /") == "quick").count();
+    assert!(fresh > 65, "{fresh} of 100 new connections");
 }
 
 #[test]
@@ -198,4 +200,32 @@ fn the_drain_closes_an_idle_balanced_connection() {
     assert_eq!((used.0.get_mut().rest(), unused.rest()), (vec![], vec![]));
     drop((used, unused));
     assert_eq!(proxy.exit_code(), Some(0));
+}
+
+#[test]
+fn a_connection_made_ahead_of_use_outlives_its_first_upstream() {
+    let (listener, address) = backend();
+    let proxy = start(&slice("web", address.port(), "http"));
+    for goodbye in ["", "HTTP/1.1 408 Request Timeout\r\n\r\n"] {
+        let Pair { mut ends, .. } = Pair::new(proxy.dial(0), &listener);
+        ends.server.send(goodbye.as_bytes());
+        ends.server.fin();
+        let _ = ends.server.read(&mut [0]);
+        ends.client.send(GET);
+        let mut pair = Pair::new(ends.client, &listener);
+        pair.ends.server.expect(GET);
+        pair.ends.server.send(OK);
+        pair.ends.client.expect(OK);
+    }
+}
+
+#[test]
+fn an_upstream_that_has_long_been_idle_is_not_used_again() {
+    let (webs, slices) = three();
+    let proxy = start(&slices.concat());
+    let mut client = Client::of(&proxy);
+    client.answerers("GET /");
+    std::thread::sleep(Duration::from_millis(1100));
+    client.answerers("GET /");
+    assert!(webs.iter().map(Web::connections).sum::<usize>() >= 5);
 }

@@ -334,3 +334,55 @@ async fn open_streams_outlive_their_endpoints_listing_and_the_drain() {
     let mut proxy = world.proxy;
     assert_eq!(tokio::task::spawn_blocking(move || proxy.exit_code()).await.unwrap(), Some(0));
 }
+
+#[tokio::test]
+async fn an_endpoint_that_outlasts_the_clients_deadline_gets_less() {
+    // The second takes streams and answers none, or takes connections and never says SETTINGS.
+    let (_listener, mute) = listen().await;
+    for servers in [2, 1] {
+        let manifest = |ports: &[u16]| {
+            ports.iter().chain([&mute]).take(2).map(|it| slice("web", *it, H2C)).collect()
+        };
+        let mut world = World::with(servers, 100, manifest).await;
+        let (mut calls, good) = (world.calls, world.ports[0]);
+        tokio::spawn(async move {
+            let mut unanswered = Vec::new();
+            while let Some(mut call) = calls.recv().await {
+                match call.port == good {
+                    true => drop(call.respond.send_response(Response::new(()), true)),
+                    false => unanswered.push(call),
+                }
+            }
+        });
+        let mut late = 0;
+        for _ in 0..60 {
+            let (response, _) = send(&mut world.client, "application/grpc", true);
+            late += usize::from(timeout(Duration::from_millis(100), response).await.is_err());
+        }
+        assert!(late < 20, "{late} of 60");
+    }
+}
+
+#[tokio::test]
+async fn the_drain_waits_for_a_client_that_has_yet_to_read() {
+    let mut proxy = Proxy::with_manifest(&service("web", H2C, ""), &["web:web"], "");
+    let mut client = TcpStream::connect(proxy.listeners[0]).await.unwrap();
+    client.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await.unwrap();
+    let (mut header, mut has_signalled) = ([0; 9], false);
+    while within(client.read_exact(&mut header)).await.is_ok() {
+        let mut payload = vec![0; header[2].into()];
+        client.read_exact(&mut payload).await.unwrap();
+        if !std::mem::replace(&mut has_signalled, true) {
+            proxy.terminate();
+        }
+        if header[3] == 6 {
+            client.write_all(&[b"\0\0\x08\x06\x01\0\0\0\0", &payload[..]].concat()).await.unwrap();
+        }
+    }
+    for _ in 0..5 {
+        client.write_all(b"\0\0\x04\x08\0\0\0\0\0\0\0\0\x01").await.expect("no reset");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    drop(client);
+    assert_eq!(proxy.exit_code(), Some(0));
+}

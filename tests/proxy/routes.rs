@@ -82,6 +82,7 @@ fn matches_follow_the_precedence_of_the_specification() {
         ("GET /api/v2/users", "b"),
         ("GET /api/v2?x", "c"),
         ("GET /api?u=1&v=x%20y", "web"),
+        ("GET /api?v=x+y", "web"),
         ("GET /api?v=x%20y\nx-canary: always", "b"),
         ("GET /api\nx-canary: Always", "a"),
         ("POST /api\nx-canary: always", "c"),
@@ -143,6 +144,32 @@ fn a_route_with_a_lacking_feature_is_reported_and_not_applied() {
     fs::write(&file, world("tcp") + &split(1, 1)).unwrap();
     proxy.logged("not applied, since the port is opaque");
     assert_eq!(Client::of(&proxy).answerers("GET /"), "web");
+}
+
+#[test]
+fn check_speaks_up_about_a_route_that_would_not_do_as_meant() {
+    let good = service("web", "http", "")
+        + &service("a", "http", "")
+        + &route("r", &rule("{path: {value: /x}}", "a"));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (from, to, said) in [
+        ("group: core, kind: Service", "group: ''", "write kind: Service"),
+        ("group: core", "group: v1", "outside the core group"),
+        ("group: core, ", "", "outside the core group"),
+        ("name: web, port: 80}]\n  rules", "name: web, prot: 81}]\n  rules", "prot"),
+        ("name: web, port: 80}]\n  rules", "name: web, port: 81}]\n  rules", "unattached-route"),
+        ("{matches", "{sessionPersistence: {}, matches", "sessionPersistence"),
+        ("value: /x", "value: '/x?a=1'", "use queryParams"),
+        ("path: {value: /x}", "method: 'GET,POST'", "not one method"),
+        ("path: {value: /x}", "headers: [{name: ':authority', value: a}]", "host stands for"),
+        ("name: a, port: 80}]}", "name: b, port: 80}]}", "invalid-backend"),
+        ("{matches", "{timeouts: {}, filters: [], matches", "Errors: 0. Warnings: 2."),
+    ] {
+        fs::write(&file, good.replace(from, to)).unwrap();
+        let output = Command::new(BINARY).arg("check").arg(file.path()).output().unwrap();
+        let output = String::from_utf8(output.stdout).unwrap();
+        assert!(output.contains(said), "{to}: {output}");
+    }
 }
 
 /// An undeclared `web` with the test's own server, and a route that leads all HTTP away from it.

@@ -74,7 +74,7 @@ impl Web {
 /// A Service whose port 80 is named as the slices' ports are. `spec` is added to its own.
 pub fn service(name: &str, app_protocol: &str, spec: &str) -> String {
     format!(
-        "---\nkind: Service\nmetadata: {{name: {name}}}\nspec: {{ports: [{{name: web, port: 80, appProtocol: {app_protocol}}}], {spec}}}\n"
+        "---\napiVersion: v1\nkind: Service\nmetadata: {{name: {name}}}\nspec: {{ports: [{{name: web, port: 80, appProtocol: {app_protocol}}}], {spec}}}\n"
     )
 }
 

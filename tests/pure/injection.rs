@@ -276,3 +276,69 @@ proptest! {
         prop_assert_eq!(yaml::as_kubectl_reads(&written, &Limits::default()), Ok(document));
     }
 }
+
+#[test]
+fn mutual_tls_is_on_unless_someone_says_otherwise_in_so_many_words() {
+    let mode = |pod: Value, defaults: &[&str]| {
+        let args = injected(pod, defaults)?["spec"]["initContainers"][1]["args"].take();
+        let mut each = args.as_array().unwrap().iter();
+        Ok::<_, String>(
+            each.find_map(|it| it.as_str()?.strip_prefix("--mtls=")).unwrap_or("off").to_owned(),
+        )
+    };
+    let says = |value| pod(json!({"portwise.io/mtls": value}));
+    let mut labelled = pod(json!({}));
+    labelled["metadata"]["labels"] = json!({"portwise.io/mtls": "strict"});
+    let listening = |mut pod: Value| {
+        pod["spec"]["containers"][0]["ports"] = json!([{"containerPort": 4144}]);
+        pod
+    };
+    for (pod, defaults, expected) in [
+        (pod(json!({})), &[][..], "permissive"),
+        (pod(json!({})), &["mtls=false"], "off"),
+        (says(" Strict"), &[], "strict"),
+        (says("off"), &["mtls=strict"], "off"),
+        (says(""), &["mtls=strict"], "strict"),
+        (labelled, &[], "strict"),
+        (listening(pod(json!({}))), &[], "off"),
+    ] {
+        assert_eq!(mode(pod, defaults).unwrap(), expected);
+    }
+    assert!(mode(listening(says("strict")), &[]).unwrap_err().contains("uses port 4144"));
+}
+
+#[test]
+fn ports_name_secrets_that_only_the_sidecar_gets() {
+    let with = |ports| {
+        injected(
+            pod(json!({"portwise.io/ports": ports, "portwise.io/skip-inbound-ports": "25"})),
+            &[],
+        )
+    };
+    let spec = with("8443, To=8000, tls-secret=Web\r\n9000,accept-proxy;").unwrap()["spec"].take();
+    let (args, folder) =
+        (spec["initContainers"][1]["args"].as_array().unwrap(), "/var/run/portwise/secrets/web");
+    for flag in [
+        format!("8443,to=8000,tls-cert={folder}/tls.crt,tls-key={folder}/tls.key"),
+        "9000,accept-proxy=true".into(),
+    ] {
+        assert!(args.contains(&format!("--inbound-port={flag}").into()), "{args:?}");
+    }
+    let volume = spec["volumes"].as_array().unwrap().last().unwrap();
+    assert_eq!(
+        volume["projected"]["sources"][2]["secret"]["items"][1]["path"],
+        "secrets/web/tls.key"
+    );
+    for (ports, cause) in [
+        ("443,tls-cert=/etc/a", "give tls-secret"),
+        ("443,tls-secret=../a", "not a Kubernetes name"),
+        ("443,tls-secrets=a", "one of tls-secret,"),
+        ("443,backend-name=a", "backend-ca-secret and backend-name go together"),
+        ("443,to=1;443,to=2", "given twice"),
+        ("443,to=4191", "own ports"),
+        ("25,accept-proxy", "is skipped"),
+    ] {
+        let error = with(ports).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+}

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import socket
+import ssl
 import subprocess
 import time
 import urllib.request
@@ -70,7 +71,8 @@ def is_listening(port):
 def issue(name, host, key="ec -pkeyopt ec_paramgen_curve:P-256", days=2):
     request = f"openssl req -newkey {key} -nodes -subj /CN={name} -keyout {name}.key"
     made = run(*request.split(), "-addext", f"subjectAltName=DNS:{host}", check=True)
-    sign = f"openssl x509 -req -CA ca.crt -CAkey ca.key -copy_extensions copy -days {days}"
+    copied = "-copy_extensions copy" if host else ""
+    sign = f"openssl x509 -req -CA ca.crt -CAkey ca.key {copied} -days {days}"
     run(*sign.split(), "-out", f"{name}.crt", input=made.stdout, check=True)
     both = Path(f"{name}.crt").read_text() + Path(f"{name}.key").read_text()
     Path(f"{name}.pem").write_text(both)
@@ -86,6 +88,10 @@ def peers(tmp_path_factory):
     issue("second", "front.test", key="rsa:2048")
     issue("backend", "backend.test")
     issue("expired", "backend.test", days=-1)
+    issue("weak", "front.test", key="rsa:1024")
+    issue("old", None)
+    lock = "openssl pkey -in front.key -aes128 -passout pass:word -out locked.key"
+    run(*lock.split(), check=True)
     Path("haproxy.cfg").write_text(HAPROXY)
     with subprocess.Popen(["/usr/sbin/haproxy", "-db", "-f", "haproxy.cfg"]) as haproxy:
         eventually(lambda: is_listening(V2))
@@ -93,22 +99,29 @@ def peers(tmp_path_factory):
         haproxy.kill()
 
 
-def arguments(port, app_protocol, *settings):
-    """One listener for each of the settings, from FRONT on."""
-    listed = {
+def endpoint_slice(name, port, app_protocol):
+    return {
         "kind": "EndpointSlice",
-        "metadata": {"name": "web", "labels": {"kubernetes.io/service-name": "web"}},
+        "metadata": {"name": name, "labels": {"kubernetes.io/service-name": name}},
         "endpoints": [{"addresses": ["127.0.0.1"]}],
         "ports": [{"name": "web", "port": port, "appProtocol": app_protocol}],
     }
-    Path("web.json").write_text(json.dumps(listed))
+
+
+def arguments(port, app_protocol, *settings, more=()):
+    """One listener for each of the settings, from FRONT on."""
+    listed = endpoint_slice("web", port, app_protocol)
+    Path("web.json").write_text(json.dumps({"kind": "List", "items": [listed, *more]}))
     forwards = [f"--forward={FRONT + at}=web:web,{it}" for at, it in enumerate(settings)]
     return [PORTWISE, "run", "--manifests=web.json", f"--admin={ADMIN}", *forwards]
 
 
 @contextlib.contextmanager
-def portwise(*given):
-    with open("log", "w") as log, subprocess.Popen(arguments(*given), stderr=log) as process:
+def portwise(*given, **more):
+    with (
+        open("log", "w") as log,
+        subprocess.Popen(arguments(*given, **more), stderr=log) as process,
+    ):
         try:
             eventually(lambda: "admin listening" in Path("log").read_text())
             yield
@@ -238,6 +251,9 @@ def test_a_certificate_is_swapped_under_load_and_a_bad_one_is_not():
         ("tls-cert=front.crt,tls-key=backend.key", "the key does not fit the certificate"),
         ("tls-cert=front.key,tls-key=front.crt", "there is no PEM certificate in it"),
         ("tls-cert=absent.crt,tls-key=front.key", "No such file"),
+        ("tls-cert=old.crt,tls-key=old.key", "X.509 version 1"),
+        ("tls-cert=weak.crt,tls-key=weak.key", "the key must be RSA of 2,048"),
+        ("tls-cert=front.crt,tls-key=locked.key", "the key has a passphrase"),
         ("tls-cert=front.crt", "tls-cert and tls-key go together"),
         ("backend-ca=ca.crt", "backend-ca and backend-name go together"),
     ],
@@ -291,3 +307,34 @@ def test_a_proxy_header_is_never_guessed():
         eventually(lambda: last()["closeCause"] == "bad-proxy-header")
         assert curl(FRONT + 1, "http", "--haproxy-protocol").startswith("curl:")
         eventually(lambda: (last()["closeCause"], last()["observed"]) == ("mismatch", "proxy-v1"))
+
+
+def test_no_route_or_conflict_leads_plaintext_to_an_https_backend():
+    spec = {
+        "parentRefs": [{"group": "", "kind": "Service", "name": "web"}],
+        "rules": [{"backendRefs": [{"name": "secret", "port": HTTPS}]}],
+    }
+    route = {"kind": "HTTPRoute", "metadata": {"name": "route"}, "spec": spec}
+    with portwise(HTTP, "http", SERVE, more=[route, endpoint_slice("secret", HTTPS, "https")]):
+        assert "is declared to need TLS" in curl(FRONT, "https")
+    with portwise(HTTP, "https", SERVE, more=[endpoint_slice("rival", HTTP, "http")]):
+        assert curl(FRONT, "https").startswith("curl:")
+        assert "its backend needs TLS" in str(last()["notes"])
+
+
+def test_a_stream_that_is_cut_off_does_not_look_whole():
+    serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    serving.load_cert_chain("backend.pem")
+    trusting = ssl.create_default_context(cafile="ca.crt")
+    trusting.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
+    with (
+        socket.create_server(("127.0.0.1", ECHO_END)) as listener,
+        portwise(ECHO_END, "tcp", f"{SERVE},{VERIFY}"),
+        socket.create_connection(("127.0.0.1", FRONT), timeout=20) as plain,
+        trusting.wrap_socket(plain, server_hostname="front.test", suppress_ragged_eofs=False) as it,
+    ):
+        with serving.wrap_socket(listener.accept()[0], server_side=True) as server:
+            server.sendall(b"first half")
+        assert it.recv(100) == b"first half"
+        with pytest.raises(ssl.SSLError, match="EOF"):
+            it.recv(100)

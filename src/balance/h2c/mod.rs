@@ -13,7 +13,7 @@ use std::{
         Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    task::Poll,
+    task::{Poll, ready},
 };
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
@@ -27,7 +27,7 @@ use crate::{
     model::{CloseCause, Closer, Handling, Limits, Protocol, Side, lock},
     net::Socket,
     observe::Report,
-    relay::Settings,
+    relay::{GRACE, Settings, with_buffer},
     wire::Event,
 };
 
@@ -74,6 +74,9 @@ pub async fn serve(
             .flat_map(|it| it.all())
             .for_each(|it| it.links.close(|link| link.owner == owner));
     }
+    if !ended.as_ref().is_err_and(h2::Error::is_io) {
+        linger(wire.socket(), settings).await;
+    }
     let (by, cause, detail) = match ended {
         Ok(()) if settings.pulse.is_draining() => (Closer::Proxy, CloseCause::Drained, None),
         Ok(()) => (Closer::Client, CloseCause::Fin, None),
@@ -84,6 +87,22 @@ pub async fn serve(
         }
     };
     lock(&client.report).close(by, cause, detail);
+}
+
+/// A WINDOW_UPDATE to a closed socket would draw an RST, which destroys what is still on its way.
+/// The drain has a deadline of its own.
+async fn linger(client: &Socket, settings: &Settings) {
+    let hung_up = poll_fn(|cx| {
+        with_buffer(|buffer| {
+            while let Ok(1..) = ready!(client.poll_recv(cx, buffer)) {}
+            Poll::Ready(())
+        })
+    });
+    if settings.pulse.is_draining() {
+        hung_up.await;
+    } else {
+        let _ = tokio::time::timeout(GRACE, hung_up).await;
+    }
 }
 
 fn header_list_size(limits: &Limits) -> u32 {

@@ -30,6 +30,8 @@ pub struct Sent {
     pub pool: Arc<Pool>,
     pub endpoint: Arc<Endpoint>,
     pub call: Call,
+    /// When it was sent, if it had to wait for a link.
+    pub late: Option<Instant>,
     /// Holds the stream's place on its link.
     pub protection: Arc<Option<Protection>>,
 }
@@ -71,7 +73,7 @@ impl Client<'_, '_> {
                     .try_each(&pool, first, Choice::ByLoad, |it, patience| self.link(it, patience))
                     .await;
                 let (endpoint, lease) = linked.map_err(unreachable)?;
-                send(request, pool, endpoint, lease)
+                Ok(Sent { late: Some(Instant::now()), ..send(request, pool, endpoint, lease)? })
             }))),
         }
     }
@@ -125,5 +127,5 @@ fn send(
         why: format!("cannot send to {}: {error}", endpoint.address),
     })?;
     let (upload, call) = (Body::new(body, to), endpoint.load.call());
-    Ok(Sent { response: Some(response), upload, pool, endpoint, call, protection })
+    Ok(Sent { response: Some(response), upload, pool, endpoint, call, late: None, protection })
 }

@@ -6,7 +6,7 @@
 use std::{
     pin::Pin,
     task::{Context, Poll, ready},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -148,7 +148,7 @@ impl Reply {
             (Some(status), body.is_none().then(|| body::grpc_status(head.headers())).flatten());
         // The head is timed, since a stream may rightly last for days.
         sent.call
-            .answered(self.began.elapsed(), status >= 500 || self.grpc_status == Some(UNAVAILABLE));
+            .answered(self.waited(sent), status >= 500 || self.grpc_status == Some(UNAVAILABLE));
         let Ok(to) = self.respond.send_response(head, body.is_none()) else {
             let reset = self.respond.poll_reset(cx);
             return Poll::Ready(Err(Cut::Client(if let Poll::Ready(Ok(reason)) = reset {
@@ -165,7 +165,7 @@ impl Reply {
     /// sent again: REFUSED_STREAM tells the client that it may do so itself.
     fn pass_on(&mut self, error: &h2::Error, sent: &Sent) -> Option<Reason> {
         if self.status.is_none() {
-            sent.call.answered(self.began.elapsed(), true);
+            sent.call.answered(self.waited(sent), true);
         }
         match error.reason().filter(|_| error.is_remote()) {
             Some(code) if error.is_reset() => return Some(code),
@@ -189,6 +189,10 @@ impl Reply {
         None
     }
 
+    fn waited(&self, sent: &Sent) -> Duration {
+        sent.late.unwrap_or(self.began).elapsed()
+    }
+
     fn deny(&mut self, client: &Client, denial: &Denial) {
         lock(&client.report).denied(denial.cause, &denial.why);
         let (status, grpc_status) = answer::deny(&mut self.respond, denial, self.asked);
@@ -200,6 +204,9 @@ impl Drop for Stream<'_, '_, '_> {
     fn drop(&mut self) {
         let mut report = lock(&self.client.report);
         if let Some(Sending::Sent(sent)) = &self.sending {
+            if sent.response.is_some() {
+                sent.call.waited(self.reply.waited(sent));
+            }
             report.endpoint(Some(sent.endpoint.address));
             report.routed(&sent.pool.name);
             report.protection(Option::as_ref(&sent.protection));

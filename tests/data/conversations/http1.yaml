@@ -146,6 +146,7 @@
     - fin: server
 
 - name: a 408 before any request
+  needs-pinning: true
   handling: opaque
   declared-handling: http1
   requests: []
