@@ -67,7 +67,7 @@ WORKLOADS = [
     Workload("connect-pooled", "The same, with peers that pool upstreams", "http1", "http1",
              "--connections 16 --reconnect"),
     Workload("balanced-http1", "Balanced HTTP/1, 64 connections", "http1", "http1",
-             "--connections 64", "balanced"),
+             "--connections 64 --warm-up 20", "balanced"),
     Workload("balanced-h2c", "Balanced h2c, 8 connections of 32 streams", "h2c", "h2c",
              "--connections 8 --streams 32", "balanced"),
     Workload("balanced-h2load", "Balanced h2c, 8 of 32, constant headers (h2load)", "h2c", "h2c",

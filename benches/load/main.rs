@@ -68,6 +68,9 @@ struct Run {
     /// Make a new connection for each request, and time it from the connect
     #[arg(long)]
     reconnect: bool,
+    /// Untimed requests on each connection
+    #[arg(long, default_value_t = 1)]
+    warm_up: u32,
     /// Requests a second over all connections; as many as possible if absent
     #[arg(long)]
     rate: Option<u32>,
@@ -103,11 +106,13 @@ async fn measure(run: Run, cpu_of: &[u32]) -> Result<()> {
             clients.push(Some(client));
         }
     }
-    // The first request on a connection pays for the proxy's dial and its buffers.
+    // The first requests on a connection pay for the proxy's dials and its buffers.
     let mut warm_up = 0;
     for client in clients.iter_mut().flatten().step_by(run.streams as usize) {
-        client.request().await?;
-        warm_up += 1;
+        for _ in 0..run.warm_up {
+            client.request().await?;
+            warm_up += 1;
+        }
     }
     let cpu_before = cpu_microseconds(cpu_of)?;
     let (start, mut tasks) = (Instant::now(), JoinSet::new());

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::future::try_join_all;
+use futures_util::future::select_all;
 use tokio::{runtime, sync::oneshot};
 use tracing::{error, info, warn};
 
@@ -58,10 +58,8 @@ pub async fn follow(
     let unsynced = Cell::new(resources.len() * scopes.len());
     let collections = scopes.iter().flat_map(|scope| resources.iter().map(|it| it.of(*scope)));
     let each = collections.map(|it| follow_one(api, it, discovery, &unsynced, changed));
-    match try_join_all(each).await {
-        Err(error) => error,
-        Ok(never) => match never[0] {},
-    }
+    let Err(error) = select_all(each.map(Box::pin)).await.0;
+    error
 }
 
 async fn follow_one(

@@ -41,7 +41,7 @@ impl Identity {
         let key = super::private_key(key)?;
         let roots = super::roots(ca).context("cannot read the CA")?;
         let (id, validity) = read(&chain[0])?;
-        let mut provider = Arc::unwrap_or_clone(super::provider());
+        let mut provider = super::server_provider();
         // As safe as the key exchange, and the cheapest.
         provider
             .cipher_suites

@@ -55,7 +55,7 @@ pub fn connector(ca: &str) -> Result<TlsConnector> {
 pub fn acceptor(chain: &str, key: &str) -> Result<TlsAcceptor> {
     let chain = certificates(chain).context("cannot read the certificate")?;
     let key = private_key(key)?;
-    let config = ServerConfig::builder_with_provider(provider())
+    let config = ServerConfig::builder_with_provider(server_provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key);
@@ -80,6 +80,13 @@ fn provider() -> Arc<CryptoProvider> {
     // It would begin with P-384, which takes ten times as long as the others.
     provider.kx_groups.sort_by_key(|it| it.name() == rustls::NamedGroup::secp384r1);
     provider.into()
+}
+
+/// A rustls server that has P-384 insists on it, which also costs nearly every client a round trip.
+fn server_provider() -> CryptoProvider {
+    let mut provider = Arc::unwrap_or_clone(provider());
+    provider.kx_groups.retain(|it| it.name() != rustls::NamedGroup::secp384r1);
+    provider
 }
 
 fn client_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {

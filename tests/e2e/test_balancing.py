@@ -135,10 +135,11 @@ def test_a_canary_gets_its_share_and_flaggers_queries_judge_it(meshed, stack, tm
         labels = f'kubernetes_namespace="{meshed.name}",{pods}{more}'
         return f"http_request_duration_seconds_{suffix}{{{labels}}}"
 
-    def send(times):
+    def send(times, pause=0.11):
         """Of every four, one fails and one takes between the buckets of 0.1 s and 0.25 s."""
         urls = [
-            f"http://declared-canary/{it}" for it in ("", "status/404", "status/500", "sleep/.11")
+            f"http://declared-canary/{it}"
+            for it in ("", "status/404", "status/500", f"sleep/{pause}")
         ]
         before = prometheus.value(f"sum({series('count')})")
         meshed.exec("client", "curl", "-sS", *urls * times)
@@ -146,7 +147,8 @@ def test_a_canary_gets_its_share_and_flaggers_queries_judge_it(meshed, stack, tm
 
     # The client's and the primary's requests are not among them.
     eventually(lambda: prometheus.value(f"sum({series('count')})") == total, seconds=30)
-    send(1)
+    # rate() does not extrapolate a counter to below zero, so each needs a head start.
+    send(50, pause=0)
     since = prometheus.value("vector(time())")
     eventually(lambda: prometheus.value(f"min(timestamp({series('count')}))") > since + 1)
     send(10)

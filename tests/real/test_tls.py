@@ -178,6 +178,7 @@ def test_http_and_https_backends_and_alpn_as_declared(port, value, settings, han
         offered = (
             {"http1": ["http/1.1"], "h2c": ["h2"]}[handling] if value not in (None, "tcp") else []
         )
+        assert "Temp Key: X25519" in shown
         assert re.findall(r"ALPN protocol: (.*)", shown) == offered
 
 
