@@ -1,7 +1,7 @@
 # Settings for `portwise run --config config/portwise.yaml`. Every key is optional. Apart from
 # manifests, forward, protocols and admin, the values shown are the defaults.
 
-# Services, EndpointSlices and HTTPRoutes in YAML or JSON: files or folders, relative to this file.
+# Services, EndpointSlices, HTTPRoutes and Pods in YAML or JSON: files or folders, relative to this file.
 # Edits to them take effect while the proxy runs. (--manifests)
 manifests:
   - example-manifests.yaml

@@ -28,7 +28,7 @@ pub struct Args {
     /// Serve /ready, /live and /metrics on this port
     #[arg(long, value_name = "PORT", default_value_t = sidecar::HEALTH_PORT, value_parser = parse_port)]
     health: u16,
-    /// The namespace of the Secret
+    /// The namespace of the Secrets
     #[arg(long, short, value_name = "NAME", default_value = "portwise", value_parser = values::namespace)]
     namespace: String,
     /// The Secret that holds the serving certificate. It must exist, and may be empty

@@ -48,7 +48,7 @@ enum Command {
     Redirect(redirect::Args),
     /// Add the sidecar to the pods in a file of manifests, or take it out
     Inject(inject::Args),
-    /// Run the admission webhook, and discovery for injected sidecars
+    /// Run the admission webhook, discovery and the CA for injected sidecars
     Controller(Box<controller::Args>),
     /// Send real traffic through the proxy to built-in backends, and show what it recorded
     Demo {

@@ -43,7 +43,7 @@ struct Common {
 /// What the proxy would be run with.
 #[derive(clap::Args)]
 struct Declarations {
-    /// Services and EndpointSlices in YAML or JSON: a file, a folder, or - for standard input. Repeatable
+    /// Services, EndpointSlices, HTTPRoutes and Pods in YAML or JSON: a file, a folder, or - for standard input. Repeatable
     #[arg(long, short = 'f', value_name = "PATH", num_args = 1.., conflicts_with = "kubernetes")]
     manifests: Vec<PathBuf>,
     /// Read them from the cluster
@@ -75,7 +75,7 @@ pub struct Check {
     /// Manifests in YAML or JSON: files, folders, or - for standard input
     #[arg(value_name = "PATH", conflicts_with = "kubernetes")]
     paths: Vec<PathBuf>,
-    /// Check the cluster's Services and EndpointSlices
+    /// Check the cluster's Services, EndpointSlices and HTTPRoutes
     #[arg(long)]
     kubernetes: bool,
     #[command(flatten)]
