@@ -82,7 +82,7 @@ fn provider() -> Arc<CryptoProvider> {
     provider.into()
 }
 
-/// A rustls server that has P-384 insists on it, which also costs nearly every client a round trip.
+/// A rustls server that has P-384 insists on it, even to a client that has begun with another.
 fn server_provider() -> CryptoProvider {
     let mut provider = Arc::unwrap_or_clone(provider());
     provider.kx_groups.retain(|it| it.name() != rustls::NamedGroup::secp384r1);

@@ -174,7 +174,8 @@ def test_http_and_https_backends_and_alpn_as_declared(port, value, settings, han
         record = last()
         assert (record["handling"], record["requests"]) == (handling, handling != "opaque")
         assert record["tls"] == {"terminated": True, "originated": port == HTTPS}
-        shown = run(*s_client("-alpn", "h2,http/1.1"), input="", errors="replace").stdout
+        offers = "-alpn", "h2,http/1.1", "-groups", "X25519:P-384"
+        shown = run(*s_client(*offers), input="", errors="replace").stdout
         offered = (
             {"http1": ["http/1.1"], "h2c": ["h2"]}[handling] if value not in (None, "tcp") else []
         )
