@@ -32,7 +32,7 @@ use crate::{
 const MOST_TRIES: usize = 5;
 /// How long a connect may take while there are others to try. It outlasts one lost SYN.
 const SHORT_PATIENCE: Duration = Duration::from_secs(3);
-
+/// A handshake is no measure of an endpoint, but a wait beyond this is.
 const SLOW_CONNECT: Duration = Duration::from_millis(50);
 
 /// One client of a Service port.
@@ -54,11 +54,10 @@ struct Attempt(Call, Instant);
 
 impl Drop for Attempt {
     fn drop(&mut self) {
-        // A handshake is no measure of an endpoint, but a lost SYN is.
-        Some(self.1.elapsed())
-            .filter(|it| *it > SLOW_CONNECT)
-            .into_iter()
-            .for_each(|it| self.0.waited(it));
+        let waited = self.1.elapsed();
+        if waited > SLOW_CONNECT {
+            self.0.waited(waited);
+        }
     }
 }
 
@@ -66,7 +65,7 @@ impl Drop for Attempt {
 pub struct Held {
     pub upstream: Upstream,
     endpoint: Arc<Endpoint>,
-    /// When it last was, for a request.
+    /// When it was last chosen for a request.
     chosen: Instant,
 }
 
