@@ -74,11 +74,10 @@ impl Shared {
 
     /// For a connection to one of this pod's ports.
     pub(super) async fn inbound(&self, dialled: SocketAddr, edge: &Edge) -> Course {
-        let destination = SocketAddr::new(dialled.ip(), edge.to.unwrap_or(dialled.port()));
+        let destination = edge.leads_to(dialled);
         let catalog =
             self.catalog_for(destination, self.overrides.contains_key(&destination.port())).await;
-        let decision =
-            decide(&self.overrides, catalog.as_deref(), Destination::Address(destination));
+        let decision = self.decide_at(catalog.as_deref(), destination);
         Course { destination, decision, way: Ok(Way::Direct(UNKNOWN)) }.decrypted(edge)
     }
 
@@ -87,8 +86,7 @@ impl Shared {
         let is_meshed = self.dialer.mode != MeshMode::Off;
         let is_opaque = self.overrides.get(&destination.port()) == Some(&PortHandling::Opaque);
         let catalog = self.catalog_for(destination, is_opaque && !is_meshed).await;
-        let decision =
-            decide(&self.overrides, catalog.as_deref(), Destination::Address(destination));
+        let decision = self.decide_at(catalog.as_deref(), destination);
         let way = catalog
             .as_deref()
             .and_then(|it| self.to_service(it, (door, Some(destination)), decision.handling));
@@ -100,8 +98,7 @@ impl Shared {
     pub(super) fn refused(&self, destination: SocketAddr, why: Unserved) -> Course {
         let known = self.subscriptions.as_ref().and_then(|it| it.known(destination.ip()));
         let catalog = known.or_else(|| self.discovery.catalog());
-        let decision =
-            decide(&self.overrides, catalog.as_deref(), Destination::Address(destination));
+        let decision = self.decide_at(catalog.as_deref(), destination);
         Course { destination, decision, way: Err(why) }
     }
 
@@ -136,6 +133,10 @@ impl Shared {
             Err(_) if can_do_without => None,
             Err(wait) => wait.await,
         }
+    }
+
+    fn decide_at(&self, catalog: Option<&Catalog>, address: SocketAddr) -> Decision {
+        decide(&self.overrides, catalog, Destination::Address(address))
     }
 
     fn peer(&self, catalog: Option<&Catalog>, address: SocketAddr) -> Peer {

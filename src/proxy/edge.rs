@@ -22,7 +22,7 @@ pub struct Edge {
     pub origination: Option<Current<Origination>>,
     pub accepts_proxy: bool,
     pub sends_proxy: Option<ProxyVersion>,
-    pub to: Option<u16>,
+    to: Option<u16>,
 }
 
 impl Edge {
@@ -71,6 +71,11 @@ impl Edge {
                 decision.grounds()
             )
         })
+    }
+
+    /// Where the application is for a client that has dialled this port.
+    pub fn leads_to(&self, dialled: SocketAddr) -> SocketAddr {
+        SocketAddr::new(dialled.ip(), self.to.unwrap_or(dialled.port()))
     }
 
     pub fn greets(&self) -> bool {
@@ -131,7 +136,7 @@ impl Shared {
             edge.sends_proxy.map(|version| proxy_header::write(version, ends).into());
         let order =
             Order { is_hop: false, laps: None, proxy_header, tls: edge.origination.as_ref(), alpn };
-        let address = SocketAddr::new(dialled.ip(), edge.to.unwrap_or(dialled.port()));
+        let address = edge.leads_to(dialled);
         let upstream = self
             .dialer
             .dial(address, &Peer::Plain(Plaintext::Off), &order, self.dialer.timeout)
