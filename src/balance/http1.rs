@@ -15,9 +15,8 @@ use std::{
 use super::{Caller, Choice, Endpoint, Held, Pool, unreachable};
 use crate::{
     model::Side,
-    net::Socket,
     observe::Report,
-    relay::{Pause, Relay, Settings},
+    relay::{Continuity, Leg, Pause, Pipelining, Relay, Settings},
     route::Denial,
     wire::http1::{self, Gate},
 };
@@ -40,8 +39,6 @@ struct Upstreams<'a> {
     caller: &'a Caller<'a>,
     /// The one in use, and the Service port that it was chosen from.
     current: Option<(Held, Arc<str>)>,
-    /// Stands in while there is none.
-    stand_in: Socket,
     idle: Idle<'a>,
 }
 
@@ -51,7 +48,7 @@ struct Idle<'a>(Vec<Held>, &'a Spares);
 /// `held` is what has been read of the connection.
 pub async fn serve(
     caller: &Caller<'_>,
-    client: &Socket,
+    client: &Leg,
     held: Vec<u8>,
     early: Option<Held>,
     report: &mut Report<'_>,
@@ -65,13 +62,13 @@ pub async fn serve(
     let mut is_chosen = !live.is_routed();
     let current = early.map(|held| (held, live.own().name.clone()));
     drop(live);
-    let (stand_in, idle) = (silence(), Idle(Vec::new(), caller.spares));
-    let mut upstreams = Upstreams { caller, current, stand_in, idle };
+    let idle = Idle(Vec::new(), caller.spares);
+    let mut upstreams = Upstreams { caller, current, idle };
     // Where a pipelined request goes once the earlier ones are answered.
     let mut deferred = None;
     while let Some(pause) = upstreams.run(&mut relay, deferred.is_some()).await {
         let Pause::Request(gate) = pause else {
-            (upstreams.current, upstreams.stand_in) = (None, silence());
+            upstreams.current = None;
             continue;
         };
         let current = upstreams.current.as_ref();
@@ -91,42 +88,46 @@ pub async fn serve(
             deferred = Some(route);
             continue;
         }
-        if !stays {
-            upstreams.choose(route, gate, relay.report()).await;
+        if !stays
+            && let Err(Denial { cause, why }) = upstreams.choose(route, gate, relay.report()).await
+        {
+            relay.report().denied(cause, &why);
+            relay.respond(gate, http1::denial(cause, &why, gate).as_bytes());
+            continue;
         }
-        let call = upstreams.current.as_ref().map(|(held, name)| {
-            let report = relay.report();
-            report.routed(name);
-            report.endpoint(Some(held.endpoint.address));
-            held.endpoint.load.call()
-        });
-        relay.release(!stays, call);
+        let Some((held, name)) = &upstreams.current else {
+            relay.respond(gate, b"");
+            continue;
+        };
+        let report = relay.report();
+        report.routed(name);
+        report.endpoint(Some(held.endpoint.address));
+        let continuity = if stays { Continuity::Same } else { Continuity::Moved };
+        relay.release(&held.upstream.leg, continuity, held.endpoint.load.call());
     }
-}
-
-fn silence() -> Socket {
-    Socket::canned(Vec::new(), false)
 }
 
 impl Upstreams<'_> {
     async fn run(&mut self, relay: &mut Relay<'_, '_>, awaits_answers: bool) -> Option<Pause> {
-        let server = self.current.as_ref().map_or(&self.stand_in, |it| &it.0.upstream.socket);
-        let mut run = pin!(relay.run(server, awaits_answers));
+        let server = self.current.as_ref().map(|it| &it.0.upstream.leg);
+        let pipelining =
+            if awaits_answers { Pipelining::AwaitResponses } else { Pipelining::Allowed };
+        let mut run = pin!(relay.run_until_pause(server, pipelining));
         poll_fn(|cx| {
             // Whatever an idle upstream says is a goodbye.
-            self.idle.retain(|held| held.upstream.socket.poll_recv(cx, &mut [0]).is_pending());
+            self.idle.retain(|held| held.upstream.leg.socket.poll_recv(cx, &mut [0]).is_pending());
             run.as_mut().poll(cx)
         })
         .await
     }
 
-    /// Makes the request's upstream the current one, or else has the stand-in answer it.
+    /// Makes the request's upstream the current one.
     async fn choose(
         &mut self,
         route: Result<Arc<Pool>, Denial>,
         gate: Gate,
         report: &mut Report<'_>,
-    ) {
+    ) -> Result<(), Denial> {
         // One that NTLM has authenticated must serve no request that did not ask for it.
         let earlier = self.current.take().map(|it| it.0).filter(|_| !gate.ties.authenticates);
         let was = earlier.as_ref().map(|it| it.endpoint.address);
@@ -139,19 +140,12 @@ impl Upstreams<'_> {
                 Err(denial)
             }
         };
-        match chosen {
-            Ok(chosen) => {
-                if was != Some(chosen.0.endpoint.address) {
-                    report.protection(chosen.0.upstream.protection.as_ref());
-                }
-                self.current = Some(chosen);
-            }
-            Err(Denial { cause, why }) => {
-                report.denied(cause, &why);
-                self.stand_in =
-                    Socket::canned(http1::denial(cause, &why, gate).into(), gate.is_last);
-            }
+        let chosen = chosen?;
+        if was != Some(chosen.0.endpoint.address) {
+            report.protection(chosen.0.upstream.protection.as_ref());
         }
+        self.current = Some(chosen);
+        Ok(())
     }
 
     async fn upstream(
@@ -178,7 +172,7 @@ impl Upstreams<'_> {
         };
         let kept = self.idle.take(leads_there);
         if kept.is_none() {
-            earlier.iter().for_each(|it| it.upstream.socket.keep_alive());
+            earlier.iter().for_each(|it| it.upstream.leg.socket.keep_alive());
         }
         earlier.into_iter().for_each(|it| self.idle.keep(it));
         if let Some(held) = kept {
@@ -187,7 +181,7 @@ impl Upstreams<'_> {
         let held = Box::pin(self.caller.connect(pool, endpoint, Choice::ByLoad, report))
             .await
             .map_err(unreachable)?;
-        held.upstream.socket.keep_alive();
+        held.upstream.leg.socket.keep_alive();
         // After a failed connect, it may lead where another does.
         self.idle.retain(|other| !Arc::ptr_eq(&other.endpoint, &held.endpoint));
         Ok(held)

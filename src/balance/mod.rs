@@ -24,7 +24,7 @@ use crate::{
     model::{Balancing, CloseCause, Closer, DenialCause, Side, Unserved, lock},
     net::Socket,
     observe::Report,
-    relay::{Relay, Settings},
+    relay::{Leg, Relay, Settings},
     route::{Call, Denial},
     wire::sniff::Verdict,
 };
@@ -91,17 +91,18 @@ pub async fn serve(
         }
         Verdict::Http1 => {
             let early = early.ok().filter(|_| is_declared && held.server.is_empty());
+            let client = Leg::from(client);
             Box::pin(http1::serve(caller, &client, { held }.client, early, report, settings)).await;
         }
         Verdict::Opaque | Verdict::Undecided => {
             let opening = Opening { verdict, held, early, failure, has_timed_out };
-            Box::pin(pinned(&client, opening, report, settings)).await;
+            Box::pin(pinned(&client.into(), opening, report, settings)).await;
         }
     }
 }
 
 /// Goes on with the upstream that was dialled at the start.
-async fn pinned(client: &Socket, opening: Opening, report: &mut Report<'_>, settings: &Settings) {
+async fn pinned(client: &Leg, opening: Opening, report: &mut Report<'_>, settings: &Settings) {
     let Opening { held, early, failure, has_timed_out, .. } = opening;
     let server = match early {
         Ok(held) => held.upstream,
@@ -110,7 +111,7 @@ async fn pinned(client: &Socket, opening: Opening, report: &mut Report<'_>, sett
         }
         Err(unserved) => {
             report.refuse(unserved);
-            return client.reset_on_close();
+            return client.socket.reset_on_close();
         }
     };
     let mut relay = Relay::new(client, report, settings);
@@ -120,8 +121,8 @@ async fn pinned(client: &Socket, opening: Opening, report: &mut Report<'_>, sett
         relay.head_timed_out();
     }
     match failure {
-        Some(failure) => Box::pin(relay.fail(&server.socket, failure)).await,
-        None => _ = relay.run(&server.socket, false).await,
+        Some(failure) => Box::pin(relay.fail(&server.leg, failure)).await,
+        None => relay.run(&server.leg).await,
     }
 }
 

@@ -127,7 +127,7 @@ impl Watch<'_> {
         if let Some(early) = &mut early
             && early
                 .as_ref()
-                .is_ok_and(|it| self.read(cx, Side::Server, &it.upstream.socket).is_ready())
+                .is_ok_and(|it| self.read(cx, Side::Server, &it.upstream.leg.socket).is_ready())
         {
             if !self.is_declared || !self.is_goodbye() {
                 return Poll::Ready(());

@@ -18,6 +18,7 @@ use crate::{
     model::{CloseCause, Closer, MeshMode, Peer, Plaintext, Protection, Side, Unserved},
     net::{self, Ending, Socket, Tcp},
     observe::Report,
+    relay::Leg,
     tls::{self, Alpn, Current, Identity, Origination},
 };
 
@@ -43,7 +44,7 @@ pub struct Order<'a> {
 }
 
 pub struct Upstream {
-    pub socket: Socket,
+    pub leg: Leg,
     /// `None` unless it is a hop.
     pub protection: Option<Protection>,
     /// To be kept for as long as the socket.
@@ -109,7 +110,7 @@ impl Dialer {
         let tcp = Tcp::dial(dialled).map_err(failed)?;
         let dial = order.laps.and_then(|laps| self.dials.note(&tcp, dialled, laps));
         tcp.connected(patience).await.map_err(failed)?;
-        let upstream = Upstream { socket: Socket::Tcp(tcp), protection, dial };
+        let upstream = Upstream { leg: Socket::Tcp(tcp).into(), protection, dial };
         if !matches!(peer, Some(Peer::Meshed { .. }))
             && order.proxy_header.is_none()
             && order.tls.is_none()
@@ -135,20 +136,22 @@ impl Dialer {
     ) -> Result<Upstream, Unserved> {
         if let Some(Peer::Meshed { account, .. }) = peer {
             let (socket, identity) =
-                tunnel::open(upstream.socket, &*self.identity()?, account, address).await?;
-            (upstream.socket, upstream.protection) = (socket, Some(Protection::Mutual(identity)));
+                tunnel::open(upstream.leg.socket, &*self.identity()?, account, address).await?;
+            (upstream.leg.socket, upstream.protection) =
+                (socket, Some(Protection::Mutual(identity)));
         }
         if let Some(header) = &order.proxy_header {
-            upstream.socket.send_all(header).await.map_err(|error| failure(address, &error))?;
+            upstream.leg.socket.send_all(header).await.map_err(|error| failure(address, &error))?;
         }
         if let Some(current) = order.tls {
             let failed = |why: String| {
                 CloseCause::TlsFailed.because(format!("no TLS with the backend {address}: {why}"))
             };
             let tls = current.load_full().ok_or_else(|| failed("its CA is not loaded".into()))?;
-            let stream = tls.connector(order.alpn).connect(tls.name.clone(), upstream.socket).await;
+            let stream =
+                tls.connector(order.alpn).connect(tls.name.clone(), upstream.leg.socket).await;
             let stream = stream.map_err(|error| failed(tls::explain(&error)))?;
-            upstream.socket = Socket::tls(stream.into_inner(), Ending::Lenient);
+            upstream.leg.socket = Socket::tls(stream.into_inner(), Ending::Lenient);
         }
         Ok(upstream)
     }

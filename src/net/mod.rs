@@ -1,7 +1,6 @@
 //! Sockets and pipes, set up so that the proxy is as invisible as TCP allows.
 
 mod backoff;
-mod canned;
 pub mod http;
 mod listener;
 mod pipe;

@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    future::{pending, poll_fn},
+    future::poll_fn,
     io::{self, ErrorKind, IoSlice},
     pin::Pin,
     task::{Context, Poll, ready},
@@ -13,13 +13,12 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{Ending, Tcp, canned::Canned, session::Session};
+use super::{Ending, Tcp, session::Session};
 
 /// Every method takes `&self`, so that reading, writing and watching for errors can go on at once.
 pub enum Socket {
     Tcp(Tcp),
     Tls(Box<Session>),
-    Canned(Box<Canned>),
 }
 
 impl From<TcpStream> for Socket {
@@ -34,19 +33,17 @@ impl Socket {
         Self::Tls(Box::new(Session::new(lower, tls.into(), ending)))
     }
 
-    /// A peer that says `bytes`, and then closes if it `ends`.
-    pub fn canned(bytes: Vec<u8>, ends: bool) -> Self {
-        Self::Canned(Box::new(Canned::new(bytes, ends)))
-    }
-
     /// The connection, if bytes cross it as they are.
     pub fn bare(&self) -> Option<&Tcp> {
         if let Self::Tcp(tcp) = self { Some(tcp) } else { None }
     }
 
     /// The connection at the bottom.
-    pub fn tcp(&self) -> Option<&Tcp> {
-        if let Self::Tls(session) = self { session.lower.tcp() } else { self.bare() }
+    pub fn tcp(&self) -> &Tcp {
+        match self {
+            Self::Tcp(tcp) => tcp,
+            Self::Tls(session) => session.lower.tcp(),
+        }
     }
 
     /// Reads into `buffer`; 0 is the peer's FIN.
@@ -54,7 +51,6 @@ impl Socket {
         match self {
             Self::Tcp(tcp) => tcp.poll_recv(cx, buffer),
             Self::Tls(session) => session.poll_recv(cx, buffer),
-            Self::Canned(canned) => canned.poll_recv(cx, buffer).map(Ok),
         }
     }
 
@@ -62,7 +58,6 @@ impl Socket {
         match self {
             Self::Tcp(tcp) => tcp.poll_send(cx, bytes),
             Self::Tls(session) => session.poll_send(cx, bytes),
-            Self::Canned(_) => Poll::Ready(Ok(bytes.len())),
         }
     }
 
@@ -71,7 +66,6 @@ impl Socket {
         match self {
             Self::Tcp(tcp) => tcp.try_send(bytes),
             Self::Tls(session) => session.try_send(bytes),
-            Self::Canned(_) => Ok(bytes.len()),
         }
     }
 
@@ -103,7 +97,6 @@ impl Socket {
         match self {
             Self::Tcp(tcp) => tcp.finish(),
             Self::Tls(session) => session.finish(),
-            Self::Canned(canned) => canned.finish(),
         }
     }
 
@@ -120,29 +113,22 @@ impl Socket {
         match self {
             Self::Tcp(tcp) => tcp.reset_on_close(),
             Self::Tls(session) => session.reset_on_close(),
-            Self::Canned(_) => {}
         }
     }
 
     pub fn keep_alive(&self) {
-        self.tcp().into_iter().for_each(Tcp::keep_alive);
+        self.tcp().keep_alive();
     }
 
     /// Waits for a reset or a keepalive failure, which otherwise only a read or write would show.
     pub async fn failure(&self) -> io::Error {
-        match self.tcp() {
-            Some(tcp) => tcp.failure().await,
-            None => pending().await,
-        }
+        self.tcp().failure().await
     }
 
     /// Waits until every byte written has left for the peer, so that an RST cannot overtake any.
     pub async fn all_sent(&self) -> io::Result<()> {
         poll_fn(|cx| self.poll_flush(cx)).await?;
-        match self.tcp() {
-            Some(tcp) => tcp.all_sent().await,
-            None => Ok(()),
-        }
+        self.tcp().all_sent().await
     }
 }
 

@@ -50,7 +50,7 @@ pub async fn arrive(
         Box::pin(tunnel(shared, client)).await?
     } else {
         let (dialled, refusal) =
-            intercept::destination(shared, door.direction, door.listen, client.tcp()?);
+            intercept::destination(shared, door.direction, door.listen, client.tcp());
         let (protection, strictness) = plaintext(shared, door, dialled.port());
         (Some(client), dialled, protection, refusal.or(strictness))
     };
@@ -90,7 +90,7 @@ async fn tunnel(
     shared: &Shared,
     client: Socket,
 ) -> Option<(Option<Socket>, SocketAddr, Option<Protection>, Option<Unserved>)> {
-    let local = client.tcp()?.local_address().ok()?;
+    let local = client.tcp().local_address().ok()?;
     let (others, _own) = (shared.handshakes.fetch_add(1, Relaxed), Handshake(&shared.handshakes));
     let accept = async {
         if others >= MOST_HANDSHAKES.min(shared.most_connections) {

@@ -14,7 +14,7 @@ use crate::{
     model::{CloseCause, Direction, MeshMode, Unserved},
     net::Socket,
     observe::{Report, Route},
-    relay::Relay,
+    relay::{Leg, Relay},
     tls::Alpn,
     wire::proxy_header::{self, Ends},
 };
@@ -50,7 +50,8 @@ pub async fn serve(shared: Arc<Shared>, accepted: Box<Accepted>) {
     };
     match upstreams {
         Upstreams::Pinned(ref server) => {
-            _ = Relay::new(&client, &mut report, &shared.relay).run(&server.socket, false).await
+            let client = Leg::from(client);
+            Relay::new(&client, &mut report, &shared.relay).run(&server.leg).await
         }
         Upstreams::Balanced(mut it) => {
             Box::pin(balance::serve(&it.0, it.1.take(), client, &mut report, &shared.relay)).await
@@ -106,7 +107,7 @@ impl<'a> Admitted<'a> {
         let &Route { direction, client: source, listener, destination, ref decision } =
             report.route();
         let ends = || {
-            let local = dialled.or_else(|| client.tcp()?.local_address().ok()).unwrap_or(listener);
+            let local = dialled.or_else(|| client.tcp().local_address().ok()).unwrap_or(listener);
             named.unwrap_or(Ends {
                 source,
                 destination: (local.ip().to_canonical(), local.port()).into(),

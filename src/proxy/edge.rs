@@ -141,7 +141,7 @@ impl Shared {
             .dialer
             .dial(address, &Peer::Plain(Plaintext::Off), &order, self.dialer.timeout)
             .await?;
-        Ok((upstream.socket, edge.termination.is_some()))
+        Ok((upstream.leg.socket, edge.termination.is_some()))
     }
 }
 

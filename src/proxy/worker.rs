@@ -1,8 +1,17 @@
 //! A thread with a runtime of its own. A connection stays on the worker that accepted it.
 
-use std::{io, net::TcpListener, sync::Arc, thread, time::Duration};
+use std::{
+    io,
+    net::TcpListener,
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
 
-use tokio::{runtime, sync::oneshot};
+use tokio::{
+    runtime::{Builder, LocalOptions, LocalRuntime},
+    sync::oneshot,
+};
 
 use super::{
     Shared,
@@ -24,20 +33,19 @@ impl Worker {
         sockets: Vec<TcpListener>,
         shared: Arc<Shared>,
     ) -> io::Result<Self> {
-        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
-        for (index, socket) in sockets.into_iter().enumerate() {
-            let _inside = runtime.enter();
-            runtime.spawn(accept(Listener::new(socket)?, index, shared.clone()));
-        }
-        // The pulse is shared, so one beat serves every worker.
-        if number == 0 {
-            runtime.spawn(sweep(shared.clone()));
-            runtime.spawn(async move { shared.relay.pulse.beat().await });
-        }
         let (stop, stopped) = oneshot::channel();
-        let thread = thread::Builder::new().name("worker".into()).spawn(move || {
-            let _ = runtime.block_on(stopped);
-        })?;
+        let (started, start) = mpsc::channel();
+        let thread =
+            thread::Builder::new().name("worker".into()).spawn(move || {
+                match start_runtime(number, sockets, shared) {
+                    Ok(runtime) => {
+                        let _ = started.send(Ok(()));
+                        let _ = runtime.block_on(stopped);
+                    }
+                    Err(error) => _ = started.send(Err(error)),
+                }
+            })?;
+        start.recv().map_err(io::Error::other)??;
         Ok(Self { stop, thread })
     }
 
@@ -46,6 +54,24 @@ impl Worker {
         drop(self.stop);
         let _ = self.thread.join();
     }
+}
+
+fn start_runtime(
+    number: usize,
+    sockets: Vec<TcpListener>,
+    shared: Arc<Shared>,
+) -> io::Result<LocalRuntime> {
+    let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
+    for (index, socket) in sockets.into_iter().enumerate() {
+        let _inside = runtime.enter();
+        runtime.spawn_local(accept(Listener::new(socket)?, index, shared.clone()));
+    }
+    // The pulse is shared, so one beat serves every worker.
+    if number == 0 {
+        runtime.spawn_local(sweep(shared.clone()));
+        runtime.spawn_local(async move { shared.relay.pulse.beat().await });
+    }
+    Ok(runtime)
 }
 
 async fn sweep(shared: Arc<Shared>) {
@@ -61,7 +87,7 @@ async fn accept(mut listener: Listener, door: usize, shared: Arc<Shared>) {
         while !shared.relay.pulse.is_draining() {
             let (client, peer) = listener.accept().await;
             let accepted = Box::new(Accepted { door, client: client.into(), peer });
-            tokio::spawn(connection::serve(shared.clone(), accepted));
+            tokio::task::spawn_local(connection::serve(shared.clone(), accepted));
         }
     };
     tokio::select! {

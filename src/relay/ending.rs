@@ -5,6 +5,7 @@ use std::{future::poll_fn, io::ErrorKind, pin::pin, task::Poll, time::Duration};
 use tokio::time::timeout;
 
 use super::{
+    Relay,
     flow::{self, Failure, State},
     pump::Pump,
 };
@@ -26,9 +27,10 @@ impl Pump<'_, '_, '_> {
     /// The end of TLS is a record, which may have to wait for room.
     pub async fn close_tls(&mut self, by: Side) {
         for side in [Side::Client, Side::Server] {
-            let socket = self.sockets[side];
-            socket.finish_like(self.sockets[side.other()]);
-            let _ = poll_fn(|cx| socket.poll_flush(cx)).await;
+            self.pass_fin(side.other());
+            if let Some(socket) = self.socket(side) {
+                let _ = poll_fn(|cx| socket.poll_flush(cx)).await;
+            }
         }
         self.close(by);
     }
@@ -36,9 +38,11 @@ impl Pump<'_, '_, '_> {
     /// Resets the surviving leg, after giving it what the broken one had sent. A server that answers
     /// 401 and closes without reading the body causes such a reset, and its answer must arrive.
     pub async fn pass_on(&mut self, failure: Failure) {
-        let (broken, survivor) = (failure.side, self.sockets[failure.side.other()]);
+        let broken = failure.side;
+        let survivor = self.socket(broken.other());
         self.relay.flows[broken].cut_off = !failure.follows_fin();
         let last_words = async {
+            let Some(survivor) = survivor else { return };
             let ended = poll_fn(|cx| match self.advance(broken, cx) {
                 Ok(State::Blocked | State::Reading) => Poll::Pending,
                 Ok(State::Busy) => {
@@ -72,8 +76,9 @@ impl Pump<'_, '_, '_> {
                 (CloseCause::BadRequest, answer.then(|| http1::answer(fault)))
             }
         };
-        let dropped = self.relay.watcher.inspector.withheld(Side::Server);
-        self.relay.flows.server.replace_withheld(dropped, answer.unwrap_or_default().as_bytes());
+        let Relay { client, flows, watcher, .. } = self.relay;
+        flows.server.commit(Some(client), watcher);
+        client.enqueue(answer.unwrap_or_default().as_bytes().into());
         self.hang_up(cause).await;
     }
 
@@ -82,8 +87,11 @@ impl Pump<'_, '_, '_> {
     /// is read, to no end, until it has been sent everything and has had time to hang up.
     pub async fn hang_up(&mut self, cause: CloseCause) {
         self.relay.watcher.report.close(Closer::Proxy, cause, None);
-        self.sockets.server.finish();
-        let (client, responses) = (self.sockets.client, &mut self.relay.flows.server);
+        if let Some(server) = self.socket(Side::Server) {
+            server.finish();
+        }
+        let leg = self.relay.client;
+        let client = &leg.socket;
         let mut discard = pin!(poll_fn(|cx| flow::poll_discard(
             cx,
             Side::Client,
@@ -91,7 +99,7 @@ impl Pump<'_, '_, '_> {
             &mut self.relay.watcher
         )));
         let mut deliver = pin!(async {
-            poll_fn(|cx| responses.poll_flush(cx, client, 0)).await?;
+            poll_fn(|cx| leg.poll_flush(cx)).await?;
             client.all_sent().await?;
             client.finish();
             poll_fn(|cx| client.poll_flush(cx)).await

@@ -1,16 +1,18 @@
 //! One direction of a connection.
 //!
-//! Bytes are read into a buffer that belongs to the thread and written on at once. A flow owns
-//! memory only for what the receiver has not taken, and reads nothing more until it has: that is
-//! the back-pressure.
+//! Bytes are read into a buffer that belongs to the thread and written on at once. What the
+//! receiver has not taken waits in its [`Leg`], and nothing more is read until it has: that is the
+//! back-pressure. A flow itself keeps only the bytes that the inspector withholds.
 
 use std::{
     cell::RefCell,
-    io,
+    io, mem,
     task::{Context, Poll, ready},
 };
 
-use super::watcher::Watcher;
+use bytes::BytesMut;
+
+use super::{Leg, watcher::Watcher};
 use crate::{
     model::{Side, Sides},
     net::{Pipe, PipeUser, Socket},
@@ -28,10 +30,8 @@ thread_local! {
 
 pub struct Flow {
     from: Side,
-    /// Bytes read and not yet written, from `sent` on. The inspector may withhold the last of them.
-    queue: Vec<u8>,
-    sent: usize,
-    pipe: Option<Pipe>,
+    /// Bytes that have been read, and are not cleared for any receiver yet.
+    withheld: BytesMut,
     pipe_user: Option<PipeUser>,
     /// How many more small reads it takes to stop splicing. One is only the tail of a burst.
     bulk_credit: u8,
@@ -50,7 +50,7 @@ pub enum State {
     /// Waiting for the inspector to accept more.
     Paused,
     /// The sender is a balanced connection's upstream, and owes nothing.
-    Resting,
+    Idle,
     /// It could go on, but its turn is over.
     Busy,
     /// The sender's FIN has come, and every byte before it has been written.
@@ -67,9 +67,7 @@ impl Flow {
     pub fn new(from: Side) -> Self {
         Self {
             from,
-            queue: Vec::new(),
-            sent: 0,
-            pipe: None,
+            withheld: BytesMut::new(),
             pipe_user: None,
             bulk_credit: 0,
             at_end: false,
@@ -77,17 +75,21 @@ impl Flow {
         }
     }
 
+    /// Moves bytes for one turn. Only a balanced connection's upstream can be missing from `legs`.
     pub fn advance(
         &mut self,
         cx: &mut Context,
-        sockets: Sides<&Socket>,
+        legs: Sides<Option<&Leg>>,
         watcher: &mut Watcher,
-        most_pipes: usize,
+        max_pipes: usize,
     ) -> Result<State, Failure> {
-        let (from, to) = (self.from, self.from.other());
+        let from = self.from;
+        let receiver = legs[from.other()];
         for _ in 0..TURN {
-            let flushed = self.poll_flush(cx, sockets[to], watcher.inspector.withheld(from));
-            if flushed.map_err(Failure::of(to))?.is_pending() {
+            self.commit(receiver, watcher);
+            if let Some(receiver) = receiver
+                && receiver.poll_flush(cx).map_err(Failure::of(from.other()))?.is_pending()
+            {
                 return Ok(State::Blocked);
             }
             if !watcher.accepts(from) {
@@ -97,104 +99,109 @@ impl Flow {
                 return Ok(State::Ended);
             }
             if from == Side::Server && watcher.inspector.is_resting() {
-                return Ok(State::Resting);
+                return Ok(State::Idle);
             }
-            let read = match self.splice(sockets, watcher, most_pipes) {
+            let Some(sender) = legs[from] else { return Ok(State::Reading) };
+            let read = match self.splice(&sender.socket, receiver, watcher, max_pipes) {
                 // Whether nothing means EAGAIN, FIN or an urgent mark, only a plain read can tell.
-                None | Some(Ok(0)) => with_buffer(|buffer| self.copy(cx, sockets, watcher, buffer)),
+                None | Some(Ok(0)) => {
+                    with_buffer(|buffer| self.copy(cx, &sender.socket, receiver, watcher, buffer))
+                }
                 Some(spliced) => Poll::Ready(spliced),
             };
             let Poll::Ready(count) = read? else { return Ok(State::Reading) };
             self.bulk_credit = if count >= BULK { 2 } else { self.bulk_credit.saturating_sub(1) };
-            self.at_end = count == 0;
-            if self.at_end && !self.cut_off {
-                watcher.tell(|inspector, cx| inspector.closed(from, cx));
+            if count == 0 {
+                self.end(watcher);
             }
         }
         Ok(State::Busy)
     }
 
-    /// Writes everything but the last `withheld` bytes.
-    pub fn poll_flush(
-        &mut self,
-        cx: &mut Context,
-        to: &Socket,
-        withheld: usize,
-    ) -> Poll<io::Result<()>> {
-        if let (Some(pipe), Some(to)) = (&mut self.pipe, to.bare()) {
-            ready!(to.poll_empty(cx, pipe))?;
-            self.pipe = None;
+    /// Hands the bytes that the inspector has cleared to `receiver`. With none, they are dropped.
+    pub fn commit(&mut self, receiver: Option<&Leg>, watcher: &Watcher) {
+        if self.withheld.is_empty() {
+            return;
         }
-        let cleared = self.queue.len().saturating_sub(withheld);
-        while self.sent < cleared {
-            self.sent += ready!(to.poll_send(cx, &self.queue[self.sent..cleared]))?;
+        let cleared = match watcher.inspector.withheld(self.from) {
+            0 => mem::take(&mut self.withheld),
+            kept if kept < self.withheld.len() => {
+                self.withheld.split_to(self.withheld.len() - kept)
+            }
+            _ => return,
+        };
+        if let Some(receiver) = receiver {
+            receiver.enqueue(cleared);
         }
-        if self.sent > 0 {
-            self.queue = self.queue.split_off(self.sent);
-            self.sent = 0;
-        }
-        to.poll_flush(cx)
     }
 
-    /// The last `count` bytes, which are withheld.
-    pub fn withheld(&self, count: usize) -> &[u8] {
-        &self.queue[self.queue.len().saturating_sub(count)..]
+    /// The bytes that the inspector still withheld at the last commit.
+    pub fn withheld(&self) -> &[u8] {
+        &self.withheld
     }
 
-    /// Takes bytes that were read elsewhere.
-    pub fn preload(&mut self, bytes: &[u8], watcher: &mut Watcher) {
+    /// Takes bytes that did not come from a read of this flow's own.
+    pub fn inject(&mut self, bytes: &[u8], watcher: &mut Watcher) {
         if !bytes.is_empty() {
             watcher.saw(self.from, bytes);
-            self.queue.extend_from_slice(bytes);
+            self.withheld.extend_from_slice(bytes);
         }
     }
 
-    /// Drops the last `withheld` bytes, and puts `bytes` in their place.
-    pub fn replace_withheld(&mut self, withheld: usize, bytes: &[u8]) {
-        self.queue.truncate(self.queue.len().saturating_sub(withheld).max(self.sent));
-        self.queue.extend_from_slice(bytes);
+    /// Notes that the sender has no more bytes.
+    pub fn end(&mut self, watcher: &mut Watcher) {
+        self.at_end = true;
+        if !self.cut_off {
+            watcher.tell(|inspector, cx| inspector.closed(self.from, cx));
+        }
     }
 
     fn copy(
         &mut self,
         cx: &mut Context,
-        sockets: Sides<&Socket>,
+        sender: &Socket,
+        receiver: Option<&Leg>,
         watcher: &mut Watcher,
         buffer: &mut [u8],
     ) -> Poll<Result<usize, Failure>> {
-        let (from, to) = (self.from, self.from.other());
-        let count = ready!(sockets[from].poll_recv(cx, buffer)).map_err(Failure::of(from))?;
-        let mut bytes = &buffer[..count];
-        if count > 0 {
-            watcher.saw(from, bytes);
+        let from = self.from;
+        let count = ready!(sender.poll_recv(cx, buffer)).map_err(Failure::of(from))?;
+        let bytes = &buffer[..count];
+        if !self.withheld.is_empty() || bytes.is_empty() {
+            self.inject(bytes, watcher);
+            return Poll::Ready(Ok(count));
         }
-        let cleared = count.saturating_sub(watcher.inspector.withheld(from));
-        if self.queue.is_empty() && cleared > 0 {
-            bytes = &bytes[sockets[to].try_send(&bytes[..cleared]).map_err(Failure::of(to))?..];
+        watcher.saw(from, bytes);
+        let (cleared, withheld) =
+            bytes.split_at(count.saturating_sub(watcher.inspector.withheld(from)));
+        self.withheld.extend_from_slice(withheld);
+        if let Some(receiver) = receiver.filter(|_| !cleared.is_empty()) {
+            receiver.send(cleared).map_err(Failure::of(from.other()))?;
         }
-        self.queue.extend_from_slice(bytes);
         Poll::Ready(Ok(count))
     }
 
-    /// `None` where it would not pay, or cannot be done.
+    /// Moves bytes through a pipe. Returns `None` where that would not pay, or cannot be done.
     fn splice(
         &mut self,
-        sockets: Sides<&Socket>,
+        sender: &Socket,
+        receiver: Option<&Leg>,
         watcher: &mut Watcher,
-        most_pipes: usize,
+        max_pipes: usize,
     ) -> Option<Result<usize, Failure>> {
         let from = self.from;
         let allowance =
             if self.bulk_credit > 0 { watcher.inspector.unseen_allowance(from) } else { 0 };
-        let sender = sockets[from.other()]
-            .bare()
-            .and(sockets[from].bare())
-            .filter(|_| allowance >= BULK as u64)?;
-        let mut pipe = self.pipe_user.get_or_insert_with(PipeUser::new).borrow(most_pipes)?;
+        if allowance < BULK as u64 {
+            return None;
+        }
+        let receiver = receiver.filter(|leg| leg.socket.bare().is_some())?;
+        let sender = sender.bare()?;
+        let mut pipe = self.pipe_user.get_or_insert_with(PipeUser::new).borrow(max_pipes)?;
         let filled = sender.try_fill(&mut pipe, allowance.min(Pipe::CAPACITY as u64) as usize);
         if let Ok(count @ 1..) = filled {
             watcher.spliced(from, count);
-            self.pipe = Some(pipe);
+            receiver.enqueue_pipe(pipe);
         }
         Some(filled.map_err(Failure::of(from)))
     }

@@ -6,6 +6,7 @@
 
 mod ending;
 mod flow;
+mod leg;
 mod pulse;
 mod pump;
 mod watcher;
@@ -15,6 +16,7 @@ use std::{future::poll_fn, pin::Pin, time::Duration};
 pub use ending::GRACE;
 use flow::Flow;
 pub use flow::{Failure, with_buffer};
+pub use leg::Leg;
 pub use pulse::{Alarm, Pulse};
 use pump::{Pump, Stop};
 use tokio::time::Sleep;
@@ -22,7 +24,6 @@ use watcher::Watcher;
 
 use crate::{
     model::{CloseCause, Limits, OnMismatch, Side, Sides},
-    net::Socket,
     observe::Report,
     route::Call,
     wire::{Inspector, http1::Gate},
@@ -41,7 +42,7 @@ pub struct Settings {
 /// If it is dropped before the connection has ended in good order, the client is reset, so that it
 /// does not take a cut-off stream for a whole one.
 pub struct Relay<'a, 'r> {
-    client: &'a Socket,
+    client: &'a Leg,
     settings: &'a Settings,
     watcher: Watcher<'a, 'r>,
     flows: Sides<Flow>,
@@ -56,11 +57,27 @@ pub enum Pause {
     /// A request waits to be [released](Relay::release).
     Request(Gate),
     /// The upstream has gone while it owed nothing.
-    Lapsed,
+    IdleClosed,
+}
+
+/// What becomes of a request that arrives before the earlier ones are answered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pipelining {
+    /// The relay pauses for it at once.
+    Allowed,
+    /// The relay pauses for it after the last response.
+    AwaitResponses,
+}
+
+/// Whether a request's upstream is the one that the request before it had.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Continuity {
+    Same,
+    Moved,
 }
 
 impl<'a, 'r> Relay<'a, 'r> {
-    pub fn new(client: &'a Socket, report: &'a mut Report<'r>, settings: &'a Settings) -> Self {
+    pub fn new(client: &'a Leg, report: &'a mut Report<'r>, settings: &'a Settings) -> Self {
         Self {
             client,
             settings,
@@ -72,10 +89,18 @@ impl<'a, 'r> Relay<'a, 'r> {
         }
     }
 
-    /// Relays until the connection is over, and says in the report how it ended, or until a pause.
-    /// If it `awaits_answers`, a request is held back until the earlier ones are answered.
-    pub async fn run(&mut self, server: &Socket, awaits_answers: bool) -> Option<Pause> {
-        let mut pump = Pump::new(self, server, awaits_answers);
+    /// Relays a pinned connection until it is over, and says in the report how it ended.
+    pub async fn run(&mut self, server: &Leg) {
+        self.run_until_pause(Some(server), Pipelining::Allowed).await;
+    }
+
+    /// The same for a balanced connection, which may pause first, and may have no upstream.
+    pub async fn run_until_pause(
+        &mut self,
+        server: Option<&Leg>,
+        pipelining: Pipelining,
+    ) -> Option<Pause> {
+        let mut pump = Pump::new(self, server, pipelining);
         loop {
             match poll_fn(|cx| pump.poll(cx)).await {
                 Stop::Yield => {
@@ -83,9 +108,7 @@ impl<'a, 'r> Relay<'a, 'r> {
                     continue;
                 }
                 Stop::Paused(pause) => return Some(pause),
-                Stop::Closed(by) if pump.sockets.client.bare().and(server.bare()).is_some() => {
-                    pump.close(by)
-                }
+                Stop::Closed(by) if pump.is_bare() => pump.close(by),
                 // Boxed, so that every idle connection does not carry their state.
                 Stop::Closed(by) => Box::pin(pump.close_tls(by)).await,
                 Stop::Failed(failure) => Box::pin(pump.pass_on(failure)).await,
@@ -97,8 +120,8 @@ impl<'a, 'r> Relay<'a, 'r> {
     }
 
     /// Ends a connection whose leg broke before the relay began.
-    pub async fn fail(&mut self, server: &Socket, failure: Failure) {
-        Pump::new(self, server, false).pass_on(failure).await;
+    pub async fn fail(&mut self, server: &Leg, failure: Failure) {
+        Pump::new(self, Some(server), Pipelining::Allowed).pass_on(failure).await;
     }
 
     pub fn report(&mut self) -> &mut Report<'r> {
@@ -107,7 +130,7 @@ impl<'a, 'r> Relay<'a, 'r> {
 
     /// Takes the bytes that were read before the relay began.
     pub fn preload(&mut self, from: Side, bytes: &[u8]) {
-        self.flows[from].preload(bytes, &mut self.watcher);
+        self.flows[from].inject(bytes, &mut self.watcher);
     }
 
     /// Says that the time for the first request's head is up already.
@@ -122,20 +145,36 @@ impl<'a, 'r> Relay<'a, 'r> {
 
     /// The head of the request that waits.
     pub fn head(&self, gate: Gate) -> &[u8] {
-        let withheld = self.flows.client.withheld(self.watcher.inspector.withheld(Side::Client));
+        let withheld = self.flows.client.withheld();
         &withheld[..gate.head_length.min(withheld.len())]
     }
 
-    /// Lets the request that waits go on, to another upstream if it `has_moved`.
-    pub fn release(&mut self, has_moved: bool, call: Option<Call>) {
-        let withheld = self.flows.client.withheld(self.watcher.inspector.withheld(Side::Client));
-        let mut sent = Duration::ZERO;
-        self.watcher.tell(|inspector, cx| {
-            sent = cx.now;
-            inspector.release(withheld, has_moved, cx);
-        });
+    /// Sends the request that waits to `server`.
+    pub fn release(&mut self, server: &Leg, continuity: Continuity, call: Call) {
+        let sent = self.open_gate(Some(server), continuity);
         // Of pipelined requests, the first is timed.
-        self.watcher.call = self.watcher.call.take().or(call.map(|it| (it, sent)));
+        self.watcher.call.get_or_insert((call, sent));
+    }
+
+    /// Answers the request that waits with `reply`. Its body is read, and goes nowhere.
+    pub fn respond(&mut self, gate: Gate, reply: &[u8]) {
+        self.open_gate(None, Continuity::Moved);
+        self.flows.server.inject(reply, &mut self.watcher);
+        if gate.is_last {
+            self.flows.server.end(&mut self.watcher);
+        }
+    }
+
+    /// Clears the request that waits for `server`, and returns the connection's age.
+    fn open_gate(&mut self, server: Option<&Leg>, continuity: Continuity) -> Duration {
+        let withheld = self.flows.client.withheld();
+        let mut now = Duration::ZERO;
+        self.watcher.tell(|inspector, cx| {
+            now = cx.now;
+            inspector.release(withheld, continuity == Continuity::Moved, cx);
+        });
+        self.flows.client.commit(server, &self.watcher);
+        now
     }
 }
 
@@ -146,7 +185,7 @@ impl Drop for Relay<'_, '_> {
         }
         self.watcher.tell(Inspector::abandon);
         if !self.orderly {
-            self.client.reset_on_close();
+            self.client.socket.reset_on_close();
         }
     }
 }

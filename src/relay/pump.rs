@@ -9,7 +9,7 @@ use std::{
 use tokio::time::sleep;
 
 use super::{
-    Pause, Relay,
+    Leg, Pause, Pipelining, Relay,
     flow::{Failure, State},
 };
 use crate::{
@@ -18,16 +18,16 @@ use crate::{
     wire::{Inspector, Refusal},
 };
 
-/// A relay with one upstream. If it is dropped before a pause or an orderly end, the upstream is
-/// reset.
+/// A relay with one upstream, or none. If it is dropped before a pause or an orderly end, the
+/// upstream is reset.
 pub struct Pump<'p, 'a, 'r> {
     pub(super) relay: &'p mut Relay<'a, 'r>,
-    pub(super) sockets: Sides<&'p Socket>,
-    awaits_answers: bool,
+    pub(super) legs: Sides<Option<&'p Leg>>,
+    pipelining: Pipelining,
     has_paused: bool,
     /// The side whose FIN was passed on first.
     finished: Option<Side>,
-    legs: Sides<Leg<'p>>,
+    lookouts: Sides<Lookout<'p>>,
 }
 
 pub enum Stop {
@@ -42,49 +42,88 @@ pub enum Stop {
 
 /// How a break in a leg would be noticed.
 #[derive(Default)]
-enum Leg<'a> {
+enum Lookout<'a> {
     /// By reading from it.
     #[default]
     Read,
-    Watched(Pin<Box<dyn Future<Output = io::Error> + Send + 'a>>),
+    Watched(Pin<Box<dyn Future<Output = io::Error> + 'a>>),
     /// It has closed in good order and then gone altogether. Its last bytes are still owed to the
     /// other side, however slowly that reads.
     Gone,
 }
 
 impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
-    pub fn new(relay: &'p mut Relay<'a, 'r>, server: &'p Socket, awaits_answers: bool) -> Self {
-        let sockets = Sides { client: relay.client, server };
+    pub fn new(
+        relay: &'p mut Relay<'a, 'r>,
+        server: Option<&'p Leg>,
+        pipelining: Pipelining,
+    ) -> Self {
+        let legs = Sides { client: Some(relay.client), server };
         Self {
             relay,
-            sockets,
-            awaits_answers,
+            legs,
+            pipelining,
             has_paused: false,
             finished: None,
-            legs: Sides::default(),
+            lookouts: Sides::default(),
         }
     }
 
     pub fn poll(&mut self, cx: &mut Context) -> Poll<Stop> {
         if self.relay.alarm.has_lasted(cx) {
-            self.sockets.client.keep_alive();
-            self.sockets.server.keep_alive();
+            self.sockets().for_each(Socket::keep_alive);
         }
-        let stop = self.step(cx).unwrap_or_else(|failure| Some(Stop::Failed(failure)));
-        self.has_paused = matches!(stop, Some(Stop::Paused(_)));
-        stop.map_or(Poll::Pending, Poll::Ready)
+        let stop = match self.step(cx) {
+            Ok(None) => return Poll::Pending,
+            Ok(Some(stop)) => stop,
+            // It had answered early, and has not waited for the rest of the request.
+            Err(Failure { side: Side::Server, .. })
+                if self.relay.watcher.inspector.is_resting() =>
+            {
+                Stop::Paused(Pause::IdleClosed)
+            }
+            Err(failure) => Stop::Failed(failure),
+        };
+        if matches!(stop, Stop::Paused(_)) {
+            // The upstream may change now, so it must own all that was cleared for it.
+            self.relay.flows.client.commit(self.legs.server, &self.relay.watcher);
+            self.has_paused = true;
+        }
+        Poll::Ready(stop)
+    }
+
+    /// Whether no leg has TLS.
+    pub fn is_bare(&self) -> bool {
+        self.sockets().all(|socket| socket.bare().is_some())
+    }
+
+    pub(super) fn socket(&self, side: Side) -> Option<&'p Socket> {
+        self.legs[side].map(|leg| &leg.socket)
+    }
+
+    fn sockets(&self) -> impl Iterator<Item = &'p Socket> {
+        [self.socket(Side::Client), self.socket(Side::Server)].into_iter().flatten()
+    }
+
+    /// Passes on the FIN that `from` has sent.
+    pub(super) fn pass_fin(&self, from: Side) {
+        match (self.socket(from), self.socket(from.other())) {
+            (Some(sender), Some(receiver)) => receiver.finish_like(sender),
+            (None, Some(receiver)) => receiver.finish(),
+            (_, None) => {}
+        }
     }
 
     pub(super) fn advance(&mut self, from: Side, cx: &mut Context) -> Result<State, Failure> {
         let Relay { flows, watcher, settings, .. } = self.relay;
-        flows[from].advance(cx, self.sockets, watcher, settings.pipes)
+        flows[from].advance(cx, self.legs, watcher, settings.pipes)
     }
 
     fn step(&mut self, cx: &mut Context) -> Result<Option<Stop>, Failure> {
         // The server first: what it says can release bytes that the client is waiting to send.
         let server = self.advance(Side::Server, cx)?;
-        if server == State::Resting
-            && let Some(stop) = self.rest(cx)
+        if server == State::Idle
+            && let Some(stop) = self.listen_to_idle(cx)
         {
             return Ok(Some(stop));
         }
@@ -100,19 +139,27 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
             let first = self.finished.unwrap_or(Side::Server);
             return Ok(Some(Stop::Closed(first)));
         }
-        if (client, server) == (State::Ended, State::Resting) {
+        let is_silent = server == State::Reading && self.legs.server.is_none();
+        if client == State::Ended && (server == State::Idle || is_silent) {
             return Ok(Some(Stop::Closed(Side::Client)));
         }
         if client == State::Paused
-            && let Some(gate) = inspector.gate().filter(|it| it.is_settled || !self.awaits_answers)
+            && let Some(gate) = inspector.gate()
         {
-            return Ok(Some(Stop::Paused(Pause::Request(gate))));
+            // Until the last response has left, a goodbye after it would go unseen.
+            let may_go = match gate.is_settled {
+                true => server != State::Blocked,
+                false => self.pipelining == Pipelining::Allowed,
+            };
+            if may_go {
+                return Ok(Some(Stop::Paused(Pause::Request(gate))));
+            }
         }
         for side in [Side::Server, Side::Client] {
             if states[side] == State::Ended && self.finished.is_none() {
                 self.finished = Some(side);
-                self.sockets[side.other()].finish_like(self.sockets[side]);
-                if self.sockets[side.other()].bare().is_none() {
+                self.pass_fin(side);
+                if self.socket(side.other()).is_some_and(|socket| socket.bare().is_none()) {
                     // The next turn flushes what that has written.
                     return Ok(Some(Stop::Yield));
                 }
@@ -129,7 +176,7 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
             return Ok(Some(Stop::Yield));
         }
         let is_quiet = client == State::Reading
-            && matches!(server, State::Reading | State::Resting | State::Ended);
+            && matches!(server, State::Reading | State::Idle | State::Ended);
         if is_quiet
             && self.relay.settings.pulse.is_draining()
             && self.relay.watcher.inspector.is_idle_http()
@@ -141,12 +188,14 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
 
     /// Listens to an upstream that owes nothing. Some servers add a line end to a response. Anything
     /// else is a goodbye, which the client must not take for the answer to its next request.
-    fn rest(&mut self, cx: &mut Context) -> Option<Stop> {
+    fn listen_to_idle(&mut self, cx: &mut Context) -> Option<Stop> {
         let mut buffer = [0; 16];
-        let Poll::Ready(read) = self.sockets.server.poll_recv(cx, &mut buffer) else { return None };
+        let Poll::Ready(read) = self.socket(Side::Server)?.poll_recv(cx, &mut buffer) else {
+            return None;
+        };
         let said = &buffer[..read.unwrap_or(0)];
         if said.is_empty() || said.iter().any(|byte| !b"\r\n".contains(byte)) {
-            return Some(Stop::Paused(Pause::Lapsed));
+            return Some(Stop::Paused(Pause::IdleClosed));
         }
         self.relay.preload(Side::Server, said);
         Some(Stop::Yield)
@@ -155,24 +204,25 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
     /// Looks after a leg that is not being read.
     fn has_gone(&mut self, side: Side, state: State, cx: &mut Context) -> Result<bool, Failure> {
         // An upstream that owes nothing may break while its last response waits for the client.
-        let is_unread = !matches!(state, State::Reading | State::Resting | State::Busy);
+        let is_unread = !matches!(state, State::Reading | State::Idle | State::Busy);
         if side == Side::Server && is_unread && self.relay.watcher.inspector.is_resting() {
             return Ok(false);
         }
-        let leg = &mut self.legs[side];
-        if matches!(leg, Leg::Read) && is_unread {
-            *leg = Leg::Watched(Box::pin(self.sockets[side].failure()));
+        let Some(socket) = self.socket(side) else { return Ok(false) };
+        let lookout = &mut self.lookouts[side];
+        if matches!(lookout, Lookout::Read) && is_unread {
+            *lookout = Lookout::Watched(Box::pin(socket.failure()));
         }
-        if let Leg::Watched(failure) = leg
+        if let Lookout::Watched(failure) = lookout
             && let Poll::Ready(error) = failure.as_mut().poll(cx)
         {
             let failure = Failure { side, error };
             if !failure.follows_fin() || state == State::Paused {
                 return Err(failure);
             }
-            *leg = Leg::Gone;
+            *lookout = Lookout::Gone;
         }
-        Ok(matches!(leg, Leg::Gone))
+        Ok(matches!(lookout, Lookout::Gone))
     }
 
     /// The clock runs only while the proxy waits for the client, not while the client waits for it.
@@ -189,8 +239,11 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
 
 impl Drop for Pump<'_, '_, '_> {
     fn drop(&mut self) {
-        if !self.relay.orderly && !self.has_paused {
-            self.sockets.server.reset_on_close();
+        if !self.relay.orderly
+            && !self.has_paused
+            && let Some(server) = self.socket(Side::Server)
+        {
+            server.reset_on_close();
         }
     }
 }

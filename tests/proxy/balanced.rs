@@ -1,6 +1,10 @@
 //! HTTP/1 to a Service with several endpoints.
 
-use std::{io::Read, time::Duration};
+use std::{
+    io::{Read, Write},
+    net::TcpListener,
+    time::Duration,
+};
 
 use crate::{
     harness::{GET, OK, Pair, Peer, Proxy, backend, closed_port, eventually, slice, words},
@@ -228,4 +232,44 @@ fn an_upstream_that_has_long_been_idle_is_not_used_again() {
     std::thread::sleep(Duration::from_millis(1100));
     client.answerers("GET /");
     assert!(webs.iter().map(Web::connections).sum::<usize>() >= 5);
+}
+
+/// Sends a body of `length` bytes to a server that has answered, and reads none of it. Returns the
+/// connection, and how much of the body the proxy had read when it could pass on no more.
+fn stall_upload(proxy: &Proxy, listener: &TcpListener, length: usize) -> (Pair, usize) {
+    let head = format!("PUT / HTTP/1.1\r\nContent-Length: {length}\r\n\r\n");
+    let mut pair = Pair::new(proxy.dial(0), listener);
+    pair.exchange(head.as_bytes(), b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n");
+    pair.ends.client.set_write_timeout(Some(Duration::from_millis(200))).unwrap();
+    let _ = pair.ends.client.write_all(&vec![b'x'; length]);
+    pair.ends.client.expect_silence();
+    let read = proxy.record(pair.address)["bytesFrom"]["client"].as_u64().unwrap();
+    (pair, read as usize - head.len())
+}
+
+#[test]
+fn the_tail_of_an_upload_never_reaches_the_next_upstream() {
+    let (listener, address) = backend();
+    let proxy = start(&slice("web", address.port(), "http"));
+    let (_, mut room) = stall_upload(&proxy, &listener, 64 << 20);
+    // The tail is in the proxy only if the body just fills the buffers, whose size varies.
+    let mut tails = 0;
+    for _ in 0..40 {
+        let length = room - 1000;
+        let (Pair { mut ends, .. }, read) = stall_upload(&proxy, &listener, length);
+        if read < length {
+            room = read;
+            continue;
+        }
+        drop(ends.server);
+        ends.client.expect_silence();
+        ends.client.send(GET);
+        Pair::new(ends.client, &listener).ends.server.expect(GET);
+        room += 100_000;
+        tails += 1;
+        if tails == 8 {
+            return;
+        }
+    }
+    panic!("only {tails} uploads fitted");
 }

@@ -95,7 +95,8 @@ pub async fn open(
     limits: &Limits,
     patience: Duration,
 ) -> Result<Lease, String> {
-    let Upstream { socket, protection, dial } = upstream;
+    let Upstream { leg, protection, dial } = upstream;
+    let socket = leg.socket;
     socket.keep_alive();
     let wire = Wire::new(socket, Vec::new());
     let mut builder = h2::client::Builder::new();

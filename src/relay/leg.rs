@@ -1,0 +1,76 @@
+//! One leg of a connection, together with the bytes that are on their way to it.
+
+use std::{
+    cell::RefCell,
+    io,
+    task::{Context, Poll, ready},
+};
+
+use bytes::{Buf, BytesMut};
+
+use crate::net::{Pipe, Socket};
+
+/// A socket and its outbox.
+///
+/// Once a byte is cleared for a peer, it is stored here and nowhere else. Dropping the leg drops
+/// the byte, so what was meant for one upstream cannot reach the next.
+pub struct Leg {
+    pub socket: Socket,
+    outbox: RefCell<Outbox>,
+}
+
+/// What the kernel has not taken yet. The pipe's bytes come first.
+#[derive(Default)]
+struct Outbox {
+    pipe: Option<Pipe>,
+    queue: BytesMut,
+}
+
+impl From<Socket> for Leg {
+    fn from(socket: Socket) -> Self {
+        Self { socket, outbox: RefCell::default() }
+    }
+}
+
+impl Leg {
+    /// Whether the socket has taken every byte that was meant for it.
+    pub fn is_flushed(&self) -> bool {
+        let outbox = self.outbox.borrow();
+        outbox.pipe.is_none() && outbox.queue.is_empty()
+    }
+
+    /// Writes as much of `bytes` as the socket takes at once, and keeps the rest.
+    pub(super) fn send(&self, bytes: &[u8]) -> io::Result<()> {
+        let sent = if self.is_flushed() { self.socket.try_send(bytes)? } else { 0 };
+        self.outbox.borrow_mut().queue.extend_from_slice(&bytes[sent..]);
+        Ok(())
+    }
+
+    /// Keeps `bytes` for the next flush.
+    pub(super) fn enqueue(&self, bytes: BytesMut) {
+        self.outbox.borrow_mut().queue.unsplit(bytes);
+    }
+
+    /// Keeps a filled pipe for the next flush. The leg must be bare TCP, and flushed.
+    pub(super) fn enqueue_pipe(&self, pipe: Pipe) {
+        self.outbox.borrow_mut().pipe = Some(pipe);
+    }
+
+    /// Writes the whole outbox, and frees its memory.
+    pub(super) fn poll_flush(&self, cx: &mut Context) -> Poll<io::Result<()>> {
+        let outbox = &mut *self.outbox.borrow_mut();
+        if let (Some(pipe), Some(tcp)) = (&mut outbox.pipe, self.socket.bare()) {
+            ready!(tcp.poll_empty(cx, pipe))?;
+            outbox.pipe = None;
+        }
+        while !outbox.queue.is_empty() {
+            let sent = ready!(self.socket.poll_send(cx, &outbox.queue))?;
+            if sent == outbox.queue.len() {
+                outbox.queue = BytesMut::new();
+            } else {
+                outbox.queue.advance(sent);
+            }
+        }
+        self.socket.poll_flush(cx)
+    }
+}
