@@ -12,7 +12,7 @@ use crate::{
     decide::{Decision, Declaration, Destination, Review, decide, review},
     model::{PortHandling, Reason},
     proxy::Shared,
-    route::Routing,
+    route::{Listener, Routing},
 };
 
 #[derive(Serialize)]
@@ -49,7 +49,7 @@ pub fn list<'a>(shared: &'a Shared, catalog: Option<&'a Catalog>) -> impl Iterat
     let (mut rows, mut forwarded) = (Vec::new(), Vec::new());
     for (listen, forwarder) in shared.forwarders() {
         match forwarder.resolve(&shared.overrides, catalog) {
-            Ok(port) => forwarded.push((port, listen)),
+            Ok(port) => forwarded.push((port, listen, forwarder.listener(&shared.overrides))),
             Err(choice) => {
                 let port = Some(choice.address.port()).filter(|port| *port != 0);
                 let mut row = Row::new(&forwarder.target, port, choice.decision);
@@ -73,9 +73,13 @@ pub fn list<'a>(shared: &'a Shared, catalog: Option<&'a Catalog>) -> impl Iterat
     rows.into_iter().chain(ports.map(move |(catalog, port)| {
         let own = forwarded
             .iter()
-            .filter(|(it, _)| (it.service, it.number) == (port.service, port.number));
+            .filter(|(target, ..)| (target.service, target.number) == (port.service, port.number));
+        // Where listeners differ, a route is in force on the one that terminates TLS.
+        let listener = own.clone().map(|(.., listener)| *listener).find(|it| it.is_decrypted);
+        let listener = listener.unwrap_or(Listener::plain(&shared.overrides));
         Row {
-            listeners: own.map(|(_, listen)| *listen).collect(),
+            listeners: own.map(|(_, listen, _)| *listen).collect(),
+            routing: Routing::behind(listener, catalog, port),
             ..service_row(shared, catalog, port)
         }
     }))
@@ -93,7 +97,6 @@ fn service_row(shared: &Shared, catalog: &Catalog, port: ServicePort) -> Row {
     Row {
         name: Some(port.name.to_owned()).filter(|name| !name.is_empty()),
         warnings: warnings.into_iter().collect(),
-        routing: Routing::of(&shared.overrides, catalog, port),
         cluster_ips: port.cluster_ips().into_iter().collect(),
         endpoints: endpoints.into_iter().map(endpoint).collect(),
         ..Row::new(&format_args!("{name}.{namespace}:{}", port.number), Some(port.number), decision)

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use regex::bytes::{Regex, RegexBuilder};
 use serde_json::{Value, json};
 
 use super::Name;
+pub use super::lazy_regex::LazyRegex;
 use crate::model::printable;
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
-/// Of a regular expression, once compiled.
-const MAX_PATTERN_SIZE: usize = 256 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HttpRoute {
@@ -52,7 +50,7 @@ pub enum Pattern {
     Exact(Box<str>),
     /// Whole segments of a path, with no slash at the end.
     Prefix(Box<str>),
-    Regex(Box<str>, Regex),
+    Regex(Box<str>, LazyRegex),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -109,6 +107,15 @@ impl Default for Match {
 }
 
 impl Match {
+    /// Each of its regular expressions, with its text.
+    pub fn regexes(&self) -> impl Iterator<Item = (&str, &LazyRegex)> {
+        let named = self.headers.iter().chain(&self.query).map(|(_, pattern)| pattern);
+        named.chain([&self.path]).filter_map(|pattern| match pattern {
+            Pattern::Regex(text, regex) => Some((&**text, regex)),
+            Pattern::Exact(_) | Pattern::Prefix(_) => None,
+        })
+    }
+
     fn to_json(&self) -> Value {
         let named = |all: &[(Box<str>, Pattern)]| -> Value {
             let each = all.iter().map(|(name, it)| (name, it.parts()));
@@ -126,15 +133,6 @@ impl Match {
 }
 
 impl Pattern {
-    /// It must match the whole value, as in Envoy.
-    pub(super) fn regex(text: &str) -> Result<Self, regex::Error> {
-        let build =
-            |it: &str| RegexBuilder::new(it).unicode(false).size_limit(MAX_PATTERN_SIZE).build();
-        // Alone first, since `a)(b` would pass between the brackets.
-        build(text)?;
-        Ok(Self::Regex(text.into(), build(&format!("^(?:{text})$"))?))
-    }
-
     pub fn admits(&self, value: &[u8]) -> bool {
         match self {
             Self::Exact(text) => value == text.as_bytes(),

@@ -208,9 +208,9 @@ impl Manifest {
             if entry.get("addresses")?.is_none() {
                 return Err(entry.problem("this endpoint has no addresses"));
             }
-            for address in entry.list("addresses")? {
+            // Kubernetes gives the others no meaning, and kube-proxy does not look at them.
+            if let Some(address) = entry.list("addresses")?.first() {
                 let address = address.scalar("addresses", ip)?;
-                let (pod, node, hints) = (pod.clone(), node.clone(), hints.clone());
                 endpoints.push(Endpoint { address, ready, serving, terminating, pod, node, hints });
             }
         }

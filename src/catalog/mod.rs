@@ -3,6 +3,7 @@
 mod eligible;
 mod excerpt;
 pub mod http_route;
+mod lazy_regex;
 pub mod manifest;
 mod member;
 mod objects;

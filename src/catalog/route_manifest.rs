@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     Name,
-    http_route::{BackendRef, HttpRoute, Match, Parent, Pattern, Rule},
+    http_route::{BackendRef, HttpRoute, LazyRegex, Match, Parent, Pattern, Rule},
 };
 use crate::{
     model::{Problem, parse_port},
@@ -15,10 +15,13 @@ use crate::{
 const MOST_ITEMS: usize = 256;
 const MAX_WEIGHT: u32 = 1_000_000;
 const MAX_VALUE_SIZE: usize = 4096;
+/// What one route's regular expressions may [cost](LazyRegex::cost) together: some 10 MiB.
+const MAX_REGEX_COST: usize = 200_000;
 
 struct Reader<'a> {
     name: &'a Name,
     lacking: BTreeSet<String>,
+    regex_cost: usize,
 }
 
 /// Whether any of its parents is meant as a Service. Other routes are a gateway's business.
@@ -35,7 +38,7 @@ fn means_service(parent: &Node) -> bool {
 
 pub fn read(name: Name, route: &Node) -> Result<HttpRoute, Problem> {
     let spec = route.get("spec")?.ok_or_else(|| route.problem("this route has no spec"))?;
-    let mut reader = Reader { name: &name, lacking: BTreeSet::new() };
+    let mut reader = Reader { name: &name, lacking: BTreeSet::new(), regex_cost: 0 };
     let mut parents = Vec::new();
     for parent in list(spec, "parentRefs")? {
         parents.extend(reader.parent(parent)?);
@@ -147,18 +150,31 @@ impl Reader<'_> {
             "pathprefix" if is_path => {
                 return Ok(Pattern::Prefix(value.trim_end_matches('/').into()));
             }
-            "regularexpression" => match Pattern::regex(value) {
-                Ok(pattern) => return Ok(pattern),
-                Err(error) => {
-                    let error = error.to_string();
-                    let cause =
-                        error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-                    self.lack(format!("the regular expression {value:?} ({cause})"));
+            "regularexpression" => {
+                if let Some(regex) = self.regex(value) {
+                    return Ok(Pattern::Regex(value.into(), regex));
                 }
-            },
+            }
             _ => self.lack(format!("matches of type {kind:?}")),
         }
         Ok(Pattern::Exact(value.into()))
+    }
+
+    /// Checks a regular expression, and charges it to the route's budget.
+    fn regex(&mut self, text: &str) -> Option<LazyRegex> {
+        if self.regex_cost > MAX_REGEX_COST {
+            return None;
+        }
+        let regex = LazyRegex::new(text)
+            .map_err(|cause| self.lack(format!("the regular expression {text:?} ({cause})")))
+            .ok()?;
+        self.regex_cost += regex.cost();
+        if self.regex_cost > MAX_REGEX_COST {
+            self.lack(format!(
+                "room for regular expressions of more than {MAX_REGEX_COST} states in one route"
+            ));
+        }
+        Some(regex)
     }
 
     fn backend(&mut self, node: &Node) -> Result<BackendRef, Problem> {

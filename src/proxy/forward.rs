@@ -7,6 +7,7 @@ use crate::{
     catalog::{Catalog, ServicePort},
     decide::{Decision, Destination, Overrides, decide},
     model::{PortRef, ServiceTarget, Target},
+    route,
 };
 
 pub struct Forwarder {
@@ -24,6 +25,15 @@ pub struct Choice {
 }
 
 impl Forwarder {
+    /// Its listener, as routes see it.
+    pub fn listener<'a>(&self, overrides: &'a Overrides) -> route::Listener<'a> {
+        route::Listener {
+            overrides,
+            is_decrypted: self.edge.termination.is_some(),
+            is_encrypted_again: self.edge.origination.is_some(),
+        }
+    }
+
     /// The Service port to choose from, or else the only choice that there is.
     pub fn resolve<'a>(
         &self,

@@ -25,22 +25,32 @@ const STACK_SIZE: usize = 8 << 20;
 
 pub fn follow_files(mut files: Files, shared: Weak<Shared>) -> Result<()> {
     let watch = move || {
+        let mut is_broken = false;
+        let mut warned_of = None;
         loop {
             thread::sleep(Files::POLL);
             let Some(shared) = shared.upgrade() else { return };
             let metrics = &shared.observatory.metrics;
-            match files.reload() {
+            let reloaded = files.reload();
+            is_broken = reloaded.as_ref().map_or(is_broken, Result::is_err);
+            metrics.manifests_stale.set((is_broken || files.restless().is_some()).into());
+            match reloaded {
                 None => {}
                 Some(Ok(change)) => {
                     load(&shared, &change);
-                    metrics.manifests_stale.set(0);
                     info!("manifests reloaded");
                 }
                 Some(Err(cause)) => {
                     error!("keeping the last good manifests: {cause:#}");
-                    metrics.manifests_stale.set(1);
                     metrics.manifest_errors.inc();
                 }
+            }
+            if let Some(path) = files.restless().filter(|path| warned_of.as_deref() != Some(*path))
+            {
+                warn!(
+                    "{path:?} keeps changing, so its edits are held back; replace it by a rename"
+                );
+                warned_of = Some(path.to_owned());
             }
         }
     };
@@ -98,7 +108,10 @@ fn warnings(shared: &Shared, catalog: &Catalog) -> BTreeSet<String> {
                 });
                 warnings
                     .into_iter()
-                    .chain(Routing::of(&shared.overrides, catalog, port).warnings())
+                    .chain(
+                        Routing::behind(forwarder.listener(&shared.overrides), catalog, port)
+                            .warnings(),
+                    )
                     .chain(forwarder.edge.decrypt(&mut decision))
                     .collect::<Vec<_>>()
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     model::{Limits, Side},
     observe::Report,
-    route::Call,
+    route::{Call, blames_server},
     wire::{Context, Event, Inspector},
 };
 
@@ -55,7 +55,9 @@ impl<'a, 'r> Watcher<'a, 'r> {
             if let Event::Exchange(exchange) = &event
                 && let Some((call, sent)) = self.call.take()
             {
-                call.answered(now.saturating_sub(sent), exchange.status.is_none_or(|it| it >= 500));
+                let has_failed =
+                    exchange.status.is_none_or(|it| blames_server(it, exchange.grpc_status));
+                call.answered(now.saturating_sub(sent), has_failed);
             }
             self.report.event(event);
         };

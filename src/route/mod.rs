@@ -1,21 +1,27 @@
 //! Where the requests to one Service port go: its routes, and the endpoints behind them.
 
+mod listener;
 mod load;
 mod request;
 mod review;
 mod table;
 
-use std::{net::SocketAddr, time::Duration};
+use std::{
+    collections::HashMap,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
-pub use load::{Call, Load};
+pub use listener::Listener;
+pub use load::{Call, Load, blames_server};
 pub use request::Request;
 pub use review::{Flaw, Routing, flaws};
 pub use table::{Denial, Split, Table};
 
 use crate::{
-    catalog::{Catalog, Family, Locality, Name, ServicePort, http_route::BackendRef},
-    decide::{Destination, Overrides, decide},
-    model::{Balancing, Peer, PortHandling},
+    catalog::{Catalog, Family, Locality, ServicePort},
+    decide::Overrides,
+    model::{Balancing, Peer, Plaintext, PortHandling},
 };
 
 /// All that a connection needs of the catalog.
@@ -72,23 +78,27 @@ fn why_pinned(port: ServicePort, handling: PortHandling) -> Option<&'static str>
 
 impl Plan {
     pub fn new(catalog: &Catalog, port: ServicePort, client: Client) -> Self {
-        let mut backends = vec![Backend::new(catalog, port, client)];
-        let is_routed = why_pinned(port, client.handling(catalog, port)).is_none();
+        let listener = client.listener();
+        let mut peers = Peers { catalog, outside: HashMap::new() };
+        let mut backends = vec![Backend::new(port, client, &mut peers)];
+        let mut indexes = HashMap::from([((port.service.clone(), Some(port.number)), Ok(0))]);
+        let is_routed = why_pinned(port, listener.handling(catalog, port)).is_none();
         let routes = catalog.routes_of(port).filter(|it| is_routed && it.lacking.is_empty());
         // A single-stack backend behind a dual-stack parent should work.
         let client = Client { family: Family { may_differ: true, ..client.family }, ..client };
         let table = Table::new(routes.cloned().collect(), |reference| {
-            let port = resolve(catalog, reference, |port| client.handling(catalog, port))?;
-            if !client.is_encrypted_again && client.decide(catalog, port).1 {
-                return Err(format!(
-                    "backend {port} is declared to need TLS, and this listener has no backend-ca"
+            let mut add = || {
+                backends.push(Backend::new(
+                    listener.resolve(catalog, reference)?,
+                    client,
+                    &mut peers,
                 ));
+                Ok(backends.len() - 1)
+            };
+            if reference.other_kind.is_some() {
+                return add();
             }
-            let known = backends.iter().position(|it| it.name == port.to_string());
-            Ok(known.unwrap_or_else(|| {
-                backends.push(Backend::new(catalog, port, client));
-                backends.len() - 1
-            }))
+            indexes.entry((reference.name.clone(), reference.port)).or_insert_with(add).clone()
         });
         Self { table, backends }
     }
@@ -101,9 +111,9 @@ impl Plan {
 }
 
 impl Backend {
-    fn new(catalog: &Catalog, port: ServicePort, client: Client) -> Self {
+    fn new(port: ServicePort, client: Client, peers: &mut Peers) -> Self {
         let addresses = port.eligible(client.family, client.locality);
-        let with_peer = |address| (address, catalog.peer(address));
+        let with_peer = |address| (address, peers.at(address));
         Self {
             name: port.to_string(),
             endpoints: addresses.map(|all| all.into_iter().map(with_peer).collect()),
@@ -112,36 +122,32 @@ impl Backend {
     }
 }
 
-impl Client<'_> {
-    fn handling(&self, catalog: &Catalog, port: ServicePort) -> PortHandling {
-        self.decide(catalog, port).0
-    }
-
-    /// The handling, and whether what has been decrypted must be encrypted again.
-    fn decide(&self, catalog: &Catalog, port: ServicePort) -> (PortHandling, bool) {
-        let mut decision = decide(self.overrides, Some(catalog), Destination::Service(port));
-        let needs_tls = self.is_decrypted && decision.decrypt();
-        (decision.handling, needs_tls)
+impl<'a> Client<'a> {
+    fn listener(&self) -> Listener<'a> {
+        Listener {
+            overrides: self.overrides,
+            is_decrypted: self.is_decrypted,
+            is_encrypted_again: self.is_encrypted_again,
+        }
     }
 }
 
-/// The Service port that a route names, or why the reference is invalid.
-fn resolve<'a>(
+/// The catalog's peers. To find an address outside the mesh takes a look at every slice that lists
+/// it, so that is done once for each.
+struct Peers<'a> {
     catalog: &'a Catalog,
-    reference: &BackendRef,
-    handling: impl Fn(ServicePort) -> PortHandling,
-) -> Result<ServicePort<'a>, String> {
-    let name: &Name = &reference.name;
-    if let Some(kind) = &reference.other_kind {
-        return Err(format!("backend {name} is of kind {kind:?}, not Service"));
+    outside: HashMap<IpAddr, Plaintext>,
+}
+
+impl Peers<'_> {
+    fn at(&mut self, address: SocketAddr) -> Peer {
+        if let Some(why) = self.outside.get(&address.ip()) {
+            return Peer::Plain(*why);
+        }
+        let peer = self.catalog.peer(address);
+        if let Peer::Plain(why @ (Plaintext::Unknown | Plaintext::NotMeshed)) = peer {
+            self.outside.insert(address.ip(), why);
+        }
+        peer
     }
-    let number = reference.port.ok_or_else(|| format!("backend {name} is given no port"))?;
-    let mut ports = catalog.ports_of(name).peekable();
-    ports.peek().ok_or_else(|| format!("backend Service {name} is not known"))?;
-    let port = ports.find(|it| it.number == number);
-    let port = port.ok_or_else(|| format!("backend Service {name} has no TCP port {number}"))?;
-    if handling(port) == PortHandling::Opaque {
-        return Err(format!("port {number} of backend Service {name} is opaque"));
-    }
-    Ok(port)
 }

@@ -20,18 +20,40 @@ impl Request for [u8] {
     }
 
     fn target(&self) -> &[u8] {
-        let target = words(self).nth(1).unwrap_or_default();
-        let absolute = memchr::memmem::find(target, b"://").filter(|_| !target.starts_with(b"/"));
-        let Some(authority) = absolute.map(|at| &target[at + 3..]) else { return target };
-        &authority[memchr::memchr2(b'/', b'?', authority).unwrap_or(authority.len())..]
+        Target::of(self).path
     }
 
+    /// An absolute target's authority stands in for `Host` (RFC 9112, section 3.2.2).
     fn values(&self, name: &str) -> impl Iterator<Item = &[u8]> {
-        self.trim_ascii_start().split(|byte| *byte == b'\n').skip(1).filter_map(move |line| {
+        let authority = if name == "host" { Target::of(self).authority } else { None };
+        let lines = self.trim_ascii_start().split(|byte| *byte == b'\n').skip(1);
+        let fields = lines.filter_map(move |line| {
             let (own, rest) = line.split_at_checked(name.len())?;
             let value = rest.strip_prefix(b":")?;
             own.eq_ignore_ascii_case(name.as_bytes()).then(|| value.trim_ascii())
-        })
+        });
+        authority.into_iter().chain(fields.take_while(move |_| authority.is_none()))
+    }
+}
+
+/// An HTTP/1 request's target, in its parts.
+struct Target<'a> {
+    /// Without a user name or password. Only the absolute form has one.
+    authority: Option<&'a [u8]>,
+    /// With the query.
+    path: &'a [u8],
+}
+
+impl<'a> Target<'a> {
+    fn of(head: &'a [u8]) -> Self {
+        let target = words(head).nth(1).unwrap_or_default();
+        let scheme = memchr::memmem::find(target, b"://").filter(|_| !target.starts_with(b"/"));
+        let Some(rest) = scheme.map(|length| &target[length + 3..]) else {
+            return Self { authority: None, path: target };
+        };
+        let (authority, path) =
+            rest.split_at(memchr::memchr2(b'/', b'?', rest).unwrap_or(rest.len()));
+        Self { authority: authority.rsplit(|byte| *byte == b'@').next(), path }
     }
 }
 
@@ -68,4 +90,19 @@ fn parameter(query: &[u8], name: &str) -> Option<Vec<u8>> {
         };
         percent_decode(own).eq(name.bytes()).then(value)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Request;
+
+    #[test]
+    fn an_absolute_target_wins_over_host() {
+        for (target, host) in [("/a?b", "field"), ("http://me@target:80/a?b", "target:80")] {
+            let head = format!("GET {target} HTTP/1.1\r\nHost: field\r\n\r\n");
+            let head = head.as_bytes();
+            assert_eq!(head.values("host").collect::<Vec<_>>(), [host.as_bytes()]);
+            assert_eq!(head.target(), b"/a?b");
+        }
+    }
 }

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{resolve, why_pinned};
+use super::{Listener, why_pinned};
 use crate::{
     catalog::{
         Catalog, Name, ServicePort,
         http_route::{HttpRoute, Match, Pattern, Rule},
     },
-    decide::{Destination, Overrides, decide},
-    model::{Balancing, PortHandling},
+    decide::Overrides,
+    model::Balancing,
 };
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,14 +46,19 @@ pub struct Routing {
 
 impl Routing {
     pub fn of(overrides: &Overrides, catalog: &Catalog, port: ServicePort) -> Self {
-        let handling = handling(overrides, catalog, port);
+        Self::behind(Listener::plain(overrides), catalog, port)
+    }
+
+    /// The same for the clients of `listener`.
+    pub fn behind(listener: Listener, catalog: &Catalog, port: ServicePort) -> Self {
+        let handling = listener.handling(catalog, port);
         let balancing = super::balancing(catalog, port, handling);
         let why = why_pinned(port, handling).unwrap_or(match (balancing, handling.is_http()) {
             (Balancing::Balanced, true) => "each request goes to an endpoint of its own",
             (Balancing::Balanced, false) => "a route governs the connections that prove to be HTTP",
             _ => "the port is not declared as HTTP, and has no route",
         });
-        Self { balancing: Some(balancing), routes: summarize(overrides, catalog, port), why }
+        Self { balancing: Some(balancing), routes: summarize(listener, catalog, port), why }
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
@@ -62,13 +67,14 @@ impl Routing {
 }
 
 pub fn flaws(overrides: &Overrides, catalog: &Catalog, route: &HttpRoute) -> BTreeSet<Flaw> {
+    let listener = Listener::plain(overrides);
     let mut all: BTreeSet<_> = route.why_unapplied().map(Flaw::Unsupported).into_iter().collect();
     for parent in &route.parents {
         let service = &parent.service;
         let ports =
             catalog.ports_of(service).filter(|it| parent.covers(service, it.number, it.name));
         let causes: Vec<_> =
-            ports.map(|it| why_pinned(it, handling(overrides, catalog, it))).collect();
+            ports.map(|it| why_pinned(it, listener.handling(catalog, it))).collect();
         // A parent with no port means those of its ports that can be routed.
         if causes.iter().all(Option::is_some) {
             let why = causes.first().copied().flatten().unwrap_or("no such TCP port is known");
@@ -77,18 +83,18 @@ pub fn flaws(overrides: &Overrides, catalog: &Catalog, route: &HttpRoute) -> BTr
             )));
         }
     }
-    all.extend(invalid_backends(overrides, catalog, route).map(Flaw::InvalidBackend));
+    all.extend(invalid_backends(listener, catalog, route).map(Flaw::InvalidBackend));
     all
 }
 
-fn summarize(overrides: &Overrides, catalog: &Catalog, port: ServicePort) -> Vec<Summary> {
-    let pinned = why_pinned(port, handling(overrides, catalog, port));
+fn summarize(listener: Listener, catalog: &Catalog, port: ServicePort) -> Vec<Summary> {
+    let pinned = why_pinned(port, listener.handling(catalog, port));
     let mut all: Vec<_> = (catalog.routes_of(port))
         .map(|route| {
             let unapplied = pinned.map(|why| format!("it is not applied, since {why}"));
             let unapplied = route.why_unapplied().or(unapplied);
             let applied = unapplied.is_none();
-            let invalid = invalid_backends(overrides, catalog, route).filter(|_| applied);
+            let invalid = invalid_backends(listener, catalog, route).filter(|_| applied);
             let warnings = unapplied.into_iter().chain(invalid);
             Summary {
                 name: route.name.clone(),
@@ -103,24 +109,19 @@ fn summarize(overrides: &Overrides, catalog: &Catalog, port: ServicePort) -> Vec
 }
 
 fn invalid_backends(
-    overrides: &Overrides,
+    listener: Listener,
     catalog: &Catalog,
     route: &HttpRoute,
 ) -> impl Iterator<Item = String> {
     route.rules.iter().flat_map(move |rule| {
         let weighted = || rule.backends.iter().filter(|it| it.weight > 0);
-        let each =
-            weighted().map(move |it| resolve(catalog, it, |it| handling(overrides, catalog, it)));
+        let each = weighted().map(move |it| listener.resolve(catalog, it));
         let none =
             weighted().next().is_none().then(|| "a rule has no backend with a weight".into());
         each.filter_map(Result::err)
             .chain(none)
             .map(|why| format!("{why}, so its requests get a 500"))
     })
-}
-
-fn handling(overrides: &Overrides, catalog: &Catalog, port: ServicePort) -> PortHandling {
-    decide(overrides, Some(catalog), Destination::Service(port)).handling
 }
 
 fn describe(rule: &Rule) -> String {

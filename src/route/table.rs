@@ -2,6 +2,7 @@
 
 use std::{
     cmp::Reverse,
+    collections::HashMap,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -10,7 +11,7 @@ use std::{
 
 use super::request::{Request, fits};
 use crate::{
-    catalog::http_route::{BackendRef, HttpRoute, Match, Pattern},
+    catalog::http_route::{BackendRef, HttpRoute, LazyRegex, Match, Pattern},
     model::DenialCause,
 };
 
@@ -79,6 +80,21 @@ impl Table {
             let position = earlier.splits.get(index).map_or(chance, |it| it.position.load(Relaxed));
             split.position.store(position, Relaxed);
         }
+    }
+
+    /// Compiles the regular expressions that `earlier` has not, so that no request waits for that.
+    pub fn compile(&self, earlier: &Self) {
+        let known: HashMap<_, _> = earlier.regexes().collect();
+        for (text, regex) in self.regexes() {
+            if let Some(same) = known.get(text) {
+                regex.inherit(same);
+            }
+            regex.compile();
+        }
+    }
+
+    fn regexes(&self) -> impl Iterator<Item = (&str, &LazyRegex)> {
+        self.matches.iter().flat_map(|(wanted, _)| wanted.regexes())
     }
 
     /// `None` if the port has no route, so that its own endpoints serve.

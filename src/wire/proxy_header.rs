@@ -61,9 +61,12 @@ fn read_v2(bytes: &[u8]) -> Result<Progress, String> {
     if let Some(missing @ 1..) = (V2_FIXED_SIZE + rest).checked_sub(bytes.len()) {
         return Ok(Progress::Needs(missing));
     }
+    // The specification has a receiver discard the rest of a LOCAL header, its family included.
+    if bytes.get(v2::PROTOCOL_PREFIX.len()) == Some(&(v2::Version::Two | v2::Command::Local)) {
+        return Ok(Progress::Done(None));
+    }
     let header = v2::Header::try_from(bytes).map_err(|error| error.to_string())?;
     Ok(Progress::Done(match header.addresses {
-        _ if header.command == v2::Command::Local => None,
         v2::Addresses::IPv4(it) => {
             ends((it.source_address, it.source_port), (it.destination_address, it.destination_port))
         }
@@ -99,6 +102,14 @@ pub fn write(version: ProxyVersion, Ends { source, destination }: Ends) -> Vec<u
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_local_header_may_have_any_family_and_no_addresses() {
+        for family in [0x00, 0x11, 0x21, 0x31, 0xff] {
+            let stream = [v2::PROTOCOL_PREFIX, &[0x20, family, 0, 1, 7], b"rest"].concat();
+            assert_eq!(take(&stream, 100), Ok((None, &b"rest"[..])));
+        }
+    }
 
     /// As the proxy reads: never more than is asked for. Returns what is left.
     fn take(stream: &[u8], step: usize) -> Result<(Option<Ends>, &[u8]), String> {

@@ -273,3 +273,20 @@ fn the_tail_of_an_upload_never_reaches_the_next_upstream() {
     }
     panic!("only {tails} uploads fitted");
 }
+
+#[test]
+fn an_endpoint_that_fails_at_once_gets_little_until_it_recovers() {
+    for status in [500, 429] {
+        let webs = [Web::slow("sound", Duration::from_millis(20)), Web::start("flaky")];
+        let proxy = start(&webs.each_ref().map(|web| web.slice("web", "http")).concat());
+        let mut client = Client::of(&proxy);
+        webs[1].answer_with(status);
+        let counts = client.tally("GET /", 100);
+        assert!(counts["sound"] > 80, "{counts:?}");
+        webs[1].answer_with(200);
+        eventually("its share to return", || {
+            (client.tally("GET /", 20).get("flaky") > Some(&10)).then_some(())
+        });
+        assert_eq!(proxy.metric("endpoint_failures_total", ""), 0.);
+    }
+}

@@ -215,3 +215,40 @@ fn on_an_undeclared_port_all_else_goes_on_unharmed() {
         (0, 3.)
     );
 }
+
+#[test]
+fn a_route_whose_regular_expressions_pass_its_budget_is_reported_and_not_applied() {
+    let costly = |count| {
+        let matches = (0..count).map(|number| {
+            format!(
+                "{{path: {{type: RegularExpression, value: '/(?:[ab]{{100}}){{50}}|/{number}'}}}},"
+            )
+        });
+        route("costly", &rule(&matches.collect::<String>(), "a"))
+    };
+    let world = world("http");
+    let proxy = start(&(world.clone() + &costly(10)));
+    assert_eq!(Client::of(&proxy).ask("GET /7"), "a");
+    proxy.rewrite(&(world + &costly(60)));
+    assert_eq!(Client::of(&proxy).ask("GET /7"), "web");
+    proxy.logged("states in one route");
+}
+
+#[test]
+fn behind_a_tls_listener_a_route_on_an_https_port_is_said_to_be_applied() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let issued = rcgen::generate_simple_self_signed(["web".to_owned()]).unwrap();
+    let [certificate, key] = ["tls.crt", "tls.key"].map(|name| folder.path().join(name));
+    fs::write(&certificate, issued.cert.pem()).unwrap();
+    fs::write(&key, issued.signing_key.serialize_pem()).unwrap();
+    let [certificate, key] = [certificate.display(), key.display()];
+    let target = format!(
+        "web:80,tls-cert={certificate},tls-key={key},backend-ca={certificate},backend-name=web"
+    );
+    let proxy = Proxy::with_manifest(&(world("https") + &split(1, 1)), &[target], "");
+    let ports = proxy.json("/ports");
+    let web = ports.iter().find(|row| row["target"] == "web.default:80").unwrap();
+    assert_eq!(web["balancing"], "balanced");
+    assert_eq!(web["routes"][0]["applied"], true);
+    assert!(proxy.logs(|line| line["level"] == "WARN").is_empty());
+}

@@ -158,3 +158,55 @@ fn several_workers_share_a_listener() {
     assert_eq!(proxy.metric("http_requests_total", r#"status="200""#), 30.);
     pairs[0].ends.client.expect_silence();
 }
+
+#[test]
+fn a_blank_file_counts_as_an_empty_one() {
+    let proxy = Proxy::start(&["tcp"], "");
+    let blanks: [&[u8]; 4] = [b"\n", b" \t\r\n", b"\xef\xbb\xbf\r\n", b"\xff\xfe\r\0\n\0"];
+    for (index, blank) in blanks.into_iter().enumerate() {
+        fs::write(proxy.manifest_path(), blank).unwrap();
+        eventually("the error", || {
+            let errors = proxy.logs(|line| line.to_string().contains("has become empty"));
+            (errors.len() > index).then_some(())
+        });
+        assert_eq!(probe(&proxy), "opaque declared");
+    }
+}
+
+#[test]
+fn a_file_that_is_never_still_holds_back_only_itself() {
+    let proxy = Proxy::start(&["tcp"], "");
+    let restless = proxy.manifest_path().with_file_name("restless.yaml");
+    let conflicting = slice("b", port(&proxy), "tcp");
+    fs::write(proxy.manifest_path(), slice("a", port(&proxy), "http")).unwrap();
+    eventually("the other file's edit", || {
+        fs::write(&restless, &conflicting).unwrap();
+        (probe(&proxy) == "http1 declared").then_some(())
+    });
+    proxy.logged("restless.yaml\" keeps changing");
+    wait_for(&proxy, "opaque conflict");
+    assert_eq!(proxy.metric("manifests_stale", ""), 0.);
+}
+
+#[test]
+fn a_file_that_is_replaced_all_the_time_is_loaded() {
+    let proxy = Proxy::start(&["tcp"], "");
+    let mut drafts = (0..).map(|number| proxy.folder.path().join(format!("draft{number}")));
+    eventually("the edit", || {
+        let draft = drafts.next()?;
+        fs::write(&draft, slice("a", port(&proxy), "http")).unwrap();
+        // The link keeps the inode from being used again.
+        fs::hard_link(&draft, draft.with_extension("kept")).unwrap();
+        fs::rename(draft, proxy.manifest_path()).unwrap();
+        (probe(&proxy) == "http1 declared").then_some(())
+    });
+}
+
+#[test]
+fn only_an_endpoints_first_address_counts() {
+    let manifest = slice("web", 80, "http").replace("[127.0.0.1]", "[127.0.0.2, 127.0.0.3]");
+    let proxy = Proxy::with_manifest(&manifest, &["web:web"], "");
+    let endpoints = &proxy.json("/ports")[0]["endpoints"];
+    assert_eq!(endpoints.as_array().unwrap().len(), 1);
+    assert_eq!(endpoints[0]["address"], "127.0.0.2:80");
+}

@@ -18,6 +18,7 @@ pub struct Web {
     pub address: SocketAddr,
     connections: Arc<AtomicUsize>,
     requests: Arc<AtomicUsize>,
+    status: Arc<AtomicUsize>,
 }
 
 pub struct Client(pub BufReader<TcpStream>);
@@ -30,12 +31,19 @@ impl Web {
     /// It closes without a word on `/drop`, and after its answer on `/bye`.
     pub fn slow(name: &'static str, delay: Duration) -> Self {
         let (listener, address) = backend();
-        let web = Self { address, connections: Arc::default(), requests: Arc::default() };
+        let web = Self {
+            address,
+            connections: Arc::default(),
+            requests: Arc::default(),
+            status: Arc::new(200.into()),
+        };
+        let status = web.status.clone();
         let (connections, requests) = (web.connections.clone(), web.requests.clone());
         thread::spawn(move || {
             while let Ok((stream, _)) = listener.accept() {
                 connections.fetch_add(1, SeqCst);
                 let (mut stream, requests) = (BufReader::new(stream), requests.clone());
+                let status = status.clone();
                 thread::spawn(move || {
                     while let Some((head, _)) = message(&mut stream) {
                         requests.fetch_add(1, SeqCst);
@@ -44,9 +52,12 @@ impl Web {
                         }
                         thread::sleep(delay);
                         let length = name.len();
+                        let status = status.load(SeqCst);
                         stream.get_mut().send(
-                            format!("HTTP/1.1 200 OK\r\nContent-Length: {length}\r\n\r\n{name}")
-                                .as_bytes(),
+                            format!(
+                                "HTTP/1.1 {status} OK\r\nContent-Length: {length}\r\n\r\n{name}"
+                            )
+                            .as_bytes(),
                         );
                         if head.contains(" /bye ") {
                             return;
@@ -60,6 +71,10 @@ impl Web {
 
     pub fn slice(&self, service: &str, app_protocol: &str) -> String {
         slice(service, self.address.port(), app_protocol)
+    }
+
+    pub fn answer_with(&self, status: usize) {
+        self.status.store(status, SeqCst);
     }
 
     pub fn connections(&self) -> usize {
