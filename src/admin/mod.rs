@@ -11,6 +11,7 @@ use std::{
 };
 
 use hyper::{Method, StatusCode, header};
+use tokio::sync::Semaphore;
 
 use crate::{
     config::probe::ROUTE,
@@ -21,8 +22,6 @@ use crate::{
     proxy::Shared,
 };
 
-const MOST_CONNECTIONS: usize = 256;
-
 /// Whom a listener is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Audience {
@@ -32,10 +31,10 @@ pub enum Audience {
 }
 
 pub async fn serve(listener: Listener, audience: Audience, shared: Arc<Shared>) {
-    http::accept(listener, MOST_CONNECTIONS, |stream, peer| {
+    http::accept(listener, shared.capacity.admin_connections, |stream, peer, caller| {
         let (audience, shared) = (audience.of(peer, &shared), shared.clone());
         let local = stream.local_addr().ok().map(|it| it.ip());
-        http::answer(stream, move |request| route(request, audience, local, shared.clone()))
+        http::answer(stream, caller, move |request| route(request, audience, local, shared.clone()))
     })
     .await;
 }
@@ -83,18 +82,40 @@ async fn route(
             Some(why) => text(StatusCode::SERVICE_UNAVAILABLE, why),
         },
         ("/metrics", _) => {
-            reply(StatusCode::OK, http::METRICS, shared.observatory.metrics.render())
+            render(move || {
+                reply(StatusCode::OK, http::METRICS, shared.observatory.metrics.render())
+            })
+            .await
         }
         ("/ports", Audience::Operator) => {
-            json(ports::list(&shared, shared.discovery.catalog().as_deref()))
+            render(move || json(ports::list(&shared, shared.discovery.catalog().as_deref()))).await
         }
-        ("/connections", Audience::Operator) => json(shared.observatory.connections()),
-        ("/traffic", Audience::Operator) => json(traffic::list(&shared)),
+        ("/connections", Audience::Operator) => {
+            render(move || json(shared.observatory.connections())).await
+        }
+        ("/traffic", Audience::Operator) => render(move || json(traffic::list(&shared))).await,
         ("/tap", Audience::Operator) => {
             tap::stream(&shared, request.uri().query().unwrap_or_default())
         }
         _ => text(StatusCode::NOT_FOUND, format_args!("the routes are {}", audience.routes())),
     }
+}
+
+async fn render(response: impl FnOnce() -> Response + Send + 'static) -> Response {
+    let failed = || text(StatusCode::INTERNAL_SERVER_ERROR, "the response could not be made");
+    offload(response).await.unwrap_or_else(failed)
+}
+
+/// Does long work on another thread, so that this one can answer probes. It does one piece at a
+/// time, so that callers together take no more than one core.
+async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    static TURN: Semaphore = Semaphore::const_new(1);
+    let turn = TURN.acquire().await.ok()?;
+    let in_turn = move || {
+        let _turn = turn;
+        work()
+    };
+    tokio::task::spawn_blocking(in_turn).await.ok()
 }
 
 /// An array with one element a line, which reads and greps well without jq.

@@ -10,15 +10,16 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::{StatusCode, body::Frame};
 use serde_json::{Value, json};
 
+use super::offload;
 use crate::{
-    net::http::{Response, reply, text},
+    net::http::{Endless, Response, reply, text},
     observe::tap::{Happening, MOST_TAPS, Tap, TapEvent},
     proxy::Shared,
 };
 
 /// An empty line comes this often, since only a write shows that the caller has gone.
 const HEARTBEAT: Duration = Duration::from_millis(500);
-const BATCH: usize = 64;
+const BATCH: usize = 256;
 
 pub fn stream(shared: &Shared, query: &str) -> Response {
     let asks = |word| query.split('&').any(|it| it == word);
@@ -34,24 +35,34 @@ pub fn stream(shared: &Shared, query: &str) -> Response {
             Some(time) => with_history.then_some((time, Happening::Close))?,
             None => (record.opened_at(), Happening::Open),
         };
-        Some(line(&TapEvent { time, record, what }))
+        Some(TapEvent { time, record, what })
     });
     let live = stream::once(async { format!("{}\n", json!({"event": "live"})) });
-    let lines = stream::iter(earlier).chain(live).chain(stream::unfold(tap, next));
+    let earlier = stream::iter(earlier).chunks(BATCH).filter_map(lines);
+    let lines = earlier.chain(live).chain(stream::unfold(tap, next));
     let body = StreamBody::new(lines.map(|text| Ok::<_, Infallible>(Frame::data(text.into()))));
-    reply(StatusCode::OK, "application/x-ndjson", "").map(|_| body.boxed_unsync())
+    let mut response = reply(StatusCode::OK, "application/x-ndjson", "");
+    response.extensions_mut().insert(Endless);
+    response.map(|_| body.boxed_unsync())
 }
 
 async fn next(mut tap: Tap) -> Option<(String, Tap)> {
     let mut events = Vec::new();
     let _ = tokio::time::timeout(HEARTBEAT, tap.events.recv_many(&mut events, BATCH)).await;
-    let mut text: String = events.iter().map(line).collect();
+    let mut text = lines(events).await?;
     match tap.take_dropped() {
         0 if text.is_empty() => text.push('\n'),
         0 => {}
         count => text += &format!("{}\n", json!({"event": "dropped", "count": count})),
     }
     Some((text, tap))
+}
+
+async fn lines(events: Vec<TapEvent>) -> Option<String> {
+    if events.is_empty() {
+        return Some(String::new());
+    }
+    offload(move || events.iter().map(line).collect()).await
 }
 
 fn line(TapEvent { time, record, what }: &TapEvent) -> String {

@@ -1,29 +1,25 @@
 //! The start of a connection that may be balanced, until it has shown whether it is HTTP.
 //!
 //! An upstream is dialled at once, as for any connection, so that a server that speaks first is
-//! heard. Only bytes that may yet turn out to be HTTP are held.
+//! heard. What is read here is put back into its leg afterwards.
 
 use std::{
     future::poll_fn,
-    pin::Pin,
+    io,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
-use futures_util::future::{MaybeDone, maybe_done};
-use tokio::time::{Sleep, sleep};
+use tokio::time::Instant;
 
-use super::{Caller, Choice, Endpoint, Held};
+use super::{Caller, Choice, Connecting, Endpoint, PooledConn};
 use crate::{
-    model::{CloseCause, OnMismatch, Side, Sides, Unserved},
-    net::Socket,
+    model::{OnMismatch, Side, Sides, Unserved},
+    net::Timer,
     observe::Report,
-    relay::{Failure, Settings, with_buffer},
-    wire::{
-        Greeting,
-        sniff::{Sniffer, Verdict},
-    },
+    relay::{IDLE_TIMEOUT, Leg, SILENT_CLIENT_GRACE, Settings, Signal, with_buffer},
+    wire::detect::{Detection, Detector},
 };
 
 /// The longest that bytes are held where they would be relayed if they were not HTTP.
@@ -31,165 +27,175 @@ const HOLD: Duration = Duration::from_millis(100);
 /// How long a client may take to speak when there is no upstream that could speak first.
 const STRANDED: Duration = Duration::from_secs(1);
 
-pub struct Opening {
-    pub verdict: Verdict,
-    pub held: Sides<Vec<u8>>,
-    pub early: Result<Held, Unserved>,
-    /// A break that the relay would not see again.
-    pub failure: Option<Failure>,
-    pub has_timed_out: Option<Timeout>,
+/// What a connection's opening has shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Http1,
+    H2c,
+    Other,
+    /// It might yet be HTTP, but its bytes can be held no longer.
+    Unproven,
+    /// Its first request line has taken longer than a head may.
+    HeadTimedOut,
+    /// The proxy is stopping, and the client has not spoken.
+    Drained,
 }
 
-#[derive(Clone, Copy)]
-pub struct Timeout {
-    /// Otherwise it was the time for a request's head that ran out.
-    pub is_unrouted: bool,
+/// The upstream that is dialled before the client has spoken.
+pub enum Early<'a> {
+    Connecting(Connecting<'a>),
+    Connected(PooledConn),
+    Failed(Unserved),
+    /// It was not used in time.
+    Closed,
 }
 
-struct Watch<'a> {
-    settings: &'a Settings,
+/// What the opening is waiting out, besides bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Wait {
+    Hold,
+    Head,
+    Stranded,
+    Drain,
+    /// The early upstream takes up one of its server's slots.
+    Unused,
+}
+
+struct Opening<'a, 's> {
+    settings: &'s Settings,
     is_declared: bool,
-    sniffer: Sniffer,
-    greeting: Greeting,
-    held: Sides<Vec<u8>>,
-    failure: Option<Failure>,
-    /// Whether the early upstream has gone before it was needed.
-    has_lapsed: bool,
-    timer: Option<(Timeout, Pin<Box<Sleep>>)>,
-    has_timed_out: Option<Timeout>,
+    early: Early<'a>,
+    detector: Detector,
+    /// Errors that a second read would not report again.
+    errors: Sides<Option<io::Error>>,
+    wait: Option<(Wait, Instant)>,
+    timer: Timer,
 }
 
-pub async fn watch(
-    caller: &Caller<'_>,
+/// Reads until the connection's kind is known, or there is no more time to find out.
+pub async fn watch<'a>(
+    caller: &'a Caller<'a>,
     first: Option<Arc<Endpoint>>,
-    client: &Socket,
+    client: &Leg,
     report: &mut Report<'_>,
     settings: &Settings,
-) -> Opening {
-    let is_declared = report.route().decision.handling.is_http();
-    let pool = caller.balancer.live(caller.planner).own().clone();
-    let mut watch = Watch {
+) -> (Outcome, Box<Early<'a>>) {
+    let handling = report.route().decision.handling;
+    let choice = if handling.is_http() { Choice::P2c } else { Choice::RoundRobin };
+    let set = caller.snapshot().own().clone();
+    let mut opening = Opening {
         settings,
-        is_declared,
-        sniffer: Sniffer::new(settings.limits.head_size),
-        greeting: Greeting::Silent,
-        held: Sides::default(),
-        failure: None,
-        has_lapsed: false,
-        timer: None,
-        has_timed_out: None,
+        is_declared: handling.is_http(),
+        early: Early::Connecting(Connecting::new(caller, set, first, choice, caller.order.alpn)),
+        detector: Detector::new(handling, settings.limits.head_size),
+        errors: Sides::default(),
+        wait: None,
+        timer: Timer::default(),
     };
-    let choice = if is_declared { Choice::ByLoad } else { Choice::InTurn };
-    let mut dial = Box::pin(maybe_done(caller.connect(&pool, first, choice, report)));
     let mut alarm = settings.pulse.alarm();
-    poll_fn(|cx| {
-        if alarm.has_lasted(cx) {
-            client.keep_alive();
+    let outcome = poll_fn(|cx| {
+        if alarm.poll(cx) == Some(Signal::Lasted) {
+            client.socket.keep_alive();
         }
-        let _ = dial.as_mut().poll(cx);
-        watch.poll(cx, client, dial.as_mut().output_mut())
+        opening.early.drive(cx, report);
+        opening.poll(cx, client)
     })
     .await;
-    let verdict = watch.sniffer.verdict();
-    let is_wanted = match verdict {
-        Verdict::H2c => false,
-        // The dial may as well serve the first request.
-        Verdict::Http1 => is_declared && !caller.balancer.live(caller.planner).is_routed(),
-        Verdict::Opaque | Verdict::Undecided => true,
-    };
-    if is_wanted && matches!(*dial, MaybeDone::Future(_)) {
-        dial.as_mut().await;
+
+    let Opening { early, mut detector, errors, .. } = opening;
+    client.put_back(detector.take(Side::Client), errors.client);
+    if let Early::Connected(server) = &early {
+        server.upstream.leg.put_back(detector.take(Side::Server), errors.server);
     }
-    let mut early = dial.as_mut().take_output().unwrap_or_else(|| Err(unneeded()));
-    drop(dial);
-    if watch.has_lapsed && matches!(verdict, Verdict::Opaque | Verdict::Undecided) {
-        early = Box::pin(caller.pin(None, report)).await;
-    }
-    let Watch { held, failure, has_timed_out, .. } = watch;
-    Opening { verdict, held, early, failure, has_timed_out }
+    (outcome, Box::new(early))
 }
 
-fn unneeded() -> Unserved {
-    CloseCause::NoEndpoint.because("no upstream was needed")
-}
-
-impl Watch<'_> {
-    /// Ready once there is no more to wait for.
-    fn poll(
-        &mut self,
-        cx: &mut Context,
-        client: &Socket,
-        mut early: Option<&mut Result<Held, Unserved>>,
-    ) -> Poll<()> {
-        if self.read(cx, Side::Client, client).is_ready() {
-            return Poll::Ready(());
-        }
-        if let Some(early) = &mut early
-            && early
-                .as_ref()
-                .is_ok_and(|it| self.read(cx, Side::Server, &it.upstream.leg.socket).is_ready())
+impl Early<'_> {
+    fn drive(&mut self, cx: &mut Context, report: &mut Report) {
+        if let Self::Connecting(connecting) = self
+            && let Poll::Ready(outcome) = connecting.poll(cx, report)
         {
-            if !self.is_declared || !self.is_goodbye() {
-                return Poll::Ready(());
-            }
-            **early = Err(unneeded());
-            self.forget_server();
+            *self = outcome.map_or_else(Self::Failed, Self::Connected);
         }
-        if self.settings.pulse.is_draining() && self.held.client.is_empty() {
-            return Poll::Ready(());
-        }
-        let refuses = self.is_declared && self.settings.on_mismatch == OnMismatch::Refuse;
-        let holds = !self.held.client.is_empty() || (!refuses && !self.held.server.is_empty());
-        // A client that waits for a greeting would wait for ever.
-        let is_stranded = !self.is_declared && early.is_some_and(|it| it.is_err());
-        if holds || is_stranded {
-            let is_unrouted = holds && !refuses;
-            self.timer.take_if(|(timeout, _)| timeout.is_unrouted != is_unrouted);
-            let span = match (is_unrouted, holds) {
-                (true, _) => HOLD,
-                (_, true) => self.settings.head_timeout,
-                _ => STRANDED,
+    }
+}
+
+impl Opening<'_, '_> {
+    fn poll(&mut self, cx: &mut Context, client: &Leg) -> Poll<Outcome> {
+        for from in [Side::Client, Side::Server] {
+            let leg = match (from, &self.early) {
+                (Side::Client, _) => client,
+                (Side::Server, Early::Connected(server)) => &server.upstream.leg,
+                (Side::Server, _) => continue,
             };
-            let (timeout, timer) =
-                self.timer.get_or_insert_with(|| (Timeout { is_unrouted }, Box::pin(sleep(span))));
-            return timer.as_mut().poll(cx).map(|()| self.has_timed_out = Some(*timeout));
-        }
-        Poll::Pending
-    }
-
-    /// Whether the server has done only what one may that gives up on an idle connection.
-    fn is_goodbye(&self) -> bool {
-        self.greeting != Greeting::Foreign
-    }
-
-    fn forget_server(&mut self) {
-        (self.held.server, self.greeting, self.failure) = Default::default();
-        (self.sniffer, self.has_lapsed) = (Sniffer::new(self.settings.limits.head_size), true);
-        self.sniffer.feed(Side::Client, &self.held.client);
-    }
-
-    fn read(&mut self, cx: &mut Context, from: Side, socket: &Socket) -> Poll<()> {
-        with_buffer(|buffer| {
-            loop {
-                let bytes = match std::task::ready!(socket.poll_recv(cx, buffer)) {
-                    Ok(count) => &buffer[..count],
-                    Err(error) => break self.failure = Some(Failure { side: from, error }),
-                };
-                self.held[from].extend_from_slice(bytes);
-                if from == Side::Server {
-                    self.greeting.feed(bytes);
-                }
-                let may_hold = from == Side::Client
-                    || (matches!(self.greeting, Greeting::Settings(_))
-                        && self.held.server.len() <= self.settings.limits.head_size);
-                if bytes.is_empty()
-                    || self.sniffer.feed(from, bytes) != Verdict::Undecided
-                    || !may_hold
-                {
-                    break;
-                }
+            match read(cx, leg, from, &mut self.detector, &mut self.errors[from]) {
+                Detection::Undecided => {}
+                Detection::Http1 => return Poll::Ready(Outcome::Http1),
+                Detection::H2c => return Poll::Ready(Outcome::H2c),
+                Detection::Other => return Poll::Ready(Outcome::Other),
+                Detection::UpstreamClosed => self.early = Early::Closed,
             }
-            Poll::Ready(())
+        }
+        match ready!(self.poll_wait(cx)) {
+            Wait::Hold => Poll::Ready(Outcome::Unproven),
+            Wait::Head => Poll::Ready(Outcome::HeadTimedOut),
+            Wait::Stranded => Poll::Ready(Outcome::Other),
+            Wait::Drain => Poll::Ready(Outcome::Drained),
+            Wait::Unused => {
+                self.detector.closed(Side::Server);
+                self.early = Early::Closed;
+                Poll::Pending
+            }
+        }
+    }
+
+    /// Runs the clock for the present wait, and is ready when that is up.
+    fn poll_wait(&mut self, cx: &mut Context) -> Poll<Wait> {
+        let Some((wait, timeout)) = self.present_wait() else { return Poll::Pending };
+        self.wait.take_if(|(earlier, _)| *earlier != wait);
+        let (_, deadline) = self.wait.get_or_insert_with(|| (wait, Instant::now() + timeout));
+        self.timer.poll_until(cx, *deadline).map(|()| wait)
+    }
+
+    fn present_wait(&self) -> Option<(Wait, Duration)> {
+        // Where what is not HTTP is refused, nothing is waiting to be relayed.
+        let refuses = self.is_declared && self.settings.on_mismatch == OnMismatch::Refuse;
+        let has_spoken = self.detector.holds(Side::Client);
+        Some(match self.early {
+            _ if has_spoken && refuses => (Wait::Head, self.settings.head_timeout),
+            _ if has_spoken || (self.detector.holds(Side::Server) && !refuses) => {
+                (Wait::Hold, HOLD)
+            }
+            _ if self.settings.pulse.is_draining() => (Wait::Drain, SILENT_CLIENT_GRACE),
+            // A client that waits for a greeting would wait for ever.
+            Early::Failed(_) if !self.is_declared => (Wait::Stranded, STRANDED),
+            Early::Connected(_) if refuses => (Wait::Unused, IDLE_TIMEOUT),
+            _ => return None,
         })
     }
+}
+
+/// Feeds the detector what `leg` has for now.
+fn read(
+    cx: &mut Context,
+    leg: &Leg,
+    from: Side,
+    detector: &mut Detector,
+    error: &mut Option<io::Error>,
+) -> Detection {
+    with_buffer(|buffer| {
+        loop {
+            let detection = match leg.poll_recv(cx, buffer) {
+                Poll::Pending => return Detection::Undecided,
+                Poll::Ready(Ok(count @ 1..)) => detector.feed(from, &buffer[..count]),
+                Poll::Ready(end) => {
+                    *error = end.err();
+                    detector.closed(from)
+                }
+            };
+            if detection != Detection::Undecided {
+                return detection;
+            }
+        }
+    })
 }

@@ -69,7 +69,7 @@ impl Catalog {
 
     /// The addresses whose excerpts `change` may have changed.
     pub fn touched_by(&self, change: &Change) -> BTreeSet<IpAddr> {
-        let (mut touched, mut services) = (BTreeSet::new(), BTreeSet::new());
+        let mut touched = BTreeSet::new();
         for object in change.removed.iter().chain(&change.added) {
             match object {
                 Object::Service(service) => {
@@ -77,26 +77,37 @@ impl Catalog {
                         self.groups.get(&service.name).into_iter().flat_map(|it| &it.slices);
                     touched.extend(slices.flat_map(|it| &it.endpoints).map(|it| it.address));
                     touched.extend(&service.cluster_ips);
-                    services.insert(&service.name);
                 }
-                Object::Slice(slice) => {
-                    touched.extend(slice.endpoints.iter().map(|it| it.address));
-                    services.extend(&slice.service);
-                }
-                Object::Route(route) => services.extend(route.parents.iter().map(|it| &it.service)),
-                Object::Member(member) => {
-                    touched.extend(&member.ips);
-                    let listings = member.ips.iter().filter_map(|ip| self.listings.get(ip));
-                    services
-                        .extend(listings.flat_map(|it| it.iter()).flat_map(|it| &it.slice.service));
-                }
+                Object::Slice(slice) => touched.extend(slice.endpoints.iter().map(|it| it.address)),
+                Object::Route(_) => {}
+                Object::Member(member) => touched.extend(&member.ips),
             }
         }
-        let routes = services.iter().flat_map(|name| self.routes_naming(name));
-        let parents = routes.flat_map(|it| &it.parents).map(|it| &it.service);
-        let groups = parents.chain(services.iter().copied()).filter_map(|it| self.groups.get(it));
+        let groups =
+            self.services_touched_by(change).into_iter().filter_map(|name| self.groups.get(name));
         touched.extend(groups.flat_map(|it| &it.services).flat_map(|it| &it.cluster_ips));
         touched
+    }
+
+    /// The Services whose endpoints, routes or routes' backends `change` may have changed.
+    pub fn services_touched_by<'a>(&'a self, change: &'a Change) -> BTreeSet<&'a Name> {
+        let mut services = BTreeSet::new();
+        let mut parents = BTreeSet::new();
+        let mut member_ips = BTreeSet::new();
+        for object in change.removed.iter().chain(&change.added) {
+            match object {
+                Object::Service(service) => services.extend([&service.name]),
+                Object::Slice(slice) => services.extend(&slice.service),
+                Object::Route(route) => parents.extend(route.parents.iter().map(|it| &it.service)),
+                Object::Member(member) => member_ips.extend(member.ips.iter()),
+            }
+        }
+        let listings = member_ips.into_iter().filter_map(|ip| self.listings.get(ip));
+        services.extend(listings.flat_map(|it| it.iter()).flat_map(|it| &it.slice.service));
+        let routes = services.iter().flat_map(|name| self.routes_naming(name));
+        parents.extend(routes.flat_map(|route| &route.parents).map(|parent| &parent.service));
+        services.append(&mut parents);
+        services
     }
 }
 

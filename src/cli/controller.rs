@@ -96,9 +96,9 @@ pub async fn run(args: Args) -> Result<()> {
         injection,
     };
     let stop = async {
-        signals.next().await;
+        signals.stop().await;
         tracing::info!("stopping in {LINGER:?}");
-        let _ = tokio::time::timeout(LINGER, signals.next()).await;
+        let _ = tokio::time::timeout(LINGER, signals.insist()).await;
     };
     tokio::select! {
         ended = controller::run(settings) => ended,

@@ -4,6 +4,7 @@ mod controller;
 mod inject;
 mod redirect;
 mod run;
+mod signals;
 mod tools;
 
 use std::{
@@ -14,7 +15,7 @@ use std::{
 };
 
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use signals::Signals;
 
 use crate::{
     config::{Access, Log, LogFormat, LogLevel},
@@ -118,7 +119,10 @@ pub fn main() -> ExitCode {
         if let Some(usage) = error.downcast_ref::<clap::Error>() {
             usage.exit();
         }
-        let _ = writeln!(io::stderr(), "portwise: {}", printable(&format!("{error:#}")));
+        let message = printable(&format!("{error:#}"));
+        crate::observe::log::without_hanging(move || {
+            _ = writeln!(io::stderr(), "portwise: {message}")
+        });
         ExitCode::FAILURE
     })
 }
@@ -137,7 +141,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Demo { stay } => {
             let _running = Box::pin(demo::run(stay, &mut io::stdout())).await?;
             if stay {
-                Signals::listen()?.next().await;
+                Signals::listen()?.stop().await;
             }
         }
         Command::Completions { shell } => {
@@ -157,20 +161,4 @@ fn overrides(flags: Vec<(u16, PortHandling)>) -> anyhow::Result<Overrides> {
 
 fn usage(message: &str) -> anyhow::Error {
     clap::Error::raw(ErrorKind::ValueValidation, format!("{message}\n")).into()
-}
-
-/// SIGTERM and SIGINT.
-struct Signals(Signal, Signal);
-
-impl Signals {
-    fn listen() -> io::Result<Self> {
-        Ok(Self(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.0.recv() => {}
-            _ = self.1.recv() => {}
-        }
-    }
 }

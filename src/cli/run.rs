@@ -244,12 +244,12 @@ pub async fn run(config: &Config) -> Result<()> {
     }
 
     tokio::select! {
-        () = signals.next() => {}
+        () = signals.stop() => {}
         ended = proxy.follow_cluster(&config.kubernetes), if config.kubernetes.enabled => ended?,
     }
     tokio::select! {
         () = proxy.drain(config.timeouts.drain) => {}
-        () = signals.next() => {}
+        () = signals.insist() => {}
     }
     Ok(())
 }

@@ -225,7 +225,7 @@ impl Tap {
             (Watch { filter, history, first_bytes, duration, count }, Signals::listen()?);
         tokio::select! {
             ended = tap::watch(&admin, &watch, output) => ended,
-            () = signals.next() => Ok(()),
+            () = signals.stop() => Ok(()),
         }
     }
 }
@@ -255,7 +255,7 @@ impl Sniff {
             // Ctrl-C also ends the tcpdump that feeds the pipe, and what it had sent is then printed.
             let mut signals = (path.as_os_str() == "-").then(Signals::listen).transpose()?;
             let interrupted = async {
-                signals.as_mut()?.next().await;
+                signals.as_mut()?.stop().await;
                 tokio::time::sleep(Duration::from_secs(2)).await;
                 Some(())
             };

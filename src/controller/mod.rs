@@ -83,15 +83,17 @@ pub async fn run(settings: Settings) -> Result<()> {
     for socket in net::bind_both(net::EVERYWHERE, settings.port, 1)?.into_iter().flatten() {
         info!(listen = %socket.local_addr()?, "listening");
         let controller = controller.clone();
-        let serve = move |stream, _| controller.clone().serve(stream);
+        let serve = move |stream, _, caller| controller.clone().serve(stream, caller);
         tokio::spawn(http::accept(Listener::new(socket)?, MOST_CALLERS, serve));
     }
     for socket in net::bind_both(net::EVERYWHERE, settings.health_port, 1)?.into_iter().flatten() {
         info!(listen = %socket.local_addr()?, "health listening");
         let controller = controller.clone();
-        let serve = move |stream, _| {
+        let serve = move |stream, _, caller| {
             let controller = controller.clone();
-            http::answer(stream, move |request| std::future::ready(controller.health(&request)))
+            http::answer(stream, caller, move |request| {
+                std::future::ready(controller.health(&request))
+            })
         };
         tokio::spawn(http::accept(Listener::new(socket)?, MOST_HEALTH_CALLERS, serve));
     }
@@ -116,10 +118,14 @@ pub async fn run(settings: Settings) -> Result<()> {
 }
 
 impl Controller {
-    async fn serve(self: Arc<Self>, stream: TcpStream) {
+    async fn serve(self: Arc<Self>, stream: TcpStream, caller: http::Caller) {
         let Some(serving) = self.serving.load_full() else { return };
+        // When all sidecars come at once, their handshakes must not push each other out.
+        caller.hold();
         match timeout(http::HEAD_TIMEOUT, serving.acceptor.accept(stream)).await {
-            Ok(Ok(stream)) => http::answer(stream, |request| self.clone().route(request)).await,
+            Ok(Ok(stream)) => {
+                http::answer(stream, caller, |request| self.clone().route(request)).await
+            }
             Ok(Err(error)) => debug!(%error, "a TLS handshake failed"),
             Err(_) => {}
         }

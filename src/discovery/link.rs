@@ -38,17 +38,18 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Socket = WebSocketStream<TlsStream<TcpStream>>;
 
-/// Keeps `subscriptions` answered and the certificate fresh, for ever.
+/// Keeps `subscriptions` answered and the certificate fresh, for ever. `answered` hears of each
+/// address whose answer is new.
 pub async fn follow(
     controller: &Controller,
     subscriptions: &Subscriptions,
     enrolment: Option<&Enrolment>,
     health: &Health,
+    answered: &(dyn Fn(IpAddr) + Sync),
 ) -> ! {
-    let (mut link, mut backoff) = (
-        Link { subscriptions, enrolment, health, age: health.stream(), caller: None },
-        Backoff::default(),
-    );
+    let mut link =
+        Link { subscriptions, enrolment, health, answered, age: health.stream(), caller: None };
+    let mut backoff = Backoff::default();
     let mut said = String::new();
     loop {
         let began = Instant::now();
@@ -115,6 +116,7 @@ struct Link<'a> {
     subscriptions: &'a Subscriptions,
     enrolment: Option<&'a Enrolment>,
     health: &'a Health,
+    answered: &'a (dyn Fn(IpAddr) + Sync),
     age: Stream,
     caller: Option<Caller>,
 }
@@ -171,7 +173,9 @@ impl Link<'_> {
             News::Answer { address, objects, has_endpoints, has_pods } => {
                 let Some(mut catalog) = self.read(address, objects) else { return };
                 catalog.gaps = Gaps { endpoints: !has_endpoints, pods: !has_pods };
-                if self.subscriptions.answer(address, catalog) == Some(false) {
+                let is_first = self.subscriptions.answer(address, catalog);
+                (self.answered)(address);
+                if is_first == Some(false) {
                     self.health.updates.inc();
                 }
             }

@@ -9,10 +9,7 @@ mod mirror;
 pub mod protocol;
 mod subscriptions;
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicU64, Ordering::SeqCst},
-};
+use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwapOption;
 pub use enrolment::Enrolment;
@@ -29,7 +26,6 @@ use crate::{
 #[derive(Default)]
 pub struct Discovery {
     latest: ArcSwapOption<Catalog>,
-    generation: AtomicU64,
     /// Files and the API server both write here.
     draft: Mutex<Catalog>,
     pub health: Health,
@@ -55,13 +51,7 @@ impl Discovery {
         self.publish(&lock(&self.draft));
     }
 
-    /// Rises with every snapshot.
-    pub fn generation(&self) -> u64 {
-        self.generation.load(SeqCst)
-    }
-
     fn publish(&self, draft: &Catalog) {
         self.latest.store(Some(Arc::new(draft.clone())));
-        self.generation.fetch_add(1, SeqCst);
     }
 }

@@ -3,10 +3,7 @@
 use std::{
     collections::HashMap,
     net::IpAddr,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU64, Ordering::SeqCst},
-    },
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -32,7 +29,6 @@ pub struct Subscriptions {
     own: Vec<IpAddr>,
     state: Mutex<State>,
     has_requests: Notify,
-    generation: AtomicU64,
 }
 
 struct State {
@@ -63,7 +59,7 @@ impl Subscriptions {
             has_failed: false,
             locality: Locality::default(),
         };
-        Self { own, state: Mutex::new(state), has_requests: Notify::new(), generation: 0.into() }
+        Self { own, state: Mutex::new(state), has_requests: Notify::new() }
     }
 
     /// The answer for `ip` or, if that may yet come in time, the wait for it.
@@ -113,11 +109,6 @@ impl Subscriptions {
         all
     }
 
-    /// Rises with every answer.
-    pub fn generation(&self) -> u64 {
-        self.generation.load(SeqCst)
-    }
-
     /// Where the controller has said that this pod runs.
     pub fn locality(&self) -> Locality {
         lock(&self.state).locality.clone()
@@ -160,7 +151,6 @@ impl Subscriptions {
     pub(super) fn answer(&self, ip: IpAddr, catalog: Catalog) -> Option<bool> {
         let state = lock(&self.state);
         let earlier = state.entries.get(&ip)?.answer.send_replace(Some(Arc::new(catalog)));
-        self.generation.fetch_add(1, SeqCst);
         Some(earlier.is_none())
     }
 

@@ -22,6 +22,8 @@ named_enum! {
         TrailerSize = "trailers-too-large",
         HpackTable = "hpack-table-too-large",
         Streams = "too-many-streams",
+        Http2Request = "bad-http2-request",
+        Http2Response = "bad-http2-response",
     }
 }
 
@@ -52,6 +54,12 @@ impl Fault {
             Self::TrailerSize => "the trailers are larger than limits.trailerSize",
             Self::HpackTable => "the HPACK table is larger than limits.hpackTableSize",
             Self::Streams => "more requests are unanswered than limits.observedStreams",
+            Self::Http2Request => {
+                "an HTTP/2 request is malformed, or past limits.headSize or limits.observedStreams"
+            }
+            Self::Http2Response => {
+                "an HTTP/2 response is malformed, or larger than limits.headSize"
+            }
         }
     }
 }

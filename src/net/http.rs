@@ -1,6 +1,6 @@
 //! What portwise's own HTTP servers and clients have in common.
 
-use std::{convert::Infallible, error::Error, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, error::Error, io, time::Duration};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
@@ -12,13 +12,10 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-    sync::Semaphore,
-};
+use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::Listener;
+use super::callers::Activity;
+pub use super::callers::{Caller, accept};
 
 pub type Request = hyper::Request<Incoming>;
 pub type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
@@ -28,33 +25,27 @@ pub const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// Also the time for which a connection may idle between requests.
 pub const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Serves up to `most` connections at once. Further callers wait in the kernel's queue.
-pub async fn accept<F>(
-    mut listener: Listener,
-    most: usize,
-    serve: impl Fn(TcpStream, SocketAddr) -> F,
-) where
-    F: Future<Output = ()> + Send + 'static,
-{
-    let permits = Arc::new(Semaphore::new(most));
-    while let Ok(permit) = permits.clone().acquire_owned().await {
-        let (stream, peer) = listener.accept().await;
-        let serving = serve(stream, peer);
-        tokio::spawn(async move {
-            serving.await;
-            drop(permit);
-        });
-    }
-}
+/// The extension of a response whose body has no end, so that its caller is never idle.
+#[derive(Clone, Copy)]
+pub struct Endless;
 
 /// Answers the requests of one HTTP/1 connection.
 pub async fn answer<F: Future<Output = Response>>(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    caller: Caller,
     route: impl Fn(Request) -> F,
 ) {
     let service = service_fn(|request| {
+        let caller = caller.clone();
+        caller.set(Activity::Busy);
         let response = route(request);
-        async { Ok::<_, Infallible>(response.await) }
+        async move {
+            let response = response.await;
+            if response.extensions().get::<Endless>().is_none() {
+                caller.set(Activity::Answered);
+            }
+            Ok::<_, Infallible>(response)
+        }
     });
     let mut server = http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).half_close(true);

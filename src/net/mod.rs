@@ -1,17 +1,23 @@
 //! Sockets and pipes, set up so that the proxy is as invisible as TCP allows.
 
 mod backoff;
+mod budget;
+mod callers;
 pub mod http;
 mod listener;
+mod lost_peers;
 mod pipe;
 mod session;
 mod socket;
 mod tcp;
+mod timer;
 
 use std::{io, net::SocketAddr};
 
 pub use backoff::Backoff;
+pub use budget::UpstreamBudget;
 pub use listener::{EVERYWHERE, LOOPBACK, Listener, bind, bind_both};
+pub use lost_peers::LostPeers;
 pub use pipe::{Pipe, PipeUser};
 use rustix::{
     io::Errno,
@@ -20,6 +26,7 @@ use rustix::{
 pub use session::Ending;
 pub use socket::Socket;
 pub use tcp::Tcp;
+pub use timer::Timer;
 
 /// Raises the limit on open files as far as is allowed, and returns it.
 pub fn raise_descriptor_limit() -> usize {

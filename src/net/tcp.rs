@@ -44,7 +44,7 @@ impl Tcp {
         let stream = &self.0;
         let ready = tokio::time::timeout(timeout, stream.ready(Interest::WRITABLE)).await??;
         // A server that has accepted, spoken and reset by now did connect, and its words count.
-        if ready.is_write_closed() && !has_input(stream) {
+        if ready.is_write_closed() && !self.has_input() {
             return Err(stream.take_error()?.unwrap_or_else(|| ErrorKind::ConnectionReset.into()));
         }
         Ok(())
@@ -52,6 +52,22 @@ impl Tcp {
 
     pub fn local_address(&self) -> io::Result<SocketAddr> {
         self.0.local_addr()
+    }
+
+    /// The number by which the kernel's socket diagnostics know it.
+    pub fn cookie(&self) -> io::Result<u64> {
+        SockRef::from(&self.0).cookie()
+    }
+
+    /// Whether bytes from the peer wait to be read.
+    pub fn has_input(&self) -> bool {
+        rustix::io::ioctl_fionread(&self.0).is_ok_and(|count| count > 0)
+    }
+
+    /// Has the kernel take no more while about `size` bytes are unsent. If the socket has broken,
+    /// reading will say so.
+    pub fn limit_unsent(&self, size: u32) {
+        let _ = SockRef::from(&self.0).set_tcp_notsent_lowat(size);
     }
 
     /// Where the client meant to go before a redirect, if conntrack knows the connection.
@@ -173,8 +189,4 @@ impl Tcp {
             }
         }
     }
-}
-
-fn has_input(stream: &TcpStream) -> bool {
-    rustix::io::ioctl_fionread(stream).is_ok_and(|count| count > 0)
 }

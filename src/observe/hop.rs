@@ -1,6 +1,6 @@
 //! What a report says of a connection's legs: how they are protected, and where they lead.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 
 use prometheus_client::metrics::counter::Counter;
 use serde::Serialize;
@@ -37,7 +37,7 @@ pub(super) struct Balanced {
     /// That of the request in hand.
     pub endpoint: Option<SocketAddr>,
     /// The counters of the Service ports that the connection has used.
-    backends: Vec<(Arc<str>, Counter)>,
+    backends: BTreeMap<Arc<str>, Counter>,
 }
 
 impl Report<'_> {
@@ -89,13 +89,13 @@ impl Report<'_> {
     /// Counts a request that is sent to this Service port.
     pub fn routed(&mut self, backend: &Arc<str>) {
         let backends = &mut self.balanced.get_or_insert_default().backends;
-        if let Some((_, counter)) = backends.iter().find(|(name, _)| name == backend) {
+        if let Some(counter) = backends.get(backend) {
             counter.inc();
             return;
         }
         let counter = self.observatory.metrics.routed.get(&self.subject, [Text(backend.clone())]);
         counter.inc();
-        backends.push((backend.clone(), counter));
+        backends.insert(backend.clone(), counter);
     }
 
     /// Counts a request that the proxy answers itself.
@@ -108,7 +108,7 @@ impl Report<'_> {
         }
     }
 
-    pub fn set_aside(&mut self, failure: &Unserved) {
+    pub fn ejected(&mut self, failure: &Unserved) {
         let Unserved { cause, why, .. } = failure;
         self.observatory.metrics.set_aside.get(&self.subject, [Word(cause.as_str())]).inc();
         if self.observatory.may_warn() {

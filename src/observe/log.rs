@@ -1,7 +1,8 @@
 //! Logging that cannot hold up traffic.
 
 use std::{
-    sync::Mutex,
+    sync::{Mutex, mpsc},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -18,9 +19,14 @@ pub(super) const ACCESS: &str = "access";
 /// Lines wait here for a slow reader of standard error, and are dropped past this many.
 const QUEUED_LINES: usize = 8192;
 const WARNINGS_PER_SECOND: u32 = 20;
+/// How long the exit waits for a reader of standard error.
+const LAST_WRITE_TIMEOUT: Duration = Duration::from_millis(1200);
+
+/// Writes out the lines that are queued when it is dropped.
+pub struct Guard(Option<WorkerGuard>);
 
 /// Sends logs to standard error. Dropping the guard writes out what is queued.
-pub fn init(settings: Log) -> WorkerGuard {
+pub fn init(settings: Log) -> Guard {
     let (writer, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES).finish(std::io::stderr());
     let level = match settings.level {
@@ -36,7 +42,25 @@ pub fn init(settings: Log) -> WorkerGuard {
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     tracing_subscriber::registry().with(lines).with(filter).init();
-    guard
+    Guard(Some(guard))
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        // With a full queue it complains on standard output, which may be the same blocked pipe.
+        let guard = self.0.take();
+        without_hanging(move || drop(guard));
+    }
+}
+
+/// Does a last `write` before the exit, but waits for it only so long.
+pub fn without_hanging(write: impl FnOnce() + Send + 'static) {
+    let (finished, finish) = mpsc::channel();
+    let _ = thread::Builder::new().spawn(move || {
+        write();
+        let _ = finished.send(());
+    });
+    let _ = finish.recv_timeout(LAST_WRITE_TIMEOUT);
 }
 
 /// Keeps a peer that fails in a tight loop from flooding the log. Metrics still count every case.

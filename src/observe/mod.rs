@@ -3,6 +3,7 @@
 mod hop;
 pub mod log;
 pub mod metrics;
+mod ports;
 mod record;
 mod report;
 mod series;
@@ -27,6 +28,7 @@ pub struct Observatory {
     pub taps: tap::Taps,
     access_log: bool,
     warnings: log::Throttle,
+    unknown_ports: ports::UnknownPorts,
     history: usize,
     records: Mutex<Records>,
 }
@@ -71,6 +73,7 @@ impl Observatory {
             taps: tap::Taps::default(),
             access_log,
             warnings: log::Throttle::default(),
+            unknown_ports: ports::UnknownPorts::default(),
             history: limits.history,
             records: Mutex::default(),
         }

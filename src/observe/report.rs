@@ -13,6 +13,7 @@ use super::{
     Observatory, Record, Route,
     hop::Balanced,
     log::ACCESS,
+    ports::Standing,
     record::Close,
     series::{
         Subject,
@@ -39,6 +40,7 @@ pub struct Report<'a> {
     pub(super) record: Arc<Record>,
     pub(super) subject: Subject,
     pub(super) balanced: Option<Box<Balanced>>,
+    standing: Standing,
     open: Gauge,
     bytes: Sides<Counter>,
     /// The series used last, since the next request or message is nearly always like it.
@@ -59,8 +61,14 @@ struct RequestSeries {
 impl<'a> Report<'a> {
     pub fn open(observatory: &'a Observatory, route: Route) -> Self {
         let metrics = &observatory.metrics;
+        let port = route.destination.port();
+        let is_known = route.direction == Direction::Forward || route.decision.service.is_some();
+        let standing = match is_known {
+            true => Standing::Proven,
+            false => observatory.unknown_ports.admit(route.direction, port),
+        };
         let subject = Subject {
-            port: Some(route.destination.port()),
+            port: (standing != Standing::Other).then_some(port),
             service: route.decision.service.clone(),
             direction: route.direction,
         };
@@ -71,6 +79,7 @@ impl<'a> Report<'a> {
             open: metrics.open.get(&subject, [handling.as_str(), reason.as_str()].map(Word)),
             bytes: Sides::from_fn(|side| metrics.bytes.get(&subject, [Word(side.as_str())])),
             subject,
+            standing,
             balanced: None,
             requests: None,
             messages: Sides::default(),
@@ -85,10 +94,6 @@ impl<'a> Report<'a> {
         report
     }
 
-    pub fn id(&self) -> u64 {
-        self.record.id
-    }
-
     pub fn route(&self) -> &Route {
         &self.record.route
     }
@@ -101,15 +106,23 @@ impl<'a> Report<'a> {
         self.observatory.access_log || self.observatory.taps.is_open()
     }
 
+    /// Counts bytes that have been relayed.
+    pub fn saw(&mut self, from: Side, bytes: &[u8]) {
+        if self.standing != Standing::Proven {
+            self.prove_port();
+        }
+        self.show(from, bytes);
+        self.received(from, bytes.len());
+    }
+
     /// Shows a connection's first bytes to the taps that have asked for them. Nothing keeps them.
-    pub fn saw(&self, from: Side, bytes: &[u8]) {
+    pub fn show(&self, from: Side, bytes: &[u8]) {
         if self.observatory.taps.wants_bytes() {
             let room = (FIRST_BYTES as u64).saturating_sub(self.record.bytes_from(from)) as usize;
             if room > 0 {
                 self.tap(|| Happening::Bytes(from, bytes[..bytes.len().min(room)].into()));
             }
         }
-        self.received(from, bytes.len());
     }
 
     pub fn received(&self, from: Side, count: usize) {
@@ -164,13 +177,31 @@ impl<'a> Report<'a> {
         self.close(by, cause, Some(why));
     }
 
+    /// Gives the port its own series from now on, since it carries traffic.
+    fn prove_port(&mut self) {
+        let port = self.route().destination.port();
+        self.observatory.unknown_ports.prove(self.subject.direction, port);
+        if mem::replace(&mut self.standing, Standing::Proven) == Standing::Other {
+            let metrics = &self.observatory.metrics;
+            let handling = self.record.state().handling;
+            self.subject.port = Some(port);
+            self.bytes =
+                Sides::from_fn(|side| metrics.bytes.get(&self.subject, [Word(side.as_str())]));
+            self.move_open_gauge(handling);
+        }
+    }
+
+    fn move_open_gauge(&mut self, handling: Handling) {
+        let labels = [handling.as_str(), self.route().decision.reason.as_str()].map(Word);
+        self.open.dec();
+        self.open = self.observatory.metrics.open.get(&self.subject, labels);
+        self.open.inc();
+    }
+
     fn handling(&mut self, handling: Handling) {
         let was = mem::replace(&mut self.record.state().handling, handling);
         if was != handling {
-            let labels = [handling.as_str(), self.route().decision.reason.as_str()].map(Word);
-            self.open.dec();
-            self.open = self.observatory.metrics.open.get(&self.subject, labels);
-            self.open.inc();
+            self.move_open_gauge(handling);
         }
         let declared = self.route().decision.handling;
         if let (Handling::Http1, Handling::H2c) | (Handling::H2c, Handling::Http1) = (was, handling)

@@ -32,7 +32,7 @@ impl Value {
 /// The labels that every series of a connection has.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Subject {
-    /// `None` in the one series that stands for all those past the limit.
+    /// `None` in the series that stand for those past the limit, and for scanned ports.
     pub port: Option<u16>,
     pub service: Option<Name>,
     pub direction: Direction,

@@ -60,7 +60,7 @@ pub async fn arrive(
     let course = match (refusal, door.direction) {
         (Some(why), _) => shared.refused(dialled, why),
         (None, Direction::Inbound) => shared.inbound(dialled, edge).await,
-        (None, _) => shared.outbound(index, dialled).await,
+        (None, _) => shared.outbound(dialled).await,
     };
     Some(Arrival { client, dialled: Some(dialled), edge, protection, course })
 }
@@ -93,7 +93,7 @@ async fn tunnel(
     let local = client.tcp().local_address().ok()?;
     let (others, _own) = (shared.handshakes.fetch_add(1, Relaxed), Handshake(&shared.handshakes));
     let accept = async {
-        if others >= MOST_HANDSHAKES.min(shared.most_connections) {
+        if others >= MOST_HANDSHAKES {
             return Err(Some(
                 CloseCause::ConnectionLimit.because(format!("{others} handshakes are under way")),
             ));
@@ -107,7 +107,12 @@ async fn tunnel(
                 .because(format!("the client's handshake took more than {patience:?}")),
         ))
     };
-    Some(match tokio::time::timeout(patience, accept).await.unwrap_or_else(|_| late()) {
+    let accepted = tokio::select! {
+        biased;
+        accepted = tokio::time::timeout(patience, accept) => accepted.unwrap_or_else(|_| late()),
+        () = shared.drain_outlasts_handshake() => return None,
+    };
+    Some(match accepted {
         Ok(tunnel::Arrival { socket, peer, port }) => {
             let address = SocketAddr::new(local.ip(), port);
             let refusal = intercept::why_own(shared, address);

@@ -1,17 +1,20 @@
 //! One connection from top to bottom: decide, greet, dial, relay, report.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{future::pending, net::SocketAddr, sync::Arc};
+
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
     Shared,
     arrival::{Arrival, arrive},
     course::{Course, Way},
     edge::Edge,
+    intercept,
 };
 use crate::{
     balance::{self, Caller, Endpoint},
     dial::{Order, Upstream, tunnel::Reply},
-    model::{CloseCause, Direction, MeshMode, Unserved},
+    model::{CloseCause, Closer, Direction, MeshMode, Unserved},
     net::Socket,
     observe::{Report, Route},
     relay::{Leg, Relay},
@@ -42,7 +45,7 @@ enum Upstreams<'a> {
     Balanced(Box<(Caller<'a>, Option<Arc<Endpoint>>)>),
 }
 
-pub async fn serve(shared: Arc<Shared>, accepted: Box<Accepted>) {
+pub async fn serve(shared: Arc<Shared>, accepted: Box<Accepted>, _permit: OwnedSemaphorePermit) {
     // Boxed, like the argument, so that an idle connection carries only what its relay needs.
     let Some((client, upstreams, mut report)) = Box::pin(start(&shared, *{ accepted })).await
     else {
@@ -54,9 +57,32 @@ pub async fn serve(shared: Arc<Shared>, accepted: Box<Accepted>) {
             Relay::new(&client, &mut report, &shared.relay).run(&server.leg).await
         }
         Upstreams::Balanced(mut it) => {
-            Box::pin(balance::serve(&it.0, it.1.take(), client, &mut report, &shared.relay)).await
+            Box::pin(balance::serve(&it.0, it.1.take(), client.into(), &mut report, &shared.relay))
+                .await
         }
     }
+}
+
+/// Resets a connection that there is no room for, and records that.
+pub fn turn_away(shared: &Shared, accepted: &Accepted) {
+    let Accepted { client, peer, .. } = accepted;
+    let door = &shared.doors[accepted.door];
+    let why = CloseCause::ConnectionLimit.because(format!(
+        "{} connections are open; raise limits.connections or the limit on open files",
+        shared.capacity.connections
+    ));
+    let Course { destination, decision, .. } = match &door.forwarder {
+        Some(forwarder) => shared.forward(accepted.door, forwarder, *peer),
+        None => {
+            let (dialled, _) =
+                intercept::destination(shared, door.direction, door.listen, client.tcp());
+            shared.refused(dialled, why.clone())
+        }
+    };
+    let direction = door.direction;
+    let route = Route { direction, client: *peer, listener: door.listen, destination, decision };
+    Report::open(&shared.observatory, route).refuse(why);
+    client.reset_on_close();
 }
 
 /// If it gives nothing, the connection is over.
@@ -101,8 +127,12 @@ impl<'a> Admitted<'a> {
             if std::mem::take(&mut owes_reply) {
                 Reply::Open.send(&client).await;
             }
-            (client, named) =
-                Box::pin(edge.greet(client, report, shared.relay.head_timeout)).await?;
+            let greeting = Box::pin(edge.greet(client, report, shared.relay.head_timeout));
+            (client, named) = tokio::select! {
+                biased;
+                greeted = greeting => greeted?,
+                () = shared.drain_outlasts_handshake() => return drained(report),
+            };
         }
         let &Route { direction, client: source, listener, destination, ref decision } =
             report.route();
@@ -123,29 +153,45 @@ impl<'a> Admitted<'a> {
             tls: edge.origination.as_ref(),
             alpn: Alpn::of(decision.handling),
         };
+        // The drain waits for a connect only if the client has something to send on it.
+        let unwanted = async {
+            shared.drain_outlasts_handshake().await;
+            if client.tcp().has_input() {
+                pending::<()>().await;
+            }
+        };
         let server = match way {
             Way::Direct(peer) => {
-                let server =
-                    shared.dialer.dial(destination, &peer, &order, shared.dialer.timeout).await;
+                let timeout = shared.dialer.timeout;
+                let server = tokio::select! {
+                    biased;
+                    server = shared.dialer.dial(destination, &peer, &order, timeout) => server,
+                    () = unwanted => return drained(report),
+                };
                 server.inspect(|it| it.note_in(report, &order))
             }
             Way::Service { balancer, first, is_balanced } => {
                 // Affinity goes by the client that a PROXY header names.
                 let first = first
-                    .filter(|_| named.is_none() || !balancer.live(shared).own().has_affinity());
+                    .filter(|_| named.is_none() || !balancer.snapshot(shared).own().has_affinity());
                 let ip = named.map_or(source, |it| it.source).ip();
                 let caller = Caller {
                     balancer,
-                    planner: shared,
+                    resolver: shared,
                     dialer: &shared.dialer,
                     order,
-                    spares: &shared.spares,
+                    upstream_budget: &shared.upstream_budget,
                     ip,
                 };
                 if is_balanced {
+                    drop(unwanted);
                     return Some((client, Upstreams::Balanced(Box::new((caller, first)))));
                 }
-                Box::pin(caller.pin(first, report)).await.map(|held| held.upstream)
+                tokio::select! {
+                    biased;
+                    server = Box::pin(caller.pin(first, report)) => server.map(|it| it.upstream),
+                    () = unwanted => return drained(report),
+                }
             }
         };
         match server {
@@ -160,19 +206,18 @@ impl<'a> Admitted<'a> {
     }
 }
 
+/// Ends a connection that the drain has found with nothing under way.
+fn drained<T>(report: &mut Report) -> Option<T> {
+    report.close(Closer::Proxy, CloseCause::Drained, None);
+    None
+}
+
 /// Gives the way, and the laps that the connection has made.
 fn check(
     shared: &Shared,
     route: &Route,
     way: Result<Way, Unserved>,
 ) -> Result<(Way, Option<u8>), Unserved> {
-    let most = shared.most_connections;
-    if shared.observatory.open_connections() > most {
-        let why = format!(
-            "{most} connections are open; raise limits.connections or the limit on open files"
-        );
-        return Err(CloseCause::ConnectionLimit.because(why));
-    }
     let laps = || shared.dialer.dials.laps(route.client.port(), route.destination);
     Ok((way?, (route.direction == Direction::Outbound).then(laps).transpose()?))
 }

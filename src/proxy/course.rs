@@ -8,7 +8,7 @@ use std::{
 
 use super::{Forwarder, Shared, edge::Edge};
 use crate::{
-    balance::{Balancer, Choice, Endpoint, Key, Planner},
+    balance::{Balancer, Choice, Endpoint, Key, Resolver},
     catalog::{Catalog, Family, Locality},
     decide::{Decision, Destination, decide},
     model::{Balancing, CloseCause, MeshMode, Peer, Plaintext, PortHandling, Target, Unserved},
@@ -55,10 +55,10 @@ impl Shared {
             })
         };
         let (whole, balancer) =
-            (decide(Destination::Service(port)), self.balancers.get((door, None)));
+            (decide(Destination::Service(port)), self.balancers.get(Key::Forward(door)));
         let may_balance = allows(whole.clone());
-        let choice = if may_balance { Choice::ByLoad } else { Choice::InTurn };
-        let first = balancer.live(self).own().pick(client.ip(), choice, &[]);
+        let choice = if may_balance { Choice::P2c } else { Choice::RoundRobin };
+        let first = balancer.snapshot(self).own().pick(client.ip(), choice, &[]);
         let (destination, decision) = match &first {
             Some(it) => (it.address, decide(Destination::Endpoint(port, it.address))),
             None => {
@@ -82,14 +82,13 @@ impl Shared {
     }
 
     /// For a connection from this pod.
-    pub(super) async fn outbound(&self, door: usize, destination: SocketAddr) -> Course {
+    pub(super) async fn outbound(&self, destination: SocketAddr) -> Course {
         let is_meshed = self.dialer.mode != MeshMode::Off;
         let is_opaque = self.overrides.get(&destination.port()) == Some(&PortHandling::Opaque);
         let catalog = self.catalog_for(destination, is_opaque && !is_meshed).await;
         let decision = self.decide_at(catalog.as_deref(), destination);
-        let way = catalog
-            .as_deref()
-            .and_then(|it| self.to_service(it, (door, Some(destination)), decision.handling));
+        let way =
+            catalog.as_deref().and_then(|it| self.to_service(it, destination, decision.handling));
         let way = way.unwrap_or_else(|| Way::Direct(self.peer(catalog.as_deref(), destination)));
         Course { destination, decision, way: Ok(way) }
     }
@@ -103,8 +102,13 @@ impl Shared {
     }
 
     /// The choice of an endpoint is left to kube-proxy unless the proxy needs it, and can make it.
-    fn to_service(&self, catalog: &Catalog, key: Key, handling: PortHandling) -> Option<Way> {
-        let port = catalog.port_at(key.1?)?;
+    fn to_service(
+        &self,
+        catalog: &Catalog,
+        address: SocketAddr,
+        handling: PortHandling,
+    ) -> Option<Way> {
+        let port = catalog.port_at(address)?;
         let is_balanced = route::balancing(catalog, port, handling) == Balancing::Balanced;
         if !is_balanced && self.dialer.mode == MeshMode::Off {
             return None;
@@ -116,10 +120,11 @@ impl Shared {
         {
             return Some(Way::Direct(UNKNOWN));
         }
-        let balancer = self.balancers.get(key);
-        let live = balancer.live(self);
+        let balancer = self.balancers.get(Key::ClusterIp(address));
+        let snapshot = balancer.snapshot(self);
         let is_outside = |it: &Arc<Endpoint>| it.peer == Peer::Plain(Plaintext::NotMeshed);
-        if !is_balanced && live.own().endpoints.as_ref().is_ok_and(|all| all.iter().all(is_outside))
+        if !is_balanced
+            && snapshot.own().endpoints.as_ref().is_ok_and(|all| all.iter().all(is_outside))
         {
             return Some(Way::Direct(Peer::Plain(Plaintext::NotMeshed)));
         }
@@ -159,38 +164,44 @@ impl Course {
     }
 }
 
-impl Planner for Shared {
-    fn generation(&self) -> u64 {
-        self.subscriptions
-            .as_ref()
-            .map_or_else(|| self.discovery.generation(), |it| it.generation())
-    }
-
-    fn plan(&self, (door, address): Key) -> Option<Plan> {
-        let catalog = match self.subscriptions.as_ref().zip(address) {
-            Some((subscriptions, address)) => subscriptions.look_up(address.ip()).ok()?,
-            None => self.discovery.catalog(),
-        };
-        let (catalog, door) = (catalog.filter(|it| !it.gaps.endpoints)?, &self.doors[door]);
-        let port = match (&door.forwarder, address) {
-            (Some(Forwarder { target: Target::Service(target), .. }), _) => {
-                catalog.service_port(target).map_err(|it| it.to_string())
+impl Resolver for Shared {
+    fn plan(&self, key: Key) -> Option<Plan> {
+        let catalog = match (&self.subscriptions, key) {
+            (Some(subscriptions), Key::ClusterIp(address)) => {
+                subscriptions.look_up(address.ip()).ok()?
             }
-            (_, address) => catalog
-                .port_at(address?)
-                .ok_or_else(|| "the Service that had this address and port has gone".to_owned()),
+            _ => self.discovery.catalog(),
         };
-        let edge = door.forwarder.as_ref().map_or(&self.plain_edge, |it| &it.edge);
+        let catalog = catalog.filter(|catalog| !catalog.gaps.endpoints)?;
+        let (port, edge, family) = match key {
+            Key::Forward(door) => {
+                let door = &self.doors[door];
+                let Some(Forwarder { target: Target::Service(target), edge }) = &door.forwarder
+                else {
+                    return None;
+                };
+                let port = catalog.service_port(target).map_err(|error| error.to_string());
+                (port, edge, Family { is_ipv4: door.listen.is_ipv4(), may_differ: true })
+            }
+            Key::ClusterIp(address) => {
+                let gone = || "the Service that had this address and port has gone".to_owned();
+                let family = Family { is_ipv4: address.is_ipv4(), may_differ: false };
+                (catalog.port_at(address).ok_or_else(gone), &self.plain_edge, family)
+            }
+        };
         let client = route::Client {
             overrides: &self.overrides,
             locality: &self.locality(),
-            family: Family {
-                is_ipv4: address.unwrap_or(door.listen).is_ipv4(),
-                may_differ: address.is_none(),
-            },
+            family,
             is_decrypted: edge.termination.is_some(),
             is_encrypted_again: edge.origination.is_some(),
         };
         Some(port.map_or_else(Plan::nowhere, |port| Plan::new(&catalog, port, client)))
+    }
+
+    fn renew(&self, key: Key) {
+        if let (Some(subscriptions), Key::ClusterIp(address)) = (&self.subscriptions, key) {
+            let _ = subscriptions.look_up(address.ip());
+        }
     }
 }

@@ -1,12 +1,14 @@
 //! The running proxy: its listeners, its threads and its shutdown.
 
 mod arrival;
+mod capacity;
 mod certificates;
 mod connection;
 mod course;
 mod doors;
 mod edge;
 mod forward;
+mod housekeeping;
 mod intercept;
 mod sources;
 mod worker;
@@ -20,29 +22,30 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use capacity::{Capacity, Listeners};
 use certificates::Certificates;
 pub use doors::Door;
 use edge::Edge;
 pub use forward::Forwarder;
 use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::Semaphore;
 use tracing::{info, warn};
 use worker::Worker;
 
 use crate::{
-    balance::{Balancers, Spares},
+    balance::{Balancers, Key},
     catalog::{Change, Locality},
     config::{Config, Controller, Kubernetes, probe::Probe},
     decide::Overrides,
     dial::{Dialer, Dials},
     discovery::{Discovery, Enrolment, Files, Subscriptions, link},
     model::{MeshMode, Target},
-    net,
+    net::{self, UpstreamBudget},
     observe::{Observatory, metrics},
     relay::{self, Pulse},
     tls::Identity,
 };
 
-const MOST_PIPES_PER_WORKER: usize = 16;
 /// Its name in the metrics.
 const MESH_CERTIFICATE: &str = "mesh";
 
@@ -58,14 +61,16 @@ pub struct Shared {
     pub relay: relay::Settings,
     dialer: Dialer,
     balancers: Balancers,
-    spares: Spares,
+    upstream_budget: UpstreamBudget,
     locality: Locality,
     inbound_ports: BTreeMap<u16, Edge>,
     /// That of every other port.
     plain_edge: Edge,
     plaintext_ports: Vec<RangeInclusive<u16>>,
     handshakes: AtomicUsize,
-    most_connections: usize,
+    pub capacity: Capacity,
+    /// One for each connection that there is room for.
+    connection_permits: Arc<Semaphore>,
     /// Where the admin routes are served.
     admin: Vec<SocketAddr>,
     /// What has been said of the forwards, and is still so.
@@ -103,7 +108,12 @@ impl Proxy {
             sockets.iter_mut().zip(copies).for_each(|(own, copy)| own.push(copy));
             doors.push(door);
         }
-        let (most_connections, pipes) = descriptor_budget(config, doors.len(), limit);
+        let listeners = Listeners { per_worker: doors.len(), admin: admin.len() };
+        let capacity = Capacity::of(config, listeners, limit);
+        if capacity.connections < config.limits.connections {
+            let room = capacity.connections;
+            info!("the limit of {limit} open files leaves room for {room} connections");
+        }
         let (discovery, mut registry) = (Discovery::default(), metrics::registry());
         if config.kubernetes.enabled {
             discovery.health.register(&mut registry);
@@ -129,7 +139,7 @@ impl Proxy {
                 limits: config.limits.clone(),
                 on_mismatch: config.on_mismatch,
                 head_timeout: config.timeouts.head,
-                pipes,
+                pipes: capacity.pipes_per_worker,
                 pulse: Pulse::default(),
             },
             dialer: Dialer {
@@ -140,13 +150,14 @@ impl Proxy {
                 dials: Dials::default(),
             },
             balancers: Balancers::default(),
-            spares: Spares((limit / 4).into()),
+            upstream_budget: UpstreamBudget::new(capacity.further_upstreams),
             locality: config.locality.clone(),
             inbound_ports,
             plain_edge: Edge::default(),
             plaintext_ports: config.mesh.plaintext_ports.clone(),
             handshakes: 0.into(),
-            most_connections,
+            capacity,
+            connection_permits: Arc::new(Semaphore::new(capacity.connections)),
             admin,
             warnings: Mutex::default(),
         });
@@ -159,6 +170,7 @@ impl Proxy {
         let is_signed = config.mesh.mode != MeshMode::Off && config.controller.is_some();
         let expiry = is_signed.then(|| files.expiry_of(MESH_CERTIFICATE.into()));
         files.follow(Arc::downgrade(&shared))?;
+        housekeeping::spawn(&shared).context("cannot start the housekeeping")?;
         let workers = sockets
             .into_iter()
             .enumerate()
@@ -191,13 +203,13 @@ impl Proxy {
             self.expiry.clone().map(|it| Enrolment::new(shared.dialer.identity.clone(), it));
         tokio::spawn(async move {
             if let Some(subscriptions) = &shared.subscriptions {
-                link::follow(
-                    &controller,
-                    subscriptions,
-                    enrolment.as_ref(),
-                    &shared.discovery.health,
-                )
-                .await;
+                let answered = |ip| {
+                    let is_touched = |key| matches!(key, Key::ClusterIp(it) if it.ip() == ip);
+                    shared.balancers.refresh(&*shared, is_touched);
+                };
+                let health = &shared.discovery.health;
+                link::follow(&controller, subscriptions, enrolment.as_ref(), health, &answered)
+                    .await;
             }
         });
     }
@@ -236,6 +248,12 @@ impl Shared {
         self.doors.iter().filter_map(|door| Some((door.listen, door.forwarder.as_ref()?)))
     }
 
+    /// Completes when the drain will wait no longer for a connection that has carried nothing yet.
+    async fn drain_outlasts_handshake(&self) {
+        self.relay.pulse.draining().await;
+        tokio::time::sleep(relay::GRACE).await;
+    }
+
     pub fn intercepts(&self) -> bool {
         self.doors.iter().any(|door| door.forwarder.is_none())
     }
@@ -255,21 +273,4 @@ impl Shared {
             .then_some("waiting for the first sync")
             .or(lacks_certificate.then_some("waiting for a certificate"))
     }
-}
-
-/// How many connections, and how many pipes per worker, fit in `descriptors`. Some are kept back,
-/// so that a full proxy still answers its probes and reads its manifests.
-fn descriptor_budget(config: &Config, doors: usize, descriptors: usize) -> (usize, usize) {
-    let pipes = MOST_PIPES_PER_WORKER.min(descriptors / 32 / config.workers);
-    let per_worker = 4 + doors + 2 * pipes;
-    let watches = if config.kubernetes.enabled {
-        10 + 4 * config.kubernetes.namespaces.len()
-    } else {
-        2 * config.probes.len()
-    };
-    let room = descriptors.saturating_sub(24 + watches + config.workers * per_worker) / 2;
-    if room < config.limits.connections {
-        info!("the limit of {descriptors} open files leaves room for {room} connections");
-    }
-    (room.clamp(1, config.limits.connections), pipes)
 }

@@ -2,6 +2,7 @@
 //! or a relist delays neither traffic nor probes.
 
 use std::{
+    cell::LazyCell,
     collections::BTreeSet,
     sync::{Arc, Weak},
     thread,
@@ -12,11 +13,12 @@ use tracing::{error, info, warn};
 
 use super::Shared;
 use crate::{
+    balance::Key,
     catalog::{Catalog, Change},
     config::Kubernetes,
     decide::{Review, review},
     discovery::{Files, cluster},
-    model::{MeshMode, lock},
+    model::{MeshMode, Target, lock},
     route::Routing,
 };
 
@@ -62,14 +64,39 @@ pub fn follow_files(mut files: Files, shared: Weak<Shared>) -> Result<()> {
 /// Puts what the manifests say in force.
 pub fn load(shared: &Shared, change: &Change) {
     shared.discovery.apply(change);
+    replan(shared, change);
     shared.observatory.metrics.manifest_loads.inc();
     warn_of_news(shared);
+}
+
+/// Brings the balancers that `change` has touched up to date, so that no worker has to.
+fn replan(shared: &Shared, change: &Change) {
+    let Some(catalog) = shared.discovery.catalog() else { return };
+    // A forward may leave out its Service's namespace.
+    let names: BTreeSet<_> =
+        catalog.services_touched_by(change).into_iter().map(|service| &*service.name).collect();
+    let addresses = LazyCell::new(|| catalog.touched_by(change));
+    let service_of = |door: usize| match &shared.doors[door].forwarder.as_ref()?.target {
+        Target::Service(target) => Some(&*target.name),
+        Target::Address(_) => None,
+    };
+    shared.balancers.refresh(shared, |key| match key {
+        Key::Forward(door) => service_of(door).is_some_and(|name| names.contains(name)),
+        Key::ClusterIp(address) => addresses.contains(&address.ip()),
+    });
+    // A forward is planned before its first connection.
+    for door in (0..shared.doors.len()).filter(|door| service_of(*door).is_some()) {
+        shared.balancers.get(Key::Forward(door)).snapshot(shared);
+    }
 }
 
 /// Ends only if the cluster cannot be found, or denies access before the first sync.
 pub async fn follow_cluster(settings: Kubernetes, shared: Arc<Shared>) -> Result<()> {
     let follow = async move |api| {
-        let changed = |_: &Change| warn_of_news(&shared);
+        let changed = |change: &Change| {
+            replan(&shared, change);
+            warn_of_news(&shared);
+        };
         cluster::follow(
             &api,
             &settings.namespaces,

@@ -5,7 +5,6 @@ use std::{
     net::TcpListener,
     sync::{Arc, mpsc},
     thread,
-    time::Duration,
 };
 
 use tokio::{
@@ -18,8 +17,6 @@ use super::{
     connection::{self, Accepted},
 };
 use crate::net::Listener;
-
-const SWEEP: Duration = Duration::from_secs(30);
 
 pub struct Worker {
     stop: oneshot::Sender<()>,
@@ -68,31 +65,29 @@ fn start_runtime(
     }
     // The pulse is shared, so one beat serves every worker.
     if number == 0 {
-        runtime.spawn_local(sweep(shared.clone()));
         runtime.spawn_local(async move { shared.relay.pulse.beat().await });
     }
     Ok(runtime)
 }
 
-async fn sweep(shared: Arc<Shared>) {
-    loop {
-        tokio::time::sleep(SWEEP).await;
-        shared.balancers.sweep(&*shared);
-    }
-}
-
 async fn accept(mut listener: Listener, door: usize, shared: Arc<Shared>) {
-    let drain = shared.relay.pulse.drain_begun();
     let serve = async {
         while !shared.relay.pulse.is_draining() {
             let (client, peer) = listener.accept().await;
-            let accepted = Box::new(Accepted { door, client: client.into(), peer });
-            tokio::task::spawn_local(connection::serve(shared.clone(), accepted));
+            let accepted = Accepted { door, client: client.into(), peer };
+            match shared.connection_permits.clone().try_acquire_owned() {
+                Ok(permit) => {
+                    let serving = connection::serve(shared.clone(), Box::new(accepted), permit);
+                    tokio::task::spawn_local(serving);
+                }
+                // Here and now, so that a burst cannot take descriptors that others count on.
+                Err(_) => connection::turn_away(&shared, &accepted),
+            }
         }
     };
     tokio::select! {
         biased;
         () = serve => {}
-        () = drain => {}
+        () = shared.relay.pulse.draining() => {}
     }
 }

@@ -57,6 +57,9 @@ impl Pump<'_, '_, '_> {
             }
         };
         let _ = timeout(GRACE, last_words).await;
+        if broken == Side::Server {
+            self.relay.watcher.fail_call();
+        }
         let (cause, detail) = match failure.error.kind() {
             ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => (CloseCause::Reset, None),
             ErrorKind::InvalidData => (
@@ -92,12 +95,8 @@ impl Pump<'_, '_, '_> {
         }
         let leg = self.relay.client;
         let client = &leg.socket;
-        let mut discard = pin!(poll_fn(|cx| flow::poll_discard(
-            cx,
-            Side::Client,
-            client,
-            &mut self.relay.watcher
-        )));
+        let mut discard =
+            pin!(poll_fn(|cx| flow::poll_discard(cx, Side::Client, leg, &mut self.relay.watcher)));
         let mut deliver = pin!(async {
             poll_fn(|cx| leg.poll_flush(cx)).await?;
             client.all_sent().await?;

@@ -15,7 +15,7 @@ use bytes::BytesMut;
 use super::{Leg, watcher::Watcher};
 use crate::{
     model::{Side, Sides},
-    net::{Pipe, PipeUser, Socket},
+    net::{Pipe, PipeUser},
 };
 
 const BUFFER_SIZE: usize = 64 * 1024;
@@ -102,10 +102,10 @@ impl Flow {
                 return Ok(State::Idle);
             }
             let Some(sender) = legs[from] else { return Ok(State::Reading) };
-            let read = match self.splice(&sender.socket, receiver, watcher, max_pipes) {
+            let read = match self.splice(sender, receiver, watcher, max_pipes) {
                 // Whether nothing means EAGAIN, FIN or an urgent mark, only a plain read can tell.
                 None | Some(Ok(0)) => {
-                    with_buffer(|buffer| self.copy(cx, &sender.socket, receiver, watcher, buffer))
+                    with_buffer(|buffer| self.copy(cx, sender, receiver, watcher, buffer))
                 }
                 Some(spliced) => Poll::Ready(spliced),
             };
@@ -151,6 +151,9 @@ impl Flow {
     /// Notes that the sender has no more bytes.
     pub fn end(&mut self, watcher: &mut Watcher) {
         self.at_end = true;
+        if self.from == Side::Server && watcher.inspector.is_mid_response() {
+            watcher.fail_call();
+        }
         if !self.cut_off {
             watcher.tell(|inspector, cx| inspector.closed(self.from, cx));
         }
@@ -159,7 +162,7 @@ impl Flow {
     fn copy(
         &mut self,
         cx: &mut Context,
-        sender: &Socket,
+        sender: &Leg,
         receiver: Option<&Leg>,
         watcher: &mut Watcher,
         buffer: &mut [u8],
@@ -184,7 +187,7 @@ impl Flow {
     /// Moves bytes through a pipe. Returns `None` where that would not pay, or cannot be done.
     fn splice(
         &mut self,
-        sender: &Socket,
+        sender: &Leg,
         receiver: Option<&Leg>,
         watcher: &mut Watcher,
         max_pipes: usize,
@@ -192,11 +195,11 @@ impl Flow {
         let from = self.from;
         let allowance =
             if self.bulk_credit > 0 { watcher.inspector.unseen_allowance(from) } else { 0 };
-        if allowance < BULK as u64 {
+        if allowance < BULK as u64 || sender.has_unread() {
             return None;
         }
         let receiver = receiver.filter(|leg| leg.socket.bare().is_some())?;
-        let sender = sender.bare()?;
+        let sender = sender.socket.bare()?;
         let mut pipe = self.pipe_user.get_or_insert_with(PipeUser::new).borrow(max_pipes)?;
         let filled = sender.try_fill(&mut pipe, allowance.min(Pipe::CAPACITY as u64) as usize);
         if let Ok(count @ 1..) = filled {
@@ -216,12 +219,12 @@ pub fn with_buffer<T>(borrower: impl FnOnce(&mut [u8]) -> T) -> T {
 pub fn poll_discard(
     cx: &mut Context,
     from: Side,
-    socket: &Socket,
+    leg: &Leg,
     watcher: &mut Watcher,
 ) -> Poll<io::Result<()>> {
     with_buffer(|buffer| {
         loop {
-            match ready!(socket.poll_recv(cx, buffer))? {
+            match ready!(leg.poll_recv(cx, buffer))? {
                 0 => return Poll::Ready(Ok(())),
                 count => watcher.saw(from, &buffer[..count]),
             }

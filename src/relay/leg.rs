@@ -1,4 +1,4 @@
-//! One leg of a connection, together with the bytes that are on their way to it.
+//! One leg of a connection, together with the bytes that are on their way to it and from it.
 
 use std::{
     cell::RefCell,
@@ -6,7 +6,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 
 use crate::net::{Pipe, Socket};
 
@@ -17,6 +17,14 @@ use crate::net::{Pipe, Socket};
 pub struct Leg {
     pub socket: Socket,
     outbox: RefCell<Outbox>,
+    unread: RefCell<Option<Box<Unread>>>,
+}
+
+/// What has been read from the socket and put back, to be read again first.
+struct Unread {
+    bytes: Bytes,
+    /// The kernel reports an error only once.
+    error: Option<io::Error>,
 }
 
 /// What the kernel has not taken yet. The pipe's bytes come first.
@@ -28,11 +36,41 @@ struct Outbox {
 
 impl From<Socket> for Leg {
     fn from(socket: Socket) -> Self {
-        Self { socket, outbox: RefCell::default() }
+        Self { socket, outbox: RefCell::default(), unread: RefCell::default() }
     }
 }
 
 impl Leg {
+    /// Makes `bytes`, and then `error`, the next that are read.
+    pub fn put_back(&self, bytes: Vec<u8>, error: Option<io::Error>) {
+        if !bytes.is_empty() || error.is_some() {
+            self.unread.replace(Some(Box::new(Unread { bytes: bytes.into(), error })));
+        }
+    }
+
+    pub fn has_unread(&self) -> bool {
+        self.unread.borrow().is_some()
+    }
+
+    /// The bytes that have been put back, and not read again yet.
+    pub fn unread(&self) -> Bytes {
+        self.unread.borrow().as_ref().map(|unread| unread.bytes.clone()).unwrap_or_default()
+    }
+
+    /// Reads into `buffer`; 0 is the peer's FIN.
+    pub fn poll_recv(&self, cx: &mut Context, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+        let Some(mut unread) = self.unread.take() else { return self.socket.poll_recv(cx, buffer) };
+        if let Some(error) = unread.error.take_if(|_| unread.bytes.is_empty()) {
+            return Poll::Ready(Err(error));
+        }
+        let count = unread.bytes.len().min(buffer.len());
+        unread.bytes.copy_to_slice(&mut buffer[..count]);
+        if !unread.bytes.is_empty() || unread.error.is_some() {
+            self.unread.replace(Some(unread));
+        }
+        Poll::Ready(Ok(count))
+    }
+
     /// Whether the socket has taken every byte that was meant for it.
     pub fn is_flushed(&self) -> bool {
         let outbox = self.outbox.borrow();

@@ -9,6 +9,7 @@ mod flow;
 mod leg;
 mod pulse;
 mod pump;
+mod usage;
 mod watcher;
 
 use std::{future::poll_fn, pin::Pin, time::Duration};
@@ -17,17 +18,23 @@ pub use ending::GRACE;
 use flow::Flow;
 pub use flow::{Failure, with_buffer};
 pub use leg::Leg;
-pub use pulse::{Alarm, Pulse};
+pub use pulse::{Alarm, Pulse, Signal};
 use pump::{Pump, Stop};
-use tokio::time::Sleep;
+use tokio::time::{Instant, Sleep, sleep};
+pub use usage::SILENT_CLIENT_GRACE;
 use watcher::Watcher;
 
 use crate::{
-    model::{CloseCause, Limits, OnMismatch, Side, Sides},
+    model::{CloseCause, Limits, OnMismatch, Sides},
+    net::Timer,
     observe::Report,
     route::Call,
     wire::{Inspector, http1::Gate},
 };
+
+/// How long a balanced connection's upstream may be idle. It holds one of its server's slots, and
+/// some servers close it themselves after 2 s, which a request could cross.
+pub const IDLE_TIMEOUT: Duration = Duration::from_millis(1800);
 
 /// What is the same for every connection.
 pub struct Settings {
@@ -50,13 +57,22 @@ pub struct Relay<'a, 'r> {
     orderly: bool,
     /// The request head that is on the clock, and its deadline.
     head_timer: Option<(u64, Pin<Box<Sleep>>)>,
+    /// Only a balanced connection has one.
+    idle_clock: Option<Box<IdleClock>>,
+}
+
+/// Times an upstream that owes nothing, and is owed nothing.
+#[derive(Default)]
+struct IdleClock {
+    since: Option<Instant>,
+    timer: Timer,
 }
 
 /// Why a balanced connection's relay has come back before the end.
 pub enum Pause {
     /// A request waits to be [released](Relay::release).
     Request(Gate),
-    /// The upstream has gone while it owed nothing.
+    /// The upstream has closed while it owed nothing, or has been idle for too long.
     IdleClosed,
 }
 
@@ -86,6 +102,7 @@ impl<'a, 'r> Relay<'a, 'r> {
             alarm: settings.pulse.alarm(),
             orderly: false,
             head_timer: None,
+            idle_clock: None,
         }
     }
 
@@ -119,28 +136,34 @@ impl<'a, 'r> Relay<'a, 'r> {
         }
     }
 
-    /// Ends a connection whose leg broke before the relay began.
-    pub async fn fail(&mut self, server: &Leg, failure: Failure) {
-        Pump::new(self, Some(server), Pipelining::Allowed).pass_on(failure).await;
+    /// Ends a connection whose client has broken while it had no upstream.
+    pub async fn fail(&mut self, failure: Failure) {
+        Pump::new(self, None, Pipelining::Allowed).pass_on(failure).await;
     }
 
     pub fn report(&mut self) -> &mut Report<'r> {
         self.watcher.report
     }
 
-    /// Takes the bytes that were read before the relay began.
-    pub fn preload(&mut self, from: Side, bytes: &[u8]) {
-        self.flows[from].inject(bytes, &mut self.watcher);
+    /// Whether the connection has lasted long enough to need keepalive.
+    pub fn has_lasted(&self) -> bool {
+        self.alarm.has_lasted()
     }
 
     /// Says that the time for the first request's head is up already.
-    pub fn head_timed_out(&mut self) {
-        self.watcher.tell(Inspector::head_timed_out);
+    pub fn expire_first_head(&mut self) {
+        self.head_timer = Some((0, Box::pin(sleep(Duration::ZERO))));
     }
 
     /// Makes it pause before each request. The client must have proved itself HTTP/1.
     pub fn balance(&mut self) {
         self.watcher.inspector.balance();
+        self.idle_clock = Some(Box::default());
+    }
+
+    /// Since when the upstream has been idle. It must owe nothing.
+    pub fn upstream_idle_since(&self) -> Instant {
+        self.idle_clock.as_ref().and_then(|clock| clock.since).unwrap_or_else(Instant::now)
     }
 
     /// The head of the request that waits.
@@ -167,6 +190,9 @@ impl<'a, 'r> Relay<'a, 'r> {
 
     /// Clears the request that waits for `server`, and returns the connection's age.
     fn open_gate(&mut self, server: Option<&Leg>, continuity: Continuity) -> Duration {
+        if let Some(clock) = &mut self.idle_clock {
+            clock.since = None;
+        }
         let withheld = self.flows.client.withheld();
         let mut now = Duration::ZERO;
         self.watcher.tell(|inspector, cx| {

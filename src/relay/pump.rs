@@ -6,10 +6,10 @@ use std::{
     task::{Context, Poll},
 };
 
-use tokio::time::sleep;
+use tokio::time::{Instant, Sleep, sleep};
 
 use super::{
-    Leg, Pause, Pipelining, Relay,
+    IDLE_TIMEOUT, Leg, Pause, Pipelining, Relay, Signal,
     flow::{Failure, State},
 };
 use crate::{
@@ -28,6 +28,8 @@ pub struct Pump<'p, 'a, 'r> {
     /// The side whose FIN was passed on first.
     finished: Option<Side>,
     lookouts: Sides<Lookout<'p>>,
+    /// Runs from the start of the drain, for a client that has sent nothing.
+    drain_timer: Option<Pin<Box<Sleep>>>,
 }
 
 pub enum Stop {
@@ -66,14 +68,12 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
             has_paused: false,
             finished: None,
             lookouts: Sides::default(),
+            drain_timer: None,
         }
     }
 
     pub fn poll(&mut self, cx: &mut Context) -> Poll<Stop> {
-        if self.relay.alarm.has_lasted(cx) {
-            self.sockets().for_each(Socket::keep_alive);
-        }
-        let stop = match self.step(cx) {
+        let stop = match self.hear_alarm(cx).and_then(|()| self.step(cx)) {
             Ok(None) => return Poll::Pending,
             Ok(Some(stop)) => stop,
             // It had answered early, and has not waited for the rest of the request.
@@ -117,6 +117,21 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
     pub(super) fn advance(&mut self, from: Side, cx: &mut Context) -> Result<State, Failure> {
         let Relay { flows, watcher, settings, .. } = self.relay;
         flows[from].advance(cx, self.legs, watcher, settings.pipes)
+    }
+
+    fn hear_alarm(&mut self, cx: &mut Context) -> Result<(), Failure> {
+        match self.relay.alarm.poll(cx) {
+            None => {}
+            Some(Signal::Lasted) => self.sockets().for_each(Socket::keep_alive),
+            Some(Signal::PeersLost) => {
+                for side in [Side::Client, Side::Server] {
+                    if self.socket(side).is_some_and(|it| self.relay.settings.pulse.has_lost(it)) {
+                        return Err(Failure { side, error: io::ErrorKind::TimedOut.into() });
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     fn step(&mut self, cx: &mut Context) -> Result<Option<Stop>, Failure> {
@@ -175,29 +190,52 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
             self.relay.watcher.tell(Inspector::head_timed_out);
             return Ok(Some(Stop::Yield));
         }
-        let is_quiet = client == State::Reading
-            && matches!(server, State::Reading | State::Idle | State::Ended);
-        if is_quiet
-            && self.relay.settings.pulse.is_draining()
-            && self.relay.watcher.inspector.is_idle_http()
-        {
+        if self.is_drained(states, cx) {
             return Ok(Some(Stop::Drained));
         }
-        Ok(None)
+        Ok(self.has_idled_out(cx).then_some(Stop::Paused(Pause::IdleClosed)))
+    }
+
+    /// Whether the proxy is stopping, and this connection has nothing under way.
+    fn is_drained(&mut self, states: Sides<State>, cx: &mut Context) -> bool {
+        let Relay { settings, watcher, .. } = &self.relay;
+        let is_quiet = |state| matches!(state, State::Reading | State::Idle | State::Ended);
+        if !settings.pulse.is_draining() || !is_quiet(states.client) || !is_quiet(states.server) {
+            return false;
+        }
+        if watcher.inspector.is_idle_http() {
+            return true;
+        }
+        let Some(grace) = watcher.usage.grace() else { return false };
+        self.drain_timer.get_or_insert_with(|| Box::pin(sleep(grace))).as_mut().poll(cx).is_ready()
+    }
+
+    /// Whether a balanced connection's upstream has been idle for too long.
+    fn has_idled_out(&mut self, cx: &mut Context) -> bool {
+        let Relay { idle_clock: Some(clock), watcher, .. } = self.relay else { return false };
+        if !watcher.inspector.is_resting() || !self.legs.server.is_some_and(Leg::is_flushed) {
+            return false;
+        }
+        let since = *clock.since.get_or_insert_with(Instant::now);
+        clock.timer.poll_until(cx, since + IDLE_TIMEOUT).is_ready()
     }
 
     /// Listens to an upstream that owes nothing. Some servers add a line end to a response. Anything
     /// else is a goodbye, which the client must not take for the answer to its next request.
     fn listen_to_idle(&mut self, cx: &mut Context) -> Option<Stop> {
         let mut buffer = [0; 16];
-        let Poll::Ready(read) = self.socket(Side::Server)?.poll_recv(cx, &mut buffer) else {
+        let Poll::Ready(read) = self.legs.server?.poll_recv(cx, &mut buffer) else {
             return None;
         };
         let said = &buffer[..read.unwrap_or(0)];
-        if said.is_empty() || said.iter().any(|byte| !b"\r\n".contains(byte)) {
+        let Relay { flows, watcher, .. } = self.relay;
+        if said.is_empty() && watcher.inspector.awaits_close() {
+            flows.server.end(watcher);
+        } else if !said.is_empty() && said.iter().all(|byte| b"\r\n".contains(byte)) {
+            flows.server.inject(said, watcher);
+        } else {
             return Some(Stop::Paused(Pause::IdleClosed));
         }
-        self.relay.preload(Side::Server, said);
         Some(Stop::Yield)
     }
 

@@ -9,7 +9,7 @@ use crate::{
     wire::{Context, Event, Inspector},
 };
 
-use super::Settings;
+use super::{Settings, usage::Usage};
 
 pub struct Watcher<'a, 'r> {
     pub inspector: Inspector,
@@ -17,6 +17,7 @@ pub struct Watcher<'a, 'r> {
     /// On a balanced connection, the request whose end its endpoint is to hear of, and when it
     /// was sent.
     pub call: Option<(Call, Duration)>,
+    pub usage: Usage,
     limits: &'a Limits,
 }
 
@@ -27,6 +28,7 @@ impl<'a, 'r> Watcher<'a, 'r> {
             inspector: Inspector::new(handling, settings.on_mismatch, limits),
             report,
             call: None,
+            usage: Usage::Silent,
             limits,
         }
     }
@@ -37,12 +39,22 @@ impl<'a, 'r> Watcher<'a, 'r> {
 
     pub fn saw(&mut self, from: Side, bytes: &[u8]) {
         self.report.saw(from, bytes);
+        self.usage.saw(from, || self.report.age());
         self.tell(|inspector, cx| inspector.feed(from, bytes, cx));
     }
 
     pub fn spliced(&mut self, from: Side, count: usize) {
         self.report.received(from, count);
+        self.usage.saw(from, || self.report.age());
         self.tell(|inspector, cx| inspector.skip(from, count as u64, cx));
+    }
+
+    /// Counts the request under way, if there is one, as its endpoint's failure.
+    pub fn fail_call(&mut self) {
+        if let Some((call, sent)) = self.call.take() {
+            call.waited(self.report.age().saturating_sub(sent));
+            call.failed();
+        }
     }
 
     pub fn tell(&mut self, step: impl FnOnce(&mut Inspector, &mut Context)) {

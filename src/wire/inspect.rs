@@ -83,7 +83,21 @@ impl Inspector {
 
     /// Whether a balanced connection's upstream may go without the client's knowing.
     pub fn is_resting(&self) -> bool {
-        matches!(&self.stage, Stage::Http1(conversation) if conversation.is_resting())
+        match &self.stage {
+            Stage::Opening(_) => self.is_balanced,
+            Stage::Http1(conversation) => conversation.is_resting(),
+            _ => false,
+        }
+    }
+
+    /// Whether the client of a resting upstream is to see it close all the same.
+    pub fn awaits_close(&self) -> bool {
+        matches!(&self.stage, Stage::Http1(conversation) if conversation.awaits_close())
+    }
+
+    /// Whether a close by the server would cut an HTTP/1 response short.
+    pub fn is_mid_response(&self) -> bool {
+        matches!(&self.stage, Stage::Http1(conversation) if conversation.is_mid_response())
     }
 
     /// Whether more HTTP/1 requests can come.
@@ -155,7 +169,9 @@ impl Inspector {
     pub fn withheld(&self, from: Side) -> usize {
         match (&self.stage, from) {
             (Stage::Http1(conversation), Side::Client) => conversation.withheld(),
-            (Stage::Opening(opening), Side::Client) if self.refuses_mismatch() => {
+            (Stage::Opening(opening), Side::Client)
+                if self.is_balanced || self.refuses_mismatch() =>
+            {
                 opening.seen.client.len()
             }
             (Stage::Refused { dropped, .. }, _) => dropped[from],

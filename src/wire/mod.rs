@@ -1,6 +1,7 @@
 //! Everything that reads bytes. Nothing here owns a socket or a clock, so the proxy, the tests
 //! and the fuzzers run the same code.
 
+pub mod detect;
 mod event;
 mod greeting;
 pub mod http1;

@@ -8,6 +8,7 @@ use std::{
 
 use crate::{
     harness::{GET, OK, Pair, Peer, Proxy, backend, closed_port, eventually, slice, words},
+    routes::route,
     web::{Client, Web, service},
 };
 
@@ -168,8 +169,13 @@ fn pipelined_requests_are_answered_in_order_by_one_endpoint() {
     let (_webs, slices) = three();
     let proxy = start(&slices.concat());
     let mut client = Client::of(&proxy);
-    client.0.get_mut().send(&b"GET / HTTP/1.1\r\n\r\n".repeat(500));
-    assert!((0..500).all(|_| client.response().is_some_and(|it| it.1.len() == 1)));
+    for _ in 0..20 {
+        let requests = (0..200).map(|number| format!("GET /echo/{number} HTTP/1.1\r\n\r\n"));
+        client.0.get_mut().send(requests.collect::<String>().as_bytes());
+        let answers: Vec<_> = (0..200).map(|_| client.response().unwrap().1).collect();
+        let endpoint = &answers[0][..1];
+        assert_eq!(answers, Vec::from_iter((0..200).map(|number| format!("{endpoint}{number}"))));
+    }
 }
 
 #[test]
@@ -225,13 +231,96 @@ fn a_connection_made_ahead_of_use_outlives_its_first_upstream() {
 
 #[test]
 fn an_upstream_that_has_long_been_idle_is_not_used_again() {
+    let (listener, address) = backend();
+    let proxy = start(&slice("web", address.port(), "http"));
+    let mut first = Pair::new(proxy.dial(0), &listener);
+    first.exchange(GET, OK);
+    first.exchange(GET, OK);
+    assert_eq!(first.ends.server.rest(), b"");
+    first.ends.client.send(GET);
+    let mut second = Pair::new(first.ends.client, &listener);
+    second.ends.server.expect(GET);
+    second.ends.server.send(OK);
+    second.ends.client.expect(OK);
+}
+
+#[test]
+fn an_idle_client_holds_no_slot_of_any_server_unless_it_is_tied_to_one() {
+    let (_webs, slices) = three();
+    let proxy = start(&slices.concat());
+    let at_rest = proxy.descriptors();
+    let [mut busy, mut tied, mut silent] = [(); 3].map(|()| Client::of(&proxy));
+    let its_server = tied.ask("GET /\nAuthorization: NTLM TlRMTVNTUAAB");
+    assert_eq!(busy.answerers("GET /"), "a b c");
+    eventually("three clients and one upstream", || {
+        (proxy.descriptors() == at_rest + 4).then_some(())
+    });
+    assert_eq!(tied.answerers("GET /"), its_server);
+    assert_eq!((busy.ask("GET /").len(), silent.ask("GET /").len()), (1, 1));
+}
+
+#[test]
+fn spares_close_while_their_client_waits_for_a_response() {
+    let (listener, address) = backend();
+    let web = Web::start("a");
+    let slow_route = route(
+        "slow",
+        "{matches: [{path: {value: /slow}}], backendRefs: [{name: slow, port: 80}]}, {backendRefs: [{name: web, port: 80}]}",
+    );
+    let services = ["web", "slow"].map(|name| service(name, "http", "")).concat();
+    let slices = web.slice("web", "http") + &slice("slow", address.port(), "http");
+    let proxy = Proxy::with_manifest(&(services + &slices + &slow_route), &["web:80"], "");
+    let at_rest = proxy.descriptors();
+    let mut client = Client::of(&proxy);
+    assert_eq!(client.ask("GET /"), "a");
+    client.send("GET /slow");
+    let _unanswered = listener.accept().unwrap();
+    eventually("the spare to close", || (proxy.descriptors() == at_rest + 2).then_some(()));
+}
+
+#[test]
+fn clients_that_ask_every_second_mostly_keep_their_upstreams() {
     let (webs, slices) = three();
     let proxy = start(&slices.concat());
-    let mut client = Client::of(&proxy);
-    client.answerers("GET /");
-    std::thread::sleep(Duration::from_millis(1100));
-    client.answerers("GET /");
-    assert!(webs.iter().map(Web::connections).sum::<usize>() >= 5);
+    let mut clients = [(); 20].map(|()| Client::of(&proxy));
+    for round in 0..5 {
+        std::thread::sleep(Duration::from_secs(round.min(1)));
+        clients.iter_mut().for_each(|client| assert_eq!(client.ask("GET /").len(), 1));
+    }
+    let connections: usize = webs.iter().map(Web::connections).sum();
+    assert!(connections < 50, "{connections} connections for 100 requests");
+}
+
+#[test]
+fn a_close_that_ends_an_http_10_exchange_reaches_the_client() {
+    let (listener, address) = backend();
+    let proxy = start(&slice("web", address.port(), "http"));
+    for request in ["", "Connection: keep-alive\r\n"] {
+        for response in ["1.1 200 OK", "1.0 200 OK", "1.1 200 OK\r\nConnection: keep-alive"] {
+            let mut pair = Pair::new(proxy.dial(0), &listener);
+            pair.exchange(
+                format!("GET / HTTP/1.0\r\n{request}\r\n").as_bytes(),
+                format!("HTTP/{response}\r\nContent-Length: 0\r\n\r\n").as_bytes(),
+            );
+            pair.ends.server.fin();
+            assert_eq!(pair.ends.client.rest(), b"");
+        }
+    }
+}
+
+#[test]
+fn an_endpoint_that_cuts_its_responses_short_gets_little() {
+    let (listener, address) = backend();
+    std::thread::spawn(move || {
+        while let Ok((mut stream, _)) = listener.accept() {
+            let _ = stream.read(&mut [0; 1024]);
+            let _ = stream.write_all(&OK[..OK.len() - 1]);
+        }
+    });
+    let sound = Web::slow("sound", Duration::from_millis(10));
+    let proxy = start(&(sound.slice("web", "http") + &slice("web", address.port(), "http")));
+    let cut = (0..100).filter(|_| Client::of(&proxy).ask("GET /") != "sound").count();
+    assert!(cut < 20, "{cut} of 100");
 }
 
 /// Sends a body of `length` bytes to a server that has answered, and reads none of it. Returns the

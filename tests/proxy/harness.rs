@@ -104,6 +104,16 @@ impl Proxy {
     }
 
     pub fn with_manifest(manifest: &str, targets: &[impl AsRef<str>], config: &str) -> Self {
+        Self::under(&["env"], manifest, targets, config)
+    }
+
+    /// The same, started by `wrapper`: a command that executes its further arguments.
+    pub fn under(
+        wrapper: &[&str],
+        manifest: &str,
+        targets: &[impl AsRef<str>],
+        config: &str,
+    ) -> Self {
         let folder = TempDir::new().unwrap();
         fs::create_dir(folder.path().join("manifests")).unwrap();
         fs::write(folder.path().join("manifests/app.yaml"), manifest).unwrap();
@@ -111,7 +121,9 @@ impl Proxy {
         targets.iter().for_each(|it| writeln!(config, "- 0={}", it.as_ref()).unwrap());
         fs::write(folder.path().join("config.yaml"), config).unwrap();
 
-        let mut child = Command::new(BINARY)
+        let mut child = Command::new(wrapper[0])
+            .args(&wrapper[1..])
+            .arg(BINARY)
             .args(["run", "--log-format", "json", "--access-log", "--config"])
             .arg(folder.path().join("config.yaml"))
             .stderr(Stdio::piped())

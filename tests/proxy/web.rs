@@ -51,6 +51,10 @@ impl Web {
                             return;
                         }
                         thread::sleep(delay);
+                        // `/echo/TEXT` is answered with the text after the name.
+                        let echo =
+                            head.split(' ').nth(1).and_then(|path| path.strip_prefix("/echo/"));
+                        let name = format!("{name}{}", echo.unwrap_or_default());
                         let length = name.len();
                         let status = status.load(SeqCst);
                         stream.get_mut().send(

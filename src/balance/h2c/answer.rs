@@ -5,6 +5,7 @@ use h2::server::SendResponse;
 use hyper::{HeaderMap, Response, StatusCode, header::HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
+use super::body::Chunk;
 use crate::{model::DenialCause, route::Denial};
 
 pub const UNAVAILABLE: u8 = 14;
@@ -19,7 +20,7 @@ pub struct Asked {
 }
 
 /// Returns the status and the gRPC status. A client that has gone gets nothing.
-pub fn deny(respond: &mut SendResponse<Bytes>, denial: &Denial, asked: Asked) -> (u16, Option<u8>) {
+pub fn deny(respond: &mut SendResponse<Chunk>, denial: &Denial, asked: Asked) -> (u16, Option<u8>) {
     let grpc = asked.is_grpc.then_some(if denial.cause == DenialCause::NoRule {
         UNIMPLEMENTED
     } else {
@@ -42,7 +43,7 @@ pub fn deny(respond: &mut SendResponse<Bytes>, denial: &Denial, asked: Asked) ->
     if let Ok(mut body) = respond.send_response(response, !has_body)
         && has_body
     {
-        let _ = body.send_data(format!("portwise: {}\n", denial.why).into(), true);
+        let _ = body.send_data(Bytes::from(format!("portwise: {}\n", denial.why)).into(), true);
     }
     (status, grpc)
 }

@@ -1,32 +1,71 @@
 //! One direction of a stream, after its head.
 //!
 //! The sender's window is opened only by as much as the receiver has taken: that is the
-//! back-pressure. Frames are still taken from the h2 crate at once, since it ends a connection on
-//! which many small ones lie unread.
+//! back-pressure. Frames are still taken from the h2 crate at once and joined, so that what is held
+//! costs its size in bytes however small they are.
 
-use std::task::{Context, Poll};
+use std::{
+    rc::Rc,
+    task::{Context, Poll},
+};
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use h2::{Reason, RecvStream, SendStream};
 use hyper::{HeaderMap, header::HeaderName};
 
-pub struct Body {
-    /// `None` once all has been sent.
+use super::{
+    budget::{Charge, MAX_REPLAYABLE, Meter},
+    conn::Seat,
+    io::BufferedIo,
+};
+
+/// The largest body of a request that is sent again.
+const MAX_REPLAY_SIZE: usize = 1024 * 1024;
+/// A request's last chunk up to this size is queued before there is a window for it, so that it
+/// leaves in one packet with the head.
+const SMALL_CHUNK: usize = 4096;
+
+pub struct Body<'a> {
+    /// `None` if the head has ended the stream.
     from: Option<RecvStream>,
-    pub to: SendStream<Bytes>,
-    backlog: Option<Box<Backlog>>,
+    /// What the receiver has not been given.
+    backlog: BytesMut,
+    charge: Charge<'a>,
+    /// How much of the backlog the sender has had its window back for, since it is sent again.
+    credited: usize,
+    end: Option<End>,
+    is_sent: bool,
+    /// What the receiver has been given, for as long as that can be sent again.
+    replay: Option<Replay<'a>>,
     pub grpc_status: Option<u8>,
 }
 
-/// Trailers, if there are any, or the sender's reset.
-type End = Result<Option<HeaderMap>, h2::Error>;
-
-/// What the receiver has had no room for.
-#[derive(Default)]
-struct Backlog {
-    /// No more than the stream's window.
+struct Replay<'a> {
     bytes: BytesMut,
-    end: Option<End>,
+    charge: Charge<'a>,
+}
+
+/// How the sender has ended.
+enum End {
+    Data,
+    Trailers(Box<HeaderMap>),
+    Broken(Box<h2::Error>),
+}
+
+/// Where a body goes.
+pub struct Sink<'s> {
+    pub stream: &'s mut SendStream<Chunk>,
+    /// Whether its socket takes no bytes, so that the h2 crate could only queue them.
+    pub is_blocked: bool,
+    /// Of an upload.
+    pub seat: Option<&'s Rc<Seat>>,
+}
+
+/// The payload of DATA frames.
+pub struct Chunk {
+    bytes: Bytes,
+    /// Keeps the stream's place taken for as long as the h2 crate holds this.
+    _seat: Option<Rc<Seat>>,
 }
 
 pub enum Break {
@@ -42,99 +81,227 @@ impl From<h2::Error> for Break {
     }
 }
 
-impl Body {
-    /// There is no `from` if the head has ended the stream.
-    pub fn new(from: Option<RecvStream>, to: SendStream<Bytes>) -> Self {
-        Self { from, to, backlog: None, grpc_status: None }
+impl<'a> Body<'a> {
+    /// `meter` counts its backlog.
+    pub fn new(from: RecvStream, meter: &'a Meter) -> Self {
+        Self {
+            from: Some(from).filter(|from| !from.is_end_stream()),
+            backlog: BytesMut::new(),
+            charge: meter.charge(0),
+            credited: 0,
+            end: None,
+            is_sent: false,
+            replay: None,
+            grpc_status: None,
+        }
     }
 
-    /// Once it is ready, whatever with, it has nothing more to do.
-    pub fn poll(&mut self, cx: &mut Context) -> Poll<Result<(), Break>> {
-        let Some(mut from) = self.from.take() else { return Poll::Ready(Ok(())) };
-        let outcome = self.advance(cx, &mut from);
-        if let Ok(false) | Err(Break::Receiver(_)) = outcome
-            && let Poll::Ready(reset) = self.to.poll_reset(cx)
-        {
-            return Poll::Ready(Err(Break::Receiver(reset.ok())));
+    /// Whether the head has ended the stream.
+    pub fn is_absent(&self) -> bool {
+        self.from.is_none()
+    }
+
+    /// Keeps a copy of what is sent from now on, and charges that to `charge`.
+    pub fn keep_for_replay(&mut self, charge: Charge<'a>) {
+        self.replay = Some(Replay { bytes: BytesMut::new(), charge });
+    }
+
+    pub fn forget_replay(&mut self) {
+        self.replay = None;
+    }
+
+    /// Goes back to the start, and returns whether all that has been sent was kept.
+    pub fn rewind(&mut self) -> bool {
+        let Some(Replay { mut bytes, .. }) = self.replay.take() else { return false };
+        self.credited += bytes.len();
+        bytes.extend_from_slice(&self.backlog);
+        self.backlog = bytes;
+        self.charge.set(self.backlog.len());
+        self.is_sent = false;
+        true
+    }
+
+    /// Tells the sender of its window again. The h2 crate does not when a change of SETTINGS has
+    /// taken away what it had not announced yet.
+    pub fn reopen_window(&mut self) {
+        self.release(0);
+    }
+
+    /// Takes in what the sender has, while there is no receiver.
+    pub fn fill(&mut self, cx: &mut Context, sender: &BufferedIo) {
+        while let Some(bytes) = self.read(cx, sender) {
+            self.backlog.extend_from_slice(&bytes);
         }
-        if outcome? {
+        self.charge.set(self.backlog.len());
+    }
+
+    /// Moves the body on. Once it is ready, whatever with, it has nothing more to do.
+    pub fn poll(
+        &mut self,
+        cx: &mut Context,
+        sender: &BufferedIo,
+        mut sink: Sink,
+    ) -> Poll<Result<(), Break>> {
+        if self.is_sent || self.is_absent() {
             return Poll::Ready(Ok(()));
         }
-        self.from = Some(from);
-        Poll::Pending
+        let mut outcome = self.advance(cx, sender, &mut sink);
+        if !self.is_sent
+            && !matches!(outcome, Err(Break::Sender(_)))
+            && let Poll::Ready(reset) = sink.stream.poll_reset(cx)
+        {
+            outcome = Err(Break::Receiver(reset.ok()));
+        }
+        self.is_sent |= outcome.is_err();
+        self.charge.set(self.backlog.len());
+        if self.is_sent { Poll::Ready(outcome) } else { Poll::Pending }
     }
 
-    /// Returns whether all has been sent.
-    fn advance(&mut self, cx: &mut Context, from: &mut RecvStream) -> Result<bool, Break> {
-        while self.backlog.as_ref().is_none_or(|it| it.end.is_none()) {
-            let end = match from.poll_data(cx) {
-                Poll::Pending => break,
-                Poll::Ready(Some(Ok(bytes))) if self.backlog.is_none() && from.is_end_stream() => {
-                    // One last frame may wait in the h2 crate.
-                    self.to.send_data(bytes, true)?;
-                    return Ok(true);
-                }
-                Poll::Ready(Some(Ok(bytes))) => {
-                    self.offer(from, bytes)?;
-                    continue;
-                }
-                Poll::Ready(Some(Err(error))) => Err(error),
-                Poll::Ready(None) => match from.poll_trailers(cx) {
-                    Poll::Pending => break,
-                    Poll::Ready(end) => end,
-                },
-            };
-            match &mut self.backlog {
-                Some(backlog) => backlog.end = Some(end),
-                None => return self.end(end),
+    fn advance(
+        &mut self,
+        cx: &mut Context,
+        sender: &BufferedIo,
+        sink: &mut Sink,
+    ) -> Result<(), Break> {
+        while let Some(bytes) = self.read(cx, sender) {
+            if self.backlog.is_empty() && self.may_send(bytes.len(), sink) {
+                self.send(bytes, sink)?;
+            } else {
+                self.backlog.extend_from_slice(&bytes);
             }
         }
-        self.catch_up(cx, from)
+        // What a client has cancelled is not delivered. A server's last words are.
+        let is_cancelled = sink.seat.is_some() && matches!(self.end, Some(End::Broken(_)));
+        while !self.backlog.is_empty() && !is_cancelled {
+            if sink.is_blocked {
+                return Ok(());
+            }
+            let length = self.backlog.len();
+            let room = if self.may_send(length, sink) { length } else { sink.stream.capacity() };
+            if room > 0 {
+                let bytes = self.take_backlog(room);
+                self.send(bytes, sink)?;
+            } else if let Poll::Ready(granted) = sink.stream.poll_capacity(cx) {
+                granted.ok_or(Break::Receiver(None))??;
+            } else {
+                return Ok(());
+            }
+        }
+        if self.is_sent { Ok(()) } else { self.send_end(sink) }
     }
 
-    fn offer(&mut self, from: &mut RecvStream, bytes: Bytes) -> Result<(), Break> {
-        if self.backlog.is_none() && self.room_for(bytes.len()) == bytes.len() {
-            return self.send(from, bytes);
+    /// The sender's next bytes, if it has any now. It notes the end when that comes.
+    fn read(&mut self, cx: &mut Context, sender: &BufferedIo) -> Option<Bytes> {
+        let from = self.from.as_mut().filter(|_| self.end.is_none())?;
+        let ended = match from.poll_data(cx) {
+            Poll::Pending => return None,
+            Poll::Ready(Some(Ok(bytes))) => {
+                self.end = from.is_end_stream().then_some(End::Data);
+                return Some(bytes);
+            }
+            Poll::Ready(Some(Err(error))) => Err(error),
+            Poll::Ready(None) => match from.poll_trailers(cx) {
+                Poll::Pending => return None,
+                Poll::Ready(ended) => ended,
+            },
+        };
+        self.end = Some(match ended {
+            Ok(None) => End::Data,
+            Ok(Some(mut trailers)) => {
+                sender.mark_sensitive(&mut trailers);
+                self.grpc_status = grpc_status(&trailers);
+                End::Trailers(Box::new(trailers))
+            }
+            Err(error) => End::Broken(Box::new(error)),
+        });
+        None
+    }
+
+    /// Whether the next `length` bytes may be handed on whole. It asks for a window for them.
+    fn may_send(&self, length: usize, sink: &mut Sink) -> bool {
+        if sink.is_blocked {
+            return false;
         }
-        self.backlog.get_or_insert_default().bytes.extend_from_slice(&bytes);
+        if sink.seat.is_some() && length <= SMALL_CHUNK && matches!(self.end, Some(End::Data)) {
+            return true;
+        }
+        sink.stream.reserve_capacity(length);
+        sink.stream.capacity() >= length
+    }
+
+    fn take_backlog(&mut self, length: usize) -> Bytes {
+        if length < self.backlog.len() {
+            return self.backlog.split_to(length).freeze();
+        }
+        std::mem::take(&mut self.backlog).freeze()
+    }
+
+    /// Hands on `bytes`, which come before the backlog.
+    fn send(&mut self, bytes: Bytes, sink: &mut Sink) -> Result<(), Break> {
+        self.replay.take_if(|replay| !replay.add(&bytes));
+        let is_last = self.backlog.is_empty() && matches!(self.end, Some(End::Data));
+        let credited = self.credited.min(bytes.len());
+        self.credited -= credited;
+        self.release(bytes.len() - credited);
+        let seat = sink.seat.filter(|_| is_last).cloned();
+        sink.stream.send_data(Chunk { bytes, _seat: seat }, is_last)?;
+        self.is_sent = is_last;
         Ok(())
     }
 
-    fn catch_up(&mut self, cx: &mut Context, from: &mut RecvStream) -> Result<bool, Break> {
-        let Some(mut backlog) = self.backlog.take() else { return Ok(false) };
-        while !backlog.bytes.is_empty() {
-            let room = self.room_for(backlog.bytes.len());
-            if room > 0 {
-                self.send(from, backlog.bytes.split_to(room).freeze())?;
-            } else if let Poll::Ready(granted) = self.to.poll_capacity(cx) {
-                granted.ok_or(Break::Receiver(None))??;
-            } else {
-                self.backlog = Some(backlog);
-                return Ok(false);
+    fn send_end(&mut self, sink: &mut Sink) -> Result<(), Break> {
+        match self.end.take() {
+            None => return Ok(()),
+            Some(End::Broken(error)) => return Err(Break::Sender(*error)),
+            Some(End::Data) => {
+                self.end = Some(End::Data);
+                sink.stream.send_data(Bytes::new().into(), true)?;
+            }
+            Some(End::Trailers(trailers)) => {
+                self.end = self.replay.is_some().then(|| End::Trailers(trailers.clone()));
+                sink.stream.send_trailers(*trailers)?;
             }
         }
-        backlog.end.map_or(Ok(false), |end| self.end(end))
+        self.is_sent = true;
+        Ok(())
     }
 
-    fn room_for(&mut self, count: usize) -> usize {
-        self.to.reserve_capacity(count);
-        self.to.capacity().min(count)
-    }
-
-    fn send(&mut self, from: &mut RecvStream, bytes: Bytes) -> Result<(), Break> {
-        let _ = from.flow_control().release_capacity(bytes.len());
-        Ok(self.to.send_data(bytes, false)?)
-    }
-
-    fn end(&mut self, end: End) -> Result<bool, Break> {
-        match end.map_err(Break::Sender)? {
-            Some(trailers) => {
-                self.grpc_status = grpc_status(&trailers);
-                self.to.send_trailers(trailers)?;
-            }
-            None => self.to.send_data(Bytes::new(), true)?,
+    fn release(&mut self, length: usize) {
+        if let Some(from) = &mut self.from {
+            let _ = from.flow_control().release_capacity(length);
         }
-        Ok(true)
+    }
+}
+
+impl Replay<'_> {
+    /// Keeps `bytes` too, and returns whether there was room.
+    fn add(&mut self, bytes: &[u8]) -> bool {
+        let fits = self.bytes.len() + bytes.len() <= MAX_REPLAY_SIZE
+            && self.charge.grow(bytes.len(), MAX_REPLAYABLE);
+        if fits {
+            self.bytes.extend_from_slice(bytes);
+        }
+        fits
+    }
+}
+
+impl From<Bytes> for Chunk {
+    fn from(bytes: Bytes) -> Self {
+        Self { bytes, _seat: None }
+    }
+}
+
+impl Buf for Chunk {
+    fn remaining(&self) -> usize {
+        self.bytes.remaining()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
     }
 }
 

@@ -4,81 +4,198 @@
 //! is allocated and moved for each request.
 
 use std::{
+    mem,
+    net::SocketAddr,
     pin::Pin,
-    task::{Context, Poll, ready},
-    time::{Duration, Instant},
+    sync::Arc,
+    task::{Context, Poll, Waker, ready},
+    time::Instant,
 };
 
-use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::future::LocalBoxFuture;
 use h2::{Reason, RecvStream, server::SendResponse};
-use hyper::{Method, Request, header::CONTENT_TYPE};
+use tokio::sync::oneshot;
 
 use super::{
-    Client,
-    answer::{self, Asked, UNAVAILABLE},
-    body::{self, Body, Break},
-    request::{Sending, Sent},
+    Session,
+    body::{Body, Chunk},
+    budget::{Charge, MAX_REPLAYABLE, MAX_WAITING},
+    conn::StreamPermit,
+    exchange::{Attempt, Cut, Reply},
+    head::Head,
+    pool::{Admission, Checkout},
 };
 use crate::{
-    model::{DenialCause, Handling, lock},
+    balance::{EndpointSet, unreachable},
+    model::{DenialCause, Fault, Handling},
     route::{self, Denial},
     wire::{self, Event, Exchange},
 };
 
+/// How often a request is sent again after a graceful GOAWAY. Under load, a server that ends each
+/// connection after some hundred requests can disown the same one many times.
+const MAX_DISOWNED: u8 = 32;
+/// How often it is sent again after REFUSED_STREAM, or a GOAWAY with an error.
+const MAX_REFUSED: u8 = 3;
+
 /// Reports the request when it is dropped, however it has ended.
-pub struct Stream<'a, 'c, 'r> {
-    client: &'a Client<'c, 'r>,
-    /// `None` if the proxy has answered.
-    sending: Option<Sending<'a>>,
-    reply: Reply,
-    described: wire::Request,
-    /// A reset that waits for its turn.
-    reset: Option<(BoxFuture<'static, ()>, Reason)>,
-}
-
-/// The client's side of the stream.
-struct Reply {
-    respond: SendResponse<Bytes>,
-    download: Option<Body>,
-    asked: Asked,
+pub struct Stream<'s, 'c, 'r> {
+    session: &'s Session<'c, 'r>,
+    /// Kept for as long as the request may have to be sent, or sent again.
+    head: Option<Head>,
+    /// The backend that it is routed to.
+    set: Option<Arc<EndpointSet>>,
+    upload: Body<'s>,
+    state: State<'s>,
+    reply: Reply<'s>,
+    disowned: u8,
+    refused: u8,
     began: Instant,
-    status: Option<u16>,
-    grpc_status: Option<u8>,
+    described: wire::Request,
 }
 
-/// Why a stream ends before its response does.
-enum Cut {
-    /// By the client, with its code if it gave one.
-    Client(Option<Reason>),
-    Server(h2::Error),
+enum State<'s> {
+    /// For a place on an upstream.
+    Waiting {
+        admission: oneshot::Receiver<Admission>,
+        _head: Charge<'s>,
+    },
+    Sent(Attempt),
+    /// No upstream has it: the proxy has answered, or the client has cancelled.
+    Unsent,
+    /// A reset discards what is queued for the client, so that first gets a turn to leave.
+    Resetting {
+        attempt: Attempt,
+        turn: LocalBoxFuture<'static, ()>,
+        code: Reason,
+    },
 }
 
-impl<'a, 'c, 'r> Stream<'a, 'c, 'r> {
+impl<'s, 'c, 'r> Stream<'s, 'c, 'r> {
     pub fn new(
-        client: &'a Client<'c, 'r>,
-        request: Request<RecvStream>,
-        respond: SendResponse<Bytes>,
+        session: &'s Session<'c, 'r>,
+        head: Head,
+        upload: RecvStream,
+        respond: SendResponse<Chunk>,
     ) -> Self {
-        let content_type = request.headers().get(CONTENT_TYPE).map_or(&[][..], |it| it.as_bytes());
-        // gRPC-Web has its trailers in the body.
-        let is_grpc =
-            matches!(content_type.strip_prefix(b"application/grpc"), Some([] | [b'+' | b';', ..]));
-        let asked = Asked { is_grpc, is_bodiless: request.method() == Method::HEAD };
-        let describe = || {
-            wire::Request::new(route::Request::method(&request), route::Request::target(&request))
-        };
-        let described = client.saw_request(is_grpc).then(describe).unwrap_or_default();
-        let mut reply = Reply {
-            respond,
-            download: None,
-            asked,
+        let asked = head.asked();
+        let describe =
+            || wire::Request::new(route::Request::method(&head), route::Request::target(&head));
+        let described = session.saw_request(asked).then(describe).unwrap_or_default();
+        let routed = session.caller.snapshot().route(&head, None);
+        let mut stream = Self {
+            session,
+            head: Some(head),
+            set: routed.as_ref().ok().cloned(),
+            upload: Body::new(upload, &session.budget.uploads),
+            state: State::Unsent,
+            reply: Reply::new(respond, asked),
+            disowned: 0,
+            refused: 0,
             began: Instant::now(),
-            status: None,
-            grpc_status: None,
+            described,
         };
-        let sending = client.send(request).map_err(|denial| reply.deny(client, &denial)).ok();
-        Self { client, sending, reply, described, reset: None }
+        if let Err(denial) = routed.and_then(|_| stream.checkout(None)) {
+            stream.deny(&denial);
+        }
+        stream
+    }
+
+    pub fn reopen_windows(&mut self) {
+        self.upload.reopen_window();
+        self.reply.reopen_window();
+    }
+
+    /// Sends the request, or has it wait for a place.
+    fn checkout(&mut self, avoid: Option<SocketAddr>) -> Result<(), Denial> {
+        self.state = State::Unsent;
+        let (Some(set), Some(head)) = (&self.set, &self.head) else { return Ok(()) };
+        if self.reply.poll_reset(&mut Context::from_waker(Waker::noop())).is_ready() {
+            return Ok(());
+        }
+        let checkout = self.session.pool.borrow_mut().checkout(set, avoid);
+        let admission = match checkout {
+            Checkout::Ready(permit) => return self.send(permit),
+            Checkout::Waiting(admission) => admission,
+        };
+        let charge = self.session.budget.waiting.try_charge(head.size(), MAX_WAITING);
+        let charge = charge.ok_or_else(|| Denial {
+            cause: DenialCause::Unreachable,
+            why: format!(
+                "{} MiB of this client's requests wait for {}",
+                MAX_WAITING >> 20,
+                set.name
+            ),
+        })?;
+        self.state = State::Waiting { admission, _head: charge };
+        Ok(())
+    }
+
+    fn send(&mut self, permit: StreamPermit) -> Result<(), Denial> {
+        let Some(head) = self.head.take() else { return Ok(()) };
+        let address = permit.conn.endpoint.address;
+        if permit.conn.is_closing() && self.disowned < MAX_DISOWNED {
+            self.disowned += 1;
+            self.head = Some(head);
+            return self.checkout(Some(address));
+        }
+        if let Some(charge) = self.session.budget.replayable.try_charge(head.size(), MAX_REPLAYABLE)
+        {
+            self.head = Some(head.clone());
+            self.upload.keep_for_replay(charge);
+        }
+        let cannot_send = |why| Denial {
+            cause: DenialCause::Unreachable,
+            why: format!("cannot send to {address}: {why}"),
+        };
+        let sent = permit.send(head, self.upload.is_absent());
+        let sent = sent.ok_or_else(|| cannot_send("it has closed the connection".to_owned()))?;
+        let (response, upstream) = sent.map_err(|error| cannot_send(error.to_string()))?;
+        self.state = State::Sent(Attempt::new(permit, response, upstream));
+        Ok(())
+    }
+
+    fn deny(&mut self, denial: &Denial) {
+        self.state = State::Unsent;
+        self.session.report().denied(denial.cause, &denial.why);
+        self.reply.deny(denial);
+    }
+
+    /// Whether `error` proves that the server has not processed the request (RFC 9113, section
+    /// 8.7), and it can be sent once more.
+    fn may_send_again(&mut self, error: &h2::Error) -> bool {
+        let (count, limit) = match error.reason().filter(|_| error.is_remote()) {
+            // The h2 crate gives a stream this error only if it is above the GOAWAY's last.
+            Some(Reason::NO_ERROR) if error.is_go_away() => (&mut self.disowned, MAX_DISOWNED),
+            Some(_) if error.is_go_away() => (&mut self.refused, MAX_REFUSED),
+            Some(Reason::REFUSED_STREAM) => (&mut self.refused, MAX_REFUSED),
+            _ => return false,
+        };
+        *count += 1;
+        *count <= limit && self.head.is_some() && self.upload.rewind()
+    }
+
+    /// Goes on after the upstream has broken off `attempt`. Returns whether there is more to do.
+    fn recover(&mut self, mut attempt: Attempt, error: &h2::Error) -> bool {
+        attempt.broke(error);
+        if self.may_send_again(error) {
+            let address = attempt.endpoint();
+            drop(attempt);
+            if let Err(denial) = self.checkout(Some(address)) {
+                self.deny(&denial);
+            }
+            return true;
+        }
+        if error.is_library() {
+            self.session.report().event(Event::Refused(Fault::Http2Response));
+        }
+        self.state = match self.reply.pass_on(error, attempt.endpoint()) {
+            Some(code) => {
+                State::Resetting { attempt, turn: Box::pin(tokio::task::yield_now()), code }
+            }
+            None => State::Sent(attempt),
+        };
+        matches!(self.state, State::Resetting { .. })
     }
 }
 
@@ -86,141 +203,70 @@ impl Future for Stream<'_, '_, '_> {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<()> {
-        let Self { client, sending, reply, reset, .. } = self.get_mut();
-        if let Some(Sending::Waiting(waiting)) = sending {
-            let Poll::Ready(sent) = waiting.as_mut().poll(cx) else {
-                return reply.respond.poll_reset(cx).map(drop);
-            };
-            *sending = sent.map(Sending::Sent).map_err(|denial| reply.deny(client, &denial)).ok();
-        }
-        let Some(Sending::Sent(sent)) = sending else { return Poll::Ready(()) };
-        if reset.is_none() {
-            match ready!(reply.relay(cx, sent)) {
-                Ok(()) => {}
-                Err(Cut::Client(reason)) => {
-                    sent.upload.to.send_reset(reason.unwrap_or(Reason::CANCEL))
+        let this = self.get_mut();
+        loop {
+            match &mut this.state {
+                State::Unsent => return Poll::Ready(()),
+                State::Waiting { admission, .. } => {
+                    if this.reply.poll_reset(cx).is_ready() {
+                        return Poll::Ready(());
+                    }
+                    this.upload.fill(cx, &this.session.client);
+                    let Ok(admission) = ready!(Pin::new(admission).poll(cx)) else {
+                        return Poll::Ready(());
+                    };
+                    if let Err(denial) = admission.map_err(unreachable).and_then(|it| this.send(it))
+                    {
+                        this.deny(&denial);
+                    }
                 }
-                // A reset discards what is queued, so that gets a turn to leave.
-                Err(Cut::Server(error)) => {
-                    *reset = reply
-                        .pass_on(&error, sent)
-                        .map(|code| (Box::pin(tokio::task::yield_now()) as _, code))
+                State::Sent(attempt) => {
+                    let relayed = attempt.poll(cx, &mut this.upload, &mut this.reply, this.session);
+                    if attempt.is_processed() {
+                        this.head = None;
+                        this.upload.forget_replay();
+                    }
+                    match ready!(relayed) {
+                        Ok(()) => return Poll::Ready(()),
+                        Err(Cut::Client(code)) => {
+                            attempt.cancel(code);
+                            return Poll::Ready(());
+                        }
+                        Err(Cut::Server(error)) => {
+                            if let State::Sent(attempt) =
+                                mem::replace(&mut this.state, State::Unsent)
+                                && !this.recover(attempt, &error)
+                            {
+                                return Poll::Ready(());
+                            }
+                        }
+                    }
+                }
+                State::Resetting { turn, code, .. } => {
+                    return turn.as_mut().poll(cx).map(|()| this.reply.reset(*code));
                 }
             }
         }
-        let Some((turn, code)) = reset else { return Poll::Ready(()) };
-        turn.as_mut().poll(cx).map(|()| reply.respond.send_reset(*code))
-    }
-}
-
-impl Reply {
-    fn relay(&mut self, cx: &mut Context, sent: &mut Sent) -> Poll<Result<(), Cut>> {
-        // If the server has broken it off, the response says so.
-        let upload = sent.upload.poll(cx);
-        if let Poll::Ready(Err(Break::Sender(error))) = upload {
-            return Poll::Ready(Err(Cut::Client(error.reason().filter(|_| error.is_reset()))));
-        }
-        if self.head(cx, sent)?.is_pending() {
-            return self.respond.poll_reset(cx).map(|reset| Err(Cut::Client(reset.ok())));
-        }
-        if let Some(download) = &mut self.download {
-            ready!(download.poll(cx)).map_err(|broken| match broken {
-                Break::Sender(error) => Cut::Server(error),
-                Break::Receiver(reason) => Cut::Client(reason),
-            })?;
-            self.grpc_status = download.grpc_status.or(self.grpc_status);
-        }
-        upload.map(|_| Ok(()))
-    }
-
-    fn head(&mut self, cx: &mut Context, sent: &mut Sent) -> Poll<Result<(), Cut>> {
-        let Some(response) = &mut sent.response else { return Poll::Ready(Ok(())) };
-        while let Some(Ok(interim)) = ready!(response.poll_informational(cx)) {
-            let _ = self.respond.send_informational(interim);
-        }
-        let (response, mut body) =
-            (ready!(Pin::new(response).poll(cx)).map_err(Cut::Server)?, None);
-        sent.response = None;
-        let head = response.map(|it| body = Some(it).filter(|it| !it.is_end_stream()));
-        let status = head.status().as_u16();
-        // Only a response without a body has its gRPC status in the head.
-        (self.status, self.grpc_status) =
-            (Some(status), body.is_none().then(|| body::grpc_status(head.headers())).flatten());
-        // The head is timed, since a stream may rightly last for days.
-        sent.call
-            .answered(self.waited(sent), status >= 500 || self.grpc_status == Some(UNAVAILABLE));
-        let Ok(to) = self.respond.send_response(head, body.is_none()) else {
-            let reset = self.respond.poll_reset(cx);
-            return Poll::Ready(Err(Cut::Client(if let Poll::Ready(Ok(reason)) = reset {
-                Some(reason)
-            } else {
-                None
-            })));
-        };
-        self.download = Some(Body::new(body, to));
-        Poll::Ready(Ok(()))
-    }
-
-    /// Gives the code to reset the client with, unless gRPC has a better way. The request is never
-    /// sent again: REFUSED_STREAM tells the client that it may do so itself.
-    fn pass_on(&mut self, error: &h2::Error, sent: &Sent) -> Option<Reason> {
-        if self.status.is_none() {
-            sent.call.answered(self.waited(sent), true);
-        }
-        match error.reason().filter(|_| error.is_remote()) {
-            Some(code) if error.is_reset() => return Some(code),
-            Some(_) if self.status.is_none() => return Some(Reason::REFUSED_STREAM),
-            _ if !self.asked.is_grpc => return Some(Reason::INTERNAL_ERROR),
-            _ => self.grpc_status = Some(UNAVAILABLE),
-        }
-        let why = format!("lost the connection to {}: {error}", sent.endpoint.address);
-        match &mut self.download {
-            Some(download) => {
-                _ = download.to.send_trailers(answer::grpc_trailers(UNAVAILABLE, &why))
-            }
-            None => {
-                _ = answer::deny(
-                    &mut self.respond,
-                    &Denial { cause: DenialCause::Unreachable, why },
-                    self.asked,
-                )
-            }
-        }
-        None
-    }
-
-    fn waited(&self, sent: &Sent) -> Duration {
-        sent.late.unwrap_or(self.began).elapsed()
-    }
-
-    fn deny(&mut self, client: &Client, denial: &Denial) {
-        lock(&client.report).denied(denial.cause, &denial.why);
-        let (status, grpc_status) = answer::deny(&mut self.respond, denial, self.asked);
-        (self.status, self.grpc_status) = (Some(status), grpc_status);
     }
 }
 
 impl Drop for Stream<'_, '_, '_> {
     fn drop(&mut self) {
-        let mut report = lock(&self.client.report);
-        if let Some(Sending::Sent(sent)) = &self.sending {
-            if sent.response.is_some() {
-                sent.call.waited(self.reply.waited(sent));
+        let mut report = self.session.report();
+        match (&self.state, &self.set) {
+            (State::Sent(attempt) | State::Resetting { attempt, .. }, Some(set)) => {
+                report.endpoint(Some(attempt.endpoint()));
+                report.routed(&set.name);
+                report.protection(attempt.protection());
             }
-            report.endpoint(Some(sent.endpoint.address));
-            report.routed(&sent.pool.name);
-            report.protection(Option::as_ref(&sent.protection));
-        } else {
-            report.endpoint(None);
+            _ => report.endpoint(None),
         }
-        let Reply { status, grpc_status, began, .. } = self.reply;
-        let (request, duration) = (std::mem::take(&mut self.described), began.elapsed());
         report.event(Event::Exchange(Exchange {
             version: Handling::H2c,
-            request,
-            status,
-            grpc_status,
-            duration,
+            request: mem::take(&mut self.described),
+            status: self.reply.status,
+            grpc_status: self.reply.grpc_status,
+            duration: self.began.elapsed(),
         }));
     }
 }

@@ -32,6 +32,8 @@ pub struct Conversation {
     /// How many request heads have been read.
     heads: u64,
     answered: bool,
+    /// Whether the latest request was HTTP/1.0.
+    is_http10: bool,
 }
 
 /// Why the bytes that follow are no longer this conversation's.
@@ -87,6 +89,7 @@ impl Conversation {
             pending: VecDeque::new(),
             heads: 0,
             answered: false,
+            is_http10: false,
         }
     }
 
@@ -184,8 +187,21 @@ impl Conversation {
     }
 
     pub fn is_idle(&self) -> bool {
-        matches!(&self.requests, Requests::Head(reader) if reader.buffered() == 0)
-            && self.owes_nothing()
+        let has_begun_none = match &self.requests {
+            Requests::Head(reader) => reader.buffered() == 0,
+            other => matches!(other, Requests::Unanswerable),
+        };
+        has_begun_none && self.owes_nothing()
+    }
+
+    /// Whether the client may be waiting for the server to close, as after an HTTP/1.0 exchange.
+    pub fn awaits_close(&self) -> bool {
+        self.is_http10 && self.is_idle()
+    }
+
+    /// Whether a close by the server would cut a response's body short.
+    pub fn is_mid_response(&self) -> bool {
+        matches!(&self.responses, Responses::Body { body, .. } if !matches!(body, Body::UntilClose))
     }
 
     /// Gives up on the unfinished head.
@@ -298,7 +314,8 @@ impl Conversation {
         if !self.strict && self.pending.len() >= cx.limits.observed_streams {
             return Err(Departure::Lost(Fault::Streams));
         }
-        let RequestHead { method, request, body, offers_switch, ties } = head;
+        let RequestHead { method, request, body, offers_switch, is_http10, ties } = head;
+        self.is_http10 = is_http10;
         self.tie(ties);
         if self.pending.capacity() == 0 {
             // Few clients pipeline, and this stays allocated while the connection is idle.
@@ -372,6 +389,7 @@ impl Conversation {
         let method = asked.unwrap_or(Method::Other);
         let switch = head.switch(method);
         self.tie(head.ties);
+        self.ties.closes |= self.is_http10 && self.pending.len() <= 1 && !head.keeps_alive();
         let body = if switch.is_some() { Ok(Body::Sized(0)) } else { head.body(method) };
         let fault = body.as_ref().err().copied();
         let is_last = matches!(body, Ok(Body::UntilClose));
@@ -413,6 +431,10 @@ impl Conversation {
             && let Some(pending) = self.pending.pop_front()
         {
             pending.report(Some(status), grpc_status, cx);
+            if self.pending.is_empty() {
+                // A burst of pipelining must not stay allocated.
+                self.pending.shrink_to(1);
+            }
         }
     }
 

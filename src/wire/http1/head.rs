@@ -35,6 +35,7 @@ pub struct RequestHead {
     pub body: Body,
     /// Whether the server's answer may end HTTP/1 on this connection.
     pub offers_switch: bool,
+    pub is_http10: bool,
     pub ties: Ties,
 }
 
@@ -95,6 +96,7 @@ impl Head for RequestHead {
             method,
             request,
             body: fields.request_body(is_http10)?,
+            is_http10,
             ties: fields.ties(is_http10),
             offers_switch: method == Method::Connect || fields.upgrade.is_some(),
         };
@@ -147,6 +149,11 @@ impl ResponseHead {
             (Some(_), _) | (None, None) => Body::UntilClose,
             (None, Some(length)) => Body::Sized(length?),
         })
+    }
+
+    /// Whether it says `Connection: keep-alive`, which an HTTP/1.0 client needs to hear.
+    pub fn keeps_alive(&self) -> bool {
+        self.fields.keeps_alive
     }
 
     /// Present in a gRPC-Web response that has no body.

@@ -7,12 +7,14 @@ mod early;
 mod gate;
 mod head;
 mod head_reader;
+mod next;
 mod request_line;
 
 pub use answer::{answer, denial};
 pub use conversation::{Conversation, Departure};
 pub use gate::Gate;
 pub use head::Upgrade;
+pub use next::{Current, Next, Route, next};
 pub use request_line::{LineProgress, RequestLine};
 
 /// Whether a byte may stand in a method or a field name (RFC 9110, section 5.6.2).

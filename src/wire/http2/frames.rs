@@ -1,24 +1,27 @@
 //! Cuts one side's bytes into frames, and joins header blocks (RFC 9113, sections 4 and 6).
 
-use std::mem;
+use std::{mem, ops::Range};
 
 use super::PREFACE;
 use crate::model::{Fault, Side};
 
-const DATA: u8 = 0;
-const HEADERS: u8 = 1;
+pub const DATA: u8 = 0;
+pub const HEADERS: u8 = 1;
 const RST_STREAM: u8 = 3;
-const SETTINGS: u8 = 4;
+pub const SETTINGS: u8 = 4;
 const PUSH_PROMISE: u8 = 5;
 const GOAWAY: u8 = 7;
-const CONTINUATION: u8 = 9;
+pub const CONTINUATION: u8 = 9;
 
-const END_STREAM: u8 = 0x01;
-const END_HEADERS: u8 = 0x04;
+pub const END_STREAM: u8 = 0x01;
+pub const ACK: u8 = 0x01;
+pub const END_HEADERS: u8 = 0x04;
 const PADDED: u8 = 0x08;
 const PRIORITY: u8 = 0x20;
 
-const HEADER_SIZE: usize = 9;
+pub const HEADER_SIZE: usize = 9;
+/// The largest payload that every peer takes, and that the proxy allows on a balanced connection.
+pub const MAX_FRAME_SIZE: usize = 16_384;
 
 /// What the observer needs to know of the frames. Each comes once its last byte has passed.
 pub enum Item<'a> {
@@ -43,11 +46,11 @@ pub enum Item<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Header {
-    length: usize,
-    kind: u8,
-    flags: u8,
-    stream: u32,
+pub struct Header {
+    pub length: usize,
+    pub kind: u8,
+    pub flags: u8,
+    pub stream: u32,
 }
 
 pub struct Frames {
@@ -112,17 +115,12 @@ impl Frames {
 
     fn read_header(&mut self, input: &mut &[u8]) -> Option<Header> {
         let bytes = take(input, HEADER_SIZE - self.partial.len());
-        let [l0, l1, l2, kind, flags, stream @ ..] = match bytes.first_chunk::<HEADER_SIZE>() {
-            Some(whole) => *whole,
-            None => {
-                self.partial.extend_from_slice(bytes);
-                let whole = *self.partial.first_chunk()?;
-                self.partial = Vec::new();
-                whole
-            }
-        };
-        let length = u32::from_be_bytes([0, l0, l1, l2]) as usize;
-        Some(Header { length, kind, flags, stream: stream_id(stream) })
+        Header::at_start_of(bytes).or_else(|| {
+            self.partial.extend_from_slice(bytes);
+            let header = Header::at_start_of(&self.partial)?;
+            self.partial = Vec::new();
+            Some(header)
+        })
     }
 
     /// Checks a frame's place in the sequence, and its size, before any of it is stored.
@@ -160,7 +158,7 @@ impl Frames {
                 visit(Item::GoAway { last_stream })
             }
             HEADERS | PUSH_PROMISE | CONTINUATION => {
-                let fragment = header.fragment(payload).ok_or(Fault::Http2Frame)?;
+                let fragment = &payload[header.fragment_range(payload).ok_or(Fault::Http2Frame)?];
                 let is_last = flags & END_HEADERS != 0;
                 if is_last && self.block.is_none() {
                     return visit(header.begins(fragment));
@@ -179,17 +177,31 @@ impl Frames {
 }
 
 impl Header {
-    /// The part of a payload that is header block: no padding, priority or promised stream.
-    fn fragment(self, mut payload: &[u8]) -> Option<&[u8]> {
-        if self.kind != CONTINUATION && self.flags & PADDED != 0 {
-            let (padding, rest) = payload.split_first()?;
-            payload = &rest[..rest.len().checked_sub(usize::from(*padding))?];
-        }
-        payload.get(match self.kind {
-            HEADERS if self.flags & PRIORITY != 0 => 5..,
-            PUSH_PROMISE => 4..,
-            _ => 0..,
-        })
+    /// Reads the header that `bytes` begin with, if it is whole.
+    pub fn at_start_of(bytes: &[u8]) -> Option<Self> {
+        let [l0, l1, l2, kind, flags, stream @ ..] = *bytes.first_chunk::<HEADER_SIZE>()?;
+        let length = u32::from_be_bytes([0, l0, l1, l2]) as usize;
+        Some(Self { length, kind, flags, stream: stream_id(stream) })
+    }
+
+    pub fn to_bytes(self) -> [u8; HEADER_SIZE] {
+        let [_, l0, l1, l2] = (self.length as u32).to_be_bytes();
+        let [s0, s1, s2, s3] = self.stream.to_be_bytes();
+        [l0, l1, l2, self.kind, self.flags, s0, s1, s2, s3]
+    }
+
+    /// Where in a payload the header block is: no padding, priority or promised stream.
+    pub fn fragment_range(self, payload: &[u8]) -> Option<Range<usize>> {
+        let is_padded = self.kind != CONTINUATION && self.flags & PADDED != 0;
+        let padding = if is_padded { usize::from(*payload.first()?) } else { 0 };
+        let start = usize::from(is_padded)
+            + match self.kind {
+                HEADERS if self.flags & PRIORITY != 0 => 5,
+                PUSH_PROMISE => 4,
+                _ => 0,
+            };
+        let end = payload.len().checked_sub(padding)?;
+        (start <= end).then_some(start..end)
     }
 
     /// The item for the whole block that this frame began.

@@ -7,6 +7,7 @@
 //! the peers' SETTINGS need no tracking; an encoder announces the size that it really uses.
 
 use std::{
+    borrow::Cow,
     collections::VecDeque,
     sync::{Arc, LazyLock},
 };
@@ -21,7 +22,21 @@ use crate::{
 const INITIAL_TABLE_SIZE: usize = 4096;
 /// RFC 7541, section 4.1.
 const ENTRY_OVERHEAD: usize = 32;
-const FIRST_DYNAMIC_INDEX: usize = 62;
+pub const FIRST_DYNAMIC_INDEX: usize = 62;
+/// The names of the static table, from index 1 on (RFC 7541, appendix A).
+#[rustfmt::skip]
+pub const STATIC_NAMES: [&str; FIRST_DYNAMIC_INDEX - 1] = [
+    ":authority", ":method", ":method", ":path", ":path", ":scheme", ":scheme", ":status",
+    ":status", ":status", ":status", ":status", ":status", ":status", "accept-charset",
+    "accept-encoding", "accept-language", "accept-ranges", "accept", "access-control-allow-origin",
+    "age", "allow", "authorization", "cache-control", "content-disposition", "content-encoding",
+    "content-language", "content-length", "content-location", "content-range", "content-type",
+    "cookie", "date", "etag", "expect", "expires", "from", "host", "if-match", "if-modified-since",
+    "if-none-match", "if-range", "if-unmodified-since", "last-modified", "link", "location",
+    "max-forwards", "proxy-authenticate", "proxy-authorization", "range", "referer", "refresh",
+    "retry-after", "server", "set-cookie", "strict-transport-security", "transfer-encoding",
+    "user-agent", "vary", "via", "www-authenticate",
+];
 /// The longest Huffman code, in bits.
 const LONGEST_CODE: usize = 30;
 /// How much of a method or path is kept. The access log cuts it shorter still.
@@ -74,9 +89,9 @@ enum Kept {
 
 /// A string literal as it stands in the block.
 #[derive(Clone, Copy)]
-struct Literal<'a> {
-    bytes: &'a [u8],
-    huffman: bool,
+pub struct Literal<'a> {
+    pub bytes: &'a [u8],
+    pub huffman: bool,
 }
 
 impl Default for Skimmer {
@@ -202,7 +217,7 @@ impl Kept {
 
 impl<'a> Literal<'a> {
     /// RFC 7541, section 5.2.
-    fn read(input: &mut &'a [u8]) -> Result<Self, Fault> {
+    pub fn read(input: &mut &'a [u8]) -> Result<Self, Fault> {
         let huffman = input.first().is_some_and(|first| first & 0x80 != 0);
         let length = integer(input, 7)?;
         Ok(Self { bytes: input.split_off(..length).ok_or(Fault::Hpack)?, huffman })
@@ -231,6 +246,25 @@ impl<'a> Literal<'a> {
         // Judging a malformed string is the peer's business.
         let _ = httlib_huffman::decode(bytes, &mut text, DecoderSpeed::FourBits);
         read(&text)
+    }
+
+    /// The whole string, unless its Huffman code is malformed.
+    pub fn decoded_whole(self) -> Option<Cow<'a, [u8]>> {
+        if !self.huffman {
+            return Some(self.bytes.into());
+        }
+        let mut text = Vec::with_capacity(self.bytes.len() * 8 / 5);
+        httlib_huffman::decode(self.bytes, &mut text, DecoderSpeed::FourBits).ok()?;
+        Some(text.into())
+    }
+
+    pub fn is_authority(self) -> bool {
+        static AUTHORITY: LazyLock<Known> = LazyLock::new(|| Known::new(":authority"));
+        self.bytes == AUTHORITY.form(self.huffman)
+    }
+
+    pub fn is_path(self) -> bool {
+        self.as_name() == Name::Path
     }
 
     /// A string has one Huffman form, so names are compared without being decoded.
@@ -275,7 +309,7 @@ impl Known {
 }
 
 /// An integer whose first byte holds `bits` of it (RFC 7541, section 5.1).
-fn integer(input: &mut &[u8], bits: u32) -> Result<usize, Fault> {
+pub fn integer(input: &mut &[u8], bits: u32) -> Result<usize, Fault> {
     let mut next = || input.split_off_first().copied().map(u64::from).ok_or(Fault::Hpack);
     let full = (1 << bits) - 1;
     let mut value = next()? & full;

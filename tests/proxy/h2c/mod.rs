@@ -1,5 +1,10 @@
 //! Balanced h2c, between a client and servers that the tests drive stream by stream.
 
+mod fields;
+mod pool;
+mod raw;
+mod retries;
+
 use std::{collections::BTreeSet, future::poll_fn, net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
@@ -17,7 +22,7 @@ use tokio::{
 };
 
 use crate::{
-    harness::{PATIENCE, Proxy, eventually, slice, words},
+    harness::{PATIENCE, Proxy, eventually, slice},
     routes::split,
     web::{Web, service},
 };
@@ -98,6 +103,8 @@ impl World {
                     tokio::spawn(async move {
                         let handshake = h2::server::Builder::new()
                             .max_concurrent_streams(most_streams)
+                            .initial_connection_window_size(1 << 30)
+                            .data_frame_budget(usize::MAX)
                             .handshake(stream);
                         let Ok(mut connection) = handshake.await else { return };
                         while let Some(Ok((request, respond))) = connection.accept().await {
@@ -134,18 +141,6 @@ impl World {
         }
         all
     }
-}
-
-#[tokio::test]
-async fn streams_spread_over_upstreams_that_clients_share() {
-    let mut world = World::start(3).await;
-    let first = BTreeSet::from_iter(world.exchanges(150).await);
-    world.client = dial(&world.proxy).await;
-    assert_eq!((first.len(), &first), (3, &BTreeSet::from_iter(world.exchanges(150).await)));
-    assert_eq!(
-        words(&world.proxy.json("/connections")[1], &["balancing", "handling", "observed"]),
-        "balanced h2c grpc"
-    );
 }
 
 #[tokio::test]
@@ -195,7 +190,7 @@ async fn interim_responses_bodies_and_long_trailers_pass_both_ways() {
 #[tokio::test]
 async fn reset_codes_are_kept_both_ways() {
     let mut world = World::start(1).await;
-    for code in [Reason::ENHANCE_YOUR_CALM, Reason::REFUSED_STREAM, Reason::from(0x77)] {
+    for code in [Reason::ENHANCE_YOUR_CALM, Reason::CANCEL, Reason::from(0x77)] {
         let (response, _, mut call) = world.call(true).await;
         call.respond.send_reset(code);
         assert_eq!(within(response).await.unwrap_err().reason(), Some(code));
@@ -252,50 +247,6 @@ async fn at_a_servers_limit_on_streams_another_connection_is_made() {
         open.push(world.call(true).await);
     }
     assert_eq!(open.iter().map(|it| it.2.peer).collect::<BTreeSet<_>>().len(), 3);
-}
-
-/// Sends SETTINGS on each connection until one brings HEADERS.
-async fn first_stream(listener: &TcpListener) -> TcpStream {
-    loop {
-        let mut stream = listener.accept().await.unwrap().0;
-        let read = async {
-            stream.write_all(b"\0\0\0\x04\0\0\0\0\0").await?;
-            stream.read_exact(&mut [0; 24]).await?;
-            let mut header = [0; 9];
-            while header[3] != 1 {
-                stream.read_exact(&mut header).await?;
-                stream.read_exact(&mut vec![0; header[2].into()]).await?;
-            }
-            std::io::Result::Ok(())
-        };
-        if read.await.is_ok() {
-            return stream;
-        }
-    }
-}
-
-#[tokio::test]
-async fn only_a_stream_that_goaway_disowns_is_refused_and_none_is_sent_again() {
-    let (listener, port) = listen().await;
-    let proxy = Proxy::with_manifest(&slice("web", port, H2C), &["web:web"], "");
-    let mut client = dial(&proxy).await;
-    let goaway = |last, code| [0, 0, 8, 7, 0, 0, 0, 0, 0, 0, 0, 0, last, 0, 0, 0, code].to_vec();
-    for (last_words, content_type, expected) in [
-        (goaway(0, 0), "application/grpc", Err(Some(Reason::REFUSED_STREAM))),
-        (goaway(1, 0), "text/plain", Err(Some(Reason::INTERNAL_ERROR))),
-        (goaway(1, 11), "text/plain", Err(Some(Reason::INTERNAL_ERROR))),
-        (Vec::new(), "application/grpc", Ok("14".to_owned())),
-    ] {
-        let (response, _) = send(&mut client, content_type, true);
-        let mut server = within(first_stream(&listener)).await;
-        server.write_all(&last_words).await.unwrap();
-        server.shutdown().await.unwrap();
-        let outcome = within(response)
-            .await
-            .map(|it| it.headers()["grpc-status"].to_str().unwrap().to_owned());
-        assert_eq!(outcome.map_err(|it| it.reason()), expected);
-    }
-    assert!(timeout(Duration::from_millis(100), listener.accept()).await.is_err());
 }
 
 #[tokio::test]

@@ -1,0 +1,207 @@
+//! Gives each HTTP/1 request of a balanced connection its upstream.
+
+mod pool;
+
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
+
+use pool::{Conn, Pool, Switched};
+use tokio::time::Instant;
+
+use super::{Caller, Choice, Connecting, Early, EndpointSet, PooledConn, unreachable};
+use crate::{
+    model::{Side, Unserved},
+    observe::Report,
+    relay::{Continuity, Failure, Leg, Pause, Pipelining, Relay, Settings},
+    route::Denial,
+    tls::Alpn,
+    wire::http1::{self, Current, Gate, Next, Route},
+};
+
+/// Where a request goes, or why the proxy answers it.
+type Routed = Result<Arc<EndpointSet>, Denial>;
+
+struct Session<'a, 'c, 'r> {
+    caller: &'a Caller<'a>,
+    client: &'c Leg,
+    relay: Relay<'c, 'r>,
+    pool: Pool<'a>,
+    /// The early dial, if it may serve the first request and has not connected yet.
+    early: Option<Box<Connecting<'a>>>,
+}
+
+pub async fn serve<'a>(
+    caller: &'a Caller<'a>,
+    client: &Leg,
+    early: Box<Early<'a>>,
+    report: &mut Report<'_>,
+    settings: &Settings,
+) {
+    let is_declared = report.route().decision.handling.is_http();
+    let mut relay = Relay::new(client, report, settings);
+    relay.balance();
+    let mut session = Session { caller, client, relay, pool: Pool::new(caller), early: None };
+    if is_declared {
+        session.adopt(*early);
+    } else {
+        drop(early);
+    }
+
+    // The route of a pipelined request that waits for the earlier ones to be answered.
+    let mut deferred = None;
+    loop {
+        let pipelining =
+            if deferred.is_some() { Pipelining::AwaitResponses } else { Pipelining::Allowed };
+        let request = match session.run(pipelining).await {
+            None => return,
+            Some(Pause::Request(request)) => request,
+            Some(Pause::IdleClosed) => {
+                session.pool.close_current();
+                continue;
+            }
+        };
+        let routed = deferred.take().unwrap_or_else(|| session.route(request));
+        let route = if routed.is_ok() { Route::Backend } else { Route::LocalReply };
+        match (http1::next(request, session.current(&routed), route), routed) {
+            (Next::Reuse, _) => session.release(Continuity::Same),
+            (Next::AwaitResponses, routed) => deferred = Some(routed),
+            (Next::Switch | Next::Respond, routed) => {
+                if let Err(failure) = session.switch(request, routed).await {
+                    return Box::pin(session.relay.fail(failure)).await;
+                }
+            }
+        }
+    }
+}
+
+impl<'a> Session<'a, '_, '_> {
+    /// Keeps the early upstream for the first request, if it was chosen as that one's would be.
+    fn adopt(&mut self, early: Early<'a>) {
+        let snapshot = self.caller.snapshot();
+        let has_other_alpn =
+            self.caller.order.tls.is_some() && self.alpn() != self.caller.order.alpn;
+        if snapshot.is_routed() || has_other_alpn {
+            return;
+        }
+        match early {
+            Early::Connected(conn) if !conn.upstream.leg.has_unread() => {
+                self.pool.set_current(Conn::new(conn, snapshot.own()));
+            }
+            Early::Connecting(connecting) => self.early = Some(Box::new(connecting)),
+            Early::Connected(_) | Early::Failed(_) | Early::Closed => {}
+        }
+    }
+
+    /// Relays until the next pause, and looks after the spare upstreams meanwhile.
+    async fn run(&mut self, pipelining: Pipelining) -> Option<Pause> {
+        let (current, spares) = self.pool.parts();
+        let mut run = pin!(self.relay.run_until_pause(current.map(Conn::leg), pipelining));
+        poll_fn(|cx| {
+            let pause = run.as_mut().poll(cx);
+            if pause.is_pending() {
+                spares.close_idle(cx);
+            }
+            pause
+        })
+        .await
+    }
+
+    fn route(&self, request: Gate) -> Routed {
+        let tied = self.pool.current().filter(|_| request.ties.authenticates);
+        self.caller.snapshot().route(self.relay.head(request), tied.map(|conn| &*conn.backend))
+    }
+
+    fn current(&self, routed: &Routed) -> Current {
+        let Some(conn) = self.pool.current() else { return Current::None };
+        match routed {
+            Ok(set) if set.name != conn.backend => Current::OtherBackend,
+            Err(_) => Current::OtherBackend,
+            Ok(set) if !set.has(conn.endpoint()) => Current::Unlisted,
+            Ok(_) if conn.is_unused() => Current::Unused,
+            Ok(_) => Current::Listed,
+        }
+    }
+
+    /// Sends the request that waits on the current upstream.
+    fn release(&mut self, continuity: Continuity) {
+        let Some(conn) = self.pool.use_current(self.relay.has_lasted()) else { return };
+        let report = self.relay.report();
+        report.routed(&conn.backend);
+        report.endpoint(Some(conn.endpoint().address));
+        self.relay.release(conn.leg(), continuity, conn.endpoint().load.call());
+    }
+
+    /// Gives the request an upstream of its route, or else the proxy's own answer. It is the one
+    /// way in which the upstream changes. It fails if the client breaks meanwhile.
+    async fn switch(&mut self, request: Gate, routed: Routed) -> Result<(), Failure> {
+        if request.ties.authenticates {
+            // One that NTLM has authenticated must serve no request that did not ask for it.
+            self.pool.close_current();
+        }
+        let earlier = self.pool.current().map(|conn| conn.endpoint().address);
+        let idle_since = self.relay.upstream_idle_since();
+        let outcome = match routed {
+            Ok(set) => self.open(set, idle_since).await?.map_err(unreachable),
+            Err(denial) => {
+                self.early = None;
+                self.pool.retire_current(idle_since);
+                Err(denial)
+            }
+        };
+        match outcome {
+            Ok(()) => {
+                let moved = self.pool.current().filter(|it| Some(it.endpoint().address) != earlier);
+                self.relay.report().protection(moved.and_then(Conn::protection));
+                self.release(Continuity::Moved);
+            }
+            Err(Denial { cause, why }) => {
+                self.relay.report().denied(cause, &why);
+                self.relay.respond(request, http1::denial(cause, &why, request).as_bytes());
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes an upstream of `set` the current one, or says why there is none.
+    async fn open(
+        &mut self,
+        set: Arc<EndpointSet>,
+        idle_since: Instant,
+    ) -> Result<Result<(), Unserved>, Failure> {
+        let connecting = match self.early.take().filter(|early| Arc::ptr_eq(&early.set, &set)) {
+            Some(early) => early,
+            None => {
+                let Switched::MustDial(first) = self.pool.switch(&set, idle_since) else {
+                    return Ok(Ok(()));
+                };
+                Box::new(Connecting::new(self.caller, set.clone(), first, Choice::P2c, self.alpn()))
+            }
+        };
+        let connected = Box::pin(self.connect(connecting)).await?;
+        Ok(connected.map(|conn| self.pool.set_current(Conn::new(conn, &set))))
+    }
+
+    /// Waits for a new upstream, unless the client breaks first: its request is then not sent.
+    async fn connect(
+        &mut self,
+        mut connecting: Box<Connecting<'_>>,
+    ) -> Result<Result<PooledConn, Unserved>, Failure> {
+        let mut broken = pin!(self.client.socket.failure());
+        let (_, spares) = self.pool.parts();
+        poll_fn(|cx| {
+            if let Poll::Ready(error) = broken.as_mut().poll(cx) {
+                return Poll::Ready(Err(Failure { side: Side::Client, error }));
+            }
+            spares.close_idle(cx);
+            connecting.poll(cx, self.relay.report()).map(Ok)
+        })
+        .await
+    }
+
+    /// What to offer a backend with TLS. A port that is declared h2c may still have HTTP/1 clients.
+    fn alpn(&self) -> Alpn {
+        match self.caller.order.alpn {
+            Alpn::Http2 => Alpn::Http1,
+            other => other,
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! h2c scripts. Each request tells its server what to do with it, and a client has many under way.
+
+use std::{future::poll_fn, net::SocketAddr, time::Duration};
+
+use bytes::Bytes;
+use fastrand::Rng;
+use futures_util::{StreamExt, future::join_all, stream};
+use h2::{Reason, RecvStream, client::SendRequest, server::SendResponse};
+use hyper::{HeaderMap, Request, Response};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::Mutex,
+    time::{sleep, timeout},
+};
+
+use super::{Transcript, assert_same, balance, content, describe, seeds, size};
+use crate::harness::PATIENCE;
+
+/// Wide enough that a stream that is not read holds up no other.
+const CONNECTION_WINDOW: u32 = 1 << 30;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Step {
+    id: usize,
+    kind: Kind,
+    upload: usize,
+    download: usize,
+    has_trailers: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Kind {
+    Plain,
+    /// The server answers before it reads the body.
+    Early,
+    /// The server answers, and tells the client to send no more of the body.
+    EarlyThenStop,
+    /// The server sends GOAWAY, and then answers.
+    GoAway,
+    /// The server refuses the stream the first time.
+    Refused,
+    Reset,
+    /// The client resets the stream once the server has it.
+    Cancelled,
+    /// The client closes a connection of its own once the server has the stream.
+    Abandoned,
+}
+
+/// Whether a client sends again what a server has not processed. Through the proxy none needs to.
+#[derive(Clone, Copy, PartialEq)]
+enum Retries {
+    Allowed,
+    None,
+}
+
+fn script(rng: &mut Rng, client: usize) -> Vec<Step> {
+    use Kind::*;
+    let kinds =
+        [Plain, Plain, Plain, Early, EarlyThenStop, GoAway, Refused, Reset, Cancelled, Abandoned];
+    let step = |index| Step {
+        id: client * 100 + index,
+        kind: rng.choice(kinds).unwrap(),
+        upload: size(rng),
+        download: size(rng),
+        has_trailers: rng.bool(),
+    };
+    (0..40).map(step).collect()
+}
+
+fn send_body(stream: &mut h2::SendStream<Bytes>, step: Step, size: usize) {
+    let _ = stream.send_data(content(step.id, size).into(), !step.has_trailers);
+    if step.has_trailers {
+        let _ =
+            stream.send_trailers(HeaderMap::from_iter([("id".parse().unwrap(), step.id.into())]));
+    }
+}
+
+async fn read_body(body: &mut RecvStream, id: usize) -> Result<String, h2::Error> {
+    let mut all = Vec::new();
+    while let Some(bytes) = body.data().await.transpose()? {
+        body.flow_control().release_capacity(bytes.len())?;
+        all.extend_from_slice(&bytes);
+    }
+    Ok(format!("{} and {:?}", describe(id, &all), body.trailers().await?))
+}
+
+async fn wait_for(transcript: &Transcript, line: String) {
+    while !transcript.has(&line) {
+        sleep(Duration::from_millis(2)).await;
+    }
+}
+
+async fn answer(
+    step: Step,
+    mut body: RecvStream,
+    mut respond: SendResponse<Bytes>,
+    transcript: Transcript,
+) {
+    let id = step.id;
+    let head = format!("server got the head of {id}");
+    let is_first = !transcript.has(&head);
+    transcript.note(head);
+    let reply = |respond: &mut SendResponse<Bytes>| {
+        if let Ok(mut stream) = respond.send_response(Response::new(()), false) {
+            send_body(&mut stream, step, step.download);
+        }
+    };
+    match step.kind {
+        Kind::Refused if is_first => return respond.send_reset(Reason::REFUSED_STREAM),
+        _ if !is_first && step.kind != Kind::Refused => {
+            transcript.note(format!("server got {id} twice"))
+        }
+        Kind::Reset => respond.send_reset(Reason::from(0x100 + id as u32)),
+        Kind::Cancelled => {
+            let reset = poll_fn(|cx| respond.poll_reset(cx)).await;
+            transcript.note(format!("server saw {id} reset with {:?}", reset.ok()));
+        }
+        Kind::Abandoned => _ = poll_fn(|cx| respond.poll_reset(cx)).await,
+        Kind::EarlyThenStop => reply(&mut respond),
+        Kind::Early | Kind::Plain | Kind::GoAway | Kind::Refused => {
+            if step.kind == Kind::Early {
+                reply(&mut respond);
+            }
+            transcript.note(format!("server got {:?} of {id}", read_body(&mut body, id).await));
+            reply(&mut respond);
+        }
+    }
+    transcript.note(format!("server is done with {id}"));
+}
+
+async fn serve(stream: TcpStream, transcript: Transcript) -> Result<(), h2::Error> {
+    stream.set_nodelay(true).unwrap();
+    let mut builder = h2::server::Builder::new();
+    builder.initial_connection_window_size(CONNECTION_WINDOW).max_local_error_reset_streams(None);
+    let mut connection = builder.handshake(stream).await?;
+    while let Some((request, respond)) = connection.accept().await.transpose()? {
+        let step: Step = serde_json::from_slice(request.headers()["step"].as_bytes()).unwrap();
+        if step.kind == Kind::GoAway {
+            connection.graceful_shutdown();
+        }
+        tokio::spawn(answer(step, request.into_body(), respond, transcript.clone()));
+    }
+    Ok(())
+}
+
+async fn start_server(transcript: &Transcript) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let transcript = transcript.clone();
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let transcript = transcript.clone();
+            tokio::spawn(async move {
+                // Like real servers it lingers, or a late WINDOW_UPDATE would draw an RST.
+                let lingering = socket2::SockRef::from(&stream).try_clone().unwrap();
+                let _ = serve(stream, transcript).await;
+                sleep(Duration::from_secs(2)).await;
+                drop(lingering);
+            });
+        }
+    });
+    address
+}
+
+async fn dial(target: SocketAddr) -> (SendRequest<Bytes>, tokio::task::AbortHandle) {
+    let stream = TcpStream::connect(target).await.unwrap();
+    stream.set_nodelay(true).unwrap();
+    let mut builder = h2::client::Builder::new();
+    builder.initial_connection_window_size(CONNECTION_WINDOW).max_local_error_reset_streams(None);
+    let (sender, connection) = builder.handshake(stream).await.unwrap();
+    (sender, tokio::spawn(connection).abort_handle())
+}
+
+async fn ask(
+    sender: SendRequest<Bytes>,
+    step: Step,
+    transcript: &Transcript,
+) -> Result<String, h2::Error> {
+    let request = Request::put("http://web/").header("step", serde_json::to_string(&step).unwrap());
+    let (response, mut upload) =
+        sender.ready().await?.send_request(request.body(()).unwrap(), false)?;
+    if matches!(step.kind, Kind::Cancelled | Kind::Abandoned) {
+        upload.send_data(content(step.id, step.upload).into(), false)?;
+        tokio::select! {
+            biased;
+            () = wait_for(transcript, format!("server got the head of {}", step.id)) => {}
+            early = response => return early.map(|_| "an answer".into()),
+        }
+        if step.kind == Kind::Cancelled {
+            upload.send_reset(Reason::from(0x100 + step.id as u32));
+        }
+        return Ok("nothing".into());
+    }
+    send_body(&mut upload, step, step.upload);
+    let body = read_body(response.await?.body_mut(), step.id).await;
+    // An upload goes on after an early answer only while its handle is kept.
+    wait_for(transcript, format!("server is done with {}", step.id)).await;
+    body
+}
+
+async fn play(steps: &[Step], target: SocketAddr, retries: Retries, transcript: &Transcript) {
+    let shared = &Mutex::new(dial(target).await.0);
+    let run = async |&step: &Step| {
+        let outcome = loop {
+            let own = if step.kind == Kind::Abandoned { Some(dial(target).await) } else { None };
+            let sender = match &own {
+                Some((sender, _)) => sender.clone(),
+                None => shared.lock().await.clone(),
+            };
+            let outcome = ask(sender, step, transcript).await;
+            if let Some((_, connection)) = own {
+                connection.abort();
+            }
+            let is_unprocessed = |error: &h2::Error| {
+                error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM)
+            };
+            let has_arrived = transcript.has(&format!("server got the head of {}", step.id));
+            match outcome {
+                Err(error)
+                    if retries == Retries::Allowed && (is_unprocessed(&error) || !has_arrived) =>
+                {
+                    *shared.lock().await = dial(target).await.0;
+                }
+                outcome => break outcome.map_err(|error| error.reason()),
+            }
+        };
+        transcript.note(format!("client got {outcome:?} for {}", step.id));
+        if outcome.is_ok() || step.kind == Kind::Reset {
+            wait_for(transcript, format!("server is done with {}", step.id)).await;
+        }
+    };
+    let run = async |step| {
+        if timeout(PATIENCE, run(step)).await.is_err() {
+            transcript.note(format!("client gave up on {}", step.id));
+        }
+    };
+    stream::iter(steps).for_each_concurrent(8, |step| run(step)).await;
+}
+
+#[tokio::test]
+async fn balanced_h2c_shows_each_peer_what_a_direct_connection_does() {
+    let transcript = Transcript::default();
+    let servers = join_all([(); 3].map(|()| start_server(&transcript))).await;
+    let proxy = balance(&servers, "kubernetes.io/h2c");
+    for seed in seeds(0..8) {
+        let mut rng = Rng::with_seed(seed);
+        let scripts: Vec<_> = (0..rng.usize(2..5)).map(|client| script(&mut rng, client)).collect();
+        let run = async |target, retries| {
+            join_all(scripts.iter().map(|steps| play(steps, target, retries, &transcript))).await;
+            transcript.take()
+        };
+        let direct = run(servers[0], Retries::Allowed).await;
+        let balanced = run(proxy.listeners[0], Retries::None).await;
+        assert_same(seed, &direct, &balanced);
+    }
+}
