@@ -1,5 +1,7 @@
 //! A bounded soak over loopback: `cargo bench --bench soak`. `docs/testing.md` describes it.
 
+mod calls;
+mod mesh;
 mod peers;
 mod script;
 
@@ -15,6 +17,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use mesh::Mesh;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use script::KINDS;
 use tokio::{
@@ -33,8 +36,12 @@ const RESTART: u64 = 20;
 struct Options {
     #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(20..=86_400))]
     seconds: u64,
+    /// Pinned connections
     #[arg(long, default_value_t = 10_000)]
     connections: usize,
+    /// Clients of balanced ports
+    #[arg(long, default_value_t = 240, value_parser = clap::value_parser!(u16).range(8..=2000))]
+    clients: u16,
     /// The first of the loopback ports to use
     #[arg(long, default_value_t = 22_000)]
     port_base: u16,
@@ -55,17 +62,21 @@ impl Drop for Process {
     }
 }
 
-/// Listens on the eight ports from `base` up, one for each backend port, and has its admin above.
+/// Listens on up to eight ports from `base` up, and has its admin above.
 struct Proxy {
     process: Process,
     base: u16,
 }
 
 impl Proxy {
-    fn start(base: u16, backends: u16, manifest: &Path) -> Result<Self> {
+    fn start(
+        base: u16,
+        manifest: &Path,
+        arguments: impl IntoIterator<Item = String>,
+    ) -> Result<Self> {
         let mut command = Command::new(env!("CARGO_BIN_EXE_portwise"));
         command.args(["run", "--admin", &(base + 8).to_string(), "--manifests"]).arg(manifest);
-        command.args((0..8).map(|n| format!("--forward={}=127.0.0.1:{}", base + n, backends + n)));
+        command.args(arguments);
         Ok(Self { process: Process(command.stderr(Stdio::null()).spawn()?), base })
     }
 
@@ -80,6 +91,13 @@ impl Proxy {
             status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
         field.and_then(|kibibytes| kibibytes.parse().ok()).unwrap_or(f64::NAN) / 1024.
     }
+}
+
+/// The proxies' RSS in MiB, second by second.
+#[derive(Default)]
+struct Memory {
+    pinning: Vec<f64>,
+    balancing: Vec<f64>,
 }
 
 /// The sum of a metric's series over the proxies.
@@ -130,17 +148,24 @@ async fn main() -> Result<()> {
         "{} connections for {} s, through {count} proxy process(es)",
         options.connections, options.seconds
     );
-    let proxies = (1..=count)
-        .map(|n| Proxy::start(base + 10 * n, base, &manifest))
-        .collect::<Result<Vec<_>>>()?;
+    let mut proxies = Vec::new();
+    for own in (1..=count).map(|number| base + 10 * number) {
+        let forwards = (0..8).map(|n| format!("--forward={}=127.0.0.1:{}", own + n, base + n));
+        proxies.push(Proxy::start(own, &manifest, forwards)?);
+    }
+    let (mesh, sidecars) = Mesh::start(base + 10 * (count + 1), folder.path()).await?;
+    proxies.extend(sidecars);
+    let (pinning, balancing) = proxies.split_at(count.into());
     let mut backends = [start_backend(base)?, start_backend(base + 4)?];
     sleep(Duration::from_secs(1)).await;
     let descriptors = || proxies.iter().map(Proxy::descriptors).sum::<usize>();
     let at_start = descriptors();
 
     let until = Instant::now() + Duration::from_secs(options.seconds);
-    let mut clients = start_clients(&proxies, options.connections, until);
-    let (mut memory, mut ticks) = (Vec::new(), interval(Duration::from_secs(1)));
+    let mut clients = start_clients(pinning, options.connections, until);
+    mesh.start_clients(options.clients.into(), until, &mut clients);
+    let mut memory = Memory::default();
+    let mut ticks = interval(Duration::from_secs(1));
     for second in 1..=options.seconds {
         ticks.tick().await;
         while let Some(outcome) = clients.try_join_next() {
@@ -151,16 +176,18 @@ async fn main() -> Result<()> {
         }
         if second % 2 == 0 {
             edit_manifest(&manifest, base, true)?;
+            mesh.edit_manifest()?;
         }
         if second % RESTART == RESTART / 2 {
             backends[1].0.kill()?;
             backends[1].0.wait()?;
             backends[1] = start_backend(base + 4)?;
         }
-        memory.push(proxies.iter().map(Proxy::mebibytes).sum::<f64>());
+        memory.pinning.push(pinning.iter().map(Proxy::mebibytes).sum());
+        memory.balancing.push(balancing.iter().map(Proxy::mebibytes).sum());
         if second % RESTART == 0 {
-            let (open, rss) =
-                (metric(&proxies, "open_connections").await?, memory[memory.len() - 1]);
+            let open = metric(&proxies, "open_connections").await?;
+            let rss: f64 = proxies.iter().map(Proxy::mebibytes).sum();
             println!(
                 "{second:4} s  {open:6} open  {:6} descriptors  {rss:5.1} MiB  {:8} exchanges",
                 descriptors(),
@@ -173,6 +200,7 @@ async fn main() -> Result<()> {
     }
     sleep(Duration::from_secs(2)).await;
     let at_end = descriptors();
+    mesh.conclude()?;
     conclude(&proxies, (at_start, at_end), &memory).await
 }
 
@@ -223,11 +251,7 @@ fn start_clients(proxies: &[Proxy], connections: usize, until: Instant) -> JoinS
     clients
 }
 
-async fn conclude(proxies: &[Proxy], descriptors: (usize, usize), memory: &[f64]) -> Result<()> {
-    let quarters: Vec<_> = memory
-        .chunks_exact(memory.len() / 4)
-        .map(|it| it.iter().sum::<f64>() / it.len() as f64)
-        .collect();
+async fn conclude(proxies: &[Proxy], descriptors: (usize, usize), memory: &Memory) -> Result<()> {
     let [exchanges, bytes, connections, resets] =
         [&peers::EXCHANGES, &peers::BYTES, &peers::CONNECTIONS, &peers::RESETS]
             .map(|it| it.load(Relaxed));
@@ -239,12 +263,17 @@ async fn conclude(proxies: &[Proxy], descriptors: (usize, usize), memory: &[f64]
         (metric(proxies, "manifest_loads").await?, metric(proxies, "manifest_errors").await?);
     println!("{loads} manifest loads, {broken} broken edits");
     println!("descriptors: {} at the start, {} at the end", descriptors.0, descriptors.1);
-    println!("mean RSS by quarter: {quarters:.1?} MiB");
     ensure!(descriptors.0 == descriptors.1, "descriptors leaked");
-    ensure!(
-        quarters[3] <= quarters[1] * 1.1,
-        "memory grew by more than a tenth after the first quarter"
-    );
+    for (name, samples) in [("pinning", &memory.pinning), ("balancing", &memory.balancing)] {
+        let quarters: Vec<_> = (samples.chunks_exact(samples.len() / 4))
+            .map(|quarter| quarter.iter().sum::<f64>() / quarter.len() as f64)
+            .collect();
+        println!("mean RSS of the {name} proxies by quarter: {quarters:.1?} MiB");
+        ensure!(
+            quarters[3] <= quarters[1] * 1.1,
+            "memory grew by more than a tenth after the first quarter"
+        );
+    }
     let faults = metric(proxies, "faults").await? + metric(proxies, "mismatches").await?;
     ensure!(faults == 0, "the proxy found fault with {faults} valid conversations");
     println!("passed: no byte lost or changed");

@@ -1,5 +1,8 @@
 //! What the fuzz targets have in common: any bytes as a conversation, and what must hold for it.
 
+pub mod balanced;
+pub mod headers;
+
 use std::time::Duration;
 
 use portwise::{
@@ -36,9 +39,9 @@ pub fn check(opening: &[(Side, &[u8])], data: &[u8]) {
     }
 }
 
-fn play(port: PortHandling, on_mismatch: OnMismatch, turns: &Turns, piece: usize) -> Vec<Event> {
-    // Small enough for short inputs to reach.
-    let limits = &Limits {
+/// Limits that are small enough for short inputs to reach.
+fn small_limits() -> Limits {
+    Limits {
         head_size: 400,
         head_fields: 34,
         chunk_line_size: 32,
@@ -46,7 +49,11 @@ fn play(port: PortHandling, on_mismatch: OnMismatch, turns: &Turns, piece: usize
         hpack_table_size: 200,
         observed_streams: 4,
         ..Limits::default()
-    };
+    }
+}
+
+fn play(port: PortHandling, on_mismatch: OnMismatch, turns: &Turns, piece: usize) -> Vec<Event> {
+    let limits = &small_limits();
     let mut events = Vec::new();
     // A name may come sooner or later with the split.
     let emit =

@@ -1,8 +1,6 @@
-//! What two sidecars say to each other before the application's bytes.
-//!
-//! After a TLS 1.3 handshake with a certificate on both sides, the client names the target port in
-//! two bytes, high first. The server answers with one [`Reply`] once it has dialled that port, so
-//! that the client can still try another endpoint. `close_notify` stands for FIN, and RST for RST.
+//! The tunnel between two sidecars: a TLS 1.3 handshake with a certificate on both sides, and then
+//! the exchange in [`wire::tunnel`](crate::wire::tunnel). `close_notify` stands for FIN, and RST
+//! for RST.
 
 use std::{io, net::SocketAddr, sync::Arc};
 
@@ -10,15 +8,8 @@ use crate::{
     model::{Account, CloseCause, Closer, Unserved},
     net::{Ending, Socket},
     tls::{self, Identity},
+    wire::tunnel::{Header, Reply},
 };
-
-#[derive(Clone, Copy)]
-pub enum Reply {
-    Open = 0,
-    Refused = 1,
-    Forbidden = 2,
-    Failed = 3,
-}
 
 /// A tunnel that a peer has opened.
 pub struct Arrival {
@@ -27,19 +18,18 @@ pub struct Arrival {
     pub port: u16,
 }
 
-impl Reply {
-    pub fn to(cause: CloseCause) -> Self {
-        match cause {
-            CloseCause::ConnectRefused => Self::Refused,
-            CloseCause::Loop | CloseCause::NotLocal => Self::Forbidden,
-            _ => Self::Failed,
-        }
+/// What to tell a peer whose connection has failed with `cause`.
+pub fn refusal(cause: CloseCause) -> Reply {
+    match cause {
+        CloseCause::ConnectRefused => Reply::Refused,
+        CloseCause::Loop | CloseCause::NotLocal => Reply::Forbidden,
+        _ => Reply::Failed,
     }
+}
 
-    /// If the peer has gone, reading will say so.
-    pub async fn send(self, socket: &Socket) {
-        let _ = socket.send_all(&[self as u8]).await;
-    }
+/// If the peer has gone, reading will say so.
+pub async fn answer(socket: &Socket, reply: Reply) {
+    let _ = socket.send_all(&[reply.write()]).await;
 }
 
 pub(super) async fn open(
@@ -65,17 +55,15 @@ pub(super) async fn open(
         return Err(wrong(format!("it is {peer}")));
     }
     let (socket, mut reply) = (Socket::tls((socket, session), Ending::Strict), [0]);
-    socket.send_all(&target.port().to_be_bytes()).await.map_err(failed)?;
+    socket.send_all(&Header { port: target.port() }.write()).await.map_err(failed)?;
     socket.recv_exact(&mut reply).await.map_err(failed)?;
-    let (cause, why) = match reply[0] {
-        code if code == Reply::Open as u8 => return Ok((socket, peer)),
-        code if code == Reply::Refused as u8 => {
-            (CloseCause::ConnectRefused, "its sidecar found the port closed")
-        }
-        code if code == Reply::Forbidden as u8 => {
+    let (cause, why) = match Reply::read(reply[0]) {
+        Reply::Open => return Ok((socket, peer)),
+        Reply::Refused => (CloseCause::ConnectRefused, "its sidecar found the port closed"),
+        Reply::Forbidden => {
             (CloseCause::ConnectRefused, "that is not one of its application's ports")
         }
-        _ => (
+        Reply::Failed => (
             CloseCause::ConnectFailed,
             "its sidecar could not reach the port, and its log says why",
         ),
@@ -95,7 +83,8 @@ pub async fn accept(socket: Socket, own: &Identity) -> Result<Arrival, Option<Un
     let peer = own.peer(&session).map_err(|error| {
         CloseCause::WrongIdentity.because(format!("the client is refused: {error}"))
     })?;
-    let (socket, mut port) = (Socket::tls((socket, session), Ending::Strict), [0; 2]);
-    socket.recv_exact(&mut port).await.map_err(failed)?;
-    Ok(Arrival { socket, peer, port: u16::from_be_bytes(port) })
+    let socket = Socket::tls((socket, session), Ending::Strict);
+    let mut header = [0; Header::SIZE];
+    socket.recv_exact(&mut header).await.map_err(failed)?;
+    Ok(Arrival { socket, peer, port: Header::read(header).port })
 }

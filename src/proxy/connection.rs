@@ -13,13 +13,16 @@ use super::{
 };
 use crate::{
     balance::{self, Caller, Endpoint},
-    dial::{Order, Upstream, tunnel::Reply},
+    dial::{Order, Upstream, tunnel},
     model::{CloseCause, Closer, Direction, MeshMode, Unserved},
     net::Socket,
     observe::{Report, Route},
     relay::{Leg, Relay},
     tls::Alpn,
-    wire::proxy_header::{self, Ends},
+    wire::{
+        proxy_header::{self, Ends},
+        tunnel::Reply,
+    },
 };
 
 pub struct Accepted {
@@ -125,7 +128,7 @@ impl<'a> Admitted<'a> {
         let mut named = None;
         if edge.greets() {
             if std::mem::take(&mut owes_reply) {
-                Reply::Open.send(&client).await;
+                tunnel::answer(&client, Reply::Open).await;
             }
             let greeting = Box::pin(edge.greet(client, report, shared.relay.head_timeout));
             (client, named) = tokio::select! {
@@ -197,7 +200,7 @@ impl<'a> Admitted<'a> {
         match server {
             Ok(server) => {
                 if owes_reply {
-                    Reply::Open.send(&client).await;
+                    tunnel::answer(&client, Reply::Open).await;
                 }
                 Some((client, Upstreams::Pinned(server)))
             }
@@ -229,10 +232,10 @@ async fn refuse<T>(
     why: Unserved,
     report: &mut Report<'_>,
 ) -> Option<T> {
-    let reply = Reply::to(why.cause);
+    let reply = tunnel::refusal(why.cause);
     report.refuse(why);
     if owes_reply {
-        reply.send(&client).await;
+        tunnel::answer(&client, reply).await;
     } else {
         client.reset_on_close();
     }

@@ -11,6 +11,7 @@ pub mod name;
 mod opening;
 pub mod proxy_header;
 pub mod sniff;
+pub mod tunnel;
 pub mod websocket;
 
 pub use event::{Context, Event, Exchange, MessageKind, Request};

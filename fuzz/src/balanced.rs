@@ -1,0 +1,152 @@
+//! A balanced HTTP/1 connection with no sockets: the inspector, its gate and `next`, joined as the
+//! proxy joins them.
+
+use std::{collections::VecDeque, time::Duration};
+
+use portwise::{
+    model::{DenialCause, Limits, OnMismatch, PortHandling, Side},
+    wire::{
+        Context, Event, Inspector,
+        http1::{self, Current, Gate, Next, Route},
+    },
+};
+
+use crate::{small_limits, turns};
+
+struct Connection<'a> {
+    limits: &'a Limits,
+    inspector: Inspector,
+    /// The client's bytes that the inspector has not been shown, since it accepts none for now.
+    unread: VecDeque<u8>,
+    withheld: Vec<u8>,
+    /// The backend that the upstream leads to.
+    upstream: Option<usize>,
+    /// Whether the latest request has had the proxy's own answer, so that its body goes nowhere.
+    is_discarding: bool,
+    /// The requests that have been let through and not reported yet.
+    unanswered: usize,
+}
+
+/// Plays `data` in pieces of `piece` bytes. Nothing may panic, every upstream must begin with a
+/// whole head, and none may be left while it owes a response or is owed a part of a request.
+pub fn check(data: &[u8], piece: usize, on_mismatch: OnMismatch) {
+    let limits = &small_limits();
+    let mut connection = Connection::new(limits, on_mismatch);
+    connection.unread.extend(b"GET / HTTP/1.1\r\n");
+    connection.read_client(usize::MAX);
+    for (from, bytes) in turns(data) {
+        match from {
+            Side::Client => connection.unread.extend(bytes),
+            Side::Server => bytes.chunks(piece).for_each(|bytes| connection.hear_server(bytes)),
+        }
+        connection.read_client(piece);
+    }
+    connection.tell(|inspector, cx| inspector.closed(Side::Client, cx));
+    connection.tell(Inspector::abandon);
+}
+
+impl<'a> Connection<'a> {
+    fn new(limits: &'a Limits, on_mismatch: OnMismatch) -> Self {
+        let mut inspector = Inspector::new(PortHandling::Http1, on_mismatch, limits);
+        inspector.balance();
+        Self {
+            limits,
+            inspector,
+            unread: VecDeque::new(),
+            withheld: Vec::new(),
+            upstream: None,
+            is_discarding: false,
+            unanswered: 0,
+        }
+    }
+
+    fn tell(&mut self, step: impl FnOnce(&mut Inspector, &mut Context)) {
+        let emit = &mut |event| {
+            if matches!(event, Event::Exchange(_)) {
+                self.unanswered = self.unanswered.saturating_sub(1);
+            }
+        };
+        let limits = self.limits;
+        let cx = &mut Context { limits, now: Duration::ZERO, describe_requests: false, emit };
+        step(&mut self.inspector, cx);
+    }
+
+    fn hear_server(&mut self, bytes: &[u8]) {
+        if self.inspector.is_resting() {
+            assert_eq!(self.unanswered, 0, "an upstream that owes a response counts as idle");
+            self.upstream = None;
+        } else if self.upstream.is_some() && self.inspector.accepts(Side::Server, self.limits) {
+            self.tell(|inspector, cx| inspector.feed(Side::Server, bytes, cx));
+            self.commit();
+        }
+    }
+
+    fn read_client(&mut self, piece: usize) {
+        loop {
+            if let Some(gate) = self.inspector.gate() {
+                if !self.pass(gate) {
+                    return;
+                }
+            } else if !self.unread.is_empty() && self.inspector.accepts(Side::Client, self.limits) {
+                let bytes: Vec<_> = self.unread.drain(..piece.min(self.unread.len())).collect();
+                self.withheld.extend(&bytes);
+                self.tell(|inspector, cx| inspector.feed(Side::Client, &bytes, cx));
+                self.commit();
+            } else {
+                return;
+            }
+        }
+    }
+
+    fn commit(&mut self) {
+        let cleared = self.withheld.len().saturating_sub(self.inspector.withheld(Side::Client));
+        let has_receiver = self.upstream.is_some() || self.is_discarding;
+        assert!(cleared == 0 || has_receiver, "bytes were cleared for nobody");
+        self.withheld.drain(..cleared);
+    }
+
+    /// Decides for the request at the gate, and returns whether it has gone on.
+    fn pass(&mut self, gate: Gate) -> bool {
+        let mut alone = Connection::new(self.limits, OnMismatch::Refuse);
+        alone.tell(|inspector, cx| inspector.feed(Side::Client, &self.withheld, cx));
+        let head_length = alone.inspector.gate().map(|gate| gate.head_length);
+        assert_eq!(head_length, Some(gate.head_length), "what is withheld is no request");
+
+        // The head's length stands for its route.
+        let backend = gate.head_length % 3;
+        let route = if backend == 0 { Route::LocalReply } else { Route::Backend };
+        let current = match self.upstream {
+            None => Current::None,
+            Some(other) if other != backend => Current::OtherBackend,
+            Some(_) if gate.head_length.is_multiple_of(5) => Current::Unlisted,
+            Some(_) => Current::Listed,
+        };
+        let next = http1::next(gate, current, route);
+        match next {
+            Next::Reuse => assert!(self.upstream.is_some()),
+            Next::AwaitResponses => {
+                assert!(self.upstream.is_some(), "it waits for no one");
+                return false;
+            }
+            Next::Switch | Next::Respond => {
+                assert_eq!(self.unanswered, 0, "an upstream that owes a response was left");
+                self.upstream = (next == Next::Switch).then_some(backend);
+            }
+        }
+        self.is_discarding = next == Next::Respond;
+        self.unanswered += 1;
+        let withheld = self.withheld.clone();
+        self.tell(|inspector, cx| inspector.release(&withheld, next != Next::Reuse, cx));
+        self.commit();
+        if next == Next::Respond {
+            let reply = http1::denial(DenialCause::NoRule, "no rule", gate);
+            self.tell(|inspector, cx| inspector.feed(Side::Server, reply.as_bytes(), cx));
+            if gate.is_last {
+                self.unread.clear();
+                return false;
+            }
+            self.commit();
+        }
+        true
+    }
+}

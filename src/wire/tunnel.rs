@@ -1,0 +1,44 @@
+//! What two sidecars say to each other inside their TLS, before the application's bytes.
+//!
+//! The client names the target port in two bytes, high first. The server answers with one [`Reply`]
+//! once it has dialled that port, so that the client can still try another endpoint.
+
+/// What the client's sidecar asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub port: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Open = 0,
+    /// Nothing listens on the port.
+    Refused = 1,
+    /// The port is not one of the application's.
+    Forbidden = 2,
+    Failed = 3,
+}
+
+impl Header {
+    pub const SIZE: usize = 2;
+
+    pub fn read(bytes: [u8; Self::SIZE]) -> Self {
+        Self { port: u16::from_be_bytes(bytes) }
+    }
+
+    pub fn write(self) -> [u8; Self::SIZE] {
+        self.port.to_be_bytes()
+    }
+}
+
+impl Reply {
+    /// A code that a later release may have added counts as a failure.
+    pub fn read(code: u8) -> Self {
+        let known = [Self::Open, Self::Refused, Self::Forbidden];
+        known.into_iter().find(|reply| reply.write() == code).unwrap_or(Self::Failed)
+    }
+
+    pub fn write(self) -> u8 {
+        self as u8
+    }
+}
