@@ -47,8 +47,14 @@ const LAST_ACK_RECV: usize = 56;
 
 #[derive(Default)]
 pub struct LostPeers {
-    /// By cookie, each socket that has tries unanswered, as it was when that was first seen.
-    suspects: HashMap<u64, Sample>,
+    /// By cookie, each socket that had tries unanswered at the last look.
+    suspects: HashMap<u64, Suspect>,
+}
+
+struct Suspect {
+    /// Its tries at the first look since its peer last answered.
+    first_tries: u8,
+    since_last_ack: Duration,
 }
 
 /// What one look has shown of a socket.
@@ -61,6 +67,9 @@ struct Sample {
 }
 
 impl LostPeers {
+    /// How often to call [`Self::find`].
+    pub const INTERVAL: Duration = Duration::from_secs(10);
+
     /// Looks at this user's sockets, and returns the cookies of those whose peers are lost.
     pub fn find(&mut self) -> io::Result<HashSet<u64>> {
         let mut samples = Vec::new();
@@ -74,15 +83,17 @@ impl LostPeers {
         let mut suspects = HashMap::new();
         let mut lost = HashSet::new();
         for sample in samples {
-            let earlier = self.suspects.get(&sample.cookie).copied();
-            let has_not_answered = |first: &Sample| {
-                first.since_last_ack < sample.since_last_ack && first.tries <= sample.tries
-            };
-            let first = earlier.filter(has_not_answered).unwrap_or(sample);
-            if sample.since_last_ack >= SILENCE && sample.tries - first.tries >= MISSED_TRIES {
-                lost.insert(sample.cookie);
+            let Sample { cookie, tries, since_last_ack } = sample;
+            // With no answer, the silence has grown by the time between the looks.
+            let unanswered = self.suspects.get(&cookie).filter(|last| {
+                last.since_last_ack + Self::INTERVAL / 2 < since_last_ack
+                    && last.first_tries <= tries
+            });
+            let first_tries = unanswered.map_or(tries, |last| last.first_tries);
+            if since_last_ack >= SILENCE && tries - first_tries >= MISSED_TRIES {
+                lost.insert(cookie);
             }
-            suspects.insert(sample.cookie, first);
+            suspects.insert(cookie, Suspect { first_tries, since_last_ack });
         }
         self.suspects = suspects;
         lost

@@ -4,7 +4,6 @@ use std::{
     io,
     sync::{Arc, Weak},
     thread,
-    time::Duration,
 };
 
 use tracing::warn;
@@ -12,7 +11,6 @@ use tracing::warn;
 use super::Shared;
 use crate::net::LostPeers;
 
-const TICK: Duration = Duration::from_secs(10);
 const TICKS_PER_SWEEP: u64 = 3;
 
 /// Starts a thread that sweeps the balancers and looks for vanished peers, until the proxy goes.
@@ -25,7 +23,7 @@ fn run(shared: &Weak<Shared>) {
     let mut lost_peers = LostPeers::default();
     let mut has_warned = false;
     for tick in 1.. {
-        thread::sleep(TICK);
+        thread::sleep(LostPeers::INTERVAL);
         let Some(shared) = shared.upgrade() else { return };
         if tick % TICKS_PER_SWEEP == 0 {
             shared.balancers.sweep(&*shared);

@@ -1,4 +1,4 @@
-"""Balanced h2c under h2load, against nginx, Go and Node with their defaults, and the same directly."""
+"""Balanced h2c under load, against nginx, Go and Node with their defaults, and the same directly."""
 
 import contextlib
 import json
@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+PEERS = ROOT / "tests/real/h2c"
 PORTWISE = os.environ.get("PORTWISE", ROOT / "target/debug/portwise")
 REQUESTS = int(os.environ.get("REQUESTS", "12000"))
 BASE = int(os.environ.get("PORT_BASE", "21000")) + 420
@@ -21,7 +22,11 @@ NGINX = """
 daemon off; master_process off; pid {folder}/{port}.pid; events {{}}
 http {{
   access_log off; {paths}
-  server {{ listen 127.0.0.1:{port} http2; return 200 "hello\\n"; }}
+  server {{
+    listen 127.0.0.1:{port} http2; root {folder};
+    location /large {{}}
+    location / {{ return 200 "hello\\n"; }}
+  }}
 }}
 """
 
@@ -45,11 +50,12 @@ def running(command, port):
 
 def server_command(name, folder, port):
     if name == "go":
-        return [ROOT / "target/tools/go-server", port]
+        return [ROOT / "target/tools/go-peer", "serve", port]
     if name == "node":
-        return ["node", ROOT / "tests/real/servers/server.js", port]
+        return ["node", PEERS / "peer.js", "serve", port]
     kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
     paths = " ".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
+    (folder / "large").write_bytes(bytes(300_000))
     config = folder / f"{port}.conf"
     config.write_text(NGINX.format(folder=folder, port=port, paths=paths))
     return ["/usr/sbin/nginx", "-e", "stderr", "-c", config]
@@ -113,3 +119,11 @@ def test_clients_that_misbehave_cost_the_others_nothing(folder):
             assert h2load(port, 800, "-c2", "-m8") == 800
         for offender in offenders:
             offender.wait()
+
+
+def test_hundreds_of_bodies_at_once_pass_between_stock_clients_and_servers(folder):
+    """Go's client uploads them all at once. Node's asks for all, and reads one after another."""
+    for port in [ENDPOINTS[0], PROXY]:
+        url = f"http://127.0.0.1:{port}"
+        subprocess.run([ROOT / "target/tools/go-peer", "upload", url], check=True, timeout=120)
+        subprocess.run(["node", PEERS / "peer.js", "download", url], check=True, timeout=120)

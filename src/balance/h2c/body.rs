@@ -1,8 +1,8 @@
 //! One direction of a stream, after its head.
 //!
-//! The sender's window is opened only by as much as the receiver has taken: that is the
-//! back-pressure. Frames are still taken from the h2 crate at once and joined, so that what is held
-//! costs its size in bytes however small they are.
+//! The sender's window is opened only by as much as the receiver has taken and has made new room
+//! for: that is the back-pressure. Frames are still taken from the h2 crate at once and joined, so
+//! that what is held costs its size in bytes however small they are.
 
 use std::{
     rc::Rc,
@@ -14,8 +14,9 @@ use h2::{Reason, RecvStream, SendStream};
 use hyper::{HeaderMap, header::HeaderName};
 
 use super::{
-    budget::{Charge, MAX_REPLAYABLE, Meter},
+    budget::{Charge, Direction, MAX_REPLAYABLE},
     conn::Seat,
+    credit::Credit,
     io::BufferedIo,
 };
 
@@ -28,11 +29,14 @@ const SMALL_CHUNK: usize = 4096;
 pub struct Body<'a> {
     /// `None` if the head has ended the stream.
     from: Option<RecvStream>,
+    direction: &'a Direction,
     /// What the receiver has not been given.
     backlog: BytesMut,
     charge: Charge<'a>,
-    /// How much of the backlog the sender has had its window back for, since it is sent again.
-    credited: usize,
+    /// How many bytes the receiver has been given, and the sender has had its window back for.
+    given: u64,
+    credited: u64,
+    uncredited: Charge<'a>,
     end: Option<End>,
     is_sent: bool,
     /// What the receiver has been given, for as long as that can be sent again.
@@ -55,6 +59,7 @@ enum End {
 /// Where a body goes.
 pub struct Sink<'s> {
     pub stream: &'s mut SendStream<Chunk>,
+    pub credit: &'s Credit,
     /// Whether its socket takes no bytes, so that the h2 crate could only queue them.
     pub is_blocked: bool,
     /// Of an upload.
@@ -82,13 +87,15 @@ impl From<h2::Error> for Break {
 }
 
 impl<'a> Body<'a> {
-    /// `meter` counts its backlog.
-    pub fn new(from: RecvStream, meter: &'a Meter) -> Self {
+    pub fn new(from: RecvStream, direction: &'a Direction) -> Self {
         Self {
             from: Some(from).filter(|from| !from.is_end_stream()),
             backlog: BytesMut::new(),
-            charge: meter.charge(0),
+            direction,
+            charge: direction.backlog.charge(0),
+            given: 0,
             credited: 0,
+            uncredited: direction.uncredited.charge(0),
             end: None,
             is_sent: false,
             replay: None,
@@ -113,18 +120,13 @@ impl<'a> Body<'a> {
     /// Goes back to the start, and returns whether all that has been sent was kept.
     pub fn rewind(&mut self) -> bool {
         let Some(Replay { mut bytes, .. }) = self.replay.take() else { return false };
-        self.credited += bytes.len();
+        self.given = 0;
+        self.uncredited.set(0);
         bytes.extend_from_slice(&self.backlog);
         self.backlog = bytes;
         self.charge.set(self.backlog.len());
         self.is_sent = false;
         true
-    }
-
-    /// Tells the sender of its window again. The h2 crate does not when a change of SETTINGS has
-    /// taken away what it had not announced yet.
-    pub fn reopen_window(&mut self) {
-        self.release(0);
     }
 
     /// Takes in what the sender has, while there is no receiver.
@@ -153,6 +155,7 @@ impl<'a> Body<'a> {
             outcome = Err(Break::Receiver(reset.ok()));
         }
         self.is_sent |= outcome.is_err();
+        self.pass_credit(cx, sink.credit);
         self.charge.set(self.backlog.len());
         if self.is_sent { Poll::Ready(outcome) } else { Poll::Pending }
     }
@@ -240,9 +243,7 @@ impl<'a> Body<'a> {
     fn send(&mut self, bytes: Bytes, sink: &mut Sink) -> Result<(), Break> {
         self.replay.take_if(|replay| !replay.add(&bytes));
         let is_last = self.backlog.is_empty() && matches!(self.end, Some(End::Data));
-        let credited = self.credited.min(bytes.len());
-        self.credited -= credited;
-        self.release(bytes.len() - credited);
+        self.given += bytes.len() as u64;
         let seat = sink.seat.filter(|_| is_last).cloned();
         sink.stream.send_data(Chunk { bytes, _seat: seat }, is_last)?;
         self.is_sent = is_last;
@@ -266,10 +267,22 @@ impl<'a> Body<'a> {
         Ok(())
     }
 
-    fn release(&mut self, length: usize) {
-        if let Some(from) = &mut self.from {
-            let _ = from.flow_control().release_capacity(length);
+    /// Gives the sender its window back for what the receiver has been given, but so that it can
+    /// send no more than the receiver has room for.
+    fn pass_credit(&mut self, cx: &mut Context, receivers: &Credit) {
+        let Some(from) = self.from.as_mut().filter(|_| self.given > self.credited) else { return };
+        let window = u64::from(self.direction.window.get());
+        let due = match self.is_sent || self.end.is_some() {
+            true => self.given,
+            false => {
+                receivers.total(cx, self.given + window).saturating_sub(window).min(self.given)
+            }
+        };
+        if due > self.credited {
+            let _ = from.flow_control().release_capacity((due - self.credited) as usize);
+            self.credited = due;
         }
+        self.uncredited.set((self.given - self.credited) as usize);
     }
 }
 

@@ -1,31 +1,43 @@
 //! Bounds, in bytes, what the proxy holds for one h2c client.
 
-use std::cell::Cell;
+use std::{cell::Cell, ops::RangeInclusive};
 
-use super::io::BufferedIo;
+use crate::wire::http2::DEFAULT_WINDOW;
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
-/// The most that is held of bodies, in each direction, for readers that have stalled.
+/// The most that is held of bodies in each direction. They pile up only behind a receiver whose
+/// whole connection takes nothing, or while requests wait for an upstream.
 pub const MAX_BACKLOG: usize = 32 * MIB;
 /// The most that is held of requests that wait for an upstream. Further ones are refused.
 pub const MAX_WAITING: usize = 16 * MIB;
 /// The most that is kept of sent requests in case they must be sent again. Further ones are not.
 pub const MAX_REPLAYABLE: usize = 16 * MIB;
 
-/// A stream's window, and so the most that is held of it.
-pub const STREAM_WINDOW: u32 = 256 * KIB as u32;
-/// From each of these backlogs on, streams get the narrower window beside it. Thousands of stalled
-/// streams then fit in the budget, and leave room for those that move.
-const NARROW_WINDOWS: [(usize, u32); 2] = [(16 * MIB, KIB as u32), (4 * MIB, 16 * KIB as u32)];
+/// The windows that the proxy gives a sender's streams. Within these, each is the receiver's own.
+/// A client may send the default before it has heard of a smaller one.
+pub const UPLOAD_WINDOWS: RangeInclusive<u32> = DEFAULT_WINDOW..=256 * KIB as u32;
+pub const DOWNLOAD_WINDOWS: RangeInclusive<u32> = 16 * KIB as u32..=256 * KIB as u32;
 
 #[derive(Default)]
 pub struct Budget {
-    pub uploads: Meter,
-    pub downloads: Meter,
+    pub uploads: Direction,
+    pub downloads: Direction,
     pub waiting: Meter,
     pub replayable: Meter,
+}
+
+/// The bodies that go one way.
+#[derive(Default)]
+pub struct Direction {
+    /// The window that their senders' streams have. It never shrinks: some peers send a frame for
+    /// the old window after they have acknowledged the new one, and the h2 crate resets the stream.
+    pub window: Cell<u32>,
+    /// What their receivers have not been given.
+    pub backlog: Meter,
+    /// What they have been given, and made no new room for.
+    pub uncredited: Meter,
 }
 
 /// A count of the bytes that are held for one purpose.
@@ -36,6 +48,14 @@ pub struct Meter(Cell<usize>);
 pub struct Charge<'a> {
     meter: &'a Meter,
     bytes: usize,
+}
+
+impl Direction {
+    /// Widens the window towards a receiver's, and returns whether it has changed.
+    pub fn follow(&self, receivers: u32, bounds: RangeInclusive<u32>) -> bool {
+        let window = receivers.clamp(*bounds.start(), *bounds.end()).max(self.window.get());
+        self.window.replace(window) != window
+    }
 }
 
 impl Meter {
@@ -52,15 +72,6 @@ impl Meter {
     /// Charges `bytes`, unless that would take the count past `limit`.
     pub fn try_charge(&self, bytes: usize, limit: usize) -> Option<Charge<'_>> {
         (self.bytes() + bytes <= limit).then(|| self.charge(bytes))
-    }
-
-    /// The window that streams should have at this backlog. It widens again only at half the
-    /// backlog that narrowed it.
-    fn stream_window(&self, present: u32) -> u32 {
-        let applies = |&(backlog, window): &(usize, u32)| {
-            self.bytes() >= if present <= window { backlog / 2 } else { backlog }
-        };
-        NARROW_WINDOWS.into_iter().find(applies).map_or(STREAM_WINDOW, |(_, window)| window)
     }
 }
 
@@ -80,37 +91,5 @@ impl Charge<'_> {
 impl Drop for Charge<'_> {
     fn drop(&mut self) {
         self.set(0);
-    }
-}
-
-/// The window that one connection gives its streams.
-pub struct Window {
-    size: u32,
-    /// How many SETTINGS the peer had acknowledged at the last look.
-    acks: u64,
-}
-
-impl Default for Window {
-    /// The first acknowledgement is of the SETTINGS that open a connection.
-    fn default() -> Self {
-        Self { size: STREAM_WINDOW, acks: 1 }
-    }
-}
-
-impl Window {
-    /// Has `announce` send the window that suits `backlog`, if that is another. It fails while an
-    /// earlier change is not acknowledged.
-    pub fn adjust(&mut self, backlog: &Meter, announce: impl FnOnce(u32) -> Result<(), h2::Error>) {
-        let wanted = backlog.stream_window(self.size);
-        if wanted != self.size && announce(wanted).is_ok() {
-            self.size = wanted;
-        }
-    }
-
-    /// Whether a change has taken effect since the last look.
-    pub fn has_changed(&mut self, io: &BufferedIo) -> bool {
-        let has_changed = io.settings_acks() > self.acks;
-        self.acks = self.acks.max(io.settings_acks());
-        has_changed
     }
 }

@@ -20,7 +20,6 @@ use tokio::time::{Instant, timeout};
 use super::{
     MAX_RESET_STREAMS, SEND_BUFFER, Session,
     body::Chunk,
-    budget::{STREAM_WINDOW, Window},
     head::Head,
     header_list_size,
     io::{BufferedIo, Reading},
@@ -35,7 +34,7 @@ use crate::{
 };
 
 /// The budget bounds what is held, so the connection's own window need not.
-const CONNECTION_WINDOW: u32 = 1 << 30;
+const CONNECTION_WINDOW: u32 = i32::MAX as u32;
 /// What the kernel may hold unsent. A request that is there can no longer be cancelled.
 const MAX_UNSENT: u32 = 128 * 1024;
 /// A connection that its server ends this soon, before it has had a request, has failed.
@@ -121,6 +120,11 @@ impl H2Conn {
 
     pub fn is_idle(&self) -> bool {
         self.streams.get() == 0 && self.stream_limit().is_some()
+    }
+
+    /// Whether it is closing, and waits for no stream to do so.
+    pub fn is_about_to_close(&self) -> bool {
+        self.streams.get() == 0 && self.is_closing() && !self.is_blocked()
     }
 
     pub fn is_unused(&self) -> bool {
@@ -237,7 +241,8 @@ pub async fn drive(
         leg.socket.keep_alive();
     }
     let io = BufferedIo::new(leg, Side::Server, &session.settings.limits);
-    let (sender, mut connection) = Box::pin(handshake(conn, &io, session)).await?;
+    let mut window = session.budget.downloads.window.get();
+    let (sender, mut connection) = Box::pin(handshake(conn, &io, window, session)).await?;
     let io = &conn.established.get_or_init(|| Established { io, protection }).io;
     if sender.is_extended_connect_protocol_enabled() {
         session.offers_extended_connect.set(true);
@@ -245,14 +250,12 @@ pub async fn drive(
     conn.state.replace(State::Ready(sender));
 
     let ready_at = Instant::now();
-    let mut window = Window::default();
     let why = poll_fn(|cx| {
         conn.driver.register(cx.waker());
         if conn.is_aborted.get() {
             io.socket().reset_on_close();
             return Poll::Ready(None);
         }
-        window.adjust(&session.budget.downloads, |size| connection.set_initial_window_size(size));
         let ended = turn(&mut connection, io, session.upstream_reading.get(), cx);
         // A sender that has no request of its own is never pending.
         if let Some(Poll::Ready(Err(_))) = conn.with_sender(|sender| sender.poll_ready(cx)) {
@@ -261,9 +264,10 @@ pub async fn drive(
         if !io.is_blocked() {
             conn.wake_uploads();
         }
-        if window.has_changed(io) {
-            session.reopen_windows();
-            // The next change, if one is due, could not be sent before.
+        // This fails until the server has acknowledged the SETTINGS before.
+        let wanted = session.budget.downloads.window.get();
+        if window < wanted && connection.set_initial_window_size(wanted).is_ok() {
+            window = wanted;
             cx.waker().wake_by_ref();
         }
         ended.map(Some)
@@ -282,6 +286,7 @@ pub async fn drive(
 async fn handshake(
     conn: &H2Conn,
     io: &BufferedIo,
+    window: u32,
     session: &Session<'_, '_>,
 ) -> Result<(SendRequest<Chunk>, Connection<BufferedIo, Chunk>), Unserved> {
     let _handshake = Handshake::with(&conn.endpoint);
@@ -290,7 +295,7 @@ async fn handshake(
         |why| CloseCause::Http2Error.because(format!("{address} does not speak HTTP/2: {why}"));
     let mut builder = h2::client::Builder::new();
     builder
-        .initial_window_size(STREAM_WINDOW)
+        .initial_window_size(window)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_send_buffer_size(SEND_BUFFER)
         .max_header_list_size(header_list_size(&session.settings.limits))

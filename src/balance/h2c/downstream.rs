@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::{
     SEND_BUFFER, Session,
     body::Chunk,
-    budget::{MAX_BACKLOG, STREAM_WINDOW, Window},
+    budget::MAX_BACKLOG,
     head::Head,
     header_list_size,
     io::{BufferedIo, Reading},
@@ -30,9 +30,14 @@ use crate::{
     wire::Event,
 };
 
+/// The client's connection window is set anew when it is out by this much.
+const WINDOW_STEP: usize = 1 << 20;
+
 /// How the client's connection has ended.
 pub enum Ending {
     Closed,
+    /// The client has reset it before its first SETTINGS.
+    Reset,
     /// The client has vanished.
     Lost,
     Failed(h2::Error),
@@ -43,7 +48,7 @@ pub struct Downstream<'s, 'c, 'r> {
     connection: Connection<BufferedIo, Chunk>,
     streams: FuturesUnordered<Stream<'s, 'c, 'r>>,
     upstreams: Upstreams<'s, 'c, 'r>,
-    window: Window,
+    connection_window: usize,
     offers_extended_connect: bool,
     /// The requests since the client's socket last took all that it was sent.
     requests_while_blocked: usize,
@@ -70,12 +75,14 @@ impl<'s, 'c, 'r> Downstream<'s, 'c, 'r> {
         session: &'s Session<'c, 'r>,
         mut upstreams: Upstreams<'s, 'c, 'r>,
     ) -> Ending {
-        Box::pin(upstreams.await_first_settings()).await;
+        if Box::pin(upstreams.await_first_settings()).await.is_err() {
+            return Ending::Reset;
+        }
         let offers_extended_connect = session.offers_extended_connect.get();
         let max_streams = session.settings.limits.observed_streams;
         let mut builder = h2::server::Builder::new();
         builder
-            .initial_window_size(STREAM_WINDOW)
+            .initial_window_size(session.budget.uploads.window.get())
             .initial_connection_window_size(MAX_BACKLOG as u32)
             .max_send_buffer_size(SEND_BUFFER)
             .max_header_list_size(header_list_size(&session.settings.limits))
@@ -96,7 +103,7 @@ impl<'s, 'c, 'r> Downstream<'s, 'c, 'r> {
             connection,
             streams: FuturesUnordered::new(),
             upstreams,
-            window: Window::default(),
+            connection_window: MAX_BACKLOG,
             offers_extended_connect,
             requests_while_blocked: 0,
             alarm: session.settings.pulse.alarm(),
@@ -117,11 +124,11 @@ impl<'s, 'c, 'r> Downstream<'s, 'c, 'r> {
         session.client.begin_turn(if may_read { Reading::Allowed } else { Reading::Paused });
 
         self.upstreams.drive(cx);
-        self.adjust_settings();
         let mut ending = self.accept(cx);
         while let Poll::Ready(Some(())) = self.streams.poll_next_unpin(cx) {}
         self.upstreams.drive(cx);
         if ending.is_pending() {
+            self.adjust_settings();
             let streams = self.streams.len();
             ending = self.accept(cx);
             if self.streams.len() > streams {
@@ -133,13 +140,7 @@ impl<'s, 'c, 'r> Downstream<'s, 'c, 'r> {
         if !session.client.is_blocked() {
             self.requests_while_blocked = 0;
         }
-        let is_resumed = !may_read && !session.client.is_blocked();
-        let has_new_window =
-            self.window.has_changed(&session.client) | session.windows_changed.take();
-        if has_new_window {
-            self.streams.iter_mut().for_each(Stream::reopen_windows);
-        }
-        if is_resumed || has_new_window {
+        if !may_read && !session.client.is_blocked() {
             cx.waker().wake_by_ref();
         }
         self.follow_drain(cx);
@@ -162,10 +163,16 @@ impl<'s, 'c, 'r> Downstream<'s, 'c, 'r> {
         signal == Signal::PeersLost && self.session.settings.pulse.has_lost(client)
     }
 
-    /// Tells the client of a new window, or of extended CONNECT once an upstream offers that.
+    /// Keeps the client's connection window in step, and offers extended CONNECT once an upstream
+    /// does.
     fn adjust_settings(&mut self) {
-        let backlog = &self.session.budget.uploads;
-        self.window.adjust(backlog, |size| self.connection.set_initial_window_size(size));
+        // The window bounds the backlog. What has been passed on takes it up too, but no memory.
+        let uncredited = self.session.budget.uploads.uncredited.bytes();
+        let window = (MAX_BACKLOG + uncredited / WINDOW_STEP * WINDOW_STEP).min(i32::MAX as usize);
+        if window != self.connection_window {
+            self.connection_window = window;
+            self.connection.set_target_window_size(window as u32);
+        }
         if !self.offers_extended_connect && self.session.offers_extended_connect.get() {
             self.offers_extended_connect = self.connection.enable_connect_protocol().is_ok();
         }
@@ -195,11 +202,13 @@ impl<'s, 'c, 'r> Downstream<'s, 'c, 'r> {
         self.requests_while_blocked += 1;
         let (mut parts, upload) = request.into_parts();
         client.mark_sensitive(&mut parts.headers);
-        let note = client.take_note(respond.stream_id().as_u32());
+        let stream = respond.stream_id().as_u32();
+        let note = client.take_note(stream);
         match note.and_then(|note| Head::new(Request::from_parts(parts, ()), note)) {
             Some(head) => self.streams.push(Stream::new(self.session, head, upload, respond)),
             None => {
                 respond.send_reset(Reason::PROTOCOL_ERROR);
+                client.credits().forget(stream);
                 self.count_refusal();
             }
         }

@@ -15,6 +15,7 @@ use super::{
     answer::{self, Asked, UNAVAILABLE},
     body::{self, Body, Break, Chunk, Sink},
     conn::StreamPermit,
+    credit::Credit,
 };
 use crate::{
     model::{DenialCause, Protection},
@@ -27,6 +28,7 @@ pub struct Attempt {
     /// `None` once the response's head has come.
     response: Option<ResponseFuture>,
     upstream: SendStream<Chunk>,
+    credit: Credit,
     call: Call,
     sent: Instant,
     progress: Progress,
@@ -48,6 +50,7 @@ enum Progress {
 /// The client's side of a stream.
 pub struct Reply<'s> {
     respond: SendResponse<Chunk>,
+    credit: Credit,
     download: Option<Download<'s>>,
     asked: Asked,
     pub status: Option<u16>,
@@ -73,6 +76,7 @@ impl Attempt {
         upstream: SendStream<Chunk>,
     ) -> Self {
         Self {
+            credit: permit.io.credits().open(upstream.stream_id().as_u32()),
             call: permit.conn.endpoint.load.call(),
             permit,
             response: Some(response),
@@ -104,7 +108,12 @@ impl Attempt {
         session: &'s Session,
     ) -> Poll<Result<(), Cut>> {
         let is_blocked = self.permit.io.is_blocked();
-        let sink = Sink { stream: &mut self.upstream, is_blocked, seat: Some(&self.permit.seat) };
+        let sink = Sink {
+            stream: &mut self.upstream,
+            credit: &self.credit,
+            is_blocked,
+            seat: Some(&self.permit.seat),
+        };
         // If the server has broken it off, the response says so.
         let uploaded = upload.poll(cx, &session.client, sink);
         match uploaded {
@@ -142,7 +151,7 @@ impl Attempt {
         ready!(self.poll_head(cx, reply, session))?;
         let Some(Download { body, to }) = &mut reply.download else { return Poll::Ready(Ok(())) };
         // While the client's socket is blocked, no upstream is read.
-        let sink = Sink { stream: to, is_blocked: false, seat: None };
+        let sink = Sink { stream: to, credit: &reply.credit, is_blocked: false, seat: None };
         ready!(body.poll(cx, &self.permit.io, sink)).map_err(|broken| match broken {
             Break::Sender(error) => Cut::Server(error),
             Break::Receiver(code) => Cut::Client(code),
@@ -212,8 +221,8 @@ impl Drop for Attempt {
 }
 
 impl Reply<'_> {
-    pub fn new(respond: SendResponse<Chunk>, asked: Asked) -> Self {
-        Self { respond, download: None, asked, status: None, grpc_status: None }
+    pub fn new(respond: SendResponse<Chunk>, credit: Credit, asked: Asked) -> Self {
+        Self { respond, credit, download: None, asked, status: None, grpc_status: None }
     }
 
     /// Ready once the client has reset the stream or gone, with its code if it gave one.
@@ -227,12 +236,6 @@ impl Reply<'_> {
 
     pub fn reset(&mut self, code: Reason) {
         self.respond.send_reset(code);
-    }
-
-    pub fn reopen_window(&mut self) {
-        if let Some(download) = &mut self.download {
-            download.body.reopen_window();
-        }
     }
 
     pub fn deny(&mut self, denial: &Denial) {

@@ -12,11 +12,12 @@ use std::{
 use hyper::{HeaderMap, header::Entry};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::credit::Credits;
 use crate::{
     model::{Limits, Side},
     net::Socket,
     relay::Leg,
-    wire::http2::{RequestNote, Restorer, Scanner, Target},
+    wire::http2::{Grant, RequestNote, Restorer, Scanner, Target},
 };
 
 /// Past this, gathering saves nothing more.
@@ -43,6 +44,7 @@ struct Inner {
     /// Whether the socket has refused bytes that are still unsent.
     is_blocked: Cell<bool>,
     traffic: Cell<Traffic>,
+    credits: Credits,
 }
 
 /// Counts of bytes.
@@ -98,6 +100,7 @@ impl BufferedIo {
             output: RefCell::default(),
             is_blocked: Cell::new(false),
             traffic: Cell::default(),
+            credits: Credits::default(),
         }))
     }
 
@@ -133,9 +136,20 @@ impl BufferedIo {
         self.0.traffic.take()
     }
 
-    /// How many SETTINGS the peer has acknowledged.
-    pub fn settings_acks(&self) -> u64 {
-        self.scanner().settings_acks
+    /// What the peer has made room for.
+    pub fn credits(&self) -> &Credits {
+        &self.0.credits
+    }
+
+    /// Reads ahead of the h2 crate up to the peer's first SETTINGS, if those come next.
+    pub fn poll_settings(&self, cx: &mut Context) -> Poll<io::Result<()>> {
+        let input = &mut *self.0.input.borrow_mut();
+        while !input.scanner.has_settings && input.end < TURN {
+            if ready!(self.poll_scan(cx, input))? == 0 {
+                break;
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 
     /// Marks the fields that the peer has sent as never to be indexed.
@@ -161,7 +175,14 @@ impl BufferedIo {
     /// Counts the requests that the h2 crate has refused. It must have none left to accept.
     pub fn take_refused(&self) -> usize {
         let input = &mut *self.0.input.borrow_mut();
-        if input.has_caught_up { input.scanner.requests.drain(..).count() } else { 0 }
+        if !input.has_caught_up {
+            return 0;
+        }
+        let refused = input.scanner.requests.len();
+        for note in input.scanner.requests.drain(..) {
+            self.credits().forget(note.stream);
+        }
+        refused
     }
 
     /// Has `target` put into the request that has just been queued as `stream`.
@@ -193,17 +214,31 @@ impl BufferedIo {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            let count = ready!(self.0.leg.poll_recv(cx, input.room()))?;
-            if count == 0 {
+            if ready!(self.poll_scan(cx, input))? == 0 {
                 break;
             }
-            self.0.traffic.update(|it| Traffic { read: it.read + count, ..it });
-            input.has_caught_up = false;
-            input.read_this_turn += count;
-            input.end += count;
-            input.cleared += input.scanner.scan(&mut input.buffer[input.cleared..input.end]);
         }
         Poll::Ready(Ok(()))
+    }
+
+    /// Reads once, and scans what has come. It returns how much that was.
+    fn poll_scan(&self, cx: &mut Context, input: &mut Input) -> Poll<io::Result<usize>> {
+        let count = ready!(self.0.leg.poll_recv(cx, input.room()))?;
+        self.0.traffic.update(|it| Traffic { read: it.read + count, ..it });
+        input.has_caught_up = false;
+        input.read_this_turn += count;
+        input.end += count;
+        input.cleared += input.scanner.scan(&mut input.buffer[input.cleared..input.end]);
+        for grant in mem::take(&mut input.scanner.grants) {
+            // A client may widen a stream's window before its request has been accepted.
+            if let Grant::WindowUpdate { stream, .. } = grant
+                && input.scanner.requests.binary_search_by_key(&stream, |it| it.stream).is_ok()
+            {
+                self.credits().keep(stream);
+            }
+            self.credits().add(grant);
+        }
+        Poll::Ready(Ok(count))
     }
 }
 
@@ -216,8 +251,8 @@ impl Input {
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);
             self.end -= self.start;
+            self.cleared -= self.start;
             self.start = 0;
-            self.cleared = 0;
         }
         if self.buffer.len() < self.end + TURN {
             self.buffer.resize(self.end + BUFFER_SIZE, 0);

@@ -7,6 +7,7 @@ mod answer;
 mod body;
 mod budget;
 mod conn;
+mod credit;
 mod downstream;
 mod exchange;
 mod failures;
@@ -54,8 +55,6 @@ struct Session<'c, 'r> {
     budget: Budget,
     /// Upstreams are not read while the client does not keep up.
     upstream_reading: Cell<Reading>,
-    /// Whether a peer has acknowledged a new window, which each stream is then to announce anew.
-    windows_changed: Cell<bool>,
     /// Whether the connection has lasted long enough to need keepalive.
     has_lasted: Cell<bool>,
     /// Whether any upstream has offered the CONNECT of RFC 8441, which carries WebSockets.
@@ -82,7 +81,6 @@ pub async fn serve<'c>(
         pool: RefCell::new(Pool::new(caller)),
         budget: Budget::default(),
         upstream_reading: Cell::new(Reading::Allowed),
-        windows_changed: Cell::new(false),
         has_lasted: Cell::new(false),
         offers_extended_connect: Cell::new(false),
         saw_grpc: Cell::new(false),
@@ -93,6 +91,7 @@ pub async fn serve<'c>(
             (Closer::Proxy, CloseCause::Drained, None)
         }
         Ending::Closed => (Closer::Client, CloseCause::Fin, None),
+        Ending::Reset => (Closer::Client, CloseCause::Reset, None),
         Ending::Lost => {
             (Closer::Client, CloseCause::PeerLost, Some("lost the client: timed out".to_owned()))
         }
@@ -134,10 +133,6 @@ fn header_list_size(limits: &Limits) -> u32 {
 impl<'c, 'r> Session<'c, 'r> {
     fn report(&self) -> RefMut<'_, &'c mut Report<'r>> {
         self.report.borrow_mut()
-    }
-
-    fn reopen_windows(&self) {
-        self.windows_changed.set(true);
     }
 
     /// Notes a request, and returns whether anyone wants it described.

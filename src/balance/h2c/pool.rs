@@ -21,9 +21,11 @@ use crate::{
     tls::Alpn,
 };
 
-/// How many upstreams one client may have, in all and to one endpoint.
+/// How many upstreams that take streams one client may have, in all and to one endpoint.
 const MAX_CONNS: usize = 128;
 const MAX_CONNS_PER_ENDPOINT: usize = 32;
+/// The same with those that only finish their streams, as after a GOAWAY.
+const MAX_WITH_CLOSING: usize = 1024;
 /// With this many to one Service, a client keeps to them while they have room.
 const ENOUGH: usize = 32;
 /// How long a stream waits for the dial to its own endpoint, before any other with room will do.
@@ -298,7 +300,7 @@ impl<'a> Pool<'a> {
             _ if is_busy => None,
             None => Some(Err(self.failures.give_up(set, waiter.since))),
             // Room is being made.
-            Some(_) if self.conns.iter().any(|conn| conn.is_closing()) => None,
+            Some(_) if self.conns.iter().any(|conn| conn.is_about_to_close()) => None,
             Some(_) => Some(Err(CloseCause::OutOfResources.because(format!(
                 "no further upstream to {} fits: a client may have {MAX_CONNS}, and all share the limit on open files",
                 set.name
@@ -349,8 +351,9 @@ impl<'a> Pool<'a> {
         }
         if !self.conns.is_empty() {
             let budget = self.caller.upstream_budget;
+            let in_all = self.conns.iter().filter(|conn| !conn.is_closing()).count();
             let descriptor = match need {
-                _ if self.conns.len() >= MAX_CONNS => None,
+                _ if in_all >= MAX_CONNS || self.conns.len() >= MAX_WITH_CLOSING => None,
                 Need::Spare => budget.try_spare(),
                 Need::Needed => budget.try_needed(),
             };

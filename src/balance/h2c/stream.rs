@@ -83,13 +83,14 @@ impl<'s, 'c, 'r> Stream<'s, 'c, 'r> {
             || wire::Request::new(route::Request::method(&head), route::Request::target(&head));
         let described = session.saw_request(asked).then(describe).unwrap_or_default();
         let routed = session.caller.snapshot().route(&head, None);
+        let credit = session.client.credits().open(respond.stream_id().as_u32());
         let mut stream = Self {
             session,
             head: Some(head),
             set: routed.as_ref().ok().cloned(),
             upload: Body::new(upload, &session.budget.uploads),
             state: State::Unsent,
-            reply: Reply::new(respond, asked),
+            reply: Reply::new(respond, credit, asked),
             disowned: 0,
             refused: 0,
             began: Instant::now(),
@@ -99,11 +100,6 @@ impl<'s, 'c, 'r> Stream<'s, 'c, 'r> {
             stream.deny(&denial);
         }
         stream
-    }
-
-    pub fn reopen_windows(&mut self) {
-        self.upload.reopen_window();
-        self.reply.reopen_window();
     }
 
     /// Sends the request, or has it wait for a place.

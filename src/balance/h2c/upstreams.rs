@@ -2,6 +2,7 @@
 
 use std::{
     future::poll_fn,
+    io,
     task::{Context, Poll},
     time::Duration,
 };
@@ -11,13 +12,13 @@ use tokio::time::{Instant, timeout};
 
 use super::{
     Session,
-    budget::MAX_BACKLOG,
+    budget::{DOWNLOAD_WINDOWS, MAX_BACKLOG, UPLOAD_WINDOWS},
     conn::{self, Start},
     io::Reading,
 };
 use crate::{balance::Early, net::Timer, relay::Signal, tls::Alpn};
 
-/// How long the client waits for the proxy's SETTINGS while the first upstream's are on their way.
+/// How long the proxy waits for a peer's first SETTINGS before it sends the other peer its own.
 const SETTINGS_WAIT: Duration = Duration::from_millis(100);
 
 pub struct Upstreams<'s, 'c, 'r> {
@@ -46,15 +47,21 @@ impl<'s, 'c, 'r> Upstreams<'s, 'c, 'r> {
         Self { session, drivers, last_tick: Instant::now(), timer: Timer::default() }
     }
 
-    /// Waits a little for the first upstream's SETTINGS, so that the proxy's own can offer the same.
-    pub async fn await_first_settings(&mut self) {
+    /// Waits a little for the client's SETTINGS and the first upstream's, so that the proxy can
+    /// offer each what the other does.
+    pub async fn await_first_settings(&mut self) -> io::Result<()> {
+        let Session { client, budget, pool, .. } = self.session;
+        timeout(SETTINGS_WAIT, poll_fn(|cx| client.poll_settings(cx))).await.unwrap_or(Ok(()))?;
+        budget.downloads.follow(client.credits().window(), DOWNLOAD_WINDOWS);
         let settled = poll_fn(|cx| {
             self.drive(cx);
-            let is_connecting =
-                self.session.pool.borrow().conns().iter().any(|it| it.is_connecting());
+            let is_connecting = pool.borrow().conns().iter().any(|conn| conn.is_connecting());
             if is_connecting { Poll::Pending } else { Poll::Ready(()) }
         });
         let _ = timeout(SETTINGS_WAIT, settled).await;
+        let servers = pool.borrow().conns().iter().find_map(|it| Some(it.io()?.credits().window()));
+        budget.uploads.follow(servers.unwrap_or_default(), UPLOAD_WINDOWS);
+        Ok(())
     }
 
     /// Gives each connection that has something to do a turn, and then the waiting streams the
@@ -73,11 +80,13 @@ impl<'s, 'c, 'r> Upstreams<'s, 'c, 'r> {
     /// Does what is due by the clock, and pauses or resumes reading. It ends a turn.
     pub fn tend(&mut self, cx: &mut Context) {
         let session = self.session;
-        let is_behind =
-            session.client.is_blocked() || session.budget.downloads.bytes() >= MAX_BACKLOG;
+        let downloads = &session.budget.downloads;
+        let is_behind = session.client.is_blocked() || downloads.backlog.bytes() >= MAX_BACKLOG;
         let reading = if is_behind { Reading::Paused } else { Reading::Allowed };
+        let is_resumed = session.upstream_reading.replace(reading) == Reading::Paused && !is_behind;
+        let has_widened = downloads.follow(session.client.credits().window(), DOWNLOAD_WINDOWS);
         let pool = &mut *session.pool.borrow_mut();
-        if session.upstream_reading.replace(reading) == Reading::Paused && !is_behind {
+        if is_resumed || has_widened {
             pool.conns().iter().for_each(|conn| conn.wake());
         }
         if let Some(interval) = pool.tick_interval()

@@ -6,7 +6,8 @@
 //!   value is noted and overwritten with a filler of the same length, and put back on its way out
 //!   by [`Restorer`](super::Restorer).
 //! - It ends a connection after a hundred empty DATA frames, so they are given an unknown type.
-//! - It does not say which requests it has refused, so each is noted as it passes.
+//! - It does not say which requests it has refused, nor what window a stream has, so requests and
+//!   grants are noted as they pass.
 
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
@@ -19,7 +20,7 @@ use super::{
     PREFACE,
     frames::{
         ACK, CONTINUATION, DATA, END_HEADERS, END_STREAM, HEADER_SIZE, HEADERS, Header,
-        MAX_FRAME_SIZE, SETTINGS,
+        MAX_FRAME_SIZE, SETTINGS, WINDOW_UPDATE,
     },
     hpack::{FIRST_DYNAMIC_INDEX, Literal, STATIC_NAMES, integer},
 };
@@ -31,6 +32,7 @@ const MAX_TABLE_ENTRIES: usize = 128;
 const MAX_SENSITIVE_NAMES: usize = 64;
 /// A frame type that has no meaning, and that a receiver must therefore ignore.
 const IGNORED: u8 = 0xff;
+const INITIAL_WINDOW_SIZE: [u8; 2] = [0, 4];
 
 /// Follows the frames that one peer sends.
 pub struct Scanner {
@@ -45,8 +47,17 @@ pub struct Scanner {
     pub sensitive: SensitiveNames,
     /// The client's requests that have passed, oldest first.
     pub requests: VecDeque<RequestNote>,
-    /// How many SETTINGS the peer has acknowledged.
-    pub settings_acks: u64,
+    /// The grants that have passed, oldest first.
+    pub grants: Vec<Grant>,
+    /// Whether the peer's first SETTINGS have passed.
+    pub has_settings: bool,
+}
+
+/// Flow-control credit that a peer gives to streams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grant {
+    InitialWindow(u32),
+    WindowUpdate { stream: u32, increment: u32 },
 }
 
 /// The names of the fields that a peer has ever sent as never to be indexed.
@@ -94,12 +105,13 @@ impl Scanner {
             last_stream: 0,
             sensitive: SensitiveNames::default(),
             requests: VecDeque::new(),
-            settings_acks: 0,
+            grants: Vec::new(),
+            has_settings: false,
         }
     }
 
-    /// Returns how many of `bytes` may go on to the h2 crate. The rest, which begin a frame header
-    /// or a header block, must be scanned again with what follows them.
+    /// Returns how many of `bytes` may go on to the h2 crate. The rest, which begin a frame or a
+    /// header block, must be scanned again with what follows them.
     pub fn scan(&mut self, bytes: &mut [u8]) -> usize {
         let mut cleared = 0;
         loop {
@@ -111,7 +123,13 @@ impl Scanner {
             self.skip = HEADER_SIZE + header.length;
             match header.kind {
                 DATA if header.length == 0 && header.flags & END_STREAM == 0 => rest[3] = IGNORED,
-                SETTINGS if header.flags & ACK != 0 => self.settings_acks += 1,
+                SETTINGS | WINDOW_UPDATE if header.length <= MAX_FRAME_SIZE => {
+                    let Some(payload) = rest.get(HEADER_SIZE..self.skip) else {
+                        self.skip = 0;
+                        return cleared;
+                    };
+                    self.scan_grants(header, payload);
+                }
                 HEADERS => match self.scan_block(header.stream, rest) {
                     Ok(Some(length)) => self.skip = length,
                     Ok(None) => {
@@ -123,6 +141,18 @@ impl Scanner {
                 },
                 _ => {}
             }
+        }
+    }
+
+    fn scan_grants(&mut self, header: Header, payload: &[u8]) {
+        let number = |bytes: &[u8]| bytes.try_into().ok().map(u32::from_be_bytes);
+        if header.kind == SETTINGS {
+            self.has_settings |= header.flags & ACK == 0;
+            let mut sizes =
+                payload.chunks(6).filter_map(|it| it.strip_prefix(&INITIAL_WINDOW_SIZE));
+            self.grants.extend(sizes.next_back().and_then(number).map(Grant::InitialWindow));
+        } else if let (stream @ 1.., Some(increment)) = (header.stream, number(payload)) {
+            self.grants.push(Grant::WindowUpdate { stream, increment: increment & 0x7fff_ffff });
         }
     }
 

@@ -8,7 +8,9 @@ use hyper::{HeaderMap, Response};
 
 use super::{
     H2C, World, dial,
-    raw::{self, DATA, END_STREAM, GET, GOAWAY, HEADERS, OK, RST_STREAM, Raw, SETTINGS},
+    raw::{
+        self, DATA, END_STREAM, GET, GOAWAY, HEADERS, OK, RST_STREAM, Raw, SETTINGS, WINDOW_UPDATE,
+    },
     read_all, send, within,
 };
 use crate::harness::{Proxy, backend, eventually, slice, words};
@@ -146,20 +148,69 @@ fn a_client_that_reads_nothing_stops_its_server_however_small_the_messages() {
     assert!(taken < 2000, "the proxy takes without bound");
 }
 
+#[test]
+fn a_sender_gets_the_credit_that_its_receiver_has_given_and_no_more() {
+    let window_of = |peer: &mut Raw| {
+        let is_own = |frame: &raw::Frame| frame.kind == SETTINGS && frame.flags == 0;
+        let settings = std::iter::from_fn(|| peer.next()).find(is_own).unwrap().payload;
+        let size = settings.chunks(6).find_map(|setting| setting.strip_prefix(&[0, 4])).unwrap();
+        u32::from_be_bytes(size.try_into().unwrap())
+    };
+    let (proxy, listener) = raw::start();
+    let mut client = Raw::client(&proxy, &[(INITIAL_WINDOW_SIZE, 32_000)]);
+    let mut server = Raw::server(&listener, &[]);
+    assert_eq!([&mut server, &mut client].map(window_of), [32_000, 65_535]);
+    client.send_headers(1, 0, GET);
+    server.expect(HEADERS);
+    server.send_headers(1, 0, OK);
+    client.expect(HEADERS);
+
+    let exhaust = |sender: &mut Raw, receiver: &mut Raw, window| {
+        for piece in vec![0; window].chunks(16_000) {
+            sender.send(DATA, 0, 1, piece);
+            receiver.expect(DATA);
+        }
+        assert!(sender.sync().iter().all(|frame| frame.stream == 0));
+        receiver.send(WINDOW_UPDATE, 0, 1, &5000u32.to_be_bytes());
+        let update = std::iter::from_fn(|| sender.next()).find(|frame| frame.stream == 1).unwrap();
+        assert_eq!((update.kind, update.payload), (WINDOW_UPDATE, 5000u32.to_be_bytes().into()));
+    };
+    exhaust(&mut server, &mut client, 32_000);
+    exhaust(&mut client, &mut server, 65_535);
+
+    client.send(SETTINGS, 0, 0, b"\0\x04\0\x02\0\0");
+    assert_eq!(window_of(&mut server), 0x2_0000);
+}
+
+#[test]
+fn upstreams_that_only_finish_their_streams_leave_room_for_new_ones() {
+    let (proxy, listener) = raw::start();
+    let mut client = Raw::client(&proxy, &[]);
+    let mut servers = Vec::new();
+    for stream in (1..300).step_by(2) {
+        client.send_headers(stream, END_STREAM, GET);
+        let mut server = Raw::server(&listener, &[]);
+        server.expect(HEADERS);
+        server.go_away(1, 0);
+        server.sync();
+        servers.push(server);
+    }
+}
+
 #[tokio::test]
-async fn hundreds_of_stalled_downloads_narrow_the_windows_and_leave_room_for_one_that_moves() {
+async fn hundreds_of_stalled_downloads_leave_room_for_one_that_moves() {
     let mut world = World::start(1).await;
     let mut stalled = Vec::new();
-    for _ in 0..200 {
+    for _ in 0..600 {
         let (mut sender, receiver) = world.download().await;
-        sender.send_data(Bytes::from_static(&[7; 400_000]), true).unwrap();
+        sender.send_data(Bytes::from_static(&[7; 140_000]), true).unwrap();
         stalled.push((sender, receiver));
     }
     let (mut sender, mut receiver) = world.download().await;
     sender.send_data(vec![1; 1 << 20].into(), true).unwrap();
     assert_eq!(read_all(&mut receiver).await.unwrap().len(), 1 << 20);
     for (_, receiver) in &mut stalled {
-        assert_eq!(read_all(receiver).await.unwrap().len(), 400_000);
+        assert_eq!(read_all(receiver).await.unwrap().len(), 140_000);
     }
 }
 
@@ -167,16 +218,16 @@ async fn hundreds_of_stalled_downloads_narrow_the_windows_and_leave_room_for_one
 async fn hundreds_of_unread_uploads_leave_room_for_one_that_is_read() {
     let mut world = World::start(1).await;
     let mut unread = Vec::new();
-    for _ in 0..200 {
+    for _ in 0..600 {
         let (response, mut upload, call) = world.call(false).await;
-        upload.send_data(Bytes::from_static(&[7; 400_000]), true).unwrap();
+        upload.send_data(Bytes::from_static(&[7; 140_000]), true).unwrap();
         unread.push((response, call));
     }
     let (_response, mut upload, mut call) = world.call(false).await;
     upload.send_data(vec![1; 1 << 20].into(), true).unwrap();
     assert_eq!(read_all(call.request.body_mut()).await.unwrap().len(), 1 << 20);
     for (_, call) in &mut unread {
-        assert_eq!(read_all(call.request.body_mut()).await.unwrap().len(), 400_000);
+        assert_eq!(read_all(call.request.body_mut()).await.unwrap().len(), 140_000);
     }
 }
 
