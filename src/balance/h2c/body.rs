@@ -9,11 +9,12 @@ use std::{
     task::{Context, Poll},
 };
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, Bytes};
 use h2::{Reason, RecvStream, SendStream};
 use hyper::{HeaderMap, header::HeaderName};
 
 use super::{
+    backlog::Backlog,
     budget::{Charge, Direction, MAX_REPLAYABLE},
     conn::Seat,
     credit::Credit,
@@ -31,7 +32,7 @@ pub struct Body<'a> {
     from: Option<RecvStream>,
     direction: &'a Direction,
     /// What the receiver has not been given.
-    backlog: BytesMut,
+    backlog: Backlog,
     charge: Charge<'a>,
     /// How many bytes the receiver has been given, and the sender has had its window back for.
     given: u64,
@@ -45,7 +46,7 @@ pub struct Body<'a> {
 }
 
 struct Replay<'a> {
-    bytes: BytesMut,
+    bytes: Backlog,
     charge: Charge<'a>,
 }
 
@@ -90,7 +91,7 @@ impl<'a> Body<'a> {
     pub fn new(from: RecvStream, direction: &'a Direction) -> Self {
         Self {
             from: Some(from).filter(|from| !from.is_end_stream()),
-            backlog: BytesMut::new(),
+            backlog: Backlog::default(),
             direction,
             charge: direction.backlog.charge(0),
             given: 0,
@@ -110,7 +111,7 @@ impl<'a> Body<'a> {
 
     /// Keeps a copy of what is sent from now on, and charges that to `charge`.
     pub fn keep_for_replay(&mut self, charge: Charge<'a>) {
-        self.replay = Some(Replay { bytes: BytesMut::new(), charge });
+        self.replay = Some(Replay { bytes: Backlog::default(), charge });
     }
 
     pub fn forget_replay(&mut self) {
@@ -122,7 +123,7 @@ impl<'a> Body<'a> {
         let Some(Replay { mut bytes, .. }) = self.replay.take() else { return false };
         self.given = 0;
         self.uncredited.set(0);
-        bytes.extend_from_slice(&self.backlog);
+        bytes.push(self.backlog.bytes(), self.direction.backlog.bytes());
         self.backlog = bytes;
         self.charge.set(self.backlog.len());
         self.is_sent = false;
@@ -132,9 +133,8 @@ impl<'a> Body<'a> {
     /// Takes in what the sender has, while there is no receiver.
     pub fn fill(&mut self, cx: &mut Context, sender: &BufferedIo) {
         while let Some(bytes) = self.read(cx, sender) {
-            self.backlog.extend_from_slice(&bytes);
+            self.backlog.push(&bytes, self.charge.grow(bytes.len()));
         }
-        self.charge.set(self.backlog.len());
     }
 
     /// Moves the body on. Once it is ready, whatever with, it has nothing more to do.
@@ -170,7 +170,7 @@ impl<'a> Body<'a> {
             if self.backlog.is_empty() && self.may_send(bytes.len(), sink) {
                 self.send(bytes, sink)?;
             } else {
-                self.backlog.extend_from_slice(&bytes);
+                self.backlog.push(&bytes, self.charge.grow(bytes.len()));
             }
         }
         // What a client has cancelled is not delivered. A server's last words are.
@@ -182,7 +182,7 @@ impl<'a> Body<'a> {
             let length = self.backlog.len();
             let room = if self.may_send(length, sink) { length } else { sink.stream.capacity() };
             if room > 0 {
-                let bytes = self.take_backlog(room);
+                let bytes = self.backlog.take(room.min(length));
                 self.send(bytes, sink)?;
             } else if let Poll::Ready(granted) = sink.stream.poll_capacity(cx) {
                 granted.ok_or(Break::Receiver(None))??;
@@ -230,13 +230,6 @@ impl<'a> Body<'a> {
         }
         sink.stream.reserve_capacity(length);
         sink.stream.capacity() >= length
-    }
-
-    fn take_backlog(&mut self, length: usize) -> Bytes {
-        if length < self.backlog.len() {
-            return self.backlog.split_to(length).freeze();
-        }
-        std::mem::take(&mut self.backlog).freeze()
     }
 
     /// Hands on `bytes`, which come before the backlog.
@@ -289,10 +282,10 @@ impl<'a> Body<'a> {
 impl Replay<'_> {
     /// Keeps `bytes` too, and returns whether there was room.
     fn add(&mut self, bytes: &[u8]) -> bool {
-        let fits = self.bytes.len() + bytes.len() <= MAX_REPLAY_SIZE
-            && self.charge.grow(bytes.len(), MAX_REPLAYABLE);
+        let held = self.charge.grow(bytes.len());
+        let fits = self.bytes.len() + bytes.len() <= MAX_REPLAY_SIZE && held <= MAX_REPLAYABLE;
         if fits {
-            self.bytes.extend_from_slice(bytes);
+            self.bytes.push(bytes, held);
         }
         fits
     }

@@ -81,10 +81,10 @@ impl Charge<'_> {
         self.bytes = bytes;
     }
 
-    /// Raises the charge by `bytes`, and returns whether the meter is still within `limit`.
-    pub fn grow(&mut self, bytes: usize, limit: usize) -> bool {
+    /// Raises the charge by `bytes`, and returns the meter's count.
+    pub fn grow(&mut self, bytes: usize) -> usize {
         self.set(self.bytes + bytes);
-        self.meter.bytes() <= limit
+        self.meter.bytes()
     }
 }
 

@@ -4,6 +4,7 @@
 //! shares.
 
 mod answer;
+mod backlog;
 mod body;
 mod budget;
 mod conn;
