@@ -1,11 +1,19 @@
 //! Probes beside other callers and at the limit on open files.
 
-use std::{io::Read, net::TcpStream, time::Duration};
+use std::{
+    io::{self, Read},
+    net::TcpStream,
+    thread,
+    time::Duration,
+};
 
 use crate::{
-    harness::{Peer, Proxy, eventually, prepared},
+    harness::{GET, Peer, Proxy, eventually, prepared},
     web::{Client, Web},
 };
+
+/// Less than the 10 s for which an idle caller could otherwise keep its place.
+const PROMPTLY: Option<Duration> = Some(Duration::from_secs(5));
 
 fn call(proxy: &Proxy, request: &str) -> TcpStream {
     let mut caller = prepared(TcpStream::connect(proxy.admin).unwrap());
@@ -15,15 +23,13 @@ fn call(proxy: &Proxy, request: &str) -> TcpStream {
 
 #[test]
 fn idle_callers_give_their_places_to_a_probe_and_a_tap_keeps_its_own() {
-    // Callers would otherwise keep their places for longer than this.
-    let promptly = Some(Duration::from_secs(5));
     for request in ["", "GET /li", "GET /live HTTP/1.1\r\n\r\n"] {
         let proxy = Proxy::start(&["tcp"], "");
         let mut tap = call(&proxy, "GET /tap HTTP/1.1\r\n\r\n");
         tap.expect(b"HTTP/1.1 200");
         let _idle: Vec<_> = (0..300).map(|_| call(&proxy, request)).collect();
         let mut probe = call(&proxy, "GET /live HTTP/1.1\r\n\r\n");
-        probe.set_read_timeout(promptly).unwrap();
+        probe.set_read_timeout(PROMPTLY).unwrap();
         probe.expect(b"HTTP/1.1 200");
 
         let _pair = proxy.connect(0);
@@ -33,6 +39,26 @@ fn idle_callers_give_their_places_to_a_probe_and_a_tap_keeps_its_own() {
             tap.read_exact(&mut byte).unwrap();
             seen.push(byte[0].into());
         }
+    }
+}
+
+#[test]
+fn a_probe_is_answered_while_eight_taps_have_more_than_they_can_show() {
+    let web = Web::start("a");
+    let proxy = Proxy::with_manifest("#", &[web.address.to_string()], "");
+    for _ in 0..8 {
+        let mut tap = call(&proxy, "GET /tap HTTP/1.1\r\n\r\n");
+        tap.expect(b"HTTP/1.1 200");
+        thread::spawn(move || io::copy(&mut tap, &mut io::sink()));
+    }
+    let mut client = Client::of(&proxy);
+    for _ in 0..5 {
+        // Each burst fills the taps' queues, which take seconds to show.
+        client.0.get_mut().send(&GET.repeat(1000));
+        assert!((0..1000).all(|_| client.response().is_some()));
+        let mut probe = call(&proxy, "GET /live HTTP/1.1\r\n\r\n");
+        probe.set_read_timeout(PROMPTLY).unwrap();
+        probe.expect(b"HTTP/1.1 200");
     }
 }
 

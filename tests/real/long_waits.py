@@ -1,6 +1,6 @@
-"""What only shows after a minute. Run inside a new network namespace: long_waits.py BINARY [SECONDS].
+"""What only shows after a minute: `long_waits.py BINARY [SECONDS]`, in a new network namespace.
 
-A reader pauses, and a gRPC stream is silent, for SECONDS (65).
+Readers pause, and a gRPC stream is silent, for SECONDS (65).
 """
 
 import json

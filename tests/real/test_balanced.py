@@ -1,4 +1,4 @@
-"""Balanced h2c under load, against nginx, Go and Node with their defaults, and the same directly."""
+"""Balanced h2c under load, against nginx, Go and Node at their defaults, and the same directly."""
 
 import contextlib
 import json

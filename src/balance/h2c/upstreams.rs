@@ -87,7 +87,9 @@ impl<'s, 'c, 'r> Upstreams<'s, 'c, 'r> {
         let has_widened = downloads.follow(session.client.credits().window(), DOWNLOAD_WINDOWS);
         let pool = &mut *session.pool.borrow_mut();
         if is_resumed || has_widened {
-            pool.conns().iter().for_each(|conn| conn.wake());
+            for conn in pool.conns() {
+                conn.wake();
+            }
         }
         if let Some(interval) = pool.tick_interval()
             && self.timer.poll_until(cx, self.last_tick + interval).is_ready()
