@@ -171,7 +171,10 @@ fn issue_certificates(folder: &Path) -> Result<TlsConnector> {
     }
     let mut roots = rustls::RootCertStore::empty();
     roots.add(ca.der().clone())?;
-    let config =
-        rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let config = rustls::ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     Ok(Arc::new(config).into())
 }

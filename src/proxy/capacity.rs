@@ -30,7 +30,7 @@ impl Capacity {
         let pipes_per_worker = MAX_PIPES_PER_WORKER.min(descriptors / 32 / config.workers);
         // A runtime has four, and a connection past the limit is accepted before it is refused.
         let per_worker = 5 + listeners.per_worker + 2 * pipes_per_worker;
-        let admin_connections = (descriptors / 32).clamp(16, 256);
+        let admin_connections = (descriptors / 256).clamp(16, 256);
         // A probe dials the application. A full listener accepts one more before it makes room.
         let per_caller = if config.probes.is_empty() { 1 } else { 2 };
         let admin = listeners.admin * (2 + admin_connections * per_caller);

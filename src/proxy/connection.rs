@@ -71,7 +71,7 @@ pub fn turn_away(shared: &Shared, accepted: &Accepted) {
     let Accepted { client, peer, .. } = accepted;
     let door = &shared.doors[accepted.door];
     let why = CloseCause::ConnectionLimit.because(format!(
-        "{} connections are open; raise limits.connections or the limit on open files",
+        "{} connections are open, or more; raise limits.connections or the limit on open files",
         shared.capacity.connections
     ));
     let Course { destination, decision, .. } = match &door.forwarder {

@@ -150,7 +150,10 @@ impl Proxy {
                 dials: Dials::default(),
             },
             balancers: Balancers::default(),
-            upstream_budget: UpstreamBudget::new(capacity.further_upstreams),
+            upstream_budget: UpstreamBudget::new(
+                capacity.further_upstreams,
+                config.limits.connections - capacity.connections,
+            ),
             locality: config.locality.clone(),
             inbound_ports,
             plain_edge: Edge::default(),

@@ -75,13 +75,14 @@ async fn accept(mut listener: Listener, door: usize, shared: Arc<Shared>) {
         while !shared.relay.pulse.is_draining() {
             let (client, peer) = listener.accept().await;
             let accepted = Accepted { door, client: client.into(), peer };
-            match shared.connection_permits.clone().try_acquire_owned() {
-                Ok(permit) => {
+            let permit = shared.connection_permits.clone().try_acquire_owned().ok();
+            match permit.or_else(|| shared.upstream_budget.try_lend()) {
+                Some(permit) => {
                     let serving = connection::serve(shared.clone(), Box::new(accepted), permit);
                     tokio::task::spawn_local(serving);
                 }
                 // Here and now, so that a burst cannot take descriptors that others count on.
-                Err(_) => connection::turn_away(&shared, &accepted),
+                None => connection::turn_away(&shared, &accepted),
             }
         }
     };
