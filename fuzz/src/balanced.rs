@@ -108,8 +108,10 @@ impl<'a> Connection<'a> {
     /// Decides for the request at the gate, and returns whether it has gone on.
     fn pass(&mut self, gate: Gate) -> bool {
         let mut alone = Connection::new(self.limits, OnMismatch::Refuse);
-        alone.tell(|inspector, cx| inspector.feed(Side::Client, &self.withheld, cx));
-        let head_length = alone.inspector.gate().map(|gate| gate.head_length);
+        // Between messages a stray CR is passed over, but not at the start of a connection.
+        let line_ends = self.withheld.iter().take_while(|byte| b"\r\n".contains(byte)).count();
+        alone.tell(|inspector, cx| inspector.feed(Side::Client, &self.withheld[line_ends..], cx));
+        let head_length = alone.inspector.gate().map(|gate| line_ends + gate.head_length);
         assert_eq!(head_length, Some(gate.head_length), "what is withheld is no request");
 
         // The head's length stands for its route.

@@ -18,3 +18,11 @@ fn a_foreign_reply_that_begins_like_settings_is_a_mismatch_however_it_is_split()
         }
     }
 }
+
+#[test]
+fn a_proxy_line_that_ends_in_a_bare_line_feed_is_refused_however_it_is_split() {
+    let line = b"PROXY TCP6 ::1 ::10 1 25125 \n\0";
+    for read in [&line[..line.len() - 1], line] {
+        assert!(portwise::wire::proxy_header::read(read).is_err());
+    }
+}
