@@ -101,7 +101,9 @@ impl<'a> Connection<'a> {
     fn commit(&mut self) {
         let cleared = self.withheld.len().saturating_sub(self.inspector.withheld(Side::Client));
         let has_receiver = self.upstream.is_some() || self.is_discarding;
-        assert!(cleared == 0 || has_receiver, "bytes were cleared for nobody");
+        // Empty lines between messages belong to neither.
+        let is_nothing = self.withheld[..cleared].iter().all(|byte| b"\r\n".contains(byte));
+        assert!(has_receiver || is_nothing, "bytes were cleared for nobody");
         self.withheld.drain(..cleared);
     }
 

@@ -55,9 +55,10 @@ fn small_limits() -> Limits {
 fn play(port: PortHandling, on_mismatch: OnMismatch, turns: &Turns, piece: usize) -> Vec<Event> {
     let limits = &small_limits();
     let mut events = Vec::new();
-    // A name may come sooner or later with the split.
-    let emit =
-        &mut |event| events.extend(Some(event).filter(|it| !matches!(it, Event::Observed(_))));
+    // A name and its details may come sooner or later with the split.
+    let emit = &mut |event| {
+        events.extend(Some(event).filter(|it| !matches!(it, Event::Observed(_) | Event::Detail(_))))
+    };
     let cx = &mut Context { limits, now: Duration::ZERO, describe_requests: true, emit };
     let mut inspector = Inspector::new(port, on_mismatch, limits);
     for &(from, mut bytes) in turns {
