@@ -52,13 +52,11 @@ impl UnknownPorts {
 
 #[cfg(test)]
 mod tests {
-    use prometheus_client::registry::Registry;
-
     use super::*;
     use crate::{
         decide::{Destination, Overrides, decide},
         model::{CloseCause, Limits, Side},
-        observe::{Observatory, Report, Route},
+        observe::{Observatory, Report, Route, metrics},
     };
 
     fn inbound(observatory: &Observatory, port: u16) -> Report<'_> {
@@ -75,7 +73,7 @@ mod tests {
 
     #[test]
     fn after_a_scan_a_port_that_carries_bytes_still_gets_its_series() {
-        let observatory = Observatory::new(&Limits::default(), false, Registry::default());
+        let observatory = Observatory::new(&Limits::default(), false, metrics::registry());
         for port in 1..=5000 {
             inbound(&observatory, port).refuse(CloseCause::ConnectRefused.because("closed"));
         }
