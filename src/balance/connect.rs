@@ -53,7 +53,7 @@ pub struct Dial<'a> {
 /// A connect to any endpoint of a set. Nothing of the client's is sent in it.
 pub struct Connecting<'a> {
     caller: &'a Caller<'a>,
-    pub set: Arc<EndpointSet>,
+    set: Arc<EndpointSet>,
     choice: Choice,
     alpn: Alpn,
     /// The endpoint to try next, if that is settled.

@@ -379,3 +379,20 @@ fn an_endpoint_that_fails_at_once_gets_little_until_it_recovers() {
         assert_eq!(proxy.metric("endpoint_failures_total", ""), 0.);
     }
 }
+
+#[test]
+fn a_request_whose_client_resets_during_the_connect_is_not_sent() {
+    let (listener, address) = backend();
+    let proxy = start(&slice("web", address.port(), "http"));
+    // With its queue of one full, a listener drops further SYNs.
+    socket2::SockRef::from(&listener).listen(0).unwrap();
+    let _queued = std::net::TcpStream::connect(address).unwrap();
+    let mut client = proxy.dial(0);
+    let client_address = client.local_addr().unwrap();
+    client.send(GET);
+    proxy.record_when(client_address, |record| record["balancing"] == "balanced");
+    client.abort();
+    drop(client);
+    assert_eq!(proxy.ending(client_address), "client reset");
+    assert_eq!(proxy.metric("balanced_requests_total", ""), 0.);
+}

@@ -25,8 +25,8 @@ struct Session<'a, 'c, 'r> {
     client: &'c Leg,
     relay: Relay<'c, 'r>,
     pool: Pool<'a>,
-    /// The early dial, if it may serve the first request and has not connected yet.
-    early: Option<Box<Connecting<'a>>>,
+    /// Why the connect that the first request has waited for has failed.
+    early_failure: Option<Box<Unserved>>,
 }
 
 pub async fn serve<'a>(
@@ -39,11 +39,12 @@ pub async fn serve<'a>(
     let is_declared = report.route().decision.handling.is_http();
     let mut relay = Relay::new(client, report, settings);
     relay.balance();
-    let mut session = Session { caller, client, relay, pool: Pool::new(caller), early: None };
-    if is_declared {
-        session.adopt(*early);
-    } else {
+    let mut session =
+        Session { caller, client, relay, pool: Pool::new(caller), early_failure: None };
+    if !is_declared {
         drop(early);
+    } else if let Err(failure) = Box::pin(session.adopt(*early)).await {
+        return Box::pin(session.relay.fail(failure)).await;
     }
 
     // The route of a pipelined request that waits for the earlier ones to be answered.
@@ -74,21 +75,25 @@ pub async fn serve<'a>(
 }
 
 impl<'a> Session<'a, '_, '_> {
-    /// Keeps the early upstream for the first request, if it was chosen as that one's would be.
-    fn adopt(&mut self, early: Early<'a>) {
+    /// Keeps the early upstream for the first request, if it was chosen as that one's would be. It
+    /// fails if the client breaks while that still connects.
+    async fn adopt(&mut self, early: Early<'a>) -> Result<(), Failure> {
         let snapshot = self.caller.snapshot();
         let has_other_alpn =
             self.caller.order.tls.is_some() && self.alpn() != self.caller.order.alpn;
         if snapshot.is_routed() || has_other_alpn {
-            return;
+            return Ok(());
         }
-        match early {
-            Early::Connected(conn) if !conn.upstream.leg.has_unread() => {
-                self.pool.set_current(Conn::new(conn, snapshot.own()));
-            }
-            Early::Connecting(connecting) => self.early = Some(Box::new(connecting)),
-            Early::Connected(_) | Early::Failed(_) | Early::Closed => {}
+        let connected = match early {
+            Early::Connected(conn) if !conn.upstream.leg.has_unread() => Ok(conn),
+            Early::Connecting(connecting) => self.connect(Box::new(connecting)).await?,
+            Early::Connected(_) | Early::Failed(_) | Early::Closed => return Ok(()),
+        };
+        match connected {
+            Ok(conn) => self.pool.set_current(Conn::new(conn, snapshot.own())),
+            Err(failure) => self.early_failure = Some(Box::new(failure)),
         }
+        Ok(())
     }
 
     /// Relays until the next pause, and looks after the spare upstreams meanwhile.
@@ -139,10 +144,10 @@ impl<'a> Session<'a, '_, '_> {
         }
         let earlier = self.pool.current().map(|conn| conn.endpoint().address);
         let idle_since = self.relay.upstream_idle_since();
-        let outcome = match routed {
-            Ok(set) => self.open(set, idle_since).await?.map_err(unreachable),
-            Err(denial) => {
-                self.early = None;
+        let outcome = match (routed, self.early_failure.take()) {
+            (Ok(_), Some(failure)) => Err(unreachable(*failure)),
+            (Ok(set), None) => self.open(set, idle_since).await?.map_err(unreachable),
+            (Err(denial), _) => {
                 self.pool.retire_current(idle_since);
                 Err(denial)
             }
@@ -167,15 +172,11 @@ impl<'a> Session<'a, '_, '_> {
         set: Arc<EndpointSet>,
         idle_since: Instant,
     ) -> Result<Result<(), Unserved>, Failure> {
-        let connecting = match self.early.take().filter(|early| Arc::ptr_eq(&early.set, &set)) {
-            Some(early) => early,
-            None => {
-                let Switched::MustDial(first) = self.pool.switch(&set, idle_since) else {
-                    return Ok(Ok(()));
-                };
-                Box::new(Connecting::new(self.caller, set.clone(), first, Choice::P2c, self.alpn()))
-            }
+        let Switched::MustDial(first) = self.pool.switch(&set, idle_since) else {
+            return Ok(Ok(()));
         };
+        let connecting =
+            Box::new(Connecting::new(self.caller, set.clone(), first, Choice::P2c, self.alpn()));
         let connected = Box::pin(self.connect(connecting)).await?;
         Ok(connected.map(|conn| self.pool.set_current(Conn::new(conn, &set))))
     }
@@ -188,11 +189,11 @@ impl<'a> Session<'a, '_, '_> {
         let mut broken = pin!(self.client.socket.failure());
         let (_, spares) = self.pool.parts();
         poll_fn(|cx| {
-            if let Poll::Ready(error) = broken.as_mut().poll(cx) {
-                return Poll::Ready(Err(Failure { side: Side::Client, error }));
-            }
             spares.close_idle(cx);
-            connecting.poll(cx, self.relay.report()).map(Ok)
+            if let Poll::Ready(connected) = connecting.poll(cx, self.relay.report()) {
+                return Poll::Ready(Ok(connected));
+            }
+            broken.as_mut().poll(cx).map(|error| Err(Failure { side: Side::Client, error }))
         })
         .await
     }
