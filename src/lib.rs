@@ -32,7 +32,7 @@ mod proxy;
 #[cfg(feature = "full")]
 mod tools;
 
-pub use crate::core::{catalog, decide, model, route, wire, yaml};
+pub use crate::core::{access, catalog, decide, model, route, wire, yaml};
 
 /// The settings of `portwise run`, and the annotations that stand for them in a pod.
 pub mod config {

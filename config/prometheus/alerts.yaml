@@ -28,6 +28,23 @@ groups:
         annotations:
           summary: Requests to port {{ $labels.port }} of {{ $labels.service }} are refused as {{ $labels.fault }}
           description: Run `portwise tap POD -n {{ $labels.namespace }} --problems` to find the client.
+      - alert: PortwiseAccessDenied
+        expr: |
+          sum by (namespace, service, port, peer_identity, mode) (
+            increase(portwise_access_denials_total[10m]) > 0
+            or portwise_access_denials_total unless portwise_access_denials_total offset 10m
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: No AccessPolicy admits {{ or $labels.peer_identity "a plaintext client" }} to port {{ $labels.port }} in {{ $labels.namespace }} ({{ $labels.mode }})
+          description: Run `portwise tap POD -n {{ $labels.namespace }} --problems --history` for the caller and the policies.
+      - alert: PortwiseModeNeedsRestart
+        expr: count by (namespace) (portwise_mtls_needs_restart == 1)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods in {{ $labels.namespace }} do not have their namespace's mode of mutual TLS
+          description: A change to or from off takes a restart of its workloads.
       - alert: PortwiseOutOfRoom
         expr: |
           sum by (namespace, pod, cause) (

@@ -1,6 +1,7 @@
 //! The flags of the proxy, which `portwise run` and `portwise-proxy` share.
 
 use std::{
+    env,
     net::{IpAddr, SocketAddr},
     ops::RangeInclusive,
     path::PathBuf,
@@ -21,6 +22,7 @@ use crate::{
         },
         model::{MeshMode, OnMismatch, PortHandling, Target, parse_port, port_range, sidecar},
     },
+    inject::flags::read_settings,
     io::signals::Signals,
     proxy::Proxy,
 };
@@ -140,6 +142,10 @@ impl Flags {
         config.forwards.extend(self.forward);
         let Injected { controller, credentials, state, pod_ips, probe } = self.injected;
         config.controller = controller.map(|address| Controller { address, credentials, pod_ips });
+        if config.controller.is_some() {
+            let settings = read_settings(env::var(sidecar::SETTINGS_VARIABLE).ok().as_deref());
+            config.injected = settings.map_err(anyhow::Error::msg)?;
+        }
         config.state_folder = state;
         config.probes = probe;
         for (flag, port, usual) in [

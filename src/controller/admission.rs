@@ -97,13 +97,22 @@ async fn inject_pod(
     let namespace = if is_skipped {
         Namespace::default()
     } else {
-        controller.inventory.namespace(&controller.api, &name).await.map_err(Failure::Trouble)?
+        read_namespace(controller, &name).await.map_err(Failure::Trouble)?
     };
     let roots = controller.trust.roots();
     let roots =
         roots.ok_or_else(|| Failure::Trouble("the CAs have not been read yet".to_owned()))?;
     inject::admit_to(&namespace, pod, &controller.injection, &roots.controller)
         .map_err(Failure::Refusal)
+}
+
+async fn read_namespace(controller: &Controller, name: &str) -> Result<Namespace, String> {
+    let Controller { api, discovery, inventory, mesh_ca, .. } = controller;
+    let mut namespace = inventory.namespace(api, name).await?;
+    if mesh_ca.is_some() {
+        namespace.policies = inventory.policies(api, discovery, name).await?;
+    }
+    Ok(namespace)
 }
 
 fn allow(before: &Value, after: &Value, warnings: &[String]) -> Value {

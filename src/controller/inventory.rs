@@ -1,18 +1,29 @@
 //! The objects that the controller watches besides the catalog's, so that neither a new pod nor a
 //! sidecar has to wait for the API server.
 
-use std::{collections::BTreeMap, net::IpAddr, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
 use ipnet::IpNet;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
-use tokio::{sync::Semaphore, time::timeout};
+use serde_json::{Value, json};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::timeout,
+};
 use tracing::warn;
 
 use crate::{
-    core::catalog::Name,
+    core::{
+        access::{self, AccessPolicy},
+        catalog::Name,
+        model::{MeshMode, printable},
+    },
     inject::namespace::{Constraints, Namespace},
-    kube::{Api, LIMIT_RANGES, NAMESPACES, NODES, QUOTAS, Resource, SERVICE_CIDRS, Store},
+    io::discovery::Discovery,
+    kube::{
+        Api, LIMIT_RANGES, NAMESPACES, NODES, Objects, POLICIES, QUOTAS, Resource, SERVICE_CIDRS,
+        Store,
+    },
 };
 
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
@@ -31,10 +42,15 @@ pub struct Inventory {
 }
 
 #[derive(Clone)]
-struct Metadata {
+pub struct Metadata {
     annotations: BTreeMap<String, String>,
     labels: BTreeMap<String, String>,
+    /// Its `portwise.io/mtls`, unless that is invalid.
+    mode: Option<Option<MeshMode>>,
 }
+
+/// Tells of each change to a Namespace.
+pub type NamespaceChanges = watch::Receiver<Objects<Metadata>>;
 
 pub struct Node {
     pub zone: Option<String>,
@@ -56,7 +72,7 @@ impl Inventory {
 
     pub async fn follow(&self, api: &Api) -> ! {
         let metadata = |object: &Value| Some(Metadata::read(object));
-        let spec = |object: &Value| Some(serde_json::json!({"spec": object["spec"]}));
+        let spec = |object: &Value| Some(json!({"spec": object["spec"]}));
         let ranges = |object: &Value| Some(read_or_default(&object["spec"]["cidrs"]));
         tokio::select! {
             never = self.namespaces.follow(api, NAMESPACES.of(None), metadata) => never,
@@ -83,9 +99,50 @@ impl Inventory {
             self.constraints(api, &self.limit_ranges, LIMIT_RANGES, name),
             self.constraints(api, &self.quotas, QUOTAS, name),
         );
-        let Metadata { annotations, labels } = metadata?;
+        let Metadata { annotations, labels, .. } = metadata?;
         let constraints = Constraints { limit_ranges, quotas };
-        Ok(Namespace { name: name.to_owned(), annotations, labels, constraints })
+        Ok(Namespace {
+            name: name.to_owned(),
+            annotations,
+            labels,
+            constraints,
+            policies: Vec::new(),
+        })
+    }
+
+    /// Reads a namespace's policies, from the API server if the watch may have missed one.
+    pub async fn policies(
+        &self,
+        api: &Api,
+        discovery: &Discovery,
+        namespace: &str,
+    ) -> Result<Vec<Arc<AccessPolicy>>, String> {
+        if let Some(catalog) = discovery.catalog().filter(|_| discovery.has_current_policies()) {
+            return Ok(catalog.policies_in(namespace).cloned().collect());
+        }
+        let mut policies = Vec::new();
+        let list = async {
+            let add = |object: Value| {
+                let name = object["metadata"]["name"].as_str().unwrap_or_default().into();
+                let name = Name { name, namespace: namespace.into() };
+                policies.push(access::manifest::read(name, &object.into()).into());
+            };
+            match api.list(&POLICIES.of(Some(namespace)), add).await {
+                Err(error) if api.lacks_crd(&error).await => Ok(()),
+                listed => listed,
+            }
+        };
+        self.look_up(list).await?;
+        Ok(policies)
+    }
+
+    pub fn namespace_changes(&self) -> NamespaceChanges {
+        self.namespaces.subscribe()
+    }
+
+    /// A namespace's `portwise.io/mtls`. The outer `None` means that it is invalid, or not known.
+    pub fn mode(&self, namespace: &str) -> Option<Option<MeshMode>> {
+        self.namespaces.read_current(|all| all.get(&cluster_wide(namespace))?.mode).flatten()
     }
 
     /// The zone of a node. The outer `None` means that the watch has not seen the node.
@@ -134,10 +191,11 @@ impl Inventory {
 
 impl Metadata {
     fn read(object: &Value) -> Self {
-        Self {
-            annotations: read_or_default(&object["metadata"]["annotations"]),
-            labels: read_or_default(&object["metadata"]["labels"]),
-        }
+        let namespace = Namespace::read(&json!({"metadata": object["metadata"]}).into());
+        let mode = namespace.mode().inspect_err(|cause| {
+            warn!("{}; its running pods keep their mode", printable(cause));
+        });
+        Self { annotations: namespace.annotations, labels: namespace.labels, mode: mode.ok() }
     }
 }
 

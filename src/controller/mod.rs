@@ -1,6 +1,6 @@
 //! The controller: the admission webhook, and discovery and certificates for sidecars.
 //!
-//! Replicas share nothing but their Secrets, so any number can run, with no leader.
+//! Replicas share nothing but their Secrets, so any number can run. One is elected to write status.
 
 mod admission;
 mod discovery;
@@ -8,13 +8,14 @@ mod identity;
 mod inventory;
 mod metrics;
 mod server;
+mod status;
 pub mod webhook_check;
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::Result;
 use arc_swap::ArcSwapOption;
-use discovery::{PodWatch, fanout::Fanout, locality, network};
+use discovery::{PodWatch, access::PodSignals, fanout::Fanout, locality, network};
 use identity::{mesh_ca::MeshCa, reconciler, trust::Trust};
 pub use identity::{
     mesh_ca::MeshCaSettings,
@@ -25,11 +26,15 @@ pub use identity::{
 use inventory::Inventory;
 use ipnet::IpNet;
 use metrics::Metrics;
+use status::StatusWriter;
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
 use crate::{
-    core::{api::Network, catalog::Change},
+    core::{
+        api::Network,
+        catalog::{Change, Name},
+    },
     inject,
     io::{discovery::Discovery, net},
     kube::{self, Access, Api, discovery::WatchScope},
@@ -53,6 +58,8 @@ pub struct Settings {
     /// Those of pods and Services, where the operator has given them.
     pub cluster_ranges: Vec<IpNet>,
     pub injection: inject::Settings,
+    /// Elects the replica that writes status.
+    pub lease: Name,
 }
 
 /// The state of one replica.
@@ -63,6 +70,7 @@ struct Controller {
     inventory: Inventory,
     network: ArcSwapOption<Network>,
     fanout: Fanout,
+    pod_signals: PodSignals,
     mesh_ca: Option<MeshCa>,
     /// It has the serving certificate.
     acceptor: ArcSwapOption<TlsAcceptor>,
@@ -87,6 +95,7 @@ pub async fn run(settings: Settings) -> Result<()> {
         inventory: Inventory::new(),
         network: ArcSwapOption::empty(),
         fanout: Fanout::new(if settings.mesh_ca.is_some() { PodWatch::On } else { PodWatch::Off }),
+        pod_signals: PodSignals::default(),
         mesh_ca: settings.mesh_ca.map(MeshCa::new),
         acceptor: ArcSwapOption::empty(),
         trust: Trust::default(),
@@ -98,7 +107,7 @@ pub async fn run(settings: Settings) -> Result<()> {
     server::listen(&controller, settings.port)?;
     server::listen_for_health(&controller, settings.health_port)?;
     tokio::select! {
-        ended = follow_cluster(controller.clone(), settings.access, settings.cluster_ranges) => ended,
+        ended = follow_cluster(controller.clone(), settings.access, settings.cluster_ranges, settings.lease) => ended,
         never = reconciler::run(&controller, &settings.certificate, &settings.rotation) => never,
     }
 }
@@ -114,6 +123,7 @@ async fn follow_cluster(
     controller: Arc<Controller>,
     access: Access,
     ranges: Vec<IpNet>,
+    lease: Name,
 ) -> Result<()> {
     // A replica that is denied access stays unready, and is ready as soon as its role counts.
     let scope = WatchScope {
@@ -122,11 +132,18 @@ async fn follow_cluster(
         denial_timeout: None,
     };
     let follow = async move |api| {
-        let Controller { discovery, fanout, .. } = &*controller;
-        let changed = |change: &Change| fanout.publish(discovery, change);
+        let Controller { discovery, fanout, pod_signals, .. } = &*controller;
+        let status = StatusWriter::new(&api, discovery, lease);
+        let changed = |change: &Change| {
+            let Some(catalog) = discovery.catalog() else { return };
+            pod_signals.publish(&catalog, change);
+            fanout.publish(discovery, change);
+            status.changed(&catalog, change);
+        };
         tokio::select! {
             denial = kube::discovery::follow(&api, &scope, discovery, &changed) => denial,
             never = controller.inventory.follow(&api) => never,
+            never = status.run() => never,
             never = network::reconcile_forever(&controller, &ranges), if scope.has_pods => never,
         }
     };

@@ -119,6 +119,7 @@ pub fn secure_hop(mode: MeshMode, peer: &Peer, address: SocketAddr) -> Result<&P
 }
 
 /// What a sidecar does with inbound connections that have no mutual TLS.
+#[derive(Clone)]
 pub struct PlaintextPolicy {
     pub mode: MeshMode,
     /// The exceptions to strict mode.
@@ -135,14 +136,9 @@ impl PlaintextPolicy {
         }
     }
 
-    /// Admits or refuses a plaintext connection to `port`.
-    pub fn authorize(&self, port: u16) -> Result<(), ConnectError> {
-        if self.mode != MeshMode::Strict || self.is_excepted(port) {
-            return Ok(());
-        }
-        Err(CloseCause::PlaintextRefused.because(format!(
-            "mutual TLS is strict, and this client has none; inject it, or list port {port} in portwise.io/plaintext-ports"
-        )))
+    /// Whether the mode admits a plaintext connection to `port`.
+    pub fn admits(&self, port: u16) -> bool {
+        self.mode != MeshMode::Strict || self.is_excepted(port)
     }
 
     fn is_excepted(&self, port: u16) -> bool {
@@ -255,7 +251,7 @@ mod tests {
         ] {
             let policy = PlaintextPolicy { mode, excepted_ports: vec![9000..=9001] };
             assert_eq!(policy.reason(port), reason);
-            assert_eq!(policy.authorize(port).is_ok(), is_admitted);
+            assert_eq!(policy.admits(port), is_admitted);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The pure half of portwise: no socket, runtime or clock.
 
+pub mod access;
 pub mod api;
 pub mod catalog;
 pub mod config;

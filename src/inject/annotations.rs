@@ -62,6 +62,8 @@ pub struct Options {
     pub skipped_inbound: Vec<RangeInclusive<u16>>,
     pub skipped_outbound: Vec<RangeInclusive<u16>>,
     pub mtls: MeshMode,
+    /// Whether the pod's own annotation has given that.
+    pub(super) has_own_mode: bool,
     /// The keys of each Secret that the proxy is to be given.
     pub secrets: BTreeMap<String, BTreeSet<&'static str>>,
     /// Those that have settings, and those that they lead to.
@@ -136,6 +138,7 @@ impl Options {
             }
             Key::Mtls => {
                 self.mtls = values::mesh_mode(value)?;
+                self.has_own_mode = origin == Origin::Pod;
                 self.proxy_flags.extend((self.mtls != MeshMode::Off).then(|| flag(&self.mtls)));
             }
             Key::PlaintextPorts => {

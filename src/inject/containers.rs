@@ -64,14 +64,8 @@ pub fn make(
     settings: &Settings,
     options: &Options,
     probes: &[Probe],
-    ca: Option<&str>,
+    unflagged: &sidecar::Settings,
 ) -> [Value; 2] {
-    let unflagged = sidecar::Settings {
-        version: sidecar::Settings::VERSION,
-        has_controller_ca: ca.is_some(),
-        source_address: options.source_address,
-        mesh_port: options.mesh_port,
-    };
     let variable =
         json!({"name": sidecar::SETTINGS_VARIABLE, "value": json!(unflagged).to_string()});
     let container = |name, args: Vec<String>, uid: u32, capabilities| {

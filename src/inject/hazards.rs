@@ -41,7 +41,7 @@ fn tcp_ports(container: &Value) -> impl Iterator<Item = &Value> {
         .map(|port| &port["containerPort"])
 }
 
-fn lacks_cluster_dns(spec: &Value) -> bool {
+pub(super) fn lacks_cluster_dns(spec: &Value) -> bool {
     spec["dnsPolicy"] == "Default"
         || (spec["dnsPolicy"] == "None" && spec["dnsConfig"]["searches"].get(0).is_none())
 }

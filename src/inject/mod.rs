@@ -23,8 +23,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::core::{
-    config::values::HostPort,
+    config::values::{HostPort, mesh_mode},
     model::{MeshMode, sidecar},
+    yaml::Node,
 };
 
 const RECEIPT_VERSION: u32 = 1;
@@ -118,9 +119,6 @@ impl Injection<'_> {
         let spec = map_mut(pod, "spec")?;
         let rewritten = probes::rewrite(spec, &options, self.reader)?;
         warnings.extend(rewritten.warnings);
-        let ours = containers::make(self.settings, &options, &rewritten.probes, self.ca);
-        list_mut(spec, "initContainers")?.splice(..0, ours);
-        list_mut(spec, "volumes")?.extend(containers::volumes(&options));
 
         let metadata = map_mut(pod, "metadata")?;
         let labels = map_mut(metadata, "labels")?;
@@ -130,13 +128,42 @@ impl Injection<'_> {
             labels[SWITCH] = "enabled".into();
         }
         labels[sidecar::VERSION_LABEL] = containers::version(&self.settings.image).into();
+        let labels = Node::from(labels.clone()).strings();
         let receipt = Receipt { version: RECEIPT_VERSION, labelled, probes: rewritten.originals };
         let annotations = map_mut(metadata, "annotations")?;
         annotations[RECEIPT] = serde_json::json!(receipt).to_string().into();
         if let Some(ca) = self.ca {
             annotations[CA] = ca.into();
         }
+
+        let unflagged = sidecar::Settings {
+            version: sidecar::Settings::VERSION,
+            has_controller_ca: self.ca.is_some(),
+            lacks_cluster_dns: hazards::lacks_cluster_dns(&pod["spec"]),
+            source_address: options.source_address,
+            mesh_port: options.mesh_port,
+            is_guarded: self.namespace.policies.iter().any(|policy| policy.guards(&labels)),
+            default_mode: self.default_mode(pod, &options),
+        };
+        let ours = containers::make(self.settings, &options, &rewritten.probes, &unflagged);
+        let spec = map_mut(pod, "spec")?;
+        list_mut(spec, "initContainers")?.splice(..0, ours);
+        list_mut(spec, "volumes")?.extend(containers::volumes(&options));
         Ok(Outcome::Injected { warnings })
+    }
+
+    /// See [`sidecar::Settings::default_mode`]. Only the webhook knows the controller's default.
+    fn default_mode(&self, pod: &Value, options: &Options) -> Option<MeshMode> {
+        let can_follow = self.reader == Reader::ApiServer
+            && self.settings.has_mesh
+            && hazards::why_no_mesh(&pod["spec"]).is_none();
+        if !can_follow || options.has_own_mode || mode_label(pod).is_some() {
+            return None;
+        }
+        let mut defaults = self.settings.defaults.iter();
+        let given = defaults.rfind(|(name, _)| name.parse() == Ok(Key::Mtls));
+        // An empty value sets the usual default aside.
+        Some(given.map_or(MeshMode::Permissive, |(_, mode)| mesh_mode(mode).unwrap_or_default()))
     }
 
     /// Gathers the pod's settings. Its own come first, then its namespace's, then the controller's.
@@ -160,10 +187,7 @@ impl Injection<'_> {
         let of_namespace = self.namespace.defaults()?;
         defaults.extend(of_namespace.values);
         warnings.extend(of_namespace.warnings);
-        // A namespace may have it as a label, so a pod may too.
-        let label = json::scalar(&metadata["labels"][format!("{PREFIX}{}", Key::Mtls)]);
-        defaults
-            .extend(label.filter(|mode| !mode.is_empty()).map(|mode| setting(Key::Mtls, &mode)));
+        defaults.extend(mode_label(pod).map(|mode| setting(Key::Mtls, &mode)));
 
         let own = metadata["annotations"].as_object().into_iter().flatten();
         let own = own.map(|(name, value)| (name.clone(), json::scalar(value).unwrap_or_default()));
@@ -185,6 +209,12 @@ impl Injection<'_> {
         }
         Ok(options)
     }
+}
+
+/// A namespace may have its mode as a label, so a pod may too.
+fn mode_label(pod: &Value) -> Option<String> {
+    let label = &pod["metadata"]["labels"][format!("{PREFIX}{}", Key::Mtls)];
+    json::scalar(label).filter(|mode| !mode.is_empty())
 }
 
 /// Undoes [`add`], and says whether there was anything to undo.

@@ -1,10 +1,10 @@
 //! What a namespace says about the sidecars of its pods.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::annotations::{Key, OTHERS, Options, PREFIX};
 pub use super::resources::Constraints;
-use crate::core::{config::values, yaml::Node};
+use crate::core::{access::AccessPolicy, config::values, model::MeshMode, yaml::Node};
 
 /// A pod's namespace, as far as injection cares. The default says nothing.
 #[derive(Default)]
@@ -13,6 +13,7 @@ pub struct Namespace {
     pub annotations: BTreeMap<String, String>,
     pub labels: BTreeMap<String, String>,
     pub constraints: Constraints,
+    pub policies: Vec<Arc<AccessPolicy>>,
 }
 
 /// A namespace's settings.
@@ -31,8 +32,23 @@ impl Namespace {
             name: field("name").and_then(Node::as_str).unwrap_or_default().to_owned(),
             annotations: field("annotations").map(Node::strings).unwrap_or_default(),
             labels: field("labels").map(Node::strings).unwrap_or_default(),
-            constraints: Constraints::default(),
+            ..Self::default()
         }
+    }
+
+    /// Its `portwise.io/mtls`, whatever is wrong with its other settings.
+    pub fn mode(&self) -> Result<Option<MeshMode>, String> {
+        let wanted = format!("{PREFIX}{}", Key::Mtls);
+        let only_mode = |all: &BTreeMap<String, String>| {
+            all.clone().into_iter().filter(|(name, _)| name.eq_ignore_ascii_case(&wanted)).collect()
+        };
+        let narrowed = Self {
+            name: self.name.clone(),
+            annotations: only_mode(&self.annotations),
+            labels: only_mode(&self.labels),
+            ..Self::default()
+        };
+        narrowed.defaults()?.values.first().map(|(_, mode)| mode.parse()).transpose()
     }
 
     /// Reads its annotations and labels. An unknown name is only a warning, so that a slip here

@@ -66,7 +66,9 @@ impl Rewritten {
         let Some(port) = redirected_port(handler, container_ports, options) else { return Ok(()) };
         let is_refused = options.mtls == MeshMode::Strict
             && !options.plaintext_ports.iter().any(|range| range.contains(&port));
-        if is_hook && !(is_refused && key == "httpGet") {
+        // A policy or strict mode can come to any pod while it runs, but a file cannot keep a secret.
+        let is_needed = is_refused || reader == Reader::ApiServer;
+        if is_hook && !(is_needed && key == "httpGet") {
             return Ok(());
         }
         let refusal = "strict mutual TLS refuses unless its port is in portwise.io/plaintext-ports";

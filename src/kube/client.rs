@@ -21,7 +21,7 @@ use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::{
-    Access, ApiError, Cause, Collection, error,
+    Access, ApiError, Cause, Collection, Resource, error,
     resource::PORT_FORWARDS,
     transport::{PAGE_SIZE, Throttling, Transport},
 };
@@ -126,6 +126,36 @@ impl Api {
             .await
             .map(drop)
             .map_err(|cause| collection.error("patch", cause))
+    }
+
+    /// Applies a JSON merge patch to an object's status.
+    pub async fn patch_status(
+        &self,
+        collection: &Collection,
+        name: &str,
+        change: &Value,
+    ) -> Result<(), ApiError> {
+        let params = PatchParams::default();
+        let request =
+            collection.requests().patch_subresource("status", name, &params, &Patch::Merge(change));
+        let patched = self.call::<IgnoredAny>(request).await;
+        patched.map(drop).map_err(|cause| collection.error("patch the status of", cause))
+    }
+
+    /// Whether `error` has come because the cluster lacks the resource's CRD. A missing right is
+    /// reported first, but anyone may ask which groups there are.
+    pub async fn lacks_crd(&self, error: &ApiError) -> bool {
+        let Resource { group, version, .. } = error.collection.resource;
+        match error.status() {
+            Some(404) => true,
+            Some(403) => {
+                let request = Request::get(format!("/apis/{group}/{version}")).body(Vec::new());
+                let Ok(request) = request else { return false };
+                let listed = self.call::<IgnoredAny>(Ok(request)).await;
+                matches!(listed, Err(Cause::Status { code: 404, .. }))
+            }
+            _ => false,
+        }
     }
 
     pub async fn create<T: Serialize + DeserializeOwned>(

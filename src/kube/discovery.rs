@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, error, info, warn};
 
 use super::{
-    Access, Api, ApiError, Collection, PODS, ROUTES, Resource, SERVICES, SLICES,
+    Access, Api, ApiError, Collection, PODS, POLICIES, ROUTES, Resource, SERVICES, SLICES,
     reflector::Reflector,
     watch::{ObjectEvent, Watch, WatchEvent},
 };
@@ -34,6 +34,8 @@ const OPTIONAL_POLL: Duration = Duration::from_secs(10);
 const OPTIONAL_GRACE: Duration = Duration::from_secs(10);
 /// How many such periods it waits for one that is slow, but does bring objects.
 const MAX_OPTIONAL_GRACES: u32 = 6;
+/// For how long the CRD must be gone before the policies are forgotten. One stray 404 opens no pod.
+const REMOVAL_GRACE: Duration = Duration::from_secs(25);
 /// How often access is tried again before the first sync. A new role takes a moment to count.
 const DENIAL_POLL: Duration = Duration::from_secs(1);
 
@@ -41,7 +43,7 @@ const DENIAL_POLL: Duration = Duration::from_secs(1);
 pub struct WatchScope {
     /// All, if there are none.
     pub namespaces: BTreeSet<String>,
-    /// Pods are needed for mutual TLS only.
+    /// Pods and their policies are needed for mutual TLS only.
     pub has_pods: bool,
     /// For how long access may be denied before the first sync, if not for ever.
     pub denial_timeout: Option<Duration>,
@@ -49,6 +51,7 @@ pub struct WatchScope {
 
 /// What the followers of all collections share.
 struct Followers<'a> {
+    api: &'a Api,
     scope: &'a WatchScope,
     discovery: &'a Discovery,
     changed: &'a dyn Fn(&Change),
@@ -89,6 +92,10 @@ enum FollowerState {
     Unavailable {
         status: u16,
     },
+    /// The policies' CRD is missing.
+    Uninstalled {
+        since: Instant,
+    },
 }
 
 /// Runs `work` with a connection and a thread of its own, so that a relist delays nothing else.
@@ -121,6 +128,7 @@ pub async fn follow(
     let collections = scope.collections();
     let required = collections.iter().filter(|collection| !collection.resource.is_optional());
     let all = Followers {
+        api,
         scope,
         discovery,
         changed,
@@ -170,7 +178,7 @@ impl WatchScope {
     fn collections(&self) -> Vec<Collection> {
         let mut resources = vec![SERVICES, SLICES, ROUTES];
         if self.has_pods {
-            resources.push(PODS);
+            resources.extend([PODS, POLICIES]);
         }
         let mut namespaces: Vec<_> = self.namespaces.iter().map(|name| Some(&**name)).collect();
         if namespaces.is_empty() {
@@ -242,8 +250,11 @@ impl<'a> Follower<'a> {
             FollowerState::Failing | FollowerState::Denied { .. } => {
                 info!("watching {plural} again")
             }
-            FollowerState::Unavailable { .. } => info!("watching {plural}, which can now be read"),
+            FollowerState::Unavailable { .. } | FollowerState::Uninstalled { .. } => {
+                info!("watching {plural}, which can now be read")
+            }
         }
+        self.set_current(true);
         self.state = FollowerState::Watching { since: Instant::now() };
         // Only an open watch shows that both permissions are there.
         self.mark_synced();
@@ -280,6 +291,12 @@ impl<'a> Follower<'a> {
         if let FollowerState::Watching { since } = self.state {
             self.backoff.reset_if_sound(since);
         }
+        if self.resource == POLICIES && self.all.api.lacks_crd(&error).await {
+            self.do_without_policies();
+            sleep(OPTIONAL_POLL).await;
+            return Ok(());
+        }
+        self.set_current(false);
         match error.status() {
             Some(status @ (403 | 404)) if self.resource.is_optional() => {
                 self.do_without(&error, status);
@@ -317,6 +334,28 @@ impl<'a> Follower<'a> {
         self.watch.list_again();
         self.freshness.heard();
         self.mark_synced();
+    }
+
+    fn do_without_policies(&mut self) {
+        let since = match self.state {
+            FollowerState::Uninstalled { since } => since,
+            _ => Instant::now(),
+        };
+        self.state = FollowerState::Uninstalled { since };
+        if since.elapsed() >= REMOVAL_GRACE {
+            let change = self.reflector.clear();
+            self.publish(&change);
+        }
+        self.set_current(self.reflector.is_empty());
+        self.watch.list_again();
+        self.freshness.heard();
+        self.mark_synced();
+    }
+
+    fn set_current(&self, is_current: bool) {
+        if self.resource == POLICIES {
+            self.all.discovery.set_current_policies(is_current);
+        }
     }
 
     /// Fails once access has been denied for too long.

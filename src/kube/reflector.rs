@@ -6,7 +6,8 @@ use tracing::warn;
 
 use super::{raw_object::RawObject, watch::ObjectEvent};
 use crate::core::{
-    catalog::{Change, Name, Object, manifest},
+    access,
+    catalog::{Change, Name, Object, manifest, manifest::Manifest},
     model::printable,
 };
 
@@ -47,6 +48,10 @@ impl Reflector {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.objects.is_empty()
+    }
+
     /// Forgets every object.
     pub fn clear(&mut self) -> Change {
         self.replace_all(Store::new())
@@ -77,7 +82,13 @@ impl Reflector {
     fn read(&self, raw: &RawObject) -> Option<Object> {
         let kind = self.kind;
         let name = raw.name();
-        let mut manifest = manifest::object(&raw.to_value().into(), kind)
+        let node = raw.to_value().into();
+        // To skip a policy would open its pods, so its reader is one that cannot fail.
+        let read = match kind {
+            access::KIND => Ok(Manifest::of_policy(name.clone(), &node)),
+            _ => manifest::object(&node, kind),
+        };
+        let mut manifest = read
             .inspect_err(|problem| warn!("skipped {kind} {name}: {}", printable(&problem.message)))
             .ok()?;
         let object = manifest.objects.pop()?;
@@ -86,8 +97,8 @@ impl Reflector {
             return held.cloned();
         }
         // A slice changes with each of its pods, which is no reason to warn again.
-        let is_route = matches!(object, Object::Route(_));
-        if is_route || held.is_none_or(|held| held.ports() != object.ports()) {
+        let has_no_ports = matches!(object, Object::Route(_) | Object::Policy(_));
+        if has_no_ports || held.is_none_or(|held| held.ports() != object.ports()) {
             for warning in manifest.warnings {
                 warn!("{kind} {name}: {}", printable(&warning.message));
             }

@@ -3,6 +3,7 @@
 use ::kube::Resource as _;
 
 use super::{ApiError, Cause, raw_object::RawObject};
+use crate::core::access;
 
 /// A kind of object, and where the API server has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +23,8 @@ pub enum Necessity {
     Required,
     /// The work goes on without it: a cluster may lack the CRD, and a user the right to read it.
     Optional,
+    /// It guards, so it is required unless the cluster lacks its CRD.
+    IfInstalled,
 }
 
 /// A resource in one namespace, or in the whole cluster.
@@ -37,6 +40,17 @@ pub const SERVICES: Resource = required("", "Service", "services");
 pub const SLICES: Resource = required("discovery.k8s.io", "EndpointSlice", "endpointslices");
 pub const PODS: Resource = required("", "Pod", "pods");
 pub const ROUTES: Resource = optional("gateway.networking.k8s.io", "HTTPRoute", "httproutes");
+pub const POLICIES: Resource = Resource {
+    group: access::GROUP,
+    version: access::VERSION,
+    kind: access::KIND,
+    plural: "accesspolicies",
+    need: Necessity::IfInstalled,
+};
+pub const LEASES: Resource = required("coordination.k8s.io", "Lease", "leases");
+pub const SERVICE_ACCOUNTS: Resource = required("", "ServiceAccount", "serviceaccounts");
+pub const REPLICA_SETS: Resource = required("apps", "ReplicaSet", "replicasets");
+pub const STATEFUL_SETS: Resource = required("apps", "StatefulSet", "statefulsets");
 pub const NODES: Resource = required("", "Node", "nodes");
 pub const NAMESPACES: Resource = required("", "Namespace", "namespaces");
 pub const DAEMON_SETS: Resource = required("apps", "DaemonSet", "daemonsets");

@@ -1,6 +1,9 @@
 //! `portwise check`.
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+};
 
 use anyhow::Result;
 
@@ -12,8 +15,11 @@ use super::{
     source,
 };
 use crate::{
-    core::model::{Limits, printable},
-    kube::{Api, ROUTES, SERVICES, SLICES},
+    core::{
+        access,
+        model::{Limits, printable},
+    },
+    kube::{Api, ApiError, PODS, POLICIES, ROUTES, SERVICE_ACCOUNTS, SERVICES, SLICES},
 };
 
 /// Says whether no finding is an error.
@@ -34,12 +40,14 @@ pub async fn run(source: &Source, scope: &Scope, format: Format) -> Result<bool>
                 let read = |object: &_| linter.read_object(object, resource.kind);
                 source::list(&api, resource, scope.in_cluster(&api), read).await?;
             }
+            read_policies(&mut linter, &api, scope.in_cluster(&api)).await?;
             linter
         }
     };
     let objects = linter.objects();
+    let has_policies = linter.policies().next().is_some();
     let findings = linter.finish();
-    if objects == 0 {
+    if objects == 0 && !has_policies {
         output::tell("no Service or EndpointSlice was found");
     }
     match print(&findings, objects, format) {
@@ -47,6 +55,31 @@ pub async fn run(source: &Source, scope: &Scope, format: Format) -> Result<bool>
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(findings.iter().all(|it| it.level != Level::Error)),
     }
+}
+
+/// Reads a cluster's policies, and what they speak of. What may not be read is left unchecked.
+async fn read_policies(linter: &mut Linter, api: &Api, namespace: Option<&str>) -> Result<()> {
+    let was_allowed = |listed: Result<(), ApiError>| match listed {
+        Err(error) if error.status() == Some(403) => {
+            output::tell(format_args!("AccessPolicies are not fully checked: {error}"));
+            Ok(false)
+        }
+        listed => listed.map(|()| true),
+    };
+    let read = |object: &_| linter.read_object(object, POLICIES.kind);
+    was_allowed(source::list(api, POLICIES, namespace, read).await)?;
+    let sources = linter.policies().flat_map(|policy| &policy.rules).flat_map(|rule| &rule.from);
+    let named: BTreeSet<_> = sources.filter_map(access::Source::namespace).cloned().collect();
+    if linter.policies().next().is_some() {
+        linter.has_listed_pods = was_allowed(linter.inventory.list(api, PODS, namespace).await)?;
+    }
+    for namespace in named {
+        match was_allowed(linter.inventory.list(api, SERVICE_ACCOUNTS, Some(&namespace)).await)? {
+            true => linter.inventory.describe(namespace),
+            false => linter.inventory.doubt(&namespace),
+        }
+    }
+    Ok(())
 }
 
 fn print(findings: &[Finding], objects: usize, format: Format) -> io::Result<()> {

@@ -3,9 +3,11 @@
 pub mod check;
 pub mod demo;
 pub mod explain;
+mod inventory;
 mod lint;
 mod namespaces;
 mod output;
+pub mod policy;
 pub mod sniff;
 mod source;
 pub mod tap;

@@ -8,7 +8,7 @@ use super::output::tell;
 use crate::{
     core::{
         catalog::{
-            Catalog, manifest,
+            Catalog, Name, manifest,
             manifest::{Entry, Manifest},
         },
         model::{Limits, shell_word},
@@ -16,7 +16,7 @@ use crate::{
         yaml::Node,
     },
     io::discovery::{list_files, read_input},
-    kube::{Access, Api, ApiError, ROUTES, Resource, SERVICES, SLICES},
+    kube::{Access, Api, ApiError, POLICIES, ROUTES, Resource, SERVICES, SLICES},
 };
 
 pub enum Source {
@@ -121,7 +121,8 @@ pub async fn read_cluster(api: &Api, namespace: Option<&str>) -> Result<Catalog>
     }
 }
 
-/// Calls `visit` with each object. An optional resource may be missing or forbidden.
+/// Calls `visit` with each object. An optional resource may be missing or forbidden, and the
+/// policies' CRD missing.
 pub async fn list(
     api: &Api,
     resource: Resource,
@@ -130,10 +131,16 @@ pub async fn list(
 ) -> Result<(), ApiError> {
     match api.list(&resource.of(namespace), |object| visit(&object.into())).await {
         Err(error) if resource.is_optional() && error.status() == Some(404) => Ok(()),
+        Err(error) if resource == POLICIES && api.lacks_crd(&error).await => Ok(()),
         Err(error) if resource.is_optional() && error.status() == Some(403) => {
             tell(format_args!("{}s are left out: {error}", resource.kind));
             Ok(())
         }
         listed => listed,
     }
+}
+
+/// The name of an object from a cluster.
+pub fn name_of(object: &Node) -> Option<Name> {
+    Manifest::default().name(object).ok()
 }

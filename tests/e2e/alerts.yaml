@@ -25,3 +25,16 @@ tests:
         exp_samples:
           - {labels: '{alertname="PortwiseControllerDown"}', value: 1}
           - {labels: '{alertname="PortwiseDiscoveryStale"}', value: 1}
+  - name: one denial fires with its caller, and a mode that waits for a restart fires in time
+    interval: 1m
+    input_series:
+      - series: portwise_access_denials_total{namespace="shop", port="5432", peer_identity="spiffe://a/ns/b/sa/c", mode="audit"}
+        values: _x5 1x30
+      - {series: 'portwise_mtls_needs_restart{namespace="shop"}', values: 0x5 1x30}
+    promql_expr_test:
+      - eval_time: 7m
+        expr: count by (alertname, peer_identity) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="PortwiseAccessDenied", peer_identity="spiffe://a/ns/b/sa/c"}', value: 1}]
+      - eval_time: 25m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="PortwiseModeNeedsRestart"}', value: 1}]

@@ -1,7 +1,9 @@
 #!/usr/bin/python3
 """The tests' servers and clients.
 
-peer serve KIND=[HOST:]PORT...   KIND is http, https, echo, greet or grpc
+peer serve KIND=[HOST:]PORT...   KIND is http, https, echo, greet or grpc. With LOG_CLIENTS set, it
+                                 prints the client and the port of each connection but gRPC's
+peer hold HOST PORT              says that it is `open`, and then how the connection has ended
 peer say HOST PORT TEXT          sends TEXT and FIN, and prints the reply or `reset`
 peer burst HOST PORT COUNT       says `ruok` that often, eight at a time, and counts the replies
 peer load URL STOP-FILE          a new connection for each request, until the file is there
@@ -29,6 +31,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection, HTTPException
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from typing import Any
 
 LONGEST_LOAD = 900
 
@@ -42,6 +45,12 @@ class Server(socketserver.ThreadingTCPServer):
     ) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), handler)
+
+    def verify_request(self, request: object, client_address: Any) -> bool:
+        if "LOG_CLIENTS" in os.environ:
+            client = client_address[0].removeprefix("::ffff:")
+            os.write(1, f"accepted {client} {self.server_address[1]}\n".encode())
+        return True
 
     def handle_error(self, request: object, client_address: object) -> None:
         """Resets are part of the tests."""
@@ -147,6 +156,17 @@ def say(host: str, port: int, text: bytes) -> str:
         return "reset"
 
 
+def hold(host: str, port: int) -> str:
+    with socket.create_connection((host, port), timeout=LONGEST_LOAD) as connection:
+        connection.sendall(b".")
+        connection.recv(1)
+        print("open", flush=True)
+        try:
+            return "data" if connection.recv(1) else "fin"
+        except ConnectionResetError:
+            return "reset"
+
+
 def burst(host: str, port: int, count: int) -> Counter[str]:
     with ThreadPoolExecutor(8) as pool:
         return Counter(pool.map(lambda _: say(host, port, b"ruok"), range(count)))
@@ -231,6 +251,8 @@ if __name__ == "__main__":
             serve(specifications)
         case ["say", host, port, text]:
             print(say(host, int(port), text.encode()), end="")
+        case ["hold", host, port]:
+            print(hold(host, int(port)))
         case ["burst", host, port, count]:
             print(json.dumps(burst(host, int(port), int(count))))
         case ["load", url, stop]:

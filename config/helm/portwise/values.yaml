@@ -7,6 +7,11 @@ image:
 # For the controller and the CNI agent. Injected pods pull with their own.
 imagePullSecrets: []
 
+crds:
+  # Installs and upgrades the CRD of AccessPolicy. It stays after an uninstall, with its policies.
+  # Turn this off if a release of another name or namespace has left it there.
+  install: true
+
 controller:
   replicas: 2
   # Where the API server cannot reach port 8443 of a pod, change one of these. A private GKE cluster

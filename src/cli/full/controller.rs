@@ -15,6 +15,7 @@ use crate::{
         CertificateSettings, MeshCaSettings, RotationSettings, SecretOwner, SecretRef, Settings,
     },
     core::{
+        catalog::Name,
         config::{Log, values},
         model::{parse_port, sidecar},
     },
@@ -37,7 +38,7 @@ pub struct Args {
     /// Serve /ready, /live and /metrics on this port
     #[arg(long, value_name = "PORT", default_value_t = sidecar::HEALTH_PORT, value_parser = parse_port)]
     health: u16,
-    /// The namespace of the Secrets
+    /// The namespace of the Secrets and of the Lease
     #[arg(long, short, value_name = "NAME", default_value = "portwise", value_parser = values::namespace)]
     namespace: String,
     /// The Secret that holds the serving certificate. It must exist, and may be empty
@@ -62,6 +63,9 @@ pub struct Args {
     /// The Secret in which the controller keeps the CAs that are in use. It is made if it is missing
     #[arg(long, value_name = "NAME", value_parser = values::object_name)]
     keyring_secret: Option<String>,
+    /// The Lease that elects the replica which writes status. It is made when it is first needed
+    #[arg(long, value_name = "NAME", default_value = "portwise", value_parser = values::object_name)]
+    lease: String,
     /// How long a new CA for the mesh waits for pods that do not acknowledge its root
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = values::duration::<20_000>)]
     rotation_timeout: Duration,
@@ -145,6 +149,7 @@ pub async fn run(args: Args) -> Result<()> {
         rotation,
         cluster_ranges: args.cluster_ranges,
         injection,
+        lease: Name { name: args.lease.into(), namespace: args.namespace.into() },
     };
     let stop = async {
         signals.stop().await;

@@ -3,6 +3,7 @@
 mod cni;
 mod controller;
 mod inject;
+mod policy;
 mod run;
 mod tools;
 
@@ -38,6 +39,9 @@ enum Command {
     Tap(Box<tools::Tap>),
     /// Say what a capture or some bytes carry, and what the proxy would do with them
     Sniff(Box<tools::Sniff>),
+    /// Work with AccessPolicies
+    #[command(subcommand)]
+    Policy(policy::Command),
     /// Send this network namespace's TCP traffic to the proxy, with nftables
     Redirect(redirect::Args),
     /// Add the sidecar to the pods in a file of manifests, or take it out
@@ -88,6 +92,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Check(args) => return Box::pin(args.run()).await,
         Command::Tap(args) => Box::pin(args.run()).await?,
         Command::Sniff(args) => Box::pin(args.run()).await?,
+        Command::Policy(command) => Box::pin(policy::run(command)).await?,
         Command::Redirect(args) => redirect::run(args).await?,
         Command::Inject(args) => inject::run(args)?,
         Command::Controller(args) => Box::pin(controller::run(*args)).await?,

@@ -39,7 +39,7 @@ pub struct Args {
     /// A YAML config file. Flags add to its lists and replace its other values
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Services, EndpointSlices, HTTPRoutes and Pods in YAML or JSON: a file, a folder, or - for standard input.
+    /// Services, EndpointSlices, HTTPRoutes, AccessPolicies and Pods in YAML or JSON: a file, a folder, or - for standard input.
     /// Edits take effect while running
     #[arg(long, value_name = "PATH", num_args = 1..)]
     manifests: Vec<PathBuf>,

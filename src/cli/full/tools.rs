@@ -22,7 +22,7 @@ use crate::{
     tools,
     tools::{
         Format, Scope, Source,
-        explain::Subject,
+        explain::{CallerRef, Subject},
         sniff,
         sniff::InputFormat,
         tap,
@@ -49,7 +49,7 @@ struct Common {
 /// What the proxy would be run with.
 #[derive(clap::Args)]
 struct Declarations {
-    /// Services, EndpointSlices, HTTPRoutes and Pods in YAML or JSON: a file, a folder, or - for standard input. Repeatable
+    /// Services, EndpointSlices, HTTPRoutes, AccessPolicies and Pods in YAML or JSON: a file, a folder, or - for standard input. Repeatable
     #[arg(long, short = 'f', value_name = "PATH", num_args = 1.., conflicts_with = "kubernetes")]
     manifests: Vec<PathBuf>,
     /// Read them from the cluster
@@ -62,11 +62,14 @@ struct Declarations {
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  portwise explain kafka.prod:9092 --kubernetes\n  portwise explain pod/kafka-0 --manifests dump.yaml"
+    after_help = "Examples:\n  portwise explain kafka.prod:9092 --kubernetes\n  portwise explain pod/kafka-0 --manifests dump.yaml\n  portwise explain pod/db:5432 --from shop/api --kubernetes"
 )]
 pub struct Explain {
     /// SERVICE[.NAMESPACE][:PORT], pod/NAME[:PORT] or IP[:PORT], with a port number or name
     target: Subject,
+    /// Also say whether this caller is allowed: NAMESPACE/ACCOUNT, pod/[NAMESPACE/]NAME, or the IP of a plaintext client
+    #[arg(long, value_name = "CALLER")]
+    from: Option<CallerRef>,
     #[command(flatten)]
     declarations: Declarations,
     #[command(flatten)]
@@ -81,7 +84,7 @@ pub struct Check {
     /// Manifests in YAML or JSON: files, folders, or - for standard input
     #[arg(value_name = "PATH", conflicts_with = "kubernetes")]
     paths: Vec<PathBuf>,
-    /// Check the cluster's Services, EndpointSlices and HTTPRoutes
+    /// Check the cluster's Services, EndpointSlices, HTTPRoutes and AccessPolicies
     #[arg(long)]
     kubernetes: bool,
     #[command(flatten)]
@@ -134,7 +137,7 @@ pub struct Tap {
     /// Only requests whose path begins so
     #[arg(long, value_name = "PREFIX", help_heading = "Filters")]
     path: Option<String>,
-    /// Only mismatches, faults, closes that are not orderly, and failed requests
+    /// Only mismatches, faults, denials, closes that are not orderly, and failed requests
     #[arg(long, help_heading = "Filters")]
     problems: bool,
 }
@@ -192,7 +195,15 @@ impl Explain {
         let Declarations { manifests, kubernetes, protocol } = self.declarations;
         let (source, scope, format) = self.common.source(manifests, kubernetes)?;
         let source = source.ok_or_else(|| usage("give --manifests PATH or --kubernetes"))?;
-        tools::explain::run(&self.target, &source, &scope, &overrides(protocol)?, format).await
+        tools::explain::run(
+            &self.target,
+            self.from.as_ref(),
+            &source,
+            &scope,
+            &overrides(protocol)?,
+            format,
+        )
+        .await
     }
 }
 

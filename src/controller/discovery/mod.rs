@@ -1,5 +1,6 @@
 //! Tells sidecars what they need to know of the addresses that they use.
 
+pub mod access;
 mod answer;
 pub mod fanout;
 mod feed;

@@ -19,7 +19,7 @@ use tokio_tungstenite::{
 };
 use tracing::{debug, warn};
 
-use super::{fanout::Mailbox, feed::Feed, locality};
+use super::{access::AccessFeed, fanout::Mailbox, feed::Feed, locality};
 use crate::{
     controller::{
         Controller,
@@ -198,8 +198,13 @@ impl Session {
         let mut subscriber = fanout.subscriber(self.mailbox.clone());
         let mut feed = Feed::new(&self.controller, &self.mailbox, self.pod.clone());
         let mut next_signing = Instant::now();
+        let mut access = None;
         loop {
-            let message = timeout(SILENCE, stream.next()).await.context("it has gone silent")?;
+            let message = tokio::select! {
+                biased;
+                message = timeout(SILENCE, stream.next()) => message.context("it has gone silent")?,
+                never = AccessFeed::follow(access.as_mut()) => never,
+            };
             let Message::Text(text) = message.context("it has hung up")?? else { continue };
             match serde_json::from_str(&text)? {
                 ClientMessage::Hello(Hello { version, release, capabilities }) => {
@@ -208,6 +213,9 @@ impl Session {
                     subscriber.set_format(AnswerFormat::of(&capabilities));
                     if capabilities.contains(Capability::PushedTrust) {
                         feed.start_pushing();
+                    }
+                    if capabilities.contains(Capability::Access) && access.is_none() {
+                        access = self.start_access_feed();
                     }
                 }
                 ClientMessage::Subscribe { address } => subscriber.subscribe(discovery, address),
@@ -228,6 +236,12 @@ impl Session {
             // One read can hold hundreds of requests.
             tokio::task::coop::consume_budget().await;
         }
+    }
+
+    /// Policies are for pods, which a controller with no mesh does not watch.
+    fn start_access_feed(&self) -> Option<AccessFeed<'_>> {
+        let pod = self.pod.as_ref().filter(|_| self.controller.mesh_ca.is_some())?;
+        Some(AccessFeed::start(&self.controller, &self.mailbox, &self.caller, pod))
     }
 
     fn sign(&self, request: &str) -> ServerMessage {

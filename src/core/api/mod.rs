@@ -4,16 +4,21 @@
 //! messages that it does not know, and uses a [capability](Capabilities) only once the other has
 //! named it. A side that names none speaks version 1.
 
+mod access;
 mod answer;
 mod network;
 
 use std::{net::IpAddr, time::Duration};
 
+pub use access::{CallerRow, Callers, PodAccess};
 pub use answer::{Answer, AnswerFormat, Manifests};
 pub use network::Network;
 use serde::{Deserialize, Serialize};
 
-use crate::core::{catalog::Object, model::Capabilities};
+use crate::core::{
+    catalog::Object,
+    model::{Capabilities, MeshMode},
+};
 
 pub const PATH: &str = "/v1/discovery";
 /// Version 1 has no hello, and its answers are manifests.
@@ -78,6 +83,11 @@ pub enum ServerMessage {
     },
     /// For a sidecar that has `pushed-trust`.
     Network(Network),
+    /// For a sidecar that has `access-policy`: all the policies that select its pod.
+    Access(PodAccess),
+    /// For a sidecar that has `access-policy`: its namespace's `portwise.io/mtls`, if that has one.
+    /// None is sent while the value is invalid.
+    NamespaceMode { mode: Option<MeshMode> },
     /// The age of the controller's own state, in milliseconds.
     Heartbeat { age: u32 },
     #[serde(other)]

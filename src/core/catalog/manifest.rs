@@ -1,4 +1,5 @@
-//! Reads Services, EndpointSlices, Endpoints, HTTPRoutes and running Pods out of manifests, and skips every other kind.
+//! Reads Services, EndpointSlices, Endpoints, HTTPRoutes, AccessPolicies and running Pods out of
+//! manifests, and skips every other kind.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -7,6 +8,7 @@ use super::{
     Workload, http_route, route_manifest,
 };
 use crate::core::{
+    access,
     model::{Problem, app_protocol, parse_port},
     yaml::{Node, Value, boolean},
 };
@@ -73,10 +75,8 @@ pub fn walk(
     }
     let version = if kind.is_empty() { None } else { node.text("apiVersion")? };
     let entry = Entry { kind, group: group(version), node };
-    match kind
-        .strip_suffix("list")
-        .filter(|_| is_built_in(entry.group) || is_gateway_api(entry.group))
-    {
+    let is_known = is_built_in(entry.group) || is_gateway_api(entry.group) || is_own(entry.group);
+    match kind.strip_suffix("list").filter(|_| is_known) {
         Some(kind) => node.list("items")?.iter().try_for_each(|item| walk(item, kind, visit)),
         None => visit(entry),
     }
@@ -97,7 +97,19 @@ fn is_gateway_api(group: &str) -> bool {
     group.eq_ignore_ascii_case(http_route::GROUP)
 }
 
+fn is_own(group: &str) -> bool {
+    group.eq_ignore_ascii_case(access::GROUP)
+}
+
 impl Entry<'_> {
+    /// Whether it is an AccessPolicy, or may have been meant as one: a slip in its kind or in its
+    /// group must not leave pods open. Other projects have a kind of that name too.
+    pub fn is_policy(&self) -> bool {
+        let is_near = || strsim::levenshtein(&self.group.to_ascii_lowercase(), access::GROUP) <= 3;
+        let has_kind = self.kind.eq_ignore_ascii_case(access::KIND);
+        is_own(self.group) || (has_kind && (self.group.is_empty() || is_near()))
+    }
+
     /// Whether it is an HTTPRoute for a Service. Linkerd has a kind of that name too.
     pub fn is_route(&self) -> bool {
         self.kind == "httproute"
@@ -122,12 +134,24 @@ pub fn check_is_one_object(node: &Node) -> Result<(), Problem> {
 }
 
 impl Manifest {
+    /// Reads one object as an AccessPolicy, whatever it looks like.
+    pub(crate) fn of_policy(name: Name, node: &Node) -> Self {
+        let mut manifest = Self::default();
+        manifest.add_policy(name, node);
+        manifest
+    }
+
     pub fn add(&mut self, entry: Entry) -> Result<(), Problem> {
         match entry.declarer() {
             Some(Kind::Service) => self.add_service(entry.node),
             Some(Kind::EndpointSlice) => self.add_slice(entry.node),
             Some(Kind::Endpoints) => self.add_endpoints(entry.node),
             None if entry.is_route() => self.add_route(entry.node),
+            None if entry.is_policy() => {
+                let name = self.name(entry.node)?;
+                self.add_policy(name, entry.node);
+                Ok(())
+            }
             None if entry.kind == "pod" && entry.node.at(&["status"]).is_some() => {
                 let workload =
                     self.name(entry.node).ok().and_then(|name| Workload::read(name, entry.node));
@@ -189,6 +213,14 @@ impl Manifest {
         self.warnings.extend(route.why_unapplied().map(|why| node.problem(why)));
         self.objects.push(Object::Route(route.into()));
         Ok(())
+    }
+
+    fn add_policy(&mut self, name: Name, node: &Node) {
+        let policy = access::manifest::read(name, node);
+        if let (Some(flaw), Some(message)) = (&policy.flaw, policy.flaw_and_effect()) {
+            self.warnings.push(Problem { line: flaw.line, message });
+        }
+        self.objects.push(Object::Policy(policy.into()));
     }
 
     fn add_slice(&mut self, node: &Node) -> Result<(), Problem> {

@@ -5,6 +5,8 @@
 
 use std::ops::RangeInclusive;
 
+use ipnet::IpNet;
+
 use crate::core::{
     config::values,
     decide::Overrides,
@@ -20,9 +22,16 @@ pub struct MeshSettings {
     pub mesh_port: u16,
     /// The ports that the redirect leaves alone.
     pub skipped_inbound: Vec<RangeInclusive<u16>>,
+    /// The clients that it leaves alone.
+    pub skipped_sources: Vec<IpNet>,
+    /// The exceptions to strict mode.
+    pub plaintext_ports: Vec<RangeInclusive<u16>>,
+    /// See [`sidecar::Settings::default_mode`].
+    pub default_mode: Option<MeshMode>,
     pub overrides: Overrides,
     /// Without it the sidecar cannot call the controller, and so gets no certificate.
     pub has_controller_ca: bool,
+    pub lacks_cluster_dns: bool,
     /// Whether it is an init container, as injection makes it. No other is sent tunnels.
     pub is_native: bool,
     /// Empty for a pod that has not said, as a released one never does.
@@ -36,13 +45,20 @@ impl MeshSettings {
         let redirect = container(pod, sidecar::REDIRECT_CONTAINER);
         let mode = flag(proxy, "--mtls").next().and_then(|mode| mode.parse().ok());
         let mesh_port = flag(proxy, "--mesh-port").next().and_then(|port| parse_port(port).ok());
-        let skipped = redirect.into_iter().flat_map(|node| flag(node, "--skip-inbound-ports"));
+        let skipped = |name| redirect.into_iter().flat_map(move |node| flag(node, name));
+        let unflagged = variable(proxy);
         Some(Self {
             mode: mode.unwrap_or(MeshMode::Off),
             mesh_port: mesh_port.unwrap_or(sidecar::MESH_PORT),
-            skipped_inbound: skipped.flat_map(port_range).collect(),
+            skipped_inbound: skipped("--skip-inbound-ports").flat_map(port_range).collect(),
+            skipped_sources: skipped("--skip-inbound-cidrs").flat_map(values::cidr).collect(),
+            plaintext_ports: flag(proxy, "--plaintext-ports").flat_map(port_range).collect(),
+            default_mode: unflagged.as_ref().and_then(|settings| settings.default_mode),
+            lacks_cluster_dns: unflagged
+                .as_ref()
+                .is_some_and(|settings| settings.lacks_cluster_dns),
             overrides: flag(proxy, "--protocol").flat_map(values::protocol_override).collect(),
-            has_controller_ca: has_controller_ca(pod, proxy),
+            has_controller_ca: has_controller_ca(pod, unflagged.as_ref()),
             is_native: init_container(pod, sidecar::CONTAINER).is_some(),
             capabilities: capabilities(pod).unwrap_or_default(),
         })
@@ -81,8 +97,8 @@ fn flag<'a>(container: &'a Node, name: &'a str) -> impl Iterator<Item = &'a str>
     lists.flat_map(|list| list.split(','))
 }
 
-fn has_controller_ca(pod: &Node, proxy: &Node) -> bool {
-    if let Some(settings) = variable(proxy) {
+fn has_controller_ca(pod: &Node, unflagged: Option<&sidecar::Settings>) -> bool {
+    if let Some(settings) = unflagged {
         return settings.has_controller_ca;
     }
     // The first release shows it only in its annotations, and a hand-written sidecar has neither.

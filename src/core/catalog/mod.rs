@@ -7,6 +7,7 @@ pub mod manifest;
 mod mesh_settings;
 mod objects;
 mod owner;
+mod policies;
 mod route_manifest;
 mod running;
 mod service_port;
@@ -29,12 +30,16 @@ pub use objects::{
     Endpoint, Hints, Kind, Name, Object, Pod, Port, Service, Slice, Source, TrafficPolicy,
 };
 use owner::Listing;
+use policies::ByNamespace;
 pub use running::{TunnelTarget, Workload};
 pub use service_port::ServicePort;
 pub use update::Change;
 pub use view::AddressView;
 
-use crate::core::model::{PortRef, ServiceTarget, printable};
+use crate::core::{
+    access::AccessPolicy,
+    model::{PortRef, ServiceTarget, printable},
+};
 
 /// A snapshot. A copy shares all that it does not change, so an update costs what it touches.
 ///
@@ -48,6 +53,9 @@ pub struct Catalog {
     /// Under each Service that they name, as a parent or as a backend.
     routes: OrdMap<Name, Arc<Vec<Arc<HttpRoute>>>>,
     workloads: OrdMap<IpAddr, Arc<Vec<Arc<Workload>>>>,
+    /// The workloads that have a profile.
+    profiles: ByNamespace<Workload>,
+    policies: ByNamespace<AccessPolicy>,
     pub gaps: Gaps,
 }
 

@@ -8,7 +8,10 @@ use std::{fmt, net::IpAddr, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{Workload, http_route::HttpRoute};
-use crate::core::model::{named_enum, printable};
+use crate::core::{
+    access::AccessPolicy,
+    model::{named_enum, printable},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,6 +21,9 @@ pub enum Object {
     Route(Arc<HttpRoute>),
     #[serde(rename = "workload")]
     Member(Arc<Workload>),
+    /// No view has one. A sidecar is told its own pod's apart.
+    #[serde(skip)]
+    Policy(Arc<AccessPolicy>),
 }
 
 /// A name within a namespace. It sorts by name first, so that one name can be found in any namespace.
@@ -173,6 +179,7 @@ impl Object {
             Self::Slice(slice) => &slice.name,
             Self::Route(route) => &route.name,
             Self::Member(workload) => &workload.name,
+            Self::Policy(policy) => &policy.name,
         }
     }
 
@@ -180,7 +187,7 @@ impl Object {
         match self {
             Self::Service(service) => &service.ports,
             Self::Slice(slice) => &slice.ports,
-            Self::Route(_) | Self::Member(_) => &[],
+            Self::Route(_) | Self::Member(_) | Self::Policy(_) => &[],
         }
     }
 }

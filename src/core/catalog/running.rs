@@ -1,4 +1,4 @@
-//! A running pod, cut down to what says whether and how it takes mutual TLS.
+//! A running pod, cut down to what says whether and how it takes mutual TLS, and from whom.
 
 use std::{
     cmp::Ordering,
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Catalog, MeshSettings, Name, objects::wire_name, workload::Template};
 use crate::core::{
+    access::PodProfile,
     model::{
         Account, Capabilities, Capability, Peer, Plaintext, TunnelPort, show_port_range, sidecar,
     },
@@ -32,6 +33,9 @@ pub struct Workload {
     /// What its sidecar can do. `None` if it has no sidecar.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capabilities: Option<Capabilities>,
+    /// What AccessPolicies go by. No sidecar is told it.
+    #[serde(skip)]
+    pub profile: Option<Arc<PodProfile>>,
 }
 
 /// What a client needs to know to open a tunnel to a pod.
@@ -68,6 +72,7 @@ impl Workload {
             terminating: text(&["metadata", "deletionTimestamp"]).is_some(),
             created: text(&["metadata", "creationTimestamp"]).unwrap_or_default().into(),
             mesh,
+            profile: Some(PodProfile::read(pod, settings.as_ref()).into()),
             capabilities: settings.map(|settings| settings.capabilities),
         })
     }

@@ -9,7 +9,10 @@ use super::{
     http_route::{BackendRef, GROUP, HttpRoute, Match, Parent, Pattern, Rule},
     manifest::SERVICE_LABEL,
 };
-use crate::core::model::{show_port_range, sidecar};
+use crate::core::{
+    access,
+    model::{show_port_range, sidecar},
+};
 
 impl Object {
     /// This object as a manifest that gives the same decisions.
@@ -21,6 +24,8 @@ impl Object {
             Self::Slice(object) => slice(object, metadata),
             Self::Route(object) => route(object, metadata),
             Self::Member(object) => pod(object, metadata),
+            // That version has no policies. One with no spec admits nobody.
+            Self::Policy(_) => json!({"kind": access::KIND, "metadata": metadata}),
         }
     }
 }

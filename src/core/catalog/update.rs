@@ -66,6 +66,12 @@ impl Catalog {
                 for ip in &workload.ips {
                     push(&mut self.workloads, *ip, workload.clone());
                 }
+                if workload.profile.is_some() {
+                    push(&mut self.profiles, (&workload.name).into(), workload.clone());
+                }
+            }
+            Object::Policy(policy) => {
+                push(&mut self.policies, (&policy.name).into(), policy.clone())
             }
         }
     }
@@ -94,9 +100,15 @@ impl Catalog {
                 }
             }
             Object::Member(workload) => {
+                let is_other = |other: &_| !Arc::ptr_eq(other, workload);
                 for ip in &workload.ips {
-                    retain(&mut self.workloads, *ip, |it| !Arc::ptr_eq(it, workload));
+                    retain(&mut self.workloads, *ip, is_other);
                 }
+                retain(&mut self.profiles, (&workload.name).into(), is_other);
+            }
+            Object::Policy(policy) => {
+                let is_other = |other: &_| !Arc::ptr_eq(other, policy);
+                retain(&mut self.policies, (&policy.name).into(), is_other);
             }
         }
     }

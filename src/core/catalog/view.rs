@@ -104,7 +104,7 @@ impl Catalog {
                     touched.extend(&service.cluster_ips);
                 }
                 Object::Slice(slice) => touched.extend(slice.addresses()),
-                Object::Route(_) => {}
+                Object::Route(_) | Object::Policy(_) => {}
                 Object::Member(workload) => touched.extend(&workload.ips),
             }
         }
@@ -126,6 +126,7 @@ impl Catalog {
                 Object::Slice(slice) => services.extend(&slice.service),
                 Object::Route(route) => parents.extend(&route.parents),
                 Object::Member(workload) => pod_ips.extend(workload.ips.iter()),
+                Object::Policy(_) => {}
             }
         }
         for listings in pod_ips.into_iter().filter_map(|ip| self.listings.get(ip)) {
@@ -143,7 +144,7 @@ impl AddressView {
     pub fn without_endpoints(self) -> Self {
         let strip = |object| match object {
             Object::Slice(slice) => Some(slice.with_endpoints(Vec::new())),
-            Object::Member(_) => None,
+            Object::Member(_) | Object::Policy(_) => None,
             Object::Service(_) | Object::Route(_) => Some(object),
         };
         Self { objects: self.objects.into_iter().filter_map(strip).collect(), has_endpoints: false }

@@ -21,7 +21,7 @@ pub use values::{Forward, LogFormat, LogLevel};
 use crate::core::{
     catalog::Locality,
     decide::Overrides,
-    model::{Limits, MeshMode, OnMismatch},
+    model::{Limits, MeshMode, OnMismatch, sidecar},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +38,8 @@ pub struct Config {
     pub outbound: Option<u16>,
     pub inbound_ports: BTreeMap<u16, edge::PortSettings>,
     pub mesh: Mesh,
+    /// What injection has written into the pod.
+    pub injected: Option<sidecar::Settings>,
     pub locality: Locality,
     pub protocols: Overrides,
     pub on_mismatch: OnMismatch,
@@ -119,6 +121,7 @@ impl Default for Config {
             outbound: None,
             inbound_ports: BTreeMap::new(),
             mesh: Mesh::default(),
+            injected: None,
             locality: Locality::default(),
             protocols: Overrides::new(),
             on_mismatch: OnMismatch::default(),

@@ -17,6 +17,8 @@ named_enum! {
         PortTunnels = "port-tunnels",
         /// It takes new roots, and the cluster's ranges, while it is connected.
         PushedTrust = "pushed-trust",
+        /// It enforces AccessPolicies, and follows its namespace's mode while it runs.
+        Access = "access-policy",
     }
 }
 

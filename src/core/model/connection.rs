@@ -203,6 +203,17 @@ named_enum! {
         NoCertificate = "no-certificate",
         PeerUnknown = "peer-unknown",
         PlaintextRefused = "plaintext-refused",
+        AccessDenied = "access-denied",
+    }
+}
+
+named_enum! {
+    /// What the AccessPolicies of a pod make of a connection to it.
+    Admittance {
+        Allowed = "allowed",
+        /// Admitted only because the policies are in `Audit` mode.
+        WouldDeny = "would-deny",
+        Denied = "denied",
     }
 }
 
@@ -238,6 +249,7 @@ named_enum! {
         InvalidBackend = "invalid-backend",
         NoEndpoint = "no-endpoint",
         Unreachable = "unreachable",
+        AccessDenied = "access-denied",
     }
 }
 
@@ -247,6 +259,7 @@ impl LocalErrorCause {
         match self {
             Self::NoRule => (404, "Not Found", "destination_not_found"),
             Self::InvalidBackend => (500, "Internal Server Error", "proxy_configuration_error"),
+            Self::AccessDenied => (403, "Forbidden", "http_request_denied"),
             Self::NoEndpoint | Self::Unreachable => {
                 (503, "Service Unavailable", "destination_unavailable")
             }

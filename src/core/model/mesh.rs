@@ -59,6 +59,20 @@ impl Account {
     pub fn spiffe_id(&self, trust_domain: &str) -> String {
         format!("spiffe://{trust_domain}/ns/{}/sa/{}", self.namespace, self.name)
     }
+
+    /// The reverse. `None` for an ID of another form.
+    pub fn from_spiffe_id(id: &str) -> Option<Self> {
+        let (_trust_domain, path) = id.strip_prefix("spiffe://")?.split_once('/')?;
+        let (namespace, rest) = path.strip_prefix("ns/")?.split_once('/')?;
+        let name = rest.strip_prefix("sa/").filter(|name| !name.contains('/'))?;
+        Some(Self { namespace: namespace.into(), name: name.into() })
+    }
+}
+
+impl fmt::Display for Account {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
 }
 
 impl TlsStatus {

@@ -54,8 +54,8 @@ mod text;
 
 pub use capability::{Capabilities, Capability};
 pub use connection::{
-    Balancing, CloseCause, Closer, ConnectError, Direction, Handling, LocalErrorCause, OnMismatch,
-    PortHandling, Protocol, Reason, Side, Sides,
+    Admittance, Balancing, CloseCause, Closer, ConnectError, Direction, Handling, LocalErrorCause,
+    OnMismatch, PortHandling, Protocol, Reason, Side, Sides,
 };
 pub use fault::Fault;
 pub use limits::Limits;

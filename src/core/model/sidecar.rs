@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Capabilities;
+use super::{Capabilities, MeshMode};
 
 /// The user that the image runs as, and whose connections are not redirected.
 pub const UID: u32 = 4140;
@@ -50,10 +50,21 @@ pub struct Settings {
     pub version: u32,
     /// Whether injection gave the pod the CA with which it can call the controller.
     pub has_controller_ca: bool,
+    /// Without that, the sidecar cannot find the controller.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_cluster_dns: bool,
     #[serde(default)]
     pub source_address: SourceAddress,
     #[serde(default)]
     pub mesh_port: MeshPortAccess,
+    /// Whether an enforcing AccessPolicy selected the pod when it was admitted. Such a pod admits
+    /// nobody until it has been told its policies.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_guarded: bool,
+    /// The pod's mode while its namespace names none. `None` if the pod has a setting of its own,
+    /// and so does not follow its namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_mode: Option<MeshMode>,
 }
 
 named_enum! {

@@ -17,6 +17,8 @@ pub enum Reply {
     /// The port is not one of the application's.
     Forbidden = 2,
     Failed = 3,
+    /// No AccessPolicy admits the client.
+    Denied = 4,
 }
 
 impl Header {
@@ -37,7 +39,7 @@ impl Header {
 impl Reply {
     /// A code that a later release may have added counts as a failure.
     pub fn read(code: u8) -> Self {
-        let known = [Self::Open, Self::Refused, Self::Forbidden];
+        let known = [Self::Open, Self::Refused, Self::Forbidden, Self::Denied];
         known.into_iter().find(|reply| reply.write() == code).unwrap_or(Self::Failed)
     }
 

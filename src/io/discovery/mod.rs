@@ -5,7 +5,10 @@ mod files;
 pub mod health;
 mod outage;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicBool, Ordering::SeqCst},
+};
 
 use arc_swap::ArcSwapOption;
 #[cfg(feature = "full")]
@@ -24,6 +27,7 @@ pub struct Discovery {
     latest: ArcSwapOption<Catalog>,
     /// Files and the API server both write here.
     draft: Mutex<Catalog>,
+    has_current_policies: AtomicBool,
     pub health: Health,
 }
 
@@ -45,6 +49,15 @@ impl Discovery {
     /// Says that every source has answered.
     pub fn open(&self) {
         self.publish(&lock(&self.draft));
+    }
+
+    /// Whether the catalog is open, and no change to the cluster's policies may have been missed.
+    pub fn has_current_policies(&self) -> bool {
+        self.has_current_policies.load(SeqCst) && self.latest.load().is_some()
+    }
+
+    pub fn set_current_policies(&self, is_current: bool) {
+        self.has_current_policies.store(is_current, SeqCst);
     }
 
     fn publish(&self, draft: &Catalog) {

@@ -62,7 +62,7 @@ pub async fn serve(listener: Listener, audience: Audience, admin: Arc<Admin>) {
 impl Audience {
     fn routes(self) -> &'static str {
         match self {
-            Self::Operator => "/ready /live /metrics /ports /connections /traffic /tap",
+            Self::Operator => "/ready /live /metrics /ports /connections /traffic /callers /tap",
             Self::Anyone => "/ready /live /metrics",
         }
     }
@@ -123,6 +123,13 @@ impl Admin {
             ("/traffic", Audience::Operator) => {
                 render(move || json(traffic::list(&self.outbound))).await
             }
+            ("/callers", Audience::Operator) => {
+                render(move || {
+                    let callers = serde_json::json!(self.telemetry().callers.list());
+                    reply(StatusCode::OK, http::JSON, format!("{callers}\n"))
+                })
+                .await
+            }
             ("/tap", Audience::Operator) => {
                 tap::stream(self.telemetry(), request.uri().query().unwrap_or_default())
             }
@@ -136,7 +143,10 @@ impl Admin {
             Some("draining")
         } else if !resolver.is_synced() {
             Some("waiting for the first sync")
-        } else if connector.mode == MeshMode::Strict && connector.identity().is_err() {
+        } else if connector.guard.awaits_policies() {
+            // It would deny every caller, and must not replace a pod that serves them.
+            Some("waiting for this pod's AccessPolicies")
+        } else if connector.mode() == MeshMode::Strict && connector.identity().is_err() {
             // Without one, a strict pod could neither call nor be called.
             Some("waiting for a certificate")
         } else {

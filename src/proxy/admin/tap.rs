@@ -72,6 +72,7 @@ fn line(TapEvent { time, record, what }: &TapEvent) -> String {
     let (event, own) = match what {
         TapEventKind::Open => ("open", None),
         TapEventKind::Seen => ("seen", None),
+        TapEventKind::Audit => ("audit", None),
         TapEventKind::Close => ("close", None),
         TapEventKind::Peer(it) => {
             ("peer", Some(json!({"identity": it.identity(), "plaintextReason": it.plaintext()})))

@@ -42,13 +42,13 @@ impl Connector {
         timeout: Duration,
     ) -> Result<(Dialled, Protection<'a>), ConnectError> {
         if let Some(offer) = &params.offer
-            && (self.mode == MeshMode::Permissive || !offer.accounts.is_empty())
+            && (self.mode() == MeshMode::Permissive || !offer.accounts.is_empty())
             && self.can_mark_tunnels()
             && self.identity().is_ok()
         {
             return Box::pin(self.offer(address, offer, params, timeout)).await;
         }
-        let why = match dispatch::secure_hop(self.mode, peer, address)? {
+        let why = match dispatch::secure_hop(self.mode(), peer, address)? {
             Peer::Plain(why) => *why,
             Peer::Meshed { .. } if self.does_without_certificate() => Plaintext::NoCertificate,
             Peer::Meshed { account, mesh_port } => {
@@ -86,7 +86,7 @@ impl Connector {
         let answer = self.offer_beacon.as_ref().map(|beacon| beacon.send(ports.as_flattened()));
         let is_declined = matches!(answer, Some(Ok(true)));
         if is_declined {
-            dispatch::secure_hop(self.mode, &dispatch::UNKNOWN, address).map_err(|refusal| {
+            dispatch::secure_hop(self.mode(), &dispatch::UNKNOWN, address).map_err(|refusal| {
                 refusal.cause.because(format!(
                     "no sidecar has answered at {address}, and mutual TLS is strict"
                 ))
@@ -104,6 +104,6 @@ impl Connector {
 
     /// Whether an outage has outlasted the certificate of a sidecar that may send plaintext.
     fn does_without_certificate(&self) -> bool {
-        self.mode == MeshMode::Permissive && self.outage.is_on() && self.identity().is_err()
+        self.mode() == MeshMode::Permissive && self.outage.is_on() && self.identity().is_err()
     }
 }

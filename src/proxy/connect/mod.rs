@@ -29,6 +29,7 @@ use crate::{
         pki::{self, Alpn, Identity, Origination, Reloadable},
     },
     proxy::{
+        control::Guard,
         telemetry::ConnRecorder,
         transport::{BareFin, Leg, Path, Socket, Tcp},
         tunnel,
@@ -39,7 +40,7 @@ use crate::{
 /// Makes the upstreams of every connection.
 pub struct Connector {
     pub timeout: Duration,
-    pub mode: MeshMode,
+    pub guard: Arc<Guard>,
     pub identity: Reloadable<Identity>,
     pub loops: LoopDetector,
     pub sources: SourceKeeper,
@@ -88,6 +89,10 @@ struct Dialled {
 }
 
 impl Connector {
+    pub fn mode(&self) -> MeshMode {
+        self.guard.mode()
+    }
+
     /// This sidecar's certificate, if it has one that is valid.
     pub fn identity(&self) -> Result<Arc<Identity>, ConnectError> {
         let why = match self.identity.load_full() {

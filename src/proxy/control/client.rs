@@ -15,14 +15,17 @@ use tokio_tungstenite::tungstenite::{self, Message};
 use tracing::{debug, info, warn};
 
 use super::{
-    CertificateManager, Subscriptions,
+    CertificateManager, Guard, Subscriptions,
     dial::{WebSocket, connect},
     state::{State, StateFile},
     subscriptions::AnswerKind,
 };
 use crate::{
     core::{
-        api::{Answer, Caller, ClientMessage, HEARTBEAT, Hello, Roots, SILENCE, ServerMessage},
+        api::{
+            Answer, Caller, ClientMessage, HEARTBEAT, Hello, PodAccess, Roots, SILENCE,
+            ServerMessage,
+        },
         catalog::{Locality, Object},
         config::Controller,
         model::printable,
@@ -53,6 +56,7 @@ pub enum Changed {
 pub struct ControllerClient {
     controller: Controller,
     subscriptions: Arc<Subscriptions>,
+    guard: Arc<Guard>,
     certificate: Option<CertificateManager>,
     health: Health,
     freshness: Freshness,
@@ -84,6 +88,7 @@ impl ControllerClient {
     pub fn new(
         controller: Controller,
         subscriptions: Arc<Subscriptions>,
+        guard: Arc<Guard>,
         certificate: Option<CertificateManager>,
         health: Health,
         state_folder: &Path,
@@ -92,6 +97,7 @@ impl ControllerClient {
             state_file: StateFile::in_folder(state_folder),
             controller,
             subscriptions,
+            guard,
             certificate,
             freshness: health.add_stream(),
             health,
@@ -252,6 +258,16 @@ impl ControllerClient {
                     changed,
                 );
             }
+            ServerMessage::Access(access) => {
+                if self.guard.set_policies(access.policies) {
+                    self.save();
+                }
+            }
+            ServerMessage::NamespaceMode { mode } => {
+                if self.guard.follow_namespace(mode) {
+                    self.save();
+                }
+            }
             ServerMessage::Heartbeat { age } => self.heartbeat(Duration::from_millis(age.into())),
             ServerMessage::Unknown => {}
         }
@@ -341,13 +357,20 @@ impl ControllerClient {
     }
 
     fn restore(&mut self, state: State) {
-        let State { current_at, caller, certificate, controller_roots, network, answers } = state;
+        let State { current_at, caller, certificate, controller_roots, network, answers, .. } =
+            state;
         info!(answers = answers.len(), "restored what was known before the restart");
         let age = current_at.elapsed().unwrap_or_default();
         self.freshness.heard_before(age);
         self.subscriptions.outage.begin(age);
         self.subscriptions.set_network(network);
         self.controller_roots = controller_roots;
+        if let Some(access) = state.access {
+            self.guard.set_policies(access.policies);
+        }
+        if state.mode.is_some() {
+            self.guard.follow_namespace(state.mode);
+        }
         if let Some(caller) = caller {
             self.set_caller(caller);
         }
@@ -374,6 +397,8 @@ impl ControllerClient {
             certificate: self.certificate.as_ref().and_then(CertificateManager::in_force),
             controller_roots: self.controller_roots.clone(),
             network: Arc::unwrap_or_clone(self.subscriptions.network()),
+            access: self.guard.told().map(|policies| PodAccess { policies }),
+            mode: Some(self.guard.mode()),
             answers: self.subscriptions.sources(),
         };
         if let Err(error) = file.write(&state) {

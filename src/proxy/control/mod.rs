@@ -1,9 +1,10 @@
-//! Where the proxy gets its knowledge of the cluster, and its certificates.
+//! Where the proxy gets its knowledge of the cluster, its policies and its certificates.
 
 mod certificate;
 mod certificate_files;
 mod client;
 mod dial;
+mod guard;
 mod resolver;
 mod state;
 mod subscriptions;
@@ -11,5 +12,6 @@ mod subscriptions;
 pub use certificate::CertificateManager;
 pub use certificate_files::{CertificateFiles, Loaded};
 pub use client::{Changed, ControllerClient};
+pub use guard::{Epoch, Guard, Ruling};
 pub use resolver::{Resolver, Wait};
 pub use subscriptions::Subscriptions;

@@ -17,14 +17,15 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::certificate::Certified;
 use crate::{
     core::{
-        api::{Answer, Caller, Network},
+        api::{Answer, Caller, Network, PodAccess},
         catalog::Object,
+        model::MeshMode,
     },
     io::file::read_limited,
 };
 
 const VERSION: u32 = 1;
-/// The answers that were used longest ago are left out past this size.
+/// The answers that were used longest ago are left out past this size, which the policies share.
 const MAX_ANSWERS_SIZE: usize = 8 << 20;
 const MAX_FILE_SIZE: usize = 10 << 20;
 
@@ -37,6 +38,8 @@ pub struct State {
     pub certificate: Option<Certified>,
     pub controller_roots: Option<String>,
     pub network: Network,
+    pub access: Option<PodAccess>,
+    pub mode: Option<MeshMode>,
     #[serde(skip_serializing)]
     pub answers: Vec<Answer<Vec<Object>>>,
 }
@@ -81,7 +84,7 @@ impl StateFile {
     /// Replaces the file in one step.
     pub fn write(&self, state: &State) -> Result<()> {
         let mut answers = Vec::new();
-        let mut room = MAX_ANSWERS_SIZE;
+        let mut room = MAX_ANSWERS_SIZE.saturating_sub(to_raw_value(&state.access)?.get().len());
         for answer in &state.answers {
             let text = to_raw_value(answer)?;
             let Some(left) = room.checked_sub(text.get().len()) else { continue };

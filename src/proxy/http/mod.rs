@@ -80,6 +80,11 @@ async fn serve_pinned(
     relay.run(&server.upstream.leg).await;
 }
 
+/// The answer to a request that has got no upstream.
 fn unreachable(failure: ConnectError) -> LocalError {
-    LocalError { cause: LocalErrorCause::Unreachable, why: failure.why }
+    let cause = match failure.cause {
+        CloseCause::AccessDenied => LocalErrorCause::AccessDenied,
+        _ => LocalErrorCause::Unreachable,
+    };
+    LocalError { cause, why: failure.why }
 }

@@ -45,7 +45,7 @@ pub fn redirected(inbound: &Inbound, accepted: Accepted) -> Incoming {
         client: ClientConn::new(accepted.socket),
         dialled,
         objection,
-        tls_status: TlsStatus::Plain(inbound.plaintext.reason(dialled.port())),
+        tls_status: TlsStatus::Plain(inbound.guard.plaintext().reason(dialled.port())),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Connections to this pod: accept, find the port, authorize, handshake, connect, relay.
 
+mod access;
 mod ingress;
 
 use std::{
@@ -9,21 +10,21 @@ use std::{
     sync::Arc,
 };
 
+use access::AccessWatch;
 pub use ingress::{Ingress, MAX_HANDSHAKES};
 use tokio::sync::Semaphore;
 
 use crate::{
     core::{
         decide::{Decider, Destination, Overrides},
-        dispatch::PlaintextPolicy,
-        model::{CloseCause, ConnectError, Direction, Peer, Plaintext, TlsStatus},
+        model::{CloseCause, ConnectError, Direction, Peer, Plaintext},
         wire::proxy_header::Ends,
     },
     io::pki::Alpn,
     proxy::{
         accept::{Abort, Accepted, Addresses, ClientConn, ConnPermit, Established, PortConfig},
         connect::{ConnectParams, Connector, Upstream},
-        control::{Resolver, Wait},
+        control::{Guard, Resolver, Wait},
         relay::Relay,
         telemetry::{ConnRecorder, Telemetry},
         transport::Socket,
@@ -41,12 +42,18 @@ pub struct Inbound {
     pub resolver: Resolver,
     pub connector: Arc<Connector>,
     pub telemetry: Arc<Telemetry>,
-    pub plaintext: PlaintextPolicy,
+    pub guard: Arc<Guard>,
     /// The ports that have settings of their own.
     pub ports: BTreeMap<u16, PortConfig>,
     pub default_port: PortConfig,
     /// One permit for each tunnel that may be in its handshake.
     pub handshakes: Semaphore,
+}
+
+/// A connection that has reached the application.
+struct Admitted<'a> {
+    upstream: Upstream,
+    watch: Box<AccessWatch<'a>>,
 }
 
 /// Serves one inbound connection to its end.
@@ -60,7 +67,15 @@ pub async fn serve(
     // Boxed, like `accepted`, so that an idle connection carries only what its relay needs.
     let established = Box::pin(establish(&inbound, &worker, *accepted, ingress));
     let Some(mut conn) = established.await else { return };
-    Relay::new(&conn.client, &mut conn.recorder, &worker).run(&conn.upstream.leg).await;
+    let Admitted { upstream, watch } = &mut conn.upstream;
+    let access = conn.recorder.for_access();
+    // A relay that is dropped resets both of its sides.
+    let revocation = tokio::select! {
+        biased;
+        revocation = Box::pin(watch.revoked(&access)) => revocation,
+        () = async { Relay::new(&conn.client, &mut conn.recorder, &worker).run(&upstream.leg).await } => return,
+    };
+    conn.recorder.refuse(revocation);
 }
 
 /// Takes a connection from its accept to its upstream. If it ends before, its record says why.
@@ -69,7 +84,7 @@ async fn establish<'a>(
     worker: &Worker,
     accepted: Accepted,
     ingress: Ingress,
-) -> Option<Established<'a, Upstream>> {
+) -> Option<Established<'a, Admitted<'a>>> {
     let addresses = accepted.addresses;
     let mut incoming = match ingress {
         Ingress::Redirect => ingress::redirected(inbound, accepted),
@@ -87,17 +102,27 @@ async fn establish<'a>(
     };
 
     let dialled = incoming.dialled;
-    let authorized = inbound.authorize(&incoming);
-    let mut recorder = match authorized {
-        Ok(()) => inbound.resolve(addresses, dialled).await,
-        Err(_) => inbound.record_unresolved(addresses, dialled),
+    let mut watch = Box::new(AccessWatch::new(&inbound.guard, &incoming, addresses.client.ip()));
+    let ruling = inbound.check_destination(&incoming).map(|()| watch.rule());
+    let mut recorder = match &ruling {
+        Ok(ruling) if ruling.verdict.admits() => inbound.resolve(addresses, dialled).await,
+        _ => inbound.record_unresolved(addresses, dialled),
     };
     recorder.hop(&incoming.tls_status);
-    let connected = match authorized {
-        Ok(()) => connect(inbound, worker, &mut incoming.client, dialled, &mut recorder).await,
+    let access = recorder.for_access();
+    let connected = match ruling.and_then(|ruling| watch.apply(ruling, &access)) {
+        Ok(()) => tokio::select! {
+            biased;
+            revocation = watch.revoked(&access) => Err(Abort::Refused(revocation)),
+            connected = connect(inbound, worker, &mut incoming.client, dialled, &mut recorder) => connected,
+        },
         Err(error) => Err(Abort::Refused(error)),
     };
-    incoming.client.conclude(connected, recorder).await
+    if connected.is_ok() {
+        inbound.telemetry.callers.connected(&watch.call);
+    }
+    let admitted = connected.map(|upstream| Admitted { upstream, watch });
+    incoming.client.conclude(admitted, recorder).await
 }
 
 /// Makes the handshake with an authorized client, and connects to the application.
@@ -156,16 +181,10 @@ impl Inbound {
         Ok(upstream.leg.socket)
     }
 
-    /// Decides whether a client may have the port that it asks for.
-    fn authorize(&self, incoming: &ingress::Incoming) -> Result<(), ConnectError> {
+    /// Checks that a client asks for one of the application's ports.
+    fn check_destination(&self, incoming: &ingress::Incoming) -> Result<(), ConnectError> {
         self.connector.loops.check_destination(incoming.dialled)?;
-        if let Some(objection) = &incoming.objection {
-            return Err(objection.clone());
-        }
-        match incoming.tls_status {
-            TlsStatus::Mutual(_) => Ok(()),
-            TlsStatus::Plain(_) => self.plaintext.authorize(incoming.dialled.port()),
-        }
+        incoming.objection.clone().map_or(Ok(()), Err)
     }
 
     /// Decides how a connection is handled, and opens its record.

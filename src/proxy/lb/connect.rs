@@ -185,7 +185,7 @@ impl<'a> Connecting<'a> {
             let address = dial.endpoint.address;
             self.dial = None;
             match outcome {
-                Err(failure) if !is_own_fault(&failure) => self.last_failure = Some(failure),
+                Err(failure) if is_endpoints_fault(&failure) => self.last_failure = Some(failure),
                 outcome => return Poll::Ready(outcome),
             }
             self.tried.push(address);
@@ -232,15 +232,19 @@ pub fn give_up(set: &EndpointSet, tries: usize, last: Option<ConnectError>) -> C
     last
 }
 
-/// Ejects an endpoint that could not be reached, unless the fault is this proxy's.
+/// Ejects an endpoint that could not be reached, unless the fault is not its own.
 pub fn record_failure(endpoint: &Endpoint, failure: &ConnectError, recorder: &mut ConnRecorder) {
-    if !is_own_fault(failure) {
+    if is_endpoints_fault(failure) {
         endpoint.note_failure(failure.cause);
         endpoint.eject();
         recorder.ejected(failure);
     }
 }
 
-fn is_own_fault(failure: &ConnectError) -> bool {
-    matches!(failure.cause, CloseCause::OutOfResources | CloseCause::NoCertificate)
+/// A denial is a sound endpoint's answer, and its replicas would give the same.
+fn is_endpoints_fault(failure: &ConnectError) -> bool {
+    !matches!(
+        failure.cause,
+        CloseCause::OutOfResources | CloseCause::NoCertificate | CloseCause::AccessDenied
+    )
 }

@@ -137,7 +137,7 @@ async fn connect<'a>(
             let passes = connector.loops.passes(info.client.port(), info.destination)?;
             ConnectParams { is_hop: true, passes: Some(passes), ..params }
         }
-        Egress::Forward(_) => ConnectParams { is_hop: connector.mode != MeshMode::Off, ..params },
+        Egress::Forward(_) => ConnectParams { is_hop: connector.mode() != MeshMode::Off, ..params },
     };
 
     match endpoints {

@@ -65,7 +65,7 @@ impl Outbound {
         if let Err(error) = self.connector.loops.check_destination(destination) {
             return self.refused(destination, error);
         }
-        let mode = self.connector.mode;
+        let mode = self.connector.mode();
         let is_opaque = self.overrides.get(&destination.port()) == Some(&PortHandling::Opaque);
         let wait = if is_opaque && mode == MeshMode::Off { Wait::No } else { Wait::ForAnswer };
         let catalog = self.resolver.look_up(destination.ip(), wait).await;
@@ -127,7 +127,7 @@ impl Outbound {
                 let endpoints = match no_endpoint {
                     Some(why) => Err(CloseCause::NoEndpoint.because(why)),
                     None => {
-                        let peer = dispatch::peer(self.connector.mode, catalog, address);
+                        let peer = dispatch::peer(self.connector.mode(), catalog, address);
                         Ok(Endpoints::Direct(Direct::new(peer, catalog, address)))
                     }
                 };

@@ -39,13 +39,13 @@ impl LocalSource {
     /// Puts what the manifests say in force.
     pub fn load_manifests(&self, change: &Change) {
         self.discovery.apply(change);
-        self.refresh_balancers(change);
+        self.changed(change);
         self.outbound.telemetry.metrics.manifest_loads.inc();
-        self.log_new_warnings();
     }
 
     /// Follows up a change that is in the catalog already.
     pub fn changed(&self, change: &Change) {
+        self.outbound.connector.guard.catalog_changed(change);
         self.refresh_balancers(change);
         self.log_new_warnings();
     }

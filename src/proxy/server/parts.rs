@@ -10,7 +10,6 @@ use super::{capacity::Capacity, listeners::TrafficListener};
 use crate::{
     core::{
         config::Config,
-        dispatch::PlaintextPolicy,
         model::{MeshMode, Target, mark::Mark},
     },
     io::{
@@ -23,7 +22,8 @@ use crate::{
         accept::PortConfig,
         connect::{Connector, Fallbacks, LoopDetector, SourceKeeper},
         control::{
-            CertificateFiles, CertificateManager, ControllerClient, Loaded, Resolver, Subscriptions,
+            CertificateFiles, CertificateManager, ControllerClient, Guard, Loaded, Resolver,
+            Subscriptions,
         },
         inbound::{Inbound, MAX_HANDSHAKES},
         lb::Balancers,
@@ -59,15 +59,20 @@ impl Parts {
         let forwarders = load_forwarders(config, listeners, &loops, &mut files)?;
 
         let mut registry = metrics::registry();
-        let (resolver, controller_client) = resolver(config, &identity, &files, &mut registry);
+        let resolver = resolver(config, &mut registry);
+        let guard = Arc::new(Guard::new(config, &resolver, &identity));
+        if config.intercepts() {
+            guard.register(&mut registry);
+        }
+        let controller_client =
+            controller_client(config, &resolver, &guard, &identity, &files, &mut registry);
         files.register(&mut registry);
         let fallbacks = Fallbacks::new(&mut registry);
         let telemetry = Arc::new(Telemetry::new(config, registry));
-        let mode = config.mesh.mode;
         let beacon = |mark| config.intercepts().then(|| Beacon::new(mark)).flatten();
         let connector = Arc::new(Connector {
             timeout: config.timeouts.connect,
-            mode,
+            guard: guard.clone(),
             identity,
             loops,
             sources: SourceKeeper::new(beacon(Mark::ClientSource)),
@@ -85,10 +90,7 @@ impl Parts {
             resolver: resolver.clone(),
             connector: connector.clone(),
             telemetry: telemetry.clone(),
-            plaintext: PlaintextPolicy {
-                mode,
-                excepted_ports: config.mesh.plaintext_ports.clone(),
-            },
+            guard,
             ports: inbound_ports,
             default_port: PortConfig::default(),
             handshakes: Semaphore::new(MAX_HANDSHAKES),
@@ -114,36 +116,43 @@ impl Parts {
     }
 }
 
-/// Chooses the source of the catalog. The controller comes with the client that is to ask it.
-fn resolver(
+/// Chooses the source of the catalog.
+fn resolver(config: &Config, registry: &mut Registry) -> Resolver {
+    if let Some(controller) = &config.controller {
+        return Resolver::Controller(Arc::new(Subscriptions::new(controller.pod_ips.clone())));
+    }
+    let discovery = Arc::new(Discovery::default());
+    if config.kubernetes.enabled {
+        discovery.health.register(registry);
+    } else {
+        discovery.open();
+    }
+    Resolver::Local(discovery)
+}
+
+/// The client that is to ask the controller, if that is the source.
+fn controller_client(
     config: &Config,
+    resolver: &Resolver,
+    guard: &Arc<Guard>,
     identity: &Reloadable<Identity>,
     files: &CertificateFiles,
     registry: &mut Registry,
-) -> (Resolver, Option<ControllerClient>) {
-    let Some(controller) = &config.controller else {
-        let discovery = Arc::new(Discovery::default());
-        if config.kubernetes.enabled {
-            discovery.health.register(registry);
-        } else {
-            discovery.open();
-        }
-        return (Resolver::Local(discovery), None);
-    };
+) -> Option<ControllerClient> {
+    let Resolver::Controller(subscriptions) = resolver else { return None };
     let health = Health::default();
     health.register(registry);
     health.register_subscriptions(registry);
-    let subscriptions = Arc::new(Subscriptions::new(controller.pod_ips.clone()));
     let certificate = (config.mesh.mode != MeshMode::Off)
         .then(|| CertificateManager::new(identity.clone(), files.expiry_gauge(MESH_CERTIFICATE)));
-    let client = ControllerClient::new(
-        controller.clone(),
+    Some(ControllerClient::new(
+        config.controller.clone()?,
         subscriptions.clone(),
+        guard.clone(),
         certificate,
         health,
         &config.state_folder,
-    );
-    (Resolver::Controller(subscriptions), Some(client))
+    ))
 }
 
 fn load_inbound_ports(

@@ -14,7 +14,7 @@ use super::{
     },
     tap::TapEventKind,
 };
-use crate::core::model::{Balancing, ConnectError, LocalErrorCause, Side, TlsStatus};
+use crate::core::model::{Admittance, Balancing, ConnectError, LocalErrorCause, Side, TlsStatus};
 
 /// What only some connections have.
 #[derive(Clone, Default)]
@@ -27,7 +27,7 @@ pub struct LegDetails {
     pub tls: Option<PortTls>,
     /// The client, as a PROXY header named it.
     pub origin: Option<SocketAddr>,
-    /// The latest of the proxy's own answers.
+    /// The latest of the proxy's own answers, or why an audit would deny the connection.
     pub denial: Option<Box<str>>,
 }
 
@@ -106,6 +106,9 @@ impl ConnRecorder<'_> {
     /// Counts a request that the proxy answers itself.
     pub fn denied(&mut self, cause: LocalErrorCause, why: &str) {
         self.endpoint(None);
+        if cause == LocalErrorCause::AccessDenied {
+            self.record.state().admittance = Some(Admittance::Denied);
+        }
         self.note(|legs| legs.denial = Some(why.into()));
         self.telemetry.metrics.denied.get(&self.labels, [Word(cause.as_str())]).inc();
         if self.telemetry.may_warn() {

@@ -32,6 +32,7 @@ pub struct Metrics {
     pub(super) cluster_ip_fallbacks: Series<0, Counter>,
     pub(super) ejections: Series<1, Counter>,
     pub(super) legs: Series<2, Counter>,
+    pub(super) access_denials: Series<2, Counter>,
     pub manifest_loads: Counter,
     pub manifest_errors: Counter,
     pub manifests_stale: Gauge,
@@ -141,6 +142,11 @@ impl Metrics {
                 "mesh_connections",
                 ["peer_identity", "plaintext_reason"],
                 "Connections to and from other pods, by the peer's identity or by why they are plaintext"
+            ),
+            access_denials: series!(
+                "access_denials",
+                ["peer_identity", "mode"],
+                "Inbound connections that no AccessPolicy admits, whether they were denied or only audited"
             ),
             manifest_loads: single!(
                 Counter,

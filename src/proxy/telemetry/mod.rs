@@ -1,5 +1,6 @@
 //! Records, metrics and logs.
 
+mod access;
 mod legs;
 pub mod metrics;
 mod ports;
@@ -14,13 +15,20 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+pub use access::AccessRecorder;
+use access::CallerLog;
 use metrics::Metrics;
+use ports::PortStatus;
 use prometheus_client::registry::Registry;
 pub use record::{ConnInfo, Record};
 pub use recorder::ConnRecorder;
+use series::CommonLabels;
 
 use crate::{
-    core::{config::Config, model::lock},
+    core::{
+        config::Config,
+        model::{Direction, lock},
+    },
     io::log,
 };
 
@@ -28,6 +36,7 @@ use crate::{
 pub struct Telemetry {
     pub metrics: Metrics,
     pub taps: tap::Taps,
+    pub callers: CallerLog,
     access_log: bool,
     warnings: log::Throttle,
     unknown_ports: ports::UnknownPorts,
@@ -73,6 +82,7 @@ impl Telemetry {
         Self {
             metrics: Metrics::new(limits.metric_series, registry),
             taps: tap::Taps::default(),
+            callers: CallerLog::new(),
             access_log: config.log.access,
             warnings: log::Throttle::default(),
             unknown_ports: ports::UnknownPorts::default(),
@@ -103,6 +113,22 @@ impl Telemetry {
     /// Opens a connection's record.
     pub fn open(&self, info: ConnInfo) -> ConnRecorder<'_> {
         ConnRecorder::new(self, info)
+    }
+
+    /// The labels of a connection's series.
+    fn labels(&self, info: &ConnInfo) -> (CommonLabels, PortStatus) {
+        let port = info.destination.port();
+        let is_known = info.direction == Direction::Forward || info.decision.service.is_some();
+        let port_status = match is_known {
+            true => PortStatus::Proven,
+            false => self.unknown_ports.admit(info.direction, port),
+        };
+        let labels = CommonLabels {
+            port: (port_status != PortStatus::Other).then_some(port),
+            service: info.decision.service.clone(),
+            direction: info.direction,
+        };
+        (labels, port_status)
     }
 
     fn add_record(&self, info: ConnInfo) -> Arc<Record> {

@@ -3,7 +3,7 @@
 use std::{
     net::SocketAddr,
     sync::{
-        Mutex, MutexGuard,
+        Arc, Mutex, MutexGuard,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant, SystemTime},
@@ -13,11 +13,12 @@ use serde::{Serialize, Serializer};
 
 use super::legs::{LegDetails, PortTls};
 use crate::core::{
+    access::RuleRef,
     catalog::Name,
     decide::{Decision, Declaration},
     model::{
-        Balancing, CloseCause, Closer, Direction, Fault, Handling, Plaintext, PortHandling,
-        Protocol, Reason, Side, Sides, TlsStatus, lock,
+        Admittance, Balancing, CloseCause, Closer, Direction, Fault, Handling, Plaintext,
+        PortHandling, Protocol, Reason, Side, Sides, TlsStatus, lock,
     },
     wire::name::Detail,
 };
@@ -51,6 +52,9 @@ pub(super) struct RecordState {
     pub fault: Option<Fault>,
     pub websocket_close_code: Option<u16>,
     pub tls_status: Option<TlsStatus>,
+    pub admittance: Option<Admittance>,
+    /// The rule that has admitted it.
+    pub rule: Option<Arc<RuleRef>>,
     pub legs: Option<Box<LegDetails>>,
     pub close: Option<Close>,
 }
@@ -99,6 +103,8 @@ struct RecordJson<'a> {
     tls: PortTls,
     peer_identity: Option<&'a str>,
     plaintext_reason: Option<Plaintext>,
+    access: Option<Admittance>,
+    access_rule: Option<&'a RuleRef>,
     observed: Option<Protocol>,
     detail: Option<&'a Detail>,
     mismatch: bool,
@@ -125,6 +131,8 @@ impl Record {
             fault: None,
             websocket_close_code: None,
             tls_status: None,
+            admittance: None,
+            rule: None,
             legs: None,
             close: None,
         });
@@ -219,6 +227,8 @@ impl Serialize for Record {
             tls: legs.tls.unwrap_or_default(),
             peer_identity: tls_status.and_then(TlsStatus::identity).map(|identity| &**identity),
             plaintext_reason: tls_status.and_then(TlsStatus::plaintext),
+            access: state.admittance,
+            access_rule: state.rule.as_deref(),
             observed: state.observed,
             detail: state.detail.as_deref(),
             mismatch: state.mismatch,

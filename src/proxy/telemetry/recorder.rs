@@ -23,8 +23,8 @@ use super::{
 use crate::{
     core::{
         model::{
-            CloseCause, Closer, ConnectError, Direction, Fault, Handling, PortHandling, Protocol,
-            Side, Sides, TlsStatus,
+            Admittance, CloseCause, Closer, ConnectError, Direction, Fault, Handling, PortHandling,
+            Protocol, Side, Sides, TlsStatus,
         },
         wire::{Event, Exchange, MessageKind},
     },
@@ -63,17 +63,7 @@ struct RequestSeries {
 impl<'a> ConnRecorder<'a> {
     pub(super) fn new(telemetry: &'a Telemetry, info: ConnInfo) -> Self {
         let metrics = &telemetry.metrics;
-        let port = info.destination.port();
-        let is_known = info.direction == Direction::Forward || info.decision.service.is_some();
-        let port_status = match is_known {
-            true => PortStatus::Proven,
-            false => telemetry.unknown_ports.admit(info.direction, port),
-        };
-        let labels = CommonLabels {
-            port: (port_status != PortStatus::Other).then_some(port),
-            service: info.decision.service.clone(),
-            direction: info.direction,
-        };
+        let (labels, port_status) = telemetry.labels(&info);
         let handling = info.decision.handling.initial();
         let reason = info.decision.reason;
         let mut report = Self {
@@ -178,6 +168,9 @@ impl<'a> ConnRecorder<'a> {
     }
 
     pub fn refuse(&mut self, ConnectError { by, cause, why }: ConnectError) {
+        if cause == CloseCause::AccessDenied {
+            self.record.state().admittance = Some(Admittance::Denied);
+        }
         self.close(by, cause, Some(why));
     }
 
@@ -344,6 +337,7 @@ impl<'a> ConnRecorder<'a> {
             reason = %decision.reason, observed = state.observed.map(Protocol::as_str),
             peer_identity = state.tls_status.as_ref().and_then(TlsStatus::identity).map(|identity| &**identity),
             plaintext_reason = state.tls_status.as_ref().and_then(TlsStatus::plaintext).map(|reason| reason.as_str()),
+            access = state.admittance.map(Admittance::as_str),
             client_bytes = record.bytes_from(Side::Client), server_bytes = record.bytes_from(Side::Server),
             closed_by = close.map(|close| close.by.as_str()), cause = close.map(|close| close.cause.as_str()),
             seconds = self.age().as_secs_f64(), "connection"

@@ -33,6 +33,8 @@ pub enum TapEventKind {
     /// With its endpoint, if the proxy chose one.
     Request(Exchange, Option<SocketAddr>),
     Bytes(Side, Box<[u8]>),
+    /// It would be denied if its pod's policies were enforced.
+    Audit,
     Close,
 }
 

@@ -54,7 +54,7 @@ pub async fn open(
     socket.send_all(&Header { port: expected.port }.write()).await.map_err(tls_failed)?;
     let mut reply = [0];
     socket.recv_exact(&mut reply).await.map_err(tls_failed)?;
-    let refusal = |cause, why| ConnectError {
+    let refusal = |cause, why: &str| ConnectError {
         by: Closer::Server,
         cause,
         why: format!("cannot connect to {target}: {why}"),
@@ -67,6 +67,10 @@ pub async fn open(
         Reply::Forbidden => {
             Err(refusal(CloseCause::ConnectRefused, "that is not one of its application's ports"))
         }
+        Reply::Denied => Err(refusal(
+            CloseCause::AccessDenied,
+            &format!("access is denied, since no AccessPolicy of that pod admits {}", identity.id),
+        )),
         Reply::Failed => Err(refusal(
             CloseCause::ConnectFailed,
             "its sidecar could not reach the port, and its log says why",

@@ -48,6 +48,7 @@ pub fn refusal(cause: CloseCause) -> Reply {
     match cause {
         CloseCause::ConnectRefused => Reply::Refused,
         CloseCause::Loop | CloseCause::NotLocal => Reply::Forbidden,
+        CloseCause::AccessDenied => Reply::Denied,
         _ => Reply::Failed,
     }
 }

@@ -1,5 +1,6 @@
 //! `portwise explain`: finds the ports that are asked about, and how each is decided.
 
+mod access;
 mod pods;
 mod print;
 mod subject;
@@ -9,6 +10,8 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
+pub use access::CallerRef;
+use access::{Access, Server};
 use anyhow::{Result, bail, ensure};
 use pods::Pods;
 use serde::Serialize;
@@ -28,7 +31,7 @@ use crate::{
         model::{PortHandling, PortRef, Reason, ServiceTarget},
         route::Routing,
     },
-    kube::{Api, PODS},
+    kube::{Api, ApiError, NAMESPACES, PODS, POLICIES},
 };
 
 #[derive(Serialize)]
@@ -43,7 +46,13 @@ struct Explanation {
     endpoints: Vec<ExplainedEndpoint>,
     #[serde(flatten)]
     routing: Routing,
+    /// Only with `--from`.
+    #[serde(flatten)]
+    access: Option<Access>,
     warnings: BTreeSet<String>,
+    /// The Service port whose selector stands in, if there are no endpoints.
+    #[serde(skip)]
+    service_port: Option<u16>,
 }
 
 #[derive(Serialize)]
@@ -66,6 +75,7 @@ struct World<'a> {
 
 pub async fn run(
     subject: &Subject,
+    caller: Option<&CallerRef>,
     source: &Source,
     scope: &Scope,
     overrides: &Overrides,
@@ -74,6 +84,7 @@ pub async fn run(
     let mut namespace = subject.namespace.clone().or(scope.namespace.clone());
     let mut pods = Pods::default();
     let mut linter = Linter::for_files(scope.namespace.as_deref());
+    let mut unreadable = None;
     let catalog = match source {
         Source::Files(paths) => {
             source::read_files(paths, scope.namespace.as_deref(), |all, it| {
@@ -93,7 +104,11 @@ pub async fn run(
                 What::Pod(_) => None,
             };
             let home = home.map(|it| &*it.namespace).or(namespace.as_deref());
+            if let Some(caller) = caller {
+                unreadable = read_access(&mut linter, &api, home, caller).await.err();
+            }
             let add = |node: &_| {
+                linter.inventory.add_listed(PODS, node);
                 pods.add(&mut Manifest::default(), Entry { kind: "pod", group: "", node })
             };
             if let Err(error) = source::list(&api, PODS, home, add).await {
@@ -102,11 +117,67 @@ pub async fn run(
             catalog
         }
     };
-    let all = World { catalog, pods, linter, overrides }.explain(subject, namespace.as_deref())?;
+    let world = World { catalog, pods, linter, overrides };
+    let mut all = world.explain(subject, namespace.as_deref())?;
+    if let Some(caller) = caller {
+        for port in &mut all {
+            port.access = Some(match &unreadable {
+                Some(error) => Access::unknown(error.to_string()),
+                None => world.access(port, caller)?,
+            });
+        }
+    }
     Ok(print::all(&all, format)?)
 }
 
+/// Reads the policies and the mode of namespace `home`, and the caller's pods.
+async fn read_access(
+    linter: &mut Linter,
+    api: &Api,
+    home: Option<&str>,
+    caller: &CallerRef,
+) -> Result<(), ApiError> {
+    source::list(api, POLICIES, home, |node| linter.read_object(node, POLICIES.kind)).await?;
+    let Some(home) = home else { return linter.inventory.list(api, NAMESPACES, None).await };
+    match api.get::<serde_json::Value>(&NAMESPACES.of(None), home).await {
+        Ok(namespace) => linter.inventory.add_listed(NAMESPACES, &namespace.into()),
+        Err(error) => tell(format_args!("pods count as in the mode that they began with: {error}")),
+    }
+    if let Some(other) = caller.namespace().filter(|other| *other != home)
+        && let Err(error) = linter.inventory.list(api, PODS, Some(other)).await
+    {
+        tell(format_args!("the caller's addresses are left out: {error}"));
+    }
+    Ok(())
+}
+
 impl World<'_> {
+    /// What the pods behind `port` make of a call from `caller`.
+    fn access(&self, port: &Explanation, caller: &CallerRef) -> Result<Access> {
+        let inventory = &self.linter.inventory;
+        let mut servers = Vec::new();
+        for ExplainedEndpoint { address, pod, .. } in &port.endpoints {
+            let Some(pod) = pod.as_ref().and_then(|name| inventory.pod(name)) else {
+                return Ok(Access::unknown(format!("no Pod is known at {}", address.ip())));
+            };
+            servers.push(Server { pod, ip: Some(address.ip()), port: address.port() });
+        }
+        if let (true, Some((service, number))) =
+            (servers.is_empty(), port.service.as_ref().zip(port.service_port))
+        {
+            let targets = self.linter.promised_targets(service, number).into_iter();
+            servers.extend(targets.map(|(pod, port)| Server { pod, ip: None, port }));
+        }
+        let mut each = Vec::new();
+        for server in servers {
+            let home = &server.pod.name.namespace;
+            let policies = self.linter.policies().filter(|policy| policy.name.namespace == *home);
+            each.push(server.judge(&caller.find(inventory, home)?, policies));
+        }
+        Ok(Access::agreed(each, "the endpoint")
+            .unwrap_or_else(|| Access::unknown("it leads to no pod")))
+    }
+
     fn explain(&self, subject: &Subject, namespace: Option<&str>) -> Result<Vec<Explanation>> {
         let port = subject.port.as_ref();
         match &subject.what {
@@ -189,7 +260,9 @@ impl World<'_> {
             candidates: all,
             endpoints,
             routing,
+            access: None,
             warnings,
+            service_port: Some(port.number),
         }
     }
 
@@ -292,7 +365,9 @@ impl World<'_> {
                 candidates,
                 endpoints,
                 routing,
+                access: None,
                 warnings,
+                service_port: None,
             }
         });
         Ok(each.collect())

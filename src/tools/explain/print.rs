@@ -57,6 +57,9 @@ fn one(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
     if let Some(balancing) = port.routing.balancing {
         writeln!(out, "Traffic:  {balancing}: {}", port.routing.why)?;
     }
+    if let Some(access) = &port.access {
+        writeln!(out, "Access:   {}: {}", access.outcome, printable(&access.why))?;
+    }
 
     let candidates = port.candidates.iter().map(|it| {
         let style = match it.result {

@@ -37,6 +37,11 @@ named_enum! {
         UnattachedRoute = "unattached-route",
         InvalidBackend = "invalid-backend",
         ConnectWait = "connect-wait",
+        InvalidPolicy = "invalid-policy",
+        PolicySelectsNothing = "policy-selects-nothing",
+        UnknownAccount = "unknown-account",
+        UnknownPort = "unknown-port",
+        UnenforcedPolicy = "unenforced-policy",
     }
 }
 
@@ -74,6 +79,7 @@ impl Code {
             | Self::LoadBalancerTls
             | Self::LoadBalancerProxyProtocol
             | Self::UnsupportedRoute
+            | Self::InvalidPolicy
             | Self::BadAnnotation => Level::Error,
             Self::Undeclared => Level::Info,
             _ => Level::Warning,

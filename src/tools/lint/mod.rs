@@ -1,9 +1,10 @@
-//! Finds what is wrong, or will surprise, in Services, their slices, routes and pods.
+//! Finds what is wrong, or will surprise, in Services, their slices, routes, policies and pods.
 
 mod finding;
 mod joined;
 mod load_balancer;
 mod overlap;
+mod policies;
 mod routes;
 mod schema;
 mod values;
@@ -20,6 +21,7 @@ use overlap::{Pods, Selection};
 
 use crate::{
     core::{
+        access::AccessPolicy,
         catalog::{
             Catalog, Kind, Name, Object, Port, Source,
             http_route::HttpRoute,
@@ -33,7 +35,10 @@ use crate::{
         yaml::Node,
     },
     inject::annotations,
-    tools::namespaces::NamespaceDefaults,
+    tools::{
+        inventory::{Inventory, PodEntry},
+        namespaces::NamespaceDefaults,
+    },
 };
 
 #[derive(Default)]
@@ -47,6 +52,10 @@ pub struct Linter {
     workloads: Vec<Pods>,
     namespaces: NamespaceDefaults,
     routes: Vec<(Arc<HttpRoute>, Site)>,
+    policies: Vec<(Arc<AccessPolicy>, Site)>,
+    pub inventory: Inventory,
+    /// Whether a cluster's pods have been read into the inventory, though there may be none.
+    pub has_listed_pods: bool,
     findings: Vec<Finding>,
 }
 
@@ -105,6 +114,26 @@ impl Linter {
         own.map(|it| it.to_string()).collect()
     }
 
+    /// The pods' ports that one port of a Service leads to, by its selector.
+    pub fn promised_targets(&self, service: &Name, port: u16) -> Vec<(&PodEntry, u16)> {
+        let selections = self.selections.iter();
+        let own = selections.filter(|each| each.service == *service && each.port.number == port);
+        let mut targets = Vec::new();
+        for selection in own {
+            let pods = self.inventory.pods_in(&selection.service.namespace);
+            for pod in pods.filter(|pod| selection.selects(&pod.profile.labels)) {
+                let named = pod.profile.ports_named(&selection.target).next();
+                targets
+                    .extend(named.or(parse_port(&selection.target).ok()).map(|port| (pod, port)));
+            }
+        }
+        targets
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = &Arc<AccessPolicy>> {
+        self.policies.iter().map(|(policy, _)| policy)
+    }
+
     /// How many Services and slices have been read.
     pub fn objects(&self) -> usize {
         self.sites.len()
@@ -116,6 +145,16 @@ impl Linter {
         for (route, Site { file, line, .. }) in std::mem::take(&mut self.routes) {
             for remark in routes::check(&catalog, &route, line) {
                 self.report(&file, format!("HTTPRoute {}", route.name), remark);
+            }
+        }
+        for (policy, Site { file, line, .. }) in std::mem::take(&mut self.policies) {
+            let surroundings = policies::Surroundings {
+                inventory: &self.inventory,
+                selections: &self.selections,
+                knows_pods: self.has_listed_pods || !self.inventory.pods.is_empty(),
+            };
+            for remark in surroundings.check(&policy, line) {
+                self.report(&file, format!("AccessPolicy {}", policy.name), remark);
             }
         }
         for (kind, name, index, remark) in joined::check(&self, &catalog) {
@@ -132,10 +171,15 @@ impl Linter {
 
     fn read(&mut self, file: &Option<Arc<str>>, document: &Node, kind: &str) {
         let walked = manifest::walk(document, kind, &mut |entry| {
+            if let Ok(name) = self.manifest.name(entry.node) {
+                self.inventory.add(name, entry);
+            }
             let remarks = match (entry.declarer(), Template::of(entry)) {
                 (Some(kind), _) => self.declarer(file, kind, entry),
                 (None, Some(template)) => self.workload(entry, template),
-                (None, None) if entry.is_route() => self.route(file, entry),
+                (None, None) if entry.is_route() || entry.is_policy() => {
+                    self.route_or_policy(file, entry)
+                }
                 (None, None) => self.namespace(entry),
             };
             if !remarks.is_empty() {
@@ -163,7 +207,7 @@ impl Linter {
         self.manifest.warnings.clear();
     }
 
-    fn route(&mut self, file: &Option<Arc<str>>, entry: Entry) -> Vec<Remark> {
+    fn route_or_policy(&mut self, file: &Option<Arc<str>>, entry: Entry) -> Vec<Remark> {
         let earlier = self.manifest.objects.len();
         if let Err(Problem { line, message }) = self.manifest.add(entry) {
             return vec![Code::InvalidField.at(
@@ -172,9 +216,11 @@ impl Linter {
                 "Mend it; the proxy cannot read the object",
             )];
         }
-        if let Some(Object::Route(route)) = self.manifest.objects.get(earlier) {
-            let site = Site { file: file.clone(), line: entry.node.line, port_lines: Vec::new() };
-            self.routes.push((route.clone(), site));
+        let site = Site { file: file.clone(), line: entry.node.line, port_lines: Vec::new() };
+        match self.manifest.objects.get(earlier) {
+            Some(Object::Route(route)) => self.routes.push((route.clone(), site)),
+            Some(Object::Policy(policy)) => self.policies.push((policy.clone(), site)),
+            _ => {}
         }
         Vec::new()
     }
@@ -240,7 +286,7 @@ impl Linter {
         match object {
             // It only repeats its Service.
             Object::Slice(slice) if slice.source == Source::Service => return Vec::new(),
-            Object::Slice(_) | Object::Route(_) | Object::Member(_) => {}
+            Object::Slice(_) | Object::Route(_) | Object::Member(_) | Object::Policy(_) => {}
             Object::Service(_)
                 if text(whole, &["spec", "type"]).as_deref() == Some("ExternalName") =>
             {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use crate::{
     core::{
-        model::{Direction, Protocol, Sides, printable},
+        model::{Admittance, CloseCause, Direction, Protocol, Sides, printable},
         wire::name::Detail,
     },
     tools::output::{Columns, PLAIN, RED, YELLOW, or_dash},
@@ -64,6 +64,7 @@ struct Connection {
     close_cause: Option<String>,
     peer_identity: Option<String>,
     plaintext_reason: Option<String>,
+    access: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -127,9 +128,18 @@ impl Event {
         let it = &self.connection;
         let is_broken =
             it.close_cause.as_deref().is_some_and(|it| !["fin", "drained"].contains(&it));
+        let is = |admittance: Admittance| it.access.as_deref() == Some(admittance.as_str());
         match &self.request {
             Some(request) => {
-                request.status.is_none_or(|it| it >= 500) || request.grpc_status > Some(0)
+                let is_denied = request.status == Some(403) && is(Admittance::Denied);
+                request.status.is_none_or(|it| it >= 500)
+                    || request.grpc_status > Some(0)
+                    || is_denied
+            }
+            // A connection that was open before the tap shows only as that, and one in its history
+            // only as closed.
+            None if is(Admittance::WouldDeny) && self.event != "seen" && self.event != "peer" => {
+                true
             }
             None => self.event != "open" && (it.mismatch || it.fault.is_some() || is_broken),
         }
@@ -154,7 +164,7 @@ impl Event {
             self.what(),
         ];
         columns.write(out, style, &cells)?;
-        let mut notes = it.notes.iter().filter(|_| self.event == "close");
+        let mut notes = it.notes.iter().filter(|_| self.event == "close" || self.event == "audit");
         notes.try_for_each(|note| writeln!(out, "  {}", printable(note)))
     }
 
@@ -197,12 +207,16 @@ impl Event {
                     peer,
                 ]
             }
+            ("audit", ..) => vec![Some(format!("from {}", it.client)), peer],
             ("peer", ..) => vec![
                 self.peer.as_ref().and_then(|it| protection(&it.identity, &it.plaintext_reason)),
             ],
             _ => vec![mismatch, detail],
         };
-        parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+        let access = it.access.clone().filter(|access| access != Admittance::Allowed.as_str());
+        let access =
+            access.filter(|_| it.close_cause.as_deref() != Some(CloseCause::AccessDenied.as_str()));
+        parts.into_iter().chain([access]).flatten().collect::<Vec<_>>().join(", ")
     }
 }
 

@@ -46,6 +46,7 @@ spec:
             - --port={{ include "portwise.port" . }}
             - --health={{ include "portwise.healthPort" . }}
             - --keyring-secret={{ .Release.Name }}-keyring
+            - --lease={{ .Release.Name }}
             - --webhook-configuration={{ .Release.Name }}
             - --secret={{ include "portwise.secret" . }}
             {{- if .Values.certificate.existingSecret }}

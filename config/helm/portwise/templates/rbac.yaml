@@ -15,6 +15,8 @@ rules:
   {{- end }}
   - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
   - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: [list, watch]}
+  - {apiGroups: [portwise.io], resources: [accesspolicies], verbs: [list, watch]}
+  - {apiGroups: [portwise.io], resources: [accesspolicies/status], verbs: [patch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - apiGroups: [admissionregistration.k8s.io]
@@ -37,6 +39,21 @@ rules:
   # The keyring must be in no chart. Kubernetes cannot limit a create to one name.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ .Release.Name }}-keyring], verbs: [get, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ .Release.Name }}], verbs: [get, update]}
+{{- /* Whoever may read or write a namespace's NetworkPolicies may do the same with these. */}}
+{{- range $role, $verbs := dict "view" "get, list, watch" "edit" "create, update, patch, delete, deletecollection" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $.Release.Name }}-{{ $role }}
+  labels:
+    {{- include "portwise.labels" $ | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
+rules:
+  - {apiGroups: [portwise.io], resources: [accesspolicies], verbs: [{{ $verbs }}]}
+{{- end }}
 {{- range list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

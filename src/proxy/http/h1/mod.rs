@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{EarlyUpstream, unreachable};
 use crate::{
     core::{
-        model::{ConnectError, Side},
+        model::{CloseCause, ConnectError, Side},
         route::LocalError,
         wire::{
             http1,
@@ -97,6 +97,9 @@ impl<'a> H1Session<'a, '_, '_> {
         let connected = match early {
             EarlyUpstream::Connected(conn) if !conn.upstream.leg.has_unread() => Ok(conn),
             EarlyUpstream::Connecting(connecting) => self.connect(Box::new(connecting)).await?,
+            EarlyUpstream::Failed(denial) if denial.cause == CloseCause::AccessDenied => {
+                Err(denial)
+            }
             EarlyUpstream::Connected(_) | EarlyUpstream::Failed(_) | EarlyUpstream::Closed => {
                 return Ok(());
             }

@@ -9,6 +9,7 @@ use super::body::Chunk;
 use crate::core::{model::LocalErrorCause, route::LocalError};
 
 pub const UNAVAILABLE: u8 = 14;
+const PERMISSION_DENIED: u8 = 7;
 const UNIMPLEMENTED: u8 = 12;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
@@ -25,10 +26,10 @@ pub fn deny(
     local_error: &LocalError,
     reply_form: ReplyForm,
 ) -> (u16, Option<u8>) {
-    let grpc = reply_form.is_grpc.then_some(if local_error.cause == LocalErrorCause::NoRule {
-        UNIMPLEMENTED
-    } else {
-        UNAVAILABLE
+    let grpc = reply_form.is_grpc.then_some(match local_error.cause {
+        LocalErrorCause::NoRule => UNIMPLEMENTED,
+        LocalErrorCause::AccessDenied => PERMISSION_DENIED,
+        _ => UNAVAILABLE,
     });
     let status = if reply_form.is_grpc { 200 } else { local_error.cause.in_http().0 };
     let mut response = Response::new(());

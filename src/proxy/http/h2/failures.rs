@@ -28,6 +28,12 @@ struct DialFailure {
     error: ConnectError,
 }
 
+impl DialFailure {
+    fn is_denial(&self) -> bool {
+        self.error.cause == CloseCause::AccessDenied
+    }
+}
+
 impl DialFailures {
     pub fn add(&mut self, address: SocketAddr, error: ConnectError) {
         self.failures.retain(|failure| failure.address != address);
@@ -39,19 +45,24 @@ impl DialFailures {
 
     pub fn recent(&self) -> impl Iterator<Item = SocketAddr> {
         let recent = self.failures.iter().rev().take_while(|failure| failure.at.elapsed() < RECENT);
-        recent.map(|failure| failure.address)
+        recent.filter(|failure| !failure.is_denial()).map(|failure| failure.address)
     }
 
-    /// The endpoints of `set` that have failed `since`, or `None` if that is too many to go on.
+    /// The endpoints of `set` that have failed `since`, or `None` if that is too many to go on, or
+    /// one has denied this client.
     pub fn ruled_out(&self, set: &EndpointSet, since: Instant) -> Option<Vec<SocketAddr>> {
         let failed: Vec<_> = self.since(set, since).map(|failure| failure.address).collect();
-        (failed.len() < MAX_TRIES).then_some(failed)
+        let is_denied = self.since(set, since).any(DialFailure::is_denial);
+        (failed.len() < MAX_TRIES && !is_denied).then_some(failed)
     }
 
     /// Why a stream that has waited `since` some time gets no upstream of `set`.
     pub fn give_up(&self, set: &EndpointSet, since: Instant) -> ConnectError {
         if let Some(why) = set.why_empty() {
             return CloseCause::NoEndpoint.because(why);
+        }
+        if let Some(denial) = self.since(set, since).find(|failure| failure.is_denial()) {
+            return denial.error.clone();
         }
         let last = self.since(set, since).next().map(|failure| failure.error.clone());
         give_up(set, self.since(set, since).count(), last)

@@ -1,0 +1,22 @@
+//! AccessPolicy: who may call which port of a pod.
+//!
+//! A manifest becomes an [`AccessPolicy`]. Those that select one pod become its [`PodPolicies`],
+//! which is what its sidecar is told. An [`AccessTable`] indexes them, and [`authorize`] decides.
+//!
+//! Every step fails closed. What cannot be understood still selects pods, and admits nobody.
+
+mod decision;
+pub mod manifest;
+pub mod mode;
+mod pod;
+mod pod_policies;
+mod policy;
+mod selector;
+
+pub use decision::{AccessTable, Call, Denial, RuleRef, Verdict, authorize, explain};
+pub use pod::{Gap, PodProfile};
+pub use pod_policies::{MAX_GRANTS, PodPolicies, PodPolicy, PodRule};
+pub use policy::{AccessPolicy, GROUP, KIND, PolicyMode, Rule, Source, VERSION};
+pub use selector::{LabelSelector, Labels};
+
+pub use crate::core::dispatch::PlaintextPolicy;

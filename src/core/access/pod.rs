@@ -1,0 +1,106 @@
+//! What a policy needs to know of a pod.
+
+use std::ops::RangeInclusive;
+
+use ipnet::IpNet;
+
+use super::Labels;
+use crate::core::{
+    catalog::{MeshSettings, workload::Template},
+    model::{Capability, named_enum},
+    yaml::Node,
+};
+
+/// The default is a pod with no label and no port, which enforces its policies.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PodProfile {
+    /// Tells a StatefulSet's pod from its predecessor of the same name.
+    pub uid: Option<Box<str>>,
+    pub labels: Labels,
+    pub named_ports: Vec<(String, u16)>,
+    /// A pod that is still starting may not have said yet what its sidecar can do.
+    pub is_pending: bool,
+    pub gap: Option<Gap>,
+}
+
+named_enum! {
+    /// Why a pod does not enforce its policies, or not on all that comes in.
+    Gap {
+        NoSidecar = "NoSidecar",
+        OldSidecar = "OldSidecar",
+        NoController = "NoController",
+        SkippedPort = "SkippedPort",
+        SkippedCidr = "SkippedCIDR",
+    }
+}
+
+impl PodProfile {
+    /// Reads a pod or a pod template, whose sidecar has these settings.
+    pub fn read(pod: &Node, settings: Option<&MeshSettings>) -> Self {
+        let text = |keys: &[&str]| pod.at(keys).and_then(Node::as_str);
+        let mut named_ports = Template(pod).ports();
+        named_ports.retain(|(name, _)| !name.is_empty());
+        named_ports.shrink_to_fit();
+        let is_pending = text(&["status", "phase"]) == Some("Pending");
+        let has_run = pod.at(&["status", "initContainerStatuses"]).is_some() && !is_pending;
+        let gap = match settings {
+            None => Some(Gap::NoSidecar),
+            Some(settings) if has_run && !settings.capabilities.contains(Capability::Access) => {
+                Some(Gap::OldSidecar)
+            }
+            Some(settings) if has_run && !settings.has_controller_ca => Some(Gap::NoController),
+            Some(settings) if settings.lacks_cluster_dns => Some(Gap::NoController),
+            Some(settings) => Gap::of_skips(&settings.skipped_inbound, &settings.skipped_sources),
+        };
+        Self {
+            uid: text(&["metadata", "uid"]).map(Box::from),
+            labels: Template(pod).metadata("labels"),
+            named_ports,
+            is_pending,
+            gap,
+        }
+    }
+
+    /// The ports of this name. Each container can have one.
+    pub fn ports_named(&self, wanted: &str) -> impl Iterator<Item = u16> {
+        let named = self.named_ports.iter().filter(|(name, _)| name.eq_ignore_ascii_case(wanted));
+        named.map(|(_, number)| *number)
+    }
+}
+
+impl Gap {
+    /// That of a pod whose redirect leaves these ports and clients alone.
+    pub fn of_skips(ports: &[RangeInclusive<u16>], sources: &[IpNet]) -> Option<Self> {
+        if !ports.is_empty() {
+            return Some(Self::SkippedPort);
+        }
+        (!sources.is_empty()).then_some(Self::SkippedCidr)
+    }
+
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::NoSidecar => "Inject it, or narrow podSelector",
+            Self::OldSidecar => "Recreate the pod",
+            Self::NoController => {
+                "Recreate the pod while the controller runs, with the cluster's DNS"
+            }
+            Self::SkippedPort => {
+                "Take out portwise.io/skip-inbound-ports, or guard those ports with a NetworkPolicy"
+            }
+            Self::SkippedCidr => {
+                "Take out portwise.io/skip-inbound-cidrs, and admit those clients with a cidr"
+            }
+        }
+    }
+
+    /// What to say after a pod's name.
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::NoSidecar => "has no sidecar",
+            Self::OldSidecar => "has a sidecar from before AccessPolicy",
+            Self::NoController => "has a sidecar that cannot reach the controller",
+            Self::SkippedPort => "skips inbound ports, which stay open to anyone",
+            Self::SkippedCidr => "skips inbound CIDRs, whose clients may call any port",
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! An AccessPolicy, as its author has written it.
+
+use std::{fmt, sync::Arc};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::{LabelSelector, Labels};
+use crate::core::{
+    catalog::Name,
+    model::{PortRef, Problem, named_enum},
+};
+
+pub const GROUP: &str = "portwise.io";
+pub const VERSION: &str = "v1alpha1";
+pub const KIND: &str = "AccessPolicy";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AccessPolicy {
+    pub name: Name,
+    /// The API server's. A manifest has neither.
+    pub uid: Option<Box<str>>,
+    pub generation: Option<u64>,
+    /// `None` if it cannot be understood. The policy then selects its whole namespace.
+    pub selector: Option<LabelSelector>,
+    pub mode: PolicyMode,
+    /// Empty if there is a flaw.
+    pub rules: Vec<Rule>,
+    /// The first thing in it that cannot be understood.
+    pub flaw: Option<Problem>,
+}
+
+named_enum! {
+    /// What becomes of a call that no rule admits.
+    PolicyMode {
+        Enforce = "Enforce",
+        /// It is only reported.
+        Audit = "Audit",
+    }
+}
+
+/// Admits each of its sources to each of its ports.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rule {
+    pub from: Vec<Source>,
+    /// `None` for all.
+    pub ports: Option<Vec<PortRef>>,
+}
+
+/// Some callers.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub enum Source {
+    /// Whoever proves this identity.
+    ServiceAccount { namespace: Arc<str>, name: Arc<str> },
+    /// Whoever proves an identity of this namespace.
+    Namespace(Arc<str>),
+    /// Whoever calls from these addresses, with or without an identity.
+    Cidr(IpNet),
+}
+
+impl AccessPolicy {
+    /// Whether it selects a pod of its namespace that has these labels.
+    pub fn selects(&self, labels: &Labels) -> bool {
+        self.selector.as_ref().is_none_or(|selector| selector.matches(labels))
+    }
+
+    /// Whether it selects such a pod, and is no mere audit.
+    pub fn guards(&self, labels: &Labels) -> bool {
+        self.mode == PolicyMode::Enforce && self.selects(labels)
+    }
+
+    /// What its flaw leads to, in words.
+    pub fn flaw_and_effect(&self) -> Option<String> {
+        let flaw = &self.flaw.as_ref()?.message;
+        let reach = if self.selector.is_none() { "selects its whole namespace, and " } else { "" };
+        Some(format!("{flaw}, so the policy {reach}admits nobody"))
+    }
+}
+
+impl Source {
+    pub fn namespace(&self) -> Option<&Arc<str>> {
+        match self {
+            Self::ServiceAccount { namespace, .. } | Self::Namespace(namespace) => Some(namespace),
+            Self::Cidr(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ServiceAccount { namespace, name } => write!(f, "{namespace}/{name}"),
+            Self::Namespace(namespace) => write!(f, "namespace {namespace}"),
+            Self::Cidr(network) => network.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! What decides access now: the mode of mutual TLS, and the pod's policies. Both can change while
+//! connections are open.
+
+use std::{
+    collections::HashMap,
+    future::poll_fn,
+    mem,
+    net::IpAddr,
+    pin::pin,
+    sync::{Arc, Mutex},
+    task::Poll,
+};
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use prometheus_client::{
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
+};
+use tokio::sync::SetOnce;
+use tracing::{info, warn};
+
+use super::Resolver;
+use crate::{
+    core::{
+        access::{self, AccessTable, Call, PodPolicies, PolicyMode, Verdict, mode},
+        catalog::{Catalog, Change, Object},
+        config::Config,
+        dispatch::PlaintextPolicy,
+        model::{Account, MeshMode, lock, printable},
+    },
+    io::{
+        discovery::Discovery,
+        pki::{Identity, Reloadable},
+    },
+};
+
+/// Workers read it, and the thread that follows the source writes it.
+pub struct Guard {
+    plaintext: ArcSwap<PlaintextPolicy>,
+    /// `None` if the pod does not follow its namespace's mode.
+    default_mode: Option<MeshMode>,
+    tables: Tables,
+    epoch: ArcSwap<Epoch>,
+    modes: Family<[(&'static str, &'static str); 1], Gauge>,
+    needs_restart: Gauge,
+}
+
+enum Tables {
+    /// The controller sends this pod's. `None` while it must not do without them.
+    Told(ArcSwapOption<AccessTable>),
+    Local(LocalTables),
+}
+
+/// With no controller, the pod is the one that has the dialled address.
+struct LocalTables {
+    discovery: Arc<Discovery>,
+    identity: Reloadable<Identity>,
+    by_address: Mutex<HashMap<IpAddr, Arc<AccessTable>>>,
+}
+
+/// A time in which no verdict changes.
+#[derive(Default)]
+pub struct Epoch {
+    end: SetOnce<()>,
+}
+
+/// A verdict, with the reason for one that denies or would deny.
+pub struct Ruling {
+    pub verdict: Verdict,
+    pub why: Option<String>,
+}
+
+impl Guard {
+    pub fn new(config: &Config, resolver: &Resolver, identity: &Reloadable<Identity>) -> Self {
+        let injected = config.injected.as_ref();
+        let tables = match resolver {
+            Resolver::Controller(_) if injected.is_some_and(|settings| settings.is_guarded) => {
+                Tables::Told(ArcSwapOption::empty())
+            }
+            Resolver::Controller(_) => Tables::Told(Some(Arc::default()).into()),
+            Resolver::Local(discovery) => Tables::Local(LocalTables {
+                discovery: discovery.clone(),
+                identity: identity.clone(),
+                by_address: Mutex::default(),
+            }),
+        };
+        let excepted_ports = config.mesh.plaintext_ports.clone();
+        let plaintext = PlaintextPolicy { mode: config.mesh.mode, excepted_ports };
+        Self {
+            plaintext: ArcSwap::from_pointee(plaintext),
+            default_mode: injected.and_then(|settings| settings.default_mode),
+            tables,
+            epoch: ArcSwap::default(),
+            modes: Family::default(),
+            needs_restart: Gauge::default(),
+        }
+    }
+
+    pub fn register(&self, registry: &mut Registry) {
+        registry.register("mtls_mode", "1 for the mode that is in force", self.modes.clone());
+        let help = "1 if the pod gets its namespace's mode only once it is recreated";
+        registry.register("mtls_needs_restart", help, self.needs_restart.clone());
+        self.show_mode();
+    }
+
+    pub fn mode(&self) -> MeshMode {
+        self.plaintext.load().mode
+    }
+
+    pub fn plaintext(&self) -> Arc<PlaintextPolicy> {
+        self.plaintext.load_full()
+    }
+
+    /// A ruling that is made after this call holds until the epoch has ended.
+    pub fn epoch(&self) -> Arc<Epoch> {
+        self.epoch.load_full()
+    }
+
+    /// Rules on a call to the pod that has the address `pod`.
+    pub fn rule(&self, pod: IpAddr, call: &Call) -> Ruling {
+        let table = match &self.tables {
+            Tables::Told(table) => table.load_full(),
+            Tables::Local(tables) => tables.get(pod.to_canonical(), self.mode()),
+        };
+        let verdict = access::authorize(&self.plaintext.load(), table.as_deref(), call);
+        let why = verdict.denial().map(|denial| access::explain(denial, table.as_deref(), call));
+        Ruling { verdict, why }
+    }
+
+    /// Whether the pod admits nobody until the controller has told it its policies.
+    pub fn awaits_policies(&self) -> bool {
+        matches!(&self.tables, Tables::Told(table) if table.load().is_none())
+    }
+
+    /// The policies that the controller has told of.
+    pub fn told(&self) -> Option<PodPolicies> {
+        let Tables::Told(table) = &self.tables else { return None };
+        Some(table.load().as_ref()?.policies().clone())
+    }
+
+    /// Puts the controller's word in force, and returns whether it is news.
+    pub(super) fn set_policies(&self, policies: PodPolicies) -> bool {
+        let Tables::Told(table) = &self.tables else { return false };
+        if table.load().as_ref().is_some_and(|table| *table.policies() == policies) {
+            return false;
+        }
+        info!(count = policies.all.len(), "this pod's AccessPolicies have changed");
+        if let Some((name, flaw)) = policies.first_flaw() {
+            warn!("{}", printable(&format!("AccessPolicy {name}: {flaw}")));
+        }
+        table.store(Some(AccessTable::new(policies).into()));
+        self.end_epoch();
+        true
+    }
+
+    /// Follows the namespace's setting as far as that can be done, and returns whether the mode
+    /// has changed.
+    pub(super) fn follow_namespace(&self, of_namespace: Option<MeshMode>) -> bool {
+        let Some(default) = self.default_mode else { return false };
+        let earlier = self.plaintext();
+        let change = mode::follow(earlier.mode, default, of_namespace);
+        self.needs_restart.set(change.after_restart.is_some().into());
+        let mode = change.in_force;
+        if let Some(wanted) = change.after_restart {
+            warn!(
+                "mutual TLS stays {mode}: the namespace's change to {wanted} needs a restart of this pod"
+            );
+        }
+        if mode == earlier.mode {
+            return false;
+        }
+        info!("mutual TLS is now {mode}, as the namespace says");
+        self.plaintext.store(PlaintextPolicy { mode, ..Arc::unwrap_or_clone(earlier) }.into());
+        self.show_mode();
+        self.end_epoch();
+        true
+    }
+
+    /// Follows up a change that is in the proxy's own catalog already.
+    pub fn catalog_changed(&self, change: &Change) {
+        let Tables::Local(tables) = &self.tables else { return };
+        let mut by_address = lock(&tables.by_address);
+        let concerns_us = |object: &Object| match object {
+            Object::Policy(_) => true,
+            Object::Member(pod) => pod.ips.iter().any(|ip| by_address.contains_key(ip)),
+            Object::Service(_) | Object::Slice(_) | Object::Route(_) => false,
+        };
+        if change.removed.iter().chain(&change.added).any(concerns_us) {
+            by_address.clear();
+            self.end_epoch();
+        }
+    }
+
+    fn end_epoch(&self) {
+        let _ = self.epoch.swap(Arc::default()).end.set(());
+    }
+
+    fn show_mode(&self) {
+        for mode in MeshMode::ALL {
+            self.modes.get_or_create(&[("mode", mode.as_str())]).set((*mode == self.mode()).into());
+        }
+    }
+}
+
+impl LocalTables {
+    fn get(&self, ip: IpAddr, mode: MeshMode) -> Option<Arc<AccessTable>> {
+        // The catalog is read under the lock, so that a change is in it or yet to clear this.
+        let mut by_address = lock(&self.by_address);
+        if let Some(table) = by_address.get(&ip) {
+            return Some(table.clone());
+        }
+        let Some(catalog) = self.discovery.catalog() else {
+            // Without mutual TLS, a cluster's policies are not watched.
+            return (mode == MeshMode::Off).then(Arc::default);
+        };
+        let known = catalog.workload_at(ip).and_then(|pod| pod.policies(&catalog));
+        let policies = known.unwrap_or_else(|| self.for_unknown_pod(&catalog, ip));
+        Some(by_address.entry(ip).or_insert(AccessTable::new(policies).into()).clone())
+    }
+
+    /// Any policy of this proxy's own namespace could be meant for a pod that is not known.
+    fn for_unknown_pod(&self, catalog: &Catalog, ip: IpAddr) -> PodPolicies {
+        let own = self.identity.load_full().and_then(|own| Account::from_spiffe_id(&own.id));
+        let possible = catalog.policies().find(|policy| {
+            policy.mode == PolicyMode::Enforce
+                && own.as_ref().is_none_or(|own| own.namespace == policy.name.namespace)
+        });
+        let why = format!("no Pod is known that has the address {ip}");
+        possible
+            .map(|policy| PodPolicies::closed(&policy.name.to_string(), &why))
+            .unwrap_or_default()
+    }
+}
+
+impl Epoch {
+    /// Completes once a verdict may have changed. It must stay with one task.
+    pub async fn ended(&self) {
+        let mut wait = pin!(self.end.wait());
+        let mut is_armed = false;
+        poll_fn(|cx| {
+            // Polling takes a lock that all workers share, so it is not done at every turn.
+            if mem::replace(&mut is_armed, true) && !self.end.initialized() {
+                return Poll::Pending;
+            }
+            wait.as_mut().poll(cx).map(drop)
+        })
+        .await
+    }
+}

@@ -1,0 +1,211 @@
+//! Turns the callers of one workload into a policy.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use serde_json::{Value, json};
+
+use super::Workload;
+use crate::core::{
+    access::{GROUP, KIND, PolicyMode, Source, VERSION, manifest::MAX_ITEMS},
+    api::{CallerRow, Callers},
+    catalog::Name,
+    model::Account,
+};
+
+/// Of the callers that one comment names.
+const MAX_NAMED: usize = 10;
+
+pub struct Draft {
+    workload: Workload,
+    name: Name,
+    answers: usize,
+    /// When the oldest of the sidecars began to count.
+    since: Option<String>,
+    is_complete: bool,
+    admitted: BTreeMap<Source, BTreeSet<u16>>,
+    denied: BTreeSet<(Source, u16)>,
+}
+
+impl Draft {
+    pub fn new(workload: Workload) -> Self {
+        Self {
+            name: workload.name.clone(),
+            workload,
+            answers: 0,
+            since: None,
+            is_complete: true,
+            admitted: BTreeMap::new(),
+            denied: BTreeSet::new(),
+        }
+    }
+
+    /// Takes in what one of its sidecars has seen.
+    pub fn add(&mut self, seen: Callers) {
+        self.answers += 1;
+        self.since = self.since.take().into_iter().chain([seen.since]).min();
+        self.is_complete &= seen.is_complete;
+        for row in &seen.callers {
+            match source(row) {
+                None => self.is_complete = false,
+                Some(source) if row.connections == 0 => _ = self.denied.insert((source, row.port)),
+                Some(source) => _ = self.admitted.entry(source).or_default().insert(row.port),
+            }
+        }
+    }
+
+    pub fn has_answers(&self) -> bool {
+        self.answers > 0
+    }
+
+    pub fn has_addresses(&self) -> bool {
+        self.addresses().next().is_some()
+    }
+
+    /// Names it after its workload, with a number if that name is `taken`.
+    pub fn take_free_name(&mut self, taken: &mut BTreeSet<Name>) {
+        let stem: String = self.workload.name.name.chars().take(200).collect();
+        let stem = stem.trim_end_matches(['.', '-']);
+        self.name.name = format!("{stem}-suggested").into();
+        let mut number = 1;
+        while !taken.insert(self.name.clone()) {
+            number += 1;
+            self.name.name = format!("{stem}-suggested-{number}").into();
+        }
+    }
+
+    pub fn manifest(&self) -> Value {
+        let mut rules = self.rules();
+        rules.truncate(MAX_ITEMS);
+        json!({
+            "apiVersion": format!("{GROUP}/{VERSION}"),
+            "kind": KIND,
+            "metadata": {"name": self.name.name, "namespace": self.name.namespace},
+            "spec": {"podSelector": self.workload.selector, "mode": PolicyMode::Audit, "rules": rules},
+        })
+    }
+
+    /// What its reader should know. `pods` says whose some addresses are.
+    pub fn notes(&self, pods: &BTreeMap<IpAddr, Name>) -> Vec<String> {
+        let since = self.since.as_deref().unwrap_or_default();
+        let Self { answers, workload: Workload { name, pods: asked, .. }, .. } = self;
+        let mut notes =
+            vec![format!("{name}: seen by {answers} of {} pods, since {since}.", asked.len())];
+        if self.admitted.is_empty() {
+            notes.push("Nobody has called it, so this admits nobody.".to_owned());
+        }
+        let named = self.addresses().filter_map(|ip| Some((ip, pods.get(&ip)?)));
+        notes.extend(named.take(MAX_NAMED).map(|(ip, pod)| {
+            format!("{ip} is pod {pod}, which sent plaintext. Inject it: its successor gets another address.")
+        }));
+        let is_admitted =
+            |source, port| self.admitted.get(source).is_some_and(|ports| ports.contains(port));
+        let denied = self.denied.iter().filter(|(source, port)| !is_admitted(source, port));
+        notes.extend(
+            denied
+                .take(MAX_NAMED)
+                .map(|(source, port)| format!("{source} was denied port {port}, and is left out.")),
+        );
+        if !self.is_complete || self.rules().len() > MAX_ITEMS {
+            notes.push(
+                "It has more callers than can be listed. Admit them by namespace or cidr."
+                    .to_owned(),
+            );
+        }
+        notes
+    }
+
+    /// One rule for each set of ports, with the callers that have used just those.
+    fn rules(&self) -> Vec<Value> {
+        let mut by_ports = BTreeMap::<_, Vec<_>>::new();
+        for (source, ports) in &self.admitted {
+            by_ports.entry(Vec::from_iter(ports)).or_default().push(self.written(source));
+        }
+        let mut rules = Vec::new();
+        for (ports, sources) in &by_ports {
+            for from in sources.chunks(MAX_ITEMS) {
+                rules.extend(
+                    ports.chunks(MAX_ITEMS).map(|ports| json!({"from": from, "ports": ports})),
+                );
+            }
+        }
+        rules
+    }
+
+    fn written(&self, source: &Source) -> Value {
+        match source {
+            Source::ServiceAccount { namespace, name } if *namespace == self.name.namespace => {
+                json!({"serviceAccount": name})
+            }
+            Source::ServiceAccount { namespace, name } => {
+                json!({"namespace": namespace, "serviceAccount": name})
+            }
+            Source::Namespace(namespace) => json!({"namespace": namespace}),
+            Source::Cidr(network) => json!({"cidr": network}),
+        }
+    }
+
+    fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.admitted.keys().filter_map(|source| match source {
+            Source::Cidr(network) => Some(network.addr()),
+            Source::ServiceAccount { .. } | Source::Namespace(_) => None,
+        })
+    }
+}
+
+fn source(row: &CallerRow) -> Option<Source> {
+    let Some(identity) = &row.identity else { return Some(Source::Cidr(row.address?.into())) };
+    let Account { namespace, name } = Account::from_spiffe_id(identity)?;
+    Some(Source::ServiceAccount { namespace, name })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::core::access::{
+        self, AccessTable, Call, PlaintextPolicy, PodPolicies, PodProfile, Verdict,
+    };
+
+    #[test]
+    fn a_draft_admits_what_was_seen_and_nothing_else_however_many_called() {
+        let name = Name { namespace: "shop".into(), name: "db".into() };
+        let mut draft =
+            Draft::new(Workload { name: name.clone(), selector: json!({}), pods: Vec::new() });
+        let call = |number: u16, port| {
+            let namespace = if number.is_multiple_of(2) { "shop" } else { "ops" };
+            let identity = Some(format!("spiffe://x/ns/{namespace}/sa/a{number}").into());
+            Call { identity, address: None, port }
+        };
+        let was_seen =
+            |number, port| number < 250 && (port == 80 || (port == 81 && number % 3 == 0));
+        let pairs = || (0..260).flat_map(|number| (80..83).map(move |port| (number, port)));
+        let row = |(number, port)| {
+            let connections = was_seen(number, port).into();
+            CallerRow {
+                identity: call(number, port).identity,
+                address: None,
+                port,
+                connections,
+                denied: 1,
+            }
+        };
+        draft.add(Callers {
+            since: String::new(),
+            is_complete: true,
+            callers: pairs().map(row).collect(),
+        });
+        draft.take_free_name(&mut [Name { name: "db-suggested".into(), ..name.clone() }].into());
+        assert_eq!(&*draft.name.name, "db-suggested-2");
+
+        let policy = access::manifest::read(name, &draft.manifest().into()).into();
+        let table =
+            AccessTable::new(PodPolicies::select([&policy].into_iter(), &PodProfile::default()));
+        let plaintext = PlaintextPolicy { mode: Default::default(), excepted_ports: Vec::new() };
+        for (number, port) in pairs() {
+            let verdict = access::authorize(&plaintext, Some(&table), &call(number, port));
+            assert_eq!(verdict != Verdict::Audited, was_seen(number, port), "{number} to {port}");
+        }
+    }
+}
