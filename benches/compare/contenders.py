@@ -44,6 +44,8 @@ class Contender:
     is_portwise: bool = False
     # That of a portwise that is given declarations.
     binary: Path | None = None
+    # How many AccessPolicies select its server.
+    policies: int = 0
 
 
 def version(*command: str) -> str:

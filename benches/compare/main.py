@@ -10,6 +10,7 @@ import signal
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import contenders
@@ -47,6 +48,7 @@ def field(options: argparse.Namespace) -> list[contenders.Contender]:
         contenders.portwise("portwise", binary),
         contenders.portwise(report.SNIFFED, binary, declared=False),
         options.against and contenders.portwise(report.OTHER, options.against.resolve()),
+        replace(contenders.portwise(report.GUARDED, binary), policies=1000),
         contenders.haproxy(),
         contenders.nginx(),
         None if options.no_envoy else contenders.envoy(),
@@ -78,7 +80,7 @@ def compare(options: argparse.Namespace, folder: Path) -> report.Results:
     for number, key in enumerate(chosen, 1):
         print(f"[{number:2}/{len(chosen)}] {key:15}", end="", file=sys.stderr, flush=True)
         if key == "memory":
-            measured = (it for it in bench.contenders if it.name != report.SNIFFED)
+            measured = (it for it in bench.field("cpu") if it.name != report.SNIFFED)
             results["memory"] = {it.name: bench.memory(it) for it in measured}
             results["shapes"] = {it.name: bench.memory_of_shapes(it) for it in bench.field("mtls")}
         else:

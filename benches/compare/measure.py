@@ -47,20 +47,24 @@ class Bench:
             stack.enter_context(serving(OTHER_CORE, command, self.port_base, ip))
 
     def field(self, kind: Kind) -> list[Contender]:
+        if kind == "access":
+            return [it for it in self.contenders if it.policies or it.name == "portwise"]
         is_open = kind in ("cpu", "latency")
-        return [it for it in self.contenders if is_open or it.binary or it.name == "HAProxy"]
+        usual = [it for it in self.contenders if not it.policies]
+        return [it for it in usual if is_open or it.binary or it.name == "HAProxy"]
 
     def start(self, stack: ExitStack, contender: Contender, mode: Mode, kind: Kind) -> Running:
         listen = self.port_base + 2 + 2 * self.contenders.index(contender)
         setup = Setup(mode, listen, self.port_base, self.folder)
-        if kind == "mtls" and not (self.folder / "ca").exists():
+        is_pair = kind in ("mtls", "access")
+        if is_pair and not (self.folder / "ca").exists():
             shapes.certificates(self.folder)
         if kind in ("cpu", "latency"):
             commands = [(contender.command(setup), listen)]
         elif contender.binary:
-            commands = shapes.portwise(contender.binary, setup, kind == "mtls")
+            commands = shapes.portwise(contender.binary, setup, is_pair, contender.policies)
         else:
-            commands = shapes.haproxy(setup, kind == "mtls")
+            commands = shapes.haproxy(setup, is_pair)
         return setup, [stack.enter_context(serving(PROXY_CORE, *it)) for it in commands]
 
     def turns(self, workload: Workload) -> Turns:

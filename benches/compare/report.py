@@ -12,6 +12,7 @@ Results = dict[str, Any]
 Chart = dict[str, dict[str, float]]
 
 SNIFFED, OTHER = "portwise, sniffed", "other build"
+GUARDED = "portwise, 1,000 policies"
 PEERS = ("HAProxy", "nginx")
 # The most that portwise may cost, as a ratio to HAProxy and to nginx.
 CPU_TARGETS = {
@@ -75,7 +76,7 @@ def measured(results: Results, kind: str) -> list[tuple[str, str, Turns]]:
 
 
 def names(results: Results) -> list[str]:
-    return [name for name in results["versions"] if name != SNIFFED]
+    return [name for name in results["versions"] if name not in (SNIFFED, GUARDED)]
 
 
 def cpu_tables(results: Results) -> dict[str, str]:
@@ -105,6 +106,15 @@ def cpu_tables(results: Results) -> dict[str, str]:
     }
 
 
+def access_table(results: Results) -> str:
+    rows = []
+    for _, title, turns in measured(results, "access"):
+        costs = [f"{median(turns, name, 'cpu'):.1f}" for name in ("portwise", GUARDED)]
+        cost = ratio(turns, GUARDED, "portwise")
+        rows.append([title, *costs, f"{cost:.3f}", verdict("1.02", cost < 1.02)])
+    return table(["Workload", "No policy, µs", "1,000 policies, µs", "Ratio", "Target"], rows)
+
+
 def shapes_table(results: Results) -> str:
     rows, pair, has_other = [], ("portwise", "HAProxy"), OTHER in results["versions"]
     for key, title, turns in measured(results, "balanced") + measured(results, "mtls"):
@@ -125,7 +135,7 @@ def shapes_memory_table(memory: Chart) -> str:
 
 
 def latency_table(results: Results) -> str:
-    rows, columns = [], [DIRECT, *results["versions"]]
+    rows, columns = [], [DIRECT, *(name for name in results["versions"] if name != GUARDED)]
     for key, title, turns in measured(results, "latency"):
         for field in ("p50", "p99"):
             best = max(PEERS, key=lambda peer: ratio(turns, "portwise", peer, field))
@@ -149,6 +159,8 @@ def markdown(results: Results) -> str:
     sections = cpu_tables(results) if measured(results, "cpu") else {}
     if measured(results, "balanced") or measured(results, "mtls"):
         sections["Balancing and mutual TLS: CPU time per request, and rate"] = shapes_table(results)
+    if measured(results, "access"):
+        sections["AccessPolicies: CPU time per new connection"] = access_table(results)
     if measured(results, "latency"):
         sections["Latency, µs"] = latency_table(results)
     if results["memory"]:

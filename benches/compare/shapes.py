@@ -38,7 +38,19 @@ def certificates(folder: Path) -> None:
         (own / "both.pem").write_text((own / "tls.crt").read_text() + (own / "tls.key").read_text())
 
 
-def portwise(binary: Path, setup: Setup, is_pair: bool) -> Commands:
+def policy(number: int, port: int) -> dict[str, object]:
+    """Each selects the server. All name its port or its client, and only the last names both."""
+    sources = [{"serviceAccount": f"other-{number}"}, {"cidr": f"10.{number % 250}.0.0/16"}]
+    rules = [
+        {"from": sources, "ports": [port]},
+        {"from": [{"serviceAccount": "client"}], "ports": [port + number]},
+    ]
+    metadata = {"name": f"policy-{9999 - number}"}
+    spec = {"podSelector": {}, "rules": rules}
+    return {"kind": "AccessPolicy", "metadata": metadata, "spec": spec}
+
+
+def portwise(binary: Path, setup: Setup, is_pair: bool, policies: int) -> Commands:
     inner = replace(setup, listen=setup.listen + INNER)
     value = {"http1": "http", "h2c": "h2c"}.get(setup.mode, "tcp")
     sidecar = {"name": "portwise-proxy", "args": ["--mtls=strict", f"--mesh-port={inner.listen}"]}
@@ -55,6 +67,7 @@ def portwise(binary: Path, setup: Setup, is_pair: bool) -> Commands:
             "spec": {"serviceAccountName": "server", "initContainers": [sidecar]},
             "status": {"podIP": BACKENDS[0]},
         },
+        *(policy(number, setup.backend) for number in range(policies)),
     ]
     manifests = setup.write("json", json.dumps({"kind": "List", "items": objects}))
     run = [str(binary), "run", "--manifests", manifests]

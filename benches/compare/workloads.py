@@ -8,8 +8,8 @@ from typing import Literal
 from contenders import Mode
 from processes import LOAD, RunError, cpu_microseconds, output
 
-# The last two compare CPU time too, but with HAProxy alone.
-Kind = Literal["cpu", "latency", "balanced", "mtls"]
+# "balanced" and "mtls" compare CPU time too, but with HAProxy alone, and "access" with no policy.
+Kind = Literal["cpu", "latency", "balanced", "mtls", "access"]
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,8 @@ WORKLOADS = [
              "--connections 64", "mtls"),
     Workload("mtls-connect", "mTLS pair, a handshake per request", "tcp", "echo",
              "--connections 16 --reconnect", "mtls"),
+    Workload("access", "mTLS pair, a handshake per request", "tcp", "echo",
+             "--connections 16 --reconnect", "access"),
     Workload("latency", "HTTP/1, one connection", "http1", "http1", "", "latency"),
     Workload("latency-rate", "HTTP/1, 4,000 requests a second", "http1", "http1",
              "--connections 16 --rate 4000", "latency"),

@@ -17,9 +17,14 @@ fn brief(finding: &Value) -> String {
 
 #[test]
 fn each_mistake_is_found_on_its_line_with_a_fix() {
-    let done = run("check input.yaml -o json", FINDINGS);
+    assert_finds_the_marked(FINDINGS);
+    assert_finds_the_marked(include_str!("../data/policies.yaml"));
+}
+
+fn assert_finds_the_marked(manifests: &str) {
+    let done = run("check input.yaml -o json", manifests);
     let marks = (1..)
-        .zip(FINDINGS.lines())
+        .zip(manifests.lines())
         .skip(1)
         .filter_map(|(at, line)| Some((at, line.split_once("# => ")?.1)));
     let wanted: Vec<_> =

@@ -3,6 +3,7 @@
 #[path = "../common/openings.rs"]
 mod openings;
 
+mod access;
 mod admin;
 mod balanced;
 mod check;

@@ -17,7 +17,7 @@ use crate::{
     web::{Client, Web},
 };
 
-const CLIENT: &str = "spiffe://cluster.local/ns/default/sa/client";
+pub const CLIENT: &str = "spiffe://cluster.local/ns/default/sa/client";
 const SERVER: &str = "spiffe://cluster.local/ns/default/sa/server";
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -25,9 +25,9 @@ struct Ca(CertifiedIssuer<'static, KeyPair>);
 
 /// A client's sidecar with a listener for each target, and the sidecar of the pod 127.0.0.1.
 pub struct Pods {
-    client: Proxy,
-    server: Proxy,
-    backends: Vec<TcpListener>,
+    pub client: Proxy,
+    pub server: Proxy,
+    pub backends: Vec<TcpListener>,
     ca: Ca,
     folders: [TempDir; 2],
 }
@@ -55,14 +55,14 @@ impl Ca {
     }
 }
 
-fn pod(mesh_port: u16) -> String {
+pub fn pod(mesh_port: u16) -> String {
     format!(
         "---\nkind: Pod\nmetadata: {{name: server}}\nstatus: {{podIP: 127.0.0.1}}\nspec:\n  serviceAccountName: server\n  \
          initContainers: [{{name: portwise-proxy, args: [--mtls=strict, --mesh-port={mesh_port}]}}]\n"
     )
 }
 
-fn mesh_port(proxy: &Proxy) -> u16 {
+pub fn mesh_port(proxy: &Proxy) -> u16 {
     proxy.logged("mesh listening")["listen"]
         .as_str()
         .unwrap()
@@ -88,7 +88,7 @@ impl Pods {
         }
     }
 
-    fn with(manifest: &str, targets: impl Fn(&Proxy) -> Vec<String>) -> Self {
+    pub fn with(manifest: &str, targets: impl Fn(&Proxy) -> Vec<String>) -> Self {
         let (ca, folders) = (Ca::new(), [(); 2].map(|()| TempDir::new().unwrap()));
         let config = |index: usize, id, port| {
             ca.write(folders[index].path(), id, HOUR, &ca);
@@ -114,7 +114,7 @@ impl Pods {
     }
 
     /// Checks that the client is reset and the application sees nothing.
-    fn expect_refusal(&self, cause: &str, why: &str) {
+    pub fn expect_refusal(&self, cause: &str, why: &str) {
         let record = self.client.expect_turned_away(0);
         assert!(
             record["closeCause"] == cause && record["notes"].to_string().contains(why),
@@ -126,7 +126,7 @@ impl Pods {
         }
     }
 
-    fn last_at_server(&self) -> Value {
+    pub fn last_at_server(&self) -> Value {
         self.server.json("/connections").pop().unwrap()
     }
 }

@@ -3,6 +3,7 @@
 #[path = "../common/openings.rs"]
 mod openings;
 
+mod access;
 mod catalog_order;
 mod config;
 mod decision;

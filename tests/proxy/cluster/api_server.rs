@@ -34,7 +34,7 @@ pub struct Call {
     /// The segment before it.
     pub parent: String,
     pub query: BTreeMap<String, String>,
-    body: Value,
+    pub body: Value,
 }
 
 /// A refusal in place of an answer.
@@ -53,6 +53,7 @@ struct State {
     events: Vec<(String, Value)>,
     watches: Vec<(String, TcpStream)>,
     secrets: BTreeMap<String, Value>,
+    lease: Option<Value>,
     calls: Vec<Call>,
     faults: Option<FaultRule>,
     review_delay: Duration,
@@ -80,6 +81,7 @@ impl ApiServer {
         let mut state = self.state.lock().unwrap();
         object["metadata"]["resourceVersion"] = (state.events.len() + 1).to_string().into();
         let resource = format!("{}s", object["kind"].as_str().unwrap().to_lowercase());
+        let resource = resource.replace("policys", "policies");
         let name = format!("{}/{}", object["metadata"]["namespace"], object["metadata"]["name"]);
         let event = json!({"type": "MODIFIED", "object": object});
         state.objects.entry(resource.clone()).or_default().insert(name, object);
@@ -165,6 +167,8 @@ impl State {
 
     fn answer(&mut self, call: &Call) -> Value {
         match (&*call.method, &*call.parent) {
+            ("PUT", "leases") => self.lease.insert(call.body.clone()).clone(),
+            (_, "leases") => self.lease.clone().unwrap_or(json!({"metadata": {}})),
             ("POST", _) => review(&call.body),
             ("PUT", "secrets") => {
                 self.secrets.insert(call.leaf.clone(), call.body.clone());

@@ -1,5 +1,6 @@
 //! A controller and its sidecars against a fake API server, with no root and no cluster.
 
+mod access;
 mod api_server;
 mod authorities;
 mod client;
@@ -58,12 +59,7 @@ impl Controller {
 
     /// Starts it as a further replica, beside `objects` that have been made since the install.
     fn beside(objects: impl IntoIterator<Item = Value>) -> Self {
-        let api = ApiServer::start([]);
-        drop(Self::ready(&api));
-        for object in objects {
-            api.apply(object);
-        }
-        Self::ready(&api)
+        Self::ready(&installed_with(objects))
     }
 
     fn ca(&self) -> String {
@@ -75,17 +71,40 @@ impl Controller {
     }
 }
 
-/// Starts a sidecar as injection does, through `portwise run`.
+/// A cluster in which a controller has made its CAs, and `objects` have been made since.
+fn installed_with(objects: impl IntoIterator<Item = Value>) -> ApiServer {
+    let api = ApiServer::start([]);
+    drop(Controller::ready(&api));
+    for object in objects {
+        api.apply(object);
+    }
+    api
+}
+
+/// What injection gives a sidecar.
+struct Sidecar<'a> {
+    settings: Option<&'a str>,
+    flags: &'a [&'a str],
+}
+
 fn start_sidecar(controller: SocketAddr, ca: &str, flags: &[&str]) -> Proxy {
-    let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join("ca.crt"), ca).unwrap();
-    fs::write(folder.path().join("token"), TOKEN).unwrap();
-    let mut command = Command::new(BINARY);
-    command.args(["run", "--admin=0"]).arg(format!("--controller={controller}"));
-    command.arg("--credentials").arg(folder.path()).args(flags);
-    let sidecar = Proxy::spawn(command, folder, "admin listening");
+    let sidecar = Sidecar { settings: None, flags }.start(controller, ca);
     await_ready(&sidecar);
     sidecar
+}
+
+impl Sidecar<'_> {
+    /// Starts it as injection does, through `portwise run`, and does not wait until it is ready.
+    fn start(self, controller: SocketAddr, ca: &str) -> Proxy {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("ca.crt"), ca).unwrap();
+        fs::write(folder.path().join("token"), TOKEN).unwrap();
+        let mut command = Command::new(BINARY);
+        command.args(["run", "--admin=0"]).arg(format!("--controller={controller}"));
+        command.arg("--credentials").arg(folder.path()).args(self.flags);
+        command.envs(self.settings.map(|settings| ("PORTWISE_SETTINGS", settings)));
+        Proxy::spawn(command, folder, "admin listening")
+    }
 }
 
 fn await_ready(process: &Proxy) {

@@ -2,7 +2,7 @@
 
 #![expect(deprecated, reason = "these builders take ring, the only provider that is built")]
 
-use std::{fs, sync::Arc, thread};
+use std::{fs, net::SocketAddr, sync::Arc, thread};
 
 use rustls::{ServerConfig, ServerConnection, StreamOwned, pki_types::PrivateKeyDer};
 use serde_json::{Value, json};
@@ -29,8 +29,13 @@ fn recorded(session: &str, from: &str) -> Vec<Value> {
     lines.map(|mut line| line["message"].take()).collect()
 }
 
-/// Starts a sidecar against a controller that only says `messages`.
 fn sidecar_that_hears(messages: Vec<Value>) -> Proxy {
+    let (address, ca) = controller_that_says(messages);
+    start_sidecar(address, &ca, &[POD_IPS])
+}
+
+/// Starts a controller that only says `messages`, and returns its address and its CA.
+pub fn controller_that_says(messages: Vec<Value>) -> (SocketAddr, String) {
     let certified = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivateKeyDer::try_from(certified.signing_key.serialize_der()).unwrap();
     let chain = vec![certified.cert.der().clone()];
@@ -45,7 +50,7 @@ fn sidecar_that_hears(messages: Vec<Value>) -> Proxy {
         }
         while receive(&mut socket).is_some() {}
     });
-    start_sidecar(address, &certified.cert.pem(), &[POD_IPS])
+    (address, certified.cert.pem())
 }
 
 fn assert_ports_as_released(sidecar: &Proxy) {

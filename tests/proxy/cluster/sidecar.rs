@@ -13,7 +13,7 @@ const SIDECAR_BINARY: &str = env!("CARGO_BIN_EXE_portwise-proxy");
 const CLIENT: &str = "spiffe://cluster.local/ns/shop/sa/client";
 
 /// The pod 127.0.0.1, whose sidecar takes tunnels on `mesh_port`.
-fn pod(name: &str, mesh_port: u16) -> Value {
+pub fn pod(name: &str, mesh_port: u16) -> Value {
     let args = ["--mtls=strict".to_owned(), format!("--mesh-port={mesh_port}")];
     json!({
         "kind": "Pod",
@@ -27,7 +27,7 @@ fn pod(name: &str, mesh_port: u16) -> Value {
 }
 
 /// A folder for `--identity`, with a certificate from the controller's CA.
-fn identity(api: &ApiServer) -> TempDir {
+pub fn identity(api: &ApiServer) -> TempDir {
     let ca = api.secret(MESH_SECRET, "ca.crt");
     let ca_key = KeyPair::from_pem(&api.secret(MESH_SECRET, "ca.key")).unwrap();
     let key = KeyPair::generate().unwrap();
@@ -48,8 +48,7 @@ fn a_sidecar_gets_its_certificate_and_follows_its_ports() {
     let controller = Controller::ready(&api);
     let sidecar = controller.sidecar(&["--pod-ips=127.0.0.1", "--mtls=strict", "--mesh-port=0"]);
     sidecar.logged("certificate signed");
-    let listen = &sidecar.logged("mesh listening")["listen"];
-    let mesh_port = listen.as_str().unwrap().rsplit(':').next().unwrap().parse().unwrap();
+    let mesh_port = crate::mesh::mesh_port(&sidecar);
 
     let identity = identity(&api);
     let config = format!("mtls: {{mode: strict, identity: {:?}}}", identity.path());

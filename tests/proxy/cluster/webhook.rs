@@ -13,7 +13,7 @@ use super::{ApiServer, Controller, api_server::Fault, client::dial};
 use crate::harness::eventually;
 
 /// Returns the HTTP status, and the patch.
-fn admit(controller: &Controller, namespace: &str, annotations: Value) -> (u16, String) {
+pub fn admit(controller: &Controller, namespace: &str, annotations: Value) -> (u16, String) {
     let pod =
         json!({"metadata": {"annotations": annotations}, "spec": {"containers": [{"name": "a"}]}});
     let request = json!({"uid": "1", "kind": {"kind": "Pod"}, "operation": "CREATE", "namespace": namespace, "object": pod});

@@ -54,7 +54,7 @@ async fn listen() -> (TcpListener, u16) {
     (listener, port)
 }
 
-async fn dial(proxy: &Proxy) -> SendRequest<Bytes> {
+pub async fn dial(proxy: &Proxy) -> SendRequest<Bytes> {
     let stream = TcpStream::connect(proxy.listeners[0]).await.unwrap();
     stream.set_nodelay(true).unwrap();
     let mut builder = h2::client::Builder::new();
