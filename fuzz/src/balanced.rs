@@ -11,7 +11,7 @@ use portwise::{
     },
 };
 
-use crate::{small_limits, turns};
+use crate::{filters, small_limits, turns};
 
 struct Connection<'a> {
     limits: &'a Limits,
@@ -25,6 +25,8 @@ struct Connection<'a> {
     is_discarding: bool,
     /// The requests that have been let through and not reported yet.
     unanswered: usize,
+    /// Whether the latest request's rule follows it to its end.
+    is_managed: bool,
 }
 
 /// Plays `data` in pieces of `piece` bytes. Nothing may panic, every upstream must begin with a
@@ -37,7 +39,12 @@ pub fn check(data: &[u8], piece: usize, on_mismatch: OnMismatch) {
     for (from, bytes) in turns(data) {
         match from {
             Side::Client => connection.unread.extend(bytes),
-            Side::Server => bytes.chunks(piece).for_each(|bytes| connection.hear_server(bytes)),
+            Side::Server => {
+                filters::check_response(bytes, piece, limits.head_size);
+                if !connection.retries(bytes) {
+                    bytes.chunks(piece).for_each(|bytes| connection.hear_server(bytes));
+                }
+            }
         }
         connection.read_client(piece);
     }
@@ -57,6 +64,7 @@ impl<'a> Connection<'a> {
             upstream: None,
             is_discarding: false,
             unanswered: 0,
+            is_managed: false,
         }
     }
 
@@ -69,6 +77,14 @@ impl<'a> Connection<'a> {
         let limits = self.limits;
         let cx = &mut Context { limits, now: Duration::ZERO, describe_requests: false, emit };
         step(&mut self.inspector, cx);
+    }
+
+    /// Under a rule that retries, a 503 goes nowhere, and the next response stands in its place.
+    fn retries(&mut self, bytes: &[u8]) -> bool {
+        let is_waiting =
+            self.is_managed && self.unanswered > 0 && self.inspector.is_between_responses();
+        assert!(!is_waiting || self.unanswered == 1, "a managed request is not alone");
+        is_waiting && bytes.starts_with(b"HTTP/1.1 503")
     }
 
     fn hear_server(&mut self, bytes: &[u8]) {
@@ -116,9 +132,18 @@ impl<'a> Connection<'a> {
         let head_length = alone.inspector.gate().map(|gate| line_ends + gate.head_length);
         assert_eq!(head_length, Some(gate.head_length), "what is withheld is no request");
 
+        filters::check_request(&self.withheld[line_ends..gate.head_length]);
+        if self.is_managed && !gate.is_settled {
+            return false;
+        }
+
         // The head's length stands for its route.
         let backend = gate.head_length % 3;
-        let route = if backend == 0 { Route::LocalReply } else { Route::Backend };
+        let route = match backend {
+            0 => Route::LocalReply,
+            _ if gate.head_length.is_multiple_of(2) => Route::Managed,
+            _ => Route::Backend,
+        };
         let current = match self.upstream {
             None => Current::None,
             Some(other) if other != backend => Current::OtherBackend,
@@ -132,11 +157,16 @@ impl<'a> Connection<'a> {
                 assert!(self.upstream.is_some(), "it waits for no one");
                 return false;
             }
+            Next::Close => {
+                assert_eq!(self.unanswered, 0, "a client that is owed a response was left");
+                return false;
+            }
             Next::Switch | Next::Respond => {
                 assert_eq!(self.unanswered, 0, "an upstream that owes a response was left");
                 self.upstream = (next == Next::Switch).then_some(backend);
             }
         }
+        self.is_managed = route == Route::Managed;
         self.is_discarding = next == Next::Respond;
         self.unanswered += 1;
         let withheld = self.withheld.clone();

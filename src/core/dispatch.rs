@@ -57,7 +57,7 @@ pub fn dispatch(
     if balancing != Balancing::Balanced && origin.mode == MeshMode::Off {
         return direct();
     }
-    let is_listed = port.has_slices() || catalog.routes_of(port).next().is_some();
+    let is_listed = port.has_slices() || !catalog.governing_routes(port).is_empty();
     let lacks_node = port.policy().is_local && !origin.knows_node;
     if catalog.gaps.endpoints || !is_listed || lacks_node {
         Dispatch::Direct(UNKNOWN)

@@ -15,7 +15,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, error, info, warn};
 
 use super::{
-    Access, Api, ApiError, Collection, PODS, POLICIES, ROUTES, Resource, SERVICES, SLICES,
+    Access, Api, ApiError, Collection, GRPC_ROUTES, PODS, POLICIES, ROUTES, Resource, SERVICES,
+    SLICES,
     reflector::Reflector,
     watch::{ObjectEvent, Watch, WatchEvent},
 };
@@ -176,7 +177,7 @@ impl Followers<'_> {
 
 impl WatchScope {
     fn collections(&self) -> Vec<Collection> {
-        let mut resources = vec![SERVICES, SLICES, ROUTES];
+        let mut resources = vec![SERVICES, SLICES, ROUTES, GRPC_ROUTES];
         if self.has_pods {
             resources.extend([PODS, POLICIES]);
         }

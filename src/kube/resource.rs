@@ -40,6 +40,7 @@ pub const SERVICES: Resource = required("", "Service", "services");
 pub const SLICES: Resource = required("discovery.k8s.io", "EndpointSlice", "endpointslices");
 pub const PODS: Resource = required("", "Pod", "pods");
 pub const ROUTES: Resource = optional("gateway.networking.k8s.io", "HTTPRoute", "httproutes");
+pub const GRPC_ROUTES: Resource = optional("gateway.networking.k8s.io", "GRPCRoute", "grpcroutes");
 pub const POLICIES: Resource = Resource {
     group: access::GROUP,
     version: access::VERSION,

@@ -13,10 +13,13 @@ mod outbound;
 mod accept;
 mod http;
 
+mod relay;
+
+mod route;
+
 mod lb;
 
 mod connect;
-mod relay;
 
 mod control;
 mod telemetry;

@@ -19,7 +19,9 @@ use crate::{
         access,
         model::{Limits, printable},
     },
-    kube::{Api, ApiError, PODS, POLICIES, ROUTES, SERVICE_ACCOUNTS, SERVICES, SLICES},
+    kube::{
+        Api, ApiError, GRPC_ROUTES, PODS, POLICIES, ROUTES, SERVICE_ACCOUNTS, SERVICES, SLICES,
+    },
 };
 
 /// Says whether no finding is an error.
@@ -36,9 +38,12 @@ pub async fn run(source: &Source, scope: &Scope, format: Format) -> Result<bool>
         Source::Cluster(access) => {
             let api = Api::connect(access).await?;
             let mut linter = Linter::for_cluster(source::kubectl(access));
-            for resource in [SERVICES, SLICES, ROUTES] {
+            for resource in [SERVICES, SLICES, ROUTES, GRPC_ROUTES] {
                 let read = |object: &_| linter.read_object(object, resource.kind);
                 source::list(&api, resource, scope.in_cluster(&api), read).await?;
+            }
+            if let Some(own) = scope.in_cluster(&api) {
+                read_neighbours(&mut linter, &api, own).await?;
             }
             read_policies(&mut linter, &api, scope.in_cluster(&api)).await?;
             linter
@@ -55,6 +60,24 @@ pub async fn run(source: &Source, scope: &Scope, format: Format) -> Result<bool>
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(findings.iter().all(|it| it.level != Level::Error)),
     }
+}
+
+/// Reads the Services that the routes of namespace `own` name elsewhere.
+async fn read_neighbours(linter: &mut Linter, api: &Api, own: &str) -> Result<()> {
+    for namespace in linter.routed_namespaces().iter().filter(|namespace| ***namespace != *own) {
+        for resource in [SERVICES, SLICES] {
+            let read = |object: &_| linter.read_neighbour(object, resource.kind);
+            match source::list(api, resource, Some(namespace), read).await {
+                Err(error) if error.status() == Some(403) => {
+                    output::tell(format_args!(
+                        "what routes name in {namespace} counts as unknown: {error}"
+                    ));
+                }
+                listed => listed?,
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Reads a cluster's policies, and what they speak of. What may not be read is left unchecked.

@@ -16,7 +16,7 @@ use crate::{
         yaml::Node,
     },
     io::discovery::{list_files, read_input},
-    kube::{Access, Api, ApiError, POLICIES, ROUTES, Resource, SERVICES, SLICES},
+    kube::{Access, Api, ApiError, GRPC_ROUTES, POLICIES, ROUTES, Resource, SERVICES, SLICES},
 };
 
 pub enum Source {
@@ -99,7 +99,7 @@ pub fn read_files(
 pub async fn read_cluster(api: &Api, namespace: Option<&str>) -> Result<Catalog> {
     let read = async |namespace| {
         let mut objects = Vec::new();
-        for resource in [SERVICES, SLICES, ROUTES] {
+        for resource in [SERVICES, SLICES, ROUTES, GRPC_ROUTES] {
             let add = |node: &Node| {
                 objects.extend(
                     manifest::object(node, resource.kind).into_iter().flat_map(|it| it.objects),

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import time
 from collections import Counter
 
 import prometheus
@@ -92,6 +93,48 @@ def route(name, canary):
     return [one(*it) for it in KINDS.items()]
 
 
+def check_status(namespace, name):
+    """Edits a route, whose status must follow it and leave another controller's entry alone."""
+    what = f"httproute/{name}"
+
+    def conditions():
+        route = namespace.get(what)
+        (ours,) = [it for it in route["status"]["parents"] if it != foreign]
+        assert (
+            foreign in route["status"]["parents"] and ours["controllerName"] == "portwise.io/mesh"
+        )
+        generation = route["metadata"]["generation"]
+        assert {it["observedGeneration"] for it in ours["conditions"]} == {generation}
+        return {it["type"]: f"{it['status']} {it['reason']}" for it in ours["conditions"]}
+
+    pending = {"type": "Accepted", "status": "Unknown", "reason": "Pending", "message": "soon"}
+    pending["lastTransitionTime"] = "2026-01-01T00:00:00Z"
+    gateway = {"group": "gateway.networking.k8s.io", "kind": "Gateway", "name": "edge"}
+    foreign = {"parentRef": gateway, "controllerName": "example.com/gw", "conditions": [pending]}
+    change = json.dumps([{"op": "add", "path": "/status/parents/-", "value": foreign}])
+    namespace.kubectl("patch", what, "--subresource=status", "--type=json", "-p", change)
+    fine = {"Accepted": "True Accepted", "ResolvedRefs": "True ResolvedRefs"}
+    eventually(lambda: conditions() == fine)
+
+    extension = {"type": "ExtensionRef", "extensionRef": {"group": "a.b", "kind": "C", "name": "d"}}
+    later = {"type": "PathPrefix", "value": "/later"}
+    namespace.patch(what, "/spec/rules/-", {"filters": [extension]})
+    rule = {"matches": [{"path": later}], "backendRefs": [{"name": "later", "port": 80}]}
+    namespace.patch(what, "/spec/rules/-", rule)
+    partial = {**fine, "PartiallyInvalid": "True UnsupportedValue"}
+    eventually(lambda: conditions() == {**partial, "ResolvedRefs": "False BackendNotFound"})
+    namespace.apply(front("later", "app"))
+    eventually(lambda: conditions() == partial)
+
+    version = namespace.get(what)["metadata"]["resourceVersion"]
+    namespace.patch("service/later", "/spec/selector", {"app": "app-primary"})
+    time.sleep(2)
+    assert namespace.get(what)["metadata"]["resourceVersion"] == version
+
+    namespace.patch(what, "/spec/parentRefs", [gateway])
+    eventually(lambda: namespace.get(what)["status"]["parents"] == [foreign])
+
+
 @pytest.mark.on_node
 def test_a_canary_gets_its_share_and_flaggers_queries_judge_it(meshed, stack, tmp_path):
     prometheus.start(stack, tmp_path)
@@ -126,7 +169,7 @@ def test_a_canary_gets_its_share_and_flaggers_queries_judge_it(meshed, stack, tm
                 print(name, share, tally)
                 total += tally[canary]
                 assert set(tally) == {primary, canary} and abs(tally[canary] / 2 - share) <= 2
-    assert not meshed.get("httproute", "declared-http").get("status")
+    check_status(meshed, "declared-http")
     explained = run(PORTWISE, "explain", "undeclared:80", "--kubernetes", "-n", meshed.name).stdout
     assert "50% undeclared-primary:80, 50% undeclared-canary:80" in explained
 

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// The Services `web`, `a`, `b` and `c`, each with a server of that name.
-fn world(app_protocol: &str) -> String {
+pub fn world(app_protocol: &str) -> String {
     let each = ["web", "a", "b", "c"]
         .map(|name| service(name, app_protocol, "") + &Web::start(name).slice(name, app_protocol));
     each.concat()
@@ -30,11 +30,11 @@ pub fn split(a: u32, b: u32) -> String {
     )
 }
 
-fn rule(matches: &str, backend: &str) -> String {
+pub fn rule(matches: &str, backend: &str) -> String {
     format!("{{matches: [{matches}], backendRefs: [{{name: {backend}, port: 80}}]}},")
 }
 
-fn start(manifest: &str) -> Proxy {
+pub fn start(manifest: &str) -> Proxy {
     Proxy::with_manifest(manifest, &["web:80"], "")
 }
 
@@ -121,18 +121,18 @@ fn an_invalid_backend_gets_its_share_as_500_and_an_empty_one_as_503() {
 }
 
 #[test]
-fn a_route_with_a_lacking_feature_is_reported_and_not_applied() {
-    let filtered = "{backendRefs: [{name: a, port: 80}]}, {filters: [{type: URLRewrite}], backendRefs: [{name: b, port: 80}]}";
+fn a_rule_that_cannot_be_applied_fails_closed_and_alone() {
+    let filtered = "{backendRefs: [{name: a, port: 80}]}, {matches: [{path: {value: /auth}}], filters: [{type: ExtensionRef}], backendRefs: [{name: b, port: 80}]}, {matches: [{path: {value: /admin}}]}";
     let proxy = start(&(world("http") + &route("r", filtered)));
-    assert_eq!(Client::of(&proxy).answerers("GET /"), "web");
+    let mut client = Client::of(&proxy);
+    assert_eq!(
+        ["GET /", "GET /auth", "GET /admin"].map(|request| client.ask(request)),
+        ["a", "500", "500"]
+    );
     let file = proxy.manifest_path();
     for (command, code, texts) in [
-        (&["check"][..], 1, ["unsupported-route", "filters"]),
-        (
-            &["explain", "web:80", "--manifests"],
-            0,
-            ["HTTPRoute default/r (not applied)", "filters"],
-        ),
+        (&["check"][..], 1, ["unsupported-route", "ExtensionRef"]),
+        (&["explain", "web:80", "--manifests"], 0, ["rules[1] answers 500", "ExtensionRef"]),
     ] {
         let output = Command::new(BINARY).args(command).arg(&file).output().unwrap();
         let said = String::from_utf8(output.stdout).unwrap();
@@ -217,7 +217,7 @@ fn on_an_undeclared_port_all_else_goes_on_unharmed() {
 }
 
 #[test]
-fn a_route_whose_regular_expressions_pass_its_budget_is_reported_and_not_applied() {
+fn a_route_whose_regular_expressions_pass_its_budget_is_reported_and_fails_closed() {
     let costly = |count| {
         let matches = (0..count).map(|number| {
             format!(
@@ -230,7 +230,7 @@ fn a_route_whose_regular_expressions_pass_its_budget_is_reported_and_not_applied
     let proxy = start(&(world.clone() + &costly(10)));
     assert_eq!(Client::of(&proxy).ask("GET /7"), "a");
     proxy.rewrite(&(world + &costly(60)));
-    assert_eq!(Client::of(&proxy).ask("GET /7"), "web");
+    assert_eq!(Client::of(&proxy).ask("GET /7"), "500");
     proxy.logged("states in one route");
 }
 
@@ -251,4 +251,76 @@ fn behind_a_tls_listener_a_route_on_an_https_port_is_said_to_be_applied() {
     assert_eq!(web["balancing"], "balanced");
     assert_eq!(web["routes"][0]["applied"], true);
     assert!(proxy.logs(|line| line["level"] == "WARN").is_empty());
+}
+
+#[test]
+fn an_external_name_is_no_backend() {
+    let external = service("ext", "http", "type: ExternalName, externalName: example.com");
+    let proxy = start(&(world("http") + &external + &route("r", &rule("", "ext"))));
+    let mut client = Client::of(&proxy);
+    client.send("GET /");
+    let (head, body) = client.response().unwrap();
+    assert!(head.starts_with("HTTP/1.1 500") && body.contains("ExternalName"), "{head}{body}");
+}
+
+#[test]
+fn a_path_that_its_server_would_read_as_a_blocked_one_is_blocked() {
+    let rules = rule("", "a") + "{matches: [{path: {value: /admin}}]}";
+    let proxy = start(&(world("http") + &route("r", &rules)));
+    let mut client = Client::of(&proxy);
+    for path in ["/admin", "/x/../admin", "//admin", "/%61dmin", "/./admin/x"] {
+        assert_eq!(client.ask(&format!("GET {path}")), "500", "{path}");
+    }
+    assert_eq!(client.ask("GET /admins"), "a");
+}
+
+#[test]
+fn requests_are_counted_by_route_backend_and_result() {
+    let failing = Web::start("b");
+    failing.answer_with(503);
+    let services = ["web", "a", "b"].map(|name| service(name, "http", "")).concat();
+    let slices = Web::start("a").slice("a", "http") + &failing.slice("b", "http");
+    let proxy = start(&(services + &slices + &split(50, 50)));
+    let counts = Client::of(&proxy).tally("GET /", 40);
+    for (backend, status, result, count) in
+        [("a", 200, "success", counts["a"]), ("b", 503, "failure", counts["503"])]
+    {
+        let labels = format!(
+            r#"route="default/canary",backend="default/{backend}:80",status="{status}",grpc_status="",result="{result}""#
+        );
+        assert_eq!(proxy.metric("route_requests_total", &labels), count as f64);
+    }
+}
+
+#[test]
+fn explain_follows_one_request_for_the_clients_of_a_namespace() {
+    let rules = rule("", "a")
+        + "{name: canary, matches: [{path: {value: /api}, headers: [{name: x-canary, value: always}]}], timeouts: {request: 2s}, \
+           filters: [{type: URLRewrite, urlRewrite: {path: {type: ReplacePrefixMatch, replacePrefixMatch: /new}}}], \
+           backendRefs: [{name: b, port: 80, weight: 3}, {name: gone, port: 80}]}";
+    let consumer =
+        route("own, namespace: shop", "{backendRefs: [{name: c, namespace: default, port: 80}]}")
+            .replace("name: web,", "name: web, namespace: default,");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, world("http") + &route("r", &rules) + &consumer).unwrap();
+    let explain = |more: &[&str]| {
+        let mut command = Command::new(BINARY);
+        command.args(["explain", "web.default:80", "--manifests"]).arg(file.path()).args(more);
+        let output = command.output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    let canary = explain(&["--request", "GET /api/v2?x", "-H", "X-Canary: always"]);
+    for line in [
+        "Rule:     HTTPRoute default/r, rules[1] (canary): /api/* x-canary=always",
+        "Does:     timeout 2s",
+        "Result:   75% to default/b:80, as GET web/new/v2?x",
+        "Result:   25% answered with 500",
+    ] {
+        assert!(canary.contains(line), "{canary}");
+    }
+    assert!(explain(&["--request", "/api/v2"]).contains("100% to default/a:80"));
+    assert!(
+        explain(&["--request", "/api/v2", "--from", "shop/api"]).contains("100% to default/c:80")
+    );
+    assert!(explain(&["--request", "GET api"]).contains("expected a method and a path"));
 }

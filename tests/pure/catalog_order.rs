@@ -111,7 +111,11 @@ fn answers_at(catalog: &Catalog, ip: IpAddr) -> Vec<String> {
         let mut routes: Vec<_> =
             catalog.routes_of(port).filter(|route| route.lacking.is_empty()).collect();
         routes.sort_by_key(|route| &route.name);
-        answers.push(format!("{routes:?}"));
+        for route in &routes {
+            let rules: Vec<_> =
+                route.rules.iter().map(|rule| (&rule.matches, &rule.backends)).collect();
+            answers.push(format!("{route} {:?} {:?} {rules:?}", route.created, route.parents));
+        }
         for backend in routes.iter().flat_map(|route| &route.rules).flat_map(|rule| &rule.backends)
         {
             answers.extend(
@@ -149,11 +153,11 @@ fn answers(catalog: &Catalog) -> Vec<String> {
     answers
 }
 
-/// What a sidecar makes of `objects`, in each version of the protocol.
-fn as_received(objects: &[Object]) -> [Catalog; 2] {
-    let manifests: Value = objects.iter().map(Object::to_json).collect();
+/// What a sidecar makes of the answer for `ip`, in each version of the protocol.
+fn as_received(whole: &Catalog, ip: IpAddr) -> [Catalog; 2] {
+    let manifests: Value = whole.basic_view(ip).objects.iter().map(Object::to_json).collect();
     let from_manifests = manifest::object(&manifests.into(), "").unwrap().objects;
-    let typed: Vec<Object> = serde_json::from_value(json!(objects)).unwrap();
+    let typed: Vec<Object> = serde_json::from_value(json!(whole.view(ip).objects)).unwrap();
     [from_manifests, typed].map(Catalog::from_iter)
 }
 
@@ -181,7 +185,7 @@ proptest! {
         whole.apply(&change);
         for ip in ips() {
             let view = whole.view(ip).objects;
-            for received in as_received(&view) {
+            for received in as_received(&whole, ip) {
                 prop_assert_eq!(answers_at(&received, ip), answers_at(&whole, ip));
             }
             prop_assert!(before.view(ip).objects == view || whole.touched_by(&change).contains(&ip));

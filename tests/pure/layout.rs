@@ -11,8 +11,10 @@ const PROXY_LAYERS: &[&[&str]] = &[
     &["admin"],
     &["inbound", "outbound"],
     &["accept", "http"],
+    &["relay"],
+    &["route"],
     &["lb"],
-    &["connect", "relay"],
+    &["connect"],
     &["control", "telemetry", "tunnel", "worker"],
     &["transport"],
 ];

@@ -22,7 +22,7 @@ use crate::{
     tools,
     tools::{
         Format, Scope, Source,
-        explain::{CallerRef, Subject},
+        explain::{CallerRef, Question, RequestLine, SampleField, SampleRequest, Subject},
         sniff,
         sniff::InputFormat,
         tap,
@@ -62,7 +62,7 @@ struct Declarations {
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  portwise explain kafka.prod:9092 --kubernetes\n  portwise explain pod/kafka-0 --manifests dump.yaml\n  portwise explain pod/db:5432 --from shop/api --kubernetes"
+    after_help = "Examples:\n  portwise explain kafka.prod:9092 --kubernetes\n  portwise explain pod/kafka-0 --manifests dump.yaml\n  portwise explain pod/db:5432 --from shop/api --kubernetes\n  portwise explain shop:80 --request 'GET /api/v2' -H 'x-canary: always' --kubernetes"
 )]
 pub struct Explain {
     /// SERVICE[.NAMESPACE][:PORT], pod/NAME[:PORT] or IP[:PORT], with a port number or name
@@ -70,6 +70,12 @@ pub struct Explain {
     /// Also say whether this caller is allowed: NAMESPACE/ACCOUNT, pod/[NAMESPACE/]NAME, or the IP of a plaintext client
     #[arg(long, value_name = "CALLER")]
     from: Option<CallerRef>,
+    /// Also show the rule that wins for this request, what it does and where it leads
+    #[arg(long, value_name = "METHOD PATH")]
+    request: Option<RequestLine>,
+    /// A header of that request. It may be repeated
+    #[arg(short = 'H', long, value_name = "NAME: VALUE", requires = "request")]
+    header: Vec<SampleField>,
     #[command(flatten)]
     declarations: Declarations,
     #[command(flatten)]
@@ -195,9 +201,13 @@ impl Explain {
         let Declarations { manifests, kubernetes, protocol } = self.declarations;
         let (source, scope, format) = self.common.source(manifests, kubernetes)?;
         let source = source.ok_or_else(|| usage("give --manifests PATH or --kubernetes"))?;
+        let request = self.request.map(|line| SampleRequest { line, fields: self.header });
         tools::explain::run(
-            &self.target,
-            self.from.as_ref(),
+            Question {
+                subject: &self.target,
+                caller: self.from.as_ref(),
+                request: request.as_ref(),
+            },
             &source,
             &scope,
             &overrides(protocol)?,

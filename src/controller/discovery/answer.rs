@@ -60,7 +60,12 @@ impl Encoder {
 
     /// Returns a message of at most [`MAX_SERVER_MESSAGE_SIZE`] bytes.
     pub fn encode(&self, catalog: &Catalog, question: Question) -> String {
-        let view = catalog.view(question.address);
+        let view = match question.format {
+            AnswerFormat::Typed => catalog.view(question.address),
+            AnswerFormat::TypedBasic | AnswerFormat::Manifests => {
+                catalog.basic_view(question.address)
+            }
+        };
         let encoded = match catalog.service_at(question.address) {
             Some(_) => self.for_cluster_ip(question, view),
             None => self.for_pod(catalog, question, view),
@@ -136,7 +141,9 @@ impl Encoder {
     fn within(&self, limit: usize, question: Question, view: &AddressView) -> Option<String> {
         let objects = view.objects.clone();
         let message = match question.format {
-            AnswerFormat::Typed => ServerMessage::View(self.answer(question, view, objects)),
+            AnswerFormat::Typed | AnswerFormat::TypedBasic => {
+                ServerMessage::View(self.answer(question, view, objects))
+            }
             AnswerFormat::Manifests => {
                 ServerMessage::Answer(self.answer(question, view, Manifests { objects }))
             }

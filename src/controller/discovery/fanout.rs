@@ -29,11 +29,21 @@ pub struct Fanout {
     encoder: Encoder,
 }
 
+#[derive(Default)]
 struct Topic {
-    /// Encoded once for all.
-    answer: Message,
+    /// Encoded once for all the followers of an audience.
+    answers: HashMap<Audience, Message>,
     /// By [`Mailbox::id`].
-    mailboxes: HashMap<usize, Arc<Mailbox>>,
+    followers: HashMap<usize, Follower>,
+}
+
+/// The namespace of those followers who have consumer routes for an address. The rest share `None`.
+type Audience = Option<Arc<str>>;
+
+struct Follower {
+    mailbox: Arc<Mailbox>,
+    namespace: Arc<str>,
+    audience: Audience,
 }
 
 /// What one sidecar has yet to be sent.
@@ -49,6 +59,7 @@ pub struct Mailbox {
 pub struct Subscriber<'a> {
     fanout: &'a Fanout,
     mailbox: Arc<Mailbox>,
+    namespace: Arc<str>,
     format: AnswerFormat,
     addresses: HashSet<IpAddr>,
 }
@@ -59,16 +70,16 @@ impl Fanout {
     }
 
     /// Makes a subscriber that counts as a released sidecar until it says otherwise.
-    pub fn subscriber(&self, mailbox: Arc<Mailbox>) -> Subscriber<'_> {
+    pub fn subscriber(&self, mailbox: Arc<Mailbox>, namespace: Arc<str>) -> Subscriber<'_> {
         let format = AnswerFormat::Manifests;
-        Subscriber { fanout: self, mailbox, format, addresses: HashSet::new() }
+        Subscriber { fanout: self, mailbox, namespace, format, addresses: HashSet::new() }
     }
 
     /// Posts the answers that `change`, which is already in the catalog, has changed.
     pub fn publish(&self, discovery: &Discovery, change: &Change) {
         let Some(catalog) = discovery.catalog() else { return };
         for address in catalog.touched_by(change) {
-            for format in [AnswerFormat::Typed, AnswerFormat::Manifests] {
+            for format in AnswerFormat::ALL {
                 self.refresh(&catalog, Question { address, format });
             }
         }
@@ -77,19 +88,36 @@ impl Fanout {
     fn refresh(&self, catalog: &Catalog, question: Question) {
         let mut topics = lock(&self.topics);
         let Some(topic) = topics.get_mut(&question) else { return };
-        let answer = self.answer(catalog, question);
-        if answer == topic.answer {
-            return;
+        let earlier = mem::take(&mut topic.answers);
+        let mut is_news = HashMap::new();
+        for follower in topic.followers.values_mut() {
+            let audience = audience(catalog, question, &follower.namespace);
+            let has_moved = mem::replace(&mut follower.audience, audience.clone()) != audience;
+            let answer = self.answer(&mut topic.answers, catalog, question, &audience);
+            let differs = |audience: &Audience| earlier.get(audience) != Some(answer);
+            if *is_news.entry(audience).or_insert_with_key(differs) || has_moved {
+                follower.mailbox.post(question.address, answer);
+            }
         }
-        for mailbox in topic.mailboxes.values() {
-            mailbox.post(question.address, &answer);
-        }
-        topic.answer = answer;
     }
 
-    fn answer(&self, catalog: &Catalog, question: Question) -> Message {
-        Message::text(self.encoder.encode(catalog, question))
+    /// Encodes the answer for an audience, unless `answers` has it.
+    fn answer<'a>(
+        &self,
+        answers: &'a mut HashMap<Audience, Message>,
+        catalog: &Catalog,
+        question: Question,
+        audience: &Audience,
+    ) -> &'a Message {
+        answers.entry(audience.clone()).or_insert_with(|| {
+            Message::text(self.encoder.encode(&catalog.seen_from(audience.clone()), question))
+        })
     }
+}
+
+fn audience(catalog: &Catalog, question: Question, namespace: &Arc<str>) -> Audience {
+    let service = catalog.service_at(question.address)?;
+    catalog.has_consumer_routes(service, namespace).then(|| namespace.clone())
 }
 
 impl Subscriber<'_> {
@@ -109,12 +137,13 @@ impl Subscriber<'_> {
         let mut topics = lock(&self.fanout.topics);
         let Some(catalog) = discovery.catalog() else { return };
         let question = Question { address, format: self.format };
-        let topic = topics.entry(question).or_insert_with(|| Topic {
-            answer: self.fanout.answer(&catalog, question),
-            mailboxes: HashMap::new(),
-        });
-        topic.mailboxes.insert(self.mailbox.id(), self.mailbox.clone());
-        self.mailbox.post(address, &topic.answer);
+        let topic = topics.entry(question).or_default();
+        let audience = audience(&catalog, question, &self.namespace);
+        self.mailbox
+            .post(address, self.fanout.answer(&mut topic.answers, &catalog, question, &audience));
+        let follower =
+            Follower { mailbox: self.mailbox.clone(), namespace: self.namespace.clone(), audience };
+        topic.followers.insert(self.mailbox.id(), follower);
         self.addresses.insert(address);
     }
 
@@ -123,8 +152,8 @@ impl Subscriber<'_> {
         let question = Question { address, format: self.format };
         let mut topics = lock(&self.fanout.topics);
         let Some(topic) = topics.get_mut(&question) else { return };
-        topic.mailboxes.remove(&self.mailbox.id());
-        if topic.mailboxes.is_empty() {
+        topic.followers.remove(&self.mailbox.id());
+        if topic.followers.is_empty() {
             topics.remove(&question);
         }
         lock(&self.mailbox.answers).remove(&address);
@@ -201,7 +230,7 @@ mod tests {
         let quick = Arc::new(Mailbox::default());
         let slow = Arc::new(Mailbox::default());
         let subscribers = [&quick, &slow].map(|mailbox| {
-            let mut subscriber = fanout.subscriber(mailbox.clone());
+            let mut subscriber = fanout.subscriber(mailbox.clone(), "default".into());
             subscriber.subscribe(&discovery, [10, 0, 0, 1].into());
             subscriber
         });

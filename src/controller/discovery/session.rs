@@ -195,7 +195,8 @@ impl Session {
     /// Does what the sidecar asks for.
     async fn receive(&self, mut stream: SplitStream<WebSocket>) -> Result<Infallible> {
         let Controller { fanout, discovery, .. } = &*self.controller;
-        let mut subscriber = fanout.subscriber(self.mailbox.clone());
+        let mut subscriber =
+            fanout.subscriber(self.mailbox.clone(), self.caller.namespace.as_str().into());
         let mut feed = Feed::new(&self.controller, &self.mailbox, self.pod.clone());
         let mut next_signing = Instant::now();
         let mut access = None;

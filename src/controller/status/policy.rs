@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::condition::{Condition, Finding};
 use crate::core::{
     access::{AccessPolicy, Gap, PolicyMode},
     catalog::Catalog,
@@ -26,23 +27,6 @@ struct Exception {
     reason: Gap,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Condition {
-    r#type: String,
-    status: String,
-    reason: String,
-    message: String,
-    observed_generation: Option<u64>,
-    last_transition_time: String,
-}
-
-/// A condition's reason and message. It holds if its reason is its type.
-struct Finding {
-    reason: &'static str,
-    message: String,
-}
-
 impl PolicyStatus {
     /// The status that follows the `earlier` one, `now`.
     pub fn new(policy: &AccessPolicy, catalog: &Catalog, earlier: &Self, now: &str) -> Self {
@@ -59,44 +43,32 @@ impl PolicyStatus {
                 Some(_) => {}
             }
         }
-        let findings = [("Accepted", acceptance(policy)), ("Enforced", status.enforcement(policy))];
-        for (kind, Finding { reason, message }) in findings {
-            let holds = if reason == kind { "True" } else { "False" };
-            let mut conditions = earlier.conditions.iter();
-            let same = conditions.find(|earlier| earlier.r#type == kind && earlier.status == holds);
-            status.conditions.push(Condition {
-                r#type: kind.to_owned(),
-                status: holds.to_owned(),
-                reason: reason.to_owned(),
-                message,
-                observed_generation: policy.generation,
-                last_transition_time: same
-                    .map_or(now, |same| &same.last_transition_time)
-                    .to_owned(),
-            });
-        }
+        let findings = [acceptance(policy), status.enforcement(policy)];
+        let condition =
+            |finding: Finding| finding.condition(policy.generation, &earlier.conditions, now);
+        status.conditions = findings.map(condition).into();
         status
     }
 
     fn enforcement(&self, policy: &AccessPolicy) -> Finding {
         let Self { selected_pods: selected, enforcing_pods: enforcing, .. } = self;
         if *selected == 0 {
-            Finding { reason: "NoPods", message: "it selects no running pod".to_owned() }
+            Finding::new("Enforced", "NoPods", "it selects no running pod")
         } else if let Some(Exception { pod, reason }) = self.not_enforcing.first() {
             let why = reason.explanation();
             let message = format!("{enforcing} of {selected} pods enforce it; pod {pod} {why}");
-            Finding { reason: reason.as_str(), message }
+            Finding::new("Enforced", reason.as_str(), message)
         } else if policy.mode == PolicyMode::Audit {
-            Finding { reason: "Audit", message: "it only reports what it would deny".to_owned() }
+            Finding::new("Enforced", "Audit", "it only reports what it would deny")
         } else {
-            Finding { reason: "Enforced", message: "every selected pod enforces it".to_owned() }
+            Finding::new("Enforced", "Enforced", "every selected pod enforces it")
         }
     }
 }
 
 fn acceptance(policy: &AccessPolicy) -> Finding {
     match policy.flaw_and_effect() {
-        Some(message) => Finding { reason: "Invalid", message },
-        None => Finding { reason: "Accepted", message: "it is understood".to_owned() },
+        Some(message) => Finding::new("Accepted", "Invalid", message),
+        None => Finding::new("Accepted", "Accepted", "it is understood"),
     }
 }

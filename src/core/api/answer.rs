@@ -28,6 +28,8 @@ pub struct Answer<Objects> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum AnswerFormat {
     Manifests,
+    /// Typed, with the basic routes that manifests have.
+    TypedBasic,
     Typed,
 }
 
@@ -45,9 +47,17 @@ impl<Objects> Answer<Objects> {
 }
 
 impl AnswerFormat {
+    pub const ALL: [Self; 3] = [Self::Manifests, Self::TypedBasic, Self::Typed];
+
     /// The best that a sidecar with these capabilities reads.
     pub fn of(capabilities: &Capabilities) -> Self {
-        if capabilities.contains(Capability::TypedAnswers) { Self::Typed } else { Self::Manifests }
+        match [Capability::TypedAnswers, Capability::FullRoutes]
+            .map(|each| capabilities.contains(each))
+        {
+            [false, _] => Self::Manifests,
+            [true, false] => Self::TypedBasic,
+            [true, true] => Self::Typed,
+        }
     }
 }
 

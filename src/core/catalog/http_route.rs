@@ -1,12 +1,16 @@
-//! A Gateway API HTTPRoute whose parent is a Service.
+//! A Gateway API route whose parent is a Service. A GRPCRoute is lowered to an HTTPRoute.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Serialize};
 
 pub use super::lazy_regex::LazyRegex;
-use super::{Name, objects::wire_name};
-use crate::core::model::printable;
+use super::{
+    Name,
+    objects::wire_name,
+    route_filter::{Filter, Retry, Timeouts},
+};
+use crate::core::model::{named_enum, printable};
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
 
@@ -15,12 +19,31 @@ pub const GROUP: &str = "gateway.networking.k8s.io";
 pub struct HttpRoute {
     #[serde(with = "wire_name")]
     pub name: Name,
+    #[serde(default)]
+    pub kind: RouteKind,
+    /// The API server's. No sidecar is told either.
+    #[serde(skip)]
+    pub uid: Option<Box<str>>,
+    #[serde(skip)]
+    pub generation: Option<u64>,
     /// In RFC 3339, which sorts as text. A manifest may have none.
     pub created: Option<Box<str>>,
     pub parents: Vec<Parent>,
     pub rules: Vec<Rule>,
-    /// What it asks for that portwise cannot do. With any, none of it is applied.
+    /// What makes each of its parents unusable. With any, none of it is applied.
     pub lacking: BTreeSet<String>,
+    /// The same for parents that are left out, beside those that can be used.
+    #[serde(skip)]
+    pub ignored_parents: BTreeSet<String>,
+}
+
+named_enum! {
+    #[derive(Default)]
+    RouteKind {
+        #[default]
+        Http = "HTTPRoute",
+        Grpc = "GRPCRoute",
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,9 +59,20 @@ pub struct Parent {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rule {
-    /// Never empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<Box<str>>,
+    /// Empty only if none of them can be evaluated.
     pub matches: Vec<Match>,
     pub backends: Vec<BackendRef>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub filters: Vec<Filter>,
+    #[serde(default, skip_serializing_if = "Timeouts::is_none")]
+    pub timeouts: Timeouts,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Retry>,
+    /// What in it cannot be done. Such a rule has only its name and its matches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flaw: Option<Box<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +83,16 @@ pub struct Match {
     /// By their names in lower case.
     pub headers: Vec<(Box<str>, Pattern)>,
     pub query: Vec<(Box<str>, Pattern)>,
+    /// In a GRPCRoute, it takes the path's place in the order of precedence.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grpc_rank: Option<GrpcRank>,
+}
+
+/// The characters of the service and of the method that a match names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GrpcRank {
+    pub service: usize,
+    pub method: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,19 +113,90 @@ pub struct BackendRef {
     pub other_kind: Option<Box<str>>,
     pub port: Option<u16>,
     pub weight: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub filters: Vec<Filter>,
 }
 
 impl HttpRoute {
-    /// Every Service that it names, as a parent or as a backend.
+    /// Every Service that it names, as a parent, a backend or a mirror.
     pub fn services(&self) -> BTreeSet<&Name> {
-        let backends = self.rules.iter().flat_map(|rule| &rule.backends).map(|it| &it.name);
-        self.parents.iter().map(|it| &it.service).chain(backends).collect()
+        let backends = self.references().map(|reference| &reference.name);
+        self.parents.iter().map(|parent| &parent.service).chain(backends).collect()
+    }
+
+    /// Its backends and its mirrors.
+    pub fn references(&self) -> impl Iterator<Item = &BackendRef> {
+        self.rules.iter().flat_map(|rule| {
+            let mirrors = rule.all_filters().filter_map(Filter::mirror);
+            rule.backends.iter().chain(mirrors.map(|mirror| &mirror.backend))
+        })
+    }
+
+    pub fn has_parent(&self, service: &Name) -> bool {
+        self.parents.iter().any(|parent| parent.service == *service)
+    }
+
+    /// What is wrong with single rules and parents, in words.
+    pub fn flaws(&self) -> impl Iterator<Item = String> {
+        let of_rules = self.rules.iter().enumerate().filter_map(|(index, rule)| {
+            let effect = if rule.matches.is_empty() { "matches nothing" } else { "answers 500" };
+            Some(format!("rules[{index}] {effect}: {}", rule.flaw.as_ref()?))
+        });
+        let of_parents = self
+            .ignored_parents
+            .iter()
+            .map(|what| format!("a parent is ignored, since portwise lacks {}", printable(what)));
+        of_rules.chain(of_parents)
     }
 
     pub fn why_unapplied(&self) -> Option<String> {
         let all: Vec<_> = self.lacking.iter().map(|it| printable(it)).collect();
         (!all.is_empty())
             .then(|| format!("it is not applied, since portwise lacks {}", all.join("; ")))
+    }
+}
+
+impl fmt::Display for HttpRoute {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.name)
+    }
+}
+
+impl Rule {
+    pub fn redirects(&self) -> bool {
+        self.filters.iter().any(|filter| matches!(filter, Filter::Redirect(_)))
+    }
+
+    /// What is left of it when something in it cannot be done. An earlier flaw stands.
+    pub(super) fn flawed(self, why: &str) -> Self {
+        let flaw = self.flaw.or_else(|| Some(printable(why).into()));
+        Self { name: self.name, matches: self.matches, flaw, ..Self::default() }
+    }
+
+    /// The backends that get any requests.
+    pub fn weighted(&self) -> impl Iterator<Item = &BackendRef> {
+        self.backends.iter().filter(|backend| backend.weight > 0)
+    }
+
+    /// Its own, and those of each backend.
+    pub fn all_filters(&self) -> impl Iterator<Item = &Filter> {
+        self.filters.iter().chain(self.backends.iter().flat_map(|backend| &backend.filters))
+    }
+
+    /// Its own, and then those of one backend.
+    pub fn filters_for<'a>(
+        &'a self,
+        backend: Option<&'a BackendRef>,
+    ) -> impl Iterator<Item = &'a Filter> {
+        self.filters.iter().chain(backend.into_iter().flat_map(|backend| &backend.filters))
+    }
+}
+
+/// `NAMESPACE/NAME:PORT`.
+impl fmt::Display for BackendRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.fmt(f)?;
+        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
     }
 }
 
@@ -96,11 +211,16 @@ impl Parent {
 impl Default for Match {
     fn default() -> Self {
         let path = Pattern::Prefix("".into());
-        Self { path, method: None, headers: Vec::new(), query: Vec::new() }
+        Self { path, method: None, headers: Vec::new(), query: Vec::new(), grpc_rank: None }
     }
 }
 
 impl Match {
+    /// How many bytes of a path it matches as a prefix.
+    pub fn prefix_length(&self) -> usize {
+        if let Pattern::Prefix(prefix) = &self.path { prefix.len() } else { 0 }
+    }
+
     /// Each of its regular expressions, with its text.
     pub fn regexes(&self) -> impl Iterator<Item = (&str, &LazyRegex)> {
         let named = self.headers.iter().chain(&self.query).map(|(_, pattern)| pattern);

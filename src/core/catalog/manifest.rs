@@ -1,11 +1,11 @@
-//! Reads Services, EndpointSlices, Endpoints, HTTPRoutes, AccessPolicies and running Pods out of
+//! Reads Services, EndpointSlices, Endpoints, routes, AccessPolicies and running Pods out of
 //! manifests, and skips every other kind.
 
 use std::{net::IpAddr, sync::Arc};
 
 use super::{
     Endpoint, Hints, Kind, Name, Object, Pod, Port, Service, Slice, Source, TrafficPolicy,
-    Workload, http_route, route_manifest,
+    Workload, http_route, http_route::RouteKind, route_manifest,
 };
 use crate::core::{
     access,
@@ -110,9 +110,9 @@ impl Entry<'_> {
         is_own(self.group) || (has_kind && (self.group.is_empty() || is_near()))
     }
 
-    /// Whether it is an HTTPRoute for a Service. Linkerd has a kind of that name too.
+    /// Whether it is an HTTPRoute or a GRPCRoute for a Service. Linkerd has a kind of that name too.
     pub fn is_route(&self) -> bool {
-        self.kind == "httproute"
+        self.kind.parse::<RouteKind>().is_ok()
             && (self.group.is_empty() || is_gateway_api(self.group))
             && route_manifest::concerns_services(self.node)
     }
@@ -146,7 +146,7 @@ impl Manifest {
             Some(Kind::Service) => self.add_service(entry.node),
             Some(Kind::EndpointSlice) => self.add_slice(entry.node),
             Some(Kind::Endpoints) => self.add_endpoints(entry.node),
-            None if entry.is_route() => self.add_route(entry.node),
+            None if entry.is_route() => self.add_route(entry),
             None if entry.is_policy() => {
                 let name = self.name(entry.node)?;
                 self.add_policy(name, entry.node);
@@ -169,7 +169,11 @@ impl Manifest {
     fn add_service(&mut self, node: &Node) -> Result<(), Problem> {
         let name = self.name(node)?;
         let policy = self.policy(node)?;
-        let mut service = Service { name, cluster_ips: Vec::new(), ports: Vec::new(), policy };
+        let kind = node.at(&["spec", "type"]).and_then(Node::as_str);
+        let is_external_name =
+            kind.is_some_and(|kind| kind.trim().eq_ignore_ascii_case("ExternalName"));
+        let mut service =
+            Service { name, cluster_ips: Vec::new(), ports: Vec::new(), policy, is_external_name };
         if let Some(spec) = node.get("spec")? {
             for address in spec.list("clusterIPs")?.iter().chain(spec.get("clusterIP")?) {
                 service.policy.is_headless |=
@@ -208,9 +212,10 @@ impl Manifest {
         })
     }
 
-    fn add_route(&mut self, node: &Node) -> Result<(), Problem> {
-        let route = route_manifest::read(self.name(node)?, node)?;
-        self.warnings.extend(route.why_unapplied().map(|why| node.problem(why)));
+    fn add_route(&mut self, Entry { kind, node, .. }: Entry) -> Result<(), Problem> {
+        let route = route_manifest::read(self.name(node)?, kind.parse().unwrap_or_default(), node)?;
+        let flaws = route.why_unapplied().into_iter().chain(route.flaws());
+        self.warnings.extend(flaws.map(|why| node.problem(why)));
         self.objects.push(Object::Route(route.into()));
         Ok(())
     }

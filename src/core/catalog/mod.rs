@@ -8,7 +8,9 @@ mod mesh_settings;
 mod objects;
 mod owner;
 mod policies;
-mod route_manifest;
+pub mod route_filter;
+pub(crate) mod route_manifest;
+mod routes;
 mod running;
 mod service_port;
 mod to_manifest;
@@ -50,12 +52,14 @@ pub struct Catalog {
     groups: OrdMap<Name, Arc<Group>>,
     cluster_ips: OrdMap<IpAddr, Arc<Vec<Arc<Service>>>>,
     listings: OrdMap<IpAddr, Arc<Vec<Listing>>>,
-    /// Under each Service that they name, as a parent or as a backend.
+    /// Under each Service that they name, as a parent, a backend or a mirror.
     routes: OrdMap<Name, Arc<Vec<Arc<HttpRoute>>>>,
     workloads: OrdMap<IpAddr, Arc<Vec<Arc<Workload>>>>,
     /// The workloads that have a profile.
     profiles: ByNamespace<Workload>,
     policies: ByNamespace<AccessPolicy>,
+    /// Whose consumer routes count.
+    client_namespace: Option<Arc<str>>,
     pub gaps: Gaps,
 }
 
@@ -195,21 +199,9 @@ impl Catalog {
         self.ports_of(service).find(|port| port.number == address.port())
     }
 
-    /// The routes that have this port as a parent, applied or not.
-    pub fn routes_of<'a>(
-        &'a self,
-        port: ServicePort<'a>,
-    ) -> impl Iterator<Item = &'a Arc<HttpRoute>> {
-        self.routes_naming(port.service).filter(move |route| {
-            route.parents.iter().any(|it| it.covers(port.service, port.number, port.name))
-        })
-    }
-
-    fn routes_naming<'a>(
-        &'a self,
-        service: &Name,
-    ) -> impl Iterator<Item = &'a Arc<HttpRoute>> + use<'a> {
-        self.routes.get(service).into_iter().flat_map(|it| it.iter())
+    pub fn is_external_name(&self, service: &Name) -> bool {
+        let mut services = self.groups.get(service).into_iter().flat_map(|group| &group.services);
+        services.any(|service| service.is_external_name)
     }
 
     pub fn service_ports(&self) -> impl Iterator<Item = ServicePort<'_>> {

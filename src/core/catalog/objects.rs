@@ -50,6 +50,8 @@ pub struct Service {
     pub cluster_ips: Vec<IpAddr>,
     pub ports: Vec<Port>,
     pub policy: TrafficPolicy,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_external_name: bool,
 }
 
 /// What a Service asks of the choice among its endpoints.

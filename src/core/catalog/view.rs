@@ -65,8 +65,23 @@ impl Catalog {
 
     fn applied_routes<'a>(&'a self, parent: &'a Name) -> impl Iterator<Item = &'a Arc<HttpRoute>> {
         self.routes_naming(parent).filter(move |route| {
-            route.lacking.is_empty() && route.parents.iter().any(|each| each.service == *parent)
+            let home = &route.name.namespace;
+            let is_for_client =
+                *home == parent.namespace || Some(home) == self.client_namespace.as_ref();
+            route.lacking.is_empty() && is_for_client && route.has_parent(parent)
         })
+    }
+
+    /// [`Self::view`], for a sidecar that has only [basic routes](Self::basic_route).
+    pub fn basic_view(&self, ip: IpAddr) -> AddressView {
+        let mut view = self.view(ip);
+        let Some(service) = self.service_at(ip) else { return view };
+        view.objects.retain_mut(|object| {
+            let Object::Route(route) = object else { return true };
+            *route = self.basic_route(route, service).into();
+            !route.parents.is_empty()
+        });
+        view
     }
 
     fn pod_view(&self, ip: IpAddr) -> AddressView {

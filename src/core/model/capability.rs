@@ -19,6 +19,8 @@ named_enum! {
         PushedTrust = "pushed-trust",
         /// It enforces AccessPolicies, and follows its namespace's mode while it runs.
         Access = "access-policy",
+        /// It applies filters, timeouts, retries, GRPCRoutes and references across namespaces.
+        FullRoutes = "full-routes",
     }
 }
 

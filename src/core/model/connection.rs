@@ -204,6 +204,7 @@ named_enum! {
         PeerUnknown = "peer-unknown",
         PlaintextRefused = "plaintext-refused",
         AccessDenied = "access-denied",
+        RequestTimeout = "request-timeout",
     }
 }
 
@@ -249,7 +250,30 @@ named_enum! {
         InvalidBackend = "invalid-backend",
         NoEndpoint = "no-endpoint",
         Unreachable = "unreachable",
+        InvalidRule = "invalid-rule",
+        Timeout = "timeout",
         AccessDenied = "access-denied",
+    }
+}
+
+named_enum! {
+    /// What has come of a failed attempt whose rule asks for retries.
+    RetryOutcome {
+        Retried = "retried",
+        NoAttemptLeft = "no-attempt-left",
+        NoTimeLeft = "no-time-left",
+        OverBudget = "over-budget",
+        NotKept = "not-kept",
+    }
+}
+
+named_enum! {
+    /// What has come of a request's copy.
+    MirrorOutcome {
+        Success = "success",
+        Failure = "failure",
+        Unanswered = "unanswered",
+        Dropped = "dropped",
     }
 }
 
@@ -258,7 +282,10 @@ impl LocalErrorCause {
     pub fn in_http(self) -> (u16, &'static str, &'static str) {
         match self {
             Self::NoRule => (404, "Not Found", "destination_not_found"),
-            Self::InvalidBackend => (500, "Internal Server Error", "proxy_configuration_error"),
+            Self::Timeout => (504, "Gateway Timeout", "http_response_timeout"),
+            Self::InvalidBackend | Self::InvalidRule => {
+                (500, "Internal Server Error", "proxy_configuration_error")
+            }
             Self::AccessDenied => (403, "Forbidden", "http_request_denied"),
             Self::NoEndpoint | Self::Unreachable => {
                 (503, "Service Unavailable", "destination_unavailable")

@@ -55,7 +55,7 @@ mod text;
 pub use capability::{Capabilities, Capability};
 pub use connection::{
     Admittance, Balancing, CloseCause, Closer, ConnectError, Direction, Handling, LocalErrorCause,
-    OnMismatch, PortHandling, Protocol, Reason, Side, Sides,
+    MirrorOutcome, OnMismatch, PortHandling, Protocol, Reason, RetryOutcome, Side, Sides,
 };
 pub use fault::Fault;
 pub use limits::Limits;

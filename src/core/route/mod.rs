@@ -1,7 +1,13 @@
 //! Where the requests to one Service port go: its routes, and the endpoints behind them.
 
+mod action;
 mod backend;
+mod cors;
+pub mod describe;
 mod ewma;
+pub mod filter;
+mod head;
+mod path;
 mod request;
 mod review;
 mod table;
@@ -12,9 +18,12 @@ use std::{
     time::Duration,
 };
 
+pub use action::{Action, MirrorTarget};
+pub use backend::{RefReason, Unresolved};
 pub use ewma::{Ewma, InFlight, is_server_failure};
+pub use head::Http1Head;
 pub use request::Request;
-pub use review::{Flaw, Routing, flaws};
+pub use review::{Detached, Flaw, ParentReason, Routing, detached, flaws, unresolved};
 pub use table::{LocalError, Split, Table};
 
 use crate::core::{
@@ -54,9 +63,8 @@ pub struct Client<'a> {
 /// Whether a connection with this handling may be balanced. One that is sniffed has yet to prove
 /// itself HTTP.
 pub fn balancing(catalog: &Catalog, port: ServicePort, handling: PortHandling) -> Balancing {
-    let is_routed = || {
-        handling == PortHandling::Sniff && catalog.routes_of(port).any(|it| it.lacking.is_empty())
-    };
+    let is_routed =
+        || handling == PortHandling::Sniff && !catalog.governing_routes(port).is_empty();
     if why_pinned(port, handling).is_none() && (handling.is_http() || is_routed()) {
         Balancing::Balanced
     } else {
@@ -87,13 +95,13 @@ impl Resolution {
         let mut backends = vec![Backend::new(port, client, &mut peers)];
         let mut indexes = HashMap::from([((port.service.clone(), Some(port.number)), Ok(0))]);
         let is_routed = why_pinned(port, handling(decider, catalog, port)).is_none();
-        let routes = catalog.routes_of(port).filter(|it| is_routed && it.lacking.is_empty());
+        let routes = catalog.governing_routes(port).into_iter().filter(|_| is_routed);
         // A single-stack backend behind a dual-stack parent should work.
         let client = Client { family: Family { may_differ: true, ..client.family }, ..client };
-        let table = Table::new(routes.cloned().collect(), |reference| {
+        let table = Table::new(port.number, routes.cloned().collect(), |reference| {
             let mut add = || {
                 backends.push(Backend::new(
-                    backend::resolve(decider, catalog, reference)?,
+                    backend::resolve(decider, catalog, reference).map_err(|error| error.why)?,
                     client,
                     &mut peers,
                 ));

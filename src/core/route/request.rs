@@ -37,15 +37,15 @@ impl Request for [u8] {
 }
 
 /// An HTTP/1 request's target, in its parts.
-struct Target<'a> {
+pub(super) struct Target<'a> {
     /// Without a user name or password. Only the absolute form has one.
-    authority: Option<&'a [u8]>,
+    pub authority: Option<&'a [u8]>,
     /// With the query.
-    path: &'a [u8],
+    pub path: &'a [u8],
 }
 
 impl<'a> Target<'a> {
-    fn of(head: &'a [u8]) -> Self {
+    pub fn of(head: &'a [u8]) -> Self {
         let target = words(head).nth(1).unwrap_or_default();
         let scheme = memchr::memmem::find(target, b"://").filter(|_| !target.starts_with(b"/"));
         let Some(rest) = scheme.map(|length| &target[length + 3..]) else {

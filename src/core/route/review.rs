@@ -1,17 +1,21 @@
-//! What the tools say of routes.
+//! What the tools and a route's status say of it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde::Serialize;
 
-use super::{backend, why_pinned};
+use super::{
+    backend::{self, RefReason, Unresolved},
+    describe, why_pinned,
+};
 use crate::core::{
     catalog::{
         Catalog, Name, ServicePort,
-        http_route::{HttpRoute, Match, Pattern, Rule},
+        http_route::{HttpRoute, Parent, RouteKind},
+        route_filter::Filter,
     },
     decide::{Decider, Overrides},
-    model::Balancing,
+    model::{Balancing, PortHandling, named_enum},
 };
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +32,7 @@ pub enum Flaw {
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub name: Name,
+    pub kind: RouteKind,
     pub applied: bool,
     /// `MATCHES -> BACKENDS`.
     pub rules: Vec<String>,
@@ -66,45 +71,143 @@ impl Routing {
     }
 }
 
+/// Why a route does nothing for one of its parents.
+pub struct Detached {
+    pub reason: ParentReason,
+    pub why: String,
+}
+
+named_enum! {
+    /// Gateway API's reasons for `Accepted: False`.
+    ParentReason {
+        NoMatchingParent = "NoMatchingParent",
+        NotAllowedByListeners = "NotAllowedByListeners",
+        Conflicted = "Conflicted",
+    }
+}
+
 pub fn flaws(overrides: &Overrides, catalog: &Catalog, route: &HttpRoute) -> BTreeSet<Flaw> {
     let decider = Decider::plain(overrides);
-    let mut all: BTreeSet<_> = route.why_unapplied().map(Flaw::Unsupported).into_iter().collect();
+    let unsupported = route.why_unapplied().into_iter().chain(route.flaws());
+    let mut all: BTreeSet<_> = unsupported.map(Flaw::Unsupported).collect();
     for parent in &route.parents {
         let service = &parent.service;
-        let ports =
-            catalog.ports_of(service).filter(|it| parent.covers(service, it.number, it.name));
-        let causes: Vec<_> =
-            ports.map(|it| why_pinned(it, super::handling(decider, catalog, it))).collect();
-        // A parent with no port means those of its ports that can be routed.
-        if causes.iter().all(Option::is_some) {
-            let why = causes.first().copied().flatten().unwrap_or("no such TCP port is known");
+        if let Some(Detached { why, .. }) = detached(decider, catalog, route, parent) {
             all.insert(Flaw::Unattached(format!(
                 "it does nothing for Service {service}, since {why}"
             )));
         }
+        all.extend(
+            other_versions(decider, catalog, route, parent)
+                .map(|each| Flaw::InvalidBackend(each.why)),
+        );
     }
     all.extend(invalid_backends(decider, catalog, route).map(Flaw::InvalidBackend));
     all
 }
 
+/// `None` if the route governs some port of `parent`, for the clients that it is meant for.
+pub fn detached(
+    decider: Decider,
+    catalog: &Catalog,
+    route: &HttpRoute,
+    parent: &Parent,
+) -> Option<Detached> {
+    let mut first = None;
+    // A parent with no port means those of its ports that can be routed.
+    for port in ports_of(catalog, parent) {
+        let rival = || {
+            let mut others = catalog.routes_of(port).filter(|other| other.lacking.is_empty());
+            others.find(|other| {
+                other.kind == RouteKind::Grpc && other.name.namespace == route.name.namespace
+            })
+        };
+        let detached = match why_pinned(port, super::handling(decider, catalog, port)) {
+            Some(why) => {
+                Detached { reason: ParentReason::NotAllowedByListeners, why: why.to_owned() }
+            }
+            None => {
+                let rival = rival().filter(|_| route.kind == RouteKind::Http)?;
+                Detached { reason: ParentReason::Conflicted, why: format!("{rival} comes first") }
+            }
+        };
+        first.get_or_insert(detached);
+    }
+    let why = "no such TCP port is known".to_owned();
+    first.or(Some(Detached { reason: ParentReason::NoMatchingParent, why }))
+}
+
+/// The references that lead nowhere, whatever their weight, and those that `parent` cannot honour.
+pub fn unresolved(
+    decider: Decider,
+    catalog: &Catalog,
+    route: &HttpRoute,
+    parent: &Parent,
+) -> BTreeSet<Unresolved> {
+    let each = route
+        .references()
+        .filter_map(|reference| backend::resolve(decider, catalog, reference).err());
+    each.chain(other_versions(decider, catalog, route, parent)).collect()
+}
+
+fn ports_of<'a>(catalog: &'a Catalog, parent: &'a Parent) -> impl Iterator<Item = ServicePort<'a>> {
+    catalog
+        .ports_of(&parent.service)
+        .filter(|port| parent.covers(port.service, port.number, port.name))
+}
+
+/// The backends that declare a version of HTTP which no client of `parent` is declared to use. The
+/// proxy translates nothing, and GEP-1911 wants that marked.
+fn other_versions<'a>(
+    decider: Decider<'a>,
+    catalog: &'a Catalog,
+    route: &'a HttpRoute,
+    parent: &'a Parent,
+) -> impl Iterator<Item = Unresolved> {
+    let handling = move |port| super::handling(decider, catalog, port);
+    let used =
+        move |port| if route.kind == RouteKind::Grpc { PortHandling::H2c } else { handling(port) };
+    route.references().filter_map(move |reference| {
+        let backend = backend::resolve(decider, catalog, reference).ok()?;
+        let declared = Some(handling(backend)).filter(|declared| declared.is_http())?.initial();
+        let mut clients = ports_of(catalog, parent).map(used).filter(|used| *used != PortHandling::Opaque).peekable();
+        let client = clients.peek()?.initial();
+        clients.all(|used| used.is_http() && used.initial() != declared).then(|| {
+            RefReason::UnsupportedProtocol.because(format!(
+                "backend {backend} declares {declared}, but gets the {client} of Service {}'s clients, which is not translated",
+                parent.service
+            ))
+        })
+    })
+}
+
 fn summarize(decider: Decider, catalog: &Catalog, port: ServicePort) -> Vec<Summary> {
     let pinned = why_pinned(port, super::handling(decider, catalog, port));
-    let mut all: Vec<_> = (catalog.routes_of(port))
-        .map(|route| {
-            let unapplied = pinned.map(|why| format!("it is not applied, since {why}"));
-            let unapplied = route.why_unapplied().or(unapplied);
-            let applied = unapplied.is_none();
-            let invalid = invalid_backends(decider, catalog, route).filter(|_| applied);
-            let warnings = unapplied.into_iter().chain(invalid);
-            Summary {
-                name: route.name.clone(),
-                applied,
-                rules: route.rules.iter().map(describe).collect(),
-                warnings: warnings.map(|it| format!("HTTPRoute {}: {it}", route.name)).collect(),
-            }
-        })
-        .collect();
-    all.sort_by(|a, b| a.name.cmp(&b.name));
+    let governing = catalog.governing_routes(port);
+    let summary = |route: &Arc<HttpRoute>| {
+        let applied = pinned.is_none() && governing.iter().any(|other| Arc::ptr_eq(other, route));
+        let is_own = |other: &&&Arc<HttpRoute>| other.name.namespace == route.name.namespace;
+        let rival = governing
+            .iter()
+            .find(is_own)
+            .filter(|_| !applied)
+            .map(|rival| format!("{rival} comes first"));
+        // A consumer route that is for other clients, or replaces this one, does as it is meant to.
+        let cause =
+            pinned.map(String::from).or(rival).map(|why| format!("it is not applied, since {why}"));
+        let of_rules =
+            route.flaws().chain(invalid_backends(decider, catalog, route)).filter(|_| applied);
+        let warnings = route.why_unapplied().or(cause).into_iter().chain(of_rules);
+        Summary {
+            name: route.name.clone(),
+            kind: route.kind,
+            applied,
+            rules: route.rules.iter().map(|rule| describe::rule(route, rule)).collect(),
+            warnings: warnings.map(|warning| format!("{route}: {warning}")).collect(),
+        }
+    };
+    let mut all: Vec<_> = catalog.routes_of(port).map(summary).collect();
+    all.sort_by_key(|summary| (summary.name.clone(), summary.kind));
     all
 }
 
@@ -113,40 +216,17 @@ fn invalid_backends(
     catalog: &Catalog,
     route: &HttpRoute,
 ) -> impl Iterator<Item = String> {
-    route.rules.iter().flat_map(move |rule| {
-        let weighted = || rule.backends.iter().filter(|it| it.weight > 0);
-        let each = weighted().map(move |it| backend::resolve(decider, catalog, it));
-        let none =
-            weighted().next().is_none().then(|| "a rule has no backend with a weight".into());
-        each.filter_map(Result::err)
-            .chain(none)
-            .map(|why| format!("{why}, so its requests get a 500"))
+    let why_invalid =
+        move |reference| Some(backend::resolve(decider, catalog, reference).err()?.why);
+    route.rules.iter().filter(|rule| rule.flaw.is_none()).flat_map(move |rule| {
+        let none = (rule.weighted().next().is_none() && !rule.redirects())
+            .then(|| "a rule has no backend with a weight".into());
+        let failing = rule.weighted().filter_map(why_invalid).chain(none);
+        let mirrors = rule
+            .all_filters()
+            .filter_map(Filter::mirror)
+            .filter_map(move |mirror| why_invalid(&mirror.backend));
+        let failing = failing.map(|why| format!("{why}, so its requests get a 500"));
+        failing.chain(mirrors.map(|why| format!("{why}, so nothing is mirrored to it")))
     })
-}
-
-fn describe(rule: &Rule) -> String {
-    let total: f64 = rule.backends.iter().map(|backend| f64::from(backend.weight)).sum();
-    let backends = rule.backends.iter().map(|it| {
-        let share = (f64::from(it.weight) * 1000. / total.max(1.)).round() / 10.;
-        let port = it.port.map(|port| format!(":{port}")).unwrap_or_default();
-        format!("{share}% {}{port}", it.name.name)
-    });
-    let matches: Vec<_> = rule.matches.iter().map(describe_match).collect();
-    format!("{} -> {}", matches.join(" or "), backends.collect::<Vec<_>>().join(", "))
-}
-
-fn describe_match(it: &Match) -> String {
-    let test = |pattern: &Pattern| match pattern {
-        Pattern::Regex(text, _) => format!("~{text}"),
-        _ => format!("={}", pattern.parts().1),
-    };
-    let path = match &it.path {
-        Pattern::Exact(path) => path.to_string(),
-        Pattern::Prefix(prefix) => format!("{prefix}/*"),
-        regex => test(regex),
-    };
-    let headers = it.headers.iter().map(|(name, it)| format!("{name}{}", test(it)));
-    let query = it.query.iter().map(|(name, it)| format!("?{name}{}", test(it)));
-    let words = it.method.iter().map(|it| it.to_string()).chain([path]).chain(headers).chain(query);
-    words.collect::<Vec<_>>().join(" ")
 }

@@ -9,7 +9,11 @@ use std::{
     },
 };
 
-use super::request::{Request, fits};
+use super::{
+    Action,
+    path::Normalized,
+    request::{Request, fits},
+};
 use crate::core::{
     catalog::http_route::{BackendRef, HttpRoute, LazyRegex, Match, Pattern},
     model::LocalErrorCause,
@@ -24,13 +28,18 @@ pub struct Table {
     /// Each with the index of its split.
     matches: Vec<(Match, usize)>,
     splits: Vec<Split>,
+    /// Whether any match looks at the path.
+    reads_paths: bool,
+    /// The Service's.
+    port: u16,
 }
 
 /// One rule's backends.
 pub struct Split {
-    route: Arc<HttpRoute>,
-    /// Each weight, with the backend's index in the plan or why it is invalid.
-    shares: Vec<(u32, Result<usize, String>)>,
+    /// By their weights.
+    shares: Vec<(u32, Arc<Action>)>,
+    /// For a rule in which none has a weight.
+    fallback: Arc<Action>,
     total: u64,
     position: AtomicU64,
 }
@@ -44,21 +53,27 @@ pub struct LocalError {
 
 impl Table {
     pub(super) fn new(
+        port: u16,
         mut routes: Vec<Arc<HttpRoute>>,
         mut resolve: impl FnMut(&BackendRef) -> Result<usize, String>,
     ) -> Self {
         routes.sort_by_cached_key(|it| {
             (it.created.is_none(), it.created.clone(), it.name.to_string())
         });
-        let mut table = Self::default();
+        let mut table = Self { port, ..Self::default() };
         for route in &routes {
-            for rule in &route.rules {
+            for (rule_index, rule) in route.rules.iter().enumerate() {
                 table
                     .matches
                     .extend(rule.matches.iter().map(|it| (it.clone(), table.splits.len())));
+                let mut action =
+                    |backend| Arc::new(Action::new(route, rule_index, backend, &mut resolve));
+                let backends = rule.backends.iter().enumerate();
                 table.splits.push(Split {
-                    route: route.clone(),
-                    shares: rule.backends.iter().map(|it| (it.weight, resolve(it))).collect(),
+                    shares: backends
+                        .map(|(index, backend)| (backend.weight, action(Some(index))))
+                        .collect(),
+                    fallback: action(None),
                     total: rule.backends.iter().map(|it| u64::from(it.weight)).sum(),
                     position: AtomicU64::new(0),
                 });
@@ -66,11 +81,17 @@ impl Table {
         }
         // The sort is stable, so ties stay in the order of age, name and place in the route.
         table.matches.sort_by_key(|(it, _)| Reverse(precedence(it)));
+        let is_any_path = |wanted: &Match| wanted.path == Match::default().path;
+        table.reads_paths = !table.matches.iter().all(|(wanted, _)| is_any_path(wanted));
         table
     }
 
     pub fn is_empty(&self) -> bool {
         self.splits.is_empty()
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
     }
 
     /// Begins each split at `chance`, or else goes on where `earlier` was. Sidecars that all began
@@ -99,52 +120,92 @@ impl Table {
 
     /// `None` if the port has no route, so that its own endpoints serve.
     pub fn rule(&self, request: &(impl Request + ?Sized)) -> Result<Option<&Split>, LocalError> {
+        Ok(self.select(request)?.map(|(_, split)| split))
+    }
+
+    /// The same, with the match that has won.
+    pub fn select(
+        &self,
+        request: &(impl Request + ?Sized),
+    ) -> Result<Option<(&Match, &Split)>, LocalError> {
         let Some(first) = self.splits.first() else { return Ok(None) };
-        let found = self.matches.iter().find(|(wanted, _)| fits(request, wanted));
-        found.map(|(_, index)| Some(&self.splits[*index])).ok_or_else(|| {
-            let name = &first.route.name;
-            let others = self.splits.iter().any(|it| it.route.name != *name);
+        let mut found = self.find(request);
+        if let Some(as_sent) = found.filter(|_| self.reads_paths)
+            && let Some(normalized) = Normalized::new(request)
+        {
+            // Only to be blocked is a path read as its server might. All else goes by its bytes.
+            let other = self.find(&normalized);
+            let is_blocked = other.is_none_or(|place| self.splits[self.matches[place].1].blocks());
+            if is_blocked && (normalized.has_climbed || other.is_some_and(|place| place < as_sent))
+            {
+                found = other;
+            }
+        }
+        let (wanted, index) = found.map(|place| &self.matches[place]).ok_or_else(|| {
+            let route = &first.fallback.route;
+            let others = self.splits.iter().any(|split| split.fallback.route.name != route.name);
             let others = if others { " or of the port's other routes" } else { "" };
             LocalError {
                 cause: LocalErrorCause::NoRule,
-                why: format!("no rule of HTTPRoute {name}{others} matches"),
+                why: format!("no rule of {route}{others} matches"),
             }
-        })
+        })?;
+        Ok(Some((wanted, &self.splits[*index])))
+    }
+
+    fn find(&self, request: &(impl Request + ?Sized)) -> Option<usize> {
+        self.matches.iter().position(|(wanted, _)| fits(request, wanted))
     }
 }
 
 impl Split {
     /// The index of the backend whose turn it is.
     pub fn next(&self) -> Result<usize, LocalError> {
+        self.next_action().backend()
+    }
+
+    /// What to do with the next request.
+    pub fn next_action(&self) -> &Arc<Action> {
         let position = self.position.fetch_add(GOLDEN_STEP, Relaxed);
         let mut point = ((u128::from(position) * u128::from(self.total)) >> 64) as u64;
-        let mut why = "the rule has no backend with a weight";
-        for (weight, backend) in &self.shares {
-            match (point.checked_sub((*weight).into()), backend) {
-                (Some(rest), _) => point = rest,
-                (None, Ok(index)) => return Ok(*index),
-                (None, Err(cause)) => {
-                    why = cause;
-                    break;
-                }
+        for (weight, action) in &self.shares {
+            match point.checked_sub((*weight).into()) {
+                Some(rest) => point = rest,
+                None => return action,
             }
         }
-        let why = format!("HTTPRoute {}: {why}", self.route.name);
-        Err(LocalError { cause: LocalErrorCause::InvalidBackend, why })
+        &self.fallback
+    }
+
+    fn blocks(&self) -> bool {
+        self.total == 0 && !self.fallback.rule().redirects()
+    }
+
+    /// One for each backend, whatever its weight.
+    pub fn actions(&self) -> impl Iterator<Item = &Arc<Action>> {
+        self.shares.iter().map(|(_, action)| action)
+    }
+
+    /// Those that a request can get.
+    pub fn possible_actions(&self) -> impl Iterator<Item = &Arc<Action>> {
+        let weighted =
+            self.shares.iter().filter(|(weight, _)| *weight > 0).map(|(_, action)| action);
+        weighted.chain((self.total == 0).then_some(&self.fallback))
     }
 
     /// The index of each valid backend, whatever its weight.
     pub fn backends(&self) -> impl Iterator<Item = usize> {
-        self.shares.iter().filter_map(|(_, backend)| backend.as_ref().ok().copied())
+        self.actions().filter_map(|action| action.backend.as_ref().ok().copied())
     }
 }
 
 /// The specification leaves regular expressions open. After prefixes, they would lose to `/`.
-fn precedence(it: &Match) -> impl Ord + use<> {
-    let path = match &it.path {
-        Pattern::Exact(_) => (2, 0),
-        Pattern::Regex(..) => (1, 0),
-        Pattern::Prefix(prefix) => (0, prefix.len()),
+fn precedence(wanted: &Match) -> impl Ord + use<> {
+    let path = match (&wanted.path, wanted.grpc_rank) {
+        (_, Some(rank)) => (rank.service, rank.method),
+        (Pattern::Exact(_), None) => (2, 0),
+        (Pattern::Regex(..), None) => (1, 0),
+        (Pattern::Prefix(prefix), None) => (0, prefix.len()),
     };
-    (path, it.method.is_some(), it.headers.len(), it.query.len())
+    (path, wanted.method.is_some(), wanted.headers.len(), wanted.query.len())
 }

@@ -109,6 +109,18 @@ impl Inspector {
         matches!(&self.stage, Stage::Http1(conversation) if conversation.is_mid_response())
     }
 
+    /// Whether the latest HTTP/1 request has been read to its end.
+    pub fn has_whole_request(&self) -> bool {
+        matches!(&self.stage, Stage::Http1(conversation) if conversation.has_whole_request())
+    }
+
+    /// Whether the client has had no byte of an HTTP/1 response that is still under way.
+    pub fn is_between_responses(&self) -> bool {
+        let is_greeting = self.greeting.as_ref().is_some_and(|(_, earlier)| !earlier.is_empty());
+        !is_greeting
+            && matches!(&self.stage, Stage::Http1(conversation) if conversation.is_between_responses())
+    }
+
     /// Whether more HTTP/1 requests can come.
     pub fn is_http1(&self) -> bool {
         matches!(self.stage, Stage::Http1(_))

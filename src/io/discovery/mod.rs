@@ -46,6 +46,12 @@ impl Discovery {
         }
     }
 
+    /// Says whose consumer routes count. It must come before [`Self::open`].
+    pub fn set_client_namespace(&self, namespace: Option<Arc<str>>) {
+        let mut draft = lock(&self.draft);
+        *draft = draft.seen_from(namespace);
+    }
+
     /// Says that every source has answered.
     pub fn open(&self) {
         self.publish(&lock(&self.draft));

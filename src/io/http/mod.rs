@@ -14,7 +14,9 @@ use hyper::{
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+mod grpc;
 mod slots;
+pub use grpc::grpc_status;
 use slots::Activity;
 pub use slots::{Slot, accept};
 

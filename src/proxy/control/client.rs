@@ -295,7 +295,7 @@ impl ControllerClient {
 
     fn set_caller(&mut self, caller: Caller) {
         let locality = Locality { node: caller.node.clone(), zone: caller.zone.clone() };
-        self.subscriptions.set_locality(locality);
+        self.subscriptions.set_home(&caller.namespace, locality);
         self.caller = Some(caller);
     }
 

@@ -69,6 +69,8 @@ struct State {
     /// Whether any attempt at a link is over.
     has_failed: bool,
     locality: Locality,
+    /// The pod's own, whose consumer routes count.
+    namespace: Option<Arc<str>>,
     network: Arc<Network>,
 }
 
@@ -90,6 +92,7 @@ impl Subscriptions {
             down_since: Some(now),
             has_failed: false,
             locality: Locality::default(),
+            namespace: None,
             network: Arc::default(),
         };
         Self {
@@ -180,8 +183,10 @@ impl Subscriptions {
         self.answer(answer);
     }
 
-    pub(super) fn set_locality(&self, locality: Locality) {
-        lock(&self.state).locality = locality;
+    pub(super) fn set_home(&self, namespace: &str, locality: Locality) {
+        let mut state = lock(&self.state);
+        state.namespace = Some(namespace.into());
+        state.locality = locality;
     }
 
     pub(super) fn is_own(&self, ip: IpAddr) -> bool {
@@ -228,6 +233,7 @@ impl Subscriptions {
         let mut catalog: Catalog = answer.objects.iter().cloned().collect();
         catalog.gaps = answer.gaps();
         let mut state = lock(&self.state);
+        let catalog = catalog.seen_from(state.namespace.clone());
         state.unrenewed.remove(&answer.address);
         let Some(subscription) = state.subscriptions.get_mut(&answer.address) else {
             return AnswerKind::Unwanted;

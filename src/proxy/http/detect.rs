@@ -19,8 +19,8 @@ use crate::{
         wire::detect::{Detection, Detector},
     },
     proxy::{
-        lb::{Choice, Connecting, Endpoint, PooledConn, ServiceClient},
-        relay::{IDLE_TIMEOUT, SILENT_CLIENT_GRACE},
+        lb::{Choice, Connecting, Endpoint, IDLE_TIMEOUT, PooledConn, ServiceClient},
+        relay::SILENT_CLIENT_GRACE,
         telemetry::ConnRecorder,
         transport::{Leg, Timer},
         worker::{Worker, WorkerEvent},

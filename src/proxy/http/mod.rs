@@ -16,6 +16,7 @@ use crate::{
     proxy::{
         lb::{Endpoint, ServiceClient},
         relay::Relay,
+        route::Planner,
         telemetry::ConnRecorder,
         transport::Leg,
         worker::Worker,
@@ -24,22 +25,23 @@ use crate::{
 
 /// Serves a connection that may be balanced, if it proves to be HTTP.
 pub async fn serve(
-    service: &ServiceClient<'_>,
+    planner: Planner<'_>,
     first: Option<Arc<Endpoint>>,
     client: Leg,
     recorder: &mut ConnRecorder<'_>,
     worker: &Worker,
 ) {
+    let service = planner.service;
     // Each phase is boxed, so that an idle connection carries only the one that it is in.
     let (outcome, early) = Box::pin(detect::watch(service, first, &client, recorder, worker)).await;
     match outcome {
         Detected::Http1 => {
             recorder.balancing(Balancing::Balanced);
-            Box::pin(h1::serve(service, &client, early, recorder, worker)).await;
+            Box::pin(h1::serve(planner, &client, early, recorder, worker)).await;
         }
         Detected::H2c => {
             recorder.balancing(Balancing::Balanced);
-            Box::pin(h2::serve(service, client, early, recorder, worker)).await;
+            Box::pin(h2::serve(planner, client, early, recorder, worker)).await;
         }
         Detected::Other | Detected::Unproven | Detected::HeadTimedOut => {
             Box::pin(serve_pinned(service, &client, outcome, early, recorder, worker)).await;

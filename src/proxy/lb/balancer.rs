@@ -16,7 +16,7 @@ use std::{
 use arc_swap::ArcSwap;
 use tokio::time::Instant;
 
-use super::Snapshot;
+use super::{RetryBudget, Snapshot};
 use crate::{
     core::{catalog::Catalog, model::lock, route::Resolution},
     io::discovery::Outage,
@@ -81,6 +81,7 @@ pub struct Balancer {
     is_dormant: AtomicBool,
     /// Held from reading the catalog to storing the snapshot, so that no change is missed.
     resolving: Mutex<()>,
+    pub retry_budget: RetryBudget,
 }
 
 impl Balancers {
@@ -144,6 +145,7 @@ impl Balancer {
             snapshot: ArcSwap::from_pointee(Snapshot::unresolved()),
             is_dormant: AtomicBool::new(true),
             resolving: Mutex::default(),
+            retry_budget: RetryBudget::default(),
         }
     }
 

@@ -199,10 +199,8 @@ impl<'a> Connecting<'a> {
 
     fn next_dial(&mut self) -> Result<Dial<'a>, ConnectError> {
         // The endpoint that has failed may have been one of the last.
-        if !self.tried.is_empty()
-            && let Some(latest) = self.service.snapshot().set(&self.set.name)
-        {
-            self.set = latest.clone();
+        if !self.tried.is_empty() {
+            self.set = self.service.latest(&self.set);
         }
         if let Some(why) = self.set.why_empty() {
             return Err(CloseCause::NoEndpoint.because(why));

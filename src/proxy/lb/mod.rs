@@ -8,16 +8,18 @@ mod cluster_ip;
 mod connect;
 mod endpoint;
 mod endpoint_set;
+mod retry_budget;
 mod snapshot;
 
-use std::{net::IpAddr, sync::Arc};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 pub use balancer::{Balancer, Balancers, Key, Resolve, Resolved};
 use cluster_ip::ClusterIp;
 pub use connect::{Connecting, Dial, Handshake, MAX_TRIES, PooledConn, give_up, record_failure};
 pub use endpoint::Endpoint;
 pub use endpoint_set::{CLEARLY_WORSE, Choice, EndpointSet, p2c};
-use snapshot::Snapshot;
+use retry_budget::RetryBudget;
+pub use snapshot::{Routed, Snapshot};
 
 use crate::{
     core::model::ConnectError,
@@ -28,6 +30,10 @@ use crate::{
     },
 };
 
+/// How long an HTTP/1 upstream may be idle. It holds one of its server's slots, and some servers
+/// close it themselves after 2 s, which a request could cross.
+pub const IDLE_TIMEOUT: Duration = Duration::from_millis(1800);
+
 /// One client of a Service port.
 pub struct ServiceClient<'a> {
     pub balancer: Arc<Balancer>,
@@ -35,6 +41,8 @@ pub struct ServiceClient<'a> {
     pub connector: &'a Connector,
     pub params: ConnectParams<'a>,
     pub upstream_budget: &'a UpstreamBudget,
+    /// Whether its listener has terminated TLS.
+    pub is_decrypted: bool,
     /// For `sessionAffinity`.
     pub ip: IpAddr,
 }
@@ -50,6 +58,11 @@ impl ServiceClient<'_> {
         Connecting::new(self, set, first, Choice::RoundRobin, self.params.alpn)
             .finish(recorder)
             .await
+    }
+
+    /// `set` as it is now, or as it was if no route names it any more.
+    pub fn latest(&self, set: &Arc<EndpointSet>) -> Arc<EndpointSet> {
+        self.snapshot().set(&set.name).unwrap_or(set).clone()
     }
 
     /// The Service port's latest routes and endpoints.

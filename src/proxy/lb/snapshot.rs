@@ -5,13 +5,22 @@ use std::{collections::HashMap, sync::Arc};
 use super::{ClusterIp, Endpoint, EndpointSet, Resolved};
 use crate::core::{
     model::{LocalErrorCause, Peer},
-    route::{LocalError, Request, Resolution, Split, Table},
+    route::{Action, LocalError, MirrorTarget, Request, Resolution, Table},
 };
 
 pub struct Snapshot {
     table: Table,
     /// In the order of the resolution's backends.
     sets: Vec<Arc<EndpointSet>>,
+}
+
+/// What the routes say of one request.
+pub struct Routed<'a> {
+    /// `None` on a port with no route, and where no rule matches.
+    pub action: Option<&'a Arc<Action>>,
+    /// How many bytes of the path a `PathPrefix` has matched.
+    pub prefix_length: usize,
+    pub set: Result<Arc<EndpointSet>, LocalError>,
 }
 
 impl Snapshot {
@@ -79,18 +88,41 @@ impl Snapshot {
         !self.table.is_empty()
     }
 
+    /// The Service's port.
+    pub fn port(&self) -> u16 {
+        self.table.port()
+    }
+
     /// Where a request goes. It stays with the backend `tie` if its rule has that one at all.
-    pub fn route(
-        &self,
-        request: &(impl Request + ?Sized),
-        tie: Option<&str>,
-    ) -> Result<Arc<EndpointSet>, LocalError> {
-        let among = |split: &Split| {
-            let tied =
-                tie.and_then(|tie| split.backends().find(|index| *self.sets[*index].name == *tie));
-            tied.map_or_else(|| split.next(), Ok)
+    pub fn route(&self, request: &(impl Request + ?Sized), tie: Option<&str>) -> Routed<'_> {
+        let (wanted, split) = match self.table.select(request) {
+            Ok(Some(selected)) => selected,
+            unmatched => {
+                let set = unmatched.and_then(|_| self.usable(0));
+                return Routed { action: None, prefix_length: 0, set };
+            }
         };
-        let set = &self.sets[self.table.rule(request)?.map_or(Ok(0), among)?];
+        let leads_to = |action: &Action, name: &str| {
+            action.backend.as_ref().is_ok_and(|index| *self.sets[*index].name == *name)
+        };
+        let tied = tie.and_then(|tie| split.actions().find(|action| leads_to(action, tie)));
+        let action = tied.unwrap_or_else(|| split.next_action());
+        Routed {
+            action: Some(action),
+            prefix_length: wanted.prefix_length(),
+            set: action.backend().and_then(|index| self.usable(index)),
+        }
+    }
+
+    /// Draws the backends that get a copy of one request.
+    pub fn mirrors(&self, action: &Action) -> impl Iterator<Item = &Arc<EndpointSet>> {
+        let is_drawn =
+            |mirror: &&MirrorTarget| fastrand::u32(..mirror.denominator.max(1)) < mirror.numerator;
+        action.mirrors.iter().filter(is_drawn).map(|mirror| &self.sets[mirror.backend])
+    }
+
+    fn usable(&self, index: usize) -> Result<Arc<EndpointSet>, LocalError> {
+        let set = &self.sets[index];
         match set.why_empty() {
             None => Ok(set.clone()),
             Some(why) => Err(LocalError { cause: LocalErrorCause::NoEndpoint, why: why.clone() }),

@@ -23,6 +23,7 @@ use crate::{
         http,
         lb::{Balancers, Endpoint, ServiceClient},
         relay::Relay,
+        route::{Planner, mirror::Mirrors},
         telemetry::{ConnRecorder, Telemetry},
         transport::UpstreamBudget,
         worker::Worker,
@@ -41,7 +42,8 @@ pub struct Outbound {
     /// The node and the zone, where the operator has given them.
     pub locality: Locality,
     pub balancers: Balancers,
-    pub upstream_budget: UpstreamBudget,
+    pub upstream_budget: Arc<UpstreamBudget>,
+    pub mirrors: Arc<Mirrors>,
 }
 
 /// How a connection has come to the proxy.
@@ -82,7 +84,7 @@ pub async fn serve(
         Connected::Balanced(balanced) => {
             let first = balanced.first.take();
             Box::pin(http::serve(
-                &balanced.service,
+                Planner { service: &balanced.service, mirrors: &outbound.mirrors },
                 first,
                 conn.client,
                 &mut conn.recorder,
@@ -163,6 +165,7 @@ async fn connect<'a>(
                 connector,
                 params,
                 upstream_budget: &outbound.upstream_budget,
+                is_decrypted: port.terminates_tls(),
                 ip: proxied_source.unwrap_or(info.client).ip(),
             };
             if balancing == Balancing::Balanced {

@@ -71,6 +71,12 @@ impl Pump<'_, '_, '_> {
         self.relay.watcher.recorder.close(broken.into(), cause, detail);
     }
 
+    /// Resets both legs, since no status can follow a part of a response.
+    pub fn time_out(&mut self, why: String) {
+        self.relay.watcher.fail_request();
+        self.relay.watcher.recorder.close(Closer::Proxy, CloseCause::RequestTimeout, Some(why));
+    }
+
     /// Gives the client what it is owed, and closes.
     pub async fn refuse(&mut self, refusal: Refusal) {
         let (cause, answer) = match refusal {

@@ -9,7 +9,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use bytes::BytesMut;
+use bytes::{Buf, BytesMut};
 
 use super::watcher::Watcher;
 use crate::{
@@ -105,7 +105,7 @@ impl Flow {
             };
             let Poll::Ready(count) = read? else { return Ok(FlowState::Reading) };
             self.bulk_credit = if count >= BULK { 2 } else { self.bulk_credit.saturating_sub(1) };
-            if count == 0 {
+            if count == 0 && !(from == Side::Server && watcher.absorb_loss()) {
                 self.end(watcher);
             }
         }
@@ -113,7 +113,7 @@ impl Flow {
     }
 
     /// Hands the bytes that the inspector has cleared to `receiver`. With none, they are dropped.
-    pub fn commit(&mut self, receiver: Option<&Leg>, watcher: &Watcher) {
+    pub fn commit(&mut self, receiver: Option<&Leg>, watcher: &mut Watcher) {
         if self.withheld.is_empty() {
             return;
         }
@@ -124,8 +124,19 @@ impl Flow {
             }
             _ => return,
         };
+        watcher.cleared(self.from, &cleared);
         if let Some(receiver) = receiver {
             receiver.enqueue(cleared);
+        }
+    }
+
+    /// Puts `head` in place of the first `length` withheld bytes, if the inspector has cleared those.
+    pub fn replace_head(&mut self, length: usize, head: &[u8], watcher: &Watcher) {
+        let cleared = self.withheld.len().saturating_sub(watcher.inspector.withheld(self.from));
+        if cleared >= length {
+            self.withheld.advance(length);
+            let rest = mem::replace(&mut self.withheld, head.into());
+            self.withheld.extend_from_slice(&rest);
         }
     }
 
@@ -164,6 +175,13 @@ impl Flow {
         let from = self.from;
         let count = ready!(sender.poll_recv(cx, buffer)).map_err(LegFailure::of(from))?;
         let bytes = &buffer[..count];
+        if from == Side::Server
+            && let Some(exchange) = watcher.managed.as_mut().filter(|it| it.holds_response())
+        {
+            let passing = exchange.hold(bytes, watcher.worker.limits.head_size, watcher.recorder);
+            self.inject(&passing, watcher);
+            return Poll::Ready(Ok(count));
+        }
         if !self.withheld.is_empty() || bytes.is_empty() {
             self.inject(bytes, watcher);
             return Poll::Ready(Ok(count));
@@ -172,6 +190,7 @@ impl Flow {
         let (cleared, withheld) =
             bytes.split_at(count.saturating_sub(watcher.inspector.withheld(from)));
         self.withheld.extend_from_slice(withheld);
+        watcher.cleared(from, cleared);
         if let Some(receiver) = receiver.filter(|_| !cleared.is_empty()) {
             receiver.send(cleared).map_err(LegFailure::of(from.other()))?;
         }
@@ -186,8 +205,7 @@ impl Flow {
         watcher: &mut Watcher,
     ) -> Option<Result<usize, LegFailure>> {
         let from = self.from;
-        let allowance =
-            if self.bulk_credit > 0 { watcher.inspector.unseen_allowance(from) } else { 0 };
+        let allowance = if self.bulk_credit > 0 { watcher.unseen_allowance(from) } else { 0 };
         if allowance < BULK as u64 || sender.has_unread() {
             return None;
         }

@@ -4,17 +4,21 @@
 //! the handlings differ only in what the inspector makes of them. On a balanced connection it pauses
 //! before each request, so that its caller can go on with another upstream.
 
+mod balanced;
 mod ending;
 mod flow;
+mod managed;
 mod pump;
 mod usage;
 mod watcher;
 
 use std::{future::poll_fn, pin::Pin, time::Duration};
 
+pub use balanced::{Continuity, Release};
 pub use ending::GRACE;
 use flow::Flow;
 pub use flow::LegFailure;
+pub use managed::{Interruption, ManagedExchange};
 use pump::{Pump, Stop};
 use tokio::time::{Instant, Sleep, sleep};
 pub use usage::SILENT_CLIENT_GRACE;
@@ -23,7 +27,6 @@ use watcher::{TimedRequest, Watcher};
 use crate::{
     core::{
         model::{CloseCause, Sides},
-        route::InFlight,
         wire::{Inspector, http1::PendingRequest},
     },
     proxy::{
@@ -32,10 +35,6 @@ use crate::{
         worker::{EventWatch, Worker},
     },
 };
-
-/// How long a balanced connection's upstream may be idle. It holds one of its server's slots, and
-/// some servers close it themselves after 2 s, which a request could cross.
-pub const IDLE_TIMEOUT: Duration = Duration::from_millis(1800);
 
 /// The relay of one connection.
 ///
@@ -49,8 +48,8 @@ pub struct Relay<'a, 'r> {
     event_watch: EventWatch<'a>,
     orderly: bool,
     head_timer: Option<HeadTimer>,
-    /// Only a balanced connection has one.
-    idle_clock: Option<Box<IdleClock>>,
+    /// Only a balanced connection has them.
+    clocks: Option<Box<Clocks>>,
 }
 
 /// Times a request head that has begun, and is not whole yet.
@@ -60,11 +59,13 @@ struct HeadTimer {
     deadline: Pin<Box<Sleep>>,
 }
 
-/// Times an upstream that owes nothing, and is owed nothing.
 #[derive(Default)]
-struct IdleClock {
-    since: Option<Instant>,
-    timer: Timer,
+struct Clocks {
+    /// Since when the upstream owes nothing, and is owed nothing.
+    idle_since: Option<Instant>,
+    idle: Timer,
+    /// For the timeouts of a rule.
+    deadline: Timer,
 }
 
 /// Why a balanced connection's relay has come back before the end.
@@ -73,6 +74,8 @@ pub enum Pause {
     Request(PendingRequest),
     /// The upstream has closed while it owed nothing, or has been idle for too long.
     IdleClosed,
+    /// An attempt has failed, and its rule [says what follows](Relay::take_interrupted).
+    Interrupted,
 }
 
 /// What becomes of a request that arrives before the earlier ones are answered.
@@ -82,13 +85,6 @@ pub enum Pipelining {
     Allowed,
     /// The relay pauses for it after the last response.
     AwaitResponses,
-}
-
-/// Whether a request's upstream is the one that the request before it had.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Continuity {
-    Same,
-    Moved,
 }
 
 impl<'a, 'r> Relay<'a, 'r> {
@@ -101,7 +97,7 @@ impl<'a, 'r> Relay<'a, 'r> {
             event_watch: worker.events.watch(),
             orderly: false,
             head_timer: None,
-            idle_clock: None,
+            clocks: None,
         }
     }
 
@@ -129,6 +125,7 @@ impl<'a, 'r> Relay<'a, 'r> {
                 Stop::Closed(by) => Box::pin(pump.close_tls(by)).await,
                 Stop::Failed(failure) => Box::pin(pump.pass_on(failure)).await,
                 Stop::Drained => Box::pin(pump.hang_up(CloseCause::Drained)).await,
+                Stop::TimedOut(why) => pump.time_out(why),
                 Stop::Refused(refusal) => Box::pin(pump.refuse(refusal)).await,
             }
             return None;
@@ -144,6 +141,10 @@ impl<'a, 'r> Relay<'a, 'r> {
         self.watcher.recorder
     }
 
+    pub fn recorder_ref(&self) -> &ConnRecorder<'r> {
+        self.watcher.recorder
+    }
+
     /// Whether the connection has lasted long enough to need keepalive.
     pub fn has_lasted(&self) -> bool {
         self.event_watch.has_lasted()
@@ -152,54 +153,6 @@ impl<'a, 'r> Relay<'a, 'r> {
     /// Says that the time for the first request's head is up already.
     pub fn expire_first_head(&mut self) {
         self.head_timer = Some(HeadTimer { request: 0, deadline: Box::pin(sleep(Duration::ZERO)) });
-    }
-
-    /// Makes it pause before each request. The client must have proved itself HTTP/1.
-    pub fn balance(&mut self) {
-        self.watcher.inspector.balance();
-        self.idle_clock = Some(Box::default());
-    }
-
-    /// Since when the upstream has been idle. It must owe nothing.
-    pub fn upstream_idle_since(&self) -> Instant {
-        self.idle_clock.as_ref().and_then(|clock| clock.since).unwrap_or_else(Instant::now)
-    }
-
-    /// The head of the request that waits.
-    pub fn head(&self, request: PendingRequest) -> &[u8] {
-        let withheld = self.flows.client.withheld();
-        &withheld[..request.head_length.min(withheld.len())]
-    }
-
-    /// Sends the request that waits to `server`.
-    pub fn release(&mut self, server: &Leg, continuity: Continuity, in_flight: InFlight) {
-        let sent = self.clear_request(Some(server), continuity);
-        // Of pipelined requests, the first is timed.
-        self.watcher.request.get_or_insert(TimedRequest { in_flight, sent });
-    }
-
-    /// Answers the request that waits with `reply`. Its body is read, and goes nowhere.
-    pub fn respond(&mut self, request: PendingRequest, reply: &[u8]) {
-        self.clear_request(None, Continuity::Moved);
-        self.flows.server.inject(reply, &mut self.watcher);
-        if request.is_last {
-            self.flows.server.end(&mut self.watcher);
-        }
-    }
-
-    /// Clears the request that waits for `server`, and returns the connection's age.
-    fn clear_request(&mut self, server: Option<&Leg>, continuity: Continuity) -> Duration {
-        if let Some(clock) = &mut self.idle_clock {
-            clock.since = None;
-        }
-        let withheld = self.flows.client.withheld();
-        let mut now = Duration::ZERO;
-        self.watcher.tell(|inspector, cx| {
-            now = cx.now;
-            inspector.release(withheld, continuity == Continuity::Moved, cx);
-        });
-        self.flows.client.commit(server, &self.watcher);
-        now
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::{
-    HeadTimer, IDLE_TIMEOUT, Pause, Pipelining, Relay,
+    HeadTimer, Pause, Pipelining, Relay,
     flow::{FlowState, LegFailure},
 };
 use crate::{
@@ -18,6 +18,7 @@ use crate::{
         wire::{Inspector, Refusal},
     },
     proxy::{
+        lb::IDLE_TIMEOUT,
         transport::{Leg, Socket},
         worker::WorkerEvent,
     },
@@ -46,6 +47,8 @@ pub enum Stop {
     Drained,
     Failed(LegFailure),
     Refused(Refusal),
+    /// A rule's timeout has passed in the middle of a response.
+    TimedOut(String),
 }
 
 /// How a break in a leg would be noticed.
@@ -88,11 +91,14 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
             {
                 Stop::Paused(Pause::IdleClosed)
             }
+            Err(failure) if failure.side == Side::Server && self.absorb(&failure, cx) => {
+                Stop::Paused(Pause::Interrupted)
+            }
             Err(failure) => Stop::Failed(failure),
         };
         if matches!(stop, Stop::Paused(_)) {
             // The upstream may change now, so it must own all that was cleared for it.
-            self.relay.flows.client.commit(self.legs.server, &self.relay.watcher);
+            self.relay.flows.client.commit(self.legs.server, &mut self.relay.watcher);
             self.has_paused = true;
         }
         Poll::Ready(stop)
@@ -148,6 +154,9 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
     fn step(&mut self, cx: &mut Context) -> Result<Option<Stop>, LegFailure> {
         // The server first: what it says can release bytes that the client is waiting to send.
         let server = self.advance(Side::Server, cx)?;
+        if self.relay.watcher.is_interrupted() {
+            return Ok(Some(Stop::Paused(Pause::Interrupted)));
+        }
         if server == FlowState::Idle
             && let Some(stop) = self.listen_to_idle(cx)
         {
@@ -175,7 +184,9 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
             // Until the last response has left, a goodbye after it would go unseen.
             let may_go = match request.is_settled {
                 true => server != FlowState::Blocked,
-                false => self.pipelining == Pipelining::Allowed,
+                false => {
+                    self.pipelining == Pipelining::Allowed && self.relay.watcher.managed.is_none()
+                }
             };
             if may_go {
                 return Ok(Some(Stop::Paused(Pause::Request(request))));
@@ -194,6 +205,9 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
                 return Ok(Some(Stop::Closed(side)));
             }
         }
+        if let Some(stop) = self.poll_deadline(cx) {
+            return Ok(Some(stop));
+        }
         if client == FlowState::Busy || server == FlowState::Busy {
             return Ok(Some(Stop::Yield));
         }
@@ -205,6 +219,31 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
             return Ok(Some(Stop::Drained));
         }
         Ok(self.has_idled_out(cx).then_some(Stop::Paused(Pause::IdleClosed)))
+    }
+
+    /// Whether the request's rule deals with the upstream's `failure`.
+    fn absorb(&mut self, failure: &LegFailure, cx: &mut Context) -> bool {
+        if !self.relay.watcher.managed.as_ref().is_some_and(|exchange| exchange.absorbs_loss()) {
+            return false;
+        }
+        // It may have answered before it broke.
+        self.relay.flows.server.cut_off = !failure.follows_fin();
+        let _ = self.advance(Side::Server, cx);
+        self.relay.flows.server.cut_off = false;
+        self.relay.watcher.absorb_loss()
+    }
+
+    /// Ends the attempt under way, once the time that its rule gives it is up.
+    fn poll_deadline(&mut self, cx: &mut Context) -> Option<Stop> {
+        let Relay { clocks: Some(clocks), watcher, .. } = self.relay else { return None };
+        let exchange = watcher.managed.as_mut()?;
+        let timeout = exchange.managed.attempts.poll_timeout(cx, &mut clocks.deadline);
+        let Poll::Ready(error) = timeout else { return None };
+        if !watcher.inspector.is_between_responses() {
+            return Some(Stop::TimedOut(error.why));
+        }
+        exchange.interrupt(error, watcher.recorder);
+        Some(Stop::Paused(Pause::Interrupted))
     }
 
     /// Whether the proxy is stopping, and this connection has nothing under way.
@@ -224,12 +263,12 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
 
     /// Whether a balanced connection's upstream has been idle for too long.
     fn has_idled_out(&mut self, cx: &mut Context) -> bool {
-        let Relay { idle_clock: Some(clock), watcher, .. } = self.relay else { return false };
+        let Relay { clocks: Some(clocks), watcher, .. } = self.relay else { return false };
         if !watcher.inspector.is_upstream_idle() || !self.legs.server.is_some_and(Leg::is_flushed) {
             return false;
         }
-        let since = *clock.since.get_or_insert_with(Instant::now);
-        clock.timer.poll_until(cx, since + IDLE_TIMEOUT).is_ready()
+        let since = *clocks.idle_since.get_or_insert_with(Instant::now);
+        clocks.idle.poll_until(cx, since + IDLE_TIMEOUT).is_ready()
     }
 
     /// Listens to an upstream that owes nothing. Some servers add a line end to a response. Anything

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::usage::Usage;
+use super::{managed::ManagedExchange, usage::Usage};
 use crate::{
     core::{
         model::Side,
@@ -18,6 +18,8 @@ pub struct Watcher<'a, 'r> {
     pub recorder: &'a mut ConnRecorder<'r>,
     /// On a balanced connection, the request whose end its endpoint is to hear of.
     pub request: Option<TimedRequest>,
+    /// The same request, if its rule follows it to the end.
+    pub managed: Option<Box<ManagedExchange>>,
     pub usage: Usage,
     pub worker: &'a Worker,
 }
@@ -36,13 +38,41 @@ impl<'a, 'r> Watcher<'a, 'r> {
             inspector: Inspector::new(handling, worker.on_mismatch, &worker.limits),
             recorder,
             request: None,
+            managed: None,
             usage: Usage::Silent,
             worker,
         }
     }
 
     pub fn accepts(&self, from: Side) -> bool {
-        self.inspector.accepts(from, &self.worker.limits)
+        self.inspector.accepts(from, &self.worker.limits) && !self.is_interrupted()
+    }
+
+    /// Whether the attempt under way is over, and the relay is to pause.
+    pub fn is_interrupted(&self) -> bool {
+        self.managed.as_ref().is_some_and(|exchange| exchange.interruption.is_some())
+    }
+
+    /// Deals with the loss of the upstream, if the request's rule asks for that.
+    pub fn absorb_loss(&mut self) -> bool {
+        let exchange = self.managed.as_mut().filter(|exchange| exchange.absorbs_loss());
+        exchange.map(|exchange| exchange.lose_upstream(self.recorder)).is_some()
+    }
+
+    /// How many of the next bytes from `from` may be relayed unseen.
+    pub fn unseen_allowance(&self, from: Side) -> u64 {
+        let is_kept =
+            from == Side::Client && self.managed.as_ref().is_some_and(|it| it.keeps_request());
+        if is_kept { 0 } else { self.inspector.unseen_allowance(from) }
+    }
+
+    /// Takes note of bytes that have been cleared for their receiver.
+    pub fn cleared(&mut self, from: Side, bytes: &[u8]) {
+        if from == Side::Client
+            && let Some(exchange) = &mut self.managed
+        {
+            exchange.keep(bytes, self.inspector.has_whole_request());
+        }
     }
 
     pub fn saw(&mut self, from: Side, bytes: &[u8]) {
@@ -73,6 +103,9 @@ impl<'a, 'r> Watcher<'a, 'r> {
         let now = if self.inspector.needs_time() { self.recorder.age() } else { Duration::ZERO };
         let describe_requests = self.recorder.describes_requests();
         let emit = &mut |event| {
+            if matches!(event, Event::Exchange(_)) {
+                self.managed = None;
+            }
             if let Event::Exchange(exchange) = &event
                 && let Some(TimedRequest { in_flight, sent }) = self.request.take()
             {
@@ -89,6 +122,7 @@ impl<'a, 'r> Watcher<'a, 'r> {
         );
         if self.inspector.is_blind() {
             self.recorder.naming_ended();
+            self.recorder.requests_hidden();
         }
     }
 }

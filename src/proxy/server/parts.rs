@@ -10,7 +10,7 @@ use super::{capacity::Capacity, listeners::TrafficListener};
 use crate::{
     core::{
         config::Config,
-        model::{MeshMode, Target, mark::Mark},
+        model::{Account, MeshMode, Target, mark::Mark},
     },
     io::{
         discovery::{Discovery, health::Health},
@@ -28,6 +28,7 @@ use crate::{
         inbound::{Inbound, MAX_HANDSHAKES},
         lb::Balancers,
         outbound::{Forwarder, Outbound},
+        route::mirror::Mirrors,
         telemetry::Telemetry,
         transport::UpstreamBudget,
     },
@@ -59,7 +60,7 @@ impl Parts {
         let forwarders = load_forwarders(config, listeners, &loops, &mut files)?;
 
         let mut registry = metrics::registry();
-        let resolver = resolver(config, &mut registry);
+        let resolver = resolver(config, &identity, &mut registry);
         let guard = Arc::new(Guard::new(config, &resolver, &identity));
         if config.intercepts() {
             guard.register(&mut registry);
@@ -96,6 +97,13 @@ impl Parts {
             handshakes: Semaphore::new(MAX_HANDSHAKES),
         };
         let lendable = config.limits.connections - capacity.connections;
+        let upstream_budget = Arc::new(UpstreamBudget::new(capacity.further_upstreams, lendable));
+        let mirrors = Mirrors::new(
+            connector.clone(),
+            telemetry.clone(),
+            upstream_budget.clone(),
+            config.limits.clone(),
+        );
         let outbound = Outbound {
             overrides: config.protocols.clone(),
             resolver,
@@ -105,7 +113,8 @@ impl Parts {
             default_port: PortConfig::default(),
             locality: config.locality.clone(),
             balancers: Balancers::default(),
-            upstream_budget: UpstreamBudget::new(capacity.further_upstreams, lendable),
+            upstream_budget,
+            mirrors: Arc::new(mirrors),
         };
         Ok(Self {
             inbound: Arc::new(inbound),
@@ -117,11 +126,13 @@ impl Parts {
 }
 
 /// Chooses the source of the catalog.
-fn resolver(config: &Config, registry: &mut Registry) -> Resolver {
+fn resolver(config: &Config, identity: &Reloadable<Identity>, registry: &mut Registry) -> Resolver {
     if let Some(controller) = &config.controller {
         return Resolver::Controller(Arc::new(Subscriptions::new(controller.pod_ips.clone())));
     }
     let discovery = Arc::new(Discovery::default());
+    let account = identity.load_full().and_then(|own| Account::from_spiffe_id(&own.id));
+    discovery.set_client_namespace(account.map(|account| account.namespace));
     if config.kubernetes.enabled {
         discovery.health.register(registry);
     } else {

@@ -8,6 +8,7 @@ use tracing::warn;
 
 use super::{
     ConnRecorder,
+    routes::RouteCounts,
     series::{
         LabelValue,
         LabelValue::{Text, Word},
@@ -43,6 +44,7 @@ pub(super) struct Balanced {
     pub endpoint: Option<SocketAddr>,
     /// The counters of the Service ports that the connection has used.
     backends: BTreeMap<Arc<str>, Counter>,
+    pub routes: Option<Box<RouteCounts>>,
 }
 
 impl ConnRecorder<'_> {

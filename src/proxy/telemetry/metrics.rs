@@ -29,6 +29,10 @@ pub struct Metrics {
     pub(super) balancing: Series<1, Counter>,
     pub(super) routed: Series<1, Counter>,
     pub(super) denied: Series<1, Counter>,
+    pub(super) route_requests: Series<5, Counter>,
+    pub(super) retries: Series<3, Counter>,
+    pub(super) mirrored: Series<2, Counter>,
+    pub(super) route_bypasses: Series<1, Counter>,
     pub(super) cluster_ip_fallbacks: Series<0, Counter>,
     pub(super) ejections: Series<1, Counter>,
     pub(super) legs: Series<2, Counter>,
@@ -127,6 +131,26 @@ impl Metrics {
                 "denied_requests",
                 ["cause"],
                 "Balanced requests that the proxy answered itself"
+            ),
+            route_requests: series!(
+                "route_requests",
+                ["route", "backend", "status", "grpc_status", "result"],
+                "Requests that a rule has matched, counted when their responses end"
+            ),
+            retries: series!(
+                "route_retries",
+                ["route", "backend", "outcome"],
+                "Failed attempts whose rule asks for retries, by whether another followed"
+            ),
+            mirrored: series!(
+                "mirrored_requests",
+                ["backend", "result"],
+                "Copies of requests, by what came of them"
+            ),
+            route_bypasses: series!(
+                "route_bypasses",
+                ["cause"],
+                "Routed connections that went on where no route could see their requests"
             ),
             cluster_ip_fallbacks: series!(
                 "cluster_ip_fallbacks",

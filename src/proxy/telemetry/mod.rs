@@ -6,6 +6,7 @@ pub mod metrics;
 mod ports;
 mod record;
 mod recorder;
+mod routes;
 mod series;
 pub mod tap;
 
@@ -22,6 +23,7 @@ use ports::PortStatus;
 use prometheus_client::registry::Registry;
 pub use record::{ConnInfo, Record};
 pub use recorder::ConnRecorder;
+pub use routes::MirrorRecorder;
 use series::CommonLabels;
 
 use crate::{

@@ -31,8 +31,6 @@ use crate::{
     io::log::ACCESS,
 };
 
-/// The highest status that gRPC defines.
-const LAST_GRPC_STATUS: u8 = 16;
 /// What a gateway would have answered where the application did not.
 const NO_ANSWER: u16 = 502;
 
@@ -280,12 +278,8 @@ impl<'a> ConnRecorder<'a> {
         let series = self.requests.get_or_insert_with(|| {
             let metrics = &self.telemetry.metrics;
             let version = Word(version.as_str());
-            let grpc_status = match grpc_status {
-                None => LabelValue::EMPTY,
-                Some(status @ ..=LAST_GRPC_STATUS) => Number(status.into()),
-                Some(_) => LabelValue::OTHER,
-            };
-            let labels = [version.clone(), status.map_or(Word("none"), Number), grpc_status];
+            let labels =
+                [version.clone(), LabelValue::status(status), LabelValue::grpc_status(grpc_status)];
             let count = metrics.requests.get(&self.labels, labels);
             // To a canary's judge, a request that got no answer has failed.
             let inbound = (self.labels.direction == Direction::Inbound).then(|| {
@@ -303,6 +297,7 @@ impl<'a> ConnRecorder<'a> {
         if let Some(latency) = &series.inbound {
             latency.observe(duration.as_secs_f64());
         }
+        self.count_by_route(exchange);
         self.record.requests.fetch_add(1, Relaxed);
         let endpoint = self.balanced.as_ref().and_then(|balanced| balanced.endpoint);
         self.tap(|| TapEventKind::Request(exchange.clone(), endpoint));

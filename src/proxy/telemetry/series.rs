@@ -16,6 +16,9 @@ use crate::core::{
     model::{Direction, lock},
 };
 
+/// The highest status that gRPC defines.
+const LAST_GRPC_STATUS: u8 = 16;
+
 /// A label's value. None is free text from the wire.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum LabelValue {
@@ -29,6 +32,18 @@ pub enum LabelValue {
 impl LabelValue {
     pub const EMPTY: Self = Self::Word("");
     pub const OTHER: Self = Self::Word("other");
+
+    pub fn status(status: Option<u16>) -> Self {
+        status.map_or(Self::Word("none"), Self::Number)
+    }
+
+    pub fn grpc_status(status: Option<u8>) -> Self {
+        match status {
+            None => Self::EMPTY,
+            Some(status @ ..=LAST_GRPC_STATUS) => Self::Number(status.into()),
+            Some(_) => Self::OTHER,
+        }
+    }
 }
 
 /// The labels that every series of a connection has.

@@ -3,6 +3,7 @@
 mod access;
 mod pods;
 mod print;
+mod request;
 mod subject;
 
 use std::{
@@ -14,6 +15,8 @@ pub use access::CallerRef;
 use access::{Access, Server};
 use anyhow::{Result, bail, ensure};
 use pods::Pods;
+use request::Verdict;
+pub use request::{RequestLine, SampleField, SampleRequest};
 use serde::Serialize;
 pub use subject::Subject;
 use subject::What;
@@ -49,6 +52,9 @@ struct Explanation {
     /// Only with `--from`.
     #[serde(flatten)]
     access: Option<Access>,
+    /// Only with `--request`, for a Service port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request: Option<Verdict>,
     warnings: BTreeSet<String>,
     /// The Service port whose selector stands in, if there are no endpoints.
     #[serde(skip)]
@@ -71,16 +77,25 @@ struct World<'a> {
     /// Knows the selectors of manifests, which have no slices yet.
     linter: Linter,
     overrides: &'a Overrides,
+    request: Option<&'a SampleRequest>,
+}
+
+/// What is asked about.
+#[derive(Clone, Copy)]
+pub struct Question<'a> {
+    pub subject: &'a Subject,
+    pub caller: Option<&'a CallerRef>,
+    pub request: Option<&'a SampleRequest>,
 }
 
 pub async fn run(
-    subject: &Subject,
-    caller: Option<&CallerRef>,
+    question: Question<'_>,
     source: &Source,
     scope: &Scope,
     overrides: &Overrides,
     format: Format,
 ) -> Result<()> {
+    let Question { subject, caller, request } = question;
     let mut namespace = subject.namespace.clone().or(scope.namespace.clone());
     let mut pods = Pods::default();
     let mut linter = Linter::for_files(scope.namespace.as_deref());
@@ -117,8 +132,15 @@ pub async fn run(
             catalog
         }
     };
-    let world = World { catalog, pods, linter, overrides };
+    // Its consumer routes count.
+    let client_namespace = caller.map_or(scope.namespace.as_deref(), CallerRef::namespace);
+    let catalog = catalog.seen_from(client_namespace.map(Into::into));
+    let world = World { catalog, pods, linter, overrides, request };
     let mut all = world.explain(subject, namespace.as_deref())?;
+    ensure!(
+        request.is_none() || all.iter().any(|port| port.request.is_some()),
+        "routes apply only to requests to a Service, so --request needs one"
+    );
     if let Some(caller) = caller {
         for port in &mut all {
             port.access = Some(match &unreadable {
@@ -261,6 +283,7 @@ impl World<'_> {
             endpoints,
             routing,
             access: None,
+            request: self.request.map(|request| request.judge(self.overrides, &self.catalog, port)),
             warnings,
             service_port: Some(port.number),
         }
@@ -352,8 +375,9 @@ impl World<'_> {
                 .into_iter()
                 .flat_map(|it| self.catalog.ports_of(it));
             let mut routing = Routing::default();
+            let mut request = None;
             if let Some(port) = behind.into_iter().find(|it| it.number == number) {
-                Explanation { endpoints, routing, .. } = self.service_port(port);
+                Explanation { endpoints, routing, request, .. } = self.service_port(port);
                 warnings.extend(routing.warnings());
             }
             Explanation {
@@ -366,6 +390,7 @@ impl World<'_> {
                 endpoints,
                 routing,
                 access: None,
+                request,
                 warnings,
                 service_port: None,
             }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::json;
 
-use super::Explanation;
+use super::{Explanation, request::Verdict};
 use crate::{
     core::{
         decide::Outcome,
@@ -83,8 +83,12 @@ fn one(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
 
     for route in &port.routing.routes {
         let state = if route.applied { "" } else { " (not applied)" };
-        writeln!(out, "\n{}", printable(&format!("HTTPRoute {}{state}", route.name)))?;
+        writeln!(out, "\n{}", printable(&format!("{} {}{state}", route.kind, route.name)))?;
         route.rules.iter().try_for_each(|rule| writeln!(out, "  {}", printable(rule)))?;
+    }
+
+    if let Some(verdict) = &port.request {
+        request(out, verdict)?;
     }
 
     // Those that differ from the rest come first, so that they are never cut off.
@@ -112,6 +116,29 @@ fn one(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
         writeln!(out, "{YELLOW}Warning:{YELLOW:#} {}", printable(warning))?;
     }
     more(out, port.warnings.len())
+}
+
+fn request(out: &mut impl Write, verdict: &Verdict) -> io::Result<()> {
+    let mut lines = vec![format!("Request:  {}", verdict.request)];
+    if let Some(rule) = &verdict.rule {
+        let name = rule.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+        lines.push(format!(
+            "Rule:     {}, rules[{}]{name}: {}",
+            rule.route, rule.index, rule.r#match
+        ));
+        lines.extend(rule.actions.iter().map(|action| format!("Does:     {action}")));
+    }
+    for outcome in &verdict.outcomes {
+        let place = match (outcome.status, &outcome.backend, &outcome.sent_as) {
+            (None, Some(backend), Some(sent_as)) => format!("to {backend}, as {sent_as}"),
+            (status, ..) => format!("answered with {}", or_dash(status)),
+        };
+        let notes: String =
+            outcome.actions.iter().chain(&outcome.why).map(|note| format!("; {note}")).collect();
+        lines.push(format!("Result:   {}% {place}{notes}", outcome.percent));
+    }
+    writeln!(out)?;
+    lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))
 }
 
 fn more(out: &mut impl Write, count: usize) -> io::Result<()> {

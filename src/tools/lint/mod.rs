@@ -11,7 +11,7 @@ mod values;
 mod waits;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -23,7 +23,7 @@ use crate::{
     core::{
         access::AccessPolicy,
         catalog::{
-            Catalog, Kind, Name, Object, Port, Source,
+            Catalog, Change, Kind, Name, Object, Port, Source,
             http_route::HttpRoute,
             manifest,
             manifest::{Entry, Manifest},
@@ -52,6 +52,8 @@ pub struct Linter {
     workloads: Vec<Pods>,
     namespaces: NamespaceDefaults,
     routes: Vec<(Arc<HttpRoute>, Site)>,
+    /// What the routes name in other namespaces, which is not checked itself.
+    neighbours: Vec<Object>,
     policies: Vec<(Arc<AccessPolicy>, Site)>,
     pub inventory: Inventory,
     /// Whether a cluster's pods have been read into the inventory, though there may be none.
@@ -105,6 +107,17 @@ impl Linter {
         self.read(&None, object, kind);
     }
 
+    /// The namespaces of the routes' parents and backends.
+    pub fn routed_namespaces(&self) -> BTreeSet<Arc<str>> {
+        let services = self.routes.iter().flat_map(|(route, _)| route.services());
+        services.map(|service| service.namespace.clone()).collect()
+    }
+
+    pub fn read_neighbour(&mut self, object: &Node, kind: &str) {
+        self.neighbours
+            .extend(manifest::object(object, kind).into_iter().flat_map(|read| read.objects));
+    }
+
     /// The conflicts that the selectors promise for one port of a Service, in words.
     pub fn promised_conflicts(&self, service: &Name, port: u16) -> Vec<String> {
         let all = overlap::conflicts(&self.selections, &self.workloads).into_iter();
@@ -142,9 +155,12 @@ impl Linter {
     /// In the order of their files and lines.
     pub fn finish(mut self) -> Vec<Finding> {
         let catalog: Catalog = self.manifest.objects.iter().cloned().collect();
+        let mut routable = catalog.clone();
+        routable
+            .apply(&Change { removed: Vec::new(), added: std::mem::take(&mut self.neighbours) });
         for (route, Site { file, line, .. }) in std::mem::take(&mut self.routes) {
-            for remark in routes::check(&catalog, &route, line) {
-                self.report(&file, format!("HTTPRoute {}", route.name), remark);
+            for remark in routes::check(&routable, &route, line) {
+                self.report(&file, route.to_string(), remark);
             }
         }
         for (policy, Site { file, line, .. }) in std::mem::take(&mut self.policies) {

@@ -1,4 +1,4 @@
-//! What is wrong with HTTPRoutes, and with a Service's word on balancing.
+//! What is wrong with routes, and with a Service's word on balancing.
 
 use super::{Code, finding::Remark};
 use crate::core::{
@@ -23,7 +23,7 @@ pub fn check(catalog: &Catalog, route: &HttpRoute, line: u64) -> impl Iterator<I
         Flaw::InvalidBackend(why) => Code::InvalidBackend.at(
             line,
             why,
-            "Name an HTTP port of a Service in the route's namespace",
+            "Name a port of a Service with endpoints of its own, which speaks its clients' HTTP",
         ),
     })
 }

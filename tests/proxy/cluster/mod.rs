@@ -6,6 +6,7 @@ mod authorities;
 mod client;
 mod outages;
 mod protocol;
+mod routes;
 mod sidecar;
 mod watch;
 mod webhook;

@@ -14,9 +14,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Transcript, assert_same, balance, content, describe, seeds, size};
-use crate::harness::PATIENCE;
+use super::{Transcript, assert_same, balance, balance_under_rule, content, describe, seeds, size};
+use crate::harness::{PATIENCE, Proxy};
 
+const H2C: &str = "kubernetes.io/h2c";
 /// Wide enough that a stream that is not read holds up no other.
 const CONNECTION_WINDOW: u32 = 1 << 30;
 
@@ -40,6 +41,8 @@ enum Kind {
     GoAway,
     /// The server refuses the stream the first time.
     Refused,
+    /// The server answers 503 the first time.
+    Flaky,
     Reset,
     /// The client resets the stream once the server has it.
     Cancelled,
@@ -108,7 +111,12 @@ async fn answer(
     };
     match step.kind {
         Kind::Refused if is_first => return respond.send_reset(Reason::REFUSED_STREAM),
-        _ if !is_first && step.kind != Kind::Refused => {
+        Kind::Flaky if is_first => {
+            return drop(
+                respond.send_response(Response::builder().status(503).body(()).unwrap(), true),
+            );
+        }
+        _ if !is_first && !matches!(step.kind, Kind::Refused | Kind::Flaky) => {
             transcript.note(format!("server got {id} twice"))
         }
         Kind::Reset => respond.send_reset(Reason::from(0x100 + id as u32)),
@@ -118,7 +126,7 @@ async fn answer(
         }
         Kind::Abandoned => _ = poll_fn(|cx| respond.poll_reset(cx)).await,
         Kind::EarlyThenStop => reply(&mut respond),
-        Kind::Early | Kind::Plain | Kind::GoAway | Kind::Refused => {
+        Kind::Early | Kind::Plain | Kind::GoAway | Kind::Refused | Kind::Flaky => {
             if step.kind == Kind::Early {
                 reply(&mut respond);
             }
@@ -193,7 +201,11 @@ async fn ask(
         return Ok("nothing".into());
     }
     send_body(&mut upload, step, step.upload);
-    let body = read_body(response.await?.body_mut(), step.id).await;
+    let mut response = response.await?;
+    if response.status() == 503 {
+        return Err(Reason::REFUSED_STREAM.into());
+    }
+    let body = read_body(response.body_mut(), step.id).await;
     // An upload goes on after an early answer only while its handle is kept.
     wait_for(transcript, format!("server is done with {}", step.id)).await;
     body
@@ -238,14 +250,20 @@ async fn play(steps: &[Step], target: SocketAddr, retries: Retries, transcript: 
     stream::iter(steps).for_each_concurrent(8, |step| run(step)).await;
 }
 
-#[tokio::test]
-async fn balanced_h2c_shows_each_peer_what_a_direct_connection_does() {
+/// Compares the scripts of `seeds`, each after `adapt`.
+async fn compare(
+    seeds: std::ops::Range<u64>,
+    start: impl Fn(&[SocketAddr]) -> Proxy,
+    adapt: fn(&mut Step),
+) {
     let transcript = Transcript::default();
     let servers = join_all([(); 3].map(|()| start_server(&transcript))).await;
-    let proxy = balance(&servers, "kubernetes.io/h2c");
-    for seed in seeds(0..8) {
+    let proxy = start(&servers);
+    for seed in seeds {
         let mut rng = Rng::with_seed(seed);
-        let scripts: Vec<_> = (0..rng.usize(2..5)).map(|client| script(&mut rng, client)).collect();
+        let mut scripts: Vec<_> =
+            (0..rng.usize(2..5)).map(|client| script(&mut rng, client)).collect();
+        scripts.iter_mut().flatten().for_each(adapt);
         let run = async |target, retries| {
             join_all(scripts.iter().map(|steps| play(steps, target, retries, &transcript))).await;
             transcript.take()
@@ -254,4 +272,25 @@ async fn balanced_h2c_shows_each_peer_what_a_direct_connection_does() {
         let balanced = run(proxy.listeners[0], Retries::None).await;
         assert_same(seed, &direct, &balanced);
     }
+}
+
+#[tokio::test]
+async fn balanced_h2c_shows_each_peer_what_a_direct_connection_does() {
+    compare(seeds(0..8), |servers| balance(servers, H2C), |_| {}).await;
+}
+
+#[tokio::test]
+async fn filters_a_timeout_and_a_dead_mirror_change_nothing_else_in_h2c() {
+    compare(seeds(0..3), |servers| balance_under_rule(servers, H2C, ""), |_| {}).await;
+}
+
+#[tokio::test]
+async fn retries_make_flaky_h2c_servers_look_sound() {
+    let retry = "retry: {codes: [503], attempts: 2, backoff: 1ms}";
+    let adapt = |step: &mut Step| {
+        if step.kind == Kind::Reset {
+            step.kind = Kind::Flaky;
+        }
+    };
+    compare(seeds(0..3), |servers| balance_under_rule(servers, H2C, retry), adapt).await;
 }

@@ -1,8 +1,10 @@
 //! HTTP/1 scripts. Each request tells its server what to do with it.
 
 use std::{
+    collections::BTreeMap,
     io::{self, BufRead, BufReader, ErrorKind, Write},
     net::{SocketAddr, TcpStream},
+    sync::Mutex,
     thread,
     time::Duration,
 };
@@ -10,8 +12,13 @@ use std::{
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
-use super::{KIB, Transcript, assert_same, balance, content, describe, seeds, size};
-use crate::harness::{Peer, backend, prepared};
+use super::{
+    KIB, Transcript, assert_same, balance, balance_under_rule, content, describe, seeds, size,
+};
+use crate::harness::{Peer, Proxy, backend, prepared};
+
+/// How often each flaky step has yet to fail.
+static FAILURES: Mutex<BTreeMap<usize, u8>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Step {
@@ -39,6 +46,8 @@ enum Kind {
     Truncated,
     /// The client resets in the middle of its upload.
     Cancelled,
+    /// Under a rule that retries, the server first answers 503, and then closes with no answer.
+    Flaky,
 }
 
 fn script(rng: &mut Rng, client: usize) -> Vec<Step> {
@@ -119,6 +128,13 @@ fn serve(stream: TcpStream, transcript: &Transcript) -> io::Result<()> {
     loop {
         let step = read_head(&mut stream, "PUT / ")?;
         let id = step.id;
+        if step.kind == Kind::Flaky
+            && let Some(failures) = FAILURES.lock().unwrap().get_mut(&id).filter(|left| **left > 0)
+        {
+            *failures -= 1;
+            let busy = b"HTTP/1.1 503 Busy\r\nContent-Length: 0\r\n\r\n";
+            return stream.get_mut().write_all(if *failures == 1 { busy } else { b"" });
+        }
         transcript.note(format!("server got the head of {id}"));
         let close = if step.kind == Kind::Last { "\r\nConnection: close" } else { "" };
         let response = message(&format!("HTTP/1.1 200 OK{close}"), step, step.download);
@@ -137,7 +153,7 @@ fn serve(stream: TcpStream, transcript: &Transcript) -> io::Result<()> {
             Kind::Truncated => stream.get_mut().write_all(&response[..response.len() - 1])?,
             _ => stream.get_mut().write_all(&response)?,
         }
-        if !matches!(step.kind, Kind::Plain | Kind::Pipelined | Kind::Early) {
+        if !matches!(step.kind, Kind::Plain | Kind::Flaky | Kind::Pipelined | Kind::Early) {
             drop(stream);
             transcript.note(format!("server closed after {id}"));
             return Ok(());
@@ -225,7 +241,7 @@ fn play(steps: &[Step], target: SocketAddr, transcript: &Transcript) {
         transcript.note(format!("client is done with {}", last.id));
         may_be_stale = matches!(last.kind, Kind::EarlyThenClose | Kind::ThenClose);
         match last.kind {
-            Kind::Plain => {}
+            Kind::Plain | Kind::Flaky => {}
             Kind::Early => transcript
                 .wait_for(&format!("server got {} sound bytes of {}", last.upload, last.id)),
             _ => transcript.wait_for(&format!("server closed after {}", last.id)),
@@ -236,22 +252,59 @@ fn play(steps: &[Step], target: SocketAddr, transcript: &Transcript) {
     }
 }
 
-#[test]
-fn balanced_http1_shows_each_peer_what_a_direct_connection_does() {
+/// Compares the scripts of `seeds`, each after `adapt`.
+fn compare(
+    seeds: std::ops::Range<u64>,
+    start: impl Fn(&[SocketAddr]) -> Proxy,
+    adapt: fn(&mut Step),
+) -> Proxy {
     let transcript = Transcript::default();
     let servers = [(); 3].map(|()| start_server(&transcript));
-    let proxy = balance(&servers, "http");
-    for seed in seeds(0..8) {
+    let proxy = start(&servers);
+    for seed in seeds {
         let mut rng = Rng::with_seed(seed);
-        let scripts: Vec<_> = (0..rng.usize(2..6)).map(|client| script(&mut rng, client)).collect();
-        let [direct, balanced] = [servers[0], proxy.listeners[0]].map(|target| {
+        let mut scripts: Vec<_> =
+            (0..rng.usize(2..6)).map(|client| script(&mut rng, client)).collect();
+        scripts.iter_mut().flatten().for_each(adapt);
+        let run = |target| {
             thread::scope(|scope| {
                 for steps in &scripts {
                     scope.spawn(|| play(steps, target, &transcript));
                 }
             });
             transcript.take()
-        });
-        assert_same(seed, &direct, &balanced);
+        };
+        let direct = run(servers[0]);
+        let flaky = scripts.iter().flatten().filter(|step| step.kind == Kind::Flaky);
+        FAILURES.lock().unwrap().extend(flaky.map(|step| (step.id, 2)));
+        assert_same(seed, &direct, &run(proxy.listeners[0]));
+    }
+    proxy
+}
+
+#[test]
+fn balanced_http1_shows_each_peer_what_a_direct_connection_does() {
+    compare(seeds(0..8), |servers| balance(servers, "http"), |_| {});
+}
+
+#[test]
+fn filters_a_timeout_and_a_dead_mirror_change_nothing_else_in_http1() {
+    compare(seeds(0..4), |servers| balance_under_rule(servers, "http", ""), |_| {});
+}
+
+#[test]
+fn retries_make_flaky_http1_servers_look_sound() {
+    let retry = "retry: {codes: [503], attempts: 2, backoff: 1ms}";
+    let adapt = |step: &mut Step| {
+        if matches!(step.kind, Kind::Unanswered | Kind::EarlyThenClose | Kind::ThenClose) {
+            step.kind = Kind::Flaky;
+            step.upload = step.upload.min(600 * KIB);
+        }
+    };
+    for seed in seeds(0..4) {
+        // Each has a retry budget of its own.
+        let proxy =
+            compare(seed..seed + 1, |servers| balance_under_rule(servers, "http", retry), adapt);
+        assert!(proxy.metric("route_retries_total", "retried") > 0.);
     }
 }

@@ -15,7 +15,11 @@ use std::{
 
 use fastrand::Rng;
 
-use crate::harness::{Proxy, eventually, slice};
+use crate::{
+    harness::{Proxy, eventually, slice},
+    routes::route,
+    web::service,
+};
 
 const KIB: usize = 1024;
 
@@ -50,6 +54,27 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
 fn balance(servers: &[SocketAddr], app_protocol: &str) -> Proxy {
     let slices = servers.iter().map(|server| slice("web", server.port(), app_protocol));
     Proxy::with_manifest(&slices.collect::<String>(), &["web:web"], "")
+}
+
+/// The same under a rule whose filters, timeout and mirror no peer should notice, unless it looks
+/// for the field `filtered`. `more` is added to the rule.
+fn balance_under_rule(servers: &[SocketAddr], app_protocol: &str, more: &str) -> Proxy {
+    let edits = "{set: [{name: filtered, value: 'yes'}]}";
+    let rule = format!(
+        "{{filters: [{{type: RequestHeaderModifier, requestHeaderModifier: {edits}}}, \
+         {{type: ResponseHeaderModifier, responseHeaderModifier: {edits}}}, \
+         {{type: RequestMirror, requestMirror: {{backendRef: {{name: dead, port: 80}}}}}}], \
+         timeouts: {{request: 5m}}, backendRefs: [{{name: web, port: 80}}], {more}}}"
+    );
+    let (socket, dead) = crate::harness::closed_port();
+    let slices: String =
+        servers.iter().map(|server| slice("web", server.port(), app_protocol)).collect();
+    let services = service("web", app_protocol, "") + &service("dead", app_protocol, "");
+    let manifest =
+        services + &slices + &slice("dead", dead.port(), app_protocol) + &route("r", &rule);
+    // No server of another test may get that port.
+    std::mem::forget(socket);
+    Proxy::with_manifest(&manifest, &["web:web"], "")
 }
 
 /// A body's size: none, small, or about that of a frame, a buffer, a window or a pipe.

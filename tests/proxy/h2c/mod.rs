@@ -4,6 +4,7 @@ mod fields;
 mod pool;
 mod raw;
 mod retries;
+mod rules;
 
 use std::{collections::BTreeSet, future::poll_fn, net::SocketAddr, time::Duration};
 

@@ -14,7 +14,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
   {{- end }}
   - {apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch]}
-  - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: [list, watch]}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes, grpcroutes], verbs: [get, list, watch]}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes/status, grpcroutes/status], verbs: [patch]}
   - {apiGroups: [portwise.io], resources: [accesspolicies], verbs: [list, watch]}
   - {apiGroups: [portwise.io], resources: [accesspolicies/status], verbs: [patch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}

@@ -1,5 +1,5 @@
-//! The only HTTP/1 that the proxy writes itself: the answers to requests that it refuses, or has
-//! nowhere to send.
+//! The only HTTP/1 that the proxy writes itself: the answers to requests that it refuses, has
+//! nowhere to send, or is asked by a route to answer.
 
 use super::PendingRequest;
 use crate::core::model::{Fault, LocalErrorCause};
@@ -35,6 +35,30 @@ pub fn local_reply(cause: LocalErrorCause, why: &str, request: PendingRequest) -
         if request.is_last { "close" } else { "keep-alive" },
         if request.is_bodiless { "" } else { &body },
     )
+}
+
+/// The answer that a filter gives, which has no body.
+pub fn local_response(
+    status: u16,
+    fields: &[(String, Vec<u8>)],
+    request: PendingRequest,
+) -> Vec<u8> {
+    let phrase = match status {
+        204 => "No Content",
+        301 => "Moved Permanently",
+        303 => "See Other",
+        307 => "Temporary Redirect",
+        308 => "Permanent Redirect",
+        _ => "Found",
+    };
+    let mut head = format!("HTTP/1.1 {status} {phrase}\r\n").into_bytes();
+    for (name, value) in fields {
+        head.extend([name.as_bytes(), b": ", value, b"\r\n"].concat());
+    }
+    let length = if status == 204 { "" } else { "Content-Length: 0\r\n" };
+    let connection = if request.is_last { "close" } else { "keep-alive" };
+    head.extend(format!("{length}Connection: {connection}\r\n\r\n").bytes());
+    head
 }
 
 pub(super) fn status(fault: Fault) -> (u16, &'static str) {

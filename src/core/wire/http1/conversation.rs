@@ -8,11 +8,11 @@ use super::{
     early::Early,
     head::{ConnectionAffinity, Method, RequestHead, ResponseHead, Upgrade},
     head_reader::HeadReader,
-    pending::{PendingRequest, Waiting},
+    pending::{Pending, PendingRequest, Waiting},
 };
 use crate::core::{
-    model::{Fault, Handling, Limits, Side},
-    wire::{Context, Event, Exchange, Request},
+    model::{Fault, Limits, Side},
+    wire::{Context, Event, Request},
 };
 
 /// Both directions of an HTTP/1 connection.
@@ -70,12 +70,6 @@ enum Requests {
 enum Responses {
     Head(HeadReader<ResponseHead>),
     Body { body: Body, status: u16, grpc_status: Option<u8>, solicited: bool },
-}
-
-struct Pending {
-    method: Method,
-    request: Request,
-    started: Duration,
 }
 
 impl Conversation {
@@ -141,6 +135,11 @@ impl Conversation {
     #[doc(hidden)]
     pub fn is_resting(&self) -> bool {
         self.is_upstream_idle()
+    }
+
+    /// Whether the latest request to be released has been read to its end.
+    pub fn has_whole_request(&self) -> bool {
+        matches!(self.requests, Requests::Head(_) | Requests::Waiting(_) | Requests::Early(_))
     }
 
     /// How many of the next bytes from `from` are body content.
@@ -321,7 +320,7 @@ impl Conversation {
         if !self.strict && self.pending.len() >= cx.limits.observed_streams {
             return Err(Departure::Lost(Fault::Streams));
         }
-        let RequestHead { method, request, body, offers_switch, is_http10, ties } = head;
+        let RequestHead { method, request, body, offers_switch, is_http10, ties, .. } = head;
         self.is_http10 = is_http10;
         self.tie(ties);
         if self.pending.capacity() == 0 {
@@ -479,19 +478,7 @@ impl Conversation {
         self.pending.is_empty() && self.is_between_responses()
     }
 
-    fn is_between_responses(&self) -> bool {
+    pub fn is_between_responses(&self) -> bool {
         matches!(&self.responses, Responses::Head(reader) if reader.buffered() == 0)
-    }
-}
-
-impl Pending {
-    fn report(self, status: Option<u16>, grpc_status: Option<u8>, cx: &mut Context) {
-        (cx.emit)(Event::Exchange(Exchange {
-            version: Handling::Http1,
-            request: self.request,
-            status,
-            grpc_status,
-            duration: cx.now.saturating_sub(self.started),
-        }));
     }
 }

@@ -35,6 +35,8 @@ pub struct RequestHead {
     pub body: Body,
     /// Whether the server's answer may end HTTP/1 on this connection.
     pub offers_switch: bool,
+    /// Whether its client may hold the body back until it gets a 100.
+    pub expects_continue: bool,
     pub is_http10: bool,
     pub ties: ConnectionAffinity,
 }
@@ -99,6 +101,7 @@ impl Head for RequestHead {
             is_http10,
             ties: fields.ties(is_http10),
             offers_switch: method == Method::Connect || fields.upgrade.is_some(),
+            expects_continue: fields.expects_continue,
         };
         Ok(Some((head, line.len() + length)))
     }
@@ -224,6 +227,7 @@ struct Fields {
     grpc_status: Option<u8>,
     ties: ConnectionAffinity,
     keeps_alive: bool,
+    expects_continue: bool,
 }
 
 /// What the transfer codings come to so far.
@@ -253,6 +257,8 @@ impl Fields {
                     _ if value.eq_ignore_ascii_case(b"h2c") => Upgrade::H2c,
                     _ => Upgrade::Tunnel,
                 });
+            } else if name.eq_ignore_ascii_case("expect") {
+                fields.expects_continue = true;
             } else if name.eq_ignore_ascii_case("grpc-status") {
                 fields.grpc_status = decimal(value);
             } else if name.eq_ignore_ascii_case("connection") {

@@ -72,7 +72,7 @@ impl<H: Head> HeadReader<H> {
 }
 
 /// The offset just past the first empty line that ends at or after `from`.
-fn end_of_head(bytes: &[u8], from: usize) -> Option<usize> {
+pub(super) fn end_of_head(bytes: &[u8], from: usize) -> Option<usize> {
     memchr::memchr_iter(b'\n', &bytes[from..])
         .map(|at| from + at + 1)
         .find(|&end| matches!(bytes[..end], [.., b'\n', b'\n'] | [.., b'\n', b'\r', b'\n']))

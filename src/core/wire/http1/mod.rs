@@ -6,19 +6,21 @@ mod conversation;
 mod early;
 mod head;
 mod head_reader;
+mod held;
 mod next;
 mod pending;
 mod request_line;
 
-pub use answer::{answer, local_reply};
+pub use answer::{answer, local_reply, local_response};
 pub use conversation::{Conversation, Departure};
 pub use head::Upgrade;
+pub use held::{Held, HeldResponse};
 pub use next::{Current, Next, Route, next};
 pub use pending::PendingRequest;
 pub use request_line::{LineProgress, RequestLine};
 
 /// Whether a byte may stand in a method or a field name (RFC 9110, section 5.6.2).
-fn is_token(byte: u8) -> bool {
+pub(crate) fn is_token(byte: u8) -> bool {
     byte.is_ascii_alphanumeric()
         || matches!(byte, b'!' | b'#'..=b'\'' | b'*' | b'+' | b'-' | b'.' | b'^'..=b'`' | b'|' | b'~')
 }

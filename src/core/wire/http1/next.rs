@@ -13,6 +13,8 @@ pub enum Next {
     Switch,
     /// Answer it in the proxy.
     Respond,
+    /// End the connection, on which no exchange was to follow.
+    Close,
 }
 
 /// The connection's upstream, as seen from the backend that the request is routed to.
@@ -32,17 +34,22 @@ pub enum Current {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
     Backend,
+    /// To a backend, under a rule that follows the exchange to its end, so that it is not pipelined.
+    Managed,
     /// To an answer of the proxy's own, such as a 404 where no rule matches.
     LocalReply,
 }
 
 pub fn next(request: PendingRequest, current: Current, route: Route) -> Next {
+    let is_ending = request.ties.closes && current != Current::None;
     let is_bound = match current {
         Current::None => false,
-        // What follows a `Connection: close` will not be answered anyway.
-        _ if request.ties.closes => true,
         _ if route == Route::LocalReply => false,
+        _ if route == Route::Managed && (is_ending || !request.is_settled) => false,
         Current::OtherBackend => false,
+        // It is for the server to ignore what follows a `Connection: close`, but some do not. So a
+        // request that is routed elsewhere must not reach it.
+        _ if is_ending => true,
         Current::Unlisted => request.ties.authenticates,
         // Pipelined requests stay together, so that their responses come in order.
         Current::Listed => request.ties.authenticates || !request.is_settled,
@@ -51,7 +58,8 @@ pub fn next(request: PendingRequest, current: Current, route: Route) -> Next {
     match route {
         _ if is_bound => Next::Reuse,
         _ if !request.is_settled => Next::AwaitResponses,
-        Route::Backend => Next::Switch,
+        _ if is_ending => Next::Close,
+        Route::Backend | Route::Managed => Next::Switch,
         Route::LocalReply => Next::Respond,
     }
 }
@@ -70,6 +78,7 @@ mod tests {
             head_length: 0,
             is_bodiless: false,
             is_last: false,
+            offers_switch: false,
             ties: ConnectionAffinity::default(),
             is_settled: true,
         };
@@ -95,7 +104,11 @@ mod tests {
             (pipelined, Current::OtherBackend, Backend, AwaitResponses),
             (pipelined, Current::OtherBackend, LocalReply, AwaitResponses),
             (after_close, Current::Listed, Backend, Reuse),
-            (after_close, Current::OtherBackend, LocalReply, Reuse),
+            (after_close, Current::OtherBackend, LocalReply, Close),
+            (after_close, Current::OtherBackend, Backend, Close),
+            (after_close, Current::Listed, Managed, Close),
+            (pipelined, Current::Listed, Managed, AwaitResponses),
+            (ntlm, Current::Listed, Managed, Reuse),
             (ntlm, Current::Listed, Backend, Reuse),
             (ntlm, Current::Unlisted, Backend, Reuse),
             (ntlm, Current::OtherBackend, Backend, Switch),

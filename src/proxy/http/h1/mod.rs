@@ -1,17 +1,17 @@
 //! Gives each HTTP/1 request of a balanced connection its upstream.
 
+mod dial;
 mod pool;
 
-use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
+use std::{future::poll_fn, pin::pin, sync::Arc};
 
 use pool::{H1Conn, H1Pool, Switched};
-use tokio::time::Instant;
 
 use super::{EarlyUpstream, unreachable};
 use crate::{
     core::{
-        model::{CloseCause, ConnectError, Side},
-        route::LocalError,
+        model::{CloseCause, ConnectError},
+        route::{Http1Head, LocalError, Request, filter},
         wire::{
             http1,
             http1::{Current, Next, PendingRequest, Route},
@@ -19,19 +19,32 @@ use crate::{
     },
     io::pki::Alpn,
     proxy::{
-        lb::{Choice, Connecting, EndpointSet, PooledConn, ServiceClient},
-        relay::{Continuity, LegFailure, Pause, Pipelining, Relay},
+        lb::Endpoint,
+        relay::{Continuity, LegFailure, Pause, Pipelining, Relay, Release},
+        route::{Answer, Plan, Planner},
         telemetry::ConnRecorder,
         transport::Leg,
         worker::Worker,
     },
 };
 
-/// Where a request goes, or why the proxy answers it.
-type Routed = Result<Arc<EndpointSet>, LocalError>;
+/// What is to be done with the request that waits.
+struct H1Plan {
+    request: PendingRequest,
+    plan: Plan,
+    /// Its head, if that is not to be sent as it came.
+    head: Option<Box<Http1Head>>,
+}
+
+/// A step that has to wait for something.
+enum Slow {
+    /// With the endpoint to begin with.
+    Dial(Box<H1Plan>, Option<Arc<Endpoint>>),
+    Recover,
+}
 
 struct H1Session<'a, 'c, 'r> {
-    service: &'a ServiceClient<'a>,
+    planner: Planner<'a>,
     client: &'c Leg,
     relay: Relay<'c, 'r>,
     pool: H1Pool<'a>,
@@ -40,7 +53,7 @@ struct H1Session<'a, 'c, 'r> {
 }
 
 pub async fn serve<'a>(
-    service: &'a ServiceClient<'a>,
+    planner: Planner<'a>,
     client: &Leg,
     early: Box<EarlyUpstream<'a>>,
     recorder: &mut ConnRecorder<'_>,
@@ -49,37 +62,38 @@ pub async fn serve<'a>(
     let is_declared = recorder.info().decision.handling.is_http();
     let mut relay = Relay::new(client, recorder, worker);
     relay.balance();
-    let mut session =
-        H1Session { service, client, relay, pool: H1Pool::new(service), early_failure: None };
+    let mut session = H1Session {
+        planner,
+        client,
+        relay,
+        pool: H1Pool::new(planner.service),
+        early_failure: None,
+    };
     if !is_declared {
         drop(early);
     } else if let Err(failure) = Box::pin(session.adopt(*early)).await {
         return Box::pin(session.relay.fail(failure)).await;
     }
 
-    // The route of a pipelined request that waits for the earlier ones to be answered.
-    let mut deferred = None;
+    // The plan of a pipelined request that waits for the earlier ones to be answered.
+    let mut deferred: Option<Box<H1Plan>> = None;
     loop {
         let pipelining =
             if deferred.is_some() { Pipelining::AwaitResponses } else { Pipelining::Allowed };
-        let request = match session.run(pipelining).await {
+        let step = match session.run(pipelining).await {
             None => return,
-            Some(Pause::Request(request)) => request,
+            Some(Pause::Request(request)) => session.admit(request, &mut deferred),
             Some(Pause::IdleClosed) => {
                 session.pool.close_current();
-                continue;
+                None
             }
+            Some(Pause::Interrupted) => Some(Slow::Recover),
         };
-        let routed = deferred.take().unwrap_or_else(|| session.route(request));
-        let route = if routed.is_ok() { Route::Backend } else { Route::LocalReply };
-        match (http1::next(request, session.current(&routed), route), routed) {
-            (Next::Reuse, _) => session.release(Continuity::Same),
-            (Next::AwaitResponses, routed) => deferred = Some(routed),
-            (Next::Switch | Next::Respond, routed) => {
-                if let Err(failure) = session.switch(request, routed).await {
-                    return Box::pin(session.relay.fail(failure)).await;
-                }
-            }
+        // Boxed, so that an idle connection does not carry its state.
+        if let Some(step) = step
+            && let Err(failure) = Box::pin(session.finish(step)).await
+        {
+            return Box::pin(session.relay.fail(failure)).await;
         }
     }
 }
@@ -88,15 +102,17 @@ impl<'a> H1Session<'a, '_, '_> {
     /// Keeps the early upstream for the first request, if it was chosen as that one's would be. It
     /// fails if the client breaks while that still connects.
     async fn adopt(&mut self, early: EarlyUpstream<'a>) -> Result<(), LegFailure> {
-        let snapshot = self.service.snapshot();
-        let has_other_alpn =
-            self.service.params.tls.is_some() && self.alpn() != self.service.params.alpn;
+        let snapshot = self.planner.service.snapshot();
+        let has_other_alpn = self.planner.service.params.tls.is_some()
+            && self.alpn() != self.planner.service.params.alpn;
         if snapshot.is_routed() || has_other_alpn {
             return Ok(());
         }
         let connected = match early {
             EarlyUpstream::Connected(conn) if !conn.upstream.leg.has_unread() => Ok(conn),
-            EarlyUpstream::Connecting(connecting) => self.connect(Box::new(connecting)).await?,
+            EarlyUpstream::Connecting(mut connecting) => {
+                self.wait(|cx, recorder| connecting.poll(cx, recorder)).await?
+            }
             EarlyUpstream::Failed(denial) if denial.cause == CloseCause::AccessDenied => {
                 Err(denial)
             }
@@ -125,14 +141,53 @@ impl<'a> H1Session<'a, '_, '_> {
         .await
     }
 
-    fn route(&self, request: PendingRequest) -> Routed {
-        let tied = self.pool.current().filter(|_| request.ties.authenticates);
-        self.service.snapshot().route(self.relay.head(request), tied.map(|conn| &*conn.backend))
+    /// Sends, answers or defers the request that waits, unless that takes a new upstream.
+    fn admit(
+        &mut self,
+        request: PendingRequest,
+        deferred: &mut Option<Box<H1Plan>>,
+    ) -> Option<Slow> {
+        let planned =
+            deferred.take().map_or_else(|| self.plan(request), |planned| planned.resumed());
+        let route = match &planned.plan {
+            Plan { target: Err(_), .. } => Route::LocalReply,
+            Plan { managed: Some(_), .. } => Route::Managed,
+            _ => Route::Backend,
+        };
+        match http1::next(request, self.current(&planned.plan), route) {
+            Next::Reuse => self.release(planned, Continuity::Same),
+            Next::AwaitResponses => *deferred = Some(Box::new(planned)),
+            Next::Close => self.relay.end(),
+            Next::Switch | Next::Respond => return self.switch(planned),
+        }
+        None
     }
 
-    fn current(&self, routed: &Routed) -> Current {
+    fn plan(&mut self, request: PendingRequest) -> H1Plan {
+        let snapshot = self.planner.service.snapshot();
+        let tied = self.pool.current().filter(|_| request.ties.authenticates);
+        let own_head = self.relay.head(request);
+        let routed = snapshot.route(own_head, tied.map(|conn| &*conn.backend));
+        let may_escape = request.offers_switch && snapshot.is_routed();
+        let mut head =
+            may_escape.then(|| Http1Head::without_http_upgrade(own_head)).flatten().map(Box::new);
+        let offers_switch = head
+            .as_ref()
+            .map_or(request.offers_switch, |head| head.values("upgrade").next().is_some());
+        let plan =
+            self.planner.plan(&snapshot, routed, self.relay.recorder_ref(), |action, arrival| {
+                filter::apply(
+                    action,
+                    arrival,
+                    &mut **head.get_or_insert_with(|| Box::new(Http1Head::new(own_head))),
+                )
+            });
+        H1Plan { request: PendingRequest { offers_switch, ..request }, plan, head }
+    }
+
+    fn current(&self, plan: &Plan) -> Current {
         let Some(conn) = self.pool.current() else { return Current::None };
-        match routed {
+        match &plan.target {
             Ok(set) if set.name != conn.backend => Current::OtherBackend,
             Err(_) => Current::OtherBackend,
             Ok(set) if !set.has(conn.endpoint()) => Current::Unlisted,
@@ -141,87 +196,93 @@ impl<'a> H1Session<'a, '_, '_> {
         }
     }
 
-    /// Sends the request that waits on the current upstream.
-    fn release(&mut self, continuity: Continuity) {
-        if self.relay.has_lasted() {
-            self.pool.keep_current_alive();
-        }
-        let Some(conn) = self.pool.use_current() else { return };
-        let recorder = self.relay.recorder();
-        recorder.routed(&conn.backend);
-        recorder.endpoint(Some(conn.endpoint().address));
-        self.relay.release(conn.leg(), continuity, conn.endpoint().load.call());
-    }
-
-    /// Gives the request an upstream of its route, or else the proxy's own answer. It is the one
-    /// way in which the upstream changes. It fails if the client breaks meanwhile.
-    async fn switch(&mut self, request: PendingRequest, routed: Routed) -> Result<(), LegFailure> {
-        if request.ties.authenticates {
+    /// Gives the request an open upstream of its route, or else the proxy's own answer.
+    fn switch(&mut self, planned: H1Plan) -> Option<Slow> {
+        if planned.request.ties.authenticates {
             // One that NTLM has authenticated must serve no request that did not ask for it.
             self.pool.close_current();
         }
         let earlier = self.pool.current().map(|conn| conn.endpoint().address);
         let idle_since = self.relay.upstream_idle_since();
-        let outcome = match (routed, self.early_failure.take()) {
-            (Ok(_), Some(failure)) => Err(unreachable(*failure)),
-            (Ok(set), None) => self.open(set, idle_since).await?.map_err(unreachable),
-            (Err(local_error), _) => {
+        let H1Plan { request, plan, .. } = &planned;
+        match (&plan.target, self.early_failure.take()) {
+            (Ok(_), Some(failure)) => {
+                self.respond(*request, plan, &Answer::Error(unreachable(*failure)))
+            }
+            (Ok(set), None) => match self.pool.switch(set, idle_since) {
+                Switched::MustDial(first) => return Some(Slow::Dial(Box::new(planned), first)),
+                Switched::Open => {
+                    let moved =
+                        self.pool.current().filter(|conn| Some(conn.endpoint().address) != earlier);
+                    self.relay.recorder().tls_status(moved.and_then(H1Conn::tls_status));
+                    self.release(planned, Continuity::Moved);
+                }
+            },
+            (Err(answer), _) => {
                 self.pool.retire_current(idle_since);
-                Err(local_error)
-            }
-        };
-        match outcome {
-            Ok(()) => {
-                let moved =
-                    self.pool.current().filter(|conn| Some(conn.endpoint().address) != earlier);
-                self.relay.recorder().tls_status(moved.and_then(H1Conn::tls_status));
-                self.release(Continuity::Moved);
-            }
-            Err(LocalError { cause, why }) => {
-                self.relay.recorder().denied(cause, &why);
-                self.relay.respond(request, http1::local_reply(cause, &why, request).as_bytes());
+                self.respond(*request, plan, answer);
             }
         }
-        Ok(())
+        None
     }
 
-    /// Makes an upstream of `set` the current one, or says why there is none.
-    async fn open(
-        &mut self,
-        set: Arc<EndpointSet>,
-        idle_since: Instant,
-    ) -> Result<Result<(), ConnectError>, LegFailure> {
-        let Switched::MustDial(first) = self.pool.switch(&set, idle_since) else {
-            return Ok(Ok(()));
-        };
-        let connecting =
-            Box::new(Connecting::new(self.service, set.clone(), first, Choice::P2c, self.alpn()));
-        let connected = Box::pin(self.connect(connecting)).await?;
-        Ok(connected.map(|conn| self.pool.set_current(H1Conn::new(conn, &set))))
+    /// Sends the request that waits on the current upstream.
+    fn release(&mut self, planned: H1Plan, continuity: Continuity) {
+        let H1Plan { request, plan: Plan { action, managed, .. }, head } = planned;
+        self.relay.recorder().action(action);
+        let Some(conn) = use_current(&mut self.pool, &mut self.relay) else { return };
+        let release = Release { request, continuity, head, managed };
+        self.relay.release(conn.leg(), release, conn.endpoint().load.call());
     }
 
-    /// Waits for a new upstream, unless the client breaks first: its request is then not sent.
-    async fn connect(
-        &mut self,
-        mut connecting: Box<Connecting<'_>>,
-    ) -> Result<Result<PooledConn, ConnectError>, LegFailure> {
-        let mut broken = pin!(self.client.socket.failure());
-        let (_, spares) = self.pool.parts();
-        poll_fn(|cx| {
-            spares.close_idle(cx);
-            if let Poll::Ready(connected) = connecting.poll(cx, self.relay.recorder()) {
-                return Poll::Ready(Ok(connected));
+    /// Answers the request that waits.
+    fn respond(&mut self, request: PendingRequest, plan: &Plan, answer: &Answer) {
+        self.relay.recorder().action(plan.action.clone());
+        let reply = self.reply(request, answer);
+        self.relay.respond(request, &reply);
+    }
+
+    /// Records an answer of the proxy's own, and returns its bytes.
+    fn reply(&mut self, request: PendingRequest, answer: &Answer) -> Vec<u8> {
+        match answer {
+            Answer::Error(LocalError { cause, why }) => {
+                self.relay.recorder().denied(*cause, why);
+                http1::local_reply(*cause, why, request).into_bytes()
             }
-            broken.as_mut().poll(cx).map(|error| Err(LegFailure { side: Side::Client, error }))
-        })
-        .await
+            Answer::Filter(response) => {
+                self.relay.recorder().endpoint(None);
+                http1::local_response(response.status, &response.fields, request)
+            }
+        }
     }
 
     /// What to offer a backend with TLS. A port that is declared h2c may still have HTTP/1 clients.
     fn alpn(&self) -> Alpn {
-        match self.service.params.alpn {
+        match self.planner.service.params.alpn {
             Alpn::Http2 => Alpn::Http1,
             other => other,
         }
     }
+}
+
+impl H1Plan {
+    /// Its time counts from its turn.
+    fn resumed(mut self) -> Self {
+        if let Some(managed) = &mut self.plan.managed {
+            managed.attempts.start();
+        }
+        self
+    }
+}
+
+/// Counts a request for the current upstream.
+fn use_current<'p>(pool: &'p mut H1Pool, relay: &mut Relay) -> Option<&'p H1Conn> {
+    if relay.has_lasted() {
+        pool.keep_current_alive();
+    }
+    let conn = pool.use_current()?;
+    let recorder = relay.recorder();
+    recorder.routed(&conn.backend);
+    recorder.endpoint(Some(conn.endpoint().address));
+    Some(conn)
 }

@@ -14,8 +14,10 @@ use tokio::{sync::SemaphorePermit, time::Instant};
 use crate::{
     core::model::TlsStatus,
     proxy::{
-        lb::{CLEARLY_WORSE, Choice, Endpoint, EndpointSet, PooledConn, ServiceClient, p2c},
-        relay::IDLE_TIMEOUT,
+        lb::{
+            CLEARLY_WORSE, Choice, Endpoint, EndpointSet, IDLE_TIMEOUT, PooledConn, ServiceClient,
+            p2c,
+        },
         transport::{Leg, Timer},
     },
 };
@@ -144,6 +146,13 @@ impl<'a> H1Pool<'a> {
             conn.backend = set.name.clone();
         }
         Switched::Open
+    }
+
+    /// Makes the spare to `endpoint` the current upstream, and returns whether there is one.
+    pub fn take_spare(&mut self, set: &EndpointSet, endpoint: &Endpoint) -> bool {
+        let spare = self.spares.take(endpoint);
+        self.current = spare.map(|conn| H1Conn { backend: set.name.clone(), ..conn });
+        self.current.is_some()
     }
 
     /// Chooses by load, but among the open upstreams if a client with this `interval` between its

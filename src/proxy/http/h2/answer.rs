@@ -6,9 +6,16 @@ use hyper::{HeaderMap, Response, StatusCode, header::HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::body::Chunk;
-use crate::core::{model::LocalErrorCause, route::LocalError};
+use crate::core::{
+    model::LocalErrorCause,
+    route::{
+        LocalError,
+        filter::{Fields, LocalResponse},
+    },
+};
 
 pub const UNAVAILABLE: u8 = 14;
+pub const DEADLINE_EXCEEDED: u8 = 4;
 const PERMISSION_DENIED: u8 = 7;
 const UNIMPLEMENTED: u8 = 12;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
@@ -29,6 +36,7 @@ pub fn deny(
     let grpc = reply_form.is_grpc.then_some(match local_error.cause {
         LocalErrorCause::NoRule => UNIMPLEMENTED,
         LocalErrorCause::AccessDenied => PERMISSION_DENIED,
+        LocalErrorCause::Timeout => DEADLINE_EXCEEDED,
         _ => UNAVAILABLE,
     });
     let status = if reply_form.is_grpc { 200 } else { local_error.cause.in_http().0 };
@@ -52,6 +60,16 @@ pub fn deny(
             body.send_data(Bytes::from(format!("portwise: {}\n", local_error.why)).into(), true);
     }
     (status, grpc)
+}
+
+/// Gives the answer of a filter.
+pub fn respond(respond: &mut SendResponse<Chunk>, local: &LocalResponse) {
+    let mut response = Response::new(());
+    *response.status_mut() = StatusCode::from_u16(local.status).unwrap_or_default();
+    for (name, value) in &local.fields {
+        response.headers_mut().add(name, value);
+    }
+    let _ = respond.send_response(response, true);
 }
 
 pub fn grpc_trailers(status: u8, why: &str) -> HeaderMap {

@@ -11,15 +11,17 @@ use std::{
 
 use bytes::{Buf, Bytes};
 use h2::{Reason, RecvStream, SendStream};
-use hyper::{HeaderMap, header::HeaderName};
+use hyper::HeaderMap;
 
 use super::{
     backlog::Backlog,
     budget::{BodyBudget, Charge, MAX_REPLAYABLE},
     conn::StreamSlot,
+    copy::RequestCopy,
     credit::Credit,
     io::BufferedIo,
 };
+use crate::io::http::grpc_status;
 
 /// The largest body of a request that is sent again.
 const MAX_REPLAY_SIZE: usize = 1024 * 1024;
@@ -42,6 +44,7 @@ pub struct BodyPipe<'a> {
     is_sent: bool,
     /// What the receiver has been given, for as long as that can be sent again.
     replay: Option<Replay<'a>>,
+    copy: Option<Box<RequestCopy>>,
     pub grpc_status: Option<u8>,
 }
 
@@ -100,6 +103,7 @@ impl<'a> BodyPipe<'a> {
             end: None,
             is_sent: false,
             replay: None,
+            copy: None,
             grpc_status: None,
         }
     }
@@ -107,6 +111,24 @@ impl<'a> BodyPipe<'a> {
     /// Whether the head has ended the stream.
     pub fn is_absent(&self) -> bool {
         self.from.is_none()
+    }
+
+    /// Whether the receiver has been given all that it will get.
+    pub fn is_over(&self) -> bool {
+        self.is_sent || self.is_absent()
+    }
+
+    /// Gives `copy` all that the sender sends, and sends that at its end.
+    pub fn mirror(&mut self, copy: Box<RequestCopy>) {
+        match self.is_absent() {
+            true => copy.send(None),
+            false => self.copy = Some(copy),
+        }
+    }
+
+    /// Whether all that has been sent was kept.
+    pub fn can_rewind(&self) -> bool {
+        self.replay.is_some()
     }
 
     /// Keeps a copy of what is sent from now on, and charges that to `charge`.
@@ -144,7 +166,7 @@ impl<'a> BodyPipe<'a> {
         sender: &BufferedIo,
         mut sink: BodySink,
     ) -> Poll<Result<(), Break>> {
-        if self.is_sent || self.is_absent() {
+        if self.is_over() {
             return Poll::Ready(Ok(()));
         }
         let mut outcome = self.advance(cx, sender, &mut sink);
@@ -200,6 +222,8 @@ impl<'a> BodyPipe<'a> {
             Poll::Pending => return None,
             Poll::Ready(Some(Ok(bytes))) => {
                 self.end = from.is_end_stream().then_some(End::Data);
+                self.copy.take_if(|copy| !copy.body.add(&bytes));
+                self.send_copy();
                 return Some(bytes);
             }
             Poll::Ready(Some(Err(error))) => Err(error),
@@ -217,7 +241,18 @@ impl<'a> BodyPipe<'a> {
             }
             Err(error) => End::Broken(Box::new(error)),
         });
+        self.send_copy();
         None
+    }
+
+    fn send_copy(&mut self) {
+        match (self.copy.take_if(|_| self.end.is_some()), &self.end) {
+            (Some(copy), Some(End::Data)) => copy.send(None),
+            (Some(copy), Some(End::Trailers(trailers))) => {
+                copy.send(Some(HeaderMap::clone(trailers)))
+            }
+            _ => {}
+        }
     }
 
     /// Whether the next `length` bytes may be handed on whole. It asks for a window for them.
@@ -309,9 +344,4 @@ impl Buf for Chunk {
     fn advance(&mut self, count: usize) {
         self.bytes.advance(count);
     }
-}
-
-pub fn grpc_status(fields: &HeaderMap) -> Option<u8> {
-    static NAME: HeaderName = HeaderName::from_static("grpc-status");
-    fields.get(&NAME)?.to_str().ok()?.parse().ok()
 }

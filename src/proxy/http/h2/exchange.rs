@@ -1,6 +1,7 @@
 //! Relays a request that has been sent and its response, and tells the endpoint's load of them.
 
 use std::{
+    mem,
     net::SocketAddr,
     pin::Pin,
     task::{Context, Poll, ready},
@@ -8,19 +9,22 @@ use std::{
 };
 
 use h2::{Reason, SendStream, client::ResponseFuture, server::SendResponse};
-use hyper::Response;
+use hyper::{Response, StatusCode};
 
 use super::{
     H2Session, answer,
-    answer::{ReplyForm, UNAVAILABLE},
-    body,
+    answer::{DEADLINE_EXCEEDED, ReplyForm, UNAVAILABLE},
     body::{BodyPipe, BodySink, Break, Chunk},
     conn::StreamPermit,
     credit::Credit,
 };
-use crate::core::{
-    model::{LocalErrorCause, TlsStatus},
-    route::{InFlight, LocalError, is_server_failure},
+use crate::{
+    core::{
+        model::{LocalErrorCause, TlsStatus},
+        route::{InFlight, LocalError, filter::LocalResponse, is_server_failure},
+    },
+    io::http::grpc_status,
+    proxy::route::Managed,
 };
 
 /// One sending of a request, to one upstream.
@@ -54,6 +58,10 @@ pub struct ClientReply<'s> {
     credit: Credit,
     download: Option<Download<'s>>,
     reply_form: ReplyForm,
+    /// Whether the client has had a 100. Many cannot take one from each attempt.
+    has_continued: bool,
+    /// What the request's rule asks for, beyond a backend.
+    pub managed: Option<Box<Managed>>,
     pub status: Option<u16>,
     pub grpc_status: Option<u8>,
 }
@@ -68,6 +76,8 @@ pub enum Cut {
     /// By the client, with its code if it gave one.
     Client(Option<Reason>),
     Server(h2::Error),
+    /// By the rule, which has the request sent again at this time.
+    Retry(tokio::time::Instant),
 }
 
 impl Attempt {
@@ -124,6 +134,9 @@ impl Attempt {
             Poll::Pending if is_blocked => self.permit.conn.park_upload(cx, &mut self.parked),
             _ => {}
         }
+        if let Some(managed) = reply.managed.as_mut().filter(|_| !upload.can_rewind()) {
+            managed.attempts.forbid_retries();
+        }
         let is_done = self.poll_response(cx, reply, session)?.is_ready() && uploaded.is_ready();
         if is_done { Poll::Ready(Ok(())) } else { reply.poll_reset(cx).map(Cut::Client).map(Err) }
     }
@@ -173,6 +186,13 @@ impl Attempt {
         let Some(response) = &mut self.response else { return Poll::Ready(Ok(())) };
         while let Some(Ok(mut interim)) = ready!(response.poll_informational(cx)) {
             self.progress = Progress::Begun;
+            let is_repeat = interim.status() == StatusCode::CONTINUE
+                && mem::replace(&mut reply.has_continued, true);
+            if is_repeat
+                && reply.managed.as_ref().is_some_and(|managed| managed.attempts.has_retried())
+            {
+                continue;
+            }
             self.permit.io.mark_sensitive(interim.headers_mut());
             let _ = reply.respond.send_informational(interim);
         }
@@ -182,9 +202,19 @@ impl Attempt {
         self.permit.io.mark_sensitive(&mut head.headers);
         let body = BodyPipe::new(body, &session.budget.downloads);
         let status = head.status.as_u16();
+        if let Some(managed) = &mut reply.managed {
+            if let Some(at) = managed.attempts.after_status(status, &session.recorder()) {
+                self.fail();
+                return Poll::Ready(Err(Cut::Retry(at)));
+            }
+            managed.attempts.forbid_retries();
+            if let Some(filter) = &managed.response_filter {
+                filter.apply(&mut head.headers);
+            }
+        }
         reply.status = Some(status);
         // Only a response without a body has its gRPC status in the head.
-        reply.grpc_status = body.is_absent().then(|| body::grpc_status(&head.headers)).flatten();
+        reply.grpc_status = body.is_absent().then(|| grpc_status(&head.headers)).flatten();
         if is_server_failure(status, reply.grpc_status) {
             self.fail();
         } else {
@@ -201,7 +231,8 @@ impl Attempt {
         Poll::Ready(Ok(()))
     }
 
-    fn fail(&mut self) {
+    /// Counts it against its endpoint.
+    pub fn fail(&mut self) {
         match self.progress {
             Progress::Unanswered | Progress::Begun => {
                 self.in_flight.answered(self.sent.elapsed(), true)
@@ -225,7 +256,16 @@ impl Drop for Attempt {
 
 impl ClientReply<'_> {
     pub fn new(respond: SendResponse<Chunk>, credit: Credit, reply_form: ReplyForm) -> Self {
-        Self { respond, credit, download: None, reply_form, status: None, grpc_status: None }
+        Self {
+            respond,
+            credit,
+            download: None,
+            reply_form,
+            has_continued: false,
+            managed: None,
+            status: None,
+            grpc_status: None,
+        }
     }
 
     /// Ready once the client has reset the stream or gone, with its code if it gave one.
@@ -245,6 +285,27 @@ impl ClientReply<'_> {
         let (status, grpc_status) = answer::deny(&mut self.respond, local_error, self.reply_form);
         self.status = Some(status);
         self.grpc_status = grpc_status;
+    }
+
+    pub fn respond(&mut self, response: &LocalResponse) {
+        answer::respond(&mut self.respond, response);
+        self.status = Some(response.status);
+    }
+
+    /// Whether the whole response has been passed on.
+    pub fn is_complete(&self) -> bool {
+        self.download.as_ref().is_some_and(|download| download.body.is_over())
+    }
+
+    /// Ends a response that has begun, and whose time is up.
+    pub fn time_out(&mut self, why: &str) {
+        match &mut self.download {
+            Some(download) if self.reply_form.is_grpc => {
+                self.grpc_status = Some(DEADLINE_EXCEEDED);
+                let _ = download.to.send_trailers(answer::grpc_trailers(DEADLINE_EXCEEDED, why));
+            }
+            _ => self.reset(Reason::CANCEL),
+        }
     }
 
     /// Tells the client that the upstream has broken off. It returns the code to reset the stream

@@ -22,26 +22,43 @@ pub struct RequestHead {
 impl RequestHead {
     /// Joins what the h2 crate and the scanner have each read. It returns `None` for a CONNECT
     /// whose authority is no host and port.
-    pub fn new(mut request: Request<()>, note: RequestNote) -> Option<Self> {
-        let mut target = None;
+    pub fn new(request: Request<()>, note: RequestNote) -> Option<Self> {
+        let mut head = Self { request, target: None };
         if note.authority.is_some() || note.path.is_some() {
-            let uri = std::mem::replace(request.uri_mut(), Uri::from_static("/"));
+            if note.path.is_none() && head.request.uri().path_and_query().is_none() {
+                return None;
+            }
+            let target = head.raw_target();
+            target.authority = note.authority.or(target.authority.take());
+            if let Some(path) = note.path {
+                target.path = path;
+            }
+        }
+        head.keep_scheme();
+        Some(head)
+    }
+
+    /// Takes the pseudo-headers out of the URI, so that they can hold any bytes.
+    pub fn raw_target(&mut self) -> &mut Target {
+        let target = self.target.take().unwrap_or_else(|| {
+            let uri = std::mem::replace(self.request.uri_mut(), Uri::from_static("/"));
             let plain =
                 |text: &str| Original { value: text.as_bytes().into(), is_sensitive: false };
-            let path = uri.path_and_query().map(|path| plain(path.as_str()));
-            target = Some(Box::new(Target {
+            Box::new(Target {
                 scheme: plain(uri.scheme_str().unwrap_or("http")),
-                authority: note
-                    .authority
-                    .or(uri.authority().map(|authority| plain(authority.as_str()))),
-                path: note.path.or(path)?,
-            }));
+                authority: uri.authority().map(|authority| plain(authority.as_str())),
+                path: plain(uri.path_and_query().map_or("/", |path| path.as_str())),
+            })
+        });
+        self.keep_scheme();
+        self.target.insert(target)
+    }
+
+    /// With no `:authority` the h2 crate has dropped the scheme, and puts it back only for HTTP/1.
+    fn keep_scheme(&mut self) {
+        if self.request.uri().authority().is_none() {
+            *self.request.version_mut() = Version::HTTP_11;
         }
-        // With no `:authority` the h2 crate has dropped the scheme, and puts it back only for HTTP/1.
-        if request.uri().authority().is_none() {
-            *request.version_mut() = Version::HTTP_11;
-        }
-        Some(Self { request, target })
     }
 
     pub fn reply_form(&self) -> ReplyForm {
@@ -61,7 +78,7 @@ impl RequestHead {
         HEAD_OVERHEAD + route::Request::target(self).len() + fields.sum::<usize>()
     }
 
-    fn authority(&self) -> Option<&[u8]> {
+    pub fn authority(&self) -> Option<&[u8]> {
         match &self.target {
             Some(target) => target.authority.as_ref().map(|authority| &*authority.value),
             None => self.request.uri().authority().map(|authority| authority.as_str().as_bytes()),

@@ -8,8 +8,10 @@ mod backlog;
 mod body;
 mod budget;
 mod conn;
+mod copy;
 mod credit;
 mod downstream;
+mod edit;
 mod exchange;
 mod failures;
 mod head;
@@ -41,6 +43,7 @@ use crate::{
     proxy::{
         lb::ServiceClient,
         relay::GRACE,
+        route::Planner,
         telemetry::ConnRecorder,
         transport::{Leg, Socket},
         worker::Worker,
@@ -55,6 +58,7 @@ const MAX_RESET_STREAMS: usize = 1024;
 /// What the streams and the upstreams of one client share.
 struct H2Session<'c, 'r> {
     service: &'c ServiceClient<'c>,
+    planner: Planner<'c>,
     worker: &'c Worker,
     recorder: RefCell<&'c mut ConnRecorder<'r>>,
     client: BufferedIo,
@@ -71,7 +75,7 @@ struct H2Session<'c, 'r> {
 
 /// Serves a client whose preface has been read and put back.
 pub async fn serve<'c>(
-    service: &'c ServiceClient<'c>,
+    planner: Planner<'c>,
     client: Leg,
     early: Box<EarlyUpstream<'c>>,
     recorder: &'c mut ConnRecorder<'_>,
@@ -80,8 +84,10 @@ pub async fn serve<'c>(
     recorder.show(Side::Client, &client.unread());
     recorder.event(Event::Observed(Protocol::H2c));
     recorder.event(Event::Handling(Handling::H2c));
+    let service = planner.service;
     let session = H2Session {
         service,
+        planner,
         worker,
         recorder: RefCell::new(recorder),
         client: BufferedIo::new(client, Side::Client, worker),

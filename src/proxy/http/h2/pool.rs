@@ -17,10 +17,7 @@ use super::{
 use crate::{
     core::model::{CloseCause, ConnectError},
     io::pki::Alpn,
-    proxy::{
-        lb::{CLEARLY_WORSE, Choice, Dial, Endpoint, EndpointSet, ServiceClient},
-        relay::IDLE_TIMEOUT,
-    },
+    proxy::lb::{CLEARLY_WORSE, Choice, Dial, Endpoint, EndpointSet, IDLE_TIMEOUT, ServiceClient},
 };
 
 /// How many upstreams that take streams one client may have, in all and to one endpoint.
@@ -198,10 +195,7 @@ impl<'a> H2Pool<'a> {
             }
         }
         for queue in &mut self.queues {
-            let snapshot = self.service.snapshot();
-            if let Some(latest) = snapshot.set(&queue.set.name) {
-                queue.set = latest.clone();
-            }
+            queue.set = self.service.latest(&queue.set);
         }
     }
 

@@ -14,6 +14,7 @@ use std::{
 
 use futures_util::future::LocalBoxFuture;
 use h2::{Reason, RecvStream, server::SendResponse};
+use hyper::Method;
 use tokio::sync::oneshot;
 
 use super::{
@@ -21,6 +22,7 @@ use super::{
     body::{BodyPipe, Chunk},
     budget::{Charge, MAX_REPLAYABLE, MAX_WAITING},
     conn::StreamPermit,
+    copy::RequestCopy,
     exchange::{Attempt, ClientReply, Cut},
     head::RequestHead,
     pool::{Admission, Checkout},
@@ -29,11 +31,16 @@ use crate::{
     core::{
         model::{Fault, Handling, LocalErrorCause},
         route,
-        route::LocalError,
+        route::{Action, LocalError, filter},
         wire,
         wire::{Event, Exchange},
     },
-    proxy::{http::unreachable, lb::EndpointSet},
+    proxy::{
+        http::unreachable,
+        lb::EndpointSet,
+        route::{Answer, Plan},
+        transport::Timer,
+    },
 };
 
 /// How often a request is sent again after a graceful GOAWAY. Under load, a server that ends each
@@ -49,6 +56,10 @@ pub struct H2Stream<'s, 'c, 'r> {
     head: Option<RequestHead>,
     /// The backend that it is routed to.
     set: Option<Arc<EndpointSet>>,
+    action: Option<Arc<Action>>,
+    /// For the timeouts and the backoff of its rule.
+    timer: Timer,
+    is_tunnel: bool,
     upload: BodyPipe<'s>,
     state: State<'s>,
     reply: ClientReply<'s>,
@@ -65,6 +76,8 @@ enum State<'s> {
         _head: Charge<'s>,
     },
     Sent(Attempt),
+    /// Until it is sent again.
+    Backoff(tokio::time::Instant),
     /// No upstream has it: the proxy has answered, or the client has cancelled.
     Unsent,
     /// A reset discards what is queued for the client, so that first gets a turn to leave.
@@ -78,7 +91,7 @@ enum State<'s> {
 impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
     pub fn new(
         session: &'s H2Session<'c, 'r>,
-        head: RequestHead,
+        mut head: RequestHead,
         upload: RecvStream,
         respond: SendResponse<Chunk>,
     ) -> Self {
@@ -86,13 +99,28 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
         let describe =
             || wire::Request::new(route::Request::method(&head), route::Request::target(&head));
         let described = session.saw_request(reply_form).then(describe).unwrap_or_default();
-        let routed = session.service.snapshot().route(&head, None);
+        let snapshot = session.service.snapshot();
+        let routed = snapshot.route(&head, None);
+        let filter = |action: &_, arrival| filter::apply(action, arrival, &mut head);
+        let Plan { action, target, mut managed } =
+            session.planner.plan(&snapshot, routed, &session.recorder(), filter);
+        let is_tunnel = head.request.method() == Method::CONNECT;
+        let mut upload = BodyPipe::new(upload, &session.budget.uploads);
+        let mirrors = managed.as_mut().map(|managed| mem::take(&mut managed.mirrors));
+        if let Some(copy) =
+            mirrors.filter(|_| !is_tunnel).and_then(|mirrors| RequestCopy::new(mirrors, &head))
+        {
+            upload.mirror(copy);
+        }
         let credit = session.client.credits().open(respond.stream_id().as_u32());
         let mut stream = Self {
             session,
             head: Some(head),
-            set: routed.as_ref().ok().cloned(),
-            upload: BodyPipe::new(upload, &session.budget.uploads),
+            set: target.as_ref().ok().cloned(),
+            action,
+            timer: Timer::default(),
+            is_tunnel,
+            upload,
             state: State::Unsent,
             reply: ClientReply::new(respond, credit, reply_form),
             disowned: 0,
@@ -100,10 +128,19 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
             began: Instant::now(),
             described,
         };
-        if let Err(local_error) = routed.and_then(|_| stream.checkout(None)) {
-            stream.deny(&local_error);
+        stream.reply.managed = managed;
+        match target.map_err(|answer| *answer) {
+            Ok(_) => stream.dispatch(None),
+            Err(Answer::Error(local_error)) => stream.deny(&local_error),
+            Err(Answer::Filter(response)) => stream.reply.respond(&response),
         }
         stream
+    }
+
+    fn dispatch(&mut self, avoid: Option<SocketAddr>) {
+        if let Err(local_error) = self.checkout(avoid) {
+            self.deny(&local_error);
+        }
     }
 
     /// Sends the request, or has it wait for a place.
@@ -161,6 +198,54 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
         self.reply.deny(local_error);
     }
 
+    /// Leaves the attempt that has failed with `error`, if the rule has another follow it.
+    fn retry(&mut self, error: &LocalError) -> bool {
+        let Some(managed) = &mut self.reply.managed else { return false };
+        let is_sent = matches!(self.state, State::Sent(_));
+        if self.head.is_none() || is_sent && !self.upload.can_rewind() {
+            managed.attempts.forbid_retries();
+        }
+        let at = managed.attempts.after_error(error, &self.session.recorder());
+        at.map(|at| self.back_off(at)).is_some()
+    }
+
+    fn back_off(&mut self, until: tokio::time::Instant) {
+        if let State::Sent(mut attempt) = mem::replace(&mut self.state, State::Backoff(until))
+            && let Some(managed) = &mut self.reply.managed
+        {
+            attempt.cancel(None);
+            managed.attempts.tried.push(attempt.endpoint());
+            self.upload.rewind();
+        }
+    }
+
+    fn resend(&mut self) {
+        let Some(managed) = &self.reply.managed else { return };
+        self.set = Some(self.session.service.latest(&managed.set));
+        self.dispatch(managed.attempts.tried.last().copied());
+    }
+
+    /// Ends the attempt once its time is up, and returns whether the stream goes on.
+    fn poll_timeout(&mut self, cx: &mut Context) -> Poll<bool> {
+        let has_switched = self.is_tunnel && self.reply.status.is_some();
+        let managed =
+            self.reply.managed.as_ref().filter(|_| !has_switched && !self.reply.is_complete());
+        let Some(managed) = managed else { return Poll::Pending };
+        let error = ready!(managed.attempts.poll_timeout(cx, &mut self.timer));
+        if let State::Sent(attempt) = &mut self.state {
+            attempt.fail();
+            attempt.cancel(None);
+        }
+        if self.reply.status.is_some() {
+            self.reply.time_out(&error.why);
+            return Poll::Ready(false);
+        }
+        if !self.retry(&error) {
+            self.deny(&error);
+        }
+        Poll::Ready(true)
+    }
+
     /// Whether `error` proves that the server has not processed the request (RFC 9113, section
     /// 8.7), and it can be sent once more.
     fn may_send_again(&mut self, error: &h2::Error) -> bool {
@@ -181,10 +266,19 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
         if self.may_send_again(error) {
             let address = attempt.endpoint();
             drop(attempt);
-            if let Err(local_error) = self.checkout(Some(address)) {
-                self.deny(&local_error);
-            }
+            self.dispatch(Some(address));
             return true;
+        }
+        if self.reply.managed.is_some() && self.reply.status.is_none() {
+            let why = format!("lost the stream to {}: {error}", attempt.endpoint());
+            self.state = State::Sent(attempt);
+            if self.retry(&LocalError { cause: LocalErrorCause::Unreachable, why }) {
+                return true;
+            }
+            let State::Sent(same) = mem::replace(&mut self.state, State::Unsent) else {
+                return false;
+            };
+            attempt = same;
         }
         if error.is_library() {
             self.session.recorder().event(Event::Refused(Fault::Http2Response));
@@ -204,28 +298,54 @@ impl Future for H2Stream<'_, '_, '_> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<()> {
         let this = self.get_mut();
+        while this.advance(cx).is_pending() {
+            if !matches!(this.state, State::Waiting { .. } | State::Sent(_)) {
+                return Poll::Pending;
+            }
+            if !ready!(this.poll_timeout(cx)) {
+                break;
+            }
+        }
+        Poll::Ready(())
+    }
+}
+
+impl H2Stream<'_, '_, '_> {
+    /// Ready once the stream is over.
+    fn advance(&mut self, cx: &mut Context) -> Poll<()> {
         loop {
-            match &mut this.state {
+            match &mut self.state {
                 State::Unsent => return Poll::Ready(()),
                 State::Waiting { admission, .. } => {
-                    if this.reply.poll_reset(cx).is_ready() {
+                    if self.reply.poll_reset(cx).is_ready() {
                         return Poll::Ready(());
                     }
-                    this.upload.fill(cx, &this.session.client);
+                    self.upload.fill(cx, &self.session.client);
                     let Ok(admission) = ready!(Pin::new(admission).poll(cx)) else {
                         return Poll::Ready(());
                     };
                     if let Err(local_error) =
-                        admission.map_err(unreachable).and_then(|permit| this.send(permit))
+                        admission.map_err(unreachable).and_then(|permit| self.send(permit))
+                        && !self.retry(&local_error)
                     {
-                        this.deny(&local_error);
+                        self.deny(&local_error);
                     }
                 }
+                State::Backoff(until) => {
+                    if self.reply.poll_reset(cx).is_ready() {
+                        return Poll::Ready(());
+                    }
+                    self.upload.fill(cx, &self.session.client);
+                    ready!(self.timer.poll_until(cx, *until));
+                    self.resend();
+                }
                 State::Sent(attempt) => {
-                    let relayed = attempt.poll(cx, &mut this.upload, &mut this.reply, this.session);
-                    if attempt.is_processed() {
-                        this.head = None;
-                        this.upload.forget_replay();
+                    let relayed = attempt.poll(cx, &mut self.upload, &mut self.reply, self.session);
+                    let is_retriable =
+                        self.reply.managed.as_ref().is_some_and(|it| it.attempts.is_retriable());
+                    if attempt.is_processed() && !is_retriable {
+                        self.head = None;
+                        self.upload.forget_replay();
                     }
                     match ready!(relayed) {
                         Ok(()) => return Poll::Ready(()),
@@ -233,10 +353,11 @@ impl Future for H2Stream<'_, '_, '_> {
                             attempt.cancel(code);
                             return Poll::Ready(());
                         }
+                        Err(Cut::Retry(at)) => self.back_off(at),
                         Err(Cut::Server(error)) => {
                             if let State::Sent(attempt) =
-                                mem::replace(&mut this.state, State::Unsent)
-                                && !this.recover(attempt, &error)
+                                mem::replace(&mut self.state, State::Unsent)
+                                && !self.recover(attempt, &error)
                             {
                                 return Poll::Ready(());
                             }
@@ -244,7 +365,7 @@ impl Future for H2Stream<'_, '_, '_> {
                     }
                 }
                 State::Resetting { turn, code, .. } => {
-                    return turn.as_mut().poll(cx).map(|()| this.reply.reset(*code));
+                    return turn.as_mut().poll(cx).map(|()| self.reply.reset(*code));
                 }
             }
         }
@@ -262,6 +383,7 @@ impl Drop for H2Stream<'_, '_, '_> {
             }
             _ => recorder.endpoint(None),
         }
+        recorder.action(self.action.take());
         recorder.event(Event::Exchange(Exchange {
             version: Handling::H2c,
             request: mem::take(&mut self.described),

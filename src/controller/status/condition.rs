@@ -1,0 +1,51 @@
+//! A condition, as Kubernetes objects have them in their status.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    r#type: String,
+    status: String,
+    reason: String,
+    message: String,
+    observed_generation: Option<u64>,
+    last_transition_time: String,
+}
+
+/// What a condition is to say.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub kind: &'static str,
+    pub holds: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Finding {
+    /// One that holds if its reason is its type.
+    pub fn new(kind: &'static str, reason: &'static str, message: impl Into<String>) -> Self {
+        Self { kind, holds: reason == kind, reason, message: message.into() }
+    }
+
+    /// The condition that follows the `earlier` ones, `now`.
+    pub fn condition(self, generation: Option<u64>, earlier: &[Condition], now: &str) -> Condition {
+        let status = if self.holds { "True" } else { "False" };
+        let same =
+            earlier.iter().find(|earlier| earlier.r#type == self.kind && earlier.status == status);
+        Condition {
+            r#type: self.kind.to_owned(),
+            status: status.to_owned(),
+            reason: self.reason.to_owned(),
+            message: self.message,
+            observed_generation: generation,
+            last_transition_time: same.map_or(now, |same| &same.last_transition_time).to_owned(),
+        }
+    }
+}
+
+pub fn now() -> String {
+    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
+}

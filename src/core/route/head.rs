@@ -1,0 +1,171 @@
+//! An HTTP/1 head that filters edit in place, so that all else in it keeps its bytes.
+
+use std::ops::Range;
+
+use super::{
+    Request,
+    filter::{Fields, RequestMut},
+    request::Target,
+};
+
+/// Room for a usual edit, so that it takes no second allocation.
+const SPARE: usize = 128;
+
+/// A whole head, of a request or of a response.
+pub struct Http1Head {
+    bytes: Vec<u8>,
+}
+
+/// Where one field stands, with the lines that a response may have folded into it.
+struct FieldSpan {
+    start: usize,
+    /// Just past the colon.
+    value: usize,
+    end: usize,
+}
+
+impl Http1Head {
+    pub fn new(head: &[u8]) -> Self {
+        let head = head.trim_ascii_start();
+        let mut bytes = Vec::with_capacity(head.len() + SPARE);
+        bytes.extend_from_slice(head);
+        Self { bytes }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Takes back a request's offer of another version of HTTP, or of TLS around it. No route would
+    /// see the requests after such a switch. It returns `None` if there is no such offer.
+    pub fn without_http_upgrade(head: &[u8]) -> Option<Self> {
+        let is_http = |protocol: &&[u8]| {
+            let lower = protocol.to_ascii_lowercase();
+            ["h2", "http/", "tls"].iter().any(|start| lower.starts_with(start.as_bytes()))
+        };
+        let (declined, kept): (Vec<_>, Vec<_>) = items(head, "upgrade").partition(is_http);
+        if declined.is_empty() {
+            return None;
+        }
+        let mut options: Vec<_> = items(head, "connection").collect();
+        options.retain(|option| !option.eq_ignore_ascii_case(b"http2-settings"));
+        options.retain(|option| !kept.is_empty() || !option.eq_ignore_ascii_case(b"upgrade"));
+        let mut edited = Self::new(head);
+        edited.remove("http2-settings");
+        for (name, items) in [("upgrade", kept), ("connection", options)] {
+            match items.is_empty() {
+                true => edited.remove(name),
+                false => edited.set(name, &items.join(&b", "[..])),
+            }
+        }
+        Some(edited)
+    }
+
+    /// The first field of this name that begins at or after the line at `from`.
+    fn find(&self, name: &str, mut from: usize) -> Option<FieldSpan> {
+        while from < self.bytes.len() {
+            let start = from;
+            from = self.line_end(start);
+            let line = &self.bytes[start..from];
+            let Some((own, rest)) = line.split_at_checked(name.len()) else { continue };
+            if !own.eq_ignore_ascii_case(name.as_bytes()) {
+                continue;
+            }
+            let Some(value) = rest.trim_ascii_start().strip_prefix(b":") else { continue };
+            let value = from - value.len();
+            while matches!(self.bytes.get(from), Some(b' ' | b'\t')) {
+                from = self.line_end(from);
+            }
+            return Some(FieldSpan { start, value, end: from });
+        }
+        None
+    }
+
+    fn line_end(&self, start: usize) -> usize {
+        memchr::memchr(b'\n', &self.bytes[start..]).map_or(self.bytes.len(), |at| start + at + 1)
+    }
+
+    /// It moves each byte once, however many fields go.
+    fn remove_from(&mut self, name: &str, from: usize) {
+        let Some(first) = self.find(name, from) else { return };
+        let mut length = first.start;
+        let mut kept_from = first.end;
+        while let Some(next) = self.find(name, kept_from) {
+            self.bytes.copy_within(kept_from..next.start, length);
+            length += next.start - kept_from;
+            kept_from = next.end;
+        }
+        self.bytes.drain(length..kept_from);
+    }
+
+    /// Returns where the new bytes end.
+    fn replace(&mut self, range: Range<usize>, parts: &[&[u8]]) -> usize {
+        let length: usize = parts.iter().map(|part| part.len()).sum();
+        self.bytes.drain(range.clone());
+        for part in parts {
+            self.bytes.extend_from_slice(part);
+        }
+        self.bytes[range.start..].rotate_right(length);
+        range.start + length
+    }
+
+    /// Where a part of the request line stands.
+    fn range_of(&self, part: &[u8]) -> Range<usize> {
+        let start = part.as_ptr().addr().saturating_sub(self.bytes.as_ptr().addr());
+        start..start + part.len()
+    }
+}
+
+fn items<'a>(head: &'a [u8], name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+    let items = head.values(name).flat_map(|value| value.split(|byte| *byte == b','));
+    items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
+}
+
+impl Fields for Http1Head {
+    fn remove(&mut self, name: &str) {
+        self.remove_from(name, self.line_end(0));
+    }
+
+    fn set(&mut self, name: &str, value: &[u8]) {
+        let Some(first) = self.find(name, self.line_end(0)) else { return self.add(name, value) };
+        let end = self.replace(first.value..first.end, &[b" ", value, b"\r\n"]);
+        self.remove_from(name, end);
+    }
+
+    fn add(&mut self, name: &str, value: &[u8]) {
+        let empty_line = if self.bytes.ends_with(b"\n\r\n") { 2 } else { 1 };
+        let end = self.bytes.len().saturating_sub(empty_line);
+        self.replace(end..end, &[name.as_bytes(), b": ", value, b"\r\n"]);
+    }
+}
+
+impl Request for Http1Head {
+    fn method(&self) -> &[u8] {
+        self.bytes.method()
+    }
+
+    fn target(&self) -> &[u8] {
+        self.bytes.target()
+    }
+
+    fn values(&self, name: &str) -> impl Iterator<Item = &[u8]> {
+        Request::values(&self.bytes[..], name)
+    }
+}
+
+impl RequestMut for Http1Head {
+    fn set_target(&mut self, target: &[u8]) {
+        // A CONNECT and an `OPTIONS *` have no path.
+        let Target { authority, path } = Target::of(&self.bytes);
+        if authority.is_some() || path.starts_with(b"/") {
+            self.replace(self.range_of(path), &[target]);
+        }
+    }
+
+    fn set_host(&mut self, host: &str) {
+        if let Some(authority) = Target::of(&self.bytes).authority {
+            self.replace(self.range_of(authority), &[host.as_bytes()]);
+        }
+        self.set("Host", host.as_bytes());
+    }
+}

@@ -1,0 +1,69 @@
+//! The start of a response, which is held back until its rule has seen the head.
+
+use bytes::BytesMut;
+
+use super::head_reader::end_of_head;
+use crate::core::wire::decimal;
+
+const START: &[u8] = b"HTTP/1.";
+
+#[derive(Default)]
+pub struct HeldResponse {
+    bytes: BytesMut,
+    /// How many of them are known to end no head.
+    searched: usize,
+}
+
+/// What the held bytes begin with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Held {
+    Unfinished,
+    /// So many bytes that come before the response: empty lines, or an interim head.
+    Prelude(usize),
+    /// The same for a `100 Continue`.
+    Continue(usize),
+    Head {
+        status: u16,
+        length: usize,
+    },
+    /// No head that can be followed.
+    Foreign,
+}
+
+impl HeldResponse {
+    pub fn extend(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Looks at each byte once, however they have come. A head may have `limit` bytes.
+    pub fn examine(&mut self, limit: usize) -> Held {
+        let bytes = &self.bytes[..self.bytes.len().min(limit)];
+        if let line_ends @ 1.. = bytes.iter().take_while(|byte| b"\r\n".contains(byte)).count() {
+            return Held::Prelude(line_ends);
+        }
+        if !START.starts_with(&bytes[..bytes.len().min(START.len())]) {
+            return Held::Foreign;
+        }
+        let Some(length) = end_of_head(bytes, self.searched) else {
+            self.searched = bytes.len();
+            return if bytes.len() < limit { Held::Unfinished } else { Held::Foreign };
+        };
+        let code = bytes[..length].get(START.len() + 1..).map(<[u8]>::trim_ascii_start);
+        match code.and_then(|rest| decimal(rest.get(..3)?)) {
+            Some(100) => Held::Continue(length),
+            Some(102..200) => Held::Prelude(length),
+            Some(status) => Held::Head { status, length },
+            None => Held::Foreign,
+        }
+    }
+
+    /// Takes the first `count` bytes out.
+    pub fn take(&mut self, count: usize) -> BytesMut {
+        self.searched = 0;
+        self.bytes.split_to(count)
+    }
+
+    pub fn into_rest(self) -> BytesMut {
+        self.bytes
+    }
+}
