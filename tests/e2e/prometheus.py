@@ -12,9 +12,9 @@ ALERTS = ROOT / "config/prometheus/alerts.yaml"
 ADDRESS = "127.0.0.1:19090"
 
 
-def start(stack, folder):
-    job = (ROOT / "config/prometheus/scrape.yaml").read_text()
-    access = f"- role: pod\n        kubeconfig_file: {os.environ['KUBECONFIG']}"
+def start(stack, folder, job=None):
+    job = job or (ROOT / "config/prometheus/scrape.yaml").read_text()
+    access = f"- {{role: pod, kubeconfig_file: {os.environ['KUBECONFIG']}}}"
     pace = "global: {scrape_interval: 1s, evaluation_interval: 1s}"
     config = folder / "prometheus.yml"
     config.write_text(f"{pace}\nrule_files: [{ALERTS}]\n{job.replace('- role: pod', access)}")
