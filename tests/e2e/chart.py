@@ -20,6 +20,7 @@ class Chart:
     def install(self, *values, image=IMAGE, source=ROOT, flags=()):
         if self.values == (values, image, source) and not flags:
             return
+        had_cni = self.values and "cni.enabled=true" in self.values[0]
         repository, tag = image.split(":")
         settings = ",".join([f"image.repository={repository}", f"image.tag={tag}", *values])
         self.helm(
@@ -34,6 +35,12 @@ class Chart:
         )
         self.values = values, image, source
         self.system.rolled_out(f"deployment/{NAME}")
+        if had_cni:
+            # One that is on its way out still injects pods that wait for an agent.
+            eventually(lambda: not self.has_terminating_pods())
+
+    def has_terminating_pods(self):
+        return any("deletionTimestamp" in it["metadata"] for it in self.system.get("pods")["items"])
 
     def install_with_cni(self, *values):
         folders = f"cni.binDir={CNI}/bin", f"cni.confDir={CNI}/conf"

@@ -31,7 +31,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection, HTTPException
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 LONGEST_LOAD = 900
 
@@ -46,9 +46,9 @@ class Server(socketserver.ThreadingTCPServer):
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), handler)
 
-    def verify_request(self, request: object, client_address: Any) -> bool:
+    def verify_request(self, request: object, client_address: object) -> bool:
         if "LOG_CLIENTS" in os.environ:
-            client = client_address[0].removeprefix("::ffff:")
+            client = cast(tuple[str, int], client_address)[0].removeprefix("::ffff:")
             os.write(1, f"accepted {client} {self.server_address[1]}\n".encode())
         return True
 

@@ -54,7 +54,7 @@ def test_each_caller_gets_its_verdict_on_each_port_and_revoking_cuts_it_off(mesh
     callers(meshed, "api", "web")
     callers(other, "api", "report")
     app = container(
-        *"peer serve echo=7 greet=25 http=8080 grpc=50051".split(),
+        *["peer", "serve", "echo=7", "greet=25", "http=8080", "grpc=50051"],
         env=[{"name": "LOG_CLIENTS", "value": "1"}],
         ports=[{"name": "web", "containerPort": 8080}],
         readinessProbe={"tcpSocket": {"port": 50051}, "periodSeconds": 1},
@@ -133,6 +133,7 @@ def test_each_caller_gets_its_verdict_on_each_port_and_revoking_cuts_it_off(mesh
     assert [it["peerIdentity"][-6:] for it in meshed.records("db") if it["open"]] == ["sa/api"]
 
 
+@pytest.mark.slow
 def test_from_suggest_through_audit_to_enforce_no_request_fails(meshed):
     callers(meshed, "api", "late")
     meshed.apply(deployment("web", 2), front("web", "web", grpc="kubernetes.io/h2c"))

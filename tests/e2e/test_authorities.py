@@ -3,6 +3,7 @@
 import base64
 import json
 
+import pytest
 from chart import CONTROLLERS, NAME
 from load import Trace
 from support import INJECT, container, eventually, pod, run
@@ -43,6 +44,7 @@ def make_ca(chart, folder, *extensions):
     return certificate.read_text()
 
 
+@pytest.mark.slow
 def test_no_operation_of_helm_replaces_the_cas(chart, namespace):
     start(namespace)
     before = [stored(chart, "ca.key", name) for name in SECRETS]
@@ -69,6 +71,7 @@ def test_no_operation_of_helm_replaces_the_cas(chart, namespace):
     trace.assert_no_failure()
 
 
+@pytest.mark.slow
 def test_both_roots_rotate_with_no_failed_call(chart, namespace, stack, tmp_path):
     chart.purge()
     stack.callback(chart.purge)

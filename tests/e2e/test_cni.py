@@ -134,6 +134,7 @@ def test_the_plugin_is_chained_again_when_the_network_rewrites_its_list(release,
         CONFLIST.write_text(json.dumps(config))
 
 
+@pytest.mark.slow
 def test_pods_start_while_the_agent_restarts_and_is_upgraded(release, restricted):
     restricted.apply(*(web(f"restart-{number}") for number in range(3)))
     release.system.kubectl("delete", "pod", "-l", AGENT, "--wait=false")
@@ -194,7 +195,7 @@ def test_an_init_container_ahead_of_ours_has_its_network(release, restricted):
     assert_redirected(restricted, "late")
 
 
-@pytest.mark.parametrize("way", ["uninstall", "disable"])
+@pytest.mark.parametrize("way", ["uninstall", pytest.param("disable", marks=pytest.mark.slow)])
 def test_uninstalling_leaves_the_node_as_it_was(release, namespace, way):
     release.install()
     eventually(lambda: not release.system.get("pods", "-l", AGENT)["items"])

@@ -177,6 +177,7 @@ def test_traffic_goes_on_without_the_controller(chart, meshed, stack):
     assert outcomes["200"] > 100
 
 
+@pytest.mark.slow
 def test_certificates_are_renewed_and_the_cas_outlive_upgrades(chart, meshed, stack):
     start_web(meshed)
     ca, mesh_ca = stored(chart, "ca.crt"), stored(chart, "ca.crt", "portwise-mesh-ca")
@@ -214,6 +215,7 @@ def test_certificates_are_renewed_and_the_cas_outlive_upgrades(chart, meshed, st
     assert meshed.records("web")[-1]["peerIdentity"]
 
 
+@pytest.mark.slow
 def test_a_supplied_certificate_and_ca_are_used_and_left_alone(chart, namespace, tmp_path, stack):
     chart.purge()
     stack.callback(chart.purge)
@@ -266,6 +268,7 @@ def test_pods_are_injected_as_soon_as_helm_install_has_returned(release, namespa
 
 
 @pytest.mark.on_node
+@pytest.mark.slow
 def test_the_webhook_can_have_another_port_on_the_network_of_its_node(release, namespace, stack):
     stack.callback(release.uninstall)
     release.uninstall()

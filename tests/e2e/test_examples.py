@@ -23,7 +23,11 @@ QUOTA = "requests.cpu=2,requests.memory=4Gi,limits.memory=8Gi"
 
 
 @pytest.fixture(
-    params=[pytest.param("declared", marks=pytest.mark.on_node), "sniffed"], scope="module"
+    params=[
+        pytest.param("declared", marks=pytest.mark.on_node),
+        pytest.param("sniffed", marks=pytest.mark.slow),
+    ],
+    scope="module",
 )
 def reason(request):
     return request.param

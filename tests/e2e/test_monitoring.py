@@ -7,6 +7,7 @@ import prometheus
 import pytest
 from prometheus import ALERTS, query
 from support import HERE, ROOT, eventually, run
+from test_access import policy
 from test_pods import start_web
 
 pytestmark = pytest.mark.on_node
@@ -28,6 +29,13 @@ def test_sidecars_are_scraped_a_mismatch_alerts_and_every_panel_has_data(meshed,
     )
     assert (alert["alertname"], alert["observed"]) == ("PortwiseMismatch", "zookeeper-4lw")
 
+    meshed.apply(policy("nobody", "web"))
+
+    def is_denial_counted():
+        meshed.exec("client", "curl", "-s", "-m", "2", "http://site/", check=False)
+        return query("portwise_access_denials_total")
+
+    eventually(is_denial_counted)
     for name in re.findall(r"portwise_\w+", ALERTS.read_text()):
         eventually(lambda name=name: query(name))
     for panel in json.loads((ROOT / "config/grafana/portwise.json").read_text())["panels"]:

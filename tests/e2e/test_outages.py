@@ -74,6 +74,7 @@ def assert_survived(results):
         assert len(results[kind]["failures"]) <= 2, results[kind]
 
 
+@pytest.mark.slow
 def test_a_deployment_rolls_to_pods_that_have_no_sidecar(release, shop):
     start(shop)
     with release.outage():
@@ -96,6 +97,7 @@ def test_a_deployment_rolls_to_pods_that_have_no_sidecar(release, shop):
     )
 
 
+@pytest.mark.slow
 def test_a_strict_client_that_is_cut_off_follows_a_rollout_but_no_new_identity(shop):
     run("kubectl", "annotate", "namespace", shop.name, "portwise.io/mtls=strict")
     start(shop)
@@ -160,6 +162,7 @@ def test_in_an_outage_a_pod_calls_what_it_never_has_and_its_sidecar_can_restart(
             assert shop.get("pod", name)["status"]["initContainerStatuses"][1]["restartCount"] == 1
 
 
+@pytest.mark.slow
 def test_an_outage_that_outlasts_the_certificates(release, shop):
     release.install(*VALUES, "mesh.identityLifetime=20s")
     eventually(lambda: len(release.system.get("pods")["items"]) == 2)

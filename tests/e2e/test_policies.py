@@ -11,7 +11,7 @@ import pytest
 from chart import NAME
 from support import INJECT, ROOT, container, eventually, metric, pod, port, run, service
 
-pytestmark = pytest.mark.on_node
+pytestmark = [pytest.mark.on_node, pytest.mark.slow]
 PODS = "front", "api", "db"
 ECHO, OTHER, WEB = 7, 8, 8080
 GET = "GET / HTTP/1.0\r\n\r\n"

@@ -49,6 +49,7 @@ def test_postgres_trusts_its_own_pod_and_asks_others_for_a_password(strict):
         eventually(lambda host=host: "no password supplied" in query("client", host))
 
 
+@pytest.mark.slow
 def test_redis_with_a_replica_and_sentinel_stays_healthy_and_fails_over(strict):
     redis = "redis-server --protected-mode no --dir /tmp --repl-diskless-sync-delay 0"
     strict.apply(pod("first", shell(f"{redis} & exec sleep 600")))
@@ -78,6 +79,7 @@ def test_redis_with_a_replica_and_sentinel_stays_healthy_and_fails_over(strict):
     assert ask("-h", second, "incr", "key") == ["2"]
 
 
+@pytest.mark.slow
 def test_three_nats_servers_heal_after_a_restart(strict):
     names = "a", "b", "c"
     flags = "-m 8222 --cluster_name test --cluster nats://0.0.0.0:6222 --routes nats://seed:6222"

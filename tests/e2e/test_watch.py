@@ -235,6 +235,7 @@ def test_chosen_namespaces_and_files_share_one_catalog(stack, tmp_path):
     eventually(lambda: set(proxy.ports()) == {f"app.{second.name}:80"})
 
 
+@pytest.mark.slow
 def test_a_missing_permission_names_its_verb_and_resource(namespace, tmp_path):
     token = namespace.kubectl("create", "token", "default").stdout.strip()
     command = PORTWISE, "run", "--kubernetes", "--admin=0", "-n", namespace.name, "--kubeconfig"
