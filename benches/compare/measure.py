@@ -41,7 +41,7 @@ class Bench:
     milliseconds: int
 
     def start_backend(self, stack: ExitStack, mode: Mode, protocol: str, kind: Kind) -> None:
-        for ip in shapes.BACKENDS[: None if kind == "balanced" else 1]:
+        for ip in shapes.BACKENDS[: None if kind in ("balanced", "routed") else 1]:
             (self.folder / ip).mkdir(exist_ok=True)
             command = backend(protocol, Setup(mode, self.port_base, 0, self.folder / ip), ip)
             stack.enter_context(serving(OTHER_CORE, command, self.port_base, ip))
@@ -62,9 +62,11 @@ class Bench:
         if kind in ("cpu", "latency"):
             commands = [(contender.command(setup), listen)]
         elif contender.binary:
-            commands = shapes.portwise(contender.binary, setup, is_pair, contender.policies)
+            more = [shapes.policy(number, setup.backend) for number in range(contender.policies)]
+            more += [shapes.route(setup.backend)] if kind == "routed" else []
+            commands = shapes.portwise(contender.binary, setup, is_pair, more)
         else:
-            commands = shapes.haproxy(setup, is_pair)
+            commands = shapes.haproxy(setup, is_pair, is_routed=kind == "routed")
         return setup, [stack.enter_context(serving(PROXY_CORE, *it)) for it in commands]
 
     def turns(self, workload: Workload) -> Turns:

@@ -32,6 +32,8 @@ SHAPE_TARGETS = {
     "balanced-http1": 0.85,
     "balanced-h2c": 1.0,
     "balanced-h2load": 1.0,
+    "routed-http1": 1.0,
+    "routed-h2c": 1.0,
     "mtls-http1": 0.9,
     "mtls-h2c": 0.9,
     "mtls-opaque": 0.9,
@@ -73,6 +75,10 @@ def measured(results: Results, kind: str) -> list[tuple[str, str, Turns]]:
         (it.key, it.title + f", per {it.unit}" * (it.unit != "request"), results["turns"][it.key])
         for it in chosen
     ]
+
+
+def measured_shapes(results: Results) -> list[tuple[str, str, Turns]]:
+    return [row for kind in ("balanced", "routed", "mtls") for row in measured(results, kind)]
 
 
 def names(results: Results) -> list[str]:
@@ -117,7 +123,7 @@ def access_table(results: Results) -> str:
 
 def shapes_table(results: Results) -> str:
     rows, pair, has_other = [], ("portwise", "HAProxy"), OTHER in results["versions"]
-    for key, title, turns in measured(results, "balanced") + measured(results, "mtls"):
+    for key, title, turns in measured_shapes(results):
         limit = SHAPE_TARGETS.get(key)
         target = verdict(f"{limit:.2f}", ratio(turns, *pair) <= limit) if limit else "none"
         rates = ([it["requests"] / it["seconds"] for it in turns[name]] for name in pair)
@@ -157,7 +163,7 @@ def memory_table(results: Results) -> str:
 
 def markdown(results: Results) -> str:
     sections = cpu_tables(results) if measured(results, "cpu") else {}
-    if measured(results, "balanced") or measured(results, "mtls"):
+    if measured_shapes(results):
         sections["Balancing and mutual TLS: CPU time per request, and rate"] = shapes_table(results)
     if measured(results, "access"):
         sections["AccessPolicies: CPU time per new connection"] = access_table(results)

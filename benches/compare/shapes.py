@@ -50,7 +50,19 @@ def policy(number: int, port: int) -> dict[str, object]:
     return {"kind": "AccessPolicy", "metadata": metadata, "spec": spec}
 
 
-def portwise(binary: Path, setup: Setup, is_pair: bool, policies: int) -> Commands:
+def route(port: int) -> dict[str, object]:
+    header = {"set": [{"name": "x-release", "value": "stable"}]}
+    rule = {
+        "filters": [{"type": "RequestHeaderModifier", "requestHeaderModifier": header}],
+        "timeouts": {"request": "10s"},
+        "backendRefs": [{"name": "bench", "port": port}],
+    }
+    spec = {"parentRefs": [{"group": "", "kind": "Service", "name": "bench"}], "rules": [rule]}
+    head = {"apiVersion": "gateway.networking.k8s.io/v1", "kind": "HTTPRoute"}
+    return {**head, "metadata": {"name": "bench"}, "spec": spec}
+
+
+def portwise(binary: Path, setup: Setup, is_pair: bool, more: list[dict[str, object]]) -> Commands:
     inner = replace(setup, listen=setup.listen + INNER)
     value = {"http1": "http", "h2c": "h2c"}.get(setup.mode, "tcp")
     sidecar = {"name": "portwise-proxy", "args": ["--mtls=strict", f"--mesh-port={inner.listen}"]}
@@ -67,7 +79,7 @@ def portwise(binary: Path, setup: Setup, is_pair: bool, policies: int) -> Comman
             "spec": {"serviceAccountName": "server", "initContainers": [sidecar]},
             "status": {"podIP": BACKENDS[0]},
         },
-        *(policy(number, setup.backend) for number in range(policies)),
+        *more,
     ]
     manifests = setup.write("json", json.dumps({"kind": "List", "items": objects}))
     run = [str(binary), "run", "--manifests", manifests]
@@ -79,7 +91,7 @@ def portwise(binary: Path, setup: Setup, is_pair: bool, policies: int) -> Comman
     return [(server, inner.listen), ([*outer, *mtls, str(setup.folder / "client")], setup.listen)]
 
 
-def haproxy(setup: Setup, is_pair: bool) -> Commands:
+def haproxy(setup: Setup, is_pair: bool, is_routed: bool) -> Commands:
     proto = "proto h2" if setup.mode == "h2c" else ""
 
     def one(own: Setup, bind: str, servers: list[str]) -> tuple[list[str], int]:
@@ -95,7 +107,8 @@ def haproxy(setup: Setup, is_pair: bool) -> Commands:
               balance roundrobin
               timeout connect 10s
               timeout client 1h
-              timeout server 1h
+              timeout server {"10s" if is_routed else "1h"}
+              {"http-request set-header x-release stable" * is_routed}
               bind 127.0.0.1:{own.listen} {proto} {bind}
               {listed}\n"""
         return ["/usr/sbin/haproxy", "-db", "-f", own.write("cfg", config)], own.listen

@@ -8,8 +8,9 @@ from typing import Literal
 from contenders import Mode
 from processes import LOAD, RunError, cpu_microseconds, output
 
-# "balanced" and "mtls" compare CPU time too, but with HAProxy alone, and "access" with no policy.
-Kind = Literal["cpu", "latency", "balanced", "mtls", "access"]
+# "balanced", "routed" and "mtls" compare CPU time too, but with HAProxy alone, and "access" with
+# no policy.
+Kind = Literal["cpu", "latency", "balanced", "routed", "mtls", "access"]
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,10 @@ WORKLOADS = [
              "--connections 8 --streams 32", "balanced"),
     Workload("balanced-h2load", "Balanced h2c, 8 of 32, constant headers (h2load)", "h2c", "h2c",
              "-c 8 -m 32", "balanced", h2load=6000),
+    Workload("routed-http1", "Balanced HTTP/1 with a header filter and a timeout", "http1", "http1",
+             "--connections 64 --warm-up 20", "routed"),
+    Workload("routed-h2c", "Balanced h2c with a header filter and a timeout", "h2c", "h2c",
+             "--connections 8 --streams 32", "routed"),
     Workload("mtls-http1", "mTLS pair, HTTP/1, 64 connections", "http1", "http1",
              "--connections 64", "mtls"),
     Workload("mtls-h2c", "mTLS pair, h2c, 8 connections of 32 streams", "h2c", "h2c",
