@@ -31,9 +31,10 @@ fn every_other_protocol_is_refused_and_no_byte_crosses() {
         assert_eq!(pair.ends[speaker.other()].rest(), b"", "{}", opening.id);
         assert_eq!(pair.ends[speaker].rest(), b"", "{}", opening.id);
         assert_eq!(proxy.ending(pair.address), "proxy mismatch", "{}", opening.id);
-        // Only the reply, which never comes, tells Redis's plain commands from memcached's.
-        let needs_reply = ["redis", "memcached"].contains(&opening.name())
-            && opening.chunks[0].bytes[0].is_ascii_alphabetic();
+        // Only the reply, which never comes, tells Redis's plain commands from memcached's, and
+        // FTP's greeting from SMTP's.
+        let needs_reply = ["redis", "memcached", "ftp"].contains(&opening.name())
+            && opening.chunks[0].bytes[0].is_ascii_alphanumeric();
         if opening.must_be_named() && !needs_reply {
             proxy.record_when(pair.address, |record| record["observed"] == opening.name());
         }

@@ -195,3 +195,34 @@ fn a_look_alike_gets_no_name() {
         assert_eq!(probe.observed(), None, "{}", client.escape_ascii());
     }
 }
+
+/// These are written from each protocol's specification.
+#[test]
+fn the_first_message_of_each_further_protocol_gets_its_name() {
+    let openings: [(&str, &[u8], &[u8]); 13] = [
+        ("pulsar", b"", b"\0\0\0\x13\0\0\0\x0f\x08\x02\x12\x0b\x0a\x07Pulsar1\x20\x15"),
+        ("ajp", b"", b"\x12\x34\0\x40\x02\x02\0\x08HTTP/1.1\0\0\x01/\0"),
+        ("ajp", b"", b"\x12\x34\0\x01\x0a"),
+        ("fastcgi", b"", b"\x01\x01\0\x01\0\x08\0\0\0\x01\0\0\0\0\0\0"),
+        ("ldap", b"", b"\x30\x1d\x02\x01\x01\x77\x18\x80\x161.3.6.1.4.1.1466.20037"),
+        ("openwire", b"\0\0\x01\x52\x01ActiveMQ\0\0\0\x0c", b""),
+        ("oracle-tns", b"", b"\0\xd4\0\0\x01\0\0\0\x01\x3e\x01\x2c\x0c\x41"),
+        ("cassandra-internode", b"", b"\xca\x55\x2d\xfa\x0c\x0a\x0c\x10"),
+        ("imap", b"* OK ready\r\n", b"A1 CAPABILITY\r\n"),
+        ("pop3", b"+OK ready\r\n", b"CAPA\r\n"),
+        ("xmpp", b"", b"<?xml version='1.0'?><stream:stream to='a' xmlns='jabber:client'>"),
+        ("rsync", b"@RSYNCD: 31.0\n", b""),
+        ("git", b"", b"0022git-upload-pack /a.git\0host=a\0"),
+    ];
+    for (name, server, client) in openings {
+        for size in [1, usize::MAX] {
+            let mut probe = Probe::new(PortHandling::Sniff);
+            for (from, bytes) in [(Side::Server, server), (Side::Client, client)] {
+                for piece in bytes.chunks(size) {
+                    probe.feed(from, piece);
+                }
+            }
+            assert_eq!(probe.observed().map(|protocol| protocol.as_str()), Some(name));
+        }
+    }
+}

@@ -6,12 +6,15 @@
 
 use crate::core::model::{Protocol, Sides};
 
-const PREFIXES: [(&[u8], Protocol); 7] = [
+const PREFIXES: [(&[u8], Protocol); 9] = [
     (b"AMQP\x00", Protocol::Amqp),
     (b"AMQP\x02", Protocol::Amqp),
     (b"AMQP\x03", Protocol::Amqp),
     (b"JRMI\x00", Protocol::JavaRmi),
     (b"\r\n\r\n\0\r\nQUIT\n", Protocol::ProxyV2),
+    (b"\xca\x55\x2d\xfa", Protocol::CassandraInternode),
+    // CPing.
+    (b"\x12\x34\0\x01\x0a", Protocol::Ajp),
     // SSLRequest and GSSENCRequest; CancelRequest.
     (b"\0\0\0\x08\x04\xd2\x16", Protocol::Postgres),
     (b"\0\0\0\x10\x04\xd2\x16\x2e", Protocol::Postgres),
@@ -21,6 +24,12 @@ pub fn name(seen: Sides<&[u8]>) -> Option<Protocol> {
     // Packet 0, handshake version 10, and a version string such as "8.4" or "11.8".
     if let [_, 0 | 1, 0, 0, 10, b'1'..=b'9', b'.' | b'0'..=b'9', ..] = seen.server {
         return Some(Protocol::Mysql);
+    }
+    // Both sides begin with their WireFormatInfo.
+    let is_openwire =
+        |bytes: &[u8]| matches!(bytes, [0, 0, _, _, 1, rest @ ..] if rest.starts_with(b"ActiveMQ"));
+    if is_openwire(seen.client) || is_openwire(seen.server) {
+        return Some(Protocol::Openwire);
     }
     let bytes = seen.client;
     if let Some((_, name)) = PREFIXES.iter().find(|(prefix, _)| bytes.starts_with(prefix)) {
@@ -55,9 +64,43 @@ pub fn name(seen: Sides<&[u8]>) -> Option<Protocol> {
             b'A'..=b'Z',
             ..,
         ] => Some(Protocol::Cassandra),
-        _ => {
-            [zookeeper, postgres, mongodb, mqtt, thrift, kafka].iter().find_map(|test| test(bytes))
-        }
+        // A Forward Request, its method, and the HTTP version as a string.
+        [0x12, 0x34, _, _, 2, _, 0, 6 | 8, b'H', b'T', b'T', b'P', b'/', ..] => Some(Protocol::Ajp),
+        // BEGIN_REQUEST, with its eight bytes: a role, a flag and zeros.
+        [1, 1, _, _, 0, 8, _, 0, 0, 1..=3, 0 | 1, 0, 0, 0, 0, 0, ..] => Some(Protocol::Fastcgi),
+        // CONNECT with no checksums, a version from 300 on, and the lowest version that will do.
+        [_, _, 0, 0, 1, _, 0, 0, 1, 0x2c..=0x5f, 1, 0x2c..=0x5f, ..] => Some(Protocol::OracleTns),
+        // PRELOGIN, whose first option is a version of six bytes.
+        [0x12, 0 | 1, 0 | 1, _, 0, 0, 0 | 1, 0, 0, 0, _, 0, 6, ..] => Some(Protocol::Tds),
+        _ => [zookeeper, postgres, mongodb, mqtt, thrift, pulsar, ldap, kafka]
+            .iter()
+            .find_map(|test| test(bytes)),
+    }
+}
+
+/// A frame that is all one command, whose type is CONNECT.
+fn pulsar(bytes: &[u8]) -> Option<Protocol> {
+    let [0, 0, _, _, 0, 0, _, _, 0x08, 2, 0x12, ..] = bytes else { return None };
+    (i32_at(bytes, 0)? == i32_at(bytes, 4)? + 4).then_some(Protocol::Pulsar)
+}
+
+/// A message in BER with a small id: a bind, StartTLS, or a search of the root entry.
+fn ldap(bytes: &[u8]) -> Option<Protocol> {
+    let [0x30, message @ ..] = bytes else { return None };
+    let [2, 1, _, operation, rest @ ..] = after_ber_length(message)? else { return None };
+    let is_request = match (operation, after_ber_length(rest)?) {
+        (0x60, [2, 1, 2 | 3, 4, ..]) | (0x63, [4, 0, 0x0a, 1, ..]) => true,
+        (0x77, [0x80, _, name @ ..]) => name.starts_with(b"1.3.6.1.4.1."),
+        _ => false,
+    };
+    is_request.then_some(Protocol::Ldap)
+}
+
+fn after_ber_length(bytes: &[u8]) -> Option<&[u8]> {
+    match bytes {
+        [..=0x7f, rest @ ..] => Some(rest),
+        [count @ 0x81..=0x84, rest @ ..] => rest.get(usize::from(count - 0x80)..),
+        _ => None,
     }
 }
 

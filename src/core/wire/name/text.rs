@@ -12,7 +12,8 @@ const ZOOKEEPER_WORDS: [&[u8]; 17] = [
 const MEMCACHED_COMMANDS: &str = "get gets gat gats set add replace append prepend cas delete incr decr touch stats version mg ms md ma mn";
 const MEMCACHED_REPLIES: &str =
     "END VALUE STORED NOT_STORED EXISTS DELETED NOT_FOUND TOUCHED STAT VERSION EN VA HD NF NS MN";
-const REDIS_COMMANDS: &str = "ping auth hello select info get set del exists incr expire keys";
+const REDIS_COMMANDS: &str = "ping auth hello select info get set del exists incr decr expire ttl keys scan echo client config role dbsize cluster \
+    mget mset hget hset lpush rpush sadd zadd publish subscribe multi replconf";
 
 pub fn name(seen: Sides<&[u8]>) -> Option<Protocol> {
     let Sides { client, server } = seen;
@@ -28,6 +29,12 @@ pub fn name(seen: Sides<&[u8]>) -> Option<Protocol> {
         Some(Protocol::Ssh)
     } else if server.starts_with(b"INFO {\"server_") {
         Some(Protocol::Nats)
+    } else if client.starts_with(b"@RSYNCD: ") || server.starts_with(b"@RSYNCD: ") {
+        Some(Protocol::Rsync)
+    } else if is_git(client) {
+        Some(Protocol::Git)
+    } else if is_xmpp(client) {
+        Some(Protocol::Xmpp)
     } else if is_resp_array(client) {
         Some(Protocol::Redis)
     } else if is_thrift_json(client) {
@@ -35,7 +42,7 @@ pub fn name(seen: Sides<&[u8]>) -> Option<Protocol> {
     } else if server.starts_with(b"220 ") || server.starts_with(b"220-") {
         after_220(seen)
     } else {
-        by_line(client).or_else(|| by_reply(client, server))
+        by_line(client).or_else(|| mailbox(seen)).or_else(|| by_reply(client, server))
     }
 }
 
@@ -59,7 +66,40 @@ fn after_220(Sides { client, server }: Sides<&[u8]>) -> Option<Protocol> {
         .split(|it| *it == b' ')
         .skip(1)
         .any(|word| matches!(word, b"ESMTP" | b"SMTP"));
-    (says_smtp || command.is_some_and(|it| is_among(it, "ehlo helo"))).then_some(Protocol::Smtp)
+    if says_smtp || command.is_some_and(|it| is_among(it, "ehlo helo")) {
+        return Some(Protocol::Smtp);
+    }
+    let is_ftp = is_among(command?, "user feat syst")
+        || is_among(line(client)?.strip_prefix(b"AUTH ").unwrap_or_default(), "tls ssl");
+    is_ftp.then_some(Protocol::Ftp)
+}
+
+/// The greetings of IMAP and POP3, and a command that could come first.
+fn mailbox(Sides { client, server }: Sides<&[u8]>) -> Option<Protocol> {
+    if server.starts_with(b"* OK [CAPABILITY IMAP4") {
+        return Some(Protocol::Imap);
+    }
+    let mut words = line(client)?.split(|byte| *byte == b' ');
+    let first = words.next()?;
+    if server.starts_with(b"+OK ") && is_among(first, "capa user apop stls") {
+        return Some(Protocol::Pop3);
+    }
+    let is_imap = server.starts_with(b"* OK ")
+        && is_among(words.next()?, "capability login starttls authenticate id");
+    is_imap.then_some(Protocol::Imap)
+}
+
+/// A pkt-line's length, and the service that is asked for.
+fn is_git(bytes: &[u8]) -> bool {
+    let Some((length, request)) = bytes.split_first_chunk::<4>() else { return false };
+    let services: [&[u8]; 3] = [b"git-upload-pack ", b"git-receive-pack ", b"git-upload-archive "];
+    length.iter().all(u8::is_ascii_hexdigit)
+        && services.iter().any(|service| request.starts_with(service))
+}
+
+fn is_xmpp(bytes: &[u8]) -> bool {
+    let has = |text: &[u8]| memchr::memmem::find(bytes, text).is_some();
+    bytes.starts_with(b"<") && has(b"<stream:stream") && has(b"jabber")
 }
 
 fn by_line(client: &[u8]) -> Option<Protocol> {
