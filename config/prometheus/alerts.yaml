@@ -38,6 +38,26 @@ groups:
         annotations:
           summary: No AccessPolicy admits {{ or $labels.peer_identity "a plaintext client" }} to port {{ $labels.port }} in {{ $labels.namespace }} ({{ $labels.mode }})
           description: Run `portwise tap POD -n {{ $labels.namespace }} --problems --history` for the caller and the policies.
+      - alert: PortwisePlaintext
+        expr: |
+          sum by (namespace, service, port, plaintext_reason) (
+            rate(portwise_mesh_connections_total{plaintext_reason=~"not-meshed|plaintext-client|no-certificate"}[10m])
+          ) > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: Connections to port {{ $labels.port }} of {{ $labels.service }} have no mutual TLS ({{ $labels.plaintext_reason }})
+          description: Run `portwise edges -n {{ $labels.namespace }}` for the two ends.
+      - alert: PortwiseRouteNotApplied
+        expr: |
+          sum by (service, port) (
+            increase(portwise_denied_requests_total{cause="invalid-rule"}[10m]) > 0
+            or portwise_denied_requests_total{cause="invalid-rule"} unless portwise_denied_requests_total offset 10m
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: Requests to port {{ $labels.port }} of {{ $labels.service }} get 500 from a rule that cannot be applied
+          description: The route's status names the cause, and so does `portwise check -A`.
       - alert: PortwiseModeNeedsRestart
         expr: count by (namespace) (portwise_mtls_needs_restart == 1)
         for: 15m

@@ -38,3 +38,16 @@ tests:
       - eval_time: 25m
         expr: count by (alertname) (ALERTS{alertstate="firing"})
         exp_samples: [{labels: '{alertname="PortwiseModeNeedsRestart"}', value: 1}]
+  - name: a rule that cannot be applied fires at once, and plaintext once it has lasted
+    interval: 1m
+    input_series:
+      - {series: 'portwise_denied_requests_total{service="shop/web", port="80", cause="invalid-rule"}', values: _x5 1x50}
+      - {series: 'portwise_mesh_connections_total{service="shop/web", plaintext_reason="not-meshed"}', values: 0+5x55}
+      - {series: 'portwise_mesh_connections_total{service="shop/db", plaintext_reason=""}', values: 0+5x55}
+    promql_expr_test:
+      - eval_time: 7m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="PortwiseRouteNotApplied"}', value: 1}]
+      - eval_time: 45m
+        expr: count by (alertname, service) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="PortwisePlaintext", service="shop/web"}', value: 1}]
