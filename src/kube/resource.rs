@@ -50,6 +50,7 @@ pub const POLICIES: Resource = Resource {
 };
 pub const LEASES: Resource = required("coordination.k8s.io", "Lease", "leases");
 pub const SERVICE_ACCOUNTS: Resource = required("", "ServiceAccount", "serviceaccounts");
+pub const DEPLOYMENTS: Resource = required("apps", "Deployment", "deployments");
 pub const REPLICA_SETS: Resource = required("apps", "ReplicaSet", "replicasets");
 pub const STATEFUL_SETS: Resource = required("apps", "StatefulSet", "statefulsets");
 pub const NODES: Resource = required("", "Node", "nodes");

@@ -10,9 +10,11 @@ use anyhow::Result;
 use super::{
     Format, Scope, Source,
     lint::{Finding, Level, Linter},
+    meshes::{self, Mesh, Survey},
     output,
     output::{BOLD, Columns, PLAIN, RED, YELLOW},
     source,
+    unrendered::{self, Unrendered},
 };
 use crate::{
     core::{
@@ -25,14 +27,32 @@ use crate::{
 };
 
 /// Says whether no finding is an error.
-pub async fn run(source: &Source, scope: &Scope, format: Format) -> Result<bool> {
-    let linter = match source {
+pub async fn run(
+    source: &Source,
+    scope: &Scope,
+    mesh: Option<Mesh>,
+    format: Format,
+) -> Result<bool> {
+    let mut linter = match source {
         Source::Files(paths) => {
             let mut linter = Linter::for_files(scope.namespace.as_deref());
-            source::each_file(paths, |name, bytes| {
-                linter.read_file(&name.to_string_lossy(), bytes, &Limits::default());
+            linter.survey = mesh.map(|_| Survey::default());
+            source::each_file(paths, |path, bytes| {
+                let name = path.to_string_lossy();
+                match unrendered::diagnose(path, bytes) {
+                    Some(Unrendered { message, fix, level }) => {
+                        linter.skip_file(&name, message, &fix, level)
+                    }
+                    None => linter.read_file(&name, bytes, &Limits::default()),
+                }
                 Ok(())
             })?;
+            linter
+        }
+        Source::Cluster(access) if mesh.is_some() => {
+            let api = Api::connect(access).await?;
+            let mut linter = Linter::for_cluster(source::kubectl(access));
+            linter.survey = Some(Survey::of_cluster(&api, scope.in_cluster(&api)).await?);
             linter
         }
         Source::Cluster(access) => {
@@ -49,9 +69,21 @@ pub async fn run(source: &Source, scope: &Scope, format: Format) -> Result<bool>
             linter
         }
     };
-    let objects = linter.objects();
+    let survey = linter.survey.take().unwrap_or_default();
+    let objects = linter.objects().max(survey.services.len());
     let has_policies = linter.policies().next().is_some();
-    let findings = linter.finish();
+    let mut findings = linter.finish();
+    if let Some(mesh) = mesh {
+        findings.retain(|finding| finding.code.holds_for_any_mesh());
+        let ports = survey.ports();
+        let kubectl = source.kubectl();
+        findings
+            .extend(ports.iter().filter_map(|port| meshes::hazard(mesh, port, &ports, &kubectl)));
+        findings.sort();
+    }
+    if let Some(sidecars) = survey.describe_sidecars() {
+        output::tell(sidecars);
+    }
     if objects == 0 && !has_policies {
         output::tell("no Service or EndpointSlice was found");
     }

@@ -3,14 +3,17 @@
 pub mod check;
 pub mod demo;
 pub mod explain;
+pub mod fleet;
 mod inventory;
 mod lint;
+pub mod meshes;
 mod namespaces;
 mod output;
 pub mod policy;
 pub mod sniff;
 mod source;
 pub mod tap;
+mod unrendered;
 
 pub use output::Format;
 pub use source::{Scope, Source, kubectl};

@@ -57,6 +57,12 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".to_owned(), |it| it.to_string())
 }
 
+/// The items with commas between them, or a dash.
+pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    or_dash(Some(items.join(",")).filter(|text| !text.is_empty()))
+}
+
 /// Columns as kubectl prints them. They only ever widen, so rows can be printed as they come.
 pub struct Columns<const N: usize>(pub [usize; N]);
 

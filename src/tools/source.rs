@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Result, anyhow};
 
-use super::output::tell;
+use super::{meshes::Survey, output::tell};
 use crate::{
     core::{
         catalog::{
@@ -32,6 +32,41 @@ pub struct Scope {
 }
 
 impl Source {
+    /// What other meshes would read.
+    pub async fn survey(&self, scope: &Scope) -> Result<Survey> {
+        Ok(self.catalog_and_survey(scope).await?.1)
+    }
+
+    pub async fn catalog_and_survey(&self, scope: &Scope) -> Result<(Catalog, Survey)> {
+        match self {
+            Self::Files(paths) => {
+                let mut survey = Survey::default();
+                let catalog = read_files(paths, scope.namespace.as_deref(), |manifest, entry| {
+                    if let Ok(name) = manifest.name(entry.node) {
+                        survey.add(name, entry, None);
+                    }
+                })?;
+                Ok((catalog, survey))
+            }
+            Self::Cluster(access) => {
+                let api = Api::connect(access).await?;
+                let namespace = scope.in_cluster(&api);
+                Ok((
+                    read_cluster(&api, namespace).await?,
+                    Survey::of_cluster(&api, namespace).await?,
+                ))
+            }
+        }
+    }
+
+    /// How a command that is printed reaches its cluster.
+    pub fn kubectl(&self) -> String {
+        match self {
+            Self::Files(_) => "kubectl".to_owned(),
+            Self::Cluster(access) => kubectl(access),
+        }
+    }
+
     pub async fn catalog(&self, scope: &Scope) -> Result<Catalog> {
         match self {
             Self::Files(paths) => read_files(paths, scope.namespace.as_deref(), |_, _| {}),

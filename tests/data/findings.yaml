@@ -5,6 +5,7 @@ apiVersion: v1
 kind: Service
 metadata: {name: clean}
 spec:
+  type: LoadBalancer
   selector: {app: clean}
   ports:
     - {name: dns-udp, port: 53, protocol: UDP}
@@ -248,3 +249,23 @@ spec:
   - {name: db, image: a, command: [sh, -c, "until nc -z -w 5 db 5432; do sleep 1; done"]} # => warning connect-wait | succeeds at once
   - {name: web, image: a, command: [nc, -z, web, "80", -w, "500"]}
   containers: [{name: app, image: a}]
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: behind-another-cloud
+  annotations:
+    service.beta.kubernetes.io/do-loadbalancer-enable-proxy-protocol: "true" # => error load-balancer-proxy-protocol
+    load-balancer.hetzner.cloud/uses-proxyprotocol: "false"
+spec: {type: LoadBalancer, selector: {app: behind-another-cloud}, ports: [{port: 80, appProtocol: http}]}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: cleartext-on-443}
+spec:
+  selector: {app: cleartext-on-443}
+  ports: [{port: 443, targetPort: 8443, appProtocol: http}] # => warning http-on-known-port | TLS
+---
+apiVersion: v1
+kind: Sevice # => error invalid-field | Did you mean Service?
+metadata: {name: misspelt}

@@ -115,7 +115,7 @@ fn what_cannot_be_explained_is_an_error_with_its_cause() {
         ("pod/nobody -f -", 1, "no pod \"nobody\""),
         ("10.9.9.9 -f -", 1, "give a number"),
         ("deploy/kafka -f -", 2, "is not SERVICE"),
-        ("kafka", 2, "--manifests PATH or --kubernetes"),
+        ("kafka -f - --context a", 2, "manifests or a cluster, not both"),
     ] {
         let done = run(&format!("explain {arguments}"), DUMP);
         assert!(

@@ -20,6 +20,7 @@ mod h2c;
 mod harness;
 mod mesh;
 mod mismatches;
+mod other_meshes;
 mod pressure;
 mod probes;
 mod replay;

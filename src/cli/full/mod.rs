@@ -2,6 +2,7 @@
 
 mod cni;
 mod controller;
+mod fleet;
 mod inject;
 mod policy;
 mod run;
@@ -16,7 +17,11 @@ use std::{
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::{Logging, execute, overrides, redirect, usage};
-use crate::{core::config::Access, io::signals::Signals, tools::demo};
+use crate::{
+    core::config::{Access, values},
+    io::signals::Signals,
+    tools::{Scope, demo},
+};
 
 /// A sidecar proxy that handles each port as its appProtocol declares, and sniffs only where the
 /// field is absent.
@@ -33,8 +38,14 @@ enum Command {
     Run(Box<run::Args>),
     /// Say how a Service, pod or address is handled, which object decided that, and which lost
     Explain(tools::Explain),
+    /// Show the controller and each meshed workload, and what is wrong
+    Status(fleet::Status),
+    /// Show who calls whom, with the handling, mutual TLS, rate, success and latency
+    Edges(fleet::Edges),
     /// Find mistakes in the declarations of manifests, or of a cluster
     Check(tools::Check),
+    /// Print the patches that turn another mesh's port names and annotations into portwise's
+    Migrate(tools::Migrate),
     /// Watch a proxy's connections and requests, or turn them into patches
     Tap(Box<tools::Tap>),
     /// Say what a capture or some bytes carry, and what the proxy would do with them
@@ -73,6 +84,23 @@ struct Cluster {
     context: Option<String>,
 }
 
+/// Which of a cluster's namespaces, as kubectl takes it.
+#[derive(clap::Args)]
+struct Namespaces {
+    /// The namespace [default: the context's]
+    #[arg(long, short, value_name = "NAME", value_parser = values::namespace)]
+    namespace: Option<String>,
+    /// Every namespace
+    #[arg(long, short = 'A', conflicts_with = "namespace")]
+    all_namespaces: bool,
+}
+
+impl From<Namespaces> for Scope {
+    fn from(Namespaces { namespace, all_namespaces }: Namespaces) -> Self {
+        Self { namespace, all: all_namespaces }
+    }
+}
+
 impl From<Cluster> for Access {
     fn from(Cluster { kubeconfig, context }: Cluster) -> Self {
         Self { kubeconfig, context }
@@ -90,6 +118,9 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(args) => run::run(*args).await?,
         Command::Explain(args) => Box::pin(args.run()).await?,
         Command::Check(args) => return Box::pin(args.run()).await,
+        Command::Status(args) => return Box::pin(args.run()).await,
+        Command::Edges(args) => Box::pin(args.run()).await?,
+        Command::Migrate(args) => Box::pin(args.run()).await?,
         Command::Tap(args) => Box::pin(args.run()).await?,
         Command::Sniff(args) => Box::pin(args.run()).await?,
         Command::Policy(command) => Box::pin(policy::run(command)).await?,

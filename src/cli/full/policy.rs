@@ -4,11 +4,10 @@ use std::str::FromStr;
 
 use anyhow::Result;
 
-use super::Cluster;
+use super::{Cluster, Namespaces};
 use crate::{
-    core::config::values,
     kube::Api,
-    tools::{self, Scope, policy::ManifestFormat},
+    tools::{self, policy::ManifestFormat},
 };
 
 #[derive(clap::Subcommand)]
@@ -20,12 +19,8 @@ pub enum Command {
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  portwise policy suggest -n shop | kubectl apply -f -")]
 pub struct Suggest {
-    /// The namespace whose pods are to be protected [default: the context's]
-    #[arg(long, short, value_name = "NAME", value_parser = values::namespace)]
-    namespace: Option<String>,
-    /// Every namespace
-    #[arg(long, short = 'A', conflicts_with = "namespace")]
-    all_namespaces: bool,
+    #[command(flatten)]
+    namespaces: Namespaces,
     #[command(flatten)]
     cluster: Cluster,
     /// yaml or json
@@ -35,6 +30,5 @@ pub struct Suggest {
 
 pub async fn run(Command::Suggest(args): Command) -> Result<()> {
     let api = Api::connect(&args.cluster.into()).await?;
-    let scope = Scope { namespace: args.namespace, all: args.all_namespaces };
-    tools::policy::suggest(&api, &scope, args.output).await
+    tools::policy::suggest(&api, &args.namespaces.into(), args.output).await
 }

@@ -1,4 +1,4 @@
-//! The command lines of `explain`, `check`, `tap` and `sniff`.
+//! The command lines of `explain`, `check`, `migrate`, `tap` and `sniff`.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -22,7 +22,10 @@ use crate::{
     tools,
     tools::{
         Format, Scope, Source,
-        explain::{CallerRef, Question, RequestLine, SampleField, SampleRequest, Subject},
+        explain::{
+            CallerRef, MeshChoice, Question, RequestLine, SampleField, SampleRequest, Subject,
+        },
+        meshes::{Mesh, Survey, migrate},
         sniff,
         sniff::InputFormat,
         tap,
@@ -52,7 +55,7 @@ struct Declarations {
     /// Services, EndpointSlices, HTTPRoutes, AccessPolicies and Pods in YAML or JSON: a file, a folder, or - for standard input. Repeatable
     #[arg(long, short = 'f', value_name = "PATH", num_args = 1.., conflicts_with = "kubernetes")]
     manifests: Vec<PathBuf>,
-    /// Read them from the cluster
+    /// Read them from the cluster, as explain does unless it is given files
     #[arg(long)]
     kubernetes: bool,
     /// An override, as for `portwise run`
@@ -76,6 +79,9 @@ pub struct Explain {
     /// A header of that request. It may be repeated
     #[arg(short = 'H', long, value_name = "NAME: VALUE", requires = "request")]
     header: Vec<SampleField>,
+    /// Say how another mesh handles it: istio, linkerd, kuma, osm, or all beside portwise
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["from", "request"])]
+    mesh: Option<MeshChoice>,
     #[command(flatten)]
     declarations: Declarations,
     #[command(flatten)]
@@ -90,9 +96,27 @@ pub struct Check {
     /// Manifests in YAML or JSON: files, folders, or - for standard input
     #[arg(value_name = "PATH", conflicts_with = "kubernetes")]
     paths: Vec<PathBuf>,
-    /// Check the cluster's Services, EndpointSlices, HTTPRoutes and AccessPolicies
+    /// Check the cluster's Services, EndpointSlices, HTTPRoutes and AccessPolicies, which is the default with no PATH
     #[arg(long)]
     kubernetes: bool,
+    /// Look for what breaks on another mesh: istio, linkerd, kuma or osm
+    #[arg(long, value_name = "NAME", value_parser = Mesh::from_str)]
+    mesh: Option<Mesh>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "It changes nothing. Read what it prints, and then run that.\n\nExamples:\n  portwise migrate --from istio -A\n  helm template . | portwise migrate --from linkerd -"
+)]
+pub struct Migrate {
+    /// istio, linkerd, kuma or osm
+    #[arg(long, value_name = "NAME", value_parser = Mesh::from_str)]
+    from: Mesh,
+    /// Manifests in YAML or JSON: files, folders, or - for standard input [default: the cluster]
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
     #[command(flatten)]
     common: Common,
 }
@@ -173,6 +197,12 @@ pub struct Sniff {
     /// As for `portwise run`: refuse or passthrough
     #[arg(long, value_name = "POLICY", default_value = "refuse", value_parser = OnMismatch::from_str)]
     on_mismatch: OnMismatch,
+    /// Also say what another mesh would have done: istio, linkerd, kuma or osm
+    #[arg(long, value_name = "NAME", value_parser = Mesh::from_str)]
+    mesh: Option<Mesh>,
+    /// Print the kubectl commands that declare each port of a capture as what it has carried
+    #[arg(long, conflicts_with = "hex")]
+    suggest: bool,
     #[command(flatten)]
     common: Common,
 }
@@ -200,13 +230,14 @@ impl Explain {
     pub async fn run(self) -> Result<()> {
         let Declarations { manifests, kubernetes, protocol } = self.declarations;
         let (source, scope, format) = self.common.source(manifests, kubernetes)?;
-        let source = source.ok_or_else(|| usage("give --manifests PATH or --kubernetes"))?;
+        let source = source.unwrap_or_else(current_cluster);
         let request = self.request.map(|line| SampleRequest { line, fields: self.header });
         tools::explain::run(
             Question {
                 subject: &self.target,
                 caller: self.from.as_ref(),
                 request: request.as_ref(),
+                mesh: self.mesh,
             },
             &source,
             &scope,
@@ -220,11 +251,21 @@ impl Explain {
 impl Check {
     pub async fn run(self) -> Result<ExitCode> {
         let (source, scope, format) = self.common.source(self.paths, self.kubernetes)?;
-        let source =
-            source.ok_or_else(|| usage("give a PATH, - for standard input, or --kubernetes"))?;
-        let is_fine = tools::check::run(&source, &scope, format).await?;
+        let source = source.unwrap_or_else(current_cluster);
+        let is_fine = tools::check::run(&source, &scope, self.mesh, format).await?;
         Ok(if is_fine { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
+}
+
+impl Migrate {
+    pub async fn run(self) -> Result<()> {
+        let (source, scope, format) = self.common.source(self.paths, false)?;
+        migrate::run(self.from, &source.unwrap_or_else(current_cluster), &scope, format).await
+    }
+}
+
+fn current_cluster() -> Source {
+    Source::Cluster(Access::default())
 }
 
 impl Tap {
@@ -241,6 +282,7 @@ impl Tap {
                     .await?
             }
         };
+        admin.check_pod().await?;
         if self.suggest {
             tokio::time::sleep(self.duration.unwrap_or_default()).await;
             return tap::suggest::run(&admin, &filter, &tools::kubectl(&access), output).await;
@@ -266,13 +308,19 @@ impl Sniff {
             return Err(usage("standard input can hold the bytes or the manifests, not both"));
         }
         let (source, scope, format) = self.common.source(manifests, kubernetes)?;
-        let catalog = match source {
-            Some(source) => source.catalog(&scope).await?,
-            None => Catalog::default(),
+        let (catalog, survey) = match &source {
+            Some(source) if self.mesh.is_some() => source.catalog_and_survey(&scope).await?,
+            Some(source) => (source.catalog(&scope).await?, Survey::default()),
+            None => (Catalog::default(), Survey::default()),
         };
+        let kubectl = source.as_ref().map_or("kubectl".to_owned(), Source::kubectl);
+        let report =
+            sniff::Report { format, kubectl: self.suggest.then_some(kubectl), mesh: self.mesh };
+        let mesh = self.mesh.map(|mesh| sniff::OtherMesh::new(mesh, &survey));
         let overrides = overrides(protocol)?;
         let limits = Limits::default();
-        let setting = sniff::Setting { catalog, overrides, on_mismatch: self.on_mismatch, limits };
+        let setting =
+            sniff::Setting { catalog, overrides, on_mismatch: self.on_mismatch, limits, mesh };
         let mut stream = sniff::SniffedStream { from: self.from, to: self.to };
         if let Some(Target::Service(target)) = &mut stream.to {
             target.namespace = target.namespace.take().or(scope.namespace);
@@ -285,7 +333,7 @@ impl Sniff {
                 tokio::time::sleep(Duration::from_secs(2)).await;
                 Some(())
             };
-            let work = move || sniff::file(&path, self.format, &stream, &setting, format);
+            let work = move || sniff::file(&path, self.format, &stream, &setting, &report);
             return tokio::select! {
                 done = tokio::task::spawn_blocking(work) => done?,
                 Some(()) = interrupted => Err(anyhow::anyhow!("interrupted")),
@@ -293,7 +341,7 @@ impl Sniff {
         }
         match sniff::hex::parse(&self.hex.unwrap_or_default()) {
             Ok(bytes) if bytes.is_empty() => Err(usage("--hex has no digits")),
-            Ok(bytes) => sniff::bytes(&*bytes, &stream, &setting, format),
+            Ok(bytes) => sniff::bytes(&*bytes, &stream, &setting, &report),
             Err(cause) => Err(usage(&format!("--hex: {cause}"))),
         }
     }

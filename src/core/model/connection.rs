@@ -101,6 +101,20 @@ named_enum! {
         Sip = "sip",
         ProxyV1 = "proxy-v1",
         ProxyV2 = "proxy-v2",
+        Pulsar = "pulsar",
+        Ajp = "ajp",
+        Fastcgi = "fastcgi",
+        Ldap = "ldap",
+        Openwire = "openwire",
+        OracleTns = "oracle-tns",
+        Tds = "tds",
+        Imap = "imap",
+        Pop3 = "pop3",
+        Ftp = "ftp",
+        Xmpp = "xmpp",
+        Rsync = "rsync",
+        Git = "git",
+        CassandraInternode = "cassandra-internode",
     }
 }
 

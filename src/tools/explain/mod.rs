@@ -1,6 +1,7 @@
 //! `portwise explain`: finds the ports that are asked about, and how each is decided.
 
 mod access;
+mod meshes;
 mod pods;
 mod print;
 mod request;
@@ -14,6 +15,7 @@ use std::{
 pub use access::CallerRef;
 use access::{Access, Server};
 use anyhow::{Result, bail, ensure};
+pub use meshes::MeshChoice;
 use pods::Pods;
 use request::Verdict;
 pub use request::{RequestLine, SampleField, SampleRequest};
@@ -21,7 +23,7 @@ use serde::Serialize;
 pub use subject::Subject;
 use subject::What;
 
-use super::{Format, Scope, Source, lint::Linter, output::tell, source};
+use super::{Format, Scope, Source, lint::Linter, meshes::Survey, output::tell, source};
 use crate::{
     core::{
         catalog::{
@@ -86,6 +88,7 @@ pub struct Question<'a> {
     pub subject: &'a Subject,
     pub caller: Option<&'a CallerRef>,
     pub request: Option<&'a SampleRequest>,
+    pub mesh: Option<MeshChoice>,
 }
 
 pub async fn run(
@@ -95,11 +98,12 @@ pub async fn run(
     overrides: &Overrides,
     format: Format,
 ) -> Result<()> {
-    let Question { subject, caller, request } = question;
+    let Question { subject, caller, request, mesh } = question;
     let mut namespace = subject.namespace.clone().or(scope.namespace.clone());
     let mut pods = Pods::default();
     let mut linter = Linter::for_files(scope.namespace.as_deref());
     let mut unreadable = None;
+    linter.survey = mesh.map(|_| Survey::default());
     let catalog = match source {
         Source::Files(paths) => {
             source::read_files(paths, scope.namespace.as_deref(), |all, it| {
@@ -119,6 +123,9 @@ pub async fn run(
                 What::Pod(_) => None,
             };
             let home = home.map(|it| &*it.namespace).or(namespace.as_deref());
+            if mesh.is_some() {
+                linter.survey = Some(Survey::of_cluster(&api, home).await?);
+            }
             if let Some(caller) = caller {
                 unreadable = read_access(&mut linter, &api, home, caller).await.err();
             }
@@ -149,7 +156,10 @@ pub async fn run(
             });
         }
     }
-    Ok(print::all(&all, format)?)
+    match mesh.zip(world.linter.survey.as_ref()) {
+        Some((choice, survey)) => meshes::print(choice, &all, survey, &source.kubectl(), format),
+        None => Ok(print::all(&all, format)?),
+    }
 }
 
 /// Reads the policies and the mode of namespace `home`, and the caller's pods.
@@ -266,6 +276,12 @@ impl World<'_> {
             endpoints.push(ExplainedEndpoint { ready: Some(ready), ..endpoint });
         }
         if endpoints.is_empty() {
+            // Only a cluster makes slices from a selector.
+            if let Some(why) =
+                port.why_unlisted().filter(|_| self.linter.has_selector(port.service))
+            {
+                warnings.remove(&why);
+            }
             warnings.extend(self.linter.promised_conflicts(port.service, port.number));
         }
         let routing = Routing::of(self.overrides, &self.catalog, port);
@@ -376,8 +392,10 @@ impl World<'_> {
                 .flat_map(|it| self.catalog.ports_of(it));
             let mut routing = Routing::default();
             let mut request = None;
+            let mut service_port = None;
             if let Some(port) = behind.into_iter().find(|it| it.number == number) {
-                Explanation { endpoints, routing, request, .. } = self.service_port(port);
+                Explanation { endpoints, routing, request, service_port, .. } =
+                    self.service_port(port);
                 warnings.extend(routing.warnings());
             }
             Explanation {
@@ -392,7 +410,7 @@ impl World<'_> {
                 access: None,
                 request,
                 warnings,
-                service_port: None,
+                service_port,
             }
         });
         Ok(each.collect())

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Explanation, request::Verdict};
 use crate::{
@@ -22,37 +22,70 @@ const MAX_ROWS: usize = 20;
 pub fn all(ports: &[Explanation], format: Format) -> io::Result<()> {
     let out = &mut output::stdout();
     if format == Format::Json {
-        // One port's fields stand at the top. Of several, only what they all have in common does.
-        let mut top = json!(ports.first());
-        for port in ports.iter().map(|it| json!(it)) {
-            let fields = top.as_object_mut().into_iter().flatten();
-            fields
-                .filter(|(key, value)| port[key] != **value)
-                .for_each(|(_, value)| drop(value.take()));
-        }
-        top["ports"] = json!(ports);
-        writeln!(out, "{}", output::json(&top, true)?)?;
-    } else {
-        for (index, port) in ports.iter().enumerate() {
-            write!(out, "{}", if index == 0 { "" } else { "\n\n" })?;
-            one(out, port)?;
-        }
+        json(out, ports.iter().map(|port| json!(port)).collect())?;
+        return out.flush();
+    }
+    if ports.len() > 1 {
+        overview(out, ports)?;
+    }
+    for port in ports {
+        write!(out, "{}", if ports.len() > 1 { "\n\n" } else { "" })?;
+        one(out, port)?;
     }
     out.flush()
 }
 
+/// One port's fields stand at the top. Of several, only what they all have in common does.
+pub fn json(out: &mut impl Write, ports: Vec<Value>) -> io::Result<()> {
+    let mut top = ports.first().cloned().unwrap_or_default();
+    for (key, value) in top.as_object_mut().into_iter().flatten() {
+        if ports.iter().any(|port| port[key] != *value) {
+            value.take();
+        }
+    }
+    top["ports"] = ports.into();
+    writeln!(out, "{}", output::json(&top, true)?)
+}
+
+fn overview(out: &mut impl Write, ports: &[Explanation]) -> io::Result<()> {
+    let rows = ports.iter().map(|port| {
+        let cells = [
+            port.target.clone(),
+            or_dash(port.name.as_ref()),
+            port.handling.to_string(),
+            port.reason.to_string(),
+            or_dash(port.routing.balancing),
+            port.endpoints.len().to_string(),
+            port.warnings.len().to_string(),
+        ];
+        (if port.warnings.is_empty() { PLAIN } else { YELLOW }, cells)
+    });
+    let header = ["TARGET", "NAME", "HANDLING", "REASON", "TRAFFIC", "ENDPOINTS", "WARNINGS"];
+    output::table(out, header, &rows.collect::<Vec<_>>())
+}
+
+impl Explanation {
+    pub(super) fn title(&self) -> String {
+        self.name.as_ref().map_or(self.target.clone(), |name| format!("{} ({name})", self.target))
+    }
+
+    /// Its reason, in words.
+    pub(super) fn rule(&self) -> &'static str {
+        match self.reason {
+            Reason::Override => "the operator's word comes first",
+            Reason::Declared => "appProtocol is obeyed, and nothing is sniffed",
+            Reason::Conflict => "declarations disagree",
+            Reason::DiscoveryUnavailable => "nothing is known yet",
+            Reason::Sniffed if self.candidates.is_empty() => "no Service or slice lists this port",
+            Reason::Sniffed => "no declaration counts, so each connection's first bytes decide",
+        }
+    }
+}
+
 fn one(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
-    let Explanation { target, handling, reason, .. } = port;
-    let name = port.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
-    let rule = match reason {
-        Reason::Override => "the operator's word comes first",
-        Reason::Declared => "appProtocol is obeyed, and nothing is sniffed",
-        Reason::Conflict => "declarations disagree",
-        Reason::DiscoveryUnavailable => "nothing is known yet",
-        Reason::Sniffed if port.candidates.is_empty() => "no Service or slice lists this port",
-        Reason::Sniffed => "no declaration counts, so each connection's first bytes decide",
-    };
-    writeln!(out, "{BOLD}{}{BOLD:#}", printable(&format!("{target}{name}")))?;
+    let Explanation { handling, reason, .. } = port;
+    let rule = port.rule();
+    writeln!(out, "{BOLD}{}{BOLD:#}", printable(&port.title()))?;
     writeln!(out, "Handling: {handling}\nReason:   {reason}: {rule}")?;
     if let Some(balancing) = port.routing.balancing {
         writeln!(out, "Traffic:  {balancing}: {}", port.routing.why)?;

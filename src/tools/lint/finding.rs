@@ -42,6 +42,12 @@ named_enum! {
         UnknownAccount = "unknown-account",
         UnknownPort = "unknown-port",
         UnenforcedPolicy = "unenforced-policy",
+        Unrendered = "unrendered",
+        MeshAssumesHttp = "mesh-assumes-http",
+        MeshStalls = "mesh-stalls",
+        MeshLosesHttp = "mesh-loses-http",
+        MeshIgnoresField = "mesh-ignores-field",
+        MeshDropsPort = "mesh-drops-port",
     }
 }
 
@@ -80,10 +86,25 @@ impl Code {
             | Self::LoadBalancerProxyProtocol
             | Self::UnsupportedRoute
             | Self::InvalidPolicy
+            | Self::Unrendered
+            | Self::MeshDropsPort
             | Self::BadAnnotation => Level::Error,
             Self::Undeclared => Level::Info,
             _ => Level::Warning,
         }
+    }
+
+    /// Whether it is about the objects themselves, whatever the mesh.
+    pub fn holds_for_any_mesh(self) -> bool {
+        matches!(
+            self,
+            Self::Unreadable
+                | Self::Unrendered
+                | Self::MissingSeparator
+                | Self::InvalidField
+                | Self::InvalidAppProtocol
+                | Self::DuplicateObject
+        )
     }
 
     pub fn at(self, line: u64, message: impl Into<String>, fix: impl Into<String>) -> Remark {

@@ -94,7 +94,14 @@ fn known_by_name(linter: &Linter, selection: &Selection) -> Option<Note> {
     let (_, number) = pods.flat_map(|it| &it.ports).find(|(name, _)| name == target)?;
     let (value, set) = (port.app_protocol.as_deref(), &|value: &str| linter.set(&place, value));
     let check = |target| {
-        values::check(&values::Subject { line: 0, number: port.number, target, value, set })
+        values::check(&values::Subject {
+            line: 0,
+            number: port.number,
+            target,
+            is_fronted: true,
+            value,
+            set,
+        })
     };
     let remark = check(Some(*number)).filter(|_| check(None).is_none())?;
     Some((Kind::Service, service.clone(), port.index, remark))

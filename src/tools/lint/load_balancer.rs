@@ -1,6 +1,6 @@
-//! AWS load balancers that would send TLS or a PROXY header to a port that is declared as HTTP.
+//! Load balancers that would send TLS or a PROXY header to a port that is declared as HTTP.
 //!
-//! A listener ends TLS if there is a certificate and `ssl-ports` is absent or names it. It then
+//! On AWS, a listener ends TLS if there is a certificate and `ssl-ports` is absent or names it. It then
 //! encrypts again if `backend-protocol` is `ssl` or `https`. Any other listener passes on what its
 //! clients send.
 
@@ -68,7 +68,10 @@ pub fn check(service: &Node, port: &Port, set: &dyn Fn(&str) -> String) -> Vec<R
     let as_attribute = annotation("target-group-attributes").filter(|(_, all)| {
         all.replace(' ', "").split(',').any(|it| it == "proxy_protocol_v2.enabled=true")
     });
-    if let Some((line, _)) = for_all.or(for_some).or(as_attribute) {
+    let on_aws = for_all.or(for_some).or(as_attribute).map(|(line, _)| line);
+    let elsewhere =
+        || annotations(service).find(|(key, node)| sends_proxy_header(key, node, covers));
+    if let Some(line) = on_aws.or_else(|| Some(elsewhere()?.1.line)) {
         let message = format!(
             "{declared}, but each connection will begin with a PROXY header, which is a mismatch"
         );
@@ -76,4 +79,40 @@ pub fn check(service: &Node, port: &Port, set: &dyn Fn(&str) -> String) -> Vec<R
         remarks.push(Code::LoadBalancerProxyProtocol.at(line, message, fix).if_sure(is_in_use));
     }
     remarks
+}
+
+/// Whether a load balancer may stand in front of a Service, and end TLS for it.
+pub fn may_front(service: &Node) -> bool {
+    let kind = service.at(&["spec", "type"]).and_then(Node::as_str);
+    kind.is_some_and(|kind| kind.eq_ignore_ascii_case("LoadBalancer"))
+        || annotations(service).any(|(key, _)| is_for_load_balancer(key))
+}
+
+fn annotations(service: &Node) -> impl Iterator<Item = (&str, &Node)> {
+    service
+        .at(&["metadata", "annotations"])
+        .and_then(|all| all.pairs("").ok())
+        .into_iter()
+        .flatten()
+}
+
+fn is_for_load_balancer(key: &str) -> bool {
+    key.replace('-', "").contains("loadbalancer") || key.contains("azure-pls-")
+}
+
+/// Each other cloud has a key of its own, and all of them name the protocol.
+fn sends_proxy_header(key: &str, node: &Node, covers: impl Fn(&str) -> bool) -> bool {
+    let value = node.as_str().unwrap_or_default().trim().to_ascii_lowercase();
+    let names_it = |text: &str| text.replace('-', "").contains("proxyprotocol");
+    let is_on = match &*value {
+        "" | "false" | "none" | "off" | "no" | "0" | "disabled" => false,
+        // Versions.
+        "1" | "2" => true,
+        _ if value.starts_with(|first: char| first.is_ascii_digit()) => covers(&value),
+        _ => true,
+    };
+    let is_switch = names_it(key) && !key.contains("health") && is_on;
+    is_for_load_balancer(key)
+        && !key.starts_with(PREFIX)
+        && (is_switch || key.ends_with("features") && names_it(&value))
 }

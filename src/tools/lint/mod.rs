@@ -37,6 +37,7 @@ use crate::{
     inject::annotations,
     tools::{
         inventory::{Inventory, PodEntry},
+        meshes::Survey,
         namespaces::NamespaceDefaults,
     },
 };
@@ -56,6 +57,8 @@ pub struct Linter {
     neighbours: Vec<Object>,
     policies: Vec<(Arc<AccessPolicy>, Site)>,
     pub inventory: Inventory,
+    /// It is kept of files if another mesh is asked about.
+    pub survey: Option<Survey>,
     /// Whether a cluster's pods have been read into the inventory, though there may be none.
     pub has_listed_pods: bool,
     findings: Vec<Finding>,
@@ -101,6 +104,17 @@ impl Linter {
                 "Mend it; the rest of the file was not checked",
             );
         }
+    }
+
+    /// Reports a file that must be rendered first.
+    pub fn skip_file(&mut self, file: &str, message: &str, fix: &str, level: Level) {
+        let remark = Remark { level, ..Code::Unrendered.at(0, message, fix) };
+        self.report(&Some(file.into()), file.to_owned(), remark);
+    }
+
+    /// Whether a Service has a selector, so that a cluster makes its slices.
+    pub fn has_selector(&self, service: &Name) -> bool {
+        self.selections.iter().any(|selection| selection.service == *service)
     }
 
     pub fn read_object(&mut self, object: &Node, kind: &str) {
@@ -188,6 +202,9 @@ impl Linter {
     fn read(&mut self, file: &Option<Arc<str>>, document: &Node, kind: &str) {
         let walked = manifest::walk(document, kind, &mut |entry| {
             if let Ok(name) = self.manifest.name(entry.node) {
+                if let Some(survey) = &mut self.survey {
+                    survey.add(name.clone(), entry, file.clone());
+                }
                 self.inventory.add(name, entry);
             }
             let remarks = match (entry.declarer(), Template::of(entry)) {
@@ -196,7 +213,8 @@ impl Linter {
                 (None, None) if entry.is_route() || entry.is_policy() => {
                     self.route_or_policy(file, entry)
                 }
-                (None, None) => self.namespace(entry),
+                (None, None) if entry.kind == "namespace" => self.namespace(entry),
+                (None, None) => Vec::from_iter(schema::misspelt_kind(entry)),
             };
             if !remarks.is_empty() {
                 let kind =
@@ -300,6 +318,8 @@ impl Linter {
         let target = text(node, &["targetPort"]).filter(|it| !it.is_empty() && it != "0");
         let target = target.unwrap_or_else(|| port.number.to_string());
         match object {
+            // Nobody can edit the API server's own.
+            _ if object.name().to_string() == "default/kubernetes" => return Vec::new(),
             // It only repeats its Service.
             Object::Slice(slice) if slice.source == Source::Service => return Vec::new(),
             Object::Slice(_) | Object::Route(_) | Object::Member(_) | Object::Policy(_) => {}
@@ -328,6 +348,7 @@ impl Linter {
             line: written.unwrap_or(node).line,
             number: port.number,
             target: parse_port(&target).ok(),
+            is_fronted: load_balancer::may_front(whole),
             value: written.and_then(Node::as_str),
             set: &set,
         };

@@ -9,7 +9,10 @@ use super::{
     values::closest,
 };
 use crate::core::{
-    catalog::Kind,
+    catalog::{
+        Kind,
+        manifest::{Entry, is_built_in},
+    },
     model::{is_label, parse_port},
     yaml::{Node, Value},
 };
@@ -309,4 +312,15 @@ pub fn is_subdomain(text: &str) -> bool {
             && part.chars().all(|c| is_end(c) || c == '-')
     };
     text.len() <= 253 && text.split('.').all(is_part)
+}
+
+/// Such an object would otherwise be passed over, as one of a kind that does not matter.
+pub fn misspelt_kind(entry: Entry) -> Option<Remark> {
+    let node = entry.node.at(&["kind"]).filter(|_| is_built_in(entry.group))?;
+    let typed = node.as_str()?;
+    let kinds = ["Service", "EndpointSlice", "Deployment", "StatefulSet", "DaemonSet", "Namespace"];
+    let meant =
+        closest(typed, kinds.into_iter()).filter(|meant| !meant.eq_ignore_ascii_case(typed))?;
+    let message = format!("the API server knows no kind {typed:?}");
+    Some(Code::InvalidField.at(node.line, message, format!("Did you mean {meant}?")))
 }

@@ -1,33 +1,10 @@
 //! What a port's own `appProtocol` gives cause to say.
 
 use super::finding::{Code, Remark};
-use crate::core::model::{PortHandling, app_protocol, app_protocol::Doubt};
-
-/// The proxy has no such list. It only makes `check` ask whether a declaration is meant.
-const KNOWN_PORTS: [(&[u16], &str); 22] = [
-    (&[21], "FTP"),
-    (&[22], "SSH"),
-    (&[25, 465, 587], "SMTP"),
-    (&[53], "DNS"),
-    (&[389, 636], "LDAP"),
-    (&[443], "TLS"),
-    (&[554], "RTSP"),
-    (&[1099], "Java RMI"),
-    (&[1433], "SQL Server"),
-    (&[1883, 8883], "MQTT"),
-    (&[2181, 2888, 3888], "ZooKeeper"),
-    (&[3306], "MySQL"),
-    (&[4222], "NATS"),
-    (&[5060], "SIP"),
-    (&[5432], "Postgres"),
-    (&[5671, 5672], "AMQP"),
-    (&[6379, 26379], "Redis"),
-    (&[9042], "Cassandra"),
-    (&[9092], "Kafka"),
-    (&[11211], "memcached"),
-    (&[27017], "MongoDB"),
-    (&[61613], "STOMP"),
-];
+use crate::{
+    core::model::{PortHandling, app_protocol, app_protocol::Doubt},
+    tools::meshes::by_number,
+};
 
 /// What people write that is no slip of the fingers.
 const HABITS: [(&[&str], &str); 4] = [
@@ -43,6 +20,8 @@ pub struct Subject<'a> {
     pub number: u16,
     /// The port that the pods listen on, if it is known.
     pub target: Option<u16>,
+    /// Whether a load balancer may end TLS in front of it.
+    pub is_fronted: bool,
     pub value: Option<&'a str>,
     /// How to set the value.
     pub set: &'a dyn Fn(&str) -> String,
@@ -50,14 +29,9 @@ pub struct Subject<'a> {
 
 pub fn check(port: &Subject) -> Option<Remark> {
     let Subject { line, number, set, .. } = *port;
-    // A load balancer often ends TLS in front of port 443, so that one counts only at the pod.
-    let mut numbers = port.target.into_iter().chain((number != 443).then_some(number));
-    let known = numbers.find_map(|number| {
-        KNOWN_PORTS
-            .iter()
-            .find(|(ports, _)| ports.contains(&number))
-            .map(|(_, name)| (number, name))
-    });
+    let mut numbers =
+        port.target.into_iter().chain((number != 443 || !port.is_fronted).then_some(number));
+    let known = numbers.find_map(|number| Some((number, by_number(number)?.title)));
     let Some(value) = port.value else {
         let message = format!("port {number} has no appProtocol, so each connection is sniffed");
         let fix = match known {

@@ -14,6 +14,7 @@ use draft::Draft;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use workloads::Workload;
+pub(super) use workloads::workload_name;
 
 use super::{
     Scope,

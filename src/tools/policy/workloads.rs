@@ -114,7 +114,7 @@ fn lasting_labels(metadata: &Value) -> Option<Value> {
 }
 
 /// A ReplicaSet is named after its Deployment, and the hash of its template.
-fn workload_name<'a>(pod: &'a Value, owner: Option<&'a Value>) -> &'a str {
+pub fn workload_name<'a>(pod: &'a Value, owner: Option<&'a Value>) -> &'a str {
     let name = owner.unwrap_or(pod)["name"].as_str().unwrap_or_default();
     let hash =
         ["pod-template-hash", "rollouts-pod-template-hash"].map(|key| pod["labels"][key].as_str());

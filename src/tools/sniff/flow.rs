@@ -180,10 +180,10 @@ impl Flow {
                 if self.is_reset { "the connection was refused" } else { "the SYN got no answer" };
             replay.outcome.notes.push(what.to_owned());
         }
-        let mut outcome = replay.finish(setting);
+        let outcome = &mut replay.outcome;
         (outcome.id, (outcome.client, outcome.destination)) = (id, addresses);
         (outcome.bytes_from.client, outcome.bytes_from.server) = (sent, received);
-        outcome
+        replay.finish(setting)
     }
 
     /// Passes on one segment that is next in its direction, and comes after all that it

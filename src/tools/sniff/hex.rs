@@ -31,5 +31,5 @@ pub fn is_dump(text: &str) -> bool {
     let next = text.split_whitespace().nth(1).unwrap_or_default();
     zeros.len() >= 4
         && zeros.bytes().all(|it| it == b'0')
-        && (has_colon || (1..zeros.len()).contains(&next.len()) && zeros.len() >= 7)
+        && (has_colon || (1..zeros.len()).contains(&next.len()) && zeros.len() >= 6)
 }

@@ -4,8 +4,10 @@ mod capture;
 mod flow;
 mod flows;
 pub mod hex;
+mod meshes;
 mod print;
 mod replay;
+mod report;
 
 use std::{
     fs::File,
@@ -18,11 +20,12 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use flows::Flows;
-use print::Printer;
+pub use meshes::OtherMesh;
 use replay::Replay;
 pub use replay::Setting;
+pub use report::Report;
 
-use super::{Format, output, output::tell};
+use super::output::tell;
 use crate::core::{
     decide::{Destination, review},
     model::{Side, Target, named_enum, printable},
@@ -51,7 +54,7 @@ pub fn file(
     input: InputFormat,
     stream: &SniffedStream,
     setting: &Setting,
-    format: Format,
+    report: &Report,
 ) -> Result<()> {
     let is_stdin = path == Path::new("-");
     let name =
@@ -73,7 +76,7 @@ pub fn file(
                 );
                 let size =
                     path.metadata().ok().filter(|it| it.is_file() && !is_stdin).map(|it| it.len());
-                replay_capture(head.chain(source), size, setting, format)
+                replay_capture(head.chain(source), size, setting, report)
             }
             InputFormat::Auto if head.starts_with(b"\x1f\x8b\x08") => {
                 bail!("it is compressed; pipe it through zcat, or give --format raw")
@@ -91,9 +94,9 @@ pub fn file(
                 let read = hex::parse(text.context("it is not text")?);
                 let read =
                     read.map_err(|cause| anyhow!("{cause}; if it is no hex, give --format raw"))?;
-                bytes(&*read, stream, setting, format)
+                bytes(&*read, stream, setting, report)
             }
-            _ => bytes(head.chain(source), stream, setting, format),
+            _ => bytes(head.chain(source), stream, setting, report),
         }
     };
     run().with_context(|| format!("cannot sniff {name}"))
@@ -104,7 +107,7 @@ pub fn bytes(
     mut input: impl Read,
     stream: &SniffedStream,
     setting: &Setting,
-    format: Format,
+    report: &Report,
 ) -> Result<()> {
     let (decision, destination, port) = match &stream.to {
         Some(Target::Service(target)) => {
@@ -141,9 +144,10 @@ pub fn bytes(
     if replay.is_in_first_head() {
         replay.doubt("the bytes end inside a request head. If no more came, the proxy would refuse the connection");
     }
-    let mut printer = Printer::new(output::stdout(), format);
-    printer.add(replay.finish(setting))?;
-    Ok(printer.finish()?)
+    let mut sink = report.sink(setting);
+    sink.add(replay.finish(setting))?;
+    sink.finish()?;
+    Ok(())
 }
 
 /// What was read before a fault in the file is printed all the same.
@@ -151,19 +155,18 @@ fn replay_capture(
     input: impl Read + Send,
     size: Option<u64>,
     setting: &Setting,
-    format: Format,
+    report: &Report,
 ) -> Result<()> {
     let mut flows = Flows::default();
-    let mut printer = Printer::new(output::stdout(), format);
+    let mut sink = report.sink(setting);
     let mut progress = Progress::new(size);
     let read = capture::read(input, |segment, position| {
         progress.show(position);
-        Ok(flows.add(setting, &segment).map_or(Ok(()), |outcome| printer.add(outcome))?)
+        Ok(flows.add(setting, &segment).map_or(Ok(()), |outcome| sink.add(outcome))?)
     });
     progress.clear();
-    flows.finish(setting).try_for_each(|outcome| printer.add(outcome))?;
-    let count = printer.count;
-    printer.finish()?;
+    flows.finish(setting).try_for_each(|outcome| sink.add(outcome))?;
+    let count = sink.finish()?;
     if !read? {
         tell("the capture ends inside a packet, which was left out");
     }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::replay::Outcome;
+use super::{meshes::MeshOutcome, replay::Outcome};
 use crate::{
     core::model::{Sides, printable},
     tools::{
@@ -21,7 +21,7 @@ pub struct Printer<W> {
     format: Format,
     columns: Columns<9>,
     first: Vec<Outcome>,
-    pub count: usize,
+    count: usize,
 }
 
 impl<W: Write> Printer<W> {
@@ -53,15 +53,18 @@ impl<W: Write> Printer<W> {
             self.columns.write(&mut self.out, BOLD, &HEADER)?;
         }
         for outcome in self.first.drain(..) {
+            let is_harmed =
+                outcome.mismatch || outcome.mesh.as_ref().is_some_and(MeshOutcome::is_harmful);
             self.columns.write(
                 &mut self.out,
-                if outcome.mismatch { RED } else { PLAIN },
+                if is_harmed { RED } else { PLAIN },
                 &cells(&outcome),
             )?;
-            outcome
-                .notes
-                .iter()
-                .try_for_each(|note| writeln!(self.out, "  {}", printable(note)))?;
+            for note in
+                outcome.notes.iter().chain(&outcome.mesh.as_ref().map(MeshOutcome::describe))
+            {
+                writeln!(self.out, "  {}", printable(note))?;
+            }
         }
         Ok(())
     }

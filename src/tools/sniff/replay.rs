@@ -4,9 +4,10 @@ use std::{net::SocketAddr, time::Duration};
 
 use serde::Serialize;
 
+use super::meshes::{Connection, FirstBytes, MeshOutcome, OtherMesh};
 use crate::core::{
     catalog::{Catalog, Name},
-    decide::{Decision, Destination, Overrides, decide},
+    decide::{Decision, Destination, Overrides, advice::is_http, decide},
     model::{
         Fault, Handling, Limits, OnMismatch, PortHandling, Protocol, Reason, Side, Sides,
         named_enum,
@@ -20,6 +21,8 @@ pub struct Setting {
     pub overrides: Overrides,
     pub on_mismatch: OnMismatch,
     pub limits: Limits,
+    /// The one that it is compared with.
+    pub mesh: Option<OtherMesh>,
 }
 
 named_enum! {
@@ -50,6 +53,8 @@ pub struct Outcome {
     /// Whether every byte that could matter was there.
     pub complete: bool,
     pub notes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mesh: Option<MeshOutcome>,
 }
 
 pub struct Replay {
@@ -59,12 +64,28 @@ pub struct Replay {
     port: u16,
     /// Whether the client's first segment was a length, and just that many bytes.
     opens_with_frame: Option<bool>,
+    /// They are kept only for another mesh.
+    first_bytes: Option<FirstBytes>,
     pub outcome: Outcome,
 }
 
 impl Setting {
     pub fn decide(&self, to: Destination) -> Decision {
         decide(&self.overrides, Some(&self.catalog), to)
+    }
+}
+
+impl Outcome {
+    /// The name of what it has carried, if it has carried anything that tells.
+    pub fn content(&self) -> Option<&'static str> {
+        let is_lost = self.mismatch || self.handling == Handling::Opaque && self.fault.is_some();
+        match self.observed {
+            Some(protocol) if !(protocol.is_http() && is_lost) => Some(protocol.as_str()),
+            _ => (self.complete
+                && (is_lost || self.handling == Handling::Opaque)
+                && self.bytes_from.client + self.bytes_from.server > 0)
+                .then_some("unknown"),
+        }
     }
 }
 
@@ -87,10 +108,11 @@ impl Replay {
             bytes_from: Sides::default(),
             complete: true,
             notes: Vec::new(),
+            mesh: None,
         };
         let inspector =
             Some(Inspector::new(decision.handling, setting.on_mismatch, &setting.limits));
-        Self { inspector, decision, port, opens_with_frame: None, outcome }
+        Self { inspector, decision, port, opens_with_frame: None, first_bytes: None, outcome }
     }
 
     pub fn is_listening(&self) -> bool {
@@ -103,6 +125,9 @@ impl Replay {
     }
 
     pub fn feed(&mut self, setting: &Setting, from: Side, bytes: &[u8]) {
+        if setting.mesh.is_some() && !bytes.is_empty() {
+            self.first_bytes.get_or_insert_with(|| FirstBytes::new(from, bytes));
+        }
         if from == Side::Client {
             let is_frame =
                 |(length, rest): (&_, &[u8])| u32::from_be_bytes(*length) as usize == rest.len();
@@ -133,6 +158,7 @@ impl Replay {
 
     /// Takes back what holds only of a connection's start, since these bytes were from its middle.
     pub fn retract(&mut self) {
+        self.first_bytes = None;
         let it = &mut self.outcome;
         if it.observed.is_some_and(Protocol::is_http) && !it.mismatch {
             return;
@@ -149,7 +175,17 @@ impl Replay {
 
     pub fn finish(mut self, setting: &Setting) -> Outcome {
         self.tell(setting, Inspector::abandon);
-        let Self { decision, port, mut outcome, .. } = self;
+        let Self { decision, port, mut outcome, first_bytes, .. } = self;
+        let connection = Connection {
+            service: outcome.service.as_ref(),
+            port,
+            destination: outcome.destination,
+            first: first_bytes.as_ref(),
+            is_http: outcome.content().is_some_and(is_http),
+        };
+        let is_cluster_ip =
+            outcome.destination.is_some_and(|to| setting.catalog.service_at(to.ip()).is_some());
+        outcome.mesh = setting.mesh.as_ref().map(|mesh| mesh.judge(&connection, is_cluster_ip));
         outcome.notes.extend(decision.warnings());
         outcome
             .notes

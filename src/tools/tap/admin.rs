@@ -2,11 +2,12 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Request, StatusCode, body::Incoming, client::conn::http1, header};
 use hyper_util::rt::TokioIo;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -15,7 +16,10 @@ use tokio::{
 };
 
 use crate::{
-    core::model::{printable, sidecar},
+    core::{
+        catalog::MeshSettings,
+        model::{printable, sidecar},
+    },
     kube::{Api, PODS},
     tools::Scope,
 };
@@ -26,6 +30,11 @@ const MAX_ANSWER_SIZE: usize = 256 << 20;
 pub enum Admin {
     Address(SocketAddr),
     Pod { api: Api, namespace: String, name: String },
+}
+
+/// One connection to them.
+pub struct AdminSession {
+    sender: http1::SendRequest<Empty<Bytes>>,
 }
 
 impl Admin {
@@ -45,44 +54,86 @@ impl Admin {
 
     /// The body of a route, as it comes.
     pub async fn open(&self, path: &str) -> Result<Incoming> {
-        let open = async {
-            match self {
-                Self::Address(address) => request(TcpStream::connect(address).await?, path).await,
-                Self::Pod { api, namespace, name } => {
-                    let stream = api.port_forward(namespace, name, sidecar::ADMIN_PORT).await?;
-                    request(stream, path).await.context("is it running, with a sidecar?")
-                }
-            }
-        };
-        let opened = timeout(TIMEOUT, open)
-            .await
-            .unwrap_or_else(|_| Err(anyhow!("no answer in {TIMEOUT:?}")));
         // A pipe that breaks here is not standard output's.
+        let opened = self.converse(async |session| session.open(path).await).await;
         opened.map_err(|error| anyhow!("cannot tap {self}: {error:#}"))
     }
 
-    pub async fn get<T: serde::de::DeserializeOwned>(&self, path: &str) -> Result<T> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         let body = timeout(TIMEOUT, whole(self.open(path).await?, MAX_ANSWER_SIZE)).await;
         let read =
             body.map_err(anyhow::Error::from).and_then(|body| Ok(serde_json::from_slice(&body?)?));
         read.with_context(|| format!("{self} does not answer {path} as portwise does"))
     }
+
+    /// Runs `work` on one connection, within the time limit.
+    pub async fn converse<T>(
+        &self,
+        work: impl AsyncFnOnce(&mut AdminSession) -> Result<T>,
+    ) -> Result<T> {
+        let conversation = async {
+            match self {
+                Self::Address(address) => {
+                    work(&mut AdminSession::new(TcpStream::connect(address).await?).await?).await
+                }
+                Self::Pod { api, namespace, name } => {
+                    let stream = api.port_forward(namespace, name, sidecar::ADMIN_PORT).await?;
+                    work(&mut AdminSession::new(stream).await?)
+                        .await
+                        .context("is it running, with a sidecar?")
+                }
+            }
+        };
+        timeout(TIMEOUT, conversation)
+            .await
+            .unwrap_or_else(|_| Err(anyhow!("no answer in {TIMEOUT:?}")))
+    }
+
+    /// Says why a pod can have no sidecar to answer, if it may be read.
+    pub async fn check_pod(&self) -> Result<()> {
+        let Self::Pod { api, namespace, name } = self else { return Ok(()) };
+        let Ok(pod) = api.get::<Value>(&PODS.of(Some(namespace)), name).await else {
+            return Ok(());
+        };
+        let phase = pod["status"]["phase"].as_str().unwrap_or_default().to_owned();
+        ensure!(
+            !matches!(&*phase, "Succeeded" | "Failed"),
+            "{self} has finished, and its sidecar's records with it"
+        );
+        ensure!(
+            MeshSettings::read(&pod.into()).is_some(),
+            "{self} has no portwise sidecar; capture its traffic with tcpdump, and give that to portwise sniff"
+        );
+        Ok(())
+    }
 }
 
-async fn request(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    path: &str,
-) -> Result<Incoming> {
-    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
-    let request =
-        Request::get(path).header(header::HOST, "localhost").body(Empty::<Bytes>::new())?;
-    let (head, body) = sender.send_request(request).await?.into_parts();
-    if head.status == StatusCode::OK {
-        return Ok(body);
+impl AdminSession {
+    async fn new(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<Self> {
+        let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        Ok(Self { sender })
     }
-    let said = whole(body, 256).await.unwrap_or_default();
-    bail!("it answers {}: {}", head.status, printable(String::from_utf8_lossy(&said).trim()))
+
+    pub async fn text(&mut self, path: &str) -> Result<String> {
+        let body = whole(self.open(path).await?, MAX_ANSWER_SIZE).await?;
+        Ok(String::from_utf8_lossy(&body).into_owned())
+    }
+
+    pub async fn json<T: DeserializeOwned>(&mut self, path: &str) -> Result<T> {
+        Ok(serde_json::from_str(&self.text(path).await?)?)
+    }
+
+    async fn open(&mut self, path: &str) -> Result<Incoming> {
+        let request = Request::get(path).header(header::HOST, "localhost").body(Empty::new())?;
+        self.sender.ready().await?;
+        let (head, body) = self.sender.send_request(request).await?.into_parts();
+        if head.status == StatusCode::OK {
+            return Ok(body);
+        }
+        let said = whole(body, 256).await.unwrap_or_default();
+        bail!("it answers {}: {}", head.status, printable(String::from_utf8_lossy(&said).trim()))
+    }
 }
 
 async fn whole(body: Incoming, most: usize) -> Result<Bytes> {

@@ -22,6 +22,7 @@ pub const HEADER: [&str; 9] =
 pub const WIDTHS: [usize; 9] = [12, 4, 7, 9, 18, 8, 9, 9, 0];
 
 /// An empty list admits everything.
+#[derive(Default)]
 pub struct Filter {
     pub ports: Vec<u16>,
     pub direction: Option<Direction>,

@@ -6,7 +6,7 @@ pub mod suggest;
 
 use std::{io::Write, time::Duration};
 
-pub use admin::Admin;
+pub use admin::{Admin, AdminSession};
 use anyhow::{Context, Result, anyhow, bail};
 pub use event::Filter;
 use event::{Event, HEADER, WIDTHS};

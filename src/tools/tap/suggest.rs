@@ -9,13 +9,24 @@ use super::{Admin, Filter};
 use crate::{
     core::{
         decide::advice::{Advice, Carried, Traffic, advise, is_http},
-        model::{PortHandling, Reason, printable},
+        model::{PortHandling, Reason, app_protocol::handling_or_opaque, printable},
     },
-    tools::{Format, output},
+    tools::{Format, meshes::Mesh, output},
 };
 
 pub async fn run(admin: &Admin, filter: &Filter, kubectl: &str, format: Format) -> Result<()> {
     let all: Vec<Traffic> = admin.get("/traffic").await?;
+    Ok(print(&all, filter, None, kubectl, format)?)
+}
+
+/// With a `mesh`, each value is one that it knows too.
+pub fn print(
+    all: &[Traffic],
+    filter: &Filter,
+    mesh: Option<Mesh>,
+    kubectl: &str,
+    format: Format,
+) -> std::io::Result<()> {
     let is_wanted = |it: &&Traffic| {
         let mut names = it.places.iter().map(|it| format!("{}/{}", it.namespace, it.name));
         let mut ports = it.places.iter().map(|it| it.port).chain([it.destination.port()]);
@@ -24,7 +35,12 @@ pub async fn run(admin: &Admin, filter: &Filter, kubectl: &str, format: Format) 
     };
     let wanted: Vec<_> = all.iter().filter(is_wanted).collect();
     // The filter chooses among the advice, and never hides evidence from it.
-    let mut advice = advise(&all);
+    let mut advice = advise(all);
+    if let Some(mesh) = mesh {
+        for Advice { value, .. } in &mut advice {
+            *value = mesh.spelling(handling_or_opaque(Some(value)));
+        }
+    }
     advice.retain(|advice| wanted.iter().any(|it| it.places.contains(&advice.place)));
 
     let out = &mut output::stdout();
@@ -33,7 +49,7 @@ pub async fn run(admin: &Admin, filter: &Filter, kubectl: &str, format: Format) 
             json!({"object": place, "appProtocol": value, "carried": carried, "command": place.patch(value, kubectl)})
         });
         writeln!(out, "{}", output::json(&each.collect::<Vec<_>>(), true)?)?;
-        return Ok(out.flush()?);
+        return out.flush();
     }
     for Advice { place, value, carried } in &advice {
         let declared =
@@ -59,7 +75,7 @@ pub async fn run(admin: &Admin, filter: &Filter, kubectl: &str, format: Format) 
         comment(out, &format!("Nothing to change: {why}."))?;
     }
     notes.try_for_each(|note| comment(out, &note))?;
-    Ok(out.flush()?)
+    out.flush()
 }
 
 /// What no patch would mend.

@@ -1,0 +1,78 @@
+//! The command lines of `status` and `edges`.
+
+use std::{process::ExitCode, str::FromStr, time::Duration};
+
+use anyhow::Result;
+
+use super::{Cluster, Namespaces};
+use crate::{
+    core::config::{Access, values},
+    io::signals::Signals,
+    kube::Api,
+    tools::{
+        self, Format,
+        fleet::{
+            edges::{self, EdgesFormat},
+            status,
+        },
+    },
+};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "The exit status is 1 if there is a problem.\n\nExample:\n  portwise status -A"
+)]
+pub struct Status {
+    #[command(flatten)]
+    namespaces: Namespaces,
+    #[command(flatten)]
+    cluster: Cluster,
+    /// table or json
+    #[arg(long, short, value_name = "FORMAT", default_value = "table", value_parser = Format::from_str)]
+    output: Format,
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  portwise edges -n shop --watch\n  portwise edges -A -o dot | dot -Tsvg >mesh.svg"
+)]
+pub struct Edges {
+    /// Keep it live, until Ctrl-C
+    #[arg(long, short)]
+    watch: bool,
+    /// The time between the two readings that rates come from
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = values::duration::<100>)]
+    interval: Duration,
+    #[command(flatten)]
+    namespaces: Namespaces,
+    #[command(flatten)]
+    cluster: Cluster,
+    /// table, json, dot or mermaid
+    #[arg(long, short, value_name = "FORMAT", default_value = "table", value_parser = EdgesFormat::from_str)]
+    output: EdgesFormat,
+}
+
+impl Status {
+    pub async fn run(self) -> Result<ExitCode> {
+        let access = Access::from(self.cluster);
+        let api = Api::connect(&access).await?;
+        let is_fine =
+            status::run(&api, &self.namespaces.into(), &tools::kubectl(&access), self.output)
+                .await?;
+        Ok(if is_fine { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+impl Edges {
+    pub async fn run(self) -> Result<()> {
+        let api = Api::connect(&self.cluster.into()).await?;
+        let settings =
+            edges::Settings { format: self.output, interval: self.interval, is_live: self.watch };
+        let scope = self.namespaces.into();
+        let mut signals = Signals::listen()?;
+        tokio::select! {
+            ended = edges::run(&api, &scope, &settings) => ended,
+            () = signals.stop() => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Guesses what a port carries from its number, its name and its image. The proxy has no such list:
+//! a hint is only cause for a warning.
+
+/// A protocol that is not HTTP.
+pub struct Hint {
+    pub title: &'static str,
+    pub opener: Opener,
+    ports: &'static [u16],
+    /// As a word of a port's name, or as the last part of an image's.
+    words: &'static [&'static str],
+}
+
+/// How its connections begin.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Opener {
+    Client,
+    /// Some clients send one word, with no line end.
+    ShortWord,
+    Server,
+}
+
+const fn hint(
+    title: &'static str,
+    opener: Opener,
+    ports: &'static [u16],
+    words: &'static [&'static str],
+) -> Hint {
+    Hint { title, opener, ports, words }
+}
+
+#[rustfmt::skip]
+const HINTS: [Hint; 25] = [
+    hint("FTP", Opener::Server, &[21], &["ftp"]),
+    hint("SSH", Opener::Client, &[22], &["ssh"]),
+    hint("SMTP", Opener::Server, &[25, 587], &["smtp"]),
+    hint("DNS", Opener::Client, &[53], &["dns"]),
+    hint("LDAP", Opener::Client, &[389, 636], &["ldap", "ldaps"]),
+    hint("TLS", Opener::Client, &[443, 465], &["https", "tls"]),
+    hint("RTSP", Opener::Client, &[554], &["rtsp"]),
+    hint("Java RMI", Opener::Client, &[1099], &["rmi"]),
+    hint("SQL Server", Opener::Client, &[1433], &["mssql"]),
+    hint("MQTT", Opener::Client, &[1883, 8883], &["mqtt"]),
+    hint("ZooKeeper", Opener::ShortWord, &[2181], &[]),
+    hint("ZooKeeper", Opener::Client, &[2888, 3888], &["zookeeper", "cp-zookeeper"]),
+    hint("MySQL", Opener::Server, &[3306], &["mysql", "mariadb"]),
+    hint("NATS", Opener::Server, &[4222], &["nats"]),
+    hint("SIP", Opener::Client, &[5060], &["sip"]),
+    hint("Postgres", Opener::Client, &[5432], &["postgres", "postgresql"]),
+    hint("AMQP", Opener::Client, &[5671, 5672], &["amqp", "amqps"]),
+    hint("Redis", Opener::Client, &[6379, 26379], &["redis", "valkey"]),
+    hint("Cassandra", Opener::Client, &[9042], &["cql", "cassandra"]),
+    hint("Kafka", Opener::Client, &[9092], &["kafka", "cp-kafka", "cp-server", "cp-enterprise-kafka"]),
+    hint("memcached", Opener::Client, &[11211], &["memcache", "memcached"]),
+    hint("MongoDB", Opener::Client, &[27017], &["mongo", "mongodb"]),
+    hint("STOMP", Opener::Client, &[61613], &["stomp"]),
+    hint("IMAP", Opener::Server, &[143], &["imap"]),
+    hint("POP3", Opener::Server, &[110], &["pop3"]),
+];
+
+/// Words of a port's name that say it is a side port in HTTP, whatever else the name says.
+const HTTP_WORDS: [&str; 16] = [
+    "http",
+    "http2",
+    "grpc",
+    "web",
+    "ws",
+    "metrics",
+    "prometheus",
+    "exporter",
+    "admin",
+    "monitor",
+    "monitoring",
+    "ui",
+    "rest",
+    "api",
+    "health",
+    "connect",
+];
+/// Words of a port's name that say it is its image's own protocol.
+const OWN_WORDS: [&str; 15] = [
+    "client",
+    "broker",
+    "server",
+    "cluster",
+    "quorum",
+    "election",
+    "leader",
+    "follower",
+    "peer",
+    "internal",
+    "external",
+    "controller",
+    "replication",
+    "plaintext",
+    "tcp",
+];
+
+pub fn by_number(number: u16) -> Option<&'static Hint> {
+    HINTS.iter().find(|hint| hint.ports.contains(&number))
+}
+
+pub fn by_name(name: &str) -> Option<&'static Hint> {
+    let has = |words: &[&str]| name.split('-').any(|word| words.contains(&word));
+    HINTS.iter().find(|hint| has(hint.words)).filter(|_| !has(&HTTP_WORDS))
+}
+
+/// For the port of this name in a container of `image`.
+pub fn by_image(image: &str, port_name: &str) -> Option<&'static Hint> {
+    let has = |words: &[&str]| port_name.split('-').any(|word| words.contains(&word));
+    let name = image.rsplit('/').next()?.split([':', '@']).next()?;
+    HINTS
+        .iter()
+        .find(|hint| hint.words.contains(&name))
+        .filter(|_| has(&OWN_WORDS) && !has(&HTTP_WORDS))
+}

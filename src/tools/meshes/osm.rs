@@ -1,0 +1,55 @@
+//! Open Service Mesh, after `pkg/k8s/client.go` and `pkg/envoy/lds/inmesh.go`.
+
+use super::{Basis, Fate, MeshDecision, PortFacts, Rules};
+use crate::{core::model::PortHandling, inject::annotations::Key};
+
+pub const RULES: Rules = Rules {
+    title: "OSM",
+    version: "1.2.4",
+    decide,
+    sniff: |_| Fate::Relay,
+    h2c: "grpc",
+    containers: &["osm-init"],
+    domain: "openservicemesh.io",
+    equivalents: &[
+        ("openservicemesh.io/inbound-port-exclusion-list", Key::SkipInboundPorts),
+        ("openservicemesh.io/outbound-port-exclusion-list", Key::SkipOutboundPorts),
+        ("openservicemesh.io/outbound-ip-range-exclusion-list", Key::SkipOutboundCidrs),
+    ],
+};
+
+/// With `tcp`, OSM waits for the client to speak.
+pub const SERVER_FIRST: &str = "tcp-server-first";
+const PROTOCOLS: [(&str, PortHandling); 4] = [
+    (SERVER_FIRST, PortHandling::Opaque),
+    ("http", PortHandling::Http1),
+    ("tcp", PortHandling::Opaque),
+    ("grpc", PortHandling::H2c),
+];
+
+fn decide(port: &PortFacts) -> MeshDecision {
+    if let Some(value) = &port.app_protocol {
+        return match PROTOCOLS.iter().find(|(name, _)| name.eq_ignore_ascii_case(value)) {
+            Some((_, handling)) => MeshDecision::new(
+                *handling,
+                Basis::Declared,
+                format!("appProtocol {value:?} names the protocol"),
+            ),
+            None => {
+                let why = format!("appProtocol {value:?} is unknown, so the port gets no listener");
+                MeshDecision::new(PortHandling::Opaque, Basis::Unsupported, why)
+            }
+        };
+    }
+    match PROTOCOLS.iter().find(|(name, _)| port.name.starts_with(&format!("{name}-"))) {
+        Some((name, handling)) => MeshDecision::new(
+            *handling,
+            Basis::PortName,
+            format!("the port's name begins with {name}-"),
+        ),
+        None => {
+            let why = "it has no appProtocol and no prefix such as tcp- in its name, and the default is HTTP";
+            MeshDecision::new(PortHandling::Http1, Basis::Default, why)
+        }
+    }
+}

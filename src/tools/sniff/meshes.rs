@@ -1,0 +1,112 @@
+//! `sniff --mesh`: what another mesh would have done with a connection.
+
+use std::{collections::HashMap, net::SocketAddr};
+
+use serde::Serialize;
+
+use crate::{
+    core::{
+        catalog::Name,
+        model::{PortHandling, Side},
+    },
+    tools::meshes::{Basis, Fate, Mesh, Opening, PortFacts, Survey},
+};
+
+/// As much as any mesh's sniffer reads at once.
+const OPENING_SIZE: usize = 1024;
+
+pub struct OtherMesh {
+    mesh: Mesh,
+    /// The ports of each Service.
+    ports: HashMap<Name, Vec<PortFacts>>,
+}
+
+/// The first bytes that either side has sent.
+pub struct FirstBytes {
+    from: Side,
+    bytes: Vec<u8>,
+}
+
+#[derive(Serialize)]
+pub struct MeshOutcome {
+    pub name: Mesh,
+    pub handling: PortHandling,
+    pub reason: Basis,
+    pub why: String,
+    /// `None` if the connection's first bytes are not known.
+    pub action: Option<Fate>,
+}
+
+/// One connection, as far as another mesh would care.
+pub struct Connection<'a> {
+    pub service: Option<&'a Name>,
+    pub port: u16,
+    pub destination: Option<SocketAddr>,
+    pub first: Option<&'a FirstBytes>,
+    pub is_http: bool,
+}
+
+impl FirstBytes {
+    pub fn new(from: Side, bytes: &[u8]) -> Self {
+        Self { from, bytes: bytes[..bytes.len().min(OPENING_SIZE)].to_vec() }
+    }
+}
+
+impl OtherMesh {
+    pub fn new(mesh: Mesh, survey: &Survey) -> Self {
+        let mut ports = HashMap::<_, Vec<_>>::new();
+        for port in survey.ports() {
+            ports.entry(port.service.clone()).or_default().push(port.facts);
+        }
+        Self { mesh, ports }
+    }
+
+    /// A port that no known Service has is judged as one with no name and no `appProtocol`.
+    pub fn judge(&self, connection: &Connection, is_cluster_ip: bool) -> MeshOutcome {
+        let known = connection.service.and_then(|service| self.ports.get(service));
+        let is_it = |port: &&PortFacts| match is_cluster_ip || connection.destination.is_none() {
+            true => port.number == connection.port,
+            false => port.target.unwrap_or(port.number) == connection.port,
+        };
+        let bare = PortFacts { number: connection.port, ..PortFacts::default() };
+        let facts = known.into_iter().flatten().find(is_it).unwrap_or(&bare);
+        let decision = (self.mesh.rules().decide)(facts);
+        let fate = |first: &FirstBytes| {
+            self.mesh.fate(
+                &decision,
+                &Opening { from: first.from, bytes: &first.bytes, is_http: connection.is_http },
+            )
+        };
+        let action = connection.first.map(fate);
+        MeshOutcome {
+            name: self.mesh,
+            handling: decision.handling,
+            reason: decision.reason,
+            why: decision.why,
+            action,
+        }
+    }
+}
+
+impl MeshOutcome {
+    pub fn is_harmful(&self) -> bool {
+        matches!(self.action, Some(Fate::Delay | Fate::Stall | Fate::Refuse))
+    }
+
+    pub fn describe(&self) -> String {
+        let action = match self.action {
+            None => "may or may not carry it, since its first bytes are not here",
+            Some(Fate::Relay) => "would relay it",
+            Some(Fate::Http) => "would handle it as HTTP",
+            Some(Fate::Delay) => "would hold it for 10 s",
+            Some(Fate::Stall) => "would stall it",
+            Some(Fate::Refuse) => "would break it",
+        };
+        format!(
+            "{} {action}. The port is {} there: {}",
+            self.name.rules().title,
+            self.handling,
+            self.why
+        )
+    }
+}

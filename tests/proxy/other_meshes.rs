@@ -1,0 +1,230 @@
+//! `--mesh` and `migrate`.
+
+use std::{fs, process::Command};
+
+use serde_json::Value;
+
+use crate::{
+    command::run,
+    harness::{BINARY, words},
+};
+
+const KAFKA: &str = include_str!("../../config/examples/undeclared-kafka.yaml");
+
+/// The Service `a` with one port. `more` is added to its `spec`.
+fn service(port: &str, more: &str) -> String {
+    format!(
+        "apiVersion: v1\nkind: Service\nmetadata: {{name: a}}\nspec: {{selector: {{app: a}}, ports: [{{{port}}}], {more}}}\n"
+    )
+}
+
+fn deployment(annotations: &str, image: &str, ports: &str) -> String {
+    format!(
+        "---\napiVersion: apps/v1\nkind: Deployment\nmetadata: {{name: a}}\nspec:\n  template:\n    \
+         metadata: {{labels: {{app: a}}, annotations: {{{annotations}}}}}\n    \
+         spec: {{containers: [{{name: a, image: '{image}', ports: [{ports}]}}]}}\n"
+    )
+}
+
+fn findings(mesh: &str, manifests: &str) -> Vec<Value> {
+    run(&format!("check - --mesh {mesh} -o json"), manifests).list()
+}
+
+#[test]
+fn each_mesh_decides_by_its_own_rules() {
+    // Istio, Linkerd, Kuma and OSM.
+    for (port, expected) in [
+        ("port: 9092, name: broker", "sniff sniff opaque http1"),
+        ("port: 80, name: http-something", "http1 sniff opaque http1"),
+        ("port: 80, name: tcp-x", "opaque sniff opaque opaque"),
+        ("port: 80, name: grpc-web-x", "h2c sniff opaque h2c"),
+        ("port: 80, name: grpcweb-x", "sniff sniff opaque http1"),
+        ("port: 3306, name: random-name", "opaque opaque opaque http1"),
+        ("port: 81, targetPort: 5432", "sniff opaque opaque http1"),
+        ("port: 3306, appProtocol: kubernetes.io/h2c", "h2c h2c opaque opaque"),
+        ("port: 80, name: http-x, appProtocol: https", "opaque opaque opaque opaque"),
+        ("port: 80, name: http-x, appProtocol: mine", "sniff opaque opaque opaque"),
+        ("port: 80, appProtocol: grpc", "h2c opaque h2c h2c"),
+        ("port: 80, appProtocol: HTTP", "http1 http1 http1 http1"),
+        ("port: 80, appProtocol: tcp", "opaque opaque opaque opaque"),
+    ] {
+        let all = run("explain a -f - --mesh all -o json", service(port, "")).json();
+        let each = all["meshes"].as_array().unwrap().iter().map(|mesh| words(mesh, &["handling"]));
+        assert_eq!(each.collect::<Vec<_>>().join(" "), expected, "{port}");
+    }
+    let one = run("explain cp-kafka:9092 -f - --mesh osm -o json", KAFKA).json();
+    assert_eq!(
+        words(&one, &["target", "mesh", "handling", "reason"]),
+        "cp-kafka.default:9092 osm http1 default"
+    );
+}
+
+#[test]
+fn kafka_and_zookeeper_get_the_diagnosis_and_the_patch_for_osm() {
+    let found = findings("osm", KAFKA);
+    let ports: Vec<_> =
+        found.iter().map(|finding| &finding["message"].as_str().unwrap()[..9]).collect();
+    assert_eq!(ports, ["port 9092", "port 2181", "port 2888", "port 3888"]);
+    for finding in found {
+        assert_eq!(finding["code"], "mesh-assumes-http");
+        assert!(finding["fix"].as_str().unwrap().ends_with(r#"appProtocol","value":"tcp"}]'"#));
+    }
+    assert!(findings("kuma", KAFKA).is_empty() && findings("linkerd", KAFKA).is_empty());
+}
+
+#[test]
+fn a_hazard_gets_its_fix_and_a_safe_port_gets_nothing() {
+    let headless = "clusterIP: None";
+    let broker = deployment(
+        "",
+        "confluentinc/cp-kafka:7.6",
+        "{name: internal, containerPort: 9071}, {name: metrics, containerPort: 7778}, {containerPort: 6379}",
+    );
+    for (mesh, manifests, expected) in [
+        ("istio", service("port: 4222", ""), Some(("mesh-stalls", r#""tcp""#))),
+        ("istio", service("port: 2181", ""), Some(("mesh-stalls", r#""tcp""#))),
+        ("istio", service("port: 3306", ""), None),
+        (
+            "istio",
+            service("port: 80, name: grpc-a, appProtocol: mine", ""),
+            Some(("mesh-ignores-field", "kubernetes.io/h2c")),
+        ),
+        ("linkerd", service("port: 4222", ""), Some(("mesh-stalls", r#""tcp""#))),
+        (
+            "linkerd",
+            service("port: 80, appProtocol: grpc", ""),
+            Some(("mesh-loses-http", "kubernetes.io/h2c")),
+        ),
+        ("linkerd", service("port: 80, appProtocol: http", headless), None),
+        (
+            "linkerd",
+            service("port: 9071, appProtocol: tcp", headless) + &broker,
+            Some(("mesh-ignores-field", r#"opaque-ports":"6379,9071""#)),
+        ),
+        (
+            "osm",
+            service("port: 1, targetPort: internal", "") + &broker,
+            Some(("mesh-assumes-http", r#""tcp""#)),
+        ),
+        ("osm", service("port: 7778", "") + &broker, None),
+        (
+            "osm",
+            service("port: 4222, appProtocol: tcp", ""),
+            Some(("mesh-stalls", "tcp-server-first")),
+        ),
+        (
+            "osm",
+            service("port: 80, appProtocol: kubernetes.io/h2c", ""),
+            Some(("mesh-drops-port", r#""grpc""#)),
+        ),
+        (
+            "kuma",
+            service("port: 80, appProtocol: kubernetes.io/h2c", ""),
+            Some(("mesh-loses-http", "http2")),
+        ),
+    ] {
+        let found = findings(mesh, &manifests);
+        assert_eq!(found.len(), usize::from(expected.is_some()), "{mesh}: {manifests}{found:?}");
+        if let Some((code, fix)) = expected {
+            assert!(
+                found[0]["code"] == code && words(&found[0], &["fix"]).contains(fix),
+                "{mesh}: {found:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn sniff_says_what_another_mesh_would_have_done() {
+    let kafka = b"\0\0\0\x0f\0\x12\0\0\0\0\0\x01\0\x05cli-1";
+    let greeting = b"INFO {\"server_id\":\"a\"}\r\n";
+    for (flags, bytes, expected) in [
+        ("", &kafka[..], "relay relay relay refuse"),
+        ("", b"ruok", "stall relay relay refuse"),
+        ("", b"GET /a-key-for-redis", "relay refuse relay refuse"),
+        ("", b"GET / HTTP/1.1\r\n\r\n", "http http relay http"),
+        ("--from server", greeting, "stall delay relay stall"),
+    ] {
+        let fate = |mesh| {
+            let done = run(
+                &format!("sniff - --format raw --to 10.0.0.1:7000 --mesh {mesh} -o json {flags}"),
+                bytes,
+            );
+            words(&done.list()[0]["mesh"], &["action"])
+        };
+        assert_eq!(["istio", "linkerd", "kuma", "osm"].map(fate).join(" "), expected, "{bytes:?}");
+    }
+    let advice = run("sniff - --format raw --to 10.0.0.1:7000 --suggest", kafka).stdout;
+    assert!(
+        advice.contains("10.0.0.1:7000 carried kafka (1), and no Service lists it"),
+        "{advice}"
+    );
+}
+
+#[test]
+fn migrate_prints_patches_and_says_what_they_alter_and_what_is_left() {
+    let steps = |mesh: &str, manifests: &str| {
+        run(&format!("migrate --from {mesh} - -o json"), manifests).list()
+    };
+    let annotations = "traffic.sidecar.istio.io/excludeOutboundPorts: '5432, 6379', sidecar.istio.io/proxyCPU: 1m";
+    let istio = steps(
+        "istio",
+        &(service("port: 80, name: grpc-api", "") + &deployment(annotations, "a", "")),
+    );
+    assert!(
+        words(&istio[0], &["command"]).contains(r#""value":"grpc""#)
+            && istio[0]["altersOldMesh"].is_null()
+    );
+    assert!(istio[1]["command"].is_null() && words(&istio[1], &["message"]).contains("proxyCPU"));
+    assert!(
+        words(&istio[2], &["command"]).contains(r#""portwise.io/skip-outbound-ports":"5432,6379""#)
+    );
+
+    let linkerd =
+        steps("linkerd", &deployment("config.linkerd.io/opaque-ports: '4222,7000-7001'", "a", ""));
+    assert!(words(&linkerd[0], &["command"]).contains("4222=tcp,7000=tcp,7001=tcp"));
+    let osm = steps("osm", KAFKA);
+    assert_eq!(osm.len(), 4);
+    assert_eq!(osm[0]["altersOldMesh"], "the port becomes opaque");
+    assert!(steps("istio", &service("port: 80, appProtocol: http", "")).is_empty());
+
+    let script = run("migrate --from osm -", KAFKA).stdout;
+    assert!(
+        script
+            .lines()
+            .all(|line| line.is_empty() || line.starts_with("# ") || line.starts_with("kubectl "))
+    );
+}
+
+#[test]
+fn check_names_the_tool_that_must_render_a_file() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in [
+        ("chart/Chart.yaml", "name: a\n"),
+        ("chart/templates/a.yaml", "{{- if .Values.a }}\nkind: Service\n{{- end }}\n"),
+        ("base/a.yaml", &service("port: 80, appProtocol: http", "")),
+        ("prod/kustomization.yaml", "resources: [../base]\npatches: [{path: patch.yaml}]\n"),
+        (
+            "prod/patch.yaml",
+            "apiVersion: v1\nkind: Service\nmetadata: {name: a}\nspec: {ports: [{port: 80}]}\n",
+        ),
+    ] {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    let output = Command::new(BINARY)
+        .args(["check", "chart", "base", "prod", "-o", "json"])
+        .current_dir(&folder)
+        .output()
+        .unwrap();
+    let found: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
+    let fixes: Vec<_> = found.iter().map(|finding| words(finding, &["code", "fix"])).collect();
+    assert_eq!(
+        fixes,
+        [
+            "unrendered helm template chart | portwise check -",
+            "unrendered kubectl kustomize prod | portwise check -"
+        ]
+    );
+}
