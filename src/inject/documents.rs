@@ -6,7 +6,7 @@ use super::annotations::PREFIX;
 use crate::core::{
     catalog::{manifest, workload},
     model::{Limits, Problem},
-    yaml,
+    yaml::{self, Node},
 };
 
 /// Calls `edit` with the kind and name of each workload, and its pod or pod template.
@@ -47,6 +47,30 @@ pub fn edit_pods(
         line += body.matches('\n').count() as u64;
     }
     Ok(output)
+}
+
+/// The kind and name of each object that [`edit_pods`] passes over, though it has containers.
+pub fn unknown_workloads(bytes: &[u8], limits: &Limits) -> Vec<String> {
+    let mut found = Vec::new();
+    let mut visit = |entry: manifest::Entry| {
+        let text = |keys: &[&str]| entry.node.at(keys).and_then(Node::as_str).unwrap_or_default();
+        let is_known =
+            manifest::is_built_in(entry.group) && workload::path_to_pod(entry.kind).is_some();
+        if !is_known && entry.node.at(&["spec"]).is_some_and(has_containers) {
+            found.push(format!("{} {}", text(&["kind"]), text(&["metadata", "name"])));
+        }
+        Ok(())
+    };
+    // What cannot be read is for `edit_pods` to report.
+    let _ = yaml::documents(bytes, limits, |document| manifest::walk(&document, "", &mut visit));
+    found
+}
+
+fn has_containers(node: &Node) -> bool {
+    let own = node.at(&["containers"]).map_or(&[][..], Node::items);
+    let values = node.pairs("").into_iter().flatten().map(|(_, value)| value);
+    own.iter().any(|container| container.at(&["image"]).is_some())
+        || values.chain(node.items()).any(has_containers)
 }
 
 /// Each document's `---` with the comments and empty lines around it, and then the rest.

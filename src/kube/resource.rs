@@ -53,6 +53,7 @@ pub const SERVICE_ACCOUNTS: Resource = required("", "ServiceAccount", "serviceac
 pub const DEPLOYMENTS: Resource = required("apps", "Deployment", "deployments");
 pub const REPLICA_SETS: Resource = required("apps", "ReplicaSet", "replicasets");
 pub const STATEFUL_SETS: Resource = required("apps", "StatefulSet", "statefulsets");
+pub const JOBS: Resource = required("batch", "Job", "jobs");
 pub const NODES: Resource = required("", "Node", "nodes");
 pub const NAMESPACES: Resource = required("", "Namespace", "namespaces");
 pub const DAEMON_SETS: Resource = required("apps", "DaemonSet", "daemonsets");

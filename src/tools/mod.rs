@@ -13,6 +13,7 @@ pub mod policy;
 pub mod sniff;
 mod source;
 pub mod tap;
+pub mod target;
 mod unrendered;
 
 pub use output::Format;

@@ -179,3 +179,8 @@ pub async fn list(
 pub fn name_of(object: &Node) -> Option<Name> {
     Manifest::default().name(object).ok()
 }
+
+/// The end of a message which says that something was not found.
+pub fn within(namespace: Option<&str>) -> String {
+    namespace.map(|name| format!(" in namespace {name}; try -n or -A")).unwrap_or_default()
+}

@@ -155,14 +155,14 @@ metadata: {name: db-1, labels: {kubernetes.io/service-name: db}}
 addressType: IPv4
 ports:
   - {name: sql, port: 1000, appProtocol: http} # => warning slice-disagrees | the slice wins
-  - {name: other, port: 1001, appProtocol: http} # => error conflict | default/db-2 declares "tcp"
+  - {name: other, port: 1001, appProtocol: http}
 endpoints: [{addresses: [10.9.0.1]}, {addresses: [10.9.0.2]}]
 ---
 apiVersion: discovery.k8s.io/v1
 kind: EndpointSlice
 metadata: {name: db-2}
 addressType: IPv4
-ports: [{port: 1001, appProtocol: tcp}]
+ports: [{port: 1001, appProtocol: tcp}] # => error conflict | default/db-1 of Service default/db declares "http"
 endpoints: [{addresses: [10.9.0.1]}, {addresses: [10.9.0.2]}]
 ---
 apiVersion: discovery.k8s.io/v1

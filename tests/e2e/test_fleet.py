@@ -1,6 +1,7 @@
 """`status` and `edges`, and the tools for other meshes, on the real cluster."""
 
 import json
+import os
 
 import pytest
 from support import INJECT, PORTWISE, TESTBED, container, eventually, pod, port, run, service
@@ -13,13 +14,14 @@ def tool(namespace, *arguments, **options):
     return run(PORTWISE, *arguments, "-n", namespace.name, **options)
 
 
-def test_edges_show_each_caller_and_mark_the_bad_ones(meshed, stack):
+def test_edges_show_each_caller_and_mark_the_bad_ones(meshed, stack, tmp_path):
     meshed.apply(deployment("web", 2), front("web", "web", grpc="kubernetes.io/h2c"))
     meshed.apply(front("wrong", "web"), front("failing", "web"))
     sleeper = container("sleep", "600")
     meshed.apply(pod("client", sleeper), pod("outsider", sleeper, labels=OUTSIDER))
     meshed.rolled_out("deployment/web")
     meshed.ready("client", "outsider")
+    servers = meshed.names("app=web")
     eventually(lambda: meshed.exec("outsider", "curl", "-fsS", "http://web/"))
     eventually(lambda: meshed.exec("client", "curl", "-fsS", "http://failing/"))
     meshed.exec("client", "curl", "-sS", *["http://failing/status/500"] * 3)
@@ -30,6 +32,9 @@ def test_edges_show_each_caller_and_mark_the_bad_ones(meshed, stack):
 
     print(tool(meshed, "edges").stdout)
     found = json.loads(tool(meshed, "edges", "-o", "json").stdout)
+    watch = "timeout", "3", PORTWISE, "edges", "--watch", "--interval=300ms", "-o", "json"
+    readings = run(*watch, "-n", meshed.name, check=False).stdout.splitlines()
+    assert [len(json.loads(line)) for line in readings[:2]] == [len(found)] * 2
     grpc.tally("stop")
     edges = {(it["from"].split("/")[1], it["to"].split("/")[1], it["port"]): it for it in found}
     assert {key: it["problems"] for key, it in edges.items()} == {
@@ -53,6 +58,18 @@ def test_edges_show_each_caller_and_mark_the_bad_ones(meshed, stack):
     chart = tool(meshed, "edges", "--interval=100ms", "-o", "mermaid").stdout
     assert (chart.count("-->"), chart.count("stroke:red")) == (4, 3)
     assert "has no portwise sidecar" in tool(meshed, "tap", "outsider", check=False).stderr
+
+    # As a plugin of kubectl, and with targets as its users type them.
+    (tmp_path / "kubectl-portwise").symlink_to(PORTWISE)
+    plugin = "env", f"PATH={tmp_path}:{os.environ['PATH']}", "kubectl", "portwise"
+    assert "Usage: kubectl portwise" in run(*plugin, "--help").stdout
+    meshed.exec("client", "curl", "-fsS", *(f"{meshed.ips(it)[0]}:8080" for it in servers))
+    for target in "deploy/web", "svc/web", "-lapp=web":
+        flags = "-n", meshed.name, "-o", "json"
+        lines = run(*plugin, "tap", target, "--history", "--duration=0s", *flags).stdout
+        assert {json.loads(line)["pod"] for line in lines.splitlines()} == set(servers)
+        explained = json.loads(run(*plugin, "explain", target, *flags).stdout)
+        assert {"http1", "h2c"} <= {it["handling"] for it in explained["ports"]}
 
 
 def test_status_finds_what_check_cannot(chart, namespace):

@@ -54,6 +54,20 @@ fn a_bad_file_is_reported_before_any_port_is_bound() {
 }
 
 #[test]
+fn inject_takes_a_folder_and_names_a_workload_whose_kind_it_does_not_know() {
+    let pod = "{containers: [{name: app, image: app}]}";
+    let manifests = format!(
+        "apiVersion: v1\nkind: Pod\nmetadata: {{name: web}}\nspec: {pod}\n---\n\
+         apiVersion: argoproj.io/v1alpha1\nkind: Rollout\nmetadata: {{name: api}}\n\
+         spec: {{template: {{spec: {pod}}}}}\n"
+    );
+    let done = run("inject .", &manifests);
+    assert_eq!(done.stdout, run("inject -", &manifests).stdout);
+    assert!(done.stdout.contains("portwise-proxy") && done.stdout.contains("kind: Rollout"));
+    assert!(done.stderr.contains("Rollout api: passed over"), "{}", done.stderr);
+}
+
+#[test]
 fn a_second_proxy_cannot_share_a_port_with_the_first() {
     let first = Proxy::start(&["tcp"], "workers: 2");
     let (status, output) =

@@ -49,6 +49,8 @@ fn every_kind_of_target_finds_its_port() {
         ("10.244.0.9:1", "sniff sniffed"),
         ("pod/kafka-595d647f4f-m4g8s:external", "opaque declared"),
         ("kafka-595d647f4f-m4g8s:7778", "http1 declared"),
+        ("kafka-595d647f4f-m4g8s.kafka.samples:9092", "opaque declared"),
+        ("kafka-595d647f4f-m4g8s.kafka.samples.svc.cluster.local:7778", "http1 declared"),
         ("kafka:9092 --protocol 9092=http", "http1 override"),
         ("kafka", "- declared"),
     ] {
@@ -59,6 +61,31 @@ fn every_kind_of_target_finds_its_port() {
         explain("kafka:9092", DUMP)["endpoints"][0]["pod"],
         "samples/kafka-595d647f4f-m4g8s"
     );
+}
+
+#[test]
+fn a_workload_or_a_selector_stands_for_the_services_that_lead_to_it() {
+    let manifests = [
+        include_str!("../../config/examples/kafka.yaml"),
+        include_str!("../../config/examples/zookeeper.yaml"),
+    ]
+    .join("---\n");
+    let ports = |target: &str| {
+        let explained = explain(target, &manifests);
+        let ports = explained["ports"].as_array().unwrap().iter();
+        ports.map(|port| words(port, &["name", "handling"])).collect::<Vec<_>>()
+    };
+    for target in ["deploy/kafka", "Deployment.apps/kafka", "-l app=kafka", "svc/kafka"] {
+        let mut found = ports(target);
+        found.sort();
+        assert_eq!(found, ["broker opaque", "web http1"], "{target}");
+    }
+    assert_eq!(ports("deploy/kafka:9092"), ["broker opaque"]);
+    assert_eq!(ports("sts/zookeeper"), ports("-l app!=kafka"));
+    assert_eq!(ports("ns/default").len(), 2 + ports("sts/zookeeper").len());
+
+    let table = run("explain -f -", &manifests).stdout;
+    assert_eq!(table.lines().count(), 1 + ports("").len(), "{table}");
 }
 
 #[test]
@@ -114,7 +141,10 @@ fn what_cannot_be_explained_is_an_error_with_its_cause() {
         ("kafka -n other -f -", 1, "is known for \"kafka\" in namespace other"),
         ("pod/nobody -f -", 1, "no pod \"nobody\""),
         ("10.9.9.9 -f -", 1, "give a number"),
-        ("deploy/kafka -f -", 2, "is not SERVICE"),
+        ("deploy/kafka -f -", 1, "no pod of deployment/kafka is known"),
+        ("cronjob/kafka -f -", 2, "select its pods with -l"),
+        ("nobody.kafka.samples -f -", 1, "has no endpoint \"nobody\""),
+        ("ns/empty -f -", 1, "no Service with a TCP port is known in namespace empty"),
         ("kafka -f - --context a", 2, "manifests or a cluster, not both"),
     ] {
         let done = run(&format!("explain {arguments}"), DUMP);

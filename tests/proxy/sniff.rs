@@ -132,6 +132,23 @@ fn every_opening_gets_its_verdict_in_any_format_and_any_order() {
 }
 
 #[test]
+fn an_upgrade_to_something_else_than_websocket_is_no_reason_to_declare_http() {
+    let request = b"GET / HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: SPDY/3.1\r\n\r\n";
+    let response = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: SPDY/3.1\r\n\r\n";
+    let chunks = [(Side::Client, &request[..]), (Side::Server, response), (Side::Client, b"\x80")];
+    let packets = connection([127, 0, 0, 1].into(), 40_000, &chunks, 1000, true);
+    let folder = tempfile::tempdir().unwrap();
+    let suggested = |declared: &str| {
+        let path = folder.path().join("slice.yaml");
+        std::fs::write(&path, crate::harness::slice("web", 80, declared)).unwrap();
+        let all = sniff(&packets, &format!("--suggest --manifests {}", path.display()));
+        all.iter().map(|advice| advice["appProtocol"].clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(suggested("null"), ["tcp"]);
+    assert!(suggested("http").is_empty());
+}
+
+#[test]
 fn manifests_say_what_the_proxy_would_do() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("a.yaml");

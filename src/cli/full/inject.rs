@@ -14,19 +14,27 @@ use crate::{
         model::{Limits, printable},
     },
     inject,
-    inject::{Outcome, Settings, annotations::default_annotation, documents},
-    io::{discovery::read_input, file::read_limited, pki},
+    inject::{
+        Outcome, Settings,
+        annotations::{SWITCH, default_annotation},
+        documents,
+    },
+    io::{
+        discovery::{list_files, read_input},
+        file::read_limited,
+        pki,
+    },
 };
 
 /// All of a pod's annotations together may have 256 KiB.
 const MAX_CA_SIZE: usize = 64 * 1024;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  portwise inject k8s/app.yaml | kubectl apply -f -")]
+#[command(after_help = "Example:\n  portwise inject k8s/ | kubectl apply -f -")]
 pub struct Args {
-    /// Manifests in YAML or JSON, or - for standard input. The result goes to standard output
-    #[arg(value_name = "FILE")]
-    file: PathBuf,
+    /// Manifests in YAML or JSON: files, folders, or - for standard input. The result goes to standard output
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
     /// Take the sidecar out, and restore the probes
     #[arg(long)]
     remove: bool,
@@ -61,29 +69,43 @@ impl From<Sidecar> for Settings {
     }
 }
 
-/// Writes nothing unless the whole file can be done.
+/// Writes nothing unless every file can be done.
 pub fn run(args: Args) -> Result<()> {
     let settings = Settings::from(args.sidecar);
     let limits = Limits::default();
     let ca = args.ca_file.as_deref().map(read_ca).transpose()?;
-    let (name, bytes) = read_input(&args.file, &limits)?;
     let mut notes = Vec::new();
-    let output = documents::edit_pods(&bytes, &limits, |name, pod| {
-        if args.remove {
-            let done = if inject::remove(pod)? { "sidecar removed" } else { "has no sidecar" };
-            notes.push(format!("{name}: {done}"));
-            return Ok(());
-        }
-        match inject::add(pod, &settings, ca.as_deref())? {
-            Outcome::Skipped(why) => notes.push(format!("{name}: skipped, since {why}")),
-            Outcome::Injected { warnings } => {
-                notes.push(format!("{name}: injected"));
-                notes.extend(warnings.iter().map(|warning| format!("{name}: warning: {warning}")));
+    let mut output = String::new();
+    let files = list_files(&args.paths, &limits)?;
+    for file in &files {
+        let (name, bytes) = read_input(file, &limits)?;
+        let edited = documents::edit_pods(&bytes, &limits, |name, pod| {
+            if args.remove {
+                let done = if inject::remove(pod)? { "sidecar removed" } else { "has no sidecar" };
+                notes.push(format!("{name}: {done}"));
+                return Ok(());
             }
+            match inject::add(pod, &settings, ca.as_deref())? {
+                Outcome::Skipped(why) => notes.push(format!("{name}: skipped, since {why}")),
+                Outcome::Injected { warnings } => {
+                    notes.push(format!("{name}: injected"));
+                    notes.extend(warnings.iter().map(|text| format!("{name}: warning: {text}")));
+                }
+            }
+            Ok(())
+        });
+        let edited = edited.map_err(|problem| anyhow!(problem.in_file(name)))?;
+        for workload in documents::unknown_workloads(&bytes, &limits) {
+            notes.push(format!(
+                "{workload}: passed over, since its kind is not known; the webhook injects its pods if they or their namespace have the label {SWITCH}=enabled"
+            ));
         }
-        Ok(())
-    });
-    let output = output.map_err(|problem| anyhow!(problem.in_file(name)))?;
+        // Even the first has a marker, or kubectl would take a stream that begins with JSON for JSON throughout.
+        if files.len() > 1 {
+            output += if output.is_empty() || output.ends_with('\n') { "---\n" } else { "\n---\n" };
+        }
+        output += &edited;
+    }
     if notes.is_empty() {
         notes.push(
             "no Pod, Deployment, StatefulSet, DaemonSet, Job or CronJob was found".to_owned(),

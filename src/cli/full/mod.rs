@@ -9,12 +9,13 @@ mod run;
 mod tools;
 
 use std::{
+    env,
     io::{self, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::{Logging, execute, overrides, redirect, usage};
 use crate::{
@@ -36,8 +37,8 @@ struct Cli {
 enum Command {
     /// Run the proxy
     Run(Box<run::Args>),
-    /// Say how a Service, pod or address is handled, which object decided that, and which lost
-    Explain(tools::Explain),
+    /// Say how a Service, workload, pod or address is handled, which object decided that, and which lost
+    Explain(Box<tools::Explain>),
     /// Show the controller and each meshed workload, and what is wrong
     Status(fleet::Status),
     /// Show who calls whom, with the handling, mutual TLS, rate, success and latency
@@ -55,7 +56,7 @@ enum Command {
     Policy(policy::Command),
     /// Send this network namespace's TCP traffic to the proxy, with nftables
     Redirect(redirect::Args),
-    /// Add the sidecar to the pods in a file of manifests, or take it out
+    /// Add the sidecar to the pods in some manifests, or take it out
     Inject(inject::Args),
     /// Run the admission webhook, discovery and the CA for injected sidecars
     Controller(Box<controller::Args>),
@@ -109,7 +110,13 @@ impl From<Cluster> for Access {
 
 /// The entry point of `portwise`.
 pub fn main() -> ExitCode {
-    execute(dispatch(Cli::parse().command))
+    let mut command = Cli::command();
+    // kubectl runs a program of this name for `kubectl portwise`.
+    if env::args_os().next().is_some_and(|own| Path::new(&own).ends_with("kubectl-portwise")) {
+        command = command.bin_name("kubectl portwise");
+    }
+    let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
+    execute(dispatch(cli.command))
 }
 
 /// The larger futures are boxed, so that the proxy's stack does not carry them.

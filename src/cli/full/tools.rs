@@ -30,6 +30,7 @@ use crate::{
         sniff::InputFormat,
         tap,
         tap::{Admin, Filter, Watch},
+        target::{Labelled, PodGroup, PodTarget},
     },
 };
 
@@ -65,11 +66,14 @@ struct Declarations {
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  portwise explain kafka.prod:9092 --kubernetes\n  portwise explain pod/kafka-0 --manifests dump.yaml\n  portwise explain pod/db:5432 --from shop/api --kubernetes\n  portwise explain shop:80 --request 'GET /api/v2' -H 'x-canary: always' --kubernetes"
+    after_help = "Examples:\n  portwise explain -n prod\n  portwise explain kafka.prod:9092\n  portwise explain deploy/api --manifests k8s/\n  portwise explain pod/db:5432 --from shop/api\n  portwise explain shop:80 --request 'GET /api/v2' -H 'x-canary: always'"
 )]
 pub struct Explain {
-    /// SERVICE[.NAMESPACE][:PORT], pod/NAME[:PORT] or IP[:PORT], with a port number or name
-    target: Subject,
+    /// SERVICE[.NAMESPACE], POD.SERVICE.NAMESPACE, KIND/NAME or IP, with an optional :PORT, by number or name [default: every Service of the namespace]
+    target: Option<Subject>,
+    /// The pods that have these labels, in place of a target
+    #[arg(long, short = 'l', value_name = "SELECTOR", conflicts_with = "target")]
+    selector: Option<Labelled>,
     /// Also say whether this caller is allowed: NAMESPACE/ACCOUNT, pod/[NAMESPACE/]NAME, or the IP of a plaintext client
     #[arg(long, value_name = "CALLER")]
     from: Option<CallerRef>,
@@ -90,7 +94,7 @@ pub struct Explain {
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "The exit status is 1 if a finding is an error.\n\nExamples:\n  helm template . | portwise check -\n  portwise check --kubernetes -A"
+    after_help = "The exit status is 1 if a finding is an error.\n\nExamples:\n  helm template . | portwise check -\n  portwise check -A"
 )]
 pub struct Check {
     /// Manifests in YAML or JSON: files, folders, or - for standard input
@@ -123,12 +127,15 @@ pub struct Migrate {
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  portwise tap kafka-0 -n prod --problems\n  portwise tap kafka-0 -n prod --suggest\n  portwise tap --admin 4191"
+    after_help = "Examples:\n  portwise tap kafka-0 -n prod --problems\n  portwise tap deploy/api -n prod --suggest\n  portwise tap --admin 4191"
 )]
 pub struct Tap {
-    /// An injected pod, reached through the API server
-    #[arg(required_unless_present = "admin", conflicts_with = "admin", value_parser = pod_name)]
-    pod: Option<String>,
+    /// An injected pod, or KIND/NAME for all the pods of a workload or a Service
+    #[arg(required_unless_present_any = ["admin", "selector"], conflicts_with = "admin")]
+    pod: Option<PodTarget>,
+    /// The pods that have these labels
+    #[arg(long, short = 'l', value_name = "SELECTOR", conflicts_with_all = ["pod", "admin"])]
+    selector: Option<Labelled>,
     /// A proxy's admin address, [IP:]PORT
     #[arg(long, value_name = "ADDRESS", value_parser = values::listen_address)]
     admin: Option<SocketAddr>,
@@ -234,7 +241,7 @@ impl Explain {
         let request = self.request.map(|line| SampleRequest { line, fields: self.header });
         tools::explain::run(
             Question {
-                subject: &self.target,
+                subject: &self.target.unwrap_or_else(|| Subject::implied(self.selector)),
                 caller: self.from.as_ref(),
                 request: request.as_ref(),
                 mesh: self.mesh,
@@ -274,24 +281,23 @@ impl Tap {
         let filter = Filter { ports, direction, service, peer, observed, path, problems };
         let Common { namespace, all_namespaces, cluster, output } = self.common;
         let access = Access::from(cluster);
-        let admin = match self.admin {
-            Some(address) => Admin::Address(address),
-            None => {
+        let labelled = self.selector.map(|pods| PodTarget::Group(PodGroup::Labelled(pods)));
+        let admins = match self.pod.or(labelled) {
+            Some(target) => {
                 let scope = Scope { namespace, all: all_namespaces };
-                Admin::pod(Api::connect(&access).await?, &scope, self.pod.unwrap_or_default())
-                    .await?
+                Admin::of_pods(Api::connect(&access).await?, &scope, target).await?
             }
+            None => self.admin.map(Admin::Address).into_iter().collect(),
         };
-        admin.check_pod().await?;
         if self.suggest {
             tokio::time::sleep(self.duration.unwrap_or_default()).await;
-            return tap::suggest::run(&admin, &filter, &tools::kubectl(&access), output).await;
+            return tap::suggest::run(&admins, &filter, &tools::kubectl(&access), output).await;
         }
         let Self { history, first_bytes, duration, count, .. } = self;
         let watch = Watch { filter, history, first_bytes, duration, count };
         let mut signals = Signals::listen()?;
         tokio::select! {
-            ended = tap::watch(&admin, &watch, output) => ended,
+            ended = tap::watch(&admins, &watch, output) => ended,
             () = signals.stop() => Ok(()),
         }
     }
@@ -344,14 +350,5 @@ impl Sniff {
             Ok(bytes) => sniff::bytes(&*bytes, &stream, &setting, &report),
             Err(cause) => Err(usage(&format!("--hex: {cause}"))),
         }
-    }
-}
-
-/// `NAME` or `pod/NAME`.
-fn pod_name(text: &str) -> Result<String, String> {
-    match text.split_once('/') {
-        None => values::object_name(text),
-        Some(("pod" | "pods" | "po", name)) => values::object_name(name),
-        Some(_) => Err("expected a pod's name, or pod/NAME".to_owned()),
     }
 }

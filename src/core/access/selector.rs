@@ -1,6 +1,6 @@
 //! Kubernetes' label selector.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, str::FromStr};
 
 use super::manifest::{check_keys, list};
 use crate::core::{
@@ -56,12 +56,61 @@ impl LabelSelector {
         Ok(Self { requirements })
     }
 
+    /// The one that a Service's `selector` stands for.
+    pub fn of_labels(labels: Labels) -> Self {
+        let each = labels.into_iter().map(|(key, value)| Requirement {
+            key,
+            operator: Operator::In,
+            values: vec![value],
+        });
+        Self { requirements: each.collect() }
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.requirements.iter().all(|requirement| requirement.is_met_by(labels))
     }
 }
 
+/// As `kubectl --selector` takes it: `app=api,tier!=db,zone in (a,b),canary,!legacy`.
+impl FromStr for LabelSelector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut is_in_set = false;
+        let terms = text.split(|c| {
+            is_in_set = c == '(' || is_in_set && c != ')';
+            c == ',' && !is_in_set
+        });
+        let requirements = terms.map(|term| Requirement::parse(term.trim()));
+        Ok(Self { requirements: requirements.collect::<Result<_, _>>()? })
+    }
+}
+
 impl Requirement {
+    fn parse(term: &str) -> Result<Self, String> {
+        let (key, operator, values) = if let Some((key, value)) = term.split_once("!=") {
+            (key, Operator::NotIn, vec![value])
+        } else if let Some((key, value)) = term.split_once("==").or(term.split_once('=')) {
+            (key, Operator::In, vec![value])
+        } else if let Some((lead, set)) = term.strip_suffix(')').and_then(|t| t.split_once('(')) {
+            match *lead.split_whitespace().collect::<Vec<_>>() {
+                [key, "in"] => (key, Operator::In, set.split(',').collect()),
+                [key, "notin"] => (key, Operator::NotIn, set.split(',').collect()),
+                _ => return Err(format!("{term:?} is not KEY in (...) or KEY notin (...)")),
+            }
+        } else if let Some(key) = term.strip_prefix('!') {
+            (key, Operator::DoesNotExist, Vec::new())
+        } else {
+            (term, Operator::Exists, Vec::new())
+        };
+        let values = values.into_iter().map(|value| label_value(value.trim()));
+        Ok(Self {
+            key: label_key(key.trim())?,
+            operator,
+            values: values.collect::<Result<_, _>>()?,
+        })
+    }
+
     fn read(node: &Node) -> Result<Self, Problem> {
         check_keys(node, "an expression", &["key", "operator", "values"])?;
         let missing = |key| node.problem(format!("this expression has no {key}"));

@@ -13,6 +13,10 @@ use crate::core::model::{PortHandling, Protocol, Reason};
 /// The number of connections, by the name of what they carried.
 pub type Carried = BTreeMap<String, u64>;
 
+/// The name for HTTP/1 that a CONNECT or an unknown upgrade has turned into something else. A port
+/// that is declared as HTTP relays it, but it is no reason to declare one so.
+pub const TUNNEL: &str = "http-tunnel";
+
 /// One element of `/traffic`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,7 +39,7 @@ pub struct Advice {
 
 impl Traffic {
     pub fn carries_other(&self) -> bool {
-        self.carried.keys().any(|name| !is_http(name))
+        self.carried.keys().any(|name| !is_http(name) && name != TUNNEL)
     }
 }
 
@@ -70,6 +74,13 @@ pub fn advise(all: &[Traffic]) -> Vec<Advice> {
 
 fn value(declared: PortHandling, carried: &Carried, no_http: bool) -> Option<&'static str> {
     if declared == PortHandling::Opaque || carried.is_empty() {
+        return None;
+    }
+    let has_tunnels = carried.contains_key(TUNNEL);
+    if has_tunnels
+        && declared.is_http()
+        && carried.keys().all(|name| is_http(name) || name == TUNNEL)
+    {
         return None;
     }
     if !carried.keys().all(|name| is_http(name)) {

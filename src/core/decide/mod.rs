@@ -180,11 +180,9 @@ impl Decision {
         let mend = match self.declarations.iter().find_map(|it| it.service.as_ref()) {
             _ if self.reason == Reason::Override => "Change the override to tcp".to_owned(),
             Some(service) => format!(
-                "Set appProtocol: tcp on this port of Service {service}, and of any slice that is written by hand. Or set {port}=tcp in portwise.io/protocols or --protocol"
+                "Set appProtocol: tcp on this port of Service {service}, and of any slice that is written by hand"
             ),
-            None => format!(
-                "Set appProtocol: tcp on this port. Or set {port}=tcp in portwise.io/protocols or --protocol"
-            ),
+            None => "Set appProtocol: tcp on this port".to_owned(),
         };
         format!("port {port}: {}, but {observed}. {mend}", self.grounds())
     }

@@ -121,6 +121,11 @@ impl Inspector {
             && matches!(&self.stage, Stage::Http1(conversation) if conversation.is_between_responses())
     }
 
+    /// Whether a CONNECT, or an upgrade to neither WebSocket nor h2c, has ended its HTTP.
+    pub fn is_tunnel(&self) -> bool {
+        matches!(self.stage, Stage::Tunnel)
+    }
+
     /// Whether more HTTP/1 requests can come.
     pub fn is_http1(&self) -> bool {
         matches!(self.stage, Stage::Http1(_))

@@ -120,6 +120,9 @@ impl<'a, 'r> Watcher<'a, 'r> {
             &mut self.inspector,
             &mut Context { limits: &self.worker.limits, now, describe_requests, emit },
         );
+        if self.inspector.is_tunnel() {
+            self.recorder.tunnelled();
+        }
         if self.inspector.is_blind() {
             self.recorder.naming_ended();
             self.recorder.requests_hidden();

@@ -15,7 +15,7 @@ use super::legs::{LegDetails, PortTls};
 use crate::core::{
     access::RuleRef,
     catalog::Name,
-    decide::{Decision, Declaration},
+    decide::{Decision, Declaration, advice::TUNNEL},
     model::{
         Admittance, Balancing, CloseCause, Closer, Direction, Fault, Handling, Plaintext,
         PortHandling, Protocol, Reason, Side, Sides, TlsStatus, lock,
@@ -47,6 +47,8 @@ pub(super) struct RecordState {
     pub observed: Option<Protocol>,
     pub detail: Option<Box<Detail>>,
     pub mismatch: bool,
+    /// Whether its HTTP/1 has ended in a CONNECT or an unknown upgrade.
+    pub is_tunnel: bool,
     /// The HTTP version in use, where the port declares the other.
     pub other_version: Option<Handling>,
     pub fault: Option<Fault>,
@@ -67,19 +69,27 @@ pub(super) struct Close {
     pub after: Duration,
 }
 
-/// What a connection has carried: a protocol throughout, or something with no name.
+/// What a connection has carried.
 #[derive(Clone, Copy)]
-pub struct Content {
-    protocol: Option<Protocol>,
+pub enum Content {
+    /// One protocol throughout.
+    Named(Protocol),
+    /// HTTP/1, and then something else by agreement.
+    Tunnel,
+    Unknown,
 }
 
 impl Content {
     pub fn is_http(self) -> bool {
-        self.protocol.is_some_and(Protocol::is_http)
+        matches!(self, Self::Named(protocol) if protocol.is_http())
     }
 
     pub fn name(self) -> &'static str {
-        self.protocol.map_or("unknown", Protocol::as_str)
+        match self {
+            Self::Named(protocol) => protocol.as_str(),
+            Self::Tunnel => TUNNEL,
+            Self::Unknown => "unknown",
+        }
     }
 }
 
@@ -127,6 +137,7 @@ impl Record {
             observed: None,
             detail: None,
             mismatch: false,
+            is_tunnel: false,
             other_version: None,
             fault: None,
             websocket_close_code: None,
@@ -163,8 +174,9 @@ impl Record {
         let is_quiet = self.bytes_from(Side::Client) == 0
             && (self.bytes_from(Side::Server) == 0 || state.handling != Handling::Opaque);
         match state.observed {
+            _ if state.is_tunnel => Some(Content::Tunnel),
             Some(name) if !(name.is_http() && (state.mismatch || is_lost)) => {
-                Some(Content { protocol: Some(name) })
+                Some(Content::Named(name))
             }
             _ if is_quiet && !state.mismatch => None,
             // A request that has only begun is not yet something else.
@@ -174,7 +186,7 @@ impl Record {
             {
                 None
             }
-            _ => Some(Content { protocol: None }),
+            _ => Some(Content::Unknown),
         }
     }
 

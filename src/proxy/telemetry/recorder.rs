@@ -255,6 +255,11 @@ impl<'a> ConnRecorder<'a> {
         }
     }
 
+    /// Its HTTP/1 has ended in a CONNECT or an unknown upgrade.
+    pub fn tunnelled(&self) {
+        self.record.state().is_tunnel = true;
+    }
+
     /// Nothing more will be learnt of what the connection carries.
     pub fn naming_ended(&mut self) {
         self.count_mismatch();

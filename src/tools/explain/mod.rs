@@ -1,6 +1,7 @@
 //! `portwise explain`: finds the ports that are asked about, and how each is decided.
 
 mod access;
+mod find;
 mod meshes;
 mod pods;
 mod print;
@@ -14,7 +15,7 @@ use std::{
 
 pub use access::CallerRef;
 use access::{Access, Server};
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 pub use meshes::MeshChoice;
 use pods::Pods;
 use request::Verdict;
@@ -26,14 +27,15 @@ use subject::What;
 use super::{Format, Scope, Source, lint::Linter, meshes::Survey, output::tell, source};
 use crate::{
     core::{
+        access::LabelSelector,
         catalog::{
-            Catalog, Name, NotFound, ServicePort,
+            Catalog, Name, ServicePort,
             manifest::{Entry, Manifest},
         },
         decide::{
             Candidate, Decision, Destination, Outcome, Overrides, candidates, decide, review,
         },
-        model::{PortHandling, PortRef, Reason, ServiceTarget},
+        model::{PortHandling, PortRef, Reason},
         route::Routing,
     },
     kube::{Api, ApiError, NAMESPACES, PODS, POLICIES},
@@ -61,6 +63,9 @@ struct Explanation {
     /// The Service port whose selector stands in, if there are no endpoints.
     #[serde(skip)]
     service_port: Option<u16>,
+    /// What the sidecars of a Service's clients have, where that is not what its pods have.
+    #[serde(skip)]
+    client_handling: Option<PortHandling>,
 }
 
 #[derive(Serialize)]
@@ -80,6 +85,8 @@ struct World<'a> {
     linter: Linter,
     overrides: &'a Overrides,
     request: Option<&'a SampleRequest>,
+    /// That of the pods which are asked about, if a cluster has told it.
+    selector: Option<LabelSelector>,
 }
 
 /// What is asked about.
@@ -103,6 +110,7 @@ pub async fn run(
     let mut pods = Pods::default();
     let mut linter = Linter::for_files(scope.namespace.as_deref());
     let mut unreadable = None;
+    let mut selector = None;
     linter.survey = mesh.map(|_| Survey::default());
     let catalog = match source {
         Source::Files(paths) => {
@@ -114,13 +122,18 @@ pub async fn run(
         Source::Cluster(access) => {
             let api = Api::connect(access).await?;
             namespace = namespace.or(scope.in_cluster(&api).map(Into::into));
+            if let What::Pods(group) = &subject.what {
+                let (own, home) = group.in_cluster(&api, namespace.as_deref()).await?;
+                selector = Some(own);
+                namespace = home;
+            }
             let catalog = source::read_cluster(&api, namespace.as_deref()).await?;
             let home = match &subject.what {
                 What::Address(ip) => catalog.pods_at(*ip).next().or(catalog.service_at(*ip)),
                 What::Service(name) | What::Either(name) => {
                     catalog.service(name, namespace.as_deref()).ok()
                 }
-                What::Pod(_) => None,
+                What::Pod(_) | What::Member { .. } | What::Pods(_) | What::Namespace => None,
             };
             let home = home.map(|it| &*it.namespace).or(namespace.as_deref());
             if mesh.is_some() {
@@ -142,7 +155,7 @@ pub async fn run(
     // Its consumer routes count.
     let client_namespace = caller.map_or(scope.namespace.as_deref(), CallerRef::namespace);
     let catalog = catalog.seen_from(client_namespace.map(Into::into));
-    let world = World { catalog, pods, linter, overrides, request };
+    let world = World { catalog, pods, linter, overrides, request, selector };
     let mut all = world.explain(subject, namespace.as_deref())?;
     ensure!(
         request.is_none() || all.iter().any(|port| port.request.is_some()),
@@ -158,6 +171,9 @@ pub async fn run(
     }
     match mesh.zip(world.linter.survey.as_ref()) {
         Some((choice, survey)) => meshes::print(choice, &all, survey, &source.kubectl(), format),
+        None if subject.what == What::Namespace && format == Format::Table => {
+            Ok(print::namespace(&all)?)
+        }
         None => Ok(print::all(&all, format)?),
     }
 }
@@ -208,47 +224,6 @@ impl World<'_> {
         }
         Ok(Access::agreed(each, "the endpoint")
             .unwrap_or_else(|| Access::unknown("it leads to no pod")))
-    }
-
-    fn explain(&self, subject: &Subject, namespace: Option<&str>) -> Result<Vec<Explanation>> {
-        let port = subject.port.as_ref();
-        match &subject.what {
-            What::Address(ip) => self.addresses(&ip.to_string(), &[*ip], self.pod_at(*ip), port),
-            What::Service(name) => self.service(self.catalog.service(name, namespace)?, port),
-            What::Pod(name) => self.pod(name, namespace, port)?.map_or_else(
-                || bail!("no pod {name:?} with an address is known{}", within(namespace)),
-                Ok,
-            ),
-            What::Either(name) => match self.catalog.service(name, namespace) {
-                Err(NotFound::Service(_)) => self.pod(name, namespace, port)?.map_or_else(
-                    || {
-                        bail!(
-                            "no Service, EndpointSlice or pod is known for {name:?}{}",
-                            within(namespace)
-                        )
-                    },
-                    Ok,
-                ),
-                found => self.service(found?, port),
-            },
-        }
-    }
-
-    fn service(&self, service: &Name, port: Option<&PortRef>) -> Result<Vec<Explanation>> {
-        let ports: Vec<_> = match port {
-            None => self.catalog.ports_of(service).collect(),
-            Some(port) => {
-                let name = service.name.to_string();
-                let namespace = Some(service.namespace.to_string());
-                vec![self.catalog.service_port(&ServiceTarget {
-                    name,
-                    namespace,
-                    port: port.clone(),
-                })?]
-            }
-        };
-        ensure!(!ports.is_empty(), "Service {service} has no TCP port");
-        Ok(ports.into_iter().map(|port| self.service_port(port)).collect())
     }
 
     fn service_port(&self, port: ServicePort) -> Explanation {
@@ -302,48 +277,23 @@ impl World<'_> {
             request: self.request.map(|request| request.judge(self.overrides, &self.catalog, port)),
             warnings,
             service_port: Some(port.number),
+            client_handling: Some(own.handling).filter(|own| *own != review.decision.handling),
         }
     }
 
-    /// `None` if there is no such pod.
-    fn pod(
-        &self,
-        name: &str,
-        namespace: Option<&str>,
-        port: Option<&PortRef>,
-    ) -> Result<Option<Vec<Explanation>>> {
-        let running = self
-            .pods
-            .by_name
-            .iter()
-            .flat_map(|(name, pod)| pod.ips.iter().map(move |ip| (*ip, name)));
-        let is_it =
-            |pod: &Name| &*pod.name == name && namespace.is_none_or(|it| it == &*pod.namespace);
-        let found: BTreeSet<_> =
-            self.catalog.pods().chain(running).filter(|(_, pod)| is_it(pod)).collect();
-        let Some(&(_, pod)) = found.first() else { return Ok(None) };
-        ensure!(
-            found.iter().all(|it| it.1 == pod),
-            "a pod {name:?} is in several namespaces; choose one with -n"
-        );
-        let ips: Vec<_> = found.iter().map(|it| it.0).collect();
-        self.addresses(&format!("pod/{name}"), &ips, Some(pod), port).map(Some)
-    }
-
-    /// `ips` are all of one pod, or one that is no pod's.
+    /// The ports of some pods' addresses, or of one address that may be no pod's.
     fn addresses(
         &self,
         label: &str,
-        ips: &[IpAddr],
-        pod: Option<&Name>,
+        ips: &[(IpAddr, Option<&Name>)],
         port: Option<&PortRef>,
     ) -> Result<Vec<Explanation>> {
         let mut known: Vec<_> = ips
             .iter()
-            .flat_map(|ip| self.catalog.ports_at(*ip))
+            .flat_map(|(ip, _)| self.catalog.ports_at(*ip))
             .map(|it| (&*it.name, it.number))
             .collect();
-        if let Some(own) = pod.and_then(|name| self.pods.by_name.get(name)) {
+        for own in ips.iter().filter_map(|(_, pod)| self.pods.by_name.get((*pod)?)) {
             known.extend(own.ports.iter().map(|(name, number)| (&**name, *number)));
             known.extend(own.overrides.keys().map(|number| ("", *number)));
         }
@@ -361,7 +311,8 @@ impl World<'_> {
         let each = numbers.into_iter().map(|number| {
             let mut warnings = BTreeSet::new();
             let mut judged = Vec::new();
-            for address in ips.iter().map(|ip| SocketAddr::new(*ip, number)) {
+            for &(ip, pod) in ips {
+                let address = SocketAddr::new(ip, number);
                 judged.push(self.endpoint(
                     Destination::Address(address),
                     address,
@@ -378,7 +329,7 @@ impl World<'_> {
                 .iter()
                 .find(|it| it.1 == number && !it.0.is_empty())
                 .map(|it| it.0.to_owned());
-            let target = if label.starts_with("pod/") {
+            let target = if label.parse::<IpAddr>().is_err() {
                 format!("{label}:{number}")
             } else {
                 judged[0].0.address.to_string()
@@ -387,7 +338,7 @@ impl World<'_> {
             // Behind a ClusterIP stand its Service's.
             let behind = self
                 .catalog
-                .service_at(ips[0])
+                .service_at(ips[0].0)
                 .into_iter()
                 .flat_map(|it| self.catalog.ports_of(it));
             let mut routing = Routing::default();
@@ -411,6 +362,7 @@ impl World<'_> {
                 request,
                 warnings,
                 service_port,
+                client_handling: None,
             }
         });
         Ok(each.collect())
@@ -457,8 +409,4 @@ impl World<'_> {
     fn pod_at(&self, ip: IpAddr) -> Option<&Name> {
         self.catalog.pods_at(ip).next().or_else(|| self.pods.at(ip))
     }
-}
-
-fn within(namespace: Option<&str>) -> String {
-    namespace.map(|it| format!(" in namespace {it}; try -n or -A")).unwrap_or_default()
 }

@@ -27,6 +27,8 @@ pub struct Pods {
 #[derive(Default)]
 pub struct Pod {
     pub ips: Vec<IpAddr>,
+    /// Its name in DNS, where that is not its own.
+    pub hostname: Option<String>,
     pub ports: Vec<(String, u16)>,
     pub overrides: Overrides,
     skipped_inbound: Vec<RangeInclusive<u16>>,
@@ -45,6 +47,7 @@ impl Pods {
             return;
         }
         let mut pod = Pod { ips: template.ips(), ports: template.ports(), ..Pod::default() };
+        pod.hostname = entry.node.at(&["spec", "hostname"]).and_then(Node::as_str).map(Into::into);
         match MeshSettings::read(entry.node) {
             Some(settings) => {
                 pod.overrides = settings.overrides;

@@ -35,6 +35,17 @@ pub fn all(ports: &[Explanation], format: Format) -> io::Result<()> {
     out.flush()
 }
 
+/// A row for each port, and the warnings. A port's details are one command away.
+pub fn namespace(ports: &[Explanation]) -> io::Result<()> {
+    let out = &mut output::stdout();
+    overview(out, ports)?;
+    for port in ports.iter().filter(|port| !port.warnings.is_empty()) {
+        writeln!(out, "\n{BOLD}{}{BOLD:#}", printable(&port.title()))?;
+        warnings(out, port)?;
+    }
+    out.flush()
+}
+
 /// One port's fields stand at the top. Of several, only what they all have in common does.
 pub fn json(out: &mut impl Write, ports: Vec<Value>) -> io::Result<()> {
     let mut top = ports.first().cloned().unwrap_or_default();
@@ -52,7 +63,7 @@ fn overview(out: &mut impl Write, ports: &[Explanation]) -> io::Result<()> {
         let cells = [
             port.target.clone(),
             or_dash(port.name.as_ref()),
-            port.handling.to_string(),
+            port.handling_in_words(),
             port.reason.to_string(),
             or_dash(port.routing.balancing),
             port.endpoints.len().to_string(),
@@ -67,6 +78,15 @@ fn overview(out: &mut impl Write, ports: &[Explanation]) -> io::Result<()> {
 impl Explanation {
     pub(super) fn title(&self) -> String {
         self.name.as_ref().map_or(self.target.clone(), |name| format!("{} ({name})", self.target))
+    }
+
+    fn handling_in_words(&self) -> String {
+        match self.client_handling {
+            Some(of_clients) => {
+                format!("{} at its pods, {of_clients} at its clients", self.handling)
+            }
+            None => self.handling.to_string(),
+        }
     }
 
     /// Its reason, in words.
@@ -86,7 +106,7 @@ fn one(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
     let Explanation { handling, reason, .. } = port;
     let rule = port.rule();
     writeln!(out, "{BOLD}{}{BOLD:#}", printable(&port.title()))?;
-    writeln!(out, "Handling: {handling}\nReason:   {reason}: {rule}")?;
+    writeln!(out, "Handling: {}\nReason:   {reason}: {rule}", port.handling_in_words())?;
     if let Some(balancing) = port.routing.balancing {
         writeln!(out, "Traffic:  {balancing}: {}", port.routing.why)?;
     }
@@ -145,6 +165,10 @@ fn one(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
     }
 
     write!(out, "{}", if port.warnings.is_empty() { "" } else { "\n" })?;
+    warnings(out, port)
+}
+
+fn warnings(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
     for warning in port.warnings.iter().take(MAX_ROWS) {
         writeln!(out, "{YELLOW}Warning:{YELLOW:#} {}", printable(warning))?;
     }

@@ -23,14 +23,7 @@ pub async fn each<'p, T>(
     mut take: impl FnMut(&'p Pod, Result<T>),
 ) {
     let meshed: Vec<_> = pods.iter().filter(|pod| pod.sidecar.is_some()).collect();
-    let call = async |pod: &'p Pod| {
-        let admin = Admin::Pod {
-            api: api.clone(),
-            namespace: pod.name.namespace.to_string(),
-            name: pod.name.name.to_string(),
-        };
-        (pod, admin.converse(&ask).await)
-    };
+    let call = async |pod: &'p Pod| (pod, Admin::named(api, &pod.name).converse(&ask).await);
     let mut answers =
         stream::iter(meshed.iter().copied()).map(call).buffer_unordered(MAX_CALLS).enumerate();
     let show = |line: &str| {

@@ -4,7 +4,7 @@ mod ask;
 mod control_plane;
 mod drawing;
 pub mod edges;
-mod pods;
+pub mod pods;
 mod problems;
 mod samples;
 pub mod status;

@@ -3,10 +3,16 @@
 use std::collections::BTreeSet;
 
 use super::{Code, Linter, finding::Remark, overlap, overlap::Selection, values};
-use crate::core::{
-    catalog::{Catalog, Claim, Kind, Name, Object, Port, ServicePort, Slice, Source},
-    decide::{Destination, Overrides, Place, decide, places},
-    model::{PortHandling, Reason, app_protocol::handling_or_opaque},
+use crate::{
+    core::{
+        catalog::{Catalog, Claim, Kind, Name, Object, Port, ServicePort, Slice, Source},
+        decide::{Destination, Overrides, Place, decide, places},
+        model::{
+            PortHandling, Reason,
+            app_protocol::{self, handling_or_opaque},
+        },
+    },
+    tools::meshes::by_number,
 };
 
 /// A remark on one port of an object, whose line is yet to be looked up.
@@ -59,26 +65,46 @@ pub fn check(linter: &Linter, catalog: &Catalog) -> Vec<Note> {
     notes
 }
 
-/// It is put on the declaration that is the likeliest to be wrong.
+/// It is put on the declaration that is the likeliest to be wrong, and has a fix for either truth.
 fn conflict(
     linter: &Linter,
     places: Vec<Place>,
     message: String,
     handling: PortHandling,
 ) -> Option<Note> {
-    let declared = places.iter().filter(|it| it.app_protocol.is_some());
-    let place = declared.clone().max_by_key(|it| it.handling().is_http())?.clone();
-    let each: Vec<_> =
-        declared.filter(|it| it.handling().is_http()).map(|it| linter.set(it, "tcp")).collect();
-    let fix = match handling {
-        PortHandling::Opaque => {
-            format!("Declare one value in all. Unless it carries HTTP: {}", each.join("; "))
+    let declared = places.iter().filter(|place| place.app_protocol.is_some());
+    let (http, opaque): (Vec<_>, Vec<_>) = declared.partition(|place| place.handling().is_http());
+    let set = |places: &[&Place], value: &str| {
+        places.iter().map(|place| linter.set(place, value)).collect::<Vec<_>>().join("; ")
+    };
+    let http_value = http.last()?.app_protocol.as_deref()?;
+    let if_not_http = format!("Unless it carries HTTP: {}", set(&http, "tcp"));
+    let if_http = format!("If it carries HTTP: {}", set(&opaque, http_value));
+    let (suspect, fix) = match opaque.last() {
+        _ if handling != PortHandling::Opaque => {
+            (http.last()?, "Declare one value in all".to_owned())
         }
-        _ => "Declare one value in all".to_owned(),
+        None => (http.last()?, if_not_http),
+        Some(_) if is_likely_opaque(&places, &opaque, &http) => {
+            (http.last()?, format!("{if_not_http}. {if_http}"))
+        }
+        Some(suspect) => (suspect, format!("{if_http}. {if_not_http}")),
     };
     let remark = Code::Conflict.at(0, message, fix).if_sure(handling == PortHandling::Opaque);
-    let name = Name { name: place.name.into(), namespace: place.namespace.into() };
-    Some((place.kind, name, place.index, remark))
+    let name =
+        Name { name: suspect.name.as_str().into(), namespace: suspect.namespace.as_str().into() };
+    Some((suspect.kind, name, suspect.index, remark))
+}
+
+/// Whether the side of a conflict that says opaque has the better case: a well-known port number,
+/// a protocol's name where `tcp` could be a habit, or the majority.
+fn is_likely_opaque(all: &[Place], opaque: &[&Place], http: &[&Place]) -> bool {
+    let mut values = opaque.iter().filter_map(|place| place.app_protocol.as_deref());
+    let names_protocol =
+        |value: &str| app_protocol::handling(value).is_ok() && !value.eq_ignore_ascii_case("tcp");
+    all.iter().any(|place| by_number(place.port).is_some())
+        || values.any(names_protocol)
+        || opaque.len() > http.len()
 }
 
 /// A named target port may stand for a well-known number, which only its workload shows.

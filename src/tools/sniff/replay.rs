@@ -7,7 +7,11 @@ use serde::Serialize;
 use super::meshes::{Connection, FirstBytes, MeshOutcome, OtherMesh};
 use crate::core::{
     catalog::{Catalog, Name},
-    decide::{Decision, Destination, Overrides, advice::is_http, decide},
+    decide::{
+        Decision, Destination, Overrides,
+        advice::{TUNNEL, is_http},
+        decide,
+    },
     model::{
         Fault, Handling, Limits, OnMismatch, PortHandling, Protocol, Reason, Side, Sides,
         named_enum,
@@ -52,6 +56,8 @@ pub struct Outcome {
     pub bytes_from: Sides<u64>,
     /// Whether every byte that could matter was there.
     pub complete: bool,
+    #[serde(skip)]
+    is_tunnel: bool,
     pub notes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mesh: Option<MeshOutcome>,
@@ -80,6 +86,7 @@ impl Outcome {
     pub fn content(&self) -> Option<&'static str> {
         let is_lost = self.mismatch || self.handling == Handling::Opaque && self.fault.is_some();
         match self.observed {
+            _ if self.is_tunnel => Some(TUNNEL),
             Some(protocol) if !(protocol.is_http() && is_lost) => Some(protocol.as_str()),
             _ => (self.complete
                 && (is_lost || self.handling == Handling::Opaque)
@@ -107,6 +114,7 @@ impl Replay {
             requests: 0,
             bytes_from: Sides::default(),
             complete: true,
+            is_tunnel: false,
             notes: Vec::new(),
             mesh: None,
         };
@@ -181,7 +189,7 @@ impl Replay {
             port,
             destination: outcome.destination,
             first: first_bytes.as_ref(),
-            is_http: outcome.content().is_some_and(is_http),
+            is_http: outcome.is_tunnel || outcome.content().is_some_and(is_http),
         };
         let is_cluster_ip =
             outcome.destination.is_some_and(|to| setting.catalog.service_at(to.ip()).is_some());
@@ -208,6 +216,7 @@ impl Replay {
         let limits = &setting.limits;
         let now = Duration::ZERO;
         step(inspector, &mut Context { limits, now, describe_requests: false, emit });
+        self.outcome.is_tunnel |= inspector.is_tunnel();
         if inspector.refusal().is_some() {
             self.outcome.action = Action::Refuse;
         }

@@ -17,15 +17,19 @@ use tokio::{
 
 use crate::{
     core::{
-        catalog::MeshSettings,
+        catalog::{MeshSettings, Name},
         model::{printable, sidecar},
     },
     kube::{Api, PODS},
-    tools::Scope,
+    tools::{Scope, fleet::pods, output::tell, source::within, target::PodTarget},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_ANSWER_SIZE: usize = 256 << 20;
+/// Each has a connection through the API server.
+const MAX_PODS: usize = 256;
+const NO_SIDECAR: &str =
+    "has no portwise sidecar; capture its traffic with tcpdump, and give that to portwise sniff";
 
 pub enum Admin {
     Address(SocketAddr),
@@ -38,7 +42,48 @@ pub struct AdminSession {
 }
 
 impl Admin {
-    pub async fn pod(api: Api, scope: &Scope, name: String) -> Result<Self> {
+    /// Those of the pods that `target` stands for.
+    pub async fn of_pods(api: Api, scope: &Scope, target: PodTarget) -> Result<Vec<Self>> {
+        let group = match target {
+            PodTarget::Group(group) => group,
+            PodTarget::Pod(name) => {
+                let admin = Self::pod(api, scope, name).await?;
+                admin.check_pod().await?;
+                return Ok(vec![admin]);
+            }
+        };
+        let (selector, namespace) = group.in_cluster(&api, scope.in_cluster(&api)).await?;
+        let mut pods = pods::list(&api, namespace.as_deref()).await?;
+        pods.retain(|pod| selector.matches(&pod.labels));
+        ensure!(!pods.is_empty(), "no pod of {group} runs{}", within(namespace.as_deref()));
+        let (meshed, unmeshed): (Vec<_>, Vec<_>) =
+            pods.iter().partition(|pod| pod.sidecar.is_some());
+        ensure!(!meshed.is_empty(), "{group} {NO_SIDECAR}");
+        ensure!(
+            meshed.len() <= MAX_PODS,
+            "{group} has {} pods, and at most {MAX_PODS} can be tapped at once; name one",
+            meshed.len()
+        );
+        for pod in unmeshed {
+            tell(format_args!("pod {} is left out, since it has no sidecar", pod.name));
+        }
+        Ok(meshed.into_iter().map(|pod| Self::named(&api, &pod.name)).collect())
+    }
+
+    pub fn named(api: &Api, pod: &Name) -> Self {
+        Self::Pod {
+            api: api.clone(),
+            namespace: pod.namespace.to_string(),
+            name: pod.name.to_string(),
+        }
+    }
+
+    /// The pod's name, if it is a pod's.
+    pub fn pod_name(&self) -> Option<&str> {
+        if let Self::Pod { name, .. } = self { Some(name) } else { None }
+    }
+
+    async fn pod(api: Api, scope: &Scope, name: String) -> Result<Self> {
         let mut homes: Vec<_> = scope.in_cluster(&api).map(String::from).into_iter().collect();
         if homes.is_empty() {
             let add =
@@ -90,7 +135,7 @@ impl Admin {
     }
 
     /// Says why a pod can have no sidecar to answer, if it may be read.
-    pub async fn check_pod(&self) -> Result<()> {
+    async fn check_pod(&self) -> Result<()> {
         let Self::Pod { api, namespace, name } = self else { return Ok(()) };
         let Ok(pod) = api.get::<Value>(&PODS.of(Some(namespace)), name).await else {
             return Ok(());
@@ -100,10 +145,7 @@ impl Admin {
             !matches!(&*phase, "Succeeded" | "Failed"),
             "{self} has finished, and its sidecar's records with it"
         );
-        ensure!(
-            MeshSettings::read(&pod.into()).is_some(),
-            "{self} has no portwise sidecar; capture its traffic with tcpdump, and give that to portwise sniff"
-        );
+        ensure!(MeshSettings::read(&pod.into()).is_some(), "{self} {NO_SIDECAR}");
         Ok(())
     }
 }

@@ -4,19 +4,22 @@ mod admin;
 mod event;
 pub mod suggest;
 
-use std::{io::Write, time::Duration};
+use std::{cell::RefCell, io::Write, time::Duration};
 
 pub use admin::{Admin, AdminSession};
 use anyhow::{Context, Result, anyhow, bail};
 pub use event::Filter;
 use event::{Event, HEADER, WIDTHS};
+use futures_util::{StreamExt, future::try_join_all, stream::FuturesUnordered};
+use hyper::body::Incoming;
 use serde_json::Value;
+use tokio::time::{Instant, timeout};
 
 use super::{
     Format, output,
     output::{BOLD, Columns, tell},
 };
-use crate::io::http::Lines;
+use crate::{core::model::printable, io::http::Lines};
 
 /// The proxy sends an empty line twice a second.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -32,21 +35,67 @@ pub struct Watch {
     pub count: Option<usize>,
 }
 
-pub async fn watch(admin: &Admin, watch: &Watch, format: Format) -> Result<()> {
+/// Where the events of every proxy are written.
+struct Screen<W> {
+    out: W,
+    format: Format,
+    columns: Columns<9>,
+    shown: usize,
+    /// Whether each event says which pod it is from.
+    names_pods: bool,
+}
+
+/// Shows the events of all `admins`. Of several, one that stops is named, and the rest go on.
+pub async fn watch(admins: &[Admin], watch: &Watch, format: Format) -> Result<()> {
     let asked = [("history", watch.history), ("firstBytes", watch.first_bytes)];
-    let query: Vec<_> = asked.iter().filter(|it| it.1).map(|it| it.0).collect();
-    let mut lines =
-        Lines::new(admin.open(&format!("/tap?{}", query.join("&"))).await?, MAX_LINE_SIZE);
-    let out = &mut output::stdout();
-    let mut columns = Columns(WIDTHS);
+    let query: Vec<_> = asked.iter().filter(|(_, is_set)| *is_set).map(|(key, _)| *key).collect();
+    let path = format!("/tap?{}", query.join("&"));
+    let bodies = try_join_all(admins.iter().map(|admin| admin.open(&path))).await?;
+    let mut screen = Screen {
+        out: output::stdout(),
+        format,
+        columns: Columns(WIDTHS),
+        shown: 0,
+        names_pods: admins.len() > 1,
+    };
     if format == Format::Table {
-        columns.write(out, BOLD, &HEADER)?;
+        let pod = if screen.names_pods { "POD" } else { "" };
+        write!(screen.out, "{BOLD}{pod:0$}{BOLD:#}", pod_width(admins))?;
+        screen.columns.write(&mut screen.out, BOLD, &HEADER)?;
     }
+    screen.out.flush()?;
+    let screen = RefCell::new(screen);
+    let each = admins.iter().zip(bodies);
+    let mut taps: FuturesUnordered<_> =
+        each.map(|(admin, body)| follow(admin, body, watch, &screen, pod_width(admins))).collect();
+    while let Some(ended) = taps.next().await {
+        match ended {
+            Ok(()) if watch.is_satisfied_by(screen.borrow().shown) => break,
+            Ok(()) => {}
+            Err(error) if taps.is_empty() => return Err(error),
+            Err(error) => tell(format_args!("{error:#}")),
+        }
+    }
+    Ok(())
+}
+
+/// That of the first column, which only several pods need.
+fn pod_width(admins: &[Admin]) -> usize {
+    let longest = admins.iter().filter_map(Admin::pod_name).map(str::len).max();
+    longest.filter(|_| admins.len() > 1).map_or(0, |length| length.max("POD".len()) + 2)
+}
+
+async fn follow(
+    admin: &Admin,
+    body: Incoming,
+    watch: &Watch,
+    screen: &RefCell<Screen<impl Write>>,
+    pod_width: usize,
+) -> Result<()> {
+    let mut lines = Lines::new(body, MAX_LINE_SIZE);
     let mut end = None;
-    let mut shown = 0;
-    while Some(shown) != watch.count && end.is_none_or(|end| tokio::time::Instant::now() < end) {
-        out.flush()?;
-        let Ok(line) = tokio::time::timeout(SILENCE, lines.next()).await else {
+    while end.is_none_or(|end| Instant::now() < end) {
+        let Ok(line) = timeout(SILENCE, lines.next()).await else {
             bail!("{admin} has gone silent")
         };
         let line = line.map_err(|error| anyhow!("lost {admin}: {error}"))?;
@@ -59,9 +108,9 @@ pub async fn watch(admin: &Admin, watch: &Watch, format: Format) -> Result<()> {
             continue;
         }
         let foreign = || format!("{admin} does not answer as portwise does");
-        let json: Value = serde_json::from_slice(&line).with_context(foreign)?;
+        let mut json: Value = serde_json::from_slice(&line).with_context(foreign)?;
         if json["event"] == "live" {
-            end = watch.duration.map(|it| tokio::time::Instant::now() + it);
+            end = watch.duration.map(|duration| Instant::now() + duration);
             tell(format_args!("tapping {admin}"));
         } else if json["event"] == "dropped" {
             tell(format_args!("{} events came too fast, and were dropped", json["count"]));
@@ -70,12 +119,29 @@ pub async fn watch(admin: &Admin, watch: &Watch, format: Format) -> Result<()> {
             if !watch.filter.admits(&event) {
                 continue;
             }
-            shown += 1;
-            match format {
-                Format::Json => writeln!(out, "{}", output::json(&json, false)?)?,
-                Format::Table => event.write(out, &mut columns)?,
+            let Screen { out, format, columns, shown, names_pods } = &mut *screen.borrow_mut();
+            let pod = admin.pod_name().filter(|_| *names_pods);
+            if *format == Format::Json {
+                if let Some(pod) = pod {
+                    json["pod"] = pod.into();
+                }
+                writeln!(out, "{}", output::json(&json, false)?)?;
+            } else {
+                write!(out, "{:pod_width$}", printable(pod.unwrap_or_default()).to_string())?;
+                event.write(out, columns)?;
+            }
+            out.flush()?;
+            *shown += 1;
+            if watch.is_satisfied_by(*shown) {
+                break;
             }
         }
     }
-    Ok(out.flush()?)
+    Ok(())
+}
+
+impl Watch {
+    fn is_satisfied_by(&self, shown: usize) -> bool {
+        self.count == Some(shown)
+    }
 }

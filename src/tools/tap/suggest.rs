@@ -1,21 +1,24 @@
 //! `portwise tap --suggest`. All that is not a command is a comment, so the output can be run.
 
-use std::io::Write;
+use std::{collections::BTreeSet, io::Write};
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use serde_json::json;
 
 use super::{Admin, Filter};
 use crate::{
     core::{
-        decide::advice::{Advice, Carried, Traffic, advise, is_http},
+        decide::advice::{Advice, Carried, TUNNEL, Traffic, advise, is_http},
         model::{PortHandling, Reason, app_protocol::handling_or_opaque, printable},
     },
     tools::{Format, meshes::Mesh, output},
 };
 
-pub async fn run(admin: &Admin, filter: &Filter, kubectl: &str, format: Format) -> Result<()> {
-    let all: Vec<Traffic> = admin.get("/traffic").await?;
+/// Every proxy must answer, since the one that does not might have seen what rules HTTP out.
+pub async fn run(admins: &[Admin], filter: &Filter, kubectl: &str, format: Format) -> Result<()> {
+    let each = admins.iter().map(|admin| admin.get::<Vec<Traffic>>("/traffic"));
+    let all = try_join_all(each).await?.concat();
     Ok(print(&all, filter, None, kubectl, format)?)
 }
 
@@ -55,7 +58,12 @@ pub fn print(
         let declared =
             place.app_protocol.as_ref().map_or("nothing".to_owned(), |it| format!("{it:?}"));
         comment(out, &format!("{place} declares {declared}, and carried {}.", list(carried)))?;
-        if *value == "tcp" && carried.keys().any(|it| is_http(it)) {
+        if carried.contains_key(TUNNEL) && *value == "tcp" {
+            comment(
+                out,
+                "A CONNECT or an upgrade has made HTTP into something other than WebSocket.",
+            )?;
+        } else if *value == "tcp" && carried.keys().any(|it| is_http(it)) {
             comment(
                 out,
                 "tcp carries all of these, but counts no requests. If the others are strays, leave it.",
@@ -63,8 +71,8 @@ pub fn print(
         }
         writeln!(out, "{}", place.patch(value, kubectl))?;
     }
-    let mut notes = wanted.iter().filter_map(|it| note(it)).peekable();
-    if advice.is_empty() && notes.peek().is_none() {
+    let notes: BTreeSet<_> = wanted.iter().filter_map(|traffic| note(traffic)).collect();
+    if advice.is_empty() && notes.is_empty() {
         let why = if all.len() > wanted.len() && wanted.is_empty() {
             "no traffic on record matches the filter"
         } else if wanted.is_empty() {
@@ -74,7 +82,7 @@ pub fn print(
         };
         comment(out, &format!("Nothing to change: {why}."))?;
     }
-    notes.try_for_each(|note| comment(out, &note))?;
+    notes.iter().try_for_each(|note| comment(out, note))?;
     out.flush()
 }
 
@@ -85,7 +93,7 @@ fn note(traffic: &Traffic) -> Option<String> {
     let port = destination.port();
     if *reason == Reason::Override && handling.is_http() && traffic.carries_other() {
         Some(format!(
-            "{lead}, but an override makes it {handling}. Set {port}=tcp in portwise.io/protocols or --protocol."
+            "{lead}, but an override makes it {handling}. Make it {port}=tcp where it is set: in the pod's annotation portwise.io/protocols, or on the command line."
         ))
     } else if *reason == Reason::DiscoveryUnavailable {
         Some(format!("{lead}, and the proxy does not know now whose address that is."))
