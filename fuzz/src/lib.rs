@@ -1,6 +1,7 @@
 //! What the fuzz targets have in common: any bytes as a conversation, and what must hold for it.
 
 pub mod balanced;
+pub mod channel;
 mod filters;
 pub mod headers;
 

@@ -30,4 +30,6 @@ mod script;
 mod services;
 mod sniff;
 mod tap;
+mod tunnel_peers;
+mod tunnels;
 mod web;

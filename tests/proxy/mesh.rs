@@ -18,18 +18,18 @@ use crate::{
 };
 
 pub const CLIENT: &str = "spiffe://cluster.local/ns/default/sa/client";
-const SERVER: &str = "spiffe://cluster.local/ns/default/sa/server";
-const HOUR: Duration = Duration::from_secs(3600);
+pub const SERVER: &str = "spiffe://cluster.local/ns/default/sa/server";
+pub const HOUR: Duration = Duration::from_secs(3600);
 
-struct Ca(CertifiedIssuer<'static, KeyPair>);
+pub struct Ca(CertifiedIssuer<'static, KeyPair>);
 
 /// A client's sidecar with a listener for each target, and the sidecar of the pod 127.0.0.1.
 pub struct Pods {
     pub client: Proxy,
     pub server: Proxy,
     pub backends: Vec<TcpListener>,
-    ca: Ca,
-    folders: [TempDir; 2],
+    pub ca: Ca,
+    pub folders: [TempDir; 2],
 }
 
 impl Ca {
@@ -42,7 +42,11 @@ impl Ca {
 
     fn write(&self, folder: &Path, id: &str, lifetime: Duration, trusted: &Self) {
         let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
-        params.subject_alt_names = vec![SanType::URI(id.try_into().unwrap())];
+        params.subject_alt_names = vec![
+            SanType::URI(id.try_into().unwrap()),
+            // For the tests' own peers, which check a name as a browser does.
+            SanType::DnsName("sidecar".try_into().unwrap()),
+        ];
         params.not_after = (SystemTime::now() + lifetime).into();
         let certificate = params.signed_by(&key, &self.0).unwrap();
         for (name, pem) in [
@@ -105,7 +109,7 @@ impl Pods {
     }
 
     /// Gives the client (0) or the server (1) another certificate.
-    fn reissue(&self, index: usize, signer: &Ca, id: &str, lifetime: Duration) {
+    pub fn reissue(&self, index: usize, signer: &Ca, id: &str, lifetime: Duration) {
         let proxy = [&self.client, &self.server][index];
         let reloads = || proxy.logs(|it| it["message"] == "certificate reloaded").len();
         let before = reloads();

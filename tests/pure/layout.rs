@@ -15,7 +15,8 @@ const PROXY_LAYERS: &[&[&str]] = &[
     &["route"],
     &["lb"],
     &["connect"],
-    &["control", "telemetry", "tunnel", "worker"],
+    &["control", "telemetry", "worker"],
+    &["tunnel"],
     &["transport"],
 ];
 

@@ -2,6 +2,8 @@
 
 #[path = "../common/openings.rs"]
 mod openings;
+#[path = "../../fuzz/src/channel.rs"]
+mod two_channels;
 
 mod access;
 mod catalog_order;
@@ -18,4 +20,5 @@ mod reader_limits;
 mod released_paths;
 mod sniffing;
 mod support;
+mod tunnel;
 mod websocket_against_tungstenite;

@@ -8,22 +8,41 @@ use rustls::{
     ClientConfig, CommonState, DigitallySignedStruct, Error, RootCertStore, ServerConfig,
     SignatureScheme,
     client::{
+        Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor,
     },
-    crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature},
+    crypto::{CryptoProvider, ring::Ticketer, verify_tls12_signature, verify_tls13_signature},
     pki_types::{CertificateDer, ServerName, UnixTime},
-    server::{ParsedCertificate, WebPkiClientVerifier},
+    server::{NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier},
     version::TLS13,
 };
 use tokio::task::unconstrained;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use x509_parser::extensions::GeneralName;
 
-use super::Validity;
+use super::{Validity, tickets::Tickets};
 
-/// The version of what is said inside the tunnel.
-const ALPN: &[u8] = b"portwise/1";
+/// What is said inside a tunnel, as ALPN has agreed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TunnelVersion {
+    /// One connection, as the first release has it.
+    Single,
+    /// One connection after another.
+    Framed,
+}
+
+/// The best comes first.
+const VERSIONS: [(&[u8], TunnelVersion); 2] =
+    [(b"portwise/2", TunnelVersion::Framed), (b"portwise/1", TunnelVersion::Single)];
+
+/// What a handshake has shown of the other sidecar.
+pub struct ProvenPeer {
+    pub id: Arc<str>,
+    /// When its certificate ends.
+    pub until: SystemTime,
+    pub version: TunnelVersion,
+}
 
 pub struct Identity {
     pub id: Arc<str>,
@@ -65,8 +84,14 @@ impl Identity {
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(SignedBy { roots, provider }))
             .with_client_auth_cert(chain, key)?;
-        server.alpn_protocols = vec![ALPN.into()];
-        client.alpn_protocols = vec![ALPN.into()];
+        server.alpn_protocols = VERSIONS.map(|(alpn, _)| alpn.into()).into();
+        client.alpn_protocols = server.alpn_protocols.clone();
+        // The session is in the ticket, so that a server keeps nothing for its many clients. The
+        // key goes with this certificate, and so with its roots.
+        server.ticketer = Ticketer::new()?;
+        server.session_storage = Arc::new(NoServerSessionStorage {});
+        server.send_tls13_tickets = 1;
+        client.resumption = Resumption::store(Arc::new(Tickets::default()));
         Ok(Self {
             trust_domain: trust_domain(&id).to_owned(),
             id,
@@ -95,16 +120,18 @@ impl Identity {
     }
 
     /// Who the peer has proved to be. A resumed session skips the verifiers, so expiry is checked here.
-    pub fn peer(&self, session: &CommonState) -> Result<Arc<str>> {
-        ensure!(session.alpn_protocol() == Some(ALPN), "it has not agreed on the ALPN portwise/1");
+    pub fn peer(&self, session: &CommonState) -> Result<ProvenPeer> {
+        let agreed = VERSIONS.into_iter().find(|(alpn, _)| session.alpn_protocol() == Some(alpn));
+        let (_, version) =
+            agreed.context("it has not agreed on the ALPN portwise/1 or portwise/2")?;
         let certificate = session.peer_certificates().and_then(<[_]>::first);
-        let (id, _) = read(certificate.context("it showed no certificate")?)?;
+        let (id, validity) = read(certificate.context("it showed no certificate")?)?;
         ensure!(
             trust_domain(&id) == self.trust_domain,
             "it is {id}, which is outside the trust domain {}",
             self.trust_domain
         );
-        Ok(id)
+        Ok(ProvenPeer { id, until: validity.until, version })
     }
 }
 

@@ -4,6 +4,7 @@ mod explain;
 mod identity;
 mod port;
 mod request;
+mod tickets;
 mod unchecked;
 
 use std::{
@@ -13,7 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 pub use explain::{explain, has_left};
-pub use identity::Identity;
+pub use identity::{Identity, ProvenPeer, TunnelVersion};
 pub use port::{Alpn, Origination, Termination};
 pub use request::SigningRequest;
 use rustls::{

@@ -11,7 +11,7 @@ use crate::{
     proxy::{
         relay::GRACE,
         telemetry::{ConnInfo, ConnRecorder},
-        transport::{BareFin, Leg, Socket},
+        transport::{BareFin, Leg, Socket, TlsState},
         tunnel,
         worker::Worker,
     },
@@ -23,7 +23,7 @@ pub struct ClientConn {
     /// Whether the client is a sidecar that waits to hear how the connect has gone.
     awaits_reply: bool,
     /// The TLS that has been terminated, which is laid over the socket when the setup ends.
-    tls: Option<Box<rustls::ServerConnection>>,
+    tls: Option<Box<TlsState>>,
     /// What the client's PROXY header has named.
     proxied_ends: Option<Ends>,
 }
@@ -69,8 +69,7 @@ impl ClientConn {
         }
         // A sidecar sends nothing of its client's until it has its reply.
         self.confirm().await;
-        let handshake =
-            Box::pin(handshake::run(&mut self.socket, port, recorder, worker.head_timeout));
+        let handshake = Box::pin(handshake::run(&self.socket, port, recorder, worker.head_timeout));
         let done = tokio::select! {
             biased;
             done = handshake => done?,
@@ -150,7 +149,7 @@ impl ClientConn {
 
     fn into_socket(self) -> Socket {
         match self.tls {
-            Some(session) => self.socket.with_tls(*session, BareFin::Close),
+            Some(session) => self.socket.with_tls(session, BareFin::Close),
             None => self.socket,
         }
     }

@@ -2,7 +2,6 @@
 
 use std::{future::poll_fn, time::Duration};
 
-use rustls::ServerConnection;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Abort, PortConfig};
@@ -12,19 +11,22 @@ use crate::{
         wire::proxy_header::{self, Ends, Progress},
     },
     io::pki::{self, Alpn},
-    proxy::{telemetry::ConnRecorder, transport::Socket},
+    proxy::{
+        telemetry::ConnRecorder,
+        transport::{Socket, TlsState},
+    },
 };
 
 /// What a client's handshake has yielded.
 #[derive(Default)]
 pub struct ClientHandshake {
     pub proxied_ends: Option<Ends>,
-    pub tls: Option<Box<ServerConnection>>,
+    pub tls: Option<Box<TlsState>>,
 }
 
 /// Takes what `port` expects before the client's own bytes. `timeout` holds for all of it.
 pub async fn run(
-    socket: &mut Socket,
+    socket: &Socket,
     port: &PortConfig,
     recorder: &mut ConnRecorder<'_>,
     timeout: Duration,
@@ -44,11 +46,10 @@ pub async fn run(
     }
     if let Some(termination) = port.termination() {
         let acceptor = termination.acceptor(Alpn::of(recorder.info().decision.handling));
-        let stream = timeout_at(deadline, acceptor.accept(socket)).await;
-        let stream = stream.map_err(|_| too_slow(CloseCause::TlsFailed, "TLS handshake"))?;
-        let (_, session) = stream.map_err(|error| tls_error(&error))?.into_inner();
+        let session = timeout_at(deadline, TlsState::accept(socket, acceptor.config())).await;
+        let session = session.map_err(|_| too_slow(CloseCause::TlsFailed, "TLS handshake"))?;
+        handshake.tls = Some(session.map_err(|error| tls_error(&error))?);
         recorder.tls(Side::Client);
-        handshake.tls = Some(Box::new(session));
     }
     Ok(handshake)
 }

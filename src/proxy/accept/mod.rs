@@ -5,16 +5,19 @@ mod client;
 mod handshake;
 mod port;
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, sync::Arc};
 
 pub use client::{Abort, ClientConn, Established, drain_grace};
 pub use port::PortConfig;
-use tokio::sync::OwnedSemaphorePermit;
-use tokio_util::task::task_tracker::TaskTrackerToken;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 use crate::{
     core::{decide::Decision, model::Direction},
-    proxy::{telemetry::ConnInfo, transport::Socket},
+    proxy::{
+        telemetry::ConnInfo,
+        transport::{Socket, UpstreamBudget},
+    },
 };
 
 /// A connection that a listener has just accepted.
@@ -30,10 +33,28 @@ pub struct Addresses {
     pub listener: SocketAddr,
 }
 
+/// The room that there is for connections, of both directions.
+#[derive(Clone)]
+pub struct ConnLimit {
+    /// One for each connection.
+    pub permits: Arc<Semaphore>,
+    /// Lends further ones.
+    pub budget: Arc<UpstreamBudget>,
+    pub open: TaskTracker,
+}
+
 /// Counts a connection against the limit, and makes the drain wait for it, until it is dropped.
 pub struct ConnPermit {
-    pub _limit: OwnedSemaphorePermit,
-    pub _drain: TaskTrackerToken,
+    _limit: OwnedSemaphorePermit,
+    _drain: TaskTrackerToken,
+}
+
+impl ConnLimit {
+    pub fn try_admit(&self) -> Option<ConnPermit> {
+        let own = self.permits.clone().try_acquire_owned().ok();
+        let limit = own.or_else(|| self.budget.try_lend())?;
+        Some(ConnPermit { _limit: limit, _drain: self.open.token() })
+    }
 }
 
 impl Accepted {

@@ -17,7 +17,7 @@ use hyper::{
     header,
     header::{HeaderName, HeaderValue},
 };
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::{
@@ -32,7 +32,7 @@ use crate::{
     },
     proxy::{
         inbound::Inbound,
-        transport::{BareFin, Socket},
+        transport::{BareFin, Socket, TlsState},
     },
 };
 
@@ -110,8 +110,8 @@ async fn connect(
     if scheme == Scheme::Http || prober.inbound.port(address.port()).terminates_tls() {
         return Ok(socket);
     }
-    let stream = pki::unchecked_connector().connect(address.ip().into(), socket).await?;
-    let (socket, session) = stream.into_inner();
+    let connector = pki::unchecked_connector();
+    let session = TlsState::connect(&socket, connector.config(), address.ip().into()).await?;
     Ok(socket.with_tls(session, BareFin::Close))
 }
 
@@ -215,7 +215,7 @@ async fn grpc(prober: Prober<'_>, address: SocketAddr, service: &str) -> Result<
         .body(Full::new(Bytes::from(framed)))?;
 
     let stream = TokioIo::new(connect(prober, address, Scheme::Http, Alpn::Http2).await?);
-    let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
+    let (mut sender, connection) = http2::handshake(LocalExecutor, stream).await?;
     driving(connection, async {
         let (head, body) = sender.send_request(request).await?.into_parts();
         let body =
@@ -228,6 +228,16 @@ async fn grpc(prober: Prober<'_>, address: SocketAddr, service: &str) -> Result<
         Ok(StatusCode::OK)
     })
     .await
+}
+
+/// A socket stays on its thread.
+#[derive(Clone)]
+struct LocalExecutor;
+
+impl<F: Future + 'static> hyper::rt::Executor<F> for LocalExecutor {
+    fn execute(&self, task: F) {
+        tokio::task::spawn_local(task);
+    }
 }
 
 /// Runs `work` with its connection beside it, so that a timeout drops both.

@@ -4,11 +4,13 @@
 mod fallback;
 mod hop;
 mod loops;
+mod reuse;
 mod source;
 
 use std::{
     io::{self, ErrorKind},
     net::{IpAddr, SocketAddr},
+    rc::Rc,
     sync::Arc,
     time::Duration,
 };
@@ -18,7 +20,9 @@ pub use hop::Offer;
 use hop::Protection;
 pub use loops::LoopDetector;
 use loops::LoopGuard;
+pub use reuse::TunnelCounts;
 pub use source::SourceKeeper;
+use tokio::time::Instant;
 
 use crate::{
     core::model::{CloseCause, Closer, ConnectError, MeshMode, Peer, Side, TlsStatus, TunnelPort},
@@ -31,9 +35,8 @@ use crate::{
     proxy::{
         control::Guard,
         telemetry::ConnRecorder,
-        transport::{BareFin, Leg, Path, Socket, Tcp},
-        tunnel,
-        tunnel::client::Expected,
+        transport::{BareFin, Leg, Path, Socket, Tcp, TlsState},
+        tunnel::{self, Lease, Tunnel, TunnelPool},
     },
 };
 
@@ -49,6 +52,7 @@ pub struct Connector {
     /// Asks whether a sidecar has answered an offer.
     pub offer_beacon: Option<Beacon>,
     pub fallbacks: Fallbacks,
+    pub tunnel_counts: TunnelCounts,
     pub outage: Arc<Outage>,
 }
 
@@ -103,59 +107,76 @@ impl Connector {
         Err(CloseCause::NoCertificate.because(why))
     }
 
-    /// Connects to `address`. `timeout` holds for the TCP connect, and again for the handshakes.
+    /// Connects to `address`. `timeout` holds for the TCP connect, and again for each handshake.
+    /// With a `pool`, it reuses a tunnel from there, and leaves its own there.
     pub async fn connect(
         &self,
         address: SocketAddr,
         peer: &Peer,
         params: &ConnectParams<'_>,
         timeout: Duration,
+        pool: Option<&Rc<TunnelPool>>,
     ) -> Result<Upstream, ConnectError> {
         if self.loops.is_listener(address) {
             return Err(CloseCause::Loop.because(format!("{address} is portwise's own listener")));
         }
-        let (Dialled { tcp, loop_guard }, protection) = if params.is_hop {
-            let (dialled, protection) = self.dial_hop(address, peer, params, timeout).await?;
-            (dialled, Some(protection))
-        } else {
-            let path = params.source.map(|client| self.sources.path(client, address.ip()));
-            let path = path.transpose().map_err(|error| connect_error(address, &error))?;
-            (self.dial(address, path.unwrap_or(Path::Plain), params, timeout).await?, None)
+        let dial = async || self.connect_afresh(address, peer, params, timeout, pool).await;
+        // Boxed, like the handshakes, so that plain connections do not carry its state.
+        let upstream = match pool.and_then(|pool| self.find_kept(pool, address, peer, params)) {
+            Some(reuse) => Box::pin(self.reuse(reuse, timeout, dial)).await?,
+            None => dial().await?,
         };
-        let mut upstream = Upstream {
-            leg: Socket::Tcp(tcp).into(),
-            tls_status: None,
-            originates_tls: params.tls.is_some(),
-            takes_mesh_port: false,
-            loop_guard,
-        };
-        let mut expected = None;
-        let mut raced = None;
-        match protection {
-            Some(Protection::Plain(why)) => upstream.tls_status = Some(TlsStatus::Plain(why)),
-            Some(Protection::Tunnel { peer, port, has_raced }) => {
-                expected = Some(peer);
-                raced = has_raced.then_some(port);
-                upstream.takes_mesh_port = port == TunnelPort::Mesh;
-            }
-            None => {}
-        }
-
-        if expected.is_none() && params.proxy_header.is_none() && params.tls.is_none() {
+        if params.proxy_header.is_none() && params.tls.is_none() {
             return Ok(upstream);
         }
-        // Boxed, so that plain connections do not carry a handshake's state.
-        let handshake = Box::pin(async {
-            tokio::time::timeout(timeout, self.handshake(upstream, address, expected, params)).await
-        });
-        let upstream = handshake.await.map_err(|_| {
-            CloseCause::ConnectTimeout
-                .because(format!("{address} did not finish the handshake in {timeout:?}"))
-        })??;
-        if let Some(port) = raced {
+        let greeting = Box::pin(tokio::time::timeout(timeout, greet(upstream, address, params)));
+        greeting.await.map_err(|_| handshake_timeout(address, timeout))?
+    }
+
+    /// Dials `address`, and opens a tunnel if it is meshed.
+    async fn connect_afresh(
+        &self,
+        address: SocketAddr,
+        peer: &Peer,
+        params: &ConnectParams<'_>,
+        timeout: Duration,
+        pool: Option<&Rc<TunnelPool>>,
+    ) -> Result<Upstream, ConnectError> {
+        if !params.is_hop {
+            let path = params.source.map(|client| self.sources.path(client, address.ip()));
+            let path = path.transpose().map_err(|error| connect_error(address, &error))?;
+            let dialled = self.dial(address, path.unwrap_or(Path::Plain), params, timeout).await?;
+            return Ok(dialled.into_plain(None));
+        }
+        let began = Instant::now();
+        let (dialled, protection) = self.dial_hop(address, peer, params, timeout).await?;
+        let (expected, port, has_raced) = match protection {
+            Protection::Plain(why) => return Ok(dialled.into_plain(Some(TlsStatus::Plain(why)))),
+            Protection::Tunnel { peer, port, has_raced } => (peer, port, has_raced),
+        };
+
+        let identity = self.identity()?;
+        let socket = Socket::Tcp(dialled.tcp);
+        let opening = Box::pin(tunnel::client::open(socket, began, &identity, expected, address));
+        let opened = tokio::time::timeout(timeout, opening).await;
+        let Tunnel { socket, peer_identity, term, is_resumed } =
+            opened.map_err(|_| handshake_timeout(address, timeout))??;
+        let counts = &self.tunnel_counts;
+        if is_resumed { &counts.resumptions } else { &counts.handshakes }.inc();
+        if has_raced {
             self.fallbacks.record(address, port);
         }
-        Ok(upstream)
+        if let Some(pool) = pool.filter(|_| params.offer.is_none()) {
+            let lease = Lease { target: address, peer_identity: peer_identity.clone(), port, term };
+            pool.expect_back(&socket, Box::new(lease));
+        }
+        Ok(Upstream {
+            leg: socket.into(),
+            tls_status: Some(TlsStatus::Mutual(peer_identity)),
+            originates_tls: false,
+            takes_mesh_port: port == TunnelPort::Mesh,
+            loop_guard: dialled.loop_guard,
+        })
     }
 
     async fn dial(
@@ -170,31 +191,17 @@ impl Connector {
         tcp.connected(timeout).await.map_err(|error| connect_error(address, &error))?;
         Ok(Dialled { tcp, loop_guard })
     }
+}
 
-    async fn handshake(
-        &self,
-        mut upstream: Upstream,
-        address: SocketAddr,
-        expected: Option<Expected<'_>>,
-        params: &ConnectParams<'_>,
-    ) -> Result<Upstream, ConnectError> {
-        let mut socket = upstream.leg.socket;
-        if let Some(expected) = expected {
-            let identity = self.identity()?;
-            let tunnel = tunnel::client::open(socket, &identity, expected, address).await?;
-            socket = tunnel.socket;
-            upstream.tls_status = Some(TlsStatus::Mutual(tunnel.peer_identity));
+impl Dialled {
+    fn into_plain(self, tls_status: Option<TlsStatus>) -> Upstream {
+        Upstream {
+            leg: Socket::Tcp(self.tcp).into(),
+            tls_status,
+            originates_tls: false,
+            takes_mesh_port: false,
+            loop_guard: self.loop_guard,
         }
-        if let Some(header) = &params.proxy_header {
-            socket.send_all(header).await.map_err(|error| connect_error(address, &error))?;
-        }
-        if let Some(origination) = params.tls {
-            socket = originate_tls(socket, origination, params.alpn).await.map_err(|why| {
-                CloseCause::TlsFailed.because(format!("no TLS with the backend {address}: {why}"))
-            })?;
-        }
-        upstream.leg.socket = socket;
-        Ok(upstream)
     }
 }
 
@@ -210,15 +217,40 @@ impl Upstream {
     }
 }
 
+/// Sends the backend its PROXY header, and makes its TLS handshake.
+async fn greet(
+    mut upstream: Upstream,
+    address: SocketAddr,
+    params: &ConnectParams<'_>,
+) -> Result<Upstream, ConnectError> {
+    let mut socket = upstream.leg.socket;
+    if let Some(header) = &params.proxy_header {
+        socket.send_all(header).await.map_err(|error| connect_error(address, &error))?;
+    }
+    if let Some(origination) = params.tls {
+        socket = originate_tls(socket, origination, params.alpn).await.map_err(|why| {
+            CloseCause::TlsFailed.because(format!("no TLS with the backend {address}: {why}"))
+        })?;
+        upstream.originates_tls = true;
+    }
+    upstream.leg.socket = socket;
+    Ok(upstream)
+}
+
 async fn originate_tls(
     socket: Socket,
     origination: &Reloadable<Origination>,
     alpn: Alpn,
 ) -> Result<Socket, String> {
     let origination = origination.load_full().ok_or("its CA is not loaded")?;
-    let stream = origination.connector(alpn).connect(origination.name.clone(), socket).await;
-    let (socket, session) = stream.map_err(|error| pki::explain(&error))?.into_inner();
-    Ok(socket.with_tls(session, BareFin::Close))
+    let config = origination.connector(alpn).config();
+    let session = TlsState::connect(&socket, config, origination.name.clone()).await;
+    Ok(socket.with_tls(session.map_err(|error| pki::explain(&error))?, BareFin::Close))
+}
+
+fn handshake_timeout(address: SocketAddr, timeout: Duration) -> ConnectError {
+    CloseCause::ConnectTimeout
+        .because(format!("{address} did not finish the handshake in {timeout:?}"))
 }
 
 fn connect_error(address: SocketAddr, error: &io::Error) -> ConnectError {

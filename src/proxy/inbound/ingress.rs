@@ -1,8 +1,8 @@
 //! Finds who an inbound client is, and which of this pod's ports it wants.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, rc::Rc, sync::Arc};
 
-use super::Inbound;
+use super::{Inbound, reuse::TunnelOrigin};
 use crate::{
     core::{
         model::{CloseCause, ConnectError, TlsStatus},
@@ -52,10 +52,11 @@ pub fn redirected(inbound: &Inbound, accepted: Accepted) -> Incoming {
 /// Takes a tunnel. It names only a port of the address that it has come to, so it cannot leave the
 /// pod.
 pub async fn tunnelled(
-    inbound: &Inbound,
-    worker: &Worker,
+    inbound: &Arc<Inbound>,
+    worker: &Rc<Worker>,
     accepted: Accepted,
 ) -> Result<Incoming, AcceptError> {
+    let addresses = accepted.addresses;
     let local = accepted.local_address();
     let entrance = accepted.original_destination();
     let _permit = inbound.handshakes.try_acquire().map_err(|_| {
@@ -84,12 +85,16 @@ pub async fn tunnelled(
         let why = format!("a tunnel that has come to port {} names port {port}", entrance.port());
         Some(CloseCause::NotLocal.because(why))
     };
-    Ok(Incoming {
-        client: ClientConn::tunnelled(tunnel.socket),
+    let origin = Box::new(TunnelOrigin {
+        inbound: inbound.clone(),
+        worker: worker.clone(),
+        addresses,
         dialled: SocketAddr::new(if is_marked { entrance.ip() } else { local.ip() }, port),
-        objection,
-        tls_status: TlsStatus::Mutual(tunnel.peer_identity),
-    })
+        peer_identity: tunnel.peer_identity,
+        term: tunnel.term,
+    });
+    // A refusal ends the tunnel, so no later connection escapes the objection.
+    Ok(Incoming { objection, ..origin.incoming(tunnel.socket) })
 }
 
 /// The redirect comes before routing, so a neighbour can send it any address at all.

@@ -2,6 +2,7 @@
 
 mod access;
 mod ingress;
+mod reuse;
 
 use std::{
     collections::BTreeMap,
@@ -11,7 +12,9 @@ use std::{
 };
 
 use access::AccessWatch;
+use ingress::Incoming;
 pub use ingress::{Ingress, MAX_HANDSHAKES};
+use reuse::TunnelOrigin;
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -22,12 +25,14 @@ use crate::{
     },
     io::pki::Alpn,
     proxy::{
-        accept::{Abort, Accepted, Addresses, ClientConn, ConnPermit, Established, PortConfig},
+        accept::{
+            Abort, Accepted, Addresses, ClientConn, ConnLimit, ConnPermit, Established, PortConfig,
+        },
         connect::{ConnectParams, Connector, Upstream},
         control::{Guard, Resolver, Wait},
         relay::Relay,
         telemetry::{ConnRecorder, Telemetry},
-        transport::Socket,
+        transport::{FramedTunnel, Socket},
         tunnel::server::AcceptError,
         worker::Worker,
     },
@@ -48,6 +53,17 @@ pub struct Inbound {
     pub default_port: PortConfig,
     /// One permit for each tunnel that may be in its handshake.
     pub handshakes: Semaphore,
+    pub limit: ConnLimit,
+}
+
+/// How a connection has begun.
+enum Arrival {
+    Accepted(Accepted, Ingress),
+    /// In a tunnel that an earlier one has left.
+    Reused {
+        tunnel: Rc<FramedTunnel>,
+        origin: Box<TunnelOrigin>,
+    },
 }
 
 /// A connection that has reached the application.
@@ -57,15 +73,24 @@ struct Admitted<'a> {
 }
 
 /// Serves one inbound connection to its end.
-pub async fn serve(
+pub fn serve(
     inbound: Arc<Inbound>,
     worker: Rc<Worker>,
-    accepted: Box<Accepted>,
+    accepted: Accepted,
     ingress: Ingress,
+    permit: ConnPermit,
+) -> impl Future<Output = ()> {
+    serve_arrival(inbound, worker, Box::new(Arrival::Accepted(accepted, ingress)), permit)
+}
+
+async fn serve_arrival(
+    inbound: Arc<Inbound>,
+    worker: Rc<Worker>,
+    arrival: Box<Arrival>,
     _permit: ConnPermit,
 ) {
-    // Boxed, like `accepted`, so that an idle connection carries only what its relay needs.
-    let established = Box::pin(establish(&inbound, &worker, *accepted, ingress));
+    // Boxed, like `arrival`, so that an idle connection carries only what its relay needs.
+    let established = Box::pin(establish(&inbound, &worker, *arrival));
     let Some(mut conn) = established.await else { return };
     let Admitted { upstream, watch } = &mut conn.upstream;
     let access = conn.recorder.for_access();
@@ -78,20 +103,21 @@ pub async fn serve(
     conn.recorder.refuse(revocation);
 }
 
-/// Takes a connection from its accept to its upstream. If it ends before, its record says why.
+/// Takes a connection from its arrival to its upstream. If it ends before, its record says why.
 async fn establish<'a>(
-    inbound: &'a Inbound,
-    worker: &Worker,
-    accepted: Accepted,
-    ingress: Ingress,
+    inbound: &'a Arc<Inbound>,
+    worker: &Rc<Worker>,
+    arrival: Arrival,
 ) -> Option<Established<'a, Admitted<'a>>> {
-    let addresses = accepted.addresses;
-    let mut incoming = match ingress {
-        Ingress::Redirect => ingress::redirected(inbound, accepted),
-        Ingress::Tunnel => {
+    let (addresses, incoming, reused) = match arrival {
+        Arrival::Accepted(accepted, Ingress::Redirect) => {
+            (accepted.addresses, ingress::redirected(inbound, accepted), None)
+        }
+        Arrival::Accepted(accepted, Ingress::Tunnel) => {
+            let addresses = accepted.addresses;
             let local = accepted.local_address();
             match Box::pin(ingress::tunnelled(inbound, worker, accepted)).await {
-                Ok(incoming) => incoming,
+                Ok(incoming) => (addresses, incoming, None),
                 Err(AcceptError::Left) => return None,
                 Err(AcceptError::Failed(error)) => {
                     inbound.record_unresolved(addresses, local).refuse(error);
@@ -99,8 +125,24 @@ async fn establish<'a>(
                 }
             }
         }
+        Arrival::Reused { tunnel, origin } => {
+            (origin.addresses, origin.incoming(tunnel.clone().into()), Some(tunnel))
+        }
     };
+    tokio::select! {
+        biased;
+        established = admit(inbound, worker, addresses, incoming) => established,
+        never = reuse::report_wait(reused) => never,
+    }
+}
 
+/// Authorizes a client, opens its record, and connects it to the application.
+async fn admit<'a>(
+    inbound: &'a Inbound,
+    worker: &Worker,
+    addresses: Addresses,
+    mut incoming: Incoming,
+) -> Option<Established<'a, Admitted<'a>>> {
     let dialled = incoming.dialled;
     let mut watch = Box::new(AccessWatch::new(&inbound.guard, &incoming, addresses.client.ip()));
     let ruling = inbound.check_destination(&incoming).map(|()| watch.rule());
@@ -147,7 +189,7 @@ async fn connect(
     let connector = &inbound.connector;
     let upstream = tokio::select! {
         biased;
-        connected = connector.connect(info.destination, &APPLICATION, &params, connector.timeout) => connected?,
+        connected = connector.connect(info.destination, &APPLICATION, &params, connector.timeout, None) => connected?,
         () = client.drained(worker) => return Err(Abort::Drained),
     };
     upstream.record(recorder);
@@ -177,12 +219,13 @@ impl Inbound {
         let params = ConnectParams { source: Some(caller), ..params };
         let address = port.application_address(dialled);
         let connector = &self.connector;
-        let upstream = connector.connect(address, &APPLICATION, &params, connector.timeout).await?;
+        let upstream =
+            connector.connect(address, &APPLICATION, &params, connector.timeout, None).await?;
         Ok(upstream.leg.socket)
     }
 
     /// Checks that a client asks for one of the application's ports.
-    fn check_destination(&self, incoming: &ingress::Incoming) -> Result<(), ConnectError> {
+    fn check_destination(&self, incoming: &Incoming) -> Result<(), ConnectError> {
         self.connector.loops.check_destination(incoming.dialled)?;
         incoming.objection.clone().map_or(Ok(()), Err)
     }

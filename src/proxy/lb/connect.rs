@@ -94,7 +94,7 @@ impl<'a> Dial<'a> {
         let target = endpoint.clone();
         let future = Box::pin(async move {
             let _handshake = Handshake::with(&target);
-            let ServiceClient { connector, params, .. } = service;
+            let ServiceClient { connector, params, tunnels, .. } = service;
             let params = ConnectParams {
                 alpn,
                 tunnel_port: target.tunnel_port(),
@@ -110,7 +110,7 @@ impl<'a> Dial<'a> {
             };
             tokio::select! {
                 biased;
-                connected = connector.connect(target.address, peer, &params, timeout) => connected,
+                connected = connector.connect(target.address, peer, &params, timeout, Some(tunnels)) => connected,
                 () = gone => {
                     let why = format!("{} does not answer, and is no longer an endpoint", target.address);
                     Err(CloseCause::ConnectTimeout.because(why))

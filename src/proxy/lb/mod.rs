@@ -11,7 +11,7 @@ mod endpoint_set;
 mod retry_budget;
 mod snapshot;
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{net::IpAddr, rc::Rc, sync::Arc, time::Duration};
 
 pub use balancer::{Balancer, Balancers, Key, Resolve, Resolved};
 use cluster_ip::ClusterIp;
@@ -27,6 +27,7 @@ use crate::{
         connect::{ConnectParams, Connector},
         telemetry::ConnRecorder,
         transport::UpstreamBudget,
+        tunnel::TunnelPool,
     },
 };
 
@@ -41,6 +42,7 @@ pub struct ServiceClient<'a> {
     pub connector: &'a Connector,
     pub params: ConnectParams<'a>,
     pub upstream_budget: &'a UpstreamBudget,
+    pub tunnels: &'a Rc<TunnelPool>,
     /// Whether its listener has terminated TLS.
     pub is_decrypted: bool,
     /// For `sessionAffinity`.

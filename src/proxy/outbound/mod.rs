@@ -98,7 +98,7 @@ pub async fn serve(
 /// Takes a connection from its accept to its upstreams. If it ends before, its record says why.
 async fn establish<'a>(
     outbound: &'a Outbound,
-    worker: &Worker,
+    worker: &'a Worker,
     accepted: Accepted,
     egress: Egress,
 ) -> Option<Established<'a, Connected<'a>>> {
@@ -122,7 +122,7 @@ async fn establish<'a>(
 /// its upstreams later, as its requests need them.
 async fn connect<'a>(
     outbound: &'a Outbound,
-    worker: &Worker,
+    worker: &'a Worker,
     client: &mut ClientConn,
     egress: Egress,
     endpoints: Endpoints,
@@ -145,9 +145,10 @@ async fn connect<'a>(
     match endpoints {
         Endpoints::Direct(Direct { peer, tunnel_port, offer }) => {
             let params = ConnectParams { tunnel_port, offer, ..params };
+            let pool = Some(&worker.tunnels);
             let upstream = tokio::select! {
                 biased;
-                connected = connector.connect(info.destination, &peer, &params, connector.timeout) => connected?,
+                connected = connector.connect(info.destination, &peer, &params, connector.timeout, pool) => connected?,
                 () = client.drained(worker) => return Err(Abort::Drained),
             };
             upstream.record(recorder);
@@ -165,6 +166,7 @@ async fn connect<'a>(
                 connector,
                 params,
                 upstream_budget: &outbound.upstream_budget,
+                tunnels: &worker.tunnels,
                 is_decrypted: port.terminates_tls(),
                 ip: proxied_source.unwrap_or(info.client).ip(),
             };

@@ -24,11 +24,12 @@ impl Pump<'_, '_, '_> {
         self.relay.orderly = true;
     }
 
-    /// The end of TLS is a record, which may have to wait for room.
+    /// The end of TLS is a record, which may have to wait for room. The client's comes last, since
+    /// a tunnel's next connection may follow it at once.
     pub async fn close_tls(&mut self, by: Side) {
-        for side in [Side::Client, Side::Server] {
-            self.pass_fin(side.other());
+        for side in [Side::Server, Side::Client] {
             if let Some(socket) = self.socket(side) {
+                socket.close_like(self.socket(side.other()));
                 let _ = poll_fn(|cx| socket.poll_flush(cx)).await;
             }
         }

@@ -118,7 +118,7 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
     }
 
     /// Passes on the FIN that `from` has sent.
-    pub(super) fn pass_fin(&self, from: Side) {
+    fn pass_fin(&self, from: Side) {
         match (self.socket(from), self.socket(from.other())) {
             (Some(sender), Some(receiver)) => receiver.finish_like(sender),
             (None, Some(receiver)) => receiver.finish(),
@@ -307,7 +307,8 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
         if matches!(error_watch, ErrorWatch::Read) && is_unread {
             *error_watch = ErrorWatch::Watched(Box::pin(socket.failure()));
         }
-        if let ErrorWatch::Watched(failure) = error_watch
+        if is_unread
+            && let ErrorWatch::Watched(failure) = error_watch
             && let Poll::Ready(error) = failure.as_mut().poll(cx)
         {
             let failure = LegFailure { side, error };

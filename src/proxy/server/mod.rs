@@ -22,7 +22,7 @@ use capacity::{Capacity, ListenerCounts};
 use listeners::{AdminListener, Role, TrafficListener};
 pub use local_source::LocalSource;
 use parts::Parts;
-use tokio::{sync::Semaphore, task::spawn_local};
+use tokio::task::spawn_local;
 use tracing::{info, warn};
 use worker_thread::{Acceptor, Lifecycle, WorkerSocket};
 
@@ -65,7 +65,8 @@ impl Proxy {
         let Parts { inbound, outbound, certificate_files, controller_client } =
             Parts::build(config, &listeners, admin_addresses, capacity)?;
 
-        let lifecycle = Lifecycle::default();
+        let limit = inbound.limit.clone();
+        let lifecycle = Lifecycle { connections: limit.open.clone(), ..Lifecycle::default() };
         let mut proxy = Self {
             outbound: outbound.clone(),
             local_source: local_source(config, &outbound),
@@ -90,8 +91,7 @@ impl Proxy {
             max_connections: capacity.admin_connections,
             drain: lifecycle.drain.clone(),
         };
-        let permits = Arc::new(Semaphore::new(capacity.connections));
-        let acceptor = Acceptor { inbound, outbound, capacity, permits, lifecycle, lost_peers };
+        let acceptor = Acceptor { inbound, outbound, capacity, limit, lifecycle, lost_peers };
         mapped_ports::announce(config);
         proxy.start_workers(config, &acceptor, listeners)?;
         start_admin(admin, admin_listeners)?;

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 use anyhow::{Result, bail};
 use prometheus_client::registry::Registry;
 use tokio::sync::Semaphore;
+use tokio_util::task::TaskTracker;
 
 use super::{capacity::Capacity, listeners::TrafficListener};
 use crate::{
@@ -19,8 +20,8 @@ use crate::{
         pki::{Identity, Reloadable},
     },
     proxy::{
-        accept::PortConfig,
-        connect::{Connector, Fallbacks, LoopDetector, SourceKeeper},
+        accept::{ConnLimit, PortConfig},
+        connect::{Connector, Fallbacks, LoopDetector, SourceKeeper, TunnelCounts},
         control::{
             CertificateFiles, CertificateManager, ControllerClient, Guard, Loaded, Resolver,
             Subscriptions,
@@ -69,6 +70,7 @@ impl Parts {
             controller_client(config, &resolver, &guard, &identity, &files, &mut registry);
         files.register(&mut registry);
         let fallbacks = Fallbacks::new(&mut registry);
+        let tunnel_counts = TunnelCounts::new(&mut registry);
         let telemetry = Arc::new(Telemetry::new(config, registry));
         let beacon = |mark| config.intercepts().then(|| Beacon::new(mark)).flatten();
         let connector = Arc::new(Connector {
@@ -80,12 +82,20 @@ impl Parts {
             tunnel_beacon: beacon(Mark::Tunnel),
             offer_beacon: beacon(Mark::Offer),
             fallbacks,
+            tunnel_counts,
             outage: match &resolver {
                 Resolver::Controller(subscriptions) => subscriptions.outage.clone(),
                 Resolver::Local(_) => Arc::default(),
             },
         });
 
+        let lendable = config.limits.connections - capacity.connections;
+        let upstream_budget = Arc::new(UpstreamBudget::new(capacity.further_upstreams, lendable));
+        let limit = ConnLimit {
+            permits: Arc::new(Semaphore::new(capacity.connections)),
+            budget: upstream_budget.clone(),
+            open: TaskTracker::new(),
+        };
         let inbound = Inbound {
             overrides: config.protocols.clone(),
             resolver: resolver.clone(),
@@ -95,9 +105,8 @@ impl Parts {
             ports: inbound_ports,
             default_port: PortConfig::default(),
             handshakes: Semaphore::new(MAX_HANDSHAKES),
+            limit,
         };
-        let lendable = config.limits.connections - capacity.connections;
-        let upstream_budget = Arc::new(UpstreamBudget::new(capacity.further_upstreams, lendable));
         let mirrors = Mirrors::new(
             connector.clone(),
             telemetry.clone(),

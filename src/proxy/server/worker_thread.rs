@@ -11,7 +11,7 @@ use std::{
 
 use tokio::{
     runtime::{Builder, LocalOptions, LocalRuntime},
-    sync::{Semaphore, watch},
+    sync::watch,
     task::spawn_local,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -21,9 +21,10 @@ use crate::{
     core::{config::Config, model::CloseCause},
     io::{net::Listener, vital::Vital},
     proxy::{
-        accept::{Accepted, Addresses, ConnPermit},
+        accept::{Accepted, Addresses, ConnLimit},
         inbound::{self, Inbound},
         outbound::{self, Outbound},
+        tunnel::TunnelPool,
         worker::{KEEPALIVE_TICK, Worker},
     },
 };
@@ -34,8 +35,7 @@ pub struct Acceptor {
     pub inbound: Arc<Inbound>,
     pub outbound: Arc<Outbound>,
     pub capacity: Capacity,
-    /// One for each connection that there is room for.
-    pub permits: Arc<Semaphore>,
+    pub limit: ConnLimit,
     pub lifecycle: Lifecycle,
     /// The cookies of the sockets whose peers have vanished.
     pub lost_peers: watch::Receiver<HashSet<u64>>,
@@ -68,12 +68,15 @@ pub fn spawn(
     let (report_start, started) = mpsc::channel();
     let thread = thread::Builder::new().name("worker".into()).spawn(move || {
         let _vital = Vital;
-        let worker = Rc::new(Worker::new(&config, acceptor.capacity.pipes_per_worker));
+        let tunnels = TunnelPool::new(acceptor.limit.budget.clone());
+        let worker = Rc::new(Worker::new(&config, acceptor.capacity.pipes_per_worker, tunnels));
         match start_runtime(&worker, &acceptor, sockets) {
             Ok(runtime) => {
                 let _ = report_start.send(Ok(()));
                 let stopped = acceptor.lifecycle.stopped.clone();
                 runtime.block_on(stopped.run_until_cancelled(pass_on_events(&worker, acceptor)));
+                // The connections that go with the runtime must start no task.
+                worker.tunnels.close();
             }
             Err(error) => _ = report_start.send(Err(error)),
         }
@@ -104,11 +107,13 @@ async fn pass_on_events(worker: &Worker, mut acceptor: Acceptor) {
         loop {
             tokio::time::sleep(KEEPALIVE_TICK).await;
             events.tick();
+            worker.tunnels.sweep();
         }
     };
     let drain = async {
         acceptor.lifecycle.drain.cancelled().await;
         events.begin_drain();
+        worker.tunnels.close();
     };
     let losses = async {
         while acceptor.lost_peers.changed().await.is_ok() {
@@ -144,12 +149,7 @@ impl Acceptor {
 
     /// Serves a connection in a task of its own, if there is room for it.
     fn admit(&self, accepted: Accepted, role: Role, worker: &Rc<Worker>) {
-        let own_permit = self.permits.clone().try_acquire_owned().ok();
-        let Some(limit) = own_permit.or_else(|| self.outbound.upstream_budget.try_lend()) else {
-            return self.reject(&accepted, role);
-        };
-        let permit = ConnPermit { _limit: limit, _drain: self.lifecycle.connections.token() };
-        let accepted = Box::new(accepted);
+        let Some(permit) = self.limit.try_admit() else { return self.reject(&accepted, role) };
         let worker = worker.clone();
         match role {
             Role::Inbound(ingress) => {
@@ -158,7 +158,7 @@ impl Acceptor {
             Role::Outbound(egress) => spawn_local(outbound::serve(
                 self.outbound.clone(),
                 worker,
-                accepted,
+                Box::new(accepted),
                 egress,
                 permit,
             )),

@@ -1,6 +1,7 @@
 //! TCP, TLS and pipes, set up so that the proxy is as invisible as TCP allows.
 
 mod budget;
+mod framed;
 mod leg;
 mod lost_peers;
 mod path;
@@ -10,7 +11,8 @@ mod tcp;
 mod timer;
 mod tls;
 
-pub use budget::UpstreamBudget;
+pub use budget::{IdlePermit, UpstreamBudget};
+pub use framed::{FramedTunnel, TunnelStream};
 pub use leg::Leg;
 pub use lost_peers::LostPeers;
 pub use path::Path;
@@ -18,4 +20,4 @@ pub use pipe::{Pipe, PipePool, PipeUser};
 pub use socket::Socket;
 pub use tcp::Tcp;
 pub use timer::Timer;
-pub use tls::BareFin;
+pub use tls::{BareFin, TlsState};

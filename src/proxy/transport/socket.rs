@@ -1,10 +1,10 @@
-//! A byte stream: TCP, or TLS over another stream.
+//! A byte stream: TCP, TLS over another stream, or one connection of a tunnel.
 
 use std::{
-    borrow::Cow,
     future::poll_fn,
     io::{self, ErrorKind, IoSlice},
     pin::Pin,
+    rc::Rc,
     task::{Context, Poll, ready},
 };
 
@@ -13,12 +13,13 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{BareFin, Tcp, tls::TlsSession};
+use super::{BareFin, FramedTunnel, Tcp, TlsState, TunnelStream, tls::TlsSession};
 
 /// Every method takes `&self`, so that reading, writing and watching for errors can go on at once.
 pub enum Socket {
     Tcp(Tcp),
     Tls(Box<TlsSession>),
+    Tunnel(Box<TunnelStream>),
 }
 
 impl From<TcpStream> for Socket {
@@ -27,10 +28,16 @@ impl From<TcpStream> for Socket {
     }
 }
 
+impl From<Rc<FramedTunnel>> for Socket {
+    fn from(tunnel: Rc<FramedTunnel>) -> Self {
+        Self::Tunnel(Box::new(TunnelStream::new(tunnel)))
+    }
+}
+
 impl Socket {
     /// Lays a TLS session over it, whose handshake has been made on it.
-    pub fn with_tls(self, session: impl Into<rustls::Connection>, bare_fin: BareFin) -> Self {
-        Self::Tls(Box::new(TlsSession::new(self, session.into(), bare_fin)))
+    pub fn with_tls(self, session: Box<TlsState>, bare_fin: BareFin) -> Self {
+        Self::Tls(Box::new(TlsSession::new(self, session, bare_fin)))
     }
 
     /// The connection, if bytes cross it as they are.
@@ -43,6 +50,7 @@ impl Socket {
         match self {
             Self::Tcp(tcp) => tcp,
             Self::Tls(session) => session.lower.tcp(),
+            Self::Tunnel(stream) => stream.tunnel.tcp(),
         }
     }
 
@@ -51,6 +59,7 @@ impl Socket {
         match self {
             Self::Tcp(tcp) => tcp.poll_recv(cx, buffer),
             Self::Tls(session) => session.poll_recv(cx, buffer),
+            Self::Tunnel(stream) => stream.poll_recv(cx, buffer),
         }
     }
 
@@ -58,6 +67,7 @@ impl Socket {
         match self {
             Self::Tcp(tcp) => tcp.poll_send(cx, bytes),
             Self::Tls(session) => session.poll_send(cx, bytes),
+            Self::Tunnel(stream) => stream.poll_send(cx, bytes),
         }
     }
 
@@ -66,12 +76,17 @@ impl Socket {
         match self {
             Self::Tcp(tcp) => tcp.try_send(bytes),
             Self::Tls(session) => session.try_send(bytes),
+            Self::Tunnel(stream) => stream.try_send(bytes),
         }
     }
 
     /// Waits until the kernel has all that was written. It must follow every write, and `finish`.
     pub fn poll_flush(&self, cx: &mut Context) -> Poll<io::Result<()>> {
-        if let Self::Tls(session) = self { session.poll_flush(cx) } else { Poll::Ready(Ok(())) }
+        match self {
+            Self::Tcp(_) => Poll::Ready(Ok(())),
+            Self::Tls(session) => session.poll_flush(cx),
+            Self::Tunnel(stream) => stream.poll_flush(cx),
+        }
     }
 
     /// Reads nothing beyond what fills `buffer`.
@@ -97,6 +112,7 @@ impl Socket {
         match self {
             Self::Tcp(tcp) => tcp.finish(),
             Self::Tls(session) => session.finish(),
+            Self::Tunnel(stream) => stream.finish(),
         }
     }
 
@@ -108,11 +124,21 @@ impl Socket {
         }
     }
 
+    /// The same, where nothing more is to be read either.
+    pub fn close_like(&self, other: Option<&Self>) {
+        match (self, other) {
+            (Self::Tunnel(stream), _) => stream.close(),
+            (_, Some(other)) => self.finish_like(other),
+            (_, None) => self.finish(),
+        }
+    }
+
     /// Makes the coming close an RST, which discards whatever is unsent.
     pub fn reset_on_close(&self) {
         match self {
             Self::Tcp(tcp) => tcp.reset_on_close(),
             Self::Tls(session) => session.reset_on_close(),
+            Self::Tunnel(stream) => stream.reset_on_close(),
         }
     }
 
@@ -121,22 +147,39 @@ impl Socket {
     }
 
     /// Waits for a reset or a keepalive failure, which otherwise only a read or write would show.
+    /// It is for a socket that is not being read.
     pub async fn failure(&self) -> io::Error {
-        self.tcp().failure().await
+        match self.tunnel() {
+            Some(stream) => stream.failure().await,
+            None => self.tcp().failure().await,
+        }
     }
 
     /// Waits until every byte written has left for the peer, so that an RST cannot overtake any.
     pub async fn all_sent(&self) -> io::Result<()> {
         poll_fn(|cx| self.poll_flush(cx)).await?;
-        self.tcp().all_sent().await
+        if self.tunnel().is_some_and(TunnelStream::is_acknowledged) {
+            return Ok(());
+        }
+        self.limit_unsent(1);
+        self.tcp().below_limit().await
     }
-}
 
-/// Parts that are sent together leave in one packet.
-pub(super) fn gather<'a>(parts: &'a [IoSlice]) -> Cow<'a, [u8]> {
-    match parts {
-        [only] => Cow::Borrowed(only),
-        _ => parts.iter().map(|part| &**part).collect::<Vec<_>>().concat().into(),
+    /// Has the kernel take no more of this connection's while about `size` bytes are unsent.
+    pub fn limit_unsent(&self, size: u32) {
+        if let Some(stream) = self.tunnel() {
+            stream.limits_unsent.set(true);
+        }
+        self.tcp().limit_unsent(size);
+    }
+
+    /// The connection of a `portwise/2` tunnel that it is, or lies over.
+    pub fn tunnel(&self) -> Option<&TunnelStream> {
+        match self {
+            Self::Tcp(_) => None,
+            Self::Tls(session) => session.lower.tunnel(),
+            Self::Tunnel(stream) => Some(stream),
+        }
     }
 }
 
@@ -157,12 +200,13 @@ impl AsyncWrite for Socket {
         self.poll_send(cx, bytes)
     }
 
+    /// Parts that are sent together leave in one packet.
     fn poll_write_vectored(
         self: Pin<&mut Self>,
         cx: &mut Context,
         parts: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        self.poll_send(cx, &gather(parts))
+        self.poll_send(cx, &parts.iter().map(|part| &**part).collect::<Vec<_>>().concat())
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -72,9 +72,9 @@ impl Tcp {
         rustix::io::ioctl_fionread(&self.stream).is_ok_and(|count| count > 0)
     }
 
-    /// Has the kernel take no more while about `size` bytes are unsent. If the socket has broken,
-    /// reading will say so.
-    pub fn limit_unsent(&self, size: u32) {
+    /// Has the kernel take no more while about `size` bytes are unsent; 0 is the system's own limit.
+    /// If the socket has broken, reading will say so.
+    pub(super) fn limit_unsent(&self, size: u32) {
         let _ = SockRef::from(&self.stream).set_tcp_notsent_lowat(size);
     }
 
@@ -167,10 +167,8 @@ impl Tcp {
         }
     }
 
-    /// Waits until every byte written has left for the peer, so that an RST cannot overtake any.
-    pub async fn all_sent(&self) -> io::Result<()> {
-        // With this low-water mark, "writable" means that nothing is unsent.
-        SockRef::from(&self.stream).set_tcp_notsent_lowat(1)?;
+    /// Waits until the kernel has less unsent than its [limit](Self::limit_unsent).
+    pub(super) async fn below_limit(&self) -> io::Result<()> {
         let check = || match poll(
             &mut [PollFd::new(&self.stream, PollFlags::OUT)],
             Some(&Timespec::default()),

@@ -1,15 +1,18 @@
 //! Opens a tunnel to another pod's sidecar.
 
-use std::net::SocketAddr;
+use std::{io, net::SocketAddr, sync::Arc};
 
-use super::Tunnel;
+use rustls::HandshakeKind;
+use tokio::time::Instant;
+
+use super::{Term, Tunnel};
 use crate::{
     core::{
-        model::{Account, CloseCause, Closer, ConnectError},
+        model::{Account, CloseCause, Closer, ConnectError, Side},
         wire::tunnel::{Header, Reply},
     },
-    io::pki::{self, Identity},
-    proxy::transport::{BareFin, Socket},
+    io::pki::{self, Identity, ProvenPeer, TunnelVersion},
+    proxy::transport::{BareFin, FramedTunnel, Socket, TlsState},
 };
 
 /// What a tunnel is to lead to.
@@ -25,7 +28,8 @@ pub struct Expected<'a> {
 /// It returns once the peer has connected to its application.
 pub async fn open(
     socket: Socket,
-    identity: &Identity,
+    dialled: Instant,
+    identity: &Arc<Identity>,
     expected: Expected<'_>,
     target: SocketAddr,
 ) -> Result<Tunnel, ConnectError> {
@@ -34,33 +38,66 @@ pub async fn open(
         CloseCause::TlsFailed
             .because(format!("no mutual TLS with the sidecar of {target}: {cause}"))
     };
-    let stream =
-        identity.connector.connect(target.ip().into(), socket).await.map_err(tls_failed)?;
-    let (socket, session) = stream.into_inner();
+    let handshake = TlsState::connect(&socket, identity.connector.config(), target.ip().into());
+    let session = handshake.await.map_err(tls_failed)?;
+    let peer = expected.check(identity, &session, target)?;
+    let is_resumed = session.common().handshake_kind() == Some(HandshakeKind::Resumed);
 
-    let ids = || expected.accounts.iter().map(|account| account.spiffe_id(&identity.trust_domain));
-    let wrong_identity = |why| {
-        let ids: Vec<_> = ids().collect();
-        let wanted = if ids.is_empty() { "a sidecar".to_owned() } else { ids.join(" or ") };
-        CloseCause::WrongIdentity.because(format!("{target} should be {wanted}, but {why}"))
+    let socket = match peer.version {
+        TunnelVersion::Single => socket.with_tls(session, BareFin::Truncation),
+        TunnelVersion::Framed => FramedTunnel::new(socket, session, Side::Client).into(),
     };
-    let peer_identity =
-        identity.peer(&session).map_err(|error| wrong_identity(error.to_string()))?;
-    if !expected.accounts.is_empty() && !ids().any(|id| id == *peer_identity) {
-        return Err(wrong_identity(format!("it is {peer_identity}")));
-    }
+    let reply = ask(&socket, expected.port).await.map_err(tls_failed)?;
+    check_reply(reply, identity, target)?;
+    let term = Term::new(dialled, identity, &peer);
+    Ok(Tunnel { socket, peer_identity: peer.id, term, is_resumed })
+}
 
-    let socket = socket.with_tls(session, BareFin::Truncation);
-    socket.send_all(&Header { port: expected.port }.write()).await.map_err(tls_failed)?;
+impl Expected<'_> {
+    fn check(
+        &self,
+        identity: &Identity,
+        session: &TlsState,
+        target: SocketAddr,
+    ) -> Result<ProvenPeer, ConnectError> {
+        let ids = || self.accounts.iter().map(|account| account.spiffe_id(&identity.trust_domain));
+        let wrong_identity = |why| {
+            let ids: Vec<_> = ids().collect();
+            let wanted = if ids.is_empty() { "a sidecar".to_owned() } else { ids.join(" or ") };
+            CloseCause::WrongIdentity.because(format!("{target} should be {wanted}, but {why}"))
+        };
+        let peer =
+            identity.peer(session.common()).map_err(|error| wrong_identity(error.to_string()))?;
+        if !self.accounts.is_empty() && !ids().any(|id| id == *peer.id) {
+            return Err(wrong_identity(format!("it is {}", peer.id)));
+        }
+        Ok(peer)
+    }
+}
+
+async fn ask(socket: &Socket, port: u16) -> io::Result<Reply> {
+    if let Some(stream) = socket.tunnel() {
+        return stream.tunnel.open(port).await;
+    }
+    socket.send_all(&Header { port }.write()).await?;
     let mut reply = [0];
-    socket.recv_exact(&mut reply).await.map_err(tls_failed)?;
+    socket.recv_exact(&mut reply).await?;
+    Ok(Reply::read(reply[0]))
+}
+
+/// Fails unless the sidecar of `target` has connected to its application.
+pub fn check_reply(
+    reply: Reply,
+    identity: &Identity,
+    target: SocketAddr,
+) -> Result<(), ConnectError> {
     let refusal = |cause, why: &str| ConnectError {
         by: Closer::Server,
         cause,
         why: format!("cannot connect to {target}: {why}"),
     };
-    match Reply::read(reply[0]) {
-        Reply::Open => Ok(Tunnel { socket, peer_identity }),
+    match reply {
+        Reply::Open => Ok(()),
         Reply::Refused => {
             Err(refusal(CloseCause::ConnectRefused, "its sidecar found the port closed"))
         }

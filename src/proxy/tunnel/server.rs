@@ -1,15 +1,18 @@
 //! Takes a tunnel that another pod's sidecar opens.
 
-use std::io;
+use std::{future::poll_fn, io, sync::Arc};
 
-use super::Tunnel;
+use rustls::HandshakeKind;
+use tokio::time::Instant;
+
+use super::{Term, Tunnel};
 use crate::{
     core::{
-        model::{CloseCause, ConnectError},
+        model::{CloseCause, ConnectError, Side},
         wire::tunnel::{Header, Reply},
     },
-    io::pki::{self, Identity},
-    proxy::transport::{BareFin, Socket},
+    io::pki::{self, Identity, TunnelVersion},
+    proxy::transport::{BareFin, FramedTunnel, Socket, TlsState},
 };
 
 /// A tunnel whose client waits for a [`reply`].
@@ -26,21 +29,44 @@ pub enum AcceptError {
     Failed(ConnectError),
 }
 
-/// Makes the handshake on `socket`, and reads the client's header.
-pub async fn accept(socket: Socket, identity: &Identity) -> Result<IncomingTunnel, AcceptError> {
-    let (socket, session) = identity.acceptor.accept(socket).await?.into_inner();
-    let peer_identity = identity.peer(&session).map_err(|error| {
+/// Makes the handshake on `socket`, and reads which port the client wants.
+pub async fn accept(
+    socket: Socket,
+    identity: &Arc<Identity>,
+) -> Result<IncomingTunnel, AcceptError> {
+    let accepted = Instant::now();
+    let session = TlsState::accept(&socket, identity.acceptor.config()).await?;
+    let peer = identity.peer(session.common()).map_err(|error| {
         CloseCause::WrongIdentity.because(format!("the client is refused: {error}"))
     })?;
-    let socket = socket.with_tls(session, BareFin::Truncation);
+    let is_resumed = session.common().handshake_kind() == Some(HandshakeKind::Resumed);
+    let socket = match peer.version {
+        TunnelVersion::Single => socket.with_tls(session, BareFin::Truncation),
+        TunnelVersion::Framed => FramedTunnel::new(socket, session, Side::Server).into(),
+    };
+    let port = read_port(&socket).await?;
+    let term = Term::new(accepted, identity, &peer);
+    Ok(IncomingTunnel { tunnel: Tunnel { socket, peer_identity: peer.id, term, is_resumed }, port })
+}
+
+async fn read_port(socket: &Socket) -> io::Result<u16> {
+    if let Some(stream) = socket.tunnel() {
+        return stream.tunnel.accept().await;
+    }
     let mut header = [0; Header::SIZE];
     socket.recv_exact(&mut header).await?;
-    Ok(IncomingTunnel { tunnel: Tunnel { socket, peer_identity }, port: Header::read(header).port })
+    Ok(Header::read(header).port)
 }
 
 /// Tells the client how its connect has gone. If it has left, reading will say so.
 pub async fn reply(socket: &Socket, reply: Reply) {
-    let _ = socket.send_all(&[reply.write()]).await;
+    let _ = match socket.tunnel() {
+        Some(stream) => {
+            stream.tunnel.reply(reply);
+            poll_fn(|cx| stream.poll_flush(cx)).await
+        }
+        None => socket.send_all(&[reply.write()]).await,
+    };
 }
 
 /// The reply for a connect that has failed with `cause`.

@@ -15,18 +15,19 @@ use crate::{
         config::Config,
         model::{Limits, OnMismatch},
     },
-    proxy::transport::PipePool,
+    proxy::{transport::PipePool, tunnel::TunnelPool},
 };
 
 const BUFFER_SIZE: usize = 64 * 1024;
 
-/// The settings, buffers, pipes and events of one worker thread.
+/// The settings, buffers, pipes, idle tunnels and events of one worker thread.
 pub struct Worker {
     pub limits: Limits,
     pub on_mismatch: OnMismatch,
     pub head_timeout: Duration,
     pub events: Events,
     pub pipes: Rc<PipePool>,
+    pub tunnels: Rc<TunnelPool>,
     pub spare_buffers: Rc<SpareBuffers>,
     buffer: RefCell<Box<[u8]>>,
 }
@@ -39,13 +40,14 @@ pub struct SpareBuffers {
 }
 
 impl Worker {
-    pub fn new(config: &Config, max_pipes: usize) -> Self {
+    pub fn new(config: &Config, max_pipes: usize, tunnels: Rc<TunnelPool>) -> Self {
         Self {
             limits: config.limits.clone(),
             on_mismatch: config.on_mismatch,
             head_timeout: config.timeouts.head,
             events: Events::default(),
             pipes: Rc::new(PipePool::new(max_pipes)),
+            tunnels,
             spare_buffers: Rc::default(),
             buffer: RefCell::new(vec![0; BUFFER_SIZE].into()),
         }

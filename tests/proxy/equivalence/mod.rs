@@ -1,9 +1,10 @@
-//! Plays random scripts directly and through a balanced port, and compares what each peer saw.
+//! Plays random scripts directly and through a balanced port or a tunnel, and compares what each peer saw.
 //!
 //! A script follows from its seed alone. `PORTWISE_SEEDS=100..200` plays others than the usual.
 
 mod h2c;
 mod http1;
+mod tunnel;
 
 use std::{
     collections::BTreeSet,

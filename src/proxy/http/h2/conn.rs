@@ -243,7 +243,7 @@ pub async fn drive(
         Start::Connected(connected) => connected,
     };
     let Upstream { leg, tls_status, loop_guard: _loop_guard, .. } = upstream;
-    leg.socket.tcp().limit_unsent(MAX_UNSENT);
+    leg.socket.limit_unsent(MAX_UNSENT);
     if session.has_lasted.get() {
         leg.socket.keep_alive();
     }

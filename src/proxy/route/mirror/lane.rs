@@ -51,7 +51,7 @@ pub(super) async fn run(mirrors: &Mirrors, endpoint: Arc<Endpoint>, mut job: Job
     // Its endpoint is told nothing, since real requests may go there too.
     let connector = &mirrors.connector;
     let connecting =
-        connector.connect(endpoint.address, &endpoint.peer, &params, connector.timeout);
+        connector.connect(endpoint.address, &endpoint.peer, &params, connector.timeout, None);
     let Ok(upstream) = connecting.await else { return };
     if is_http1 {
         let leg = &upstream.leg;

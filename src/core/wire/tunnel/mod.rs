@@ -1,7 +1,19 @@
-//! What two sidecars say to each other inside their TLS, before the application's bytes.
+//! What two sidecars say to each other inside their TLS.
 //!
-//! The client names the target port in two bytes, high first. The server answers with one [`Reply`]
+//! In both versions the client names the target port, and the server answers with one [`Reply`]
 //! once it has dialled that port, so that the client can still try another endpoint.
+//!
+//! In `portwise/1` the port is two bytes, high first, and the reply is one. The application's bytes
+//! follow as they are. `close_notify` stands for FIN, and RST for RST.
+//!
+//! In `portwise/2` everything is a [`Frame`], so that a tunnel outlives its connection and can carry
+//! the next. A [`Channel`] is one end of it.
+
+mod channel;
+mod frame;
+
+pub use channel::{Channel, Progress, Stage, Violation};
+pub use frame::{Frame, FrameHeader};
 
 /// What the client's sidecar asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

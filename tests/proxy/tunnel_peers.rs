@@ -1,0 +1,139 @@
+//! A sidecar's tunnels, against peers of the test's own: a released one, and one that oversteps.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    path::Path,
+    sync::Arc,
+};
+
+use portwise::wire::tunnel::{Frame, Reply};
+use rustls::{
+    ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
+};
+
+use crate::{
+    harness::{Peer, backend, prepared, slice},
+    mesh::{Pods, mesh_port, pod},
+};
+
+struct Credentials {
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+    roots: RootCertStore,
+}
+
+fn credentials(folder: &Path) -> Credentials {
+    let certificate = |name| CertificateDer::from_pem_file(folder.join(name)).unwrap();
+    let mut roots = RootCertStore::empty();
+    roots.add(certificate("ca.crt")).unwrap();
+    let key = PrivateKeyDer::from_pem_file(folder.join("tls.key")).unwrap();
+    Credentials { chain: vec![certificate("tls.crt")], key, roots }
+}
+
+#[expect(deprecated, reason = "the first release uses ring")]
+fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+/// Dials the server's sidecar as the client's would.
+fn dial(pods: &Pods, alpn: &str) -> StreamOwned<ClientConnection, TcpStream> {
+    let Credentials { chain, key, roots } = credentials(pods.folders[0].path());
+    let builder = ClientConfig::builder_with_provider(provider());
+    let builder = builder.with_safe_default_protocol_versions().unwrap();
+    let mut config =
+        builder.with_root_certificates(roots).with_client_auth_cert(chain, key).unwrap();
+    config.alpn_protocols = vec![alpn.into()];
+    let session = ClientConnection::new(config.into(), "sidecar".try_into().unwrap()).unwrap();
+    let socket = TcpStream::connect(("127.0.0.1", mesh_port(&pods.server))).unwrap();
+    StreamOwned::new(session, prepared(socket))
+}
+
+fn expect(stream: &mut impl Read, bytes: &[u8]) {
+    let mut got = vec![0; bytes.len()];
+    stream.read_exact(&mut got).unwrap();
+    assert_eq!(got, bytes);
+}
+
+fn port(pods: &Pods, index: usize) -> u16 {
+    pods.backends[index].local_addr().unwrap().port()
+}
+
+#[test]
+fn a_released_client_gets_the_first_version_and_may_change_its_keys() {
+    let pods = Pods::start(&["tcp"]);
+    let mut tunnel = dial(&pods, "portwise/1");
+    tunnel.write_all(&port(&pods, 0).to_be_bytes()).unwrap();
+    let mut application = prepared(pods.backends[0].accept().unwrap().0);
+    expect(&mut tunnel, &[0]);
+    for _ in 0..3 {
+        tunnel.conn.refresh_traffic_keys().unwrap();
+        tunnel.write_all(b"ask").unwrap();
+        application.expect(b"ask");
+        application.send(b"answer");
+        expect(&mut tunnel, b"answer");
+    }
+    tunnel.conn.send_close_notify();
+    tunnel.flush().unwrap();
+    assert!(application.rest().is_empty());
+    application.send(b"last");
+    drop(application);
+    let mut rest = Vec::new();
+    tunnel.read_to_end(&mut rest).unwrap();
+    assert_eq!(rest, b"last");
+}
+
+#[test]
+fn a_released_server_gets_a_tunnel_for_each_connection() {
+    let pods = Pods::start(&["tcp"]);
+    let (listener, address) = backend();
+    pods.client.rewrite(&(pod(address.port()) + &slice("web", port(&pods, 0), "tcp")));
+    let Credentials { chain, key, roots } = credentials(pods.folders[1].path());
+    let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
+    let builder = ServerConfig::builder_with_provider(provider());
+    let builder = builder.with_safe_default_protocol_versions().unwrap();
+    let builder = builder.with_client_cert_verifier(clients.build().unwrap());
+    let mut config = builder.with_single_cert(chain, key).unwrap();
+    config.alpn_protocols = vec![b"portwise/1".into()];
+    let config = Arc::new(config);
+    for _ in 0..2 {
+        let mut client = pods.client.dial(0);
+        let session = ServerConnection::new(config.clone()).unwrap();
+        let mut tunnel = StreamOwned::new(session, prepared(listener.accept().unwrap().0));
+        expect(&mut tunnel, &port(&pods, 0).to_be_bytes());
+        tunnel.write_all(b"\0hello").unwrap();
+        tunnel.conn.send_close_notify();
+        tunnel.flush().unwrap();
+        assert_eq!(client.rest(), b"hello");
+        client.send(b"bye");
+        drop(client);
+        let mut rest = Vec::new();
+        tunnel.read_to_end(&mut rest).unwrap();
+        assert_eq!(rest, b"bye");
+    }
+}
+
+#[test]
+fn a_kept_tunnel_can_name_no_other_port_and_carries_no_stray_bytes() {
+    let pods = Pods::start(&["tcp", "tcp"]);
+    let open = |index| Frame::Open { port: port(&pods, index) }.write(0);
+    let stray = [&Frame::Data { length: 1 }.write(0)[..], b"x", &open(0)].concat();
+    for overstep in [&open(1)[..], &stray] {
+        let mut tunnel = dial(&pods, "portwise/2");
+        for _ in 0..2 {
+            tunnel.write_all(&open(0)).unwrap();
+            let mut application = prepared(pods.backends[0].accept().unwrap().0);
+            expect(&mut tunnel, &Frame::Reply(Reply::Open).write(0));
+            tunnel.write_all(&Frame::Fin.write(0)).unwrap();
+            assert!(application.rest().is_empty());
+            drop(application);
+            expect(&mut tunnel, &Frame::End.write(0));
+        }
+        tunnel.write_all(overstep).unwrap();
+        assert_eq!(tunnel.read(&mut [0]).unwrap(), 0);
+    }
+    assert_eq!(pods.server.json("/connections").len(), 4);
+}
