@@ -123,8 +123,7 @@ pub fn read_files(
             visit(&mut all, entry);
             all.add(entry)
         };
-        let read =
-            yaml::documents(bytes, &Limits::default(), |it| manifest::walk(&it, "", &mut add));
+        let read = yaml::pieces(bytes, &Limits::default(), |it| manifest::walk(&it, "", &mut add));
         read.map_err(|problem| anyhow!(problem.in_file(name)))
     })?;
     Ok(all.objects.into_iter().collect())

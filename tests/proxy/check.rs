@@ -142,3 +142,24 @@ metadata: {name: wrong, labels: {portwise.io/on-mismatch: maybe}}
     assert!(done.stdout.contains("Namespace wrong") && done.stdout.contains("bad-annotation"));
     assert!(!done.stdout.contains("connect-wait"), "{}", done.stdout);
 }
+
+#[test]
+fn a_large_json_list_gives_the_same_findings_on_the_same_lines_as_a_small_one() {
+    let service = |name: &str, value: &str| {
+        format!(
+            "{{\"apiVersion\": \"v1\", \"kind\": \"Service\", \"metadata\": {{\"name\": \"{name}\"}},\r\n\
+             \t\"spec\": {{\"selector\": {{\"app\": \"{name}\"}}, \"ports\": [\n\
+             {{\"port\": 80, \"appProtocol\": \"{value}\"}}]}}}}"
+        )
+    };
+    let items = [service("a", "htpp"), "null".into(), service("b", "http"), service("c", "")];
+    let items = items.join(",\n");
+    for list in [
+        format!("[\n{items}]"),
+        format!("\u{feff}{{\"apiVersion\": \"v1\",\n\"items\": [{items}],\n\"kind\": \"List\"}}"),
+    ] {
+        let small = run("check - -o json", &list).list();
+        assert_eq!(small.len(), 2, "{small:?}");
+        assert_eq!(run("check - -o json", list + &" ".repeat(1 << 20)).list(), small);
+    }
+}

@@ -42,7 +42,7 @@ pub struct Entry<'a> {
 pub fn parse(bytes: &[u8], limits: &crate::core::model::Limits) -> Result<Manifest, Problem> {
     let mut manifest = Manifest::default();
     let add = |document| walk(&document, "", &mut |entry| manifest.add(entry));
-    crate::core::yaml::documents(bytes, limits, add)?;
+    crate::core::yaml::pieces(bytes, limits, add)?;
     Ok(manifest)
 }
 

@@ -4,12 +4,16 @@
 //! the same keys for other things.
 
 #[cfg(feature = "full")]
+mod json_list;
+#[cfg(feature = "full")]
 mod text;
 
 use std::collections::BTreeMap;
 
 #[cfg(feature = "full")]
 pub use text::{as_kubectl_reads, documents, documents_for_kubectl, write};
+#[cfg(feature = "full")]
+pub(crate) use text::{pieces, pieces_for_kubectl};
 
 use crate::core::model::Problem;
 

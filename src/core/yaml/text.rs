@@ -8,7 +8,7 @@ use serde_saphyr::{
     budget::BudgetBreach,
 };
 
-use super::{Node, Value};
+use super::{Node, Value, json_list::JsonList};
 use crate::core::model::{Limits, Problem};
 
 /// Which words are booleans.
@@ -35,6 +35,48 @@ pub fn documents_for_kubectl(
     visit: impl FnMut(Node) -> Result<(), Problem>,
 ) -> Result<(), Problem> {
     read(bytes, limits, Booleans::Yaml11, visit)
+}
+
+/// Like [`documents`], but a large JSON list comes as many lists of one item, to save memory.
+pub fn pieces(
+    bytes: &[u8],
+    limits: &Limits,
+    visit: impl FnMut(Node) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    read_in_pieces(bytes, limits, Booleans::TrueAndFalse, visit)
+}
+
+/// The same for [`documents_for_kubectl`].
+pub fn pieces_for_kubectl(
+    bytes: &[u8],
+    limits: &Limits,
+    visit: impl FnMut(Node) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    read_in_pieces(bytes, limits, Booleans::Yaml11, visit)
+}
+
+fn read_in_pieces(
+    bytes: &[u8],
+    limits: &Limits,
+    booleans: Booleans,
+    mut visit: impl FnMut(Node) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    let Some(list) = JsonList::find(bytes) else { return read(bytes, limits, booleans, visit) };
+    let yaml_depth = limits.yaml_depth.saturating_sub(list.depth());
+    let limits = Limits { yaml_depth, ..limits.clone() };
+    for item in list.items() {
+        let mut node = None;
+        let keep = |read| {
+            node = Some(read);
+            Ok(())
+        };
+        read(item.text.as_bytes(), &limits, booleans, keep)
+            .map_err(|problem| Problem { line: problem.line + item.lines_before, ..problem })?;
+        if let Some(node) = node {
+            visit(list.with_only(node, &item))?;
+        }
+    }
+    Ok(())
 }
 
 fn read(

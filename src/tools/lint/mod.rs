@@ -86,7 +86,7 @@ impl Linter {
     /// A document that cannot be read is a finding, and the next is read all the same.
     pub fn read_file(&mut self, file: &str, bytes: &[u8], limits: &Limits) {
         let file = Some(Arc::from(file));
-        let read = yaml::documents_for_kubectl(bytes, limits, |document| {
+        let read = yaml::pieces_for_kubectl(bytes, limits, |document| {
             match manifest::check_is_one_object(&document) {
                 Ok(()) => self.read(&file, &document, ""),
                 Err(problem) => {
