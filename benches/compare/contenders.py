@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from processes import LOAD, ROOT
+from processes import GRPC_PEER, LOAD, ROOT
 
 # "unpooled" is HTTP/1 in which no upstream connection outlives its client's, as in portwise.
 Mode = Literal["http1", "unpooled", "h2c", "websocket", "tcp", "bulk"]
@@ -188,8 +188,10 @@ def envoy_config(setup: Setup) -> dict[str, Any]:
 
 
 def backend(protocol: str, setup: Setup, ip: str) -> list[str]:
-    if protocol == "http1":
-        listen = f"listen {ip}:{setup.listen} backlog=4096"
+    if protocol == "grpc":
+        return [*GRPC_PEER, "serve", f"{ip}:{setup.listen}"]
+    if protocol in ("http1", "h2c-nginx"):
+        listen = f"listen {ip}:{setup.listen} backlog=4096" + " http2" * (protocol != "http1")
         return nginx_http(setup, f'server {{ {listen}; return 200 "{BODY}"; }}')
     if protocol == "h2c":
         (setup.folder / "item").write_text(BODY)

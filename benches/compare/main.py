@@ -3,6 +3,7 @@
 import argparse
 import datetime
 import json
+import os
 import platform
 import resource
 import shlex
@@ -27,7 +28,7 @@ def arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--against", type=Path, metavar="BINARY", help="a second portwise build to compare with")
     add("--only", nargs="+", choices=KEYS, default=KEYS, metavar="KEY", help=", ".join(KEYS))
-    add("--rounds", type=int, default=45, help="turns for each proxy, 2 to 500 (default: 45)")
+    add("--rounds", type=int, default=30, help="turns for each proxy, 2 to 500 (default: 30)")
     add("--milliseconds", type=int, default=100, help="the length of a turn (default: 100)")
     add("--no-envoy", action="store_true", help="leave Envoy out")
     add("--port-base", type=int, default=23000, help="the first of 40 loopback ports")
@@ -78,8 +79,10 @@ def compare(options: argparse.Namespace, folder: Path) -> report.Results:
     }
     began, chosen = time.monotonic(), [key for key in KEYS if key in options.only]
     for number, key in enumerate(chosen, 1):
-        print(f"[{number:2}/{len(chosen)}] {key:15}", end="", file=sys.stderr, flush=True)
-        if key == "memory":
+        print(f"[{number:2}/{len(chosen)}] {key:19}", end="", file=sys.stderr, flush=True)
+        if key.startswith("pods") and os.geteuid() != 0:
+            print("left out, since network namespaces need root", end="", file=sys.stderr)
+        elif key == "memory":
             measured = (it for it in bench.field("cpu") if it.name != report.SNIFFED)
             results["memory"] = {it.name: bench.memory(it) for it in measured}
             results["shapes"] = {it.name: bench.memory_of_shapes(it) for it in bench.field("mtls")}

@@ -5,18 +5,21 @@ import statistics
 import subprocess
 import sys
 import time
-import urllib.request
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+import pods
 import shapes
 from contenders import MOST_CONNECTIONS, Contender, Mode, Setup, backend
 from processes import (
+    HOST,
     LOAD,
     OTHER_CORE,
     PROXY_CORE,
+    Network,
     RunError,
+    Target,
     pinned,
     resident_kibibytes,
     serving,
@@ -24,12 +27,10 @@ from processes import (
 from workloads import Kind, Workload
 
 DIRECT = "no proxy"
-# Envoy and the floor are there for scale, and no target refers to them.
-ROUNDS_FOR_SCALE = 9
+# Envoy and the floor are there for scale, and a turn of grpcio takes a second.
+FEW_ROUNDS = 9
 
 Turns = dict[str, list[dict[str, float]]]
-# With its process ids.
-Running = tuple[Setup, list[int]]
 
 
 @dataclass(frozen=True)
@@ -40,61 +41,89 @@ class Bench:
     rounds: int
     milliseconds: int
 
-    def start_backend(self, stack: ExitStack, mode: Mode, protocol: str, kind: Kind) -> None:
-        for ip in shapes.BACKENDS[: None if kind in ("balanced", "routed") else 1]:
-            (self.folder / ip).mkdir(exist_ok=True)
-            command = backend(protocol, Setup(mode, self.port_base, 0, self.folder / ip), ip)
-            stack.enter_context(serving(OTHER_CORE, command, self.port_base, ip))
-
     def field(self, kind: Kind) -> list[Contender]:
         if kind == "access":
             return [it for it in self.contenders if it.policies or it.name == "portwise"]
-        is_open = kind in ("cpu", "latency")
         usual = [it for it in self.contenders if not it.policies]
-        return [it for it in usual if is_open or it.binary or it.name == "HAProxy"]
-
-    def start(self, stack: ExitStack, contender: Contender, mode: Mode, kind: Kind) -> Running:
-        listen = self.port_base + 2 + 2 * self.contenders.index(contender)
-        setup = Setup(mode, listen, self.port_base, self.folder)
-        is_pair = kind in ("mtls", "access")
-        if is_pair and not (self.folder / "ca").exists():
-            shapes.certificates(self.folder)
         if kind in ("cpu", "latency"):
-            commands = [(contender.command(setup), listen)]
+            return usual
+        return [it for it in usual if it.binary or (it.name == "HAProxy" and kind != "pods")]
+
+    def start_all(
+        self, stack: ExitStack, field: list[Contender], mode: Mode, server: str, kind: Kind
+    ) -> dict[str, Target]:
+        """Starts the backends and the proxies of `field`."""
+        if not (self.folder / "ca").exists():
+            shapes.certificates(self.folder)
+        if kind == "pods":
+            direct = {DIRECT: self.start_pods(stack, None, mode, server)}
+            return direct | {it.name: self.start_pods(stack, it, mode, server) for it in field}
+        for ip in shapes.BACKENDS[: None if kind in ("balanced", "routed") else 1]:
+            self.start_backend(stack, mode, server, ip, HOST)
+        direct = {DIRECT: Target(f"127.0.0.1:{self.port_base}")}
+        return direct | {it.name: self.start(stack, it, mode, kind) for it in field}
+
+    def start_backend(
+        self, stack: ExitStack, mode: Mode, server: str, ip: str, network: Network
+    ) -> None:
+        folder = self.folder / f"{ip}-{network.holder}"
+        folder.mkdir(exist_ok=True)
+        command = backend(server, Setup(mode, self.port_base, 0, folder), ip)
+        stack.enter_context(serving(OTHER_CORE, command, self.port_base, ip, network))
+
+    def setup(self, contender: Contender, mode: Mode) -> Setup:
+        listen = self.port_base + 2 + 2 * self.contenders.index(contender)
+        return Setup(mode, listen, self.port_base, self.folder)
+
+    def start_pods(
+        self, stack: ExitStack, contender: Contender | None, mode: Mode, server: str
+    ) -> Target:
+        pair = pods.link(stack)
+        self.start_backend(stack, mode, server, pods.SERVER, pair.server)
+        if contender and contender.binary:
+            return pods.inject(stack, pair, contender.binary, self.setup(contender, mode))
+        return Target(f"{pods.SERVER}:{self.port_base}", network=pair.client)
+
+    def start(self, stack: ExitStack, contender: Contender, mode: Mode, kind: Kind) -> Target:
+        setup = self.setup(contender, mode)
+        is_pair = kind in ("mtls", "access")
+        if kind in ("cpu", "latency"):
+            commands = [(contender.command(setup), setup.listen)]
         elif contender.binary:
             more = [shapes.policy(number, setup.backend) for number in range(contender.policies)]
             more += [shapes.route(setup.backend)] if kind == "routed" else []
             commands = shapes.portwise(contender.binary, setup, is_pair, more)
         else:
             commands = shapes.haproxy(setup, is_pair, is_routed=kind == "routed")
-        return setup, [stack.enter_context(serving(PROXY_CORE, *it)) for it in commands]
+        pids = [stack.enter_context(serving(PROXY_CORE, *it)) for it in commands]
+        return Target(f"127.0.0.1:{setup.listen}", pids, setup.admin * contender.is_portwise)
 
     def turns(self, workload: Workload) -> Turns:
         """Each contender's turns, in the order of the rounds."""
-        mode, kind = workload.mode, workload.kind
+        rounds = min(self.rounds, FEW_ROUNDS) if workload.protocol == "grpc" else self.rounds
+        server = workload.server or workload.protocol
         with ExitStack() as stack:
-            self.start_backend(stack, mode, workload.protocol, kind)
-            running = {it.name: self.start(stack, it, mode, kind) for it in self.field(kind)}
-            turns: Turns = {name: [] for name in [DIRECT, *running]}
+            field = self.field(workload.kind)
+            targets = self.start_all(stack, field, workload.mode, server, workload.kind)
+            turns: Turns = {name: [] for name in targets}
             sent = dict.fromkeys(turns, 0.0)
             # Round 0 warms up.
-            for number in range(self.rounds + 1):
+            for number in range(rounds + 1):
                 for name in random.sample(list(turns), len(turns)):
-                    if name in (DIRECT, "Envoy") and number > ROUNDS_FOR_SCALE:
+                    if name in (DIRECT, "Envoy") and number > FEW_ROUNDS:
                         continue
-                    turn = self.turn(workload, running.get(name))
+                    turn = self.turn(workload, targets[name])
                     sent[name] += turn["requests"] + turn.pop("warm_up")
                     turns[name] += [turn] if number else []
                 print(".", end="", file=sys.stderr, flush=True)
-            for it in self.field(kind):
-                if it.is_portwise:
-                    check_count(workload, running[it.name][0], int(sent[it.name]))
+            for name, target in targets.items():
+                if target.admin:
+                    check_count(workload, target, int(sent[name]))
         check_rate(workload, turns)
         return turns
 
-    def turn(self, workload: Workload, proxy: Running | None) -> dict[str, float]:
-        port, pids = (proxy[0].listen, proxy[1]) if proxy else (self.port_base, [])
-        turn = workload.run(port, pids, self.milliseconds)
+    def turn(self, workload: Workload, target: Target) -> dict[str, float]:
+        turn = workload.run(target, self.milliseconds)
         # The proxy is still closing the turn's connections.
         time.sleep(0.005)
         return {**turn, "cpu": turn["cpu"] / (turn["requests"] * workload.units_per_request)}
@@ -130,36 +159,36 @@ class Bench:
     ) -> tuple[int, float]:
         """KiB at rest, and for each of `count` connections."""
         with ExitStack() as stack:
-            self.start_backend(stack, mode, protocol, kind)
-            setup, pids = self.start(stack, contender, mode, kind)
-            hold(protocol, setup.listen, 1, pids)
-            at_rest = sum(map(resident_kibibytes, pids))
-            loaded = hold(protocol, setup.listen, count, pids)
+            target = self.start_all(stack, [contender], mode, protocol, kind)[contender.name]
+            hold(protocol, target, 1)
+            at_rest = sum(map(resident_kibibytes, target.pids))
+            loaded = hold(protocol, target, count)
         print(".", end="", file=sys.stderr, flush=True)
         return at_rest, (loaded - at_rest) / count
 
 
-def hold(protocol: str, port: int, count: int, pids: list[int]) -> int:
+def hold(protocol: str, target: Target, count: int) -> int:
     """The proxy's RSS while `count` connections are open."""
-    command = pinned(OTHER_CORE, [LOAD, "hold", protocol, f"127.0.0.1:{port}", str(count)])
+    command = pinned(OTHER_CORE, [LOAD, "hold", protocol, target.address, str(count)])
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         if not holder.stdout or not holder.stdout.readline():
             raise RunError(f"could not hold {count} connections")
-        return sum(map(resident_kibibytes, pids))
+        return sum(map(resident_kibibytes, target.pids))
 
 
-def check_count(workload: Workload, setup: Setup, sent: int) -> None:
+def check_count(workload: Workload, target: Target, sent: int) -> None:
     """Fails unless portwise's metrics account for everything that was sent."""
     series, labels, each = {
         "http1": ("http_requests_total", 'status="200"', 1),
         "h2c": ("http_requests_total", 'status="200"', 1),
+        "grpc": ("http_requests_total", 'grpc_status="0"', 1),
         "websocket": ("websocket_messages_total", 'from="server",kind="binary"', 1),
         "echo": ("bytes_total", 'from="server"', 128),
         "bulk": ("bytes_total", 'from="server"', 16 << 20),
         "greeting": ("bytes_total", 'from="server"', 11),
     }[workload.protocol]
-    with urllib.request.urlopen(f"http://127.0.0.1:{setup.admin}/metrics") as response:
-        lines = response.read().decode().splitlines()
+    url = f"http://127.0.0.1:{target.admin}/metrics"
+    lines = target.network.run("curl", "-fsS", "--noproxy", "*", url).splitlines()
     wanted = (it for it in lines if it.startswith(f"portwise_{series}{{") and labels in it)
     counted = sum(int(line.split()[-1]) for line in wanted)
     # The probe that waited for the listener may have been greeted too.

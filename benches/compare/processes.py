@@ -7,10 +7,13 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 LOAD = str(ROOT / "target/dist/examples/load")
+# Debian's own interpreter is the one that has Debian's grpcio.
+GRPC_PEER = "/usr/bin/python3", str(ROOT / "benches/compare/grpc_peer.py")
 CORES = sorted(os.sched_getaffinity(0))
 PROXY_CORE, OTHER_CORE = CORES[-1], CORES[0]
 
@@ -19,43 +22,73 @@ class RunError(Exception):
     """The comparison cannot be trusted, and stops."""
 
 
+@dataclass(frozen=True)
+class Network:
+    """The network namespace of a process, or else this one."""
+
+    holder: int | None = None
+
+    def command(self, command: Sequence[str]) -> list[str]:
+        return [*(("nsenter", f"--target={self.holder}", "--net") if self.holder else ()), *command]
+
+    def run(self, *command: str) -> str:
+        """Runs a program to its end, beside the generator."""
+        done = subprocess.run(
+            pinned(OTHER_CORE, self.command(command)),
+            capture_output=True,
+            text=True,
+            timeout=120,
+            check=False,
+        )
+        if done.returncode:
+            raise RunError(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
+        return done.stdout
+
+    def is_listening(self, port: int, ip: str) -> bool:
+        if self.holder:
+            return bool(self.run("ss", "--no-header", "--tcp", "--listening", f"sport = {port}"))
+        with socket.socket() as probe:
+            return probe.connect_ex((ip, port)) == 0
+
+
+HOST = Network()
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a generator calls, and the proxies on its way."""
+
+    address: str
+    pids: Sequence[int] = ()
+    # The admin port of the first, if that is portwise.
+    admin: int = 0
+    network: Network = HOST
+
+
 def pinned(core: int, command: Sequence[str]) -> list[str]:
     return ["taskset", "-c", str(core), *command]
 
 
-def is_listening(port: int, ip: str) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((ip, port)) == 0
-
-
 @contextmanager
-def serving(core: int, command: Sequence[str], port: int, ip: str = "127.0.0.1") -> Iterator[int]:
+def serving(
+    core: int, command: Sequence[str], port: int, ip: str = "127.0.0.1", network: Network = HOST
+) -> Iterator[int]:
     """Runs a server until the block ends, and gives its process id."""
-    if is_listening(port, ip):
+    if network.is_listening(port, ip):
         raise RunError(f"port {port} is in use; choose another --port-base")
     with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(pinned(core, command), stdout=log, stderr=log)
+        process = subprocess.Popen(pinned(core, network.command(command)), stdout=log, stderr=log)
         try:
             deadline = time.monotonic() + 30
-            while not is_listening(port, ip):
+            while not network.is_listening(port, ip):
                 if process.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
-                    raise RunError(f"{command[0]} did not start:\n{log.read()}")
+                    raise RunError(f"{' '.join(command)} did not start:\n{log.read()}")
                 time.sleep(0.02)
             yield process.pid
         finally:
             process.kill()
             process.wait()
-
-
-def output(command: Sequence[str]) -> str:
-    """Runs a generator to its end."""
-    done = subprocess.run(
-        pinned(OTHER_CORE, command), capture_output=True, text=True, timeout=120, check=False
-    )
-    if done.returncode:
-        raise RunError(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
-    return done.stdout
 
 
 def cpu_microseconds(pids: Sequence[int]) -> float:

@@ -1,4 +1,4 @@
-"""Turns the raw turns into tables, verdicts on the targets, and charts."""
+"""Turns the raw turns into tables and charts."""
 
 import statistics
 from collections.abc import Sequence
@@ -14,30 +14,6 @@ Chart = dict[str, dict[str, float]]
 SNIFFED, OTHER = "portwise, sniffed", "other build"
 GUARDED = "portwise, 1,000 policies"
 PEERS = ("HAProxy", "nginx")
-# The most that portwise may cost, as a ratio to HAProxy and to nginx.
-CPU_TARGETS = {
-    "http1": (0.80, 0.80),
-    "http1-body": (0.80, 0.80),
-    "h2c": (0.35, 0.35),
-    "h2c-h2load": (0.35, 0.35),
-    "websocket": (0.95, 1.0),
-    "opaque": (0.95, 1.0),
-    "bulk": (1.0, 1.0),
-    "connect": (1.0, 1.0),
-    "connect-http1": (1.0, 1.0),
-    "connect-pooled": (1.0, 1.0),
-}
-# The same, to HAProxy alone.
-SHAPE_TARGETS = {
-    "balanced-http1": 0.85,
-    "balanced-h2c": 1.0,
-    "balanced-h2load": 1.0,
-    "routed-http1": 1.0,
-    "routed-h2c": 1.0,
-    "mtls-http1": 0.9,
-    "mtls-h2c": 0.9,
-    "mtls-opaque": 0.9,
-}
 COLOURS = {"portwise": "#0b6bcb", OTHER: "#7fb2e5", "HAProxy": "#d9822b", "nginx": "#3d9a50"}
 
 
@@ -57,10 +33,6 @@ def ratio(turns: Turns, name: str, base: str, field: str = "cpu") -> float:
 def spread(turns: Turns, name: str, base: str, field: str = "cpu") -> str:
     low, middle, high = statistics.quantiles(ratios(turns, name, base, field), method="inclusive")
     return f"{middle:.2f} ({low:.2f}-{high:.2f})"
-
-
-def verdict(target: str, met: bool) -> str:
-    return f"{target}: {'met' if met else '**missed**'}"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -88,21 +60,16 @@ def names(results: Results) -> list[str]:
 def cpu_tables(results: Results) -> dict[str, str]:
     has_other = OTHER in results["versions"]
     costs, relative, rates = [], [], []
-    for key, title, turns in measured(results, "cpu"):
+    for _, title, turns in measured(results, "cpu"):
         costs.append([title, *(f"{median(turns, name, 'cpu'):.1f}" for name in names(results))])
-        target = "none"
-        if limits := CPU_TARGETS.get(key):
-            pairs = zip(PEERS, limits, strict=True)
-            met = all(ratio(turns, "portwise", peer) <= limit for peer, limit in pairs)
-            target = verdict(", ".join(f"{it:.2f}" for it in dict.fromkeys(limits)), met)
-        row = [title, *(spread(turns, "portwise", peer) for peer in PEERS), target]
+        row = [title, *(spread(turns, "portwise", peer) for peer in PEERS)]
         row += [spread(turns, SNIFFED, "portwise")]
         relative.append(row + ([spread(turns, "portwise", OTHER)] if has_other else []))
         each = (
             [it["requests"] / it["seconds"] for it in turns[n]] for n in [DIRECT, *names(results)]
         )
         rates.append([title.split(", per")[0], *(f"{statistics.median(it):,.0f}" for it in each)])
-    header = ["Workload", *(f"÷ {peer}" for peer in PEERS), "Target", "Sniffed ÷ declared"]
+    header = ["Workload", *(f"÷ {peer}" for peer in PEERS), "Sniffed ÷ declared"]
     return {
         "portwise's CPU time as a ratio: median (quartiles)": table(
             header + [f"÷ {OTHER}"] * has_other, relative
@@ -117,61 +84,63 @@ def access_table(results: Results) -> str:
     for _, title, turns in measured(results, "access"):
         costs = [f"{median(turns, name, 'cpu'):.1f}" for name in ("portwise", GUARDED)]
         cost = ratio(turns, GUARDED, "portwise")
-        rows.append([title, *costs, f"{cost:.3f}", verdict("1.02", cost < 1.02)])
-    return table(["Workload", "No policy, µs", "1,000 policies, µs", "Ratio", "Target"], rows)
+        rows.append([title, *costs, f"{cost:.3f}"])
+    return table(["Workload", "No policy, µs", "1,000 policies, µs", "Ratio"], rows)
 
 
 def shapes_table(results: Results) -> str:
     rows, pair, has_other = [], ("portwise", "HAProxy"), OTHER in results["versions"]
-    for key, title, turns in measured_shapes(results):
-        limit = SHAPE_TARGETS.get(key)
-        target = verdict(f"{limit:.2f}", ratio(turns, *pair) <= limit) if limit else "none"
+    for _, title, turns in measured_shapes(results):
         rates = ([it["requests"] / it["seconds"] for it in turns[name]] for name in pair)
-        row = [title, spread(turns, *pair), target]
+        row = [title, spread(turns, *pair)]
         row += [f"{median(turns, name, 'cpu'):.1f}" for name in pair]
         row += [f"{statistics.median(it):,.0f}" for it in rates]
         rows.append(row + ([spread(turns, "portwise", OTHER)] if has_other else []))
     figures = (f"{name}, {unit}" for unit in ("µs", "a second") for name in pair)
-    return table(["Workload", "÷ HAProxy", "Target", *figures, *[f"÷ {OTHER}"] * has_other], rows)
+    return table(["Workload", "÷ HAProxy", *figures, *[f"÷ {OTHER}"] * has_other], rows)
 
 
-def shapes_memory_table(memory: Chart) -> str:
-    rows = [[it, *(f"{memory[name][it]:.1f}" for name in memory)] for it in memory["portwise"]]
-    return table(["Idle connection at 1,000, KiB", *memory], rows)
+def pods_table(results: Results) -> str:
+    builds = [name for name in ("portwise", OTHER) if name in results["versions"]]
+    rows = []
+    for _, title, turns in measured(results, "pods"):
+        row = [title, *(f"{median(turns, name, 'cpu'):.1f}" for name in builds)]
+        row += [spread(turns, "portwise", other) for other in builds[1:]]
+        rates = ([it["requests"] / it["seconds"] for it in turns[n]] for n in [DIRECT, *builds])
+        rows.append(row + [f"{statistics.median(it):,.0f}" for it in rates])
+    header = ["Workload", *(f"{name}, µs" for name in builds), *(f"÷ {it}" for it in builds[1:])]
+    return table(header + [f"{name}, a second" for name in [DIRECT, *builds]], rows)
 
 
 def latency_table(results: Results) -> str:
     rows, columns = [], [DIRECT, *(name for name in results["versions"] if name != GUARDED)]
-    for key, title, turns in measured(results, "latency"):
+    for _, title, turns in measured(results, "latency"):
         for field in ("p50", "p99"):
             best = max(PEERS, key=lambda peer: ratio(turns, "portwise", peer, field))
-            met = ratio(turns, "portwise", best, field) <= 1
             row = [f"{title}, {field}", *(f"{median(turns, it, field):.0f}" for it in columns)]
-            target = verdict("1.00", met) if key == "latency" else "none"
-            rows.append([*row, spread(turns, "portwise", best, field), target])
-    return table(["Workload", *columns, "÷ better peer", "Target"], rows)
+            rows.append([*row, spread(turns, "portwise", best, field)])
+    return table(["Workload", *columns, "÷ better peer"], rows)
 
 
-def memory_table(results: Results) -> str:
-    rows, memory = [], results["memory"]
-    for title, own in memory["portwise"].items():
-        limit = 8 if title.endswith("MiB") else 2.5
-        figures = (f"{memory[name][title]:.1f}" for name in memory)
-        rows.append([title, *figures, verdict(str(limit), own <= limit)])
-    return table(["RSS", *memory, "Target"], rows)
+def memory_table(title: str, memory: Chart) -> str:
+    rows = [[it, *(f"{memory[name][it]:.1f}" for name in memory)] for it in memory["portwise"]]
+    return table([title, *memory], rows)
 
 
 def markdown(results: Results) -> str:
     sections = cpu_tables(results) if measured(results, "cpu") else {}
     if measured_shapes(results):
         sections["Balancing and mutual TLS: CPU time per request, and rate"] = shapes_table(results)
+    if measured(results, "pods"):
+        sections["From pod to pod: CPU time of both sidecars, and rate"] = pods_table(results)
     if measured(results, "access"):
         sections["AccessPolicies: CPU time per new connection"] = access_table(results)
     if measured(results, "latency"):
         sections["Latency, µs"] = latency_table(results)
     if results["memory"]:
-        sections["Memory"] = memory_table(results)
-        sections["Memory with balancing and mutual TLS"] = shapes_memory_table(results["shapes"])
+        sections["Memory"] = memory_table("RSS", results["memory"])
+        shapes = memory_table("Idle connection at 1,000, KiB", results["shapes"])
+        sections["Memory with balancing and mutual TLS"] = shapes
     versions = ", ".join(f"{name} {results['versions'][name]}" for name in names(results))
     return (
         f"# Comparison results\n\nWritten by `{results['command']}` on {results['date']}.\n\n"

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from contenders import Mode
-from processes import LOAD, RunError, cpu_microseconds, output
+from processes import GRPC_PEER, LOAD, RunError, Target, cpu_microseconds
 
-# "balanced", "routed" and "mtls" compare CPU time too, but with HAProxy alone, and "access" with
-# no policy.
-Kind = Literal["cpu", "latency", "balanced", "routed", "mtls", "access"]
+# "balanced", "routed" and "mtls" compare CPU time too, but with HAProxy alone; "access" with
+# no policy; and "pods" with another build.
+Kind = Literal["cpu", "latency", "balanced", "routed", "mtls", "access", "pods"]
 
 
 @dataclass(frozen=True)
@@ -24,28 +24,34 @@ class Workload:
     # What the CPU time is divided by, and how many of those one request is.
     unit: str = "request"
     units_per_request: float = 1
-    # A number of requests for h2load to send, in place of our own generator.
-    h2load: int = 0
+    # A number of requests for h2load or grpcio to send, in place of our own generator.
+    count: int = 0
+    # The backend, where it is not the protocol's usual one.
+    server: str = ""
 
-    def run(self, port: int, pids: list[int], milliseconds: int) -> dict[str, float]:
-        """One turn: its `requests`, those sent as `warm_up` before it, its `seconds`, the `cpu`
-        microseconds of `pids`, and from our own generator `p50` and `p99`."""
-        if self.h2load:
-            return self.run_h2load(port, pids)
-        command = [LOAD, "run", self.protocol, f"127.0.0.1:{port}", *self.flags.split()]
-        command += [f"--milliseconds={milliseconds}", *(f"--cpu-of={pid}" for pid in pids)]
-        turn: dict[str, float] = json.loads(output(command))
+    def run(self, target: Target, milliseconds: int) -> dict[str, float]:
+        """One turn: its `requests`, those sent as `warm_up` before it, its `seconds`, the proxies'
+        `cpu` microseconds, and from our own generator `p50` and `p99`."""
+        if self.count:
+            before = cpu_microseconds(target.pids)
+            seconds = self.run_grpc(target) if self.protocol == "grpc" else self.run_h2load(target)
+            cpu = cpu_microseconds(target.pids) - before
+            return {"requests": self.count, "warm_up": 0, "seconds": seconds, "cpu": cpu}
+        command = [LOAD, "run", self.protocol, target.address, *self.flags.split()]
+        command += [f"--milliseconds={milliseconds}", *(f"--cpu-of={pid}" for pid in target.pids)]
+        turn: dict[str, float] = json.loads(target.network.run(*command))
         return turn
 
-    def run_h2load(self, port: int, pids: list[int]) -> dict[str, float]:
-        url, before = f"http://127.0.0.1:{port}/item", cpu_microseconds(pids)
-        text = output(["h2load", "-n", str(self.h2load), *self.flags.split(), url])
-        cpu = cpu_microseconds(pids) - before
+    def run_grpc(self, target: Target) -> float:
+        return float(target.network.run(*GRPC_PEER, "call", target.address, str(self.count)))
+
+    def run_h2load(self, target: Target) -> float:
+        url = f"http://{target.address}/item"
+        text = target.network.run("h2load", "-n", str(self.count), *self.flags.split(), url)
         rate = re.search(r"finished in \S+ ([\d.]+) req/s", text)
-        if not rate or f"status codes: {self.h2load} 2xx" not in text:
+        if not rate or f"status codes: {self.count} 2xx" not in text:
             raise RunError(f"h2load saw errors:\n{text}")
-        seconds = self.h2load / float(rate[1])
-        return {"requests": self.h2load, "warm_up": 0, "seconds": seconds, "cpu": cpu}
+        return self.count / float(rate[1])
 
 
 # fmt: off
@@ -53,10 +59,13 @@ WORKLOADS = [
     Workload("http1", "HTTP/1, 64 connections", "http1", "http1", "--connections 64"),
     Workload("http1-body", "HTTP/1, 4 KiB request bodies", "http1", "http1",
              "--connections 64 --body 4096"),
-    Workload("h2c", "h2c, 8 connections of 32 streams", "h2c", "h2c",
+    Workload("h2c", "h2c, 8 connections of 32 streams, to nghttpd", "h2c", "h2c",
              "--connections 8 --streams 32"),
+    Workload("h2c-nginx", "h2c, 8 connections of 32 streams, to nginx", "h2c", "h2c",
+             "--connections 8 --streams 32", server="h2c-nginx"),
+    Workload("grpc", "gRPC (grpcio), 8 connections of 32 calls", "h2c", "grpc", "", count=1024),
     Workload("h2c-h2load", "h2c, 8 of 32, constant headers (h2load)", "h2c", "h2c",
-             "-c 8 -m 32", h2load=6000),
+             "-c 8 -m 32", count=6000),
     Workload("h2c-single", "h2c, 64 connections of 1 stream", "h2c", "h2c", "--connections 64"),
     Workload("websocket", "WebSocket echo", "websocket", "websocket", "--connections 64"),
     Workload("opaque", "Opaque, small messages", "tcp", "echo", "--connections 64"),
@@ -72,7 +81,9 @@ WORKLOADS = [
     Workload("balanced-h2c", "Balanced h2c, 8 connections of 32 streams", "h2c", "h2c",
              "--connections 8 --streams 32", "balanced"),
     Workload("balanced-h2load", "Balanced h2c, 8 of 32, constant headers (h2load)", "h2c", "h2c",
-             "-c 8 -m 32", "balanced", h2load=6000),
+             "-c 8 -m 32", "balanced", count=6000),
+    Workload("balanced-grpc", "Balanced gRPC (grpcio), 8 connections of 32 calls", "h2c", "grpc",
+             "", "balanced", count=1024),
     Workload("routed-http1", "Balanced HTTP/1 with a header filter and a timeout", "http1", "http1",
              "--connections 64 --warm-up 20", "routed"),
     Workload("routed-h2c", "Balanced h2c with a header filter and a timeout", "h2c", "h2c",
@@ -83,9 +94,17 @@ WORKLOADS = [
              "--connections 8 --streams 32", "mtls"),
     Workload("mtls-opaque", "mTLS pair, opaque, small messages", "tcp", "echo",
              "--connections 64", "mtls"),
-    Workload("mtls-connect", "mTLS pair, a handshake per request", "tcp", "echo",
-             "--connections 16 --reconnect", "mtls"),
-    Workload("access", "mTLS pair, a handshake per request", "tcp", "echo",
+    Workload("pods-http1", "HTTP/1, 64 connections", "http1", "http1",
+             "--connections 64", "pods"),
+    Workload("pods-h2c", "h2c, 8 connections of 32 streams", "h2c", "h2c",
+             "--connections 8 --streams 32", "pods"),
+    Workload("pods-opaque", "Opaque, small messages", "tcp", "echo", "--connections 64", "pods"),
+    Workload("pods-bulk", "Opaque, bulk", "bulk", "bulk", "", "pods", "MiB", 16),
+    Workload("pods-connect-http1", "New connection per request, HTTP/1", "http1", "http1",
+             "--connections 16 --reconnect", "pods"),
+    Workload("pods-connect", "New connection per request, opaque", "tcp", "echo",
+             "--connections 16 --reconnect", "pods"),
+    Workload("access", "mTLS pair, a new connection per request", "tcp", "echo",
              "--connections 16 --reconnect", "access"),
     Workload("latency", "HTTP/1, one connection", "http1", "http1", "", "latency"),
     Workload("latency-rate", "HTTP/1, 4,000 requests a second", "http1", "http1",

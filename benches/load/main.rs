@@ -95,7 +95,11 @@ async fn main() -> Result<()> {
 }
 
 async fn measure(run: Run, cpu_of: &[u32]) -> Result<()> {
-    ensure!(run.address.ip().is_loopback(), "load goes to loopback only");
+    let for_benchmarks: ipnet::IpNet = "198.18.0.0/15".parse()?;
+    ensure!(
+        run.address.ip().is_loopback() || for_benchmarks.contains(&run.address.ip()),
+        "load goes only to loopback, or to the addresses of RFC 2544"
+    );
     let mut clients = Vec::new();
     for _ in 0..run.connections {
         if run.reconnect {

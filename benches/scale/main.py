@@ -15,15 +15,19 @@ import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import commands
 import objects
 from objects import run
+from report import HEADER, row
 from sidecars import Crowd
 
 FEW, MANY = 500, 5000
 UPDATES, ROUNDS, RELISTS = 100, 9, 3
 SIDECARS, CHANGES = 1000, 30
 USED = 100
+FRONT_PORT = 4003
 TRAFFIC = """
 import socket, sys, urllib.request
 for address in sys.argv[1:]:
@@ -32,11 +36,6 @@ for address in sys.argv[1:]:
 for _ in range(2000):
     urllib.request.urlopen("http://site/", timeout=10).read()
 """
-
-
-def row(what: str, figure: str, target: str = "", is_met: bool | None = None) -> None:
-    verdict = {None: "", True: "met", False: "missed"}[is_met]
-    print(f"| {what} | {figure} | {target} | {verdict} |", flush=True)
 
 
 def until(check: Callable[[], bool]) -> None:
@@ -89,14 +88,11 @@ class Watcher:
 
 @contextmanager
 def watching(port: int, *flags: str) -> Iterator[Watcher]:
-    command = "target/dist/portwise", "run", "--kubernetes", f"--admin={port}", *flags
-    with subprocess.Popen([*command, "--log-level=error"]) as process:
-        try:
-            watcher = Watcher(process.pid, port)
-            until(lambda: watcher.get("/ready") == "ready\n")
-            yield watcher
-        finally:
-            process.kill()
+    command = commands.PORTWISE, "run", "--kubernetes", f"--admin={port}", *flags
+    with started(*command, "--log-level=error") as process:
+        watcher = Watcher(process.pid, port)
+        until(lambda: watcher.get("/ready") == "ready\n")
+        yield watcher
 
 
 def measure_watch() -> None:
@@ -113,16 +109,13 @@ def measure_watch() -> None:
             for it, (spent, updates) in before.items():
                 assert it.count("updates") - updates == UPDATES, "an update was not seen"
                 costs[it].append((it.microseconds() - spent) / UPDATES)
-        small, large = (statistics.median(each) for each in costs.values())
         ratio = statistics.median(b / a for a, b in zip(*costs.values(), strict=True))
-        figure = f"{small:.0f} µs; {large:.0f} µs; ratio {ratio:.2f}"
-        row("CPU for one slice update, with 500 Services; 5,000", figure, "1.1", ratio <= 1.1)
-        first = mebibytes(many.pid)
+        row("`--kubernetes`: CPU for one slice update", f"{statistics.median(costs[many]):.0f} µs")
+        row("That, as a ratio to the same with 500 Services", f"{ratio:.2f}")
+        row("`--kubernetes`: peak RSS", f"{mebibytes(many.pid):.1f} MiB")
         for _ in range(RELISTS):
             many.relist()
-        peak = mebibytes(many.pid)
-        figure = f"{first:.1f} MiB; {peak:.1f} MiB"
-        row(f"`--kubernetes`: peak RSS; after {RELISTS} relists", figure, "60", peak < 60)
+        row(f"That, after {RELISTS} relists", f"{mebibytes(many.pid):.1f} MiB")
 
 
 def process_of(program: str, argument: str) -> int:
@@ -152,35 +145,59 @@ def measure_sidecar() -> None:
     inside = "kubectl", "exec", "web", "-c", "web", "--"
     until(lambda: bool(run(*inside, "curl", "-fs", "http://site/")))
     pid = process_of("portwise-proxy", "--inbound")
-    idle = mebibytes(pid)
+    row("Injected sidecar: peak RSS after its first request", f"{mebibytes(pid):.1f} MiB")
     run(*inside, "python3", "-c", TRAFFIC, *(objects.cluster_ip(it) for it in range(USED)))
     scrape = *inside, "curl", "-fs", "http://localhost:4190/metrics"
     until(lambda: metric(run(*scrape), "discovery_subscriptions") > USED)
-    peak = mebibytes(pid)
-    what = f"Injected sidecar: peak RSS at first; after {USED} Services and 4,000 connections"
-    row(what, f"{idle:.1f} MiB; {peak:.1f} MiB", "10", peak < 10)
-    own, mapped = (mebibytes(pid, field) for field in ("RssAnon", "RssFile"))
-    row(
-        "Of that: its own pages; those of files, which a node's sidecars share",
-        f"{own:.1f} MiB; {mapped:.1f} MiB",
-    )
+    row(f"That, after {USED} Services and 4,000 connections", f"{mebibytes(pid):.1f} MiB")
+    row("Of that, its own pages", f"{mebibytes(pid, 'RssAnon'):.1f} MiB")
+    row("Of that, pages that a node's sidecars share", f"{mebibytes(pid, 'RssFile'):.1f} MiB")
 
 
-def measure_controller() -> None:
-    def get(*what: str) -> str:
-        return run("kubectl", "-n", "portwise", "get", *what)
+@contextmanager
+def started(*command: str) -> Iterator[subprocess.Popen[str]]:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
-    address = get("pods", "-o", "jsonpath={.items[0].status.podIP}")
-    secret = json.loads(get("secret", "portwise-certificate", "-o", "json"))
+
+@contextmanager
+def with_many_pods() -> Iterator[Path]:
+    """Gives the kubeconfig of a cluster in which every endpoint has a Pod."""
+    config = {
+        "clusters": [{"name": "front", "cluster": {"server": f"http://127.0.0.1:{FRONT_PORT}"}}],
+        "contexts": [{"name": "front", "context": {"cluster": "front"}}],
+        "current-context": "front",
+    }
+    path = objects.PKI / "front.json"
+    path.write_text(json.dumps(config))
+    with started(sys.executable, "benches/scale/front.py", str(FRONT_PORT)) as front:
+        assert front.stdout and front.stdout.readline()
+        yield path
+
+
+def measure_controller(kubeconfig: Path) -> None:
+    """It has the chart's arguments, and runs in place of the chart's."""
+
+    def get(*what: str) -> Any:  # noqa: ANN401
+        return json.loads(run("kubectl", "-n", "portwise", "get", *what, "-o", "json"))
+
+    arguments = get("deploy/portwise")["spec"]["template"]["spec"]["containers"][0]["args"]
+    run("kubectl", "-n", "portwise", "scale", "deploy/portwise", "--replicas=0")
+    until(lambda: not get("pods")["items"])
+    ca = base64.b64decode(get("secret/portwise-certificate")["data"]["ca.crt"]).decode()
     token = run("kubectl", "create", "token", "default", "--audience=portwise.io/discovery")
-    crowd = Crowd(
-        SIDECARS, address, base64.b64decode(secret["data"]["ca.crt"]).decode(), token.strip()
-    )
-    delays = asyncio.run(crowd.delays(CHANGES))
-    median, p99 = (delays[int(len(delays) * share)] * 1000 for share in (0.5, 0.99))
-    figure = f"{median:.0f} ms; {p99:.0f} ms"
-    row("From a change to each of 1,000 sidecars: p50; p99", figure, "1,000", p99 < 1000)
-    row("That controller's peak RSS", f"{mebibytes(process_of('portwise', 'controller')):.1f} MiB")
+    with started(commands.PORTWISE, *arguments, f"--kubeconfig={kubeconfig}") as process:
+        controller = Watcher(process.pid, 4190)
+        until(lambda: controller.get("/ready") == "ready\n")
+        assert f"}} {MANY * objects.PODS}\n" in controller.get("/metrics"), "pods are missing"
+        delays = asyncio.run(Crowd(SIDECARS, "127.0.0.1", ca, token.strip()).delays(CHANGES))
+        for name, share in ("p50", 0.5), ("p99", 0.99):
+            delay = delays[int(len(delays) * share)] * 1000
+            row(f"From a change to each of 1,000 sidecars: {name}", f"{delay:.0f} ms")
+        row("That controller's peak RSS, with 50,000 Pods", f"{mebibytes(process.pid):.0f} MiB")
 
 
 def main() -> None:
@@ -188,9 +205,12 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     print(f"creating {MANY} Services", file=sys.stderr)
     objects.create(range(MANY))
-    print("| Measure | Result | Target | Verdict |\n|---|---|---|---|")
+    print(HEADER)
+    commands.measure_reader()
     measure_sidecar()
-    measure_controller()
+    with with_many_pods() as kubeconfig:
+        commands.measure_fleet(kubeconfig)
+        measure_controller(kubeconfig)
     measure_watch()
 
 

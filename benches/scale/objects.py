@@ -47,16 +47,25 @@ def namespace(number: int) -> str:
     return f"team-{number % NAMESPACES}"
 
 
+def pod_name(number: int, pod: int) -> str:
+    return f"service-{number}-595d647f4f-{pod:05}"
+
+
+def pod_ip(number: int, pod: int) -> str:
+    index = number * PODS + pod
+    return f"10.128.{index // 250}.{1 + index % 250}"
+
+
 def endpoint(number: int, pod: int) -> dict[str, object]:
     index = number * PODS + pod
     target = {
         "kind": "Pod",
         "namespace": namespace(number),
-        "name": f"service-{number}-595d647f4f-{pod:05}",
+        "name": pod_name(number, pod),
         "uid": str(uuid.uuid4()),
     }
     return {
-        "addresses": [f"10.128.{index // 250}.{1 + index % 250}"],
+        "addresses": [pod_ip(number, pod)],
         "conditions": {"ready": True, "serving": True, "terminating": False},
         "nodeName": f"node-{index % 1000}",
         "zone": f"zone-{index % 3}",
@@ -64,22 +73,35 @@ def endpoint(number: int, pod: int) -> dict[str, object]:
     }
 
 
-def create_one(number: int) -> None:
-    name, home = f"service-{number}", f"namespaces/{namespace(number)}"
+def service_and_slice(number: int) -> list[dict[str, object]]:
+    name = f"service-{number}"
+    place = {"name": name, "namespace": namespace(number)}
     ports = [
         {"name": "web", "port": 8080, "appProtocol": "http"},
         {"name": "data", "port": 9092, "appProtocol": "tcp"},
     ]
-    # The label keeps kube-proxy from spending the machine on 100,000 rules.
-    metadata = {"name": name, "labels": {"service.kubernetes.io/service-proxy-name": "none"}}
-    spec = {"ports": ports, "clusterIP": cluster_ip(number)}
-    call("POST", f"/api/v1/{home}/services", {"metadata": metadata, "spec": spec})
-    endpoint_slice = {
-        "metadata": {"name": name, "labels": {"kubernetes.io/service-name": name}},
+    service: dict[str, object] = {
+        "apiVersion": "v1",
+        "kind": "Service",
+        # The label keeps kube-proxy from spending the machine on 100,000 rules.
+        "metadata": {**place, "labels": {"service.kubernetes.io/service-proxy-name": "none"}},
+        "spec": {"ports": ports, "clusterIP": cluster_ip(number)},
+    }
+    endpoint_slice: dict[str, object] = {
+        "apiVersion": "discovery.k8s.io/v1",
+        "kind": "EndpointSlice",
+        "metadata": {**place, "labels": {"kubernetes.io/service-name": name}},
         "addressType": "IPv4",
         "ports": ports,
         "endpoints": [endpoint(number, pod) for pod in range(PODS)],
     }
+    return [service, endpoint_slice]
+
+
+def create_one(number: int) -> None:
+    home = f"namespaces/{namespace(number)}"
+    service, endpoint_slice = service_and_slice(number)
+    call("POST", f"/api/v1/{home}/services", service)
     call("POST", f"{SLICES}/{home}/endpointslices", endpoint_slice)
 
 

@@ -4,6 +4,7 @@ mod calls;
 mod mesh;
 mod peers;
 mod script;
+mod shards;
 
 use std::{
     fmt::Write,
@@ -31,6 +32,13 @@ const SHORT_PER_SECOND: u32 = 1000;
 const THINKING: Duration = Duration::from_secs(15);
 /// The second backend is killed and started again this often, in seconds.
 const RESTART: u64 = 20;
+/// How far above the first port the two proxies listen that pinned clients call. The second sends
+/// them through tunnels.
+const PINNING_PROXIES: [u16; 2] = [10, 20];
+const TUNNEL_SERVER: u16 = 30;
+const MESH: u16 = 40;
+/// Idle tunnels close before this.
+const SETTLING: Duration = Duration::from_secs(30);
 
 #[derive(Parser)]
 struct Options {
@@ -45,6 +53,9 @@ struct Options {
     /// The first of the loopback ports to use
     #[arg(long, default_value_t = 22_000)]
     port_base: u16,
+    /// How many soaks share the machine, and so its rate of exchanges
+    #[arg(long, hide = true, default_value_t = 1)]
+    shards: u32,
     #[arg(long, hide = true)]
     backend: Option<u16>,
     /// Passed by cargo
@@ -102,12 +113,19 @@ struct Memory {
 
 /// The sum of a metric's series over the proxies.
 async fn metric(proxies: &[Proxy], name: &str) -> Result<u64> {
-    let mut text = String::new();
+    let mut sum = 0;
     for proxy in proxies {
-        let mut admin = TcpStream::connect(loopback(proxy.base + 8)).await?;
-        admin.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
-        admin.read_to_string(&mut text).await?;
+        sum += metric_at(proxy.base, name).await?;
     }
+    Ok(sum)
+}
+
+/// The same for the one proxy that listens from `base` up.
+async fn metric_at(base: u16, name: &str) -> Result<u64> {
+    let mut text = String::new();
+    let mut admin = TcpStream::connect(loopback(base + 8)).await?;
+    admin.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
+    admin.read_to_string(&mut text).await?;
     let samples = text.lines().filter(|line| line.starts_with(&format!("portwise_{name}")));
     Ok(samples.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum())
 }
@@ -138,31 +156,29 @@ async fn main() -> Result<()> {
     if let Some(base) = options.backend {
         return peers::backend(base).await;
     }
-    let (base, folder) = (options.port_base, tempfile::tempdir()?);
+    // Each proxy has half of the connections, with two descriptors each, and needs room for more.
+    let room = maximum.unwrap_or(u64::MAX) / 4 * 3;
+    let shards = u16::try_from((options.connections as u64).div_ceil(room))?;
+    if shards > 1 {
+        return shards::run(&options, shards).await;
+    }
+    let base = options.port_base;
+    let folder = tempfile::tempdir()?;
     let manifest = folder.path().join("soak.yaml");
     edit_manifest(&manifest, base, false)?;
-    // A proxy needs two descriptors a connection, and room for the short ones.
-    let count =
-        (2 * options.connections as u64 + 1000).div_ceil(maximum.unwrap_or(u64::MAX)) as u16;
-    println!(
-        "{} connections for {} s, through {count} proxy process(es)",
-        options.connections, options.seconds
-    );
-    let mut proxies = Vec::new();
-    for own in (1..=count).map(|number| base + 10 * number) {
-        let forwards = (0..8).map(|n| format!("--forward={}=127.0.0.1:{}", own + n, base + n));
-        proxies.push(Proxy::start(own, &manifest, forwards)?);
-    }
-    let (mesh, sidecars) = Mesh::start(base + 10 * (count + 1), folder.path()).await?;
+    println!("{} connections for {} s", options.connections, options.seconds);
+    let (mesh, sidecars) = Mesh::start(base + MESH, folder.path()).await?;
+    let mut proxies = start_pinning(base, &manifest, folder.path())?;
+    let count = proxies.len();
     proxies.extend(sidecars);
-    let (pinning, balancing) = proxies.split_at(count.into());
+    let (pinning, balancing) = proxies.split_at(count);
     let mut backends = [start_backend(base)?, start_backend(base + 4)?];
-    sleep(Duration::from_secs(1)).await;
+    sleep(Duration::from_secs(options.shards.into())).await;
     let descriptors = || proxies.iter().map(Proxy::descriptors).sum::<usize>();
     let at_start = descriptors();
 
     let until = Instant::now() + Duration::from_secs(options.seconds);
-    let mut clients = start_clients(pinning, options.connections, until);
+    let mut clients = start_clients(&options, until);
     mesh.start_clients(options.clients.into(), until, &mut clients);
     let mut memory = Memory::default();
     let mut ticks = interval(Duration::from_secs(1));
@@ -198,20 +214,44 @@ async fn main() -> Result<()> {
     while let Some(outcome) = clients.join_next().await {
         outcome?.context("a client failed")?;
     }
-    sleep(Duration::from_secs(2)).await;
+    let ended = Instant::now();
+    while descriptors() != at_start && ended.elapsed() < SETTLING {
+        sleep(Duration::from_secs(1)).await;
+    }
     let at_end = descriptors();
     mesh.conclude()?;
     conclude(&proxies, (at_start, at_end), &memory).await
 }
 
-fn start_clients(proxies: &[Proxy], connections: usize, until: Instant) -> JoinSet<Result<()>> {
-    let bases: Vec<_> = proxies.iter().map(|proxy| proxy.base).collect();
+/// Starts a plain proxy and a pair of sidecars, with the certificates in `folder`.
+fn start_pinning(base: u16, manifest: &Path, folder: &Path) -> Result<Vec<Proxy>> {
+    let forwards =
+        |own: u16| (0..8).map(move |n| format!("--forward={}=127.0.0.1:{}", own + n, base + n));
+    let mesh_port = base + TUNNEL_SERVER;
+    let pod = folder.join("pod.yaml");
+    fs::write(&pod, mesh::server_pod(mesh_port))?;
+    let mtls = |name: &str| {
+        let identity = format!("--identity={}", folder.join(name).display());
+        ["--mtls=strict".to_owned(), identity, format!("--manifests={}", pod.display())]
+    };
+    let [plain, client] = PINNING_PROXIES.map(|offset| base + offset);
+    let listen = [format!("--mesh-port={mesh_port}")];
+    Ok(vec![
+        Proxy::start(plain, manifest, forwards(plain))?,
+        Proxy::start(client, manifest, forwards(client).chain(mtls("client")))?,
+        Proxy::start(mesh_port, manifest, listen.into_iter().chain(mtls("server")))?,
+    ])
+}
+
+fn start_clients(options: &Options, until: Instant) -> JoinSet<Result<()>> {
+    let Options { connections, shards, port_base, .. } = *options;
+    let bases = PINNING_PROXIES.map(|offset| port_base + offset);
     let mut clients = JoinSet::new();
     for index in 0..connections {
         // One in ten goes to the backend that restarts.
         let (base, may_restart) = (bases[index % bases.len()], fastrand::u8(..10) == 0);
         clients.spawn(async move {
-            sleep(Duration::from_millis(fastrand::u64(..5000))).await;
+            sleep(Duration::from_millis(fastrand::u64(..5000)) * shards).await;
             while Instant::now() < until {
                 let kind = fastrand::u16(..4);
                 let to = loopback(base + kind + if may_restart { 4 } else { 0 });
@@ -219,7 +259,7 @@ fn start_clients(proxies: &[Proxy], connections: usize, until: Instant) -> JoinS
                     KINDS[usize::from(kind)],
                     to,
                     fastrand::u32(1..40),
-                    THINKING,
+                    THINKING * shards,
                     until,
                     may_restart,
                 )
@@ -230,7 +270,7 @@ fn start_clients(proxies: &[Proxy], connections: usize, until: Instant) -> JoinS
     }
     clients.spawn(async move {
         let (mut short, mut ticks) =
-            (JoinSet::new(), interval(Duration::from_secs(1) / SHORT_PER_SECOND));
+            (JoinSet::new(), interval(Duration::from_secs(shards.into()) / SHORT_PER_SECOND));
         while ticks.tick().await.into_std() < until {
             let kind = fastrand::u16(..4);
             let to = loopback(bases[fastrand::usize(..bases.len())] + kind);
@@ -261,6 +301,10 @@ async fn conclude(proxies: &[Proxy], descriptors: (usize, usize), memory: &Memor
     );
     let (loads, broken) =
         (metric(proxies, "manifest_loads").await?, metric(proxies, "manifest_errors").await?);
+    let reuses =
+        metric(&proxies[..PINNING_PROXIES.len()], "tunnel_connects_total{via=\"reuse").await?;
+    println!("{reuses} pinned connections have reused a tunnel");
+    ensure!(reuses > 0, "no tunnel was reused");
     println!("{loads} manifest loads, {broken} broken edits");
     println!("descriptors: {} at the start, {} at the end", descriptors.0, descriptors.1);
     ensure!(descriptors.0 == descriptors.1, "descriptors leaked");

@@ -86,12 +86,7 @@ impl Mesh {
 
     /// Takes an endpoint out of each Service, and gives the route new weights.
     pub fn edit_manifest(&self) -> Result<()> {
-        let mut text = format!(
-            "kind: Pod\nmetadata: {{name: server}}\nstatus: {{podIP: 127.0.0.1}}\nspec:\n  \
-             serviceAccountName: server\n  \
-             initContainers: [{{name: portwise-proxy, args: [--mtls=strict, --mesh-port={}]}}]\n",
-            self.mesh_port
-        );
+        let mut text = server_pod(self.mesh_port);
         for service in WAYS {
             writeln!(
                 text,
@@ -148,6 +143,15 @@ impl Mesh {
         }
         Ok(())
     }
+}
+
+/// The manifest of the pod 127.0.0.1.
+pub fn server_pod(mesh_port: u16) -> String {
+    format!(
+        "kind: Pod\nmetadata: {{name: server}}\nstatus: {{podIP: 127.0.0.1}}\nspec:\n  \
+         serviceAccountName: server\n  \
+         initContainers: [{{name: portwise-proxy, args: [--mtls=strict, --mesh-port={mesh_port}]}}]\n"
+    )
 }
 
 /// Writes the folders `client`, `server` and `web`, and returns a connector that trusts the last.

@@ -125,7 +125,9 @@ async fn converse(
         BYTES.fetch_add((exchange.request.len() + exchange.response.len()) as u64, Relaxed);
         drop(exchange);
         if !pause.is_zero() {
-            sleep(pause.mul_f64(fastrand::f64())).await;
+            // The connections end over as long a time as they began in.
+            let left = until.saturating_duration_since(Instant::now());
+            sleep(pause.min(left + pause / 3).mul_f64(fastrand::f64())).await;
         }
         if Instant::now() > until {
             break;
