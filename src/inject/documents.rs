@@ -66,6 +66,19 @@ pub fn unknown_workloads(bytes: &[u8], limits: &Limits) -> Vec<String> {
     found
 }
 
+/// Whether kubectl would take a file for manifests, as it would not a chart's values or a
+/// kustomization. One that cannot be read counts, so that its fault is reported.
+pub fn is_for_kubectl(bytes: &[u8], limits: &Limits) -> bool {
+    let mut has_object = false;
+    let mut visit = |entry: manifest::Entry| {
+        has_object |= !entry.kind.is_empty() && entry.node.at(&["metadata"]).is_some();
+        has_object &= entry.group != "kustomize.config.k8s.io";
+        Ok(())
+    };
+    let read = yaml::documents(bytes, limits, |document| manifest::walk(&document, "", &mut visit));
+    has_object || read.is_err()
+}
+
 fn has_containers(node: &Node) -> bool {
     let own = node.at(&["containers"]).map_or(&[][..], Node::items);
     let values = node.pairs("").into_iter().flatten().map(|(_, value)| value);

@@ -65,6 +65,10 @@ fn inject_takes_a_folder_and_names_a_workload_whose_kind_it_does_not_know() {
     assert_eq!(done.stdout, run("inject -", &manifests).stdout);
     assert!(done.stdout.contains("portwise-proxy") && done.stdout.contains("kind: Rollout"));
     assert!(done.stderr.contains("Rollout api: passed over"), "{}", done.stderr);
+    for other in ["replicas: 2\n", "kind: Kustomization\nresources: [a.yaml]\n"] {
+        let done = run("inject .", other);
+        assert!(done.stdout.is_empty() && done.stderr.contains("left out"), "{}", done.stderr);
+    }
 }
 
 #[test]

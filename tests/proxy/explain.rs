@@ -80,6 +80,7 @@ fn a_workload_or_a_selector_stands_for_the_services_that_lead_to_it() {
         found.sort();
         assert_eq!(found, ["broker opaque", "web http1"], "{target}");
     }
+    assert_eq!(ports("zookeeper-0.zookeeper.default:2181"), ports("svc/zookeeper:2181"));
     assert_eq!(ports("deploy/kafka:9092"), ["broker opaque"]);
     assert_eq!(ports("sts/zookeeper"), ports("-l app!=kafka"));
     assert_eq!(ports("ns/default").len(), 2 + ports("sts/zookeeper").len());
@@ -119,7 +120,7 @@ fn a_service_with_no_selector_and_no_slice_speaks_for_itself() {
     assert_eq!(standings(&explain("db.prod:1 -n prod", service)), ["won prod/db mysql"]);
     let table = run("explain db --manifests -", service).stdout;
     assert!(
-        table.contains("Handling: opaque") && table.contains("It has no endpoints."),
+        table.contains("Handling: opaque") && table.contains("No endpoints are known."),
         "{table}"
     );
 }

@@ -80,6 +80,7 @@ fn a_hazard_gets_its_fix_and_a_safe_port_gets_nothing() {
         "confluentinc/cp-kafka:7.6",
         "{name: internal, containerPort: 9071}, {name: metrics, containerPort: 7778}, {containerPort: 6379}",
     );
+    let kapacitor = deployment("", "kapacitor:1.7", "{name: http, containerPort: 9092}");
     for (mesh, manifests, expected) in [
         ("istio", service("port: 4222", ""), Some(("mesh-stalls", r#""tcp""#))),
         ("istio", service("port: 2181", ""), Some(("mesh-stalls", r#""tcp""#))),
@@ -107,6 +108,13 @@ fn a_hazard_gets_its_fix_and_a_safe_port_gets_nothing() {
             Some(("mesh-assumes-http", r#""tcp""#)),
         ),
         ("osm", service("port: 7778", "") + &broker, None),
+        ("osm", service("port: 9092", "") + &kapacitor, None),
+        (
+            "osm",
+            service("port: 443, name: https, targetPort: 8443", ""),
+            Some(("mesh-assumes-http", r#""tcp""#)),
+        ),
+        ("osm", service("port: 443, name: https, targetPort: 80", "type: LoadBalancer"), None),
         (
             "osm",
             service("port: 4222, appProtocol: tcp", ""),
@@ -159,6 +167,60 @@ fn sniff_says_what_another_mesh_would_have_done() {
         advice.contains("10.0.0.1:7000 carried kafka (1), and no Service lists it"),
         "{advice}"
     );
+}
+
+#[test]
+fn whatever_a_mesh_would_harm_gets_a_patch_that_works_there() {
+    let kafka = format!("--hex {}", hex::encode(b"\0\0\0\x0f\0\x12\0\0\0\0\0\x01\0\x05cli-1"));
+    let nats = format!("--from server --hex {}", hex::encode("INFO {\"server_id\":\"a\"}\r\n"));
+    let http = format!("--hex {}", hex::encode("GET / HTTP/1.1\r\n\r\n"));
+    let headless = "clusterIP: None";
+    for (mesh, bytes, value, more, expected) in [
+        ("osm", &kafka, "kafka", "", Some(r#""value":"tcp""#)),
+        ("osm", &kafka, "tcp", "", None),
+        ("osm", &http, "htpp", "", Some(r#""value":"http""#)),
+        ("osm", &nats, "tcp", "", Some(r#""value":"tcp-server-first""#)),
+        ("osm", &nats, "tcp-server-first", "", None),
+        ("linkerd", &nats, "null", "", Some(r#""value":"tcp""#)),
+        ("linkerd", &nats, "null", headless, Some(r#"opaque-ports":"7000""#)),
+        ("linkerd", &nats, "tcp", headless, Some(r#"opaque-ports":"7000""#)),
+    ] {
+        let manifests =
+            service(&format!("port: 7000, appProtocol: {value}"), more) + &deployment("", "a", "");
+        let flags = format!("sniff {bytes} --to a:7000 -f - --mesh {mesh}");
+        let script = run(&format!("{flags} --suggest"), &manifests).stdout;
+        let commands: Vec<_> = script.lines().filter(|line| !line.starts_with('#')).collect();
+        assert_eq!(commands.len(), usize::from(expected.is_some()), "{flags}: {script}");
+        assert!(script.contains(expected.unwrap_or("Nothing to change")), "{flags}: {script}");
+        let action =
+            run(&format!("{flags} -o json"), &manifests).list()[0]["mesh"]["action"].clone();
+        assert_eq!(action == "relay", expected.is_none(), "{flags}: {action}");
+    }
+}
+
+#[test]
+fn migrate_declares_nothing_that_portwise_would_then_refuse() {
+    let web = service("port: 80, name: http", "");
+    let proxied = "{name: a, annotations: {service.beta.kubernetes.io/do-loadbalancer-enable-proxy-protocol: 'true'}}";
+    let rival = service("port: 80, name: tcp-web", "").replace("{name: a}", "{name: b}");
+    for (manifests, why) in [
+        (web.replace("{name: a}", proxied), "a PROXY header"),
+        (format!("{web}---\n{rival}"), "Service default/b has the same port"),
+        (service("port: 9092, name: http-kafka", ""), "seems to carry Kafka"),
+        (service("port: 9121, name: redis-exporter", ""), "its name suggests HTTP"),
+    ] {
+        let step = &run("migrate --from istio - -o json", manifests).list()[0];
+        assert!(step["command"].is_null() && words(step, &["message"]).contains(why), "{step}");
+    }
+    for (mesh, annotation, patch) in [
+        ("istio", "sidecar.istio.io/inject: 'false'", r#""portwise.io/inject":"disabled""#),
+        ("linkerd", "linkerd.io/inject: disabled", r#""portwise.io/inject":"disabled""#),
+        ("linkerd", "config.linkerd.io/opaque-ports: 'grpc,4000'", r#""4000=tcp""#),
+    ] {
+        let script =
+            run(&format!("migrate --from {mesh} -"), deployment(annotation, "a", "")).stdout;
+        assert!(script.contains(patch), "{script}");
+    }
 }
 
 #[test]

@@ -79,6 +79,10 @@ pub fn run(args: Args) -> Result<()> {
     let files = list_files(&args.paths, &limits)?;
     for file in &files {
         let (name, bytes) = read_input(file, &limits)?;
+        if !args.paths.contains(file) && !documents::is_for_kubectl(&bytes, &limits) {
+            notes.push(format!("{}: left out, since it has nothing for kubectl", name.display()));
+            continue;
+        }
         let edited = documents::edit_pods(&bytes, &limits, |name, pod| {
             if args.remove {
                 let done = if inject::remove(pod)? { "sidecar removed" } else { "has no sidecar" };

@@ -208,7 +208,7 @@ pub struct Sniff {
     #[arg(long, value_name = "NAME", value_parser = Mesh::from_str)]
     mesh: Option<Mesh>,
     /// Print the kubectl commands that declare each port of a capture as what it has carried
-    #[arg(long, conflicts_with = "hex")]
+    #[arg(long)]
     suggest: bool,
     #[command(flatten)]
     common: Common,
@@ -322,7 +322,7 @@ impl Sniff {
         let kubectl = source.as_ref().map_or("kubectl".to_owned(), Source::kubectl);
         let report =
             sniff::Report { format, kubectl: self.suggest.then_some(kubectl), mesh: self.mesh };
-        let mesh = self.mesh.map(|mesh| sniff::OtherMesh::new(mesh, &survey));
+        let mesh = self.mesh.map(|mesh| sniff::OtherMesh::new(mesh, survey));
         let overrides = overrides(protocol)?;
         let limits = Limits::default();
         let setting =

@@ -85,7 +85,11 @@ impl World<'_> {
     ) -> Result<Vec<Explanation>> {
         let service = self.catalog.service(service, namespace)?;
         let endpoints = self.catalog.ports_of(service).flat_map(|port| port.endpoints());
-        let mut pods = endpoints.filter_map(|(address, _)| self.pod_at(address.ip()));
+        let mut pods = endpoints.filter_map(|(address, _)| self.pod_at(address.ip())).peekable();
+        // Manifests have no pods yet, and each would be as its Service is.
+        if pods.peek().is_none() {
+            return self.service(service, port);
+        }
         let pod = pods.find(|pod| {
             let own = self.pods.by_name.get(pod).and_then(|pod| pod.hostname.as_deref());
             own.unwrap_or(&pod.name) == hostname

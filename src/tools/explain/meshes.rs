@@ -5,6 +5,7 @@ use std::{
     str::FromStr,
 };
 
+use anstyle::Style;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
@@ -15,7 +16,7 @@ use crate::{
         Format,
         lint::Finding,
         meshes::{self, Mesh, MeshDecision, Survey, SurveyedPort},
-        output::{self, BOLD, PLAIN, YELLOW, or_dash},
+        output::{self, PLAIN, YELLOW, or_dash},
     },
 };
 
@@ -80,10 +81,7 @@ pub fn print(
     if format == Format::Json {
         print::json(out, comparisons.iter().map(|comparison| comparison.json(choice)).collect())?;
     } else {
-        for (index, comparison) in comparisons.iter().enumerate() {
-            write!(out, "{}", if index == 0 { "" } else { "\n" })?;
-            comparison.write(out, choice)?;
-        }
+        write(out, &comparisons, choice)?;
     }
     Ok(out.flush()?)
 }
@@ -126,10 +124,10 @@ impl Comparison<'_> {
         whole
     }
 
-    fn write(&self, out: &mut impl Write, choice: MeshChoice) -> io::Result<()> {
-        writeln!(out, "{BOLD}{}{BOLD:#}", printable(&self.ours.title()))?;
+    fn rows(&self, choice: MeshChoice) -> impl Iterator<Item = (Style, [String; 6])> {
         let Explanation { handling, reason, .. } = self.ours;
         let own = [
+            self.ours.title(),
             "portwise".to_owned(),
             handling.to_string(),
             reason.to_string(),
@@ -137,33 +135,30 @@ impl Comparison<'_> {
             self.ours.rule().to_owned(),
         ];
         let own = matches!(choice, MeshChoice::All).then_some((PLAIN, own));
-        let rows = self.theirs.iter().map(|Verdict { mesh, decision, hazard }| {
+        let theirs = self.theirs.iter().map(|Verdict { mesh, decision, hazard }| {
             let MeshDecision { handling, reason, field, why } = decision;
-            let name = format!("{} {}", mesh.rules().title, mesh.rules().version);
-            let style = if hazard.is_some() { YELLOW } else { PLAIN };
-            (
-                style,
-                [
-                    name,
-                    handling.to_string(),
-                    reason.to_string(),
-                    or_dash(field.as_ref()),
-                    why.clone(),
-                ],
-            )
+            let cells = [
+                self.ours.title(),
+                format!("{} {}", mesh.rules().title, mesh.rules().version),
+                handling.to_string(),
+                reason.to_string(),
+                or_dash(field.as_ref()),
+                why.clone(),
+            ];
+            (if hazard.is_some() { YELLOW } else { PLAIN }, cells)
         });
-        let rows: Vec<_> = own.into_iter().chain(rows).collect();
-        output::table(out, ["MESH", "HANDLING", "REASON", "FIELD", "WHY"], &rows)?;
-        for Finding { message, fix, .. } in
-            self.theirs.iter().filter_map(|verdict| verdict.hazard.as_ref())
-        {
-            writeln!(
-                out,
-                "{YELLOW}Warning:{YELLOW:#} {}\n  Fix: {}",
-                printable(message),
-                printable(fix)
-            )?;
-        }
-        Ok(())
+        own.into_iter().chain(theirs)
     }
+}
+
+/// One table of every port and mesh, and then the warnings.
+fn write(out: &mut impl Write, comparisons: &[Comparison], choice: MeshChoice) -> io::Result<()> {
+    let rows: Vec<_> = comparisons.iter().flat_map(|comparison| comparison.rows(choice)).collect();
+    output::table(out, ["PORT", "MESH", "HANDLING", "REASON", "FIELD", "WHY"], &rows)?;
+    let verdicts = comparisons.iter().flat_map(|comparison| &comparison.theirs);
+    for Finding { object, message, fix, .. } in verdicts.filter_map(|it| it.hazard.as_ref()) {
+        let warning = printable(&format!("{object} {message}"));
+        writeln!(out, "\n{YELLOW}Warning:{YELLOW:#} {warning}\n  Fix: {}", printable(fix))?;
+    }
+    Ok(())
 }

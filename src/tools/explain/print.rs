@@ -154,7 +154,7 @@ fn one(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
     });
     writeln!(out)?;
     if endpoints.is_empty() {
-        writeln!(out, "It has no endpoints.")?;
+        writeln!(out, "No endpoints are known.")?;
     } else {
         output::table(
             out,

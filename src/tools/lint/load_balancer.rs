@@ -84,8 +84,12 @@ pub fn check(service: &Node, port: &Port, set: &dyn Fn(&str) -> String) -> Vec<R
 /// Whether a load balancer may stand in front of a Service, and end TLS for it.
 pub fn may_front(service: &Node) -> bool {
     let kind = service.at(&["spec", "type"]).and_then(Node::as_str);
-    kind.is_some_and(|kind| kind.eq_ignore_ascii_case("LoadBalancer"))
-        || annotations(service).any(|(key, _)| is_for_load_balancer(key))
+    kind.is_some_and(|kind| kind.eq_ignore_ascii_case("LoadBalancer")) || is_configured(service)
+}
+
+/// Whether a Service has settings for a load balancer, which may add TLS or a PROXY header.
+pub fn is_configured(service: &Node) -> bool {
+    annotations(service).any(|(key, _)| is_for_load_balancer(key))
 }
 
 fn annotations(service: &Node) -> impl Iterator<Item = (&str, &Node)> {

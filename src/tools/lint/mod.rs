@@ -2,7 +2,7 @@
 
 mod finding;
 mod joined;
-mod load_balancer;
+pub mod load_balancer;
 mod overlap;
 mod policies;
 mod routes;

@@ -26,7 +26,7 @@ pub fn hazard(
         code,
         message: format!("port {}: {message}", port.facts.number),
         fix: match needs_annotation(mesh, port) {
-            true => annotate(port, all, kubectl),
+            true => annotate(port, all, |other| diagnose(mesh, other).is_some(), kubectl),
             false => port.place.patch(port.value_for(mesh, handling), kubectl),
         },
     })
@@ -56,7 +56,7 @@ fn diagnose(mesh: Mesh, port: &SurveyedPort) -> Option<(Code, String, PortHandli
             );
         }
         let stalls = match (mesh, opener) {
-            (Mesh::Osm, Opener::Server) if !is_server_first(&port.facts) => {
+            (Mesh::Osm, Opener::Server) if !osm::is_server_first(&port.facts) => {
                 Some("whose server speaks first, while OSM waits for the client")
             }
             _ if handling != PortHandling::Sniff => None,
@@ -101,29 +101,22 @@ fn diagnose(mesh: Mesh, port: &SurveyedPort) -> Option<(Code, String, PortHandli
     ))
 }
 
-fn is_server_first(port: &PortFacts) -> bool {
-    port.app_protocol
-        .as_ref()
-        .unwrap_or(&port.name)
-        .to_ascii_lowercase()
-        .starts_with(osm::SERVER_FIRST)
-}
-
-fn needs_annotation(mesh: Mesh, port: &SurveyedPort) -> bool {
+/// Whether only an annotation of its pods can make a port opaque.
+pub fn needs_annotation(mesh: Mesh, port: &SurveyedPort) -> bool {
     mesh == Mesh::Linkerd && port.facts.is_headless
 }
 
-/// The annotation replaces an earlier list, so it has all that these pods need.
-fn annotate(port: &SurveyedPort, all: &[SurveyedPort], kubectl: &str) -> String {
-    let target = |port: &SurveyedPort| port.facts.target.unwrap_or(port.facts.number);
+/// The annotation replaces an earlier list, so it has each port of these pods that `needs_it`.
+pub fn annotate<'a>(
+    port: &SurveyedPort<'a>,
+    all: &[SurveyedPort<'a>],
+    needs_it: impl Fn(&SurveyedPort) -> bool,
+    kubectl: &str,
+) -> String {
+    let target = SurveyedPort::target;
     let workload = port.workload.filter(|workload| !workload.is_owned);
-    let is_sibling = |other: &&SurveyedPort| match workload.zip(other.workload) {
-        Some((own, other)) => std::ptr::eq(own, other),
-        None => other.service == port.service,
-    };
-    let siblings = || all.iter().filter(is_sibling);
-    let is_wanted =
-        |other: &&SurveyedPort| other.facts.is_headless && diagnose(Mesh::Linkerd, other).is_some();
+    let siblings = || all.iter().filter(|other| port.shares_pods(other));
+    let is_wanted = |other: &&SurveyedPort| other.facts.is_headless && needs_it(other);
     let mut numbers: BTreeSet<_> = siblings().filter(is_wanted).map(target).collect();
     let earlier = port.facts.pod_annotations.get(linkerd::OPAQUE_ANNOTATION);
     if earlier.is_none() {
@@ -152,7 +145,7 @@ fn annotate(port: &SurveyedPort, all: &[SurveyedPort], kubectl: &str) -> String 
 impl SurveyedPort<'_> {
     /// The `appProtocol` that gives this port `handling`, on `mesh` and in portwise.
     pub fn value_for(&self, mesh: Mesh, handling: PortHandling) -> &'static str {
-        let server_speaks = is_server_first(&self.facts)
+        let server_speaks = osm::is_server_first(&self.facts)
             || self.hint.is_some_and(|hint| hint.opener == Opener::Server);
         match (mesh, handling) {
             (Mesh::Osm, PortHandling::Opaque) if server_speaks => osm::SERVER_FIRST,

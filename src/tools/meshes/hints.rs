@@ -29,7 +29,7 @@ const fn hint(
 }
 
 #[rustfmt::skip]
-const HINTS: [Hint; 25] = [
+const HINTS: [Hint; 32] = [
     hint("FTP", Opener::Server, &[21], &["ftp"]),
     hint("SSH", Opener::Client, &[22], &["ssh"]),
     hint("SMTP", Opener::Server, &[25, 587], &["smtp"]),
@@ -55,6 +55,13 @@ const HINTS: [Hint; 25] = [
     hint("STOMP", Opener::Client, &[61613], &["stomp"]),
     hint("IMAP", Opener::Server, &[143], &["imap"]),
     hint("POP3", Opener::Server, &[110], &["pop3"]),
+    hint("NATS", Opener::Server, &[6222, 7422, 7522], &["leafnodes"]),
+    hint("Erlang's distribution", Opener::Client, &[4369, 25672], &["epmd"]),
+    hint("FastCGI", Opener::Client, &[], &["fastcgi", "fcgi", "fpm"]),
+    hint("AJP", Opener::Client, &[], &["ajp"]),
+    hint("Oracle", Opener::Client, &[1521], &[]),
+    hint("Pulsar", Opener::Client, &[6650, 6651], &["pulsar"]),
+    hint("OpenWire", Opener::Client, &[61616], &["openwire"]),
 ];
 
 /// Words of a port's name that say it is a side port in HTTP, whatever else the name says.
@@ -99,6 +106,19 @@ pub fn by_number(number: u16) -> Option<&'static Hint> {
     HINTS.iter().find(|hint| hint.ports.contains(&number))
 }
 
+/// Whether a port's name says that it serves HTTP.
+pub fn says_http(name: &str) -> bool {
+    name.split('-').any(|word| HTTP_WORDS.contains(&word))
+}
+
+/// For the port of this number and name in a container of `image`. Other programs use the same
+/// numbers, so a name that says HTTP wins unless the image agrees with the number.
+pub fn by_container_port(number: u16, name: &str, image: &str) -> Option<&'static Hint> {
+    let hint = by_number(number)?;
+    let agrees = of_image(image).is_some_and(|own| own.title == hint.title);
+    (agrees || !says_http(name)).then_some(hint)
+}
+
 pub fn by_name(name: &str) -> Option<&'static Hint> {
     let has = |words: &[&str]| name.split('-').any(|word| words.contains(&word));
     HINTS.iter().find(|hint| has(hint.words)).filter(|_| !has(&HTTP_WORDS))
@@ -107,9 +127,10 @@ pub fn by_name(name: &str) -> Option<&'static Hint> {
 /// For the port of this name in a container of `image`.
 pub fn by_image(image: &str, port_name: &str) -> Option<&'static Hint> {
     let has = |words: &[&str]| port_name.split('-').any(|word| words.contains(&word));
+    of_image(image).filter(|_| has(&OWN_WORDS) && !has(&HTTP_WORDS))
+}
+
+fn of_image(image: &str) -> Option<&'static Hint> {
     let name = image.rsplit('/').next()?.split([':', '@']).next()?;
-    HINTS
-        .iter()
-        .find(|hint| hint.words.contains(&name))
-        .filter(|_| has(&OWN_WORDS) && !has(&HTTP_WORDS))
+    HINTS.iter().find(|hint| hint.words.contains(&name))
 }

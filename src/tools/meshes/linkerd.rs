@@ -35,7 +35,8 @@ fn decide(port: &PortFacts) -> MeshDecision {
     let target = port.target.unwrap_or(port.number);
     // The clients of a headless Service dial its pods, so nothing on the Service counts.
     if port.is_headless {
-        let mut decision = by_list(&port.pod_annotations, &[target], "the pods'");
+        let mut decision =
+            by_list(&port.pod_annotations, &[target], "its pods' or its namespace's");
         if port.app_protocol.is_some() {
             decision.why += "; appProtocol does not count on a headless Service";
         }
@@ -44,7 +45,7 @@ fn decide(port: &PortFacts) -> MeshDecision {
     let Some(value) = &port.app_protocol else {
         let is_annotated = port.annotations.contains_key(OPAQUE_ANNOTATION);
         let numbers = [port.number, if is_annotated { port.number } else { target }];
-        return by_list(&port.annotations, &numbers, "the Service's");
+        return by_list(&port.annotations, &numbers, "its Service's or its namespace's");
     };
     let (handling, effect) = match &*value.to_ascii_lowercase() {
         "http" => (PortHandling::Http1, "names the protocol"),

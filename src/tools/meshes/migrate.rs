@@ -2,17 +2,18 @@
 //!
 //! All that is not a command is printed as a comment, so the output can be run.
 
-use std::io::Write;
+use std::{collections::BTreeSet, io::Write};
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::{
-    Annotations, Basis, Mesh, PortFacts, Survey, SurveyedPort, kuma, linkerd, survey::Workload,
+    Annotations, Basis, Mesh, MeshDecision, PortFacts, Survey, SurveyedPort, hints, kuma, linkerd,
+    survey::Workload,
 };
 use crate::{
     core::model::{PortHandling, app_protocol, printable, shell_word},
-    inject::annotations::{Key, Options, PREFIX},
+    inject::annotations::{Key, Options, PREFIX, SWITCH, switch},
     tools::{Format, Scope, Source, output},
 };
 
@@ -66,8 +67,15 @@ pub async fn run(from: Mesh, source: &Source, scope: &Scope, format: Format) -> 
 
 impl Migration<'_> {
     fn add_all(&mut self, survey: &Survey) {
-        for port in &survey.ports() {
-            self.add_port(port);
+        let ports = survey.ports();
+        for namespace in
+            survey.services.iter().map(|it| &it.name.namespace).collect::<BTreeSet<_>>()
+        {
+            let own: Vec<_> =
+                ports.iter().filter(|it| it.service.namespace == *namespace).collect();
+            for port in &own {
+                self.add_port(port, &own);
+            }
         }
         for service in &survey.services {
             let is_for_ports = |key: &str| {
@@ -102,12 +110,12 @@ impl Migration<'_> {
         }
     }
 
-    fn add_port(&mut self, port: &SurveyedPort) {
-        let rules = self.from.rules();
-        let before = (rules.decide)(&port.facts);
+    /// The handling that keeps a port as the old mesh has it.
+    fn wanted(&self, port: &SurveyedPort) -> PortHandling {
+        let before = (self.from.rules().decide)(&port.facts);
         let declared = port.facts.app_protocol.as_deref();
         let ours = app_protocol::handling_or_opaque(declared);
-        let wanted = match before.reason {
+        match before.reason {
             // A default is a guess, and portwise's sniffer makes a better one.
             Basis::Default
                 if declared.is_none() && before.handling.is_http() && port.hint.is_some() =>
@@ -120,7 +128,44 @@ impl Migration<'_> {
                 before.handling
             }
             _ => ours,
-        };
+        }
+    }
+
+    /// Why it would be rash to declare a port as the old mesh has it. portwise obeys a declaration.
+    fn doubt<'a>(
+        &self,
+        port: &SurveyedPort<'a>,
+        before: &MeshDecision,
+        neighbours: &[&SurveyedPort<'a>],
+    ) -> Option<String> {
+        let name = &port.facts.name;
+        if !self.wanted(port).is_http() {
+            let is_by_accident = before.reason == Basis::PortName
+                && ["mongo-", "mysql-", "redis-"].iter().any(|word| name.starts_with(word))
+                && hints::says_http(name);
+            return is_by_accident.then(|| "its name suggests HTTP".to_owned());
+        }
+        if let Some(hint) = port.hint {
+            return Some(format!("it seems to carry {}", hint.title));
+        }
+        if port.has_load_balancer_settings {
+            return Some("its load balancer may send it TLS or a PROXY header".to_owned());
+        }
+        let rival = neighbours.iter().find(|other| {
+            other.target() == port.target()
+                && port.shares_pods(other)
+                && self.wanted(other) == PortHandling::Opaque
+        });
+        rival.map(|other| {
+            format!("Service {} has the same port of these pods opaque", other.service)
+        })
+    }
+
+    fn add_port<'a>(&mut self, port: &SurveyedPort<'a>, neighbours: &[&SurveyedPort<'a>]) {
+        let rules = self.from.rules();
+        let before = (rules.decide)(&port.facts);
+        let ours = app_protocol::handling_or_opaque(port.facts.app_protocol.as_deref());
+        let wanted = self.wanted(port);
         let object = format!("Service {}", port.service);
         let title = rules.title;
         let message = format!(
@@ -134,6 +179,14 @@ impl Migration<'_> {
             }
             return;
         }
+        if let Some(doubt) = self.doubt(port, &before, neighbours) {
+            return self
+                .add_note(&object, format!("{message}. It is left as it is, since {doubt}"));
+        }
+        let message = match port.hint.filter(|_| before.reason == Basis::Default) {
+            Some(hint) => format!("{message}. It seems to carry {}", hint.title),
+            None => message,
+        };
         // Istio tells these from plain TCP.
         let own_word = port.facts.name.split('-').next().filter(|word| {
             self.from == Mesh::Istio
@@ -160,7 +213,13 @@ impl Migration<'_> {
 
     fn add_workload(&mut self, workload: &Workload) {
         let object = format!("{} {}", workload.kind, workload.name);
-        let ours = self.translate(&object, &workload.annotations);
+        let mut ours = self.translate(&object, &workload.annotations);
+        let mut settings = workload.annotations.iter().chain(&workload.labels);
+        if settings.clone().any(|(key, value)| self.is_opt_out(key, value))
+            && settings.all(|(key, _)| key != SWITCH)
+        {
+            ours.insert(SWITCH.to_owned(), "disabled".to_owned());
+        }
         if ours.is_empty() {
             return;
         }
@@ -183,6 +242,14 @@ impl Migration<'_> {
         self.steps.push(step);
     }
 
+    fn is_opt_out(&self, key: &str, value: &str) -> bool {
+        self.is_theirs(key) && key.contains("inject") && switch(value) == Ok(false)
+    }
+
+    fn is_theirs(&self, key: &str) -> bool {
+        key.split('/').next().is_some_and(|own| own.ends_with(self.from.rules().domain))
+    }
+
     /// Returns the annotations of ours that are still missing, and notes those that have none.
     fn translate(&mut self, object: &str, annotations: &Annotations) -> Annotations {
         let mut ours = Annotations::new();
@@ -192,11 +259,15 @@ impl Migration<'_> {
             let mut found: Vec<_> = same.map(|(_, own)| (*own, value.replace(' ', ""))).collect();
             if self.from == Mesh::Linkerd && key == linkerd::OPAQUE_ANNOTATION {
                 found.extend(overrides(value).map(|list| (Key::Protocols, list)));
+                for item in value.split(',').filter(|item| linkerd::ranges(item).count() == 0) {
+                    let note = format!("{key} has {item:?}, which is no number; declare it tcp");
+                    self.add_note(object, note);
+                }
             }
             let mut found: Vec<_> =
                 found.into_iter().map(|(own, value)| (format!("{PREFIX}{own}"), value)).collect();
             found.retain(|annotation| Options::read([annotation.clone()], &[]).is_ok());
-            if found.is_empty() {
+            if found.is_empty() && !self.is_opt_out(key, value) {
                 leftovers.push(key);
             }
             for (own, value) in found {
@@ -213,14 +284,11 @@ impl Migration<'_> {
     }
 
     fn add_leftovers<'k>(&mut self, object: &str, keys: impl IntoIterator<Item = &'k String>) {
-        let domain = self.from.rules().domain;
-        let is_theirs =
-            |key: &&String| key.split('/').next().is_some_and(|own| own.ends_with(domain));
-        let theirs = keys.into_iter().filter(is_theirs).map(String::as_str);
+        let theirs = keys.into_iter().map(String::as_str).filter(|key| self.is_theirs(key));
         let (switches, others): (Vec<_>, Vec<_>) = theirs.partition(|key| key.contains("inject"));
         if !switches.is_empty() {
             let message = format!(
-                "to switch, replace {} with the label {PREFIX}inject; a pod can have only one mesh",
+                "to switch, replace {} with the label {SWITCH}=enabled; a pod can have only one mesh",
                 switches.join(", ")
             );
             self.add_note(object, message);
@@ -240,11 +308,10 @@ impl Migration<'_> {
     }
 }
 
-/// Linkerd's opaque ports as a value of `portwise.io/protocols`, if all of them can be.
+/// The numbers among Linkerd's opaque ports as a value of `portwise.io/protocols`, if they fit.
 fn overrides(list: &str) -> Option<String> {
-    let is_whole = linkerd::ranges(list).count() == list.split(',').count();
     let each =
         linkerd::ranges(list).flatten().take(MAX_OVERRIDES + 1).map(|port| format!("{port}=tcp"));
     let each: Vec<_> = each.collect();
-    (is_whole && each.len() <= MAX_OVERRIDES).then(|| each.join(","))
+    (1..=MAX_OVERRIDES).contains(&each.len()).then(|| each.join(","))
 }

@@ -7,12 +7,14 @@ mod kuma;
 mod linkerd;
 pub mod migrate;
 mod osm;
+mod remedy;
 mod survey;
 
 use std::collections::BTreeMap;
 
 pub use hazards::hazard;
 pub use hints::{Hint, by_number};
+pub use remedy::{Harm, Remedy, remedies};
 use serde::Serialize;
 pub use survey::{Survey, SurveyedPort};
 
@@ -125,9 +127,11 @@ impl Mesh {
         }
     }
 
-    pub fn fate(self, decision: &MeshDecision, opening: &Opening) -> Fate {
+    pub fn fate(self, port: &PortFacts, decision: &MeshDecision, opening: &Opening) -> Fate {
+        let awaits_client = self == Self::Osm && !osm::is_server_first(port);
         match decision.handling {
             _ if decision.reason == Basis::Unsupported => Fate::Refuse,
+            PortHandling::Opaque if awaits_client && opening.from == Side::Server => Fate::Stall,
             PortHandling::Opaque => Fate::Relay,
             _ if opening.is_http => Fate::Http,
             PortHandling::Sniff => (self.rules().sniff)(opening),

@@ -53,3 +53,7 @@ fn decide(port: &PortFacts) -> MeshDecision {
         }
     }
 }
+
+pub fn is_server_first(port: &PortFacts) -> bool {
+    port.app_protocol.as_ref().unwrap_or(&port.name).to_ascii_lowercase().starts_with(SERVER_FIRST)
+}

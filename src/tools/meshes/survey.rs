@@ -20,7 +20,7 @@ use crate::{
         yaml::Node,
     },
     kube::{Api, ApiError, DAEMON_SETS, DEPLOYMENTS, NAMESPACES, PODS, SERVICES, STATEFUL_SETS},
-    tools::{output::tell, source},
+    tools::{lint::load_balancer, output::tell, source},
 };
 
 #[derive(Default)]
@@ -39,6 +39,8 @@ pub struct SurveyedService {
     file: Option<Arc<str>>,
     selector: BTreeMap<String, String>,
     is_headless: bool,
+    may_be_fronted: bool,
+    has_load_balancer_settings: bool,
     ports: Vec<DeclaredPort>,
 }
 
@@ -59,7 +61,7 @@ pub struct Workload {
     pub ports: Vec<ContainerPort>,
     /// Whether another object makes it, so that it is not to be edited.
     pub is_owned: bool,
-    labels: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
 }
 
 pub struct ContainerPort {
@@ -77,6 +79,8 @@ pub struct SurveyedPort<'a> {
     pub facts: PortFacts,
     pub workload: Option<&'a Workload>,
     pub hint: Option<&'static Hint>,
+    pub has_load_balancer_settings: bool,
+    selector: &'a BTreeMap<String, String>,
 }
 
 impl Survey {
@@ -126,6 +130,8 @@ impl Survey {
                     .unwrap_or_default(),
                 is_headless: text(entry.node, &["spec", "clusterIP"])
                     .is_some_and(|ip| ip.eq_ignore_ascii_case("none")),
+                may_be_fronted: load_balancer::may_front(entry.node),
+                has_load_balancer_settings: load_balancer::is_configured(entry.node),
                 ports: (0..)
                     .zip(ports)
                     .filter_map(|(index, port)| DeclaredPort::read(&name, index, port))
@@ -213,13 +219,26 @@ impl Survey {
                 .collect()
         };
         // A load balancer often ends TLS in front of a port that is 443, or is named for it.
-        let is_fronted =
-            target.is_some_and(|target| target != port.place.port) && port.place.port == 443;
+        let is_fronted = target.is_some_and(|target| target != port.place.port)
+            && port.place.port == 443
+            && (service.may_be_fronted || hints::by_name(&port.name).is_none());
         let of_service =
             || hints::by_number(port.place.port).or_else(|| hints::by_name(&port.name));
         let of_container = |own: &ContainerPort| {
             let name = if own.name.is_empty() { &port.name } else { &own.name };
-            hints::by_name(&own.name).or_else(|| hints::by_image(&own.image, name))
+            hints::by_container_port(own.number, name, &own.image)
+                .or_else(|| hints::by_name(&own.name))
+                .or_else(|| hints::by_image(&own.image, name))
+        };
+        let hint = match container_port {
+            // The Service's number would only repeat what the container's has said.
+            Some(own) if own.number == port.place.port => {
+                of_container(own).or_else(|| hints::by_name(&port.name))
+            }
+            Some(own) => of_container(own).or_else(|| of_service().filter(|_| !is_fronted)),
+            None => {
+                (target.and_then(hints::by_number)).or_else(|| of_service().filter(|_| !is_fronted))
+            }
         };
         SurveyedPort {
             service: &service.name,
@@ -236,9 +255,9 @@ impl Survey {
                 pod_annotations: over_namespace(workload.map(|workload| &workload.annotations)),
             },
             workload,
-            hint: (target.and_then(hints::by_number))
-                .or_else(|| container_port.and_then(of_container))
-                .or_else(|| of_service().filter(|_| !is_fronted)),
+            hint,
+            has_load_balancer_settings: service.has_load_balancer_settings,
+            selector: &service.selector,
         }
     }
 
@@ -249,6 +268,24 @@ impl Survey {
         let each: Vec<_> = each.collect();
         (!each.is_empty())
             .then(|| format!("sidecars of other meshes run in pods here: {}", each.join(", ")))
+    }
+}
+
+impl SurveyedPort<'_> {
+    /// The pods' port, or the Service's where that is not known.
+    pub fn target(&self) -> u16 {
+        self.facts.target.unwrap_or(self.facts.number)
+    }
+
+    /// Whether `other` leads to the same pods.
+    pub fn shares_pods(&self, other: &Self) -> bool {
+        match self.workload.zip(other.workload) {
+            Some((own, other)) => std::ptr::eq(own, other),
+            None if self.selector.is_empty() => self.service == other.service,
+            None => {
+                self.service.namespace == other.service.namespace && self.selector == other.selector
+            }
+        }
     }
 }
 

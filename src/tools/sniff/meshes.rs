@@ -1,15 +1,19 @@
 //! `sniff --mesh`: what another mesh would have done with a connection.
 
-use std::{collections::HashMap, net::SocketAddr};
+use std::{
+    collections::{BTreeMap, HashMap},
+    net::SocketAddr,
+};
 
 use serde::Serialize;
 
 use crate::{
     core::{
         catalog::Name,
+        decide::Place,
         model::{PortHandling, Side},
     },
-    tools::meshes::{Basis, Fate, Mesh, Opening, PortFacts, Survey},
+    tools::meshes::{self, Basis, Fate, Harm, Mesh, Opening, PortFacts, Remedy, Survey},
 };
 
 /// As much as any mesh's sniffer reads at once.
@@ -18,7 +22,13 @@ const OPENING_SIZE: usize = 1024;
 pub struct OtherMesh {
     mesh: Mesh,
     /// The ports of each Service.
-    ports: HashMap<Name, Vec<PortFacts>>,
+    ports: HashMap<Name, Vec<KnownPort>>,
+    survey: Survey,
+}
+
+struct KnownPort {
+    facts: PortFacts,
+    place: Place,
 }
 
 /// The first bytes that either side has sent.
@@ -35,6 +45,11 @@ pub struct MeshOutcome {
     pub why: String,
     /// `None` if the connection's first bytes are not known.
     pub action: Option<Fate>,
+    /// The Service's port, if it is known.
+    #[serde(skip)]
+    pub place: Option<Place>,
+    #[serde(skip)]
+    pub server_spoke_first: bool,
 }
 
 /// One connection, as far as another mesh would care.
@@ -53,26 +68,33 @@ impl FirstBytes {
 }
 
 impl OtherMesh {
-    pub fn new(mesh: Mesh, survey: &Survey) -> Self {
+    pub fn new(mesh: Mesh, survey: Survey) -> Self {
         let mut ports = HashMap::<_, Vec<_>>::new();
         for port in survey.ports() {
-            ports.entry(port.service.clone()).or_default().push(port.facts);
+            let known = KnownPort { facts: port.facts, place: port.place.clone() };
+            ports.entry(port.service.clone()).or_default().push(known);
         }
-        Self { mesh, ports }
+        Self { mesh, ports, survey }
+    }
+
+    pub fn remedies(&self, harms: &BTreeMap<Place, Harm>, kubectl: &str) -> Vec<Remedy> {
+        meshes::remedies(self.mesh, &self.survey, harms, kubectl)
     }
 
     /// A port that no known Service has is judged as one with no name and no `appProtocol`.
     pub fn judge(&self, connection: &Connection, is_cluster_ip: bool) -> MeshOutcome {
         let known = connection.service.and_then(|service| self.ports.get(service));
-        let is_it = |port: &&PortFacts| match is_cluster_ip || connection.destination.is_none() {
+        let is_it = |port: &PortFacts| match is_cluster_ip || connection.destination.is_none() {
             true => port.number == connection.port,
             false => port.target.unwrap_or(port.number) == connection.port,
         };
         let bare = PortFacts { number: connection.port, ..PortFacts::default() };
-        let facts = known.into_iter().flatten().find(is_it).unwrap_or(&bare);
+        let known = known.into_iter().flatten().find(|port| is_it(&port.facts));
+        let facts = known.map_or(&bare, |port| &port.facts);
         let decision = (self.mesh.rules().decide)(facts);
         let fate = |first: &FirstBytes| {
             self.mesh.fate(
+                facts,
                 &decision,
                 &Opening { from: first.from, bytes: &first.bytes, is_http: connection.is_http },
             )
@@ -84,6 +106,8 @@ impl OtherMesh {
             reason: decision.reason,
             why: decision.why,
             action,
+            place: known.map(|port| port.place.clone()),
+            server_spoke_first: connection.first.is_some_and(|first| first.from == Side::Server),
         }
     }
 }
@@ -102,11 +126,6 @@ impl MeshOutcome {
             Some(Fate::Stall) => "would stall it",
             Some(Fate::Refuse) => "would break it",
         };
-        format!(
-            "{} {action}. The port is {} there: {}",
-            self.name.rules().title,
-            self.handling,
-            self.why
-        )
+        format!("{} {action}, since {}", self.name.rules().title, self.why)
     }
 }

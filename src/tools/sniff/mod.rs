@@ -109,10 +109,16 @@ pub fn bytes(
     setting: &Setting,
     report: &Report,
 ) -> Result<()> {
+    ensure!(
+        report.kubectl.is_none() || stream.to.is_some(),
+        "these bytes name no port; give --to, or a capture, for --suggest"
+    );
+    let mut sink = report.sink(setting);
     let (decision, destination, port) = match &stream.to {
         Some(Target::Service(target)) => {
             let port =
                 setting.catalog.service_port(target).map_err(|error| anyhow!("--to: {error}"))?;
+            sink.service_port = Some(port);
             (review(&setting.overrides, &setting.catalog, port).decision, None, port.number)
         }
         &Some(Target::Address(address)) => {
@@ -144,7 +150,6 @@ pub fn bytes(
     if replay.is_in_first_head() {
         replay.doubt("the bytes end inside a request head. If no more came, the proxy would refuse the connection");
     }
-    let mut sink = report.sink(setting);
     sink.add(replay.finish(setting))?;
     sink.finish()?;
     Ok(())

@@ -3,19 +3,22 @@
 use std::{
     collections::BTreeMap,
     io::{self, Write},
-    net::SocketAddr,
+    net::{Ipv4Addr, SocketAddr},
 };
 
 use super::{Setting, print::Printer, replay::Outcome};
 use crate::{
-    core::decide::{
-        Destination,
-        advice::{Carried, Traffic},
-        places,
+    core::{
+        catalog::ServicePort,
+        decide::{
+            Destination, Place,
+            advice::{Carried, Traffic},
+            places,
+        },
     },
     tools::{
         Format,
-        meshes::Mesh,
+        meshes::{Harm, Mesh},
         output,
         tap::{Filter, suggest},
     },
@@ -34,13 +37,24 @@ pub struct Sink<'a> {
     setting: &'a Setting,
     printer: Printer<Box<dyn Write>>,
     carried: BTreeMap<SocketAddr, Carried>,
+    harms: BTreeMap<Place, Harm>,
     count: usize,
+    /// Where bytes go that have no address of their own.
+    pub service_port: Option<ServicePort<'a>>,
 }
 
 impl Report {
     pub fn sink<'a>(&'a self, setting: &'a Setting) -> Sink<'a> {
         let printer = Printer::new(Box::new(output::stdout()) as Box<dyn Write>, self.format);
-        Sink { report: self, setting, printer, carried: BTreeMap::new(), count: 0 }
+        Sink {
+            report: self,
+            setting,
+            printer,
+            carried: BTreeMap::new(),
+            harms: BTreeMap::new(),
+            count: 0,
+            service_port: None,
+        }
     }
 }
 
@@ -50,9 +64,18 @@ impl Sink<'_> {
         if self.report.kubectl.is_none() {
             return self.printer.add(outcome);
         }
-        if let Some((destination, content)) = outcome.destination.zip(outcome.content()) {
-            *self.carried.entry(destination).or_default().entry(content.to_owned()).or_default() +=
-                1;
+        let Some(content) = outcome.content() else { return Ok(()) };
+        let count = |carried: &mut Carried| *carried.entry(content.to_owned()).or_default() += 1;
+        let of_service = self.service_port.map(|port| (Ipv4Addr::UNSPECIFIED, port.number).into());
+        if let Some(destination) = outcome.destination.or(of_service) {
+            count(self.carried.entry(destination).or_default());
+        }
+        if let Some(mesh) = outcome.mesh.as_ref().filter(|mesh| mesh.is_harmful())
+            && let Some(place) = &mesh.place
+        {
+            let harm = self.harms.entry(place.clone()).or_default();
+            count(&mut harm.carried);
+            harm.server_spoke_first |= mesh.server_spoke_first;
         }
         Ok(())
     }
@@ -63,7 +86,8 @@ impl Sink<'_> {
             return self.printer.finish().map(|()| self.count);
         };
         let traffic = self.carried.into_iter().map(|(destination, carried)| {
-            let to = Destination::Address(destination);
+            let to =
+                self.service_port.map_or(Destination::Address(destination), Destination::Service);
             let decision = self.setting.decide(to);
             Traffic {
                 destination,
@@ -75,13 +99,9 @@ impl Sink<'_> {
             }
         });
         let traffic: Vec<_> = traffic.collect();
-        suggest::print(
-            &traffic,
-            &Filter::default(),
-            self.report.mesh,
-            kubectl,
-            self.report.format,
-        )?;
+        let remedies = self.setting.mesh.as_ref().map(|mesh| mesh.remedies(&self.harms, kubectl));
+        let mesh = self.report.mesh.zip(remedies.as_deref());
+        suggest::print(&traffic, &Filter::default(), mesh, kubectl, self.report.format)?;
         Ok(self.count)
     }
 }

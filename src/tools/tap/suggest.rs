@@ -12,7 +12,11 @@ use crate::{
         decide::advice::{Advice, Carried, TUNNEL, Traffic, advise, is_http},
         model::{PortHandling, Reason, app_protocol::handling_or_opaque, printable},
     },
-    tools::{Format, meshes::Mesh, output},
+    tools::{
+        Format,
+        meshes::{Mesh, Remedy},
+        output,
+    },
 };
 
 /// Every proxy must answer, since the one that does not might have seen what rules HTTP out.
@@ -22,11 +26,11 @@ pub async fn run(admins: &[Admin], filter: &Filter, kubectl: &str, format: Forma
     Ok(print(&all, filter, None, kubectl, format)?)
 }
 
-/// With a `mesh`, each value is one that it knows too.
+/// With a `mesh`, each value is one that it knows too, and its remedies come before other advice.
 pub fn print(
     all: &[Traffic],
     filter: &Filter,
-    mesh: Option<Mesh>,
+    mesh: Option<(Mesh, &[Remedy])>,
     kubectl: &str,
     format: Format,
 ) -> std::io::Result<()> {
@@ -39,7 +43,9 @@ pub fn print(
     let wanted: Vec<_> = all.iter().filter(is_wanted).collect();
     // The filter chooses among the advice, and never hides evidence from it.
     let mut advice = advise(all);
-    if let Some(mesh) = mesh {
+    let remedies = mesh.map_or(&[][..], |(_, remedies)| remedies);
+    advice.retain(|advice| remedies.iter().all(|remedy| remedy.place != advice.place));
+    if let Some((mesh, _)) = mesh {
         for Advice { value, .. } in &mut advice {
             *value = mesh.spelling(handling_or_opaque(Some(value)));
         }
@@ -51,8 +57,17 @@ pub fn print(
         let each = advice.iter().map(|Advice { place, value, carried }| {
             json!({"object": place, "appProtocol": value, "carried": carried, "command": place.patch(value, kubectl)})
         });
-        writeln!(out, "{}", output::json(&each.collect::<Vec<_>>(), true)?)?;
+        let first = remedies.iter().map(|Remedy { place, carried, value, fix }| {
+            json!({"object": place, "appProtocol": value, "carried": carried, "command": fix})
+        });
+        writeln!(out, "{}", output::json(&first.chain(each).collect::<Vec<_>>(), true)?)?;
         return out.flush();
+    }
+    for Remedy { place, carried, fix, .. } in remedies {
+        let title = mesh.map_or("", |(mesh, _)| mesh.rules().title);
+        let carried = list(carried);
+        comment(out, &format!("{place} carried {carried}, which {title} would hold up or break."))?;
+        if fix.starts_with(kubectl) { writeln!(out, "{fix}")? } else { comment(out, fix)? }
     }
     for Advice { place, value, carried } in &advice {
         let declared =
@@ -72,7 +87,7 @@ pub fn print(
         writeln!(out, "{}", place.patch(value, kubectl))?;
     }
     let notes: BTreeSet<_> = wanted.iter().filter_map(|traffic| note(traffic)).collect();
-    if advice.is_empty() && notes.is_empty() {
+    if advice.is_empty() && remedies.is_empty() && notes.is_empty() {
         let why = if all.len() > wanted.len() && wanted.is_empty() {
             "no traffic on record matches the filter"
         } else if wanted.is_empty() {
