@@ -95,7 +95,7 @@ def inject(stack: ExitStack, pods: Pods, binary: Path, setup: Setup) -> Target:
     pids = []
     for name, network in ("client", pods.client), ("server", pods.server):
         (setup.folder / name / "tls.key").chmod(0o644)
-        network.run(program, "redirect")
+        network.run(program, "redirect", "--mesh-port=4144")
         command = [*SIDECAR_USER, *run, f"--identity={setup.folder / name}"]
         pids.append(stack.enter_context(serving(PROXY_CORE, command, ADMIN, network=network)))
     return Target(f"{CLUSTER_IP}:{setup.backend}", pids, ADMIN, pods.client)

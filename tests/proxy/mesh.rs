@@ -93,12 +93,22 @@ impl Pods {
     }
 
     pub fn with(manifest: &str, targets: impl Fn(&Proxy) -> Vec<String>) -> Self {
+        Self::configured(manifest, |_| String::new(), targets)
+    }
+
+    /// `more` is added to the server's config, and is given the folder of its certificate.
+    pub fn configured(
+        manifest: &str,
+        more: impl Fn(&Path) -> String,
+        targets: impl Fn(&Proxy) -> Vec<String>,
+    ) -> Self {
         let (ca, folders) = (Ca::new(), [(); 2].map(|()| TempDir::new().unwrap()));
         let config = |index: usize, id, port| {
             ca.write(folders[index].path(), id, HOUR, &ca);
             format!("mtls: {{mode: strict, identity: {:?}, {port}}}", folders[index].path())
         };
-        let server = Proxy::with_manifest(manifest, &[""; 0], &config(1, SERVER, "port: 0"));
+        let own = format!("{}\n{}", config(1, SERVER, "port: 0"), more(folders[1].path()));
+        let server = Proxy::with_manifest(manifest, &[""; 0], &own);
         let manifest = pod(mesh_port(&server)) + manifest;
         let client = Proxy::with_manifest(&manifest, &targets(&server), &config(0, CLIENT, ""));
         Self { client, server, backends: Vec::new(), ca, folders }

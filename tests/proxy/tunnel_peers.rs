@@ -5,6 +5,8 @@ use std::{
     net::TcpStream,
     path::Path,
     sync::Arc,
+    thread,
+    time::Duration,
 };
 
 use portwise::wire::tunnel::{Frame, Reply};
@@ -41,15 +43,18 @@ fn provider() -> Arc<CryptoProvider> {
 
 /// Dials the server's sidecar as the client's would.
 fn dial(pods: &Pods, alpn: &str) -> StreamOwned<ClientConnection, TcpStream> {
+    let socket = TcpStream::connect(("127.0.0.1", mesh_port(&pods.server))).unwrap();
+    StreamOwned::new(session(pods, vec![alpn.into()]), prepared(socket))
+}
+
+fn session(pods: &Pods, alpn: Vec<Vec<u8>>) -> ClientConnection {
     let Credentials { chain, key, roots } = credentials(pods.folders[0].path());
     let builder = ClientConfig::builder_with_provider(provider());
     let builder = builder.with_safe_default_protocol_versions().unwrap();
     let mut config =
         builder.with_root_certificates(roots).with_client_auth_cert(chain, key).unwrap();
-    config.alpn_protocols = vec![alpn.into()];
-    let session = ClientConnection::new(config.into(), "sidecar".try_into().unwrap()).unwrap();
-    let socket = TcpStream::connect(("127.0.0.1", mesh_port(&pods.server))).unwrap();
-    StreamOwned::new(session, prepared(socket))
+    config.alpn_protocols = alpn;
+    ClientConnection::new(config.into(), "sidecar".try_into().unwrap()).unwrap()
 }
 
 fn expect(stream: &mut impl Read, bytes: &[u8]) {
@@ -136,4 +141,36 @@ fn a_kept_tunnel_can_name_no_other_port_and_carries_no_stray_bytes() {
         assert_eq!(tunnel.read(&mut [0]).unwrap(), 0);
     }
     assert_eq!(pods.server.json("/connections").len(), 4);
+}
+
+#[test]
+fn a_fin_long_after_close_notify_cuts_no_response_short() {
+    const SIZE: usize = 12_000_000;
+    let (application, address) = backend();
+    let terminate = |folder: &Path| {
+        let [certificate, key] = ["tls.crt", "tls.key"].map(|name| folder.join(name));
+        let port = address.port();
+        format!("inboundPorts: [{{port: {port}, tlsCert: {certificate:?}, tlsKey: {key:?}}}]")
+    };
+    let manifest = slice("web", address.port(), "tcp");
+    let pods = Pods::configured(&manifest, terminate, |_| vec![address.to_string()]);
+    let mut client = StreamOwned::new(session(&pods, Vec::new()), pods.client.dial(0));
+    client.write_all(b"ask").unwrap();
+    client.conn.send_close_notify();
+    client.flush().unwrap();
+    thread::spawn(move || {
+        let mut server = prepared(application.accept().unwrap().0);
+        assert_eq!(server.rest(), b"ask");
+        server.send(&vec![7; SIZE]);
+    });
+    let mut received = 0;
+    let mut piece = vec![0; 100_000];
+    while received < SIZE && pods.server.metric("open_connections", "") > 0. {
+        client.read_exact(&mut piece).unwrap();
+        received += piece.len();
+        thread::sleep(Duration::from_millis(20));
+    }
+    // It fails if the sidecar has closed its side already.
+    let _ = client.sock.shutdown(std::net::Shutdown::Write);
+    assert_eq!(received + client.read_to_end(&mut Vec::new()).unwrap(), SIZE);
 }

@@ -31,6 +31,11 @@ impl Pump<'_, '_, '_> {
             if let Some(socket) = self.socket(side) {
                 socket.close_like(self.socket(side.other()));
                 let _ = poll_fn(|cx| socket.poll_flush(cx)).await;
+                // The peer's TLS may have ended before its FIN. In a tunnel that FIN is bytes, and
+                // bytes for a closed socket draw an RST, which discards what is unsent.
+                if socket.is_nested_tls() {
+                    let _ = socket.all_sent().await;
+                }
             }
         }
         self.close(by);

@@ -45,6 +45,11 @@ impl Socket {
         if let Self::Tcp(tcp) = self { Some(tcp) } else { None }
     }
 
+    /// Whether it is TLS within a tunnel, or within other TLS.
+    pub fn is_nested_tls(&self) -> bool {
+        matches!(self, Self::Tls(session) if session.lower.bare().is_none())
+    }
+
     /// The connection at the bottom.
     pub fn tcp(&self) -> &Tcp {
         match self {
