@@ -4,7 +4,7 @@
 
 use std::{
     fs::{self, File, OpenOptions},
-    io::Write,
+    io::{BufWriter, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     time::SystemTime,
@@ -12,7 +12,6 @@ use std::{
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
 
 use super::certificate::Certified;
 use crate::{
@@ -49,7 +48,7 @@ struct Written<'a> {
     version: u32,
     #[serde(flatten)]
     state: &'a State,
-    answers: Vec<Box<RawValue>>,
+    answers: Vec<&'a Answer<Vec<Object>>>,
 }
 
 #[derive(Deserialize)]
@@ -84,23 +83,23 @@ impl StateFile {
     /// Replaces the file in one step.
     pub fn write(&self, state: &State) -> Result<()> {
         let mut answers = Vec::new();
-        let mut room = MAX_ANSWERS_SIZE.saturating_sub(to_raw_value(&state.access)?.get().len());
+        let mut room = MAX_ANSWERS_SIZE.saturating_sub(json_size(&state.access)?);
         for answer in &state.answers {
-            let text = to_raw_value(answer)?;
-            let Some(left) = room.checked_sub(text.get().len()) else { continue };
+            let Some(left) = room.checked_sub(json_size(answer)?) else { continue };
             room = left;
-            answers.push(text);
+            answers.push(answer);
         }
-        let bytes = serde_json::to_vec(&Written { version: VERSION, state, answers })?;
         let draft = self.path.with_extension("draft");
         let mut options = OpenOptions::new();
-        options
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(0o600)
-            .open(&draft)?
-            .write_all(&bytes)?;
+        let file = options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        // The whole text in memory would be a tenth of a sidecar's.
+        let mut file = BufWriter::new(file);
+        serde_json::to_writer(&mut file, &Written { version: VERSION, state, answers })?;
+        file.flush()?;
         Ok(fs::rename(draft, &self.path)?)
     }
+}
+
+fn json_size(value: &impl Serialize) -> Result<usize> {
+    Ok(serde_json::to_vec(value)?.len())
 }
