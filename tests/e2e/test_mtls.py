@@ -90,7 +90,8 @@ def test_who_may_talk_to_whom_and_what_the_network_sees(meshed, tmp_path):
     assert say("outsider", strict) == say("off", strict) == "reset"
     assert meshed.records("strict")[-1]["closeCause"] == "plaintext-refused"
     assert say("outsider", ips["permissive"][0]) == "hello"
-    assert (last("permissive"), last("off")) == ("plaintext-client", "mtls-off")
+    assert last("permissive") == "plaintext-client"
+    assert (say("off", ips["permissive"][0]), last("off")) == ("hello", "mtls-off")
     assert (say("strict", ips["off"][0]), last("strict")) == ("hello", "not-meshed")
     tap = PORTWISE, "tap", "strict", "-n", meshed.name, "--history", "--duration", "1s"
     tapped = run(*tap).stdout

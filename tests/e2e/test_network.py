@@ -8,7 +8,7 @@ from support import INJECT, container, eventually, metric, pod, port, run, servi
 
 pytestmark = pytest.mark.on_node
 GET = "GET / HTTP/1.0\r\n\r\n"
-APP = container("peer", "serve", "http=8080", "echo=7", "echo=8")
+APP = container("peer", "serve", "http=8080", "echo=7", "echo=8", "echo=9")
 
 
 @pytest.fixture
@@ -33,13 +33,16 @@ def to(addresses, rule):
 
 
 def start(namespace, **annotations):
-    """Starts `client`, and a server of each name. It returns once the client knows them all."""
+    """Starts `client`, and a server of each name. It returns once the client knows them all.
+
+    It calls port 9, whose tunnels then outlast any new rule.
+    """
     servers = [pod(name, APP, annotations=each) for name, each in annotations.items()]
     namespace.apply(pod("client", APP), *servers)
     namespace.ready("client", *annotations)
     for name in annotations:
         for address in namespace.ips(name):
-            eventually(lambda address=address: say(namespace, address, 8) == "ruok")
+            eventually(lambda address=address: say(namespace, address, 9) == "ruok")
 
 
 def say(namespace, host, number, text="ruok", client="client"):
@@ -90,6 +93,17 @@ def test_a_policy_for_one_port_allows_that_port_alone(strict, verdict):
     assert fallbacks(strict) == 0
 
 
+@pytest.mark.slow
+def test_a_new_policy_stops_even_a_busy_client_within_a_minute(strict):
+    start(strict, web={})
+    address = strict.ips("web")[0]
+    assert say(strict, address, 7) == "ruok"
+    with network(f"ip daddr {address} ct state new reject"):
+        assert say(strict, address, 7) == "ruok"
+        eventually(lambda: say(strict, address, 7) == "reset", seconds=62)
+    assert metric(strict.admin("client", "/metrics"), "tunnel_connects_total", via="reuse") > 10
+
+
 def test_the_mesh_port_serves_where_the_application_port_cannot(strict):
     start(strict, cleared={}, dropped={}, rejected={}, closed={"portwise.io/mesh-port": "closed"})
     for name, rule in (
@@ -105,7 +119,7 @@ def test_the_mesh_port_serves_where_the_application_port_cannot(strict):
         assert all(record["peerIdentity"] for record in strict.records(name))
 
     addresses = strict.ips("closed")
-    assert say(strict, addresses[0], 7) == "ruok"
+    assert say(strict, addresses[0], 8) == "ruok"
     with network(*to(addresses, "ct state new tcp dport != 4144 reject")):
         assert [say(strict, address, 7) for address in addresses] == ["reset", "reset"]
 

@@ -120,7 +120,7 @@ def test_a_strict_client_that_is_cut_off_follows_a_rollout_but_no_new_identity(s
 def test_a_request_does_not_wait_for_the_last_pod_once_that_has_gone(shop):
     start(shop, deployment("web", 1))
     (last,) = shop.names("app=web")
-    with network(*to(shop.ips(last), "ct state new drop")):
+    with network(*to(shop.ips(last), "drop")):
         command = "kubectl", "-n", shop.name, "exec", "strict", "-c", "app", "--"
         with subprocess.Popen(
             [*command, "curl", "-sS", "-m9", "http://web/"], stdout=subprocess.PIPE, text=True

@@ -99,7 +99,7 @@ def test_a_servers_own_sidecar_suggests_for_its_services_port(meshed):
     run("sh", "-ec", finding["fix"].partition("cleartext: ")[2])
     eventually(lambda: check() == [])
 
-    for name, cause in ("plain", "with a sidecar"), ("absent", "not found (status 404)"):
+    for name, cause in ("plain", "has no portwise sidecar"), ("absent", "not found (status 404)"):
         assert cause in tool(meshed, "tap", name, check=False).stderr
 
 
