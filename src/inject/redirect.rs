@@ -2,7 +2,7 @@
 //!
 //! `docs/sidecars.md` explains each part.
 
-use std::{fmt::Write, ops::RangeInclusive};
+use std::{fmt::Write, mem, ops::RangeInclusive};
 
 use ipnet::IpNet;
 
@@ -17,6 +17,7 @@ use crate::core::model::{
 /// text as one transaction, so no packet meets half of the rules.
 pub const REMOVAL: &str = "table inet portwise\ndelete table inet portwise\n";
 
+const NO_SYN: &str = "tcp flags & syn == 0";
 const SYN: &str = "tcp flags & (syn | ack) == syn";
 const SYN_ACK: &str = "tcp flags & (syn | ack) == syn | ack";
 /// A tunnel's handshake has this urgent pointer, which means nothing while the URG flag is clear.
@@ -53,6 +54,11 @@ struct Table<'a> {
     rules: &'a Rules,
     parts: &'a [Capability],
     text: String,
+    /// The rules for every packet that leaves.
+    guards: Vec<String>,
+    /// The chains for the packets that leave and for those that come, other than a connection's data.
+    leaving: Vec<&'static str>,
+    coming: Vec<&'static str>,
 }
 
 impl Rules {
@@ -71,7 +77,14 @@ impl Rules {
 
     /// Writes the script that installs the redirect and these `parts`.
     pub fn script(&self, parts: &[Capability]) -> String {
-        let mut table = Table { rules: self, parts, text: String::new() };
+        let mut table = Table {
+            rules: self,
+            parts,
+            text: String::new(),
+            guards: Vec::new(),
+            leaving: Vec::new(),
+            coming: Vec::new(),
+        };
         table.redirect_inbound();
         table.redirect_outbound();
         if self.installer == Installer::Cni {
@@ -92,6 +105,7 @@ impl Rules {
         if let (Some(port), MeshPortAccess::Closed) = (self.mesh_port, self.mesh_port_access) {
             table.close_mesh_port(port);
         }
+        table.hook_filters();
         format!("{REMOVAL}table inet portwise {{\n{}}}\n", table.text)
     }
 }
@@ -137,7 +151,7 @@ impl Table<'_> {
 
     fn answer_waiting_pod(&mut self) {
         let answer = format!("{} drop", self.beacon(Mark::Redirect));
-        self.chain("installed", "filter hook output priority 0", [answer]);
+        self.filter_leaving("installed", [answer]);
     }
 
     fn keep_source_address(&mut self) {
@@ -150,25 +164,24 @@ impl Table<'_> {
         // The proxy's connect has the same addresses and ports as one of the application's to that
         // client could have. For a few seconds after a reset, conntrack would take either for the
         // other. The SYN is sent again once it has forgotten.
-        let marked = self.marked(Mark::ClientSource);
         let priority = Mark::ClientSource.priority();
         let guards = [
             format!("{} drop", self.beacon(Mark::ClientSource)),
-            format!("{marked} oif != \"lo\" drop"),
             format!("{SYN} ct mark {FROM_CLIENT} meta priority != 0:{priority} drop"),
         ];
-        self.chain("source_guard", "filter hook postrouting priority 0", guards);
+        self.filter_leaving("source_guard", guards);
+        self.guards.push(format!("{} oif != \"lo\" drop", self.marked(Mark::ClientSource)));
     }
 
     fn refuse_closed_ports(&mut self) {
         self.text += "  set mapped_ports { typeof @th,0,16; flags dynamic; size 65535; }\n";
         let learn =
             format!("{} add @mapped_ports {{ @th,64,16 }} drop", self.beacon(Mark::MappedPort));
-        self.chain("learn_mapped_ports", "filter hook output priority 0", [learn]);
+        self.filter_leaving("learn_mapped_ports", [learn]);
 
         let mut rules = vec![
-            "meta l4proto != tcp return".to_owned(),
             "tcp flags & (syn | ack) != syn return".to_owned(),
+            "meta l4proto != tcp return".to_owned(),
             "iif \"lo\" return".to_owned(),
         ];
         rules.extend(self.inbound_port_skips());
@@ -192,7 +205,7 @@ impl Table<'_> {
             format!("{SYN} ct status dnat tcp dport {{ {inbound_port}, {outbound_port} }}");
         let rules =
             [format!("{redirected} socket transparent <= 1 return"), format!("{redirected} drop")];
-        self.chain("hold", "filter hook input priority 0", rules);
+        self.filter_coming("hold", rules);
     }
 
     fn mark_tunnels(&mut self) {
@@ -209,7 +222,7 @@ impl Table<'_> {
             format!("{SYN} {offer} oif != \"lo\" {set_pointer} ct mark set {OFFER}"),
             format!("{SYN_ACK} ct mark {TUNNEL_IN} {set_pointer}"),
         ];
-        self.chain("mark_tunnels", "filter hook postrouting priority 0", marking);
+        self.filter_leaving("mark_tunnels", marking);
         // The network has cleared the mark, or no sidecar has seen it.
         let unmarked = format!("{SYN_ACK} tcp urgptr != {TUNNEL_POINTER}");
         let checks = [
@@ -219,13 +232,39 @@ impl Table<'_> {
                 "{SYN_ACK} tcp urgptr {TUNNEL_POINTER} ct mark {OFFER} delete @declined {{ @th,0,32 }}"
             ),
         ];
-        self.chain("check_tunnels", "filter hook input priority 0", checks);
+        self.filter_coming("check_tunnels", checks);
     }
 
     fn close_mesh_port(&mut self, port: u16) {
         let direct =
             format!("{SYN} iif != \"lo\" ct original proto-dst {port} reject with tcp reset");
-        self.chain("close_mesh_port", "filter hook input priority 0", [direct]);
+        self.filter_coming("close_mesh_port", [direct]);
+    }
+
+    /// Every packet of the pod pays for each chain that is on a hook, and for each rule that it is
+    /// tried against. So there is one chain for each way, which a connection's data leaves at once.
+    fn hook_filters(&mut self) {
+        let dispatch = |chains: &[&str]| -> Vec<_> {
+            let jumps = chains.iter().map(|chain| format!("jump {chain}"));
+            [format!("{NO_SYN} return")].into_iter().chain(jumps).collect()
+        };
+        if !self.leaving.is_empty() {
+            let rules = [mem::take(&mut self.guards), dispatch(&self.leaving)].concat();
+            self.chain("leaving", "filter hook postrouting priority 0", rules);
+        }
+        if !self.coming.is_empty() {
+            self.chain("coming", "filter hook input priority 0", dispatch(&self.coming));
+        }
+    }
+
+    fn filter_leaving(&mut self, name: &'static str, rules: impl IntoIterator<Item = String>) {
+        self.leaving.push(name);
+        self.write_chain(name, rules);
+    }
+
+    fn filter_coming(&mut self, name: &'static str, rules: impl IntoIterator<Item = String>) {
+        self.coming.push(name);
+        self.write_chain(name, rules);
     }
 
     fn inbound_port_skips(&self) -> Vec<String> {
@@ -251,9 +290,13 @@ impl Table<'_> {
     }
 
     fn chain(&mut self, name: &str, hook: &str, rules: impl IntoIterator<Item = String>) {
-        let _ = writeln!(self.text, "  chain {name} {{\n    type {hook}; policy accept;");
-        for rule in rules {
-            let _ = writeln!(self.text, "    {rule}");
+        self.write_chain(name, [format!("type {hook}; policy accept;")].into_iter().chain(rules));
+    }
+
+    fn write_chain(&mut self, name: &str, lines: impl IntoIterator<Item = String>) {
+        let _ = writeln!(self.text, "  chain {name} {{");
+        for line in lines {
+            let _ = writeln!(self.text, "    {line}");
         }
         self.text += "  }\n";
     }
