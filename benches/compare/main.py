@@ -6,7 +6,6 @@ import json
 import os
 import platform
 import resource
-import shlex
 import signal
 import sys
 import tempfile
@@ -65,10 +64,18 @@ def hardware() -> str:
     return f"{len(CORES)} cores of {next(models, platform.machine())}{virtual}, Linux {kernel}"
 
 
+def command_line(options: argparse.Namespace) -> str:
+    """What would run it again, without the paths of one machine."""
+    words = ["benches/compare/run", f"--rounds={options.rounds}"]
+    words += [f"--milliseconds={options.milliseconds}"]
+    words += ["--against=BINARY"] * bool(options.against) + ["--no-envoy"] * options.no_envoy
+    return " ".join(words + (["--only", *options.only] if options.only != KEYS else []))
+
+
 def compare(options: argparse.Namespace, folder: Path) -> report.Results:
     bench = Bench(field(options), folder, options.port_base, options.rounds, options.milliseconds)
     results: report.Results = {
-        "command": shlex.join(["benches/compare/run", *sys.argv[1:]]),
+        "command": command_line(options),
         "date": str(datetime.date.today()),
         "hardware": hardware(),
         "versions": {contender.name: contender.version for contender in bench.contenders},
