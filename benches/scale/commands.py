@@ -12,7 +12,7 @@ from report import row
 
 PORTWISE = "target/dist/portwise"
 # Their Services and slices are 20 MB of JSON with no spaces.
-LISTED = 6500
+LISTED = 6200
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,10 @@ def measure_reader() -> None:
             size = path.write_text(json.dumps(document, separators=(",", ":")))
             usage = measure("check", str(path), "--output=json")
             assert json.loads(usage.output) == []
-            what = f"`check` on a JSON {name} of {size / 1e6:.0f} MB: peak RSS"
-            row(what, f"{usage.mebibytes:.0f} MiB")
+            what = f"on a JSON {name} of {size / 1e6:.0f} MB: peak RSS"
+            row(f"`check` {what}", f"{usage.mebibytes:.0f} MiB")
+            usage = measure("explain", "service-1.team-1:8080", f"--manifests={path}")
+            row(f"`explain` {what}", f"{usage.mebibytes:.0f} MiB")
 
 
 def measure_fleet(kubeconfig: Path) -> None:
