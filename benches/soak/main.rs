@@ -28,7 +28,6 @@ use tokio::{
     time::{interval, sleep},
 };
 
-const SHORT_PER_SECOND: u32 = 1000;
 const THINKING: Duration = Duration::from_secs(15);
 /// The second backend is killed and started again this often, in seconds.
 const RESTART: u64 = 20;
@@ -47,6 +46,9 @@ struct Options {
     /// Pinned connections
     #[arg(long, default_value_t = 10_000)]
     connections: usize,
+    /// Short pinned connections a second
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    rate: u32,
     /// Clients of balanced ports
     #[arg(long, default_value_t = 240, value_parser = clap::value_parser!(u16).range(8..=2000))]
     clients: u16,
@@ -244,14 +246,16 @@ fn start_pinning(base: u16, manifest: &Path, folder: &Path) -> Result<Vec<Proxy>
 }
 
 fn start_clients(options: &Options, until: Instant) -> JoinSet<Result<()>> {
-    let Options { connections, shards, port_base, .. } = *options;
+    let Options { connections, rate, seconds, shards, port_base, .. } = *options;
+    // Memory is compared from the second quarter on.
+    let ramp = Duration::from_secs(seconds) / 4;
     let bases = PINNING_PROXIES.map(|offset| port_base + offset);
     let mut clients = JoinSet::new();
     for index in 0..connections {
         // One in ten goes to the backend that restarts.
         let (base, may_restart) = (bases[index % bases.len()], fastrand::u8(..10) == 0);
         clients.spawn(async move {
-            sleep(Duration::from_millis(fastrand::u64(..5000)) * shards).await;
+            sleep(ramp.mul_f64(fastrand::f64())).await;
             while Instant::now() < until {
                 let kind = fastrand::u16(..4);
                 let to = loopback(base + kind + if may_restart { 4 } else { 0 });
@@ -269,8 +273,7 @@ fn start_clients(options: &Options, until: Instant) -> JoinSet<Result<()>> {
         });
     }
     clients.spawn(async move {
-        let (mut short, mut ticks) =
-            (JoinSet::new(), interval(Duration::from_secs(shards.into()) / SHORT_PER_SECOND));
+        let (mut short, mut ticks) = (JoinSet::new(), interval(Duration::from_secs(1) / rate));
         while ticks.tick().await.into_std() < until {
             let kind = fastrand::u16(..4);
             let to = loopback(bases[fastrand::usize(..bases.len())] + kind);

@@ -125,7 +125,7 @@ async fn converse(
         BYTES.fetch_add((exchange.request.len() + exchange.response.len()) as u64, Relaxed);
         drop(exchange);
         if !pause.is_zero() {
-            // The connections end over as long a time as they began in.
+            // The connections end soon after `until`, but not all at once.
             let left = until.saturating_duration_since(Instant::now());
             sleep(pause.min(left + pause / 3).mul_f64(fastrand::f64())).await;
         }

@@ -19,6 +19,7 @@ pub async fn run(options: &Options, count: u16) -> Result<()> {
             format!("--seconds={}", options.seconds),
             format!("--connections={}", options.connections.div_ceil(count.into())),
             format!("--clients={}", (options.clients / count).max(8)),
+            format!("--rate={}", options.rate.div_ceil(count.into())),
             format!("--port-base={base}"),
             format!("--shards={count}"),
         ]);
