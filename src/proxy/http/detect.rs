@@ -106,7 +106,7 @@ pub async fn watch<'a>(
     let mut event_watch = worker.events.watch();
     let outcome = poll_fn(|cx| {
         if event_watch.poll(cx) == Some(WorkerEvent::KeepaliveTick) {
-            client.socket.keep_alive();
+            worker.events.keep_alive(&client.socket);
         }
         opening.early.drive(cx, recorder);
         opening.poll(cx, client)

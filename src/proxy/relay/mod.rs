@@ -31,7 +31,7 @@ use crate::{
     },
     proxy::{
         telemetry::ConnRecorder,
-        transport::{Leg, Timer},
+        transport::{Leg, Socket, Timer},
         worker::{EventWatch, Worker},
     },
 };
@@ -145,9 +145,11 @@ impl<'a, 'r> Relay<'a, 'r> {
         self.watcher.recorder
     }
 
-    /// Whether the connection has lasted long enough to need keepalive.
-    pub fn has_lasted(&self) -> bool {
-        self.event_watch.has_lasted()
+    /// Turns on keepalive for an upstream, if the connection has lasted long enough to need it.
+    pub fn keep_alive(&self, upstream: &Socket) {
+        if self.event_watch.has_lasted() {
+            self.worker.events.keep_alive(upstream);
+        }
     }
 
     /// Says that the time for the first request's head is up already.

@@ -136,11 +136,15 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
     }
 
     fn poll_events(&mut self, cx: &mut Context) -> Result<(), LegFailure> {
+        let events = &self.relay.worker.events;
         match self.relay.event_watch.poll(cx) {
             None => {}
-            Some(WorkerEvent::KeepaliveTick) => self.sockets().for_each(Socket::keep_alive),
+            Some(WorkerEvent::KeepaliveTick) => {
+                for socket in self.sockets() {
+                    events.keep_alive(socket);
+                }
+            }
             Some(WorkerEvent::PeersLost) => {
-                let events = &self.relay.worker.events;
                 for side in [Side::Client, Side::Server] {
                     if self.socket(side).is_some_and(|socket| events.has_lost(socket)) {
                         return Err(LegFailure { side, error: io::ErrorKind::TimedOut.into() });

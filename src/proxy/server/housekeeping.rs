@@ -8,7 +8,10 @@ use tracing::warn;
 use super::worker_thread::Lifecycle;
 use crate::{
     io::vital::Vital,
-    proxy::{outbound::Outbound, transport::LostPeers},
+    proxy::{
+        outbound::Outbound,
+        transport::{LostPeers, Senders},
+    },
 };
 
 const TICKS_PER_SWEEP: u64 = 3;
@@ -17,15 +20,21 @@ const TICKS_PER_SWEEP: u64 = 3;
 /// stopped. The receiver gets the cookies of those peers' sockets.
 pub fn spawn(
     outbound: Arc<Outbound>,
+    senders: Arc<Senders>,
     lifecycle: Lifecycle,
 ) -> io::Result<watch::Receiver<HashSet<u64>>> {
     let (announce, lost_peers) = watch::channel(HashSet::new());
-    let work = move || run(&outbound, &lifecycle, &announce);
+    let work = move || run(&outbound, &senders, &lifecycle, &announce);
     thread::Builder::new().name("housekeeping".into()).spawn(work)?;
     Ok(lost_peers)
 }
 
-fn run(outbound: &Outbound, lifecycle: &Lifecycle, announce: &watch::Sender<HashSet<u64>>) {
+fn run(
+    outbound: &Outbound,
+    senders: &Senders,
+    lifecycle: &Lifecycle,
+    announce: &watch::Sender<HashSet<u64>>,
+) {
     let _vital = Vital;
     let mut lost_peers = LostPeers::default();
     let mut has_warned = false;
@@ -37,16 +46,13 @@ fn run(outbound: &Outbound, lifecycle: &Lifecycle, announce: &watch::Sender<Hash
         if tick % TICKS_PER_SWEEP == 0 {
             outbound.balancers.sweep(outbound);
         }
-        if lifecycle.connections.is_empty() {
-            continue;
-        }
-        match lost_peers.find() {
+        match lost_peers.find(senders) {
             Ok(cookies) if cookies.is_empty() => {}
             Ok(cookies) => _ = announce.send_replace(cookies),
             Err(_) if has_warned => {}
             Err(error) => {
                 has_warned = true;
-                warn!(%error, "cannot list sockets, so a peer that vanishes while it is sent data is noticed only when the kernel gives up");
+                warn!(%error, "cannot look at sockets, so a peer that vanishes while it is sent data is noticed only when the kernel gives up");
             }
         }
     }

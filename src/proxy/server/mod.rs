@@ -39,6 +39,7 @@ use crate::{
         lb::Key,
         outbound::{Egress, Outbound},
         telemetry::Record,
+        transport::Senders,
     },
 };
 
@@ -80,7 +81,8 @@ impl Proxy {
             spawn_local(follow_controller(client, outbound.clone()));
         }
         certificate_files.watch(lifecycle.stopped.clone())?;
-        let lost_peers = housekeeping::spawn(outbound.clone(), lifecycle.clone())
+        let senders = Arc::new(Senders::default());
+        let lost_peers = housekeeping::spawn(outbound.clone(), senders.clone(), lifecycle.clone())
             .context("cannot start the housekeeping")?;
 
         let admin = Admin {
@@ -91,7 +93,8 @@ impl Proxy {
             max_connections: capacity.admin_connections,
             drain: lifecycle.drain.clone(),
         };
-        let acceptor = Acceptor { inbound, outbound, capacity, limit, lifecycle, lost_peers };
+        let acceptor =
+            Acceptor { inbound, outbound, capacity, limit, lifecycle, senders, lost_peers };
         mapped_ports::announce(config);
         proxy.start_workers(config, &acceptor, listeners)?;
         start_admin(admin, admin_listeners)?;

@@ -24,8 +24,9 @@ use crate::{
         accept::{Accepted, Addresses, ConnLimit},
         inbound::{self, Inbound},
         outbound::{self, Outbound},
+        transport::Senders,
         tunnel::TunnelPool,
-        worker::{KEEPALIVE_TICK, Worker},
+        worker::{Events, KEEPALIVE_TICK, Worker},
     },
 };
 
@@ -37,6 +38,7 @@ pub struct Acceptor {
     pub capacity: Capacity,
     pub limit: ConnLimit,
     pub lifecycle: Lifecycle,
+    pub senders: Arc<Senders>,
     /// The cookies of the sockets whose peers have vanished.
     pub lost_peers: watch::Receiver<HashSet<u64>>,
 }
@@ -69,7 +71,9 @@ pub fn spawn(
     let thread = thread::Builder::new().name("worker".into()).spawn(move || {
         let _vital = Vital;
         let tunnels = TunnelPool::new(acceptor.limit.budget.clone());
-        let worker = Rc::new(Worker::new(&config, acceptor.capacity.pipes_per_worker, tunnels));
+        let events = Events::new(acceptor.senders.clone());
+        let max_pipes = acceptor.capacity.pipes_per_worker;
+        let worker = Rc::new(Worker::new(&config, max_pipes, tunnels, events));
         match start_runtime(&worker, &acceptor, sockets) {
             Ok(runtime) => {
                 let _ = report_start.send(Ok(()));

@@ -147,10 +147,6 @@ impl Socket {
         }
     }
 
-    pub fn keep_alive(&self) {
-        self.tcp().keep_alive();
-    }
-
     /// Waits for a reset or a keepalive failure, which otherwise only a read or write would show.
     /// It is for a socket that is not being read.
     pub async fn failure(&self) -> io::Error {

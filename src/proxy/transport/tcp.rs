@@ -1,8 +1,10 @@
 //! A TCP connection.
 
 use std::{
+    cell::OnceCell,
     io::{self, ErrorKind},
     net::{IpAddr, Shutdown, SocketAddr},
+    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -16,7 +18,7 @@ use rustix::{
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{io::Interest, net::TcpStream};
 
-use super::{Path, Pipe};
+use super::{Path, Pipe, Senders, senders::SendReporter};
 use crate::io::net;
 
 /// Probes come well within the 60 s for which conntrack remembers a half-closed connection, and
@@ -29,11 +31,13 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 /// A TCP connection whose methods all take `&self`.
 pub struct Tcp {
     stream: TcpStream,
+    /// Set with keepalive.
+    reporter: OnceCell<SendReporter>,
 }
 
 impl From<TcpStream> for Tcp {
     fn from(stream: TcpStream) -> Self {
-        Self { stream }
+        Self { stream, reporter: OnceCell::new() }
     }
 }
 
@@ -92,14 +96,12 @@ impl Tcp {
     }
 
     pub fn poll_send(&self, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.poll_io(cx, Interest::WRITABLE, bytes.len(), || {
-            send(&self.stream, bytes, SendFlags::NOSIGNAL)
-        })
+        self.poll_io(cx, Interest::WRITABLE, bytes.len(), || self.send(bytes))
     }
 
     /// Writes as much as the kernel takes at once, which may be nothing.
     pub fn try_send(&self, bytes: &[u8]) -> io::Result<usize> {
-        match send(&self.stream, bytes, SendFlags::NOSIGNAL) {
+        match self.send(bytes) {
             Err(Errno::AGAIN) => Ok(0),
             sent => Ok(sent?),
         }
@@ -140,18 +142,26 @@ impl Tcp {
                 )
             };
             pipe.filled -= ready!(self.poll_io(cx, Interest::WRITABLE, 0, empty))?;
+            self.report_send();
         }
         Poll::Ready(Ok(()))
     }
 
-    /// If the socket has broken, reading will say so.
-    pub fn keep_alive(&self) {
+    /// Sees to it that a peer that vanishes is noticed: by keepalive while nothing is in flight, and
+    /// through `senders` otherwise. Only the first call does anything.
+    pub fn keep_alive(&self, senders: &Arc<Senders>) {
+        if self.reporter.get().is_some() {
+            return;
+        }
+        // If the socket has broken, reading will say so.
         let _ = SockRef::from(&self.stream).set_tcp_keepalive(&KEEPALIVE);
+        self.reporter.get_or_init(|| SendReporter::new(senders.clone())).report(&self.stream);
     }
 
     /// Sends FIN after the bytes already written. If the peer has gone, reading will say so.
     pub fn finish(&self) {
         let _ = SockRef::from(&self.stream).shutdown(Shutdown::Write);
+        self.report_send();
     }
 
     /// Makes the coming close an RST, which discards whatever is unsent.
@@ -177,6 +187,18 @@ impl Tcp {
             _ => Ok(()),
         };
         self.stream.async_io(Interest::WRITABLE, check).await
+    }
+
+    fn send(&self, bytes: &[u8]) -> Result<usize, Errno> {
+        let sent = send(&self.stream, bytes, SendFlags::NOSIGNAL)?;
+        self.report_send();
+        Ok(sent)
+    }
+
+    fn report_send(&self) {
+        if let Some(reporter) = self.reporter.get() {
+            reporter.report(&self.stream);
+        }
     }
 
     /// Runs `call` once the socket is ready. A result short of `full` shows that the kernel's

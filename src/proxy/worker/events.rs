@@ -7,13 +7,14 @@ use std::{
     cell::{Cell, RefCell},
     collections::HashSet,
     pin::Pin,
+    sync::Arc,
     task::Context,
     time::Duration,
 };
 
 use tokio::sync::{Notify, futures::Notified};
 
-use crate::proxy::transport::Socket;
+use crate::proxy::transport::{Senders, Socket};
 
 /// How often to call [`Events::tick`]. Turning keepalive on takes four system calls for each leg,
 /// which a connection that ends before its first tick need not pay.
@@ -32,6 +33,7 @@ pub struct Events {
     lost_peers: RefCell<HashSet<u64>>,
     /// How often there have been any.
     losses: Cell<u32>,
+    senders: Arc<Senders>,
 }
 
 /// One connection's subscription to its worker's events.
@@ -53,6 +55,10 @@ pub enum WorkerEvent {
 }
 
 impl Events {
+    pub fn new(senders: Arc<Senders>) -> Self {
+        Self { senders, ..Self::default() }
+    }
+
     pub fn watch(&self) -> EventWatch<'_> {
         EventWatch {
             events: self,
@@ -83,6 +89,11 @@ impl Events {
         while !self.is_draining() {
             self.lasting.notified().await;
         }
+    }
+
+    /// Sees to it that the socket's peer is found lost, if it vanishes.
+    pub fn keep_alive(&self, socket: &Socket) {
+        socket.tcp().keep_alive(&self.senders);
     }
 
     /// Tells every connection of the sockets, by their cookies, whose peers have vanished.

@@ -40,12 +40,12 @@ pub struct SpareBuffers {
 }
 
 impl Worker {
-    pub fn new(config: &Config, max_pipes: usize, tunnels: Rc<TunnelPool>) -> Self {
+    pub fn new(config: &Config, max_pipes: usize, tunnels: Rc<TunnelPool>, events: Events) -> Self {
         Self {
             limits: config.limits.clone(),
             on_mismatch: config.on_mismatch,
             head_timeout: config.timeouts.head,
-            events: Events::default(),
+            events,
             pipes: Rc::new(PipePool::new(max_pipes)),
             tunnels,
             spare_buffers: Rc::default(),

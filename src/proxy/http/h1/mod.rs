@@ -277,10 +277,8 @@ impl H1Plan {
 
 /// Counts a request for the current upstream.
 fn use_current<'p>(pool: &'p mut H1Pool, relay: &mut Relay) -> Option<&'p H1Conn> {
-    if relay.has_lasted() {
-        pool.keep_current_alive();
-    }
     let conn = pool.use_current()?;
+    relay.keep_alive(&conn.leg().socket);
     let recorder = relay.recorder();
     recorder.routed(&conn.backend);
     recorder.endpoint(Some(conn.endpoint().address));

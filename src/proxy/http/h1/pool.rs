@@ -56,7 +56,6 @@ pub struct H1Conn {
     pub backend: Arc<str>,
     opened: Instant,
     uses: u32,
-    has_keepalive: bool,
 }
 
 #[derive(Default)]
@@ -96,14 +95,6 @@ impl<'a> H1Pool<'a> {
         let conn = self.current.as_mut()?;
         conn.uses = conn.uses.saturating_add(1);
         Some(conn)
-    }
-
-    /// Turns on keepalive for the current upstream, unless it has that.
-    pub fn keep_current_alive(&mut self) {
-        if let Some(conn) = self.current.as_mut().filter(|conn| !conn.has_keepalive) {
-            conn.has_keepalive = true;
-            conn.leg().socket.keep_alive();
-        }
     }
 
     /// Closes the current upstream, and drops whatever was still queued for it.
@@ -181,7 +172,7 @@ impl<'a> H1Pool<'a> {
 impl H1Conn {
     pub fn new(pooled: PooledConn, set: &EndpointSet) -> Self {
         let backend = set.name.clone();
-        Self { pooled, backend, opened: Instant::now(), uses: 0, has_keepalive: false }
+        Self { pooled, backend, opened: Instant::now(), uses: 0 }
     }
 
     pub fn leg(&self) -> &Leg {

@@ -245,7 +245,7 @@ pub async fn drive(
     let Upstream { leg, tls_status, loop_guard: _loop_guard, .. } = upstream;
     leg.socket.limit_unsent(MAX_UNSENT);
     if session.has_lasted.get() {
-        leg.socket.keep_alive();
+        session.worker.events.keep_alive(&leg.socket);
     }
     let io = BufferedIo::new(leg, Side::Server, session.worker);
     let mut window = session.budget.downloads.window.get();

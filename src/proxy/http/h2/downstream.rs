@@ -163,7 +163,7 @@ impl<'s, 'c, 'r> Downstream<'s, 'c, 'r> {
         self.upstreams.handle_event(event);
         if event == WorkerEvent::KeepaliveTick {
             self.session.has_lasted.set(true);
-            client.keep_alive();
+            self.session.worker.events.keep_alive(client);
         }
         event == WorkerEvent::PeersLost && self.session.worker.events.has_lost(client)
     }

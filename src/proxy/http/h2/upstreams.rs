@@ -109,7 +109,7 @@ impl<'s, 'c, 'r> Upstreams<'s, 'c, 'r> {
         for conn in self.session.pool.borrow().conns() {
             let Some(socket) = conn.io().map(|io| io.socket()) else { continue };
             match event {
-                WorkerEvent::KeepaliveTick => socket.keep_alive(),
+                WorkerEvent::KeepaliveTick => self.session.worker.events.keep_alive(socket),
                 WorkerEvent::PeersLost if self.session.worker.events.has_lost(socket) => {
                     conn.abort()
                 }
