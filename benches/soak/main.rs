@@ -1,6 +1,7 @@
 //! A bounded soak over loopback: `cargo bench --bench soak`. `docs/testing.md` describes it.
 
 mod calls;
+mod clients;
 mod mesh;
 mod peers;
 mod script;
@@ -8,10 +9,10 @@ mod shards;
 
 use std::{
     fmt::Write,
-    fs,
+    fs::{self, File},
     net::SocketAddr,
     path::Path,
-    process::{Child, Command, Stdio},
+    process::{Child, Command},
     sync::atomic::Ordering::Relaxed,
     time::{Duration, Instant},
 };
@@ -20,15 +21,14 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use mesh::Mesh;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use script::KINDS;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
-    task::JoinSet,
     time::{interval, sleep},
 };
 
-const THINKING: Duration = Duration::from_secs(15);
+/// How many lasting connections are opened in a second, over all soaks on the machine.
+const OPENING_RATE: u64 = 400;
 /// The second backend is killed and started again this often, in seconds.
 const RESTART: u64 = 20;
 /// How far above the first port the two proxies listen that pinned clients call. The second sends
@@ -36,14 +36,17 @@ const RESTART: u64 = 20;
 const PINNING_PROXIES: [u16; 2] = [10, 20];
 const TUNNEL_SERVER: u16 = 30;
 const MESH: u16 = 40;
+/// Each proxy logs to a file here, named after its first port.
+const LOGS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/soak");
 /// Idle tunnels close before this.
 const SETTLING: Duration = Duration::from_secs(30);
 
 #[derive(Parser)]
 struct Options {
+    /// How long to hold the connections, once all are open
     #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(20..=86_400))]
     seconds: u64,
-    /// Pinned connections
+    /// Pinned connections. A tenth more go to the backend that is killed
     #[arg(long, default_value_t = 10_000)]
     connections: usize,
     /// Short pinned connections a second
@@ -63,6 +66,17 @@ struct Options {
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
+}
+
+impl Options {
+    fn lasting_clients(&self) -> usize {
+        self.connections + self.connections / 10
+    }
+
+    /// How long it takes to open their connections, in seconds.
+    fn ramp(&self) -> u64 {
+        self.lasting_clients() as u64 * u64::from(self.shards) / OPENING_RATE
+    }
 }
 
 /// Ends with the soak, however that ends.
@@ -90,7 +104,9 @@ impl Proxy {
         let mut command = Command::new(env!("CARGO_BIN_EXE_portwise"));
         command.args(["run", "--admin", &(base + 8).to_string(), "--manifests"]).arg(manifest);
         command.args(arguments);
-        Ok(Self { process: Process(command.stderr(Stdio::null()).spawn()?), base })
+        fs::create_dir_all(LOGS)?;
+        command.stderr(File::create(format!("{LOGS}/{base}.log"))?);
+        Ok(Self { process: Process(command.spawn()?), base })
     }
 
     fn descriptors(&self) -> usize {
@@ -160,7 +176,7 @@ async fn main() -> Result<()> {
     }
     // Each proxy has half of the connections, with two descriptors each, and needs room for more.
     let room = maximum.unwrap_or(u64::MAX) / 4 * 3;
-    let shards = u16::try_from((options.connections as u64).div_ceil(room))?;
+    let shards = u16::try_from((options.lasting_clients() as u64).div_ceil(room))?;
     if shards > 1 {
         return shards::run(&options, shards).await;
     }
@@ -168,7 +184,7 @@ async fn main() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let manifest = folder.path().join("soak.yaml");
     edit_manifest(&manifest, base, false)?;
-    println!("{} connections for {} s", options.connections, options.seconds);
+    println!("{} connections for {} s, with logs in {LOGS}", options.connections, options.seconds);
     let (mesh, sidecars) = Mesh::start(base + MESH, folder.path()).await?;
     let mut proxies = start_pinning(base, &manifest, folder.path())?;
     let count = proxies.len();
@@ -179,12 +195,13 @@ async fn main() -> Result<()> {
     let descriptors = || proxies.iter().map(Proxy::descriptors).sum::<usize>();
     let at_start = descriptors();
 
-    let until = Instant::now() + Duration::from_secs(options.seconds);
-    let mut clients = start_clients(&options, until);
+    let ramp = options.ramp();
+    let until = Instant::now() + Duration::from_secs(ramp + options.seconds);
+    let mut clients = clients::start(&options, Duration::from_secs(ramp), until);
     mesh.start_clients(options.clients.into(), until, &mut clients);
     let mut memory = Memory::default();
     let mut ticks = interval(Duration::from_secs(1));
-    for second in 1..=options.seconds {
+    for second in 1..=ramp + options.seconds {
         ticks.tick().await;
         while let Some(outcome) = clients.try_join_next() {
             outcome?.context("a client failed")?;
@@ -201,8 +218,10 @@ async fn main() -> Result<()> {
             backends[1].0.wait()?;
             backends[1] = start_backend(base + 4)?;
         }
-        memory.pinning.push(pinning.iter().map(Proxy::mebibytes).sum());
-        memory.balancing.push(balancing.iter().map(Proxy::mebibytes).sum());
+        if second > ramp {
+            memory.pinning.push(pinning.iter().map(Proxy::mebibytes).sum());
+            memory.balancing.push(balancing.iter().map(Proxy::mebibytes).sum());
+        }
         if second % RESTART == 0 {
             let open = metric(&proxies, "open_connections").await?;
             let rss: f64 = proxies.iter().map(Proxy::mebibytes).sum();
@@ -243,55 +262,6 @@ fn start_pinning(base: u16, manifest: &Path, folder: &Path) -> Result<Vec<Proxy>
         Proxy::start(client, manifest, forwards(client).chain(mtls("client")))?,
         Proxy::start(mesh_port, manifest, listen.into_iter().chain(mtls("server")))?,
     ])
-}
-
-fn start_clients(options: &Options, until: Instant) -> JoinSet<Result<()>> {
-    let Options { connections, rate, seconds, shards, port_base, .. } = *options;
-    // Memory is compared from the second quarter on.
-    let ramp = Duration::from_secs(seconds) / 4;
-    let bases = PINNING_PROXIES.map(|offset| port_base + offset);
-    let mut clients = JoinSet::new();
-    for index in 0..connections {
-        // One in ten goes to the backend that restarts.
-        let (base, may_restart) = (bases[index % bases.len()], fastrand::u8(..10) == 0);
-        clients.spawn(async move {
-            sleep(ramp.mul_f64(fastrand::f64())).await;
-            while Instant::now() < until {
-                let kind = fastrand::u16(..4);
-                let to = loopback(base + kind + if may_restart { 4 } else { 0 });
-                peers::client(
-                    KINDS[usize::from(kind)],
-                    to,
-                    fastrand::u32(1..40),
-                    THINKING * shards,
-                    until,
-                    may_restart,
-                )
-                .await?;
-            }
-            Ok(())
-        });
-    }
-    clients.spawn(async move {
-        let (mut short, mut ticks) = (JoinSet::new(), interval(Duration::from_secs(1) / rate));
-        while ticks.tick().await.into_std() < until {
-            let kind = fastrand::u16(..4);
-            let to = loopback(bases[fastrand::usize(..bases.len())] + kind);
-            short.spawn(peers::client(
-                KINDS[usize::from(kind)],
-                to,
-                1,
-                Duration::ZERO,
-                until,
-                false,
-            ));
-            while let Some(outcome) = short.try_join_next() {
-                outcome??;
-            }
-        }
-        short.join_all().await.into_iter().collect()
-    });
-    clients
 }
 
 async fn conclude(proxies: &[Proxy], descriptors: (usize, usize), memory: &Memory) -> Result<()> {

@@ -7,10 +7,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpSocket, TcpStream},
+    sync::Semaphore,
     time::{sleep, timeout},
 };
 
@@ -20,6 +21,10 @@ pub static EXCHANGES: AtomicU64 = AtomicU64::new(0);
 pub static BYTES: AtomicU64 = AtomicU64::new(0);
 pub static CONNECTIONS: AtomicU64 = AtomicU64::new(0);
 pub static RESETS: AtomicU64 = AtomicU64::new(0);
+
+/// One permit for each exchange under way, with its connect. Without them, a machine that is too
+/// small for the load would queue connects until they time out. With them it only runs slower.
+pub static UNDER_WAY: Semaphore = Semaphore::const_new(128);
 
 const STUCK: Duration = Duration::from_secs(60);
 
@@ -87,7 +92,7 @@ pub async fn client(
             sleep(Duration::from_millis(fastrand::u64(100..1000))).await;
             Ok(())
         }
-        outcome => outcome,
+        outcome => outcome.with_context(|| format!("a connection to {to}")),
     }
 }
 
@@ -98,6 +103,7 @@ async fn converse(
     pause: Duration,
     until: Instant,
 ) -> Result<()> {
+    let mut permit = UNDER_WAY.acquire().await?;
     let mut stream = TcpStream::connect(to).await?;
     CONNECTIONS.fetch_add(1, Relaxed);
     let mut script = Script::new(kind, fastrand::u64(..));
@@ -124,11 +130,13 @@ async fn converse(
         EXCHANGES.fetch_add(1, Relaxed);
         BYTES.fetch_add((exchange.request.len() + exchange.response.len()) as u64, Relaxed);
         drop(exchange);
+        drop(permit);
         if !pause.is_zero() {
             // The connections end soon after `until`, but not all at once.
             let left = until.saturating_duration_since(Instant::now());
             sleep(pause.min(left + pause / 3).mul_f64(fastrand::f64())).await;
         }
+        permit = UNDER_WAY.acquire().await?;
         if Instant::now() > until {
             break;
         }

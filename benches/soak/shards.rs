@@ -1,6 +1,9 @@
 //! Spreads a soak over several of its own kind, where one process may not open enough files.
 
-use std::{process::Command, time::Duration};
+use std::{
+    process::Command,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 use tokio::time::sleep;
@@ -9,6 +12,8 @@ use crate::{Options, PINNING_PROXIES, Process, metric_at};
 
 /// How many loopback ports each takes.
 const PORTS: u16 = 100;
+/// How many seconds the last connections get to open, before all are counted.
+const LATECOMERS: u64 = 10;
 
 pub async fn run(options: &Options, count: u16) -> Result<()> {
     let bases = (0..count).map(|index| options.port_base + index * PORTS);
@@ -25,15 +30,16 @@ pub async fn run(options: &Options, count: u16) -> Result<()> {
         ]);
         shards.push(Process(command.spawn()?));
     }
-    let mut most_open = 0;
+    let began = Instant::now();
+    // A part waits a second for each part before it begins.
+    let all_open = u64::from(count) + options.ramp();
+    let holding = all_open + LATECOMERS..all_open + options.seconds;
+    let mut counts = Vec::new();
     loop {
         sleep(Duration::from_secs(5)).await;
-        let mut open = 0;
-        for proxy in bases.clone().flat_map(|base| PINNING_PROXIES.map(|offset| base + offset)) {
-            // One that has ended has none.
-            open += metric_at(proxy, "open_connections").await.unwrap_or(0);
+        if holding.contains(&began.elapsed().as_secs()) {
+            counts.push(open_connections(bases.clone()).await);
         }
-        most_open = most_open.max(open);
         let ended = shards.iter_mut().filter_map(|shard| shard.0.try_wait().transpose());
         let ended = ended.collect::<Result<Vec<_>, _>>()?;
         // Each is left to end by itself, so that it stops its own proxies.
@@ -42,6 +48,17 @@ pub async fn run(options: &Options, count: u16) -> Result<()> {
             break;
         }
     }
-    println!("all {count} parts passed, with up to {most_open} pinned connections open at once");
+    let least = counts.iter().min().unwrap_or(&0);
+    let most = counts.iter().max().unwrap_or(&0);
+    println!("all {count} parts passed, with {least} to {most} pinned connections open at once");
     Ok(())
+}
+
+/// A part that has failed has none.
+async fn open_connections(bases: impl Iterator<Item = u16>) -> u64 {
+    let mut open = 0;
+    for proxy in bases.flat_map(|base| PINNING_PROXIES.map(|offset| base + offset)) {
+        open += metric_at(proxy, "open_connections").await.unwrap_or(0);
+    }
+    open
 }
