@@ -171,11 +171,8 @@ impl Connector {
             pool.expect_back(&socket, Box::new(lease));
         }
         Ok(Upstream {
-            leg: socket.into(),
-            tls_status: Some(TlsStatus::Mutual(peer_identity)),
-            originates_tls: false,
-            takes_mesh_port: port == TunnelPort::Mesh,
             loop_guard: dialled.loop_guard,
+            ..Upstream::tunnelled(socket, peer_identity, port)
         })
     }
 
@@ -206,6 +203,16 @@ impl Dialled {
 }
 
 impl Upstream {
+    fn tunnelled(socket: Socket, peer_identity: Arc<str>, port: TunnelPort) -> Self {
+        Self {
+            leg: socket.into(),
+            tls_status: Some(TlsStatus::Mutual(peer_identity)),
+            originates_tls: false,
+            takes_mesh_port: port == TunnelPort::Mesh,
+            loop_guard: None,
+        }
+    }
+
     /// Records how it is protected.
     pub fn record(&self, recorder: &mut ConnRecorder) {
         if let Some(status) = &self.tls_status {

@@ -12,14 +12,11 @@ use super::{ConnectParams, Connector, Upstream, handshake_timeout};
 use crate::{
     core::{
         dispatch,
-        model::{ConnectError, Peer, TlsStatus, TunnelPort},
+        model::{ConnectError, Peer},
         wire::tunnel::Stage,
     },
     io::pki::Identity,
-    proxy::{
-        transport::Socket,
-        tunnel::{KeptTunnel, TunnelPool, client::check_reply},
-    },
+    proxy::tunnel::{KeptTunnel, TunnelPool, client::check_reply},
 };
 
 /// How long a kept tunnel may be silent before a new one is dialled beside it. A server whose own
@@ -115,13 +112,7 @@ impl Connector {
         check_reply(reply, &identity, target)?;
 
         self.tunnel_counts.reuses.inc();
-        let upstream = Upstream {
-            leg: Socket::from(tunnel).into(),
-            tls_status: Some(TlsStatus::Mutual(lease.peer_identity.clone())),
-            originates_tls: false,
-            takes_mesh_port: lease.port == TunnelPort::Mesh,
-            loop_guard: None,
-        };
+        let upstream = Upstream::tunnelled(tunnel.into(), lease.peer_identity.clone(), lease.port);
         pool.expect_back(&upstream.leg.socket, lease);
         Ok(upstream)
     }

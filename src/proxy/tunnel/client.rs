@@ -2,7 +2,6 @@
 
 use std::{io, net::SocketAddr, sync::Arc};
 
-use rustls::HandshakeKind;
 use tokio::time::Instant;
 
 use super::{Term, Tunnel};
@@ -11,8 +10,8 @@ use crate::{
         model::{Account, CloseCause, Closer, ConnectError, Side},
         wire::tunnel::{Header, Reply},
     },
-    io::pki::{self, Identity, ProvenPeer, TunnelVersion},
-    proxy::transport::{BareFin, FramedTunnel, Socket, TlsState},
+    io::pki::{self, Identity, ProvenPeer},
+    proxy::transport::{Socket, TlsState},
 };
 
 /// What a tunnel is to lead to.
@@ -41,16 +40,11 @@ pub async fn open(
     let handshake = TlsState::connect(&socket, identity.connector.config(), target.ip().into());
     let session = handshake.await.map_err(tls_failed)?;
     let peer = expected.check(identity, &session, target)?;
-    let is_resumed = session.common().handshake_kind() == Some(HandshakeKind::Resumed);
-
-    let socket = match peer.version {
-        TunnelVersion::Single => socket.with_tls(session, BareFin::Truncation),
-        TunnelVersion::Framed => FramedTunnel::new(socket, session, Side::Client).into(),
-    };
-    let reply = ask(&socket, expected.port).await.map_err(tls_failed)?;
-    check_reply(reply, identity, target)?;
     let term = Term::new(dialled, identity, &peer);
-    Ok(Tunnel { socket, peer_identity: peer.id, term, is_resumed })
+    let tunnel = Tunnel::new(Side::Client, socket, session, peer, term);
+    let reply = ask(&tunnel.socket, expected.port).await.map_err(tls_failed)?;
+    check_reply(reply, identity, target)?;
+    Ok(tunnel)
 }
 
 impl Expected<'_> {

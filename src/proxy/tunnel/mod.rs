@@ -9,9 +9,14 @@ mod term;
 use std::sync::Arc;
 
 pub use pool::{KeptTunnel, Lease, TunnelPool};
+use rustls::HandshakeKind;
 pub use term::Term;
 
-use crate::proxy::transport::Socket;
+use crate::{
+    core::model::Side,
+    io::pki::{ProvenPeer, TunnelVersion},
+    proxy::transport::{BareFin, FramedTunnel, Socket, TlsState},
+};
 
 /// One end of a new tunnel.
 pub struct Tunnel {
@@ -21,4 +26,22 @@ pub struct Tunnel {
     pub term: Term,
     /// Whether its handshake has resumed a session.
     pub is_resumed: bool,
+}
+
+impl Tunnel {
+    /// `side` is this end, and `session` has made its handshake on `socket`.
+    fn new(
+        side: Side,
+        socket: Socket,
+        session: Box<TlsState>,
+        peer: ProvenPeer,
+        term: Term,
+    ) -> Self {
+        let is_resumed = session.common().handshake_kind() == Some(HandshakeKind::Resumed);
+        let socket = match peer.version {
+            TunnelVersion::Single => socket.with_tls(session, BareFin::Truncation),
+            TunnelVersion::Framed => FramedTunnel::new(socket, session, side).into(),
+        };
+        Self { socket, peer_identity: peer.id, term, is_resumed }
+    }
 }

@@ -2,7 +2,6 @@
 
 use std::{future::poll_fn, io, sync::Arc};
 
-use rustls::HandshakeKind;
 use tokio::time::Instant;
 
 use super::{Term, Tunnel};
@@ -11,8 +10,8 @@ use crate::{
         model::{CloseCause, ConnectError, Side},
         wire::tunnel::{Header, Reply},
     },
-    io::pki::{self, Identity, TunnelVersion},
-    proxy::transport::{BareFin, FramedTunnel, Socket, TlsState},
+    io::pki::{self, Identity},
+    proxy::transport::{Socket, TlsState},
 };
 
 /// A tunnel whose client waits for a [`reply`].
@@ -39,14 +38,10 @@ pub async fn accept(
     let peer = identity.peer(session.common()).map_err(|error| {
         CloseCause::WrongIdentity.because(format!("the client is refused: {error}"))
     })?;
-    let is_resumed = session.common().handshake_kind() == Some(HandshakeKind::Resumed);
-    let socket = match peer.version {
-        TunnelVersion::Single => socket.with_tls(session, BareFin::Truncation),
-        TunnelVersion::Framed => FramedTunnel::new(socket, session, Side::Server).into(),
-    };
-    let port = read_port(&socket).await?;
     let term = Term::new(accepted, identity, &peer);
-    Ok(IncomingTunnel { tunnel: Tunnel { socket, peer_identity: peer.id, term, is_resumed }, port })
+    let tunnel = Tunnel::new(Side::Server, socket, session, peer, term);
+    let port = read_port(&tunnel.socket).await?;
+    Ok(IncomingTunnel { tunnel, port })
 }
 
 async fn read_port(socket: &Socket) -> io::Result<u16> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Basis, Hint, Mesh, MeshDecision, PortFacts, SurveyedPort, hints::Opener, linkerd, osm,
+    Basis, Fix, Hint, Mesh, MeshDecision, PortFacts, SurveyedPort, hints::Opener, linkerd, osm,
 };
 use crate::{
     core::model::{PortHandling, app_protocol},
@@ -26,7 +26,9 @@ pub fn hazard(
         code,
         message: format!("port {}: {message}", port.facts.number),
         fix: match needs_annotation(mesh, port) {
-            true => annotate(port, all, |other| diagnose(mesh, other).is_some(), kubectl),
+            true => {
+                annotate(port, all, |other| diagnose(mesh, other).is_some(), kubectl).into_text()
+            }
             false => port.place.patch(port.value_for(mesh, handling), kubectl),
         },
     })
@@ -112,7 +114,7 @@ pub fn annotate<'a>(
     all: &[SurveyedPort<'a>],
     needs_it: impl Fn(&SurveyedPort) -> bool,
     kubectl: &str,
-) -> String {
+) -> Fix {
     let target = SurveyedPort::target;
     let workload = port.workload.filter(|workload| !workload.is_owned);
     let siblings = || all.iter().filter(|other| port.shares_pods(other));
@@ -136,9 +138,13 @@ pub fn annotate<'a>(
     let list = items.collect::<Vec<_>>().join(",");
     match workload {
         Some(workload) => {
-            workload.annotate(&[(linkerd::OPAQUE_ANNOTATION.to_owned(), list)].into(), kubectl)
+            let annotations = [(linkerd::OPAQUE_ANNOTATION.to_owned(), list)].into();
+            Fix::Command(workload.annotate(&annotations, kubectl))
         }
-        None => format!("Give its pods the annotation {}: {list:?}", linkerd::OPAQUE_ANNOTATION),
+        None => Fix::Words(format!(
+            "Give its pods the annotation {}: {list:?}",
+            linkerd::OPAQUE_ANNOTATION
+        )),
     }
 }
 

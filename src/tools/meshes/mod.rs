@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 pub use hazards::hazard;
 pub use hints::{Hint, by_number};
-pub use remedy::{Harm, Remedy, remedies};
+pub use remedy::{Fix, Harm, Remedy, remedies};
 use serde::Serialize;
 pub use survey::{Survey, SurveyedPort};
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::Serialize;
+
 use super::{Mesh, Survey, SurveyedPort, hazards, osm};
 use crate::core::{
     decide::{
@@ -23,8 +25,22 @@ pub struct Remedy {
     pub carried: Carried,
     /// The `appProtocol` to set, unless it takes an annotation.
     pub value: Option<&'static str>,
-    /// A command, or else advice in words.
-    pub fix: String,
+    pub fix: Fix,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Fix {
+    Command(String),
+    /// Where no command would do it.
+    Words(String),
+}
+
+impl Fix {
+    pub fn into_text(self) -> String {
+        let (Self::Command(text) | Self::Words(text)) = self;
+        text
+    }
 }
 
 pub fn remedies(
@@ -39,7 +55,7 @@ pub fn remedies(
         let harm = harms.get(port.place)?;
         let value = (!hazards::needs_annotation(mesh, port)).then(|| harm.value(mesh));
         let fix = match value {
-            Some(value) => port.place.patch(value, kubectl),
+            Some(value) => Fix::Command(port.place.patch(value, kubectl)),
             None => hazards::annotate(port, &all, is_harmed, kubectl),
         };
         Some(Remedy { place: port.place.clone(), carried: harm.carried.clone(), value, fix })

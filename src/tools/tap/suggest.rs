@@ -14,7 +14,7 @@ use crate::{
     },
     tools::{
         Format,
-        meshes::{Mesh, Remedy},
+        meshes::{Fix, Mesh, Remedy},
         output,
     },
 };
@@ -67,7 +67,10 @@ pub fn print(
         let title = mesh.map_or("", |(mesh, _)| mesh.rules().title);
         let carried = list(carried);
         comment(out, &format!("{place} carried {carried}, which {title} would hold up or break."))?;
-        if fix.starts_with(kubectl) { writeln!(out, "{fix}")? } else { comment(out, fix)? }
+        match fix {
+            Fix::Command(command) => writeln!(out, "{command}")?,
+            Fix::Words(words) => comment(out, words)?,
+        }
     }
     for Advice { place, value, carried } in &advice {
         let declared =
