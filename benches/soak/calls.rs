@@ -25,7 +25,7 @@ use hyper_util::{
     server::conn::auto,
 };
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{self, AsyncRead, AsyncWrite, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     sync::Notify,
     time::{sleep, timeout},
@@ -67,19 +67,32 @@ fn payload(seed: u64) -> Bytes {
 /// Serves HTTP/1 and h2c for ever.
 pub async fn serve(listener: TcpListener) {
     while let Ok((stream, _)) = listener.accept().await {
-        let _ = stream.set_nodelay(true);
-        tokio::spawn(async move {
-            let go_away = Arc::new(Notify::new());
-            let service = service_fn(|request| answer(request, go_away.clone()));
-            let builder = auto::Builder::new(TokioExecutor::new());
-            let mut connection = Box::pin(builder.serve_connection(TokioIo::new(stream), service));
-            tokio::select! {
-                _ = &mut connection => return,
-                () = go_away.notified() => connection.as_mut().graceful_shutdown(),
-            }
-            let _ = connection.await;
-        });
+        tokio::spawn(serve_and_linger(stream));
     }
+}
+
+/// hyper closes at once after its last response. A late WINDOW_UPDATE, from a proxy or a direct
+/// client, would then draw an RST, which discards what is still unsent of that response.
+async fn serve_and_linger(stream: TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let stream = stream.into_std()?;
+    serve_connection(TcpStream::from_std(stream.try_clone()?)?).await;
+    let mut stream = TcpStream::from_std(stream)?;
+    stream.shutdown().await?;
+    io::copy(&mut stream, &mut io::sink()).await?;
+    Ok(())
+}
+
+async fn serve_connection(stream: TcpStream) {
+    let go_away = Arc::new(Notify::new());
+    let service = service_fn(|request| answer(request, go_away.clone()));
+    let builder = auto::Builder::new(TokioExecutor::new());
+    let mut connection = Box::pin(builder.serve_connection(TokioIo::new(stream), service));
+    tokio::select! {
+        _ = &mut connection => return,
+        () = go_away.notified() => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
 }
 
 async fn answer(
