@@ -74,6 +74,19 @@ pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// Waits until the socket at the other end of `stream` has keepalive, and says when it will probe.
+pub fn next_keepalive_probe(stream: &TcpStream) -> Duration {
+    let [own, far] = [stream.peer_addr(), stream.local_addr()]
+        .map(|address| format!("0100007F:{:04X}", address.unwrap().port()));
+    // The sixth column is the kind of timer, 2 for keepalive, and its hundredths of a second.
+    let ticks = eventually("a keepalive timer", || {
+        let table = fs::read_to_string("/proc/net/tcp").unwrap();
+        let row = table.lines().find(|row| row.contains(&format!("{own} {far}")))?;
+        u64::from_str_radix(row.split_whitespace().nth(5)?.strip_prefix("02:")?, 16).ok()
+    });
+    Duration::from_millis(ticks * 10)
+}
+
 impl Proxy {
     /// One listener for each `appProtocol`, with `config` added to the config file.
     pub fn start(app_protocols: &[&str], config: &str) -> Self {

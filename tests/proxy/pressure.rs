@@ -11,7 +11,7 @@ use std::{
 use portwise::model::Side;
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
-use crate::harness::{GET, OK, Pair, Peer, Proxy, eventually, words};
+use crate::harness::{GET, OK, Pair, Peer, Proxy, eventually, next_keepalive_probe, words};
 
 fn noise(size: usize) -> Vec<u8> {
     let mut bytes = vec![0; size];
@@ -207,15 +207,7 @@ fn both_legs_have_keepalive_at_under_a_minute() {
     let mut pair = proxy.connect(0);
     pair.exchange(b"ping", b"pong");
     for end in [&pair.ends.client, &pair.ends.server] {
-        let [own, far] = [end.peer_addr(), end.local_addr()]
-            .map(|it| format!("0100007F:{:04X}", it.unwrap().port()));
-        // The sixth column is the kind of timer, 2 for keepalive, and its hundredths of a second.
-        let ticks = eventually("a keepalive timer", || {
-            let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
-            let row = table.lines().find(|row| row.contains(&format!("{own} {far}")))?;
-            u32::from_str_radix(row.split_whitespace().nth(5)?.strip_prefix("02:")?, 16).ok()
-        });
-        assert!(ticks < 6000, "{ticks}");
+        assert!(next_keepalive_probe(end) < Duration::from_secs(60));
     }
 }
 

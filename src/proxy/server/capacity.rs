@@ -3,7 +3,7 @@
 use crate::core::config::Config;
 
 const MAX_PIPES_PER_WORKER: usize = 16;
-/// For the standard streams, signals, the main runtime, and files that are being read.
+/// For the standard streams, signals, the main runtime, socket diagnostics, and files that are being read.
 const FIXED: usize = 20;
 /// For the beacons and the probe with which a sidecar asks about the redirect's rules.
 const FOR_THE_RULES: usize = 6;

@@ -24,7 +24,10 @@ pub fn spawn(
     lifecycle: Lifecycle,
 ) -> io::Result<watch::Receiver<HashSet<u64>>> {
     let (announce, lost_peers) = watch::channel(HashSet::new());
-    let work = move || run(&outbound, &senders, &lifecycle, &announce);
+    let finder = LostPeers::new().inspect_err(|error| {
+        warn!(%error, "cannot look at sockets, so a peer that vanishes while it is sent data is noticed only when the kernel gives up");
+    });
+    let work = move || run(&outbound, &senders, finder.ok(), &lifecycle, &announce);
     thread::Builder::new().name("housekeeping".into()).spawn(work)?;
     Ok(lost_peers)
 }
@@ -32,12 +35,11 @@ pub fn spawn(
 fn run(
     outbound: &Outbound,
     senders: &Senders,
+    mut finder: Option<LostPeers>,
     lifecycle: &Lifecycle,
     announce: &watch::Sender<HashSet<u64>>,
 ) {
     let _vital = Vital;
-    let mut lost_peers = LostPeers::default();
-    let mut has_warned = false;
     for tick in 1.. {
         thread::sleep(LostPeers::INTERVAL);
         if lifecycle.stopped.is_cancelled() {
@@ -46,14 +48,12 @@ fn run(
         if tick % TICKS_PER_SWEEP == 0 {
             outbound.balancers.sweep(outbound);
         }
-        match lost_peers.find(senders) {
-            Ok(cookies) if cookies.is_empty() => {}
-            Ok(cookies) => _ = announce.send_replace(cookies),
-            Err(_) if has_warned => {}
-            Err(error) => {
-                has_warned = true;
-                warn!(%error, "cannot look at sockets, so a peer that vanishes while it is sent data is noticed only when the kernel gives up");
-            }
+        // Taken even with no finder, or the list would only grow.
+        let sockets = senders.take();
+        let Some(finder) = &mut finder else { continue };
+        let cookies = finder.find(sockets);
+        if !cookies.is_empty() {
+            announce.send_replace(cookies);
         }
     }
 }

@@ -10,14 +10,11 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    io, mem,
+    io,
     time::Duration,
 };
 
-use super::{
-    Senders,
-    sock_diag::{Sample, SockDiag, SocketId},
-};
+use super::sock_diag::{Sample, SockDiag, SocketId};
 use crate::io::net;
 
 /// A peer is lost after this long without an acknowledgement...
@@ -26,12 +23,17 @@ const SILENCE: Duration = Duration::from_secs(50);
 /// two minutes apart, so the silence alone shows nothing, and one may be on its way.
 const MISSED_TRIES: u8 = 2;
 
-#[derive(Default)]
 pub struct LostPeers {
+    diag: SockDiag,
     /// The sockets that had bytes unacknowledged at the last look.
     waiting: HashSet<SocketId>,
-    /// By cookie, each socket that had tries unanswered at the last look.
-    suspects: HashMap<u64, Suspect>,
+    suspects: Suspects,
+}
+
+/// The sockets that had tries unanswered at the last look.
+#[derive(Default)]
+struct Suspects {
+    by_cookie: HashMap<u64, Suspect>,
 }
 
 struct Suspect {
@@ -44,40 +46,37 @@ impl LostPeers {
     /// How often to call [`Self::find`].
     pub const INTERVAL: Duration = Duration::from_secs(10);
 
-    /// Looks at the sockets that have sent, and returns the cookies of those whose peers are lost.
-    pub fn find(&mut self, senders: &Senders) -> io::Result<HashSet<u64>> {
-        self.waiting.extend(senders.take());
-        if self.waiting.is_empty() {
-            return Ok(HashSet::new());
-        }
-        let mut diag = match SockDiag::open() {
-            Ok(diag) => diag,
-            // They wait for a look that has a descriptor to spare.
-            Err(error) if net::is_exhaustion(&error) => return Err(error),
-            Err(error) => {
-                self.waiting.clear();
-                return Err(error);
-            }
-        };
-        let mut samples = Vec::new();
-        for socket in mem::take(&mut self.waiting) {
-            let Some(sample) = diag.unacknowledged(socket)? else { continue };
-            self.waiting.insert(socket);
-            if sample.tries > 0 {
-                samples.push(sample);
-            }
-        }
-        Ok(self.judge(samples))
+    /// It fails where the kernel cannot be asked.
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { diag: SockDiag::open()?, waiting: HashSet::new(), suspects: Suspects::default() })
     }
 
+    /// Looks at the sockets that have sent since the last call, and at those that were waiting then.
+    /// It returns the cookies of those whose peers are lost.
+    pub fn find(&mut self, senders: Vec<SocketId>) -> HashSet<u64> {
+        self.waiting.extend(senders);
+        let mut samples = Vec::new();
+        self.waiting.retain(|socket| match self.diag.unacknowledged(*socket) {
+            Ok(sample) => {
+                samples.extend(sample.filter(|sample| sample.tries > 0));
+                sample.is_some()
+            }
+            // It may never send again, so it stays for a look with memory to spare.
+            Err(error) => net::is_exhaustion(&error),
+        });
+        self.suspects.judge(samples)
+    }
+}
+
+impl Suspects {
     fn judge(&mut self, samples: Vec<Sample>) -> HashSet<u64> {
         let mut suspects = HashMap::new();
         let mut lost = HashSet::new();
         for sample in samples {
             let Sample { cookie, tries, since_last_ack } = sample;
             // With no answer, the silence has grown by the time between the looks.
-            let unanswered = self.suspects.get(&cookie).filter(|last| {
-                last.since_last_ack + Self::INTERVAL / 2 < since_last_ack
+            let unanswered = self.by_cookie.get(&cookie).filter(|last| {
+                last.since_last_ack + LostPeers::INTERVAL / 2 < since_last_ack
                     && last.first_tries <= tries
             });
             let first_tries = unanswered.map_or(tries, |last| last.first_tries);
@@ -86,7 +85,7 @@ impl LostPeers {
             }
             suspects.insert(cookie, Suspect { first_tries, since_last_ack });
         }
-        self.suspects = suspects;
+        self.by_cookie = suspects;
         lost
     }
 }
@@ -97,10 +96,10 @@ mod tests {
 
     /// The look at which a socket is first found lost. Each has its tries and seconds of silence.
     fn lost_at(looks: &[(u8, u64)]) -> Option<usize> {
-        let mut lost_peers = LostPeers::default();
+        let mut suspects = Suspects::default();
         looks.iter().position(|&(tries, seconds)| {
             let sample = Sample { cookie: 7, tries, since_last_ack: Duration::from_secs(seconds) };
-            lost_peers.judge(vec![sample]).contains(&7)
+            suspects.judge(vec![sample]).contains(&7)
         })
     }
 

@@ -28,7 +28,7 @@ pub(super) struct SendReporter {
 }
 
 impl Senders {
-    pub(super) fn take(&self) -> Vec<SocketId> {
+    pub fn take(&self) -> Vec<SocketId> {
         let mut sockets = self.sockets.lock().unwrap_or_else(PoisonError::into_inner);
         self.round.fetch_add(1, SeqCst);
         mem::take(&mut sockets)

@@ -13,7 +13,7 @@ use super::{
     },
     read_all, send, within,
 };
-use crate::harness::{Proxy, backend, eventually, slice, words};
+use crate::harness::{Proxy, backend, eventually, next_keepalive_probe, slice, words};
 
 const MAX_CONCURRENT_STREAMS: u16 = 3;
 const INITIAL_WINDOW_SIZE: u16 = 4;
@@ -31,6 +31,18 @@ async fn each_client_spreads_its_streams_over_upstreams_of_its_own() {
         words(&world.proxy.json("/connections")[1], &["balancing", "handling", "observed"]),
         "balanced h2c grpc"
     );
+}
+
+#[test]
+fn an_upstream_that_is_slow_with_its_settings_has_keepalive_too() {
+    let (proxy, listener) = raw::start();
+    let mut client = Raw::client(&proxy, &[]);
+    client.send_headers(1, END_STREAM, GET);
+    // The client's leg gets it while the upstream is in its handshake.
+    next_keepalive_probe(&client.0);
+    let mut server = Raw::server(&listener, &[]);
+    server.expect(HEADERS);
+    assert!(next_keepalive_probe(&server.0) < Duration::from_secs(60));
 }
 
 #[test]

@@ -244,13 +244,14 @@ pub async fn drive(
     };
     let Upstream { leg, tls_status, loop_guard: _loop_guard, .. } = upstream;
     leg.socket.limit_unsent(MAX_UNSENT);
-    if session.has_lasted.get() {
-        session.worker.events.keep_alive(&leg.socket);
-    }
     let io = BufferedIo::new(leg, Side::Server, session.worker);
     let mut window = session.budget.downloads.window.get();
     let (sender, mut connection) = Box::pin(handshake(conn, &io, window, session)).await?;
     let io = &conn.established.get_or_init(|| Established { io, tls_status }).io;
+    // Only from here on does the session's keepalive tick reach it.
+    if session.has_lasted.get() {
+        session.worker.events.keep_alive(io.socket());
+    }
     if sender.is_extended_connect_protocol_enabled() {
         session.offers_extended_connect.set(true);
     }
