@@ -42,7 +42,9 @@ async fn open_short(bases: [u16; 2], rate: u32, until: Instant) -> Result<()> {
     let mut clients = JoinSet::new();
     let mut ticks = interval(Duration::from_secs(1) / rate);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    let mut count = 0;
     while ticks.tick().await.into_std() < until {
+        count += 1;
         // They must not pile up behind one another.
         drop(peers::UNDER_WAY.acquire().await?);
         let kind = fastrand::u16(..4);
@@ -52,5 +54,6 @@ async fn open_short(bases: [u16; 2], rate: u32, until: Instant) -> Result<()> {
             outcome??;
         }
     }
+    println!("{count} short connections");
     clients.join_all().await.into_iter().collect()
 }
