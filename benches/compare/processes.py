@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-LOAD = str(ROOT / "target/dist/examples/load")
+LOAD = str(ROOT / "target/release/examples/load")
 # Debian's own interpreter is the one that has Debian's grpcio.
 GRPC_PEER = "/usr/bin/python3", str(ROOT / "benches/compare/grpc_peer.py")
 CORES = sorted(os.sched_getaffinity(0))
