@@ -95,10 +95,13 @@ async fn serve_arrival(
     let Admitted { upstream, watch } = &mut conn.upstream;
     let access = conn.recorder.for_access();
     // A relay that is dropped resets both of its sides.
-    let revocation = tokio::select! {
-        biased;
-        revocation = Box::pin(watch.revoked(&access)) => revocation,
-        () = async { Relay::new(&conn.client, &mut conn.recorder, &worker).run(&upstream.leg).await } => return,
+    let revocation = {
+        let mut relay = Relay::new(&conn.client, &mut conn.recorder, &worker);
+        tokio::select! {
+            biased;
+            revocation = Box::pin(watch.revoked(&access)) => revocation,
+            () = relay.run(&upstream.leg) => return,
+        }
     };
     conn.recorder.refuse(revocation);
 }

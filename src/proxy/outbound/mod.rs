@@ -67,30 +67,35 @@ struct Balanced<'a> {
 }
 
 /// Serves one outbound connection to its end.
-pub async fn serve(
+pub fn serve(
     outbound: Arc<Outbound>,
     worker: Rc<Worker>,
-    accepted: Box<Accepted>,
+    accepted: Accepted,
     egress: Egress,
-    _permit: ConnPermit,
-) {
-    // Boxed, like `accepted`, so that an idle connection carries only what its relay needs.
-    let established = Box::pin(establish(&outbound, &worker, *accepted, egress));
-    let Some(mut conn) = established.await else { return };
-    match &mut conn.upstream {
-        Connected::Pinned(upstream) => {
-            Relay::new(&conn.client, &mut conn.recorder, &worker).run(&upstream.leg).await;
-        }
-        Connected::Balanced(balanced) => {
-            let first = balanced.first.take();
-            Box::pin(http::serve(
-                Planner { service: &balanced.service, mirrors: &outbound.mirrors },
-                first,
-                conn.client,
-                &mut conn.recorder,
-                &worker,
-            ))
-            .await;
+    permit: ConnPermit,
+) -> impl Future<Output = ()> {
+    let accepted = Box::new(accepted);
+    // An `async fn` would keep each argument twice.
+    async move {
+        let _held_to_the_end = &permit;
+        // Boxed, like `accepted`, so that an idle connection carries only what its relay needs.
+        let established = Box::pin(establish(&outbound, &worker, *accepted, egress));
+        let Some(mut conn) = established.await else { return };
+        match &mut conn.upstream {
+            Connected::Pinned(upstream) => {
+                Relay::new(&conn.client, &mut conn.recorder, &worker).run(&upstream.leg).await;
+            }
+            Connected::Balanced(balanced) => {
+                let first = balanced.first.take();
+                Box::pin(http::serve(
+                    Planner { service: &balanced.service, mirrors: &outbound.mirrors },
+                    first,
+                    conn.client,
+                    &mut conn.recorder,
+                    &worker,
+                ))
+                .await;
+            }
         }
     }
 }

@@ -162,7 +162,7 @@ impl Acceptor {
             Role::Outbound(egress) => spawn_local(outbound::serve(
                 self.outbound.clone(),
                 worker,
-                Box::new(accepted),
+                accepted,
                 egress,
                 permit,
             )),
@@ -194,7 +194,8 @@ mod tests {
     /// Every open connection keeps its future. Box whatever only a rare path needs.
     #[test]
     fn a_connection_has_a_small_future() {
-        let sizes = [future_size(inbound::serve), future_size(outbound::serve)];
-        assert!(sizes.iter().all(|size| *size <= 1280), "{sizes:?}");
+        let inbound = future_size(inbound::serve);
+        let outbound = future_size(outbound::serve);
+        assert!(inbound <= 1280 && outbound <= 1200, "{inbound} and {outbound} bytes");
     }
 }

@@ -26,7 +26,7 @@ const MISSED_TRIES: u8 = 2;
 pub struct LostPeers {
     diag: SockDiag,
     /// The sockets that had bytes unacknowledged at the last look.
-    waiting: HashSet<SocketId>,
+    waiting: Vec<SocketId>,
     suspects: Suspects,
 }
 
@@ -48,15 +48,17 @@ impl LostPeers {
 
     /// It fails where the kernel cannot be asked.
     pub fn new() -> io::Result<Self> {
-        Ok(Self { diag: SockDiag::open()?, waiting: HashSet::new(), suspects: Suspects::default() })
+        Ok(Self { diag: SockDiag::open()?, waiting: Vec::new(), suspects: Suspects::default() })
     }
 
-    /// Looks at the sockets that have sent since the last call, and at those that were waiting then.
+    /// Looks at the `sockets` that have sent since the last call, and at those that were waiting then.
     /// It returns the cookies of those whose peers are lost.
-    pub fn find(&mut self, senders: Vec<SocketId>) -> HashSet<u64> {
-        self.waiting.extend(senders);
+    pub fn find(&mut self, mut sockets: Vec<SocketId>) -> HashSet<u64> {
+        sockets.append(&mut self.waiting);
+        sockets.sort_unstable();
+        sockets.dedup();
         let mut samples = Vec::new();
-        self.waiting.retain(|socket| match self.diag.unacknowledged(*socket) {
+        sockets.retain(|socket| match self.diag.unacknowledged(*socket) {
             Ok(sample) => {
                 samples.extend(sample.filter(|sample| sample.tries > 0));
                 sample.is_some()
@@ -64,6 +66,8 @@ impl LostPeers {
             // It may never send again, so it stays for a look with memory to spare.
             Err(error) => net::is_exhaustion(&error),
         });
+        sockets.shrink_to_fit();
+        self.waiting = sockets;
         self.suspects.judge(samples)
     }
 }

@@ -43,7 +43,7 @@ const LAST_ACK_RECV: usize = 56;
 const MAX_ANSWER_SIZE: usize = 4096;
 
 /// The addresses by which the kernel finds a connection's socket.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SocketId {
     pub local: SocketAddr,
     pub peer: SocketAddr,
