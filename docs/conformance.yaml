@@ -1,5 +1,5 @@
 apiVersion: gateway.networking.k8s.io/v1
-date: "2026-12-30T00:18:26Z"
+date: "2026-12-30T07:33:50Z"
 gatewayAPIChannel: standard
 gatewayAPIVersion: v1.6.3
 implementation:
@@ -12,6 +12,14 @@ implementation:
 kind: ConformanceReport
 mode: default
 profiles:
+- core:
+    result: success
+    statistics:
+      Failed: 0
+      Passed: 2
+      Skipped: 0
+  name: MESH-GRPC
+  summary: Core tests succeeded.
 - core:
     result: success
     statistics:
@@ -36,11 +44,3 @@ profiles:
     - MeshHTTPRouteSchemeRedirect
   name: MESH-HTTP
   summary: Core tests succeeded. Extended tests succeeded.
-- core:
-    result: success
-    statistics:
-      Failed: 0
-      Passed: 2
-      Skipped: 0
-  name: MESH-GRPC
-  summary: Core tests succeeded.
