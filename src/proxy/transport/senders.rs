@@ -4,7 +4,7 @@ use std::{
     cell::Cell,
     mem,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicU32, Ordering::SeqCst},
     },
 };
@@ -12,6 +12,7 @@ use std::{
 use tokio::net::TcpStream;
 
 use super::sock_diag::SocketId;
+use crate::core::model::lock;
 
 /// The sockets of all workers that have sent since the list was last taken.
 #[derive(Default)]
@@ -29,7 +30,7 @@ pub(super) struct SendReporter {
 
 impl Senders {
     pub fn take(&self) -> Vec<SocketId> {
-        let mut sockets = self.sockets.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sockets = lock(&self.sockets);
         self.round.fetch_add(1, SeqCst);
         mem::take(&mut sockets)
     }
@@ -49,8 +50,7 @@ impl SendReporter {
         }
         // If the socket has broken, reading will say so.
         if let (Ok(local), Ok(peer)) = (stream.local_addr(), stream.peer_addr()) {
-            let mut sockets = self.senders.sockets.lock().unwrap_or_else(PoisonError::into_inner);
-            sockets.push(SocketId { local, peer });
+            lock(&self.senders.sockets).push(SocketId { local, peer });
         }
     }
 }
