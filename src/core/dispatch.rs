@@ -1,16 +1,11 @@
-//! The choices that security rests on: who picks a connection's endpoint, and whether a hop between
-//! pods may be plaintext.
+//! Chooses who picks a connection's endpoint, and which inbound plaintext a mode admits.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    ops::RangeInclusive,
-    time::Duration,
-};
+use std::{net::SocketAddr, ops::RangeInclusive};
 
 use crate::core::{
-    api::Network,
     catalog::Catalog,
-    model::{Balancing, CloseCause, ConnectError, MeshMode, Peer, Plaintext, PortHandling},
+    hop::{NOT_MESHED, UNKNOWN},
+    model::{Balancing, MeshMode, Peer, Plaintext, PortHandling},
     route,
 };
 
@@ -32,11 +27,6 @@ pub struct Origin {
     /// Whether it knows its node, without which it cannot obey `internalTrafficPolicy: Local`.
     pub knows_node: bool,
 }
-
-pub const UNKNOWN: Peer = Peer::Plain(Plaintext::Unknown);
-pub const NOT_MESHED: Peer = Peer::Plain(Plaintext::NotMeshed);
-/// For how long into an outage a pod's address still counts as not meshed. Addresses are reused.
-pub const NOT_MESHED_LIFETIME: Duration = Duration::from_secs(2 * 60);
 
 /// Chooses the dispatch of a connection to `address`. The choice of an endpoint is left to
 /// kube-proxy unless the proxy needs it, and can make it.
@@ -75,46 +65,6 @@ pub fn peer(mode: MeshMode, catalog: Option<&Catalog>, address: SocketAddr) -> P
     match catalog {
         Some(catalog) if mode != MeshMode::Off => catalog.peer(address),
         _ => UNKNOWN,
-    }
-}
-
-/// Corrects what discovery has said of `ip`, or has not said, by the cluster's ranges and by the
-/// length of the `outage`.
-pub fn revise(
-    peer: Peer,
-    catalog: Option<&Catalog>,
-    ip: IpAddr,
-    network: &Network,
-    outage: Option<Duration>,
-) -> Peer {
-    let may_be_reused = || {
-        let is_service = catalog.is_some_and(|catalog| catalog.service_at(ip).is_some());
-        let is_pod = catalog.is_some_and(|catalog| catalog.workload_at(ip).is_some());
-        !is_service && !network.is_outside(ip) && (is_pod || network.is_inside(ip))
-    };
-    if peer == UNKNOWN && network.is_outside(ip) {
-        NOT_MESHED
-    } else if has_expired(&peer, outage) && may_be_reused() {
-        UNKNOWN
-    } else {
-        peer
-    }
-}
-
-/// Whether a pod's address that was `peer` may have gone to a meshed pod during the `outage`.
-pub fn has_expired(peer: &Peer, outage: Option<Duration>) -> bool {
-    *peer == NOT_MESHED && outage.is_some_and(|length| length > NOT_MESHED_LIFETIME)
-}
-
-/// Chooses between mutual TLS and plaintext for a hop to `peer`, or refuses it.
-pub fn secure_hop(mode: MeshMode, peer: &Peer, address: SocketAddr) -> Result<&Peer, ConnectError> {
-    match (mode, peer) {
-        (MeshMode::Off, _) => Ok(&Peer::Plain(Plaintext::Off)),
-        (MeshMode::Strict, Peer::Plain(Plaintext::Unknown)) => Err(CloseCause::PeerUnknown
-            .because(format!(
-                "discovery has not said whether {address} is meshed, and mutual TLS is strict"
-            ))),
-        _ => Ok(peer),
     }
 }
 
@@ -200,45 +150,6 @@ mod tests {
             assert_eq!(chosen, *expected, "{mode} to {address} as {handling}");
             assert_eq!(dispatch(origin, None, address, handling, || is_outside_mesh), unknown);
         }
-    }
-
-    #[test]
-    fn the_ranges_answer_for_what_is_outside_and_a_pod_s_answer_expires() {
-        let pod =
-            json!({"kind": "Pod", "metadata": {"name": "a"}, "status": {"podIP": "10.0.1.1"}});
-        let mut catalog = catalog();
-        let added = manifest::object(&pod.into(), "").unwrap().objects;
-        catalog.apply(&crate::core::catalog::Change { added, removed: Vec::new() });
-        let api_server = vec!["10.0.0.9".parse().unwrap()];
-        let bare = Network { api_server, ranges: Vec::new() };
-        let ranged = Network { ranges: vec!["10.0.0.0/16".parse().unwrap()], ..bare.clone() };
-        let long = Some(NOT_MESHED_LIFETIME * 2);
-        for (said, ip, network, outage, revised) in [
-            (UNKNOWN, "10.0.0.9", &bare, long, NOT_MESHED),
-            (UNKNOWN, "10.0.0.9", &ranged, long, NOT_MESHED),
-            (UNKNOWN, "192.0.2.1", &bare, long, UNKNOWN),
-            (UNKNOWN, "192.0.2.1", &ranged, None, NOT_MESHED),
-            (UNKNOWN, "::ffff:10.0.1.2", &ranged, long, UNKNOWN),
-            (NOT_MESHED, "10.0.1.1", &bare, Some(NOT_MESHED_LIFETIME), NOT_MESHED),
-            (NOT_MESHED, "10.0.1.1", &bare, long, UNKNOWN),
-            (NOT_MESHED, "10.0.1.2", &ranged, long, UNKNOWN),
-            (NOT_MESHED, "10.0.0.1", &ranged, long, NOT_MESHED),
-            (NOT_MESHED, "192.0.2.1", &bare, long, NOT_MESHED),
-        ] {
-            let peer = revise(said, Some(&catalog), ip.parse().unwrap(), network, outage);
-            assert_eq!(peer, revised, "{ip} in {network:?}");
-        }
-    }
-
-    #[test]
-    fn strict_mode_sends_no_plaintext_on_a_doubt() {
-        let address = ([10, 0, 0, 1], 80).into();
-        assert_eq!(
-            secure_hop(Strict, &UNKNOWN, address).unwrap_err().cause,
-            CloseCause::PeerUnknown
-        );
-        assert_eq!(*secure_hop(Permissive, &UNKNOWN, address).unwrap(), UNKNOWN);
-        assert_eq!(*secure_hop(Off, &UNKNOWN, address).unwrap(), Peer::Plain(Plaintext::Off));
     }
 
     #[test]

@@ -6,6 +6,7 @@ pub mod catalog;
 pub mod config;
 pub mod decide;
 pub mod dispatch;
+pub mod hop;
 pub mod model;
 pub mod route;
 pub mod wire;

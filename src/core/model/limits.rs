@@ -20,6 +20,13 @@ pub struct Limits {
     pub yaml_alias_nodes: usize,
 }
 
+impl Limits {
+    /// The most that a decoded HTTP/2 header block may have, be it a head or trailers.
+    pub fn header_list_size(&self) -> u32 {
+        self.head_size.max(self.trailer_size).try_into().unwrap_or(u32::MAX)
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
         Self {

@@ -8,12 +8,12 @@ use crate::{
     core::{
         config::edge::PortSettings,
         decide::{Decider, ListenerTls, Overrides},
-        model::{ProxyVersion, TunnelPort},
+        model::ProxyVersion,
         wire::proxy_header::{self, Ends},
     },
-    io::pki::{Alpn, Origination, Reloadable, Termination},
+    io::pki::{Origination, Reloadable, Termination},
     proxy::{
-        connect::ConnectParams,
+        connect::Preamble,
         control::{CertificateFiles, Loaded},
     },
 };
@@ -75,20 +75,10 @@ impl PortConfig {
         SocketAddr::new(dialled.ip(), self.application_port.unwrap_or(dialled.port()))
     }
 
-    /// How to connect to this port's backend, if that is in this pod. `ends` gives what a PROXY
-    /// header is to name.
-    pub fn connect_params(&self, alpn: Alpn, ends: impl FnOnce() -> Ends) -> ConnectParams<'_> {
+    /// What this port's backend gets first. `ends` gives what a PROXY header is to name.
+    pub fn preamble(&self, ends: impl FnOnce() -> Ends) -> Preamble {
         let header = self.sends_proxy_header.map(|version| proxy_header::write(version, ends()));
-        ConnectParams {
-            is_hop: false,
-            passes: None,
-            source: None,
-            tunnel_port: TunnelPort::Mesh,
-            offer: None,
-            proxy_header: header.map(Into::into),
-            tls: self.origination.as_ref(),
-            alpn,
-        }
+        Preamble { proxy_header: header.map(Into::into), tls: self.origination.clone() }
     }
 
     pub(super) fn has_handshake(&self) -> bool {

@@ -1,109 +1,158 @@
-//! Dials another pod, and settles whether the connection is to be a tunnel or plaintext.
+//! Carries out the plan of a hop: dials the other pod, and opens the tunnel if there is to be one.
 
-use std::{net::SocketAddr, slice, time::Duration};
+use std::{net::SocketAddr, rc::Rc, slice, time::Duration};
 
-use super::{ConnectParams, Connector, Dialled, connect_error};
+use tokio::time::Instant;
+
+use super::{Connector, Dialled, HopClient, Upstream, connect_error, handshake_timeout};
 use crate::{
     core::{
-        dispatch,
-        model::{Account, ConnectError, MeshMode, Peer, Plaintext, TunnelPort},
+        hop::{Declined, HopPlan, HopSource, HopTarget, Offer, plan_hop},
+        model::{Account, CloseCause, ConnectError, Plaintext, TlsStatus, TunnelPort},
         wire::tunnel::Header,
     },
-    proxy::{transport::Path, tunnel::client::Expected},
+    proxy::{
+        transport::{Path, Socket},
+        tunnel::{self, Lease, Tunnel, TunnelPool, client::Expected},
+    },
 };
 
-/// Mutual TLS for whoever answers at an address that discovery cannot speak for.
-///
-/// The SYN is marked, and the SYN-ACK shows whether a sidecar has taken it. So the choice costs no
-/// wait, and is made before the handshake, whose failure changes nothing.
-#[derive(Default)]
-pub struct Offer {
-    /// A sidecar that answers must be one of these. If there is none, any of the mesh will do,
-    /// since that is better than plaintext. Strict mode then makes no offer.
-    pub accounts: Vec<Account>,
-}
-
-pub(super) enum Protection<'a> {
-    Plain(Plaintext),
-    Tunnel {
-        peer: Expected<'a>,
-        port: TunnelPort,
-        /// Whether the other port was an option.
-        has_raced: bool,
-    },
+/// One connect to another pod.
+pub struct Hop<'a> {
+    pub target: &'a HopTarget,
+    pub client: &'a HopClient,
+    /// Holds for the TCP connect, and again for each handshake.
+    pub timeout: Duration,
+    /// Where a tunnel is taken from, and left afterwards.
+    pub pool: Option<&'a Rc<TunnelPool>>,
 }
 
 impl Connector {
-    pub(super) async fn dial_hop<'a>(
-        &self,
-        address: SocketAddr,
-        peer: &'a Peer,
-        params: &'a ConnectParams<'_>,
-        timeout: Duration,
-    ) -> Result<(Dialled, Protection<'a>), ConnectError> {
-        if let Some(offer) = &params.offer
-            && (self.mode() == MeshMode::Permissive || !offer.accounts.is_empty())
-            && self.can_mark_tunnels()
-            && self.identity().is_ok()
-        {
-            return Box::pin(self.offer(address, offer, params, timeout)).await;
-        }
-        let why = match dispatch::secure_hop(self.mode(), peer, address)? {
-            Peer::Plain(why) => *why,
-            Peer::Meshed { .. } if self.does_without_certificate() => Plaintext::NoCertificate,
-            Peer::Meshed { account, mesh_port } => {
-                let mesh_address = SocketAddr::new(address.ip(), *mesh_port);
-                let dial = async |port| match port {
-                    TunnelPort::Application => {
-                        self.dial(address, Path::Tunnel, params, timeout).await
-                    }
-                    TunnelPort::Mesh => self.dial(mesh_address, Path::Plain, params, timeout).await,
-                };
-                let has_raced =
-                    params.tunnel_port == TunnelPort::Application && self.can_mark_tunnels();
-                let (dialled, port) = if has_raced {
-                    Box::pin(self.fallbacks.race(address, dial)).await?
-                } else {
-                    (dial(TunnelPort::Mesh).await?, TunnelPort::Mesh)
-                };
-                let peer = Expected { accounts: slice::from_ref(account), port: address.port() };
-                return Ok((dialled, Protection::Tunnel { peer, port, has_raced }));
-            }
+    /// Connects with the protection that [`plan_hop`] chooses.
+    pub(super) async fn connect_as_planned(&self, hop: &Hop<'_>) -> Result<Upstream, ConnectError> {
+        let source = HopSource {
+            mode: self.mode(),
+            outage: self.outage.length(),
+            has_certificate: self.identity().is_ok(),
         };
-        Ok((self.dial(address, Path::Plain, params, timeout).await?, Protection::Plain(why)))
+        // The other plans are boxed, so that plain connections do not carry their state.
+        match plan_hop(source, hop.target, || self.can_mark_tunnels())? {
+            HopPlan::Plain(reason) => {
+                let dialled = self.dial_for(hop, hop.target.address, Path::Plain).await?;
+                Ok(dialled.into_plain(hop.client.plaintext_status(reason)))
+            }
+            HopPlan::Offer { offer, if_declined } => {
+                Box::pin(self.offer(hop, offer, if_declined)).await
+            }
+            HopPlan::Tunnel { account, mesh_port, preferred_port } => {
+                let dial = async || self.dial_tunnel(hop, account, mesh_port, preferred_port).await;
+                match self.find_kept(hop, account) {
+                    Some(reuse) => Box::pin(self.reuse(reuse, hop.timeout, dial)).await,
+                    None => Box::pin(dial()).await,
+                }
+            }
+        }
     }
 
-    async fn offer<'a>(
+    async fn dial_tunnel(
         &self,
-        address: SocketAddr,
-        offer: &'a Offer,
-        params: &ConnectParams<'_>,
-        timeout: Duration,
-    ) -> Result<(Dialled, Protection<'a>), ConnectError> {
-        let dialled = self.dial(address, Path::Offer, params, timeout).await?;
+        hop: &Hop<'_>,
+        account: &Account,
+        mesh_port: u16,
+        preferred_port: TunnelPort,
+    ) -> Result<Upstream, ConnectError> {
+        let began = Instant::now();
+        let address = hop.target.address;
+        let mesh_address = SocketAddr::new(address.ip(), mesh_port);
+        let dial = async |port| match port {
+            TunnelPort::Application => self.dial_for(hop, address, Path::Tunnel).await,
+            TunnelPort::Mesh => self.dial_for(hop, mesh_address, Path::Plain).await,
+        };
+        let has_raced = preferred_port == TunnelPort::Application && self.can_mark_tunnels();
+        let (dialled, port) = if has_raced {
+            Box::pin(self.fallbacks.race(address, dial)).await?
+        } else {
+            (dial(TunnelPort::Mesh).await?, TunnelPort::Mesh)
+        };
+
+        let expected = Expected { accounts: slice::from_ref(account), port: address.port() };
+        let Tunnel { socket, peer_identity, term, .. } =
+            self.open_tunnel(hop, Socket::Tcp(dialled.tcp), began, expected).await?;
+        if has_raced {
+            self.fallbacks.record(address, port);
+        }
+        if let Some(pool) = hop.pool {
+            let lease = Lease { target: address, peer_identity: peer_identity.clone(), port, term };
+            pool.expect_back(&socket, Box::new(lease));
+        }
+        let upstream = Upstream::tunnelled(socket, peer_identity, port);
+        Ok(Upstream { loop_guard: dialled.loop_guard, ..upstream })
+    }
+
+    /// Makes an offer. Its tunnel is not kept, since a ClusterIP may lead to another pod each time.
+    async fn offer(
+        &self,
+        hop: &Hop<'_>,
+        offer: &Offer,
+        if_declined: Declined,
+    ) -> Result<Upstream, ConnectError> {
+        let began = Instant::now();
+        let address = hop.target.address;
+        let dialled = self.dial_for(hop, address, Path::Offer).await?;
         let own = dialled.tcp.local_address().map_err(|error| connect_error(address, &error))?;
         let ports = [address.port(), own.port()].map(u16::to_be_bytes);
         let answer = self.offer_beacon.as_ref().map(|beacon| beacon.send(ports.as_flattened()));
         let is_declined = matches!(answer, Some(Ok(true)));
         if is_declined {
-            dispatch::secure_hop(self.mode(), &dispatch::UNKNOWN, address).map_err(|refusal| {
-                refusal.cause.because(format!(
+            return match if_declined {
+                Declined::SendPlaintext => {
+                    Ok(dialled.into_plain(Some(TlsStatus::Plain(Plaintext::Unknown))))
+                }
+                Declined::Refuse => Err(CloseCause::PeerUnknown.because(format!(
                     "no sidecar has answered at {address}, and mutual TLS is strict"
-                ))
-            })?;
-            return Ok((dialled, Protection::Plain(Plaintext::Unknown)));
+                ))),
+            };
         }
-        let peer = Expected { accounts: &offer.accounts, port: Header::ENTRANCE };
-        Ok((dialled, Protection::Tunnel { peer, port: TunnelPort::Application, has_raced: false }))
+
+        let expected = Expected { accounts: &offer.accounts, port: Header::ENTRANCE };
+        let Tunnel { socket, peer_identity, .. } =
+            self.open_tunnel(hop, Socket::Tcp(dialled.tcp), began, expected).await?;
+        let upstream = Upstream::tunnelled(socket, peer_identity, TunnelPort::Application);
+        Ok(Upstream { loop_guard: dialled.loop_guard, ..upstream })
+    }
+
+    /// Makes the handshake on a connection whose dial `began` at that time.
+    async fn open_tunnel(
+        &self,
+        hop: &Hop<'_>,
+        socket: Socket,
+        began: Instant,
+        expected: Expected<'_>,
+    ) -> Result<Tunnel, ConnectError> {
+        let address = hop.target.address;
+        let identity = self.identity()?;
+        let opening = Box::pin(tunnel::client::open(socket, began, &identity, expected, address));
+        let opened = tokio::time::timeout(hop.timeout, opening).await;
+        let tunnel = opened.map_err(|_| handshake_timeout(address, hop.timeout))??;
+        if tunnel.is_resumed {
+            self.tunnel_counts.resumptions.inc();
+        } else {
+            self.tunnel_counts.handshakes.inc();
+        }
+        Ok(tunnel)
+    }
+
+    async fn dial_for(
+        &self,
+        hop: &Hop<'_>,
+        address: SocketAddr,
+        path: Path,
+    ) -> Result<Dialled, ConnectError> {
+        self.dial(address, path, hop.client.passes(), hop.timeout).await
     }
 
     /// Without its rules, a tunnel to the application's port would pass for a plaintext client.
     fn can_mark_tunnels(&self) -> bool {
         self.tunnel_beacon.as_ref().is_some_and(|beacon| beacon.has_rules().unwrap_or(false))
-    }
-
-    /// Whether an outage has outlasted the certificate of a sidecar that may send plaintext.
-    fn does_without_certificate(&self) -> bool {
-        self.mode() == MeshMode::Permissive && self.outage.is_on() && self.identity().is_err()
     }
 }

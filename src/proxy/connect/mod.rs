@@ -10,22 +10,21 @@ mod source;
 use std::{
     io::{self, ErrorKind},
     net::{IpAddr, SocketAddr},
-    rc::Rc,
     sync::Arc,
     time::Duration,
 };
 
 pub use fallback::Fallbacks;
-pub use hop::Offer;
-use hop::Protection;
+pub use hop::Hop;
 pub use loops::LoopDetector;
 use loops::LoopGuard;
 pub use reuse::TunnelCounts;
 pub use source::SourceKeeper;
-use tokio::time::Instant;
 
 use crate::{
-    core::model::{CloseCause, Closer, ConnectError, MeshMode, Peer, Side, TlsStatus, TunnelPort},
+    core::model::{
+        CloseCause, Closer, ConnectError, MeshMode, Plaintext, Side, TlsStatus, TunnelPort,
+    },
     io::{
         discovery::Outage,
         net,
@@ -36,7 +35,6 @@ use crate::{
         control::Guard,
         telemetry::ConnRecorder,
         transport::{BareFin, Leg, Path, Socket, Tcp, TlsState},
-        tunnel::{self, Lease, Tunnel, TunnelPool},
     },
 };
 
@@ -56,22 +54,29 @@ pub struct Connector {
     pub outage: Arc<Outage>,
 }
 
-/// What is the same for all the upstreams of one client.
+/// What a backend gets ahead of its client's bytes, by the settings of the client's listener.
 #[derive(Clone)]
-pub struct ConnectParams<'a> {
-    /// Whether they lead to other pods, so that mutual TLS may apply.
-    pub is_hop: bool,
-    /// How often a redirected outbound client has passed through the proxy already.
-    pub passes: Option<u8>,
-    /// The inbound client, whose address the application is to see.
-    pub source: Option<IpAddr>,
-    pub tunnel_port: TunnelPort,
-    /// For an address at which there may or may not be a sidecar.
-    pub offer: Option<Arc<Offer>>,
+pub struct Preamble {
     pub proxy_header: Option<Box<[u8]>>,
     /// The TLS to use with the backend itself.
-    pub tls: Option<&'a Reloadable<Origination>>,
-    pub alpn: Alpn,
+    pub tls: Option<Reloadable<Origination>>,
+}
+
+/// What is the same for all the hops of one outbound client.
+#[derive(Clone)]
+pub struct HopClient {
+    pub listener: HopListener,
+    pub preamble: Preamble,
+}
+
+/// The kind of listener that an outbound client has come to.
+#[derive(Clone, Copy)]
+pub enum HopListener {
+    /// With how often the client has passed through the proxy already.
+    Redirect {
+        passes: u8,
+    },
+    Forward,
 }
 
 /// An open connection to a server.
@@ -107,86 +112,82 @@ impl Connector {
         Err(CloseCause::NoCertificate.because(why))
     }
 
-    /// Connects to `address`. `timeout` holds for the TCP connect, and again for each handshake.
-    /// With a `pool`, it reuses a tunnel from there, and leaves its own there.
-    pub async fn connect(
+    /// Connects to this pod's application, which is to see `client` as its peer.
+    pub async fn connect_application(
         &self,
         address: SocketAddr,
-        peer: &Peer,
-        params: &ConnectParams<'_>,
-        timeout: Duration,
-        pool: Option<&Rc<TunnelPool>>,
+        client: IpAddr,
+        preamble: &Preamble,
+        alpn: Alpn,
     ) -> Result<Upstream, ConnectError> {
+        self.check_not_listener(address)?;
+        let path = self.sources.path(client, address.ip());
+        let path = path.map_err(|error| connect_error(address, &error))?;
+        let dialled = self.dial(address, path, None, self.timeout).await?;
+        preamble.send(dialled.into_plain(None), address, alpn, self.timeout).await
+    }
+
+    /// Connects to another pod, or to an address outside the cluster.
+    pub async fn connect_hop(&self, hop: &Hop<'_>, alpn: Alpn) -> Result<Upstream, ConnectError> {
+        let address = hop.target.address;
+        self.check_not_listener(address)?;
+        let upstream = self.connect_as_planned(hop).await?;
+        hop.client.preamble.send(upstream, address, alpn, hop.timeout).await
+    }
+
+    fn check_not_listener(&self, address: SocketAddr) -> Result<(), ConnectError> {
         if self.loops.is_listener(address) {
             return Err(CloseCause::Loop.because(format!("{address} is portwise's own listener")));
         }
-        let dial = async || self.connect_afresh(address, peer, params, timeout, pool).await;
-        // Boxed, like the handshakes, so that plain connections do not carry its state.
-        let upstream = match pool.and_then(|pool| self.find_kept(pool, address, peer, params)) {
-            Some(reuse) => Box::pin(self.reuse(reuse, timeout, dial)).await?,
-            None => dial().await?,
-        };
-        if params.proxy_header.is_none() && params.tls.is_none() {
-            return Ok(upstream);
-        }
-        let greeting = Box::pin(tokio::time::timeout(timeout, greet(upstream, address, params)));
-        greeting.await.map_err(|_| handshake_timeout(address, timeout))?
+        Ok(())
     }
 
-    /// Dials `address`, and opens a tunnel if it is meshed.
-    async fn connect_afresh(
-        &self,
-        address: SocketAddr,
-        peer: &Peer,
-        params: &ConnectParams<'_>,
-        timeout: Duration,
-        pool: Option<&Rc<TunnelPool>>,
-    ) -> Result<Upstream, ConnectError> {
-        if !params.is_hop {
-            let path = params.source.map(|client| self.sources.path(client, address.ip()));
-            let path = path.transpose().map_err(|error| connect_error(address, &error))?;
-            let dialled = self.dial(address, path.unwrap_or(Path::Plain), params, timeout).await?;
-            return Ok(dialled.into_plain(None));
-        }
-        let began = Instant::now();
-        let (dialled, protection) = self.dial_hop(address, peer, params, timeout).await?;
-        let (expected, port, has_raced) = match protection {
-            Protection::Plain(why) => return Ok(dialled.into_plain(Some(TlsStatus::Plain(why)))),
-            Protection::Tunnel { peer, port, has_raced } => (peer, port, has_raced),
-        };
-
-        let identity = self.identity()?;
-        let socket = Socket::Tcp(dialled.tcp);
-        let opening = Box::pin(tunnel::client::open(socket, began, &identity, expected, address));
-        let opened = tokio::time::timeout(timeout, opening).await;
-        let Tunnel { socket, peer_identity, term, is_resumed } =
-            opened.map_err(|_| handshake_timeout(address, timeout))??;
-        let counts = &self.tunnel_counts;
-        if is_resumed { &counts.resumptions } else { &counts.handshakes }.inc();
-        if has_raced {
-            self.fallbacks.record(address, port);
-        }
-        if let Some(pool) = pool.filter(|_| params.offer.is_none()) {
-            let lease = Lease { target: address, peer_identity: peer_identity.clone(), port, term };
-            pool.expect_back(&socket, Box::new(lease));
-        }
-        Ok(Upstream {
-            loop_guard: dialled.loop_guard,
-            ..Upstream::tunnelled(socket, peer_identity, port)
-        })
-    }
-
+    /// Makes a TCP connection. With `passes`, the loop detector follows it.
     async fn dial(
         &self,
         address: SocketAddr,
         path: Path,
-        params: &ConnectParams<'_>,
+        passes: Option<u8>,
         timeout: Duration,
     ) -> Result<Dialled, ConnectError> {
         let tcp = Tcp::dial(address, path).map_err(|error| connect_error(address, &error))?;
-        let loop_guard = params.passes.and_then(|passes| self.loops.track(&tcp, address, passes));
+        let loop_guard = passes.and_then(|passes| self.loops.track(&tcp, address, passes));
         tcp.connected(timeout).await.map_err(|error| connect_error(address, &error))?;
         Ok(Dialled { tcp, loop_guard })
+    }
+}
+
+impl HopClient {
+    fn passes(&self) -> Option<u8> {
+        match self.listener {
+            HopListener::Redirect { passes } => Some(passes),
+            HopListener::Forward => None,
+        }
+    }
+
+    /// What to record of a plaintext hop. A forward of a proxy that is in no mesh owes no reason.
+    fn plaintext_status(&self, reason: Plaintext) -> Option<TlsStatus> {
+        match (self.listener, reason) {
+            (HopListener::Forward, Plaintext::Off) => None,
+            _ => Some(TlsStatus::Plain(reason)),
+        }
+    }
+}
+
+impl Preamble {
+    async fn send(
+        &self,
+        upstream: Upstream,
+        address: SocketAddr,
+        alpn: Alpn,
+        timeout: Duration,
+    ) -> Result<Upstream, ConnectError> {
+        if self.proxy_header.is_none() && self.tls.is_none() {
+            return Ok(upstream);
+        }
+        let greeting =
+            Box::pin(tokio::time::timeout(timeout, greet(upstream, address, self, alpn)));
+        greeting.await.map_err(|_| handshake_timeout(address, timeout))?
     }
 }
 
@@ -228,14 +229,15 @@ impl Upstream {
 async fn greet(
     mut upstream: Upstream,
     address: SocketAddr,
-    params: &ConnectParams<'_>,
+    preamble: &Preamble,
+    alpn: Alpn,
 ) -> Result<Upstream, ConnectError> {
     let mut socket = upstream.leg.socket;
-    if let Some(header) = &params.proxy_header {
+    if let Some(header) = &preamble.proxy_header {
         socket.send_all(header).await.map_err(|error| connect_error(address, &error))?;
     }
-    if let Some(origination) = params.tls {
-        socket = originate_tls(socket, origination, params.alpn).await.map_err(|why| {
+    if let Some(origination) = &preamble.tls {
+        socket = originate_tls(socket, origination, alpn).await.map_err(|why| {
             CloseCause::TlsFailed.because(format!("no TLS with the backend {address}: {why}"))
         })?;
         upstream.originates_tls = true;

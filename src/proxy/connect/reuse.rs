@@ -1,6 +1,6 @@
 //! Begins a connection on a tunnel that an earlier one has left.
 
-use std::{net::SocketAddr, rc::Rc, sync::Arc, time::Duration};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
 use prometheus_client::{
     metrics::{counter::Counter, family::Family},
@@ -8,11 +8,10 @@ use prometheus_client::{
 };
 use tokio::time::sleep;
 
-use super::{ConnectParams, Connector, Upstream, handshake_timeout};
+use super::{Connector, Hop, Upstream, handshake_timeout};
 use crate::{
     core::{
-        dispatch,
-        model::{ConnectError, Peer},
+        model::{Account, ConnectError},
         wire::tunnel::Stage,
     },
     io::pki::Identity,
@@ -57,25 +56,12 @@ impl TunnelCounts {
 }
 
 impl Connector {
-    /// Takes a kept tunnel, if a new one would have to lead to the same port of the same peer. What
-    /// answers an offer is unknown, and a ClusterIP may lead to another pod each time.
-    pub(super) fn find_kept<'a>(
-        &self,
-        pool: &'a Rc<TunnelPool>,
-        address: SocketAddr,
-        peer: &Peer,
-        params: &ConnectParams<'_>,
-    ) -> Option<Reuse<'a>> {
-        if !params.is_hop || params.offer.is_some() {
-            return None;
-        }
-        let Ok(Peer::Meshed { account, .. }) = dispatch::secure_hop(self.mode(), peer, address)
-        else {
-            return None;
-        };
+    /// Takes a kept tunnel, if a new one would have to lead to the same port of the same peer.
+    pub(super) fn find_kept<'a>(&self, hop: &Hop<'a>, account: &Account) -> Option<Reuse<'a>> {
+        let pool = hop.pool?;
         let identity = self.identity().ok()?;
         let expected = account.spiffe_id(&identity.trust_domain);
-        let kept = pool.take(address, |lease| {
+        let kept = pool.take(hop.target.address, |lease| {
             lease.term.holds(&identity) && *lease.peer_identity == expected
         })?;
         Some(Reuse { pool, kept, identity })

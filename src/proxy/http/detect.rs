@@ -96,7 +96,7 @@ pub async fn watch<'a>(
             set,
             first,
             choice,
-            service.params.alpn,
+            service.alpn,
         )),
         detector: Detector::new(handling, worker.limits.head_size),
         errors: Sides::default(),

@@ -20,7 +20,7 @@ use tokio::sync::Semaphore;
 use crate::{
     core::{
         decide::{Decider, Destination, Overrides},
-        model::{CloseCause, ConnectError, Direction, Peer, Plaintext},
+        model::{CloseCause, ConnectError, Direction},
         wire::proxy_header::Ends,
     },
     io::pki::Alpn,
@@ -28,7 +28,7 @@ use crate::{
         accept::{
             Abort, Accepted, Addresses, ClientConn, ConnLimit, ConnPermit, Established, PortConfig,
         },
-        connect::{ConnectParams, Connector, Upstream},
+        connect::{Connector, Upstream},
         control::{Guard, Resolver, Wait},
         relay::Relay,
         telemetry::{ConnRecorder, Telemetry},
@@ -37,9 +37,6 @@ use crate::{
         worker::Worker,
     },
 };
-
-/// The application is in this pod, so there is no hop to protect.
-const APPLICATION: Peer = Peer::Plain(Plaintext::Off);
 
 /// What all inbound connections share.
 pub struct Inbound {
@@ -186,13 +183,13 @@ async fn connect(
 
     let info = recorder.info();
     let alpn = Alpn::of(info.decision.handling);
-    let params = port.connect_params(alpn, || client.ends(info, Some(dialled)));
+    let preamble = port.preamble(|| client.ends(info, Some(dialled)));
     // The packets' own address: neither a tunnel nor a PROXY header can claim another.
-    let params = ConnectParams { source: Some(info.client.ip()), ..params };
+    let source = info.client.ip();
     let connector = &inbound.connector;
     let upstream = tokio::select! {
         biased;
-        connected = connector.connect(info.destination, &APPLICATION, &params, connector.timeout, None) => connected?,
+        connected = connector.connect_application(info.destination, source, &preamble, alpn) => connected?,
         () = client.drained(worker) => return Err(Abort::Drained),
     };
     upstream.record(recorder);
@@ -218,12 +215,9 @@ impl Inbound {
         alpn: Alpn,
     ) -> Result<Socket, ConnectError> {
         let port = self.port(dialled.port());
-        let params = port.connect_params(alpn, || Ends { source: dialled, destination: dialled });
-        let params = ConnectParams { source: Some(caller), ..params };
+        let preamble = port.preamble(|| Ends { source: dialled, destination: dialled });
         let address = port.application_address(dialled);
-        let connector = &self.connector;
-        let upstream =
-            connector.connect(address, &APPLICATION, &params, connector.timeout, None).await?;
+        let upstream = self.connector.connect_application(address, caller, &preamble, alpn).await?;
         Ok(upstream.leg.socket)
     }
 

@@ -9,11 +9,10 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use super::Endpoint;
 use crate::{
     core::{
-        dispatch::{self, NOT_MESHED, UNKNOWN},
+        hop::{self, NOT_MESHED, Offer, UNKNOWN},
         model::Peer,
     },
     io::discovery::Outage,
-    proxy::connect::Offer,
 };
 
 /// How long a known endpoint may take to connect in an outage. One that has gone says nothing.
@@ -91,7 +90,7 @@ impl ClusterIp {
         let outage = self.outage.length();
         let is_stale = known
             .iter()
-            .any(|endpoint| endpoint.has_failed() || dispatch::has_expired(&endpoint.peer, outage));
+            .any(|endpoint| endpoint.has_failed() || hop::has_expired(&endpoint.peer, outage));
         !self.endpoint.is_ejected()
             && (excluded.len() >= MAX_KNOWN_TRIES || (is_stale && leads_to_all(known)))
     }

@@ -17,13 +17,12 @@ use tokio::time::{Instant, sleep};
 use super::{Choice, Endpoint, EndpointSet, ServiceClient};
 use crate::{
     core::{
-        dispatch,
         model::{CloseCause, ConnectError},
         route::InFlight,
     },
     io::pki::Alpn,
     proxy::{
-        connect::{ConnectParams, Upstream},
+        connect::{Hop, Upstream},
         telemetry::ConnRecorder,
     },
 };
@@ -91,26 +90,19 @@ impl<'a> Dial<'a> {
         alpn: Alpn,
         timeout: Duration,
     ) -> Self {
-        let target = endpoint.clone();
+        let dialled = endpoint.clone();
         let future = Box::pin(async move {
-            let _handshake = Handshake::with(&target);
-            let ServiceClient { connector, params, tunnels, .. } = service;
-            let params = ConnectParams {
-                alpn,
-                tunnel_port: target.tunnel_port(),
-                offer: target.offer.clone(),
-                ..params.clone()
-            };
-            let has_expired = !target.is_cluster_ip
-                && dispatch::has_expired(&target.peer, connector.outage.length());
-            let peer = if has_expired { &dispatch::UNKNOWN } else { &target.peer };
+            let _handshake = Handshake::with(&dialled);
+            let target = dialled.hop_target();
+            let pool = Some(service.tunnels);
+            let hop = Hop { target: &target, client: &service.hop_client, timeout, pool };
             let gone = async {
-                target.unlisted().await;
+                dialled.unlisted().await;
                 sleep(UNLISTED_TIMEOUT).await;
             };
             tokio::select! {
                 biased;
-                connected = connector.connect(target.address, peer, &params, timeout, Some(tunnels)) => connected,
+                connected = service.connector.connect_hop(&hop, alpn) => connected,
                 () = gone => {
                     let why = format!("{} does not answer, and is no longer an endpoint", target.address);
                     Err(CloseCause::ConnectTimeout.because(why))

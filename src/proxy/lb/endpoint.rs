@@ -13,10 +13,11 @@ use tokio::{sync::SetOnce, time::Instant};
 
 use crate::{
     core::{
+        hop::{HopTarget, Offer},
         model::{CloseCause, Peer, TunnelPort, lock},
         route::Ewma,
     },
-    proxy::connect::{Offer, Upstream},
+    proxy::connect::Upstream,
 };
 
 const FIRST_EJECTION: Duration = Duration::from_secs(2);
@@ -69,7 +70,18 @@ impl Endpoint {
         Self { is_cluster_ip: true, offer, ..Self::new(address, peer) }
     }
 
-    pub fn tunnel_port(&self) -> TunnelPort {
+    /// What a hop to this endpoint is planned from.
+    pub fn hop_target(&self) -> HopTarget {
+        HopTarget {
+            address: self.address,
+            peer: self.peer.clone(),
+            tunnel_port: self.tunnel_port(),
+            may_be_reused: !self.is_cluster_ip,
+            offer: self.offer.clone(),
+        }
+    }
+
+    fn tunnel_port(&self) -> TunnelPort {
         if self.takes_port_tunnels.load(Relaxed) {
             TunnelPort::Application
         } else {

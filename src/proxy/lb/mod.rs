@@ -23,8 +23,9 @@ pub use snapshot::{Routed, Snapshot};
 
 use crate::{
     core::model::ConnectError,
+    io::pki::Alpn,
     proxy::{
-        connect::{ConnectParams, Connector},
+        connect::{Connector, HopClient},
         telemetry::ConnRecorder,
         transport::UpstreamBudget,
         tunnel::TunnelPool,
@@ -40,7 +41,9 @@ pub struct ServiceClient<'a> {
     pub balancer: Arc<Balancer>,
     pub resolver: &'a dyn Resolve,
     pub connector: &'a Connector,
-    pub params: ConnectParams<'a>,
+    pub hop_client: HopClient,
+    /// What the port's handling would offer a backend with TLS.
+    pub alpn: Alpn,
     pub upstream_budget: &'a UpstreamBudget,
     pub tunnels: &'a Rc<TunnelPool>,
     /// Whether its listener has terminated TLS.
@@ -57,9 +60,7 @@ impl ServiceClient<'_> {
         recorder: &mut ConnRecorder<'_>,
     ) -> Result<PooledConn, ConnectError> {
         let set = self.snapshot().own().clone();
-        Connecting::new(self, set, first, Choice::RoundRobin, self.params.alpn)
-            .finish(recorder)
-            .await
+        Connecting::new(self, set, first, Choice::RoundRobin, self.alpn).finish(recorder).await
     }
 
     /// `set` as it is now, or as it was if no route names it any more.

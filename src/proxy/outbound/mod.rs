@@ -7,18 +7,18 @@ mod resolve;
 use std::{rc::Rc, sync::Arc};
 
 pub use forward::{ForwardTarget, Forwarder};
-use resolve::{Direct, Endpoints, Resolved};
+use resolve::{Endpoints, Resolved};
 
 use crate::{
     core::{
         catalog::Locality,
         decide::Overrides,
-        model::{Balancing, ConnectError, Direction, MeshMode},
+        model::{Balancing, ConnectError, Direction},
     },
     io::pki::Alpn,
     proxy::{
         accept::{Abort, Accepted, ClientConn, ConnPermit, Established, PortConfig},
-        connect::{ConnectParams, Connector, Upstream},
+        connect::{Connector, Hop, HopClient, HopListener, Upstream},
         control::Resolver,
         http,
         lb::{Balancers, Endpoint, ServiceClient},
@@ -138,22 +138,24 @@ async fn connect<'a>(
     client.handshake(port, recorder, worker).await?;
 
     let info = recorder.info();
-    let params = port.connect_params(Alpn::of(info.decision.handling), || client.ends(info, None));
-    let params = match egress {
+    let alpn = Alpn::of(info.decision.handling);
+    let listener = match egress {
         Egress::Redirect => {
             let passes = connector.loops.passes(info.client.port(), info.destination)?;
-            ConnectParams { is_hop: true, passes: Some(passes), ..params }
+            HopListener::Redirect { passes }
         }
-        Egress::Forward(_) => ConnectParams { is_hop: connector.mode() != MeshMode::Off, ..params },
+        Egress::Forward(_) => HopListener::Forward,
     };
+    let hop_client = HopClient { listener, preamble: port.preamble(|| client.ends(info, None)) };
 
     match endpoints {
-        Endpoints::Direct(Direct { peer, tunnel_port, offer }) => {
-            let params = ConnectParams { tunnel_port, offer, ..params };
+        Endpoints::Direct(target) => {
             let pool = Some(&worker.tunnels);
+            let hop =
+                Hop { target: &target, client: &hop_client, timeout: connector.timeout, pool };
             let upstream = tokio::select! {
                 biased;
-                connected = connector.connect(info.destination, &peer, &params, connector.timeout, pool) => connected?,
+                connected = connector.connect_hop(&hop, alpn) => connected?,
                 () = client.drained(worker) => return Err(Abort::Drained),
             };
             upstream.record(recorder);
@@ -169,7 +171,8 @@ async fn connect<'a>(
                 balancer,
                 resolver: outbound,
                 connector,
-                params,
+                hop_client,
+                alpn,
                 upstream_budget: &outbound.upstream_budget,
                 tunnels: &worker.tunnels,
                 is_decrypted: port.terminates_tls(),

@@ -13,14 +13,11 @@ use crate::{
         catalog::{Catalog, Family, Locality, ServicePort},
         decide::{Decider, Decision, Destination},
         dispatch::{self, Dispatch, Origin},
-        model::{
-            Balancing, CloseCause, ConnectError, MeshMode, Peer, Plaintext, PortHandling,
-            TunnelPort,
-        },
+        hop::HopTarget,
+        model::{Balancing, CloseCause, ConnectError, MeshMode, Peer, Plaintext, PortHandling},
         route::{self, Resolution},
     },
     proxy::{
-        connect::Offer,
         control::{Resolver, Wait},
         lb::{self, Balancer, Choice, Endpoint, Key, Resolve},
     },
@@ -38,25 +35,9 @@ pub struct Resolved {
 /// What a connection may be sent to.
 pub enum Endpoints {
     /// The destination itself.
-    Direct(Direct),
+    Direct(HopTarget),
     /// The endpoints of a Service port, among which the proxy chooses.
     Service { balancer: Arc<Balancer>, first: Option<Arc<Endpoint>>, balancing: Balancing },
-}
-
-/// How to reach a destination itself.
-pub struct Direct {
-    pub peer: Peer,
-    pub tunnel_port: TunnelPort,
-    pub offer: Option<Arc<Offer>>,
-}
-
-impl Direct {
-    fn new(peer: Peer, catalog: Option<&Catalog>, address: SocketAddr) -> Self {
-        let catalog = catalog.filter(|_| matches!(peer, Peer::Meshed { .. }));
-        let tunnel_port =
-            catalog.map_or(TunnelPort::Mesh, |catalog| catalog.tunnel_port(address.ip()));
-        Self { peer, tunnel_port, offer: None }
-    }
 }
 
 impl Outbound {
@@ -104,15 +85,11 @@ impl Outbound {
     }
 
     /// How to reach an address of which discovery has said `peer`, perhaps long ago.
-    fn direct(&self, peer: Peer, catalog: Option<&Catalog>, address: SocketAddr) -> Direct {
-        let outage = self.connector.outage.length();
-        if outage.is_none() && catalog.is_some() {
-            return Direct::new(peer, catalog, address);
+    fn direct(&self, peer: Peer, catalog: Option<&Catalog>, address: SocketAddr) -> HopTarget {
+        if catalog.is_some() && !self.connector.outage.is_on() {
+            return HopTarget::dialled(address, peer, catalog);
         }
-        let network = self.resolver.network();
-        let peer = dispatch::revise(peer, catalog, address.ip(), &network, outage);
-        let offers = peer == dispatch::UNKNOWN && network.is_inside(address.ip());
-        Direct { offer: offers.then(Arc::default), ..Direct::new(peer, catalog, address) }
+        HopTarget::dialled_in_doubt(address, peer, catalog, &self.resolver.network())
     }
 
     /// Resolves a connection from `client` to the forwarder with this index.
@@ -128,7 +105,7 @@ impl Outbound {
                     Some(why) => Err(CloseCause::NoEndpoint.because(why)),
                     None => {
                         let peer = dispatch::peer(self.connector.mode(), catalog, address);
-                        Ok(Endpoints::Direct(Direct::new(peer, catalog, address)))
+                        Ok(Endpoints::Direct(HopTarget::dialled(address, peer, catalog)))
                     }
                 };
                 Resolved { destination: address, decision, endpoints }

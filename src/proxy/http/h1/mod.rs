@@ -103,8 +103,8 @@ impl<'a> H1Session<'a, '_, '_> {
     /// fails if the client breaks while that still connects.
     async fn adopt(&mut self, early: EarlyUpstream<'a>) -> Result<(), LegFailure> {
         let snapshot = self.planner.service.snapshot();
-        let has_other_alpn = self.planner.service.params.tls.is_some()
-            && self.alpn() != self.planner.service.params.alpn;
+        let has_other_alpn = self.planner.service.hop_client.preamble.tls.is_some()
+            && self.alpn() != self.planner.service.alpn;
         if snapshot.is_routed() || has_other_alpn {
             return Ok(());
         }
@@ -258,7 +258,7 @@ impl<'a> H1Session<'a, '_, '_> {
 
     /// What to offer a backend with TLS. A port that is declared h2c may still have HTTP/1 clients.
     fn alpn(&self) -> Alpn {
-        match self.planner.service.params.alpn {
+        match self.planner.service.alpn {
             Alpn::Http2 => Alpn::Http1,
             other => other,
         }

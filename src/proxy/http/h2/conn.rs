@@ -21,7 +21,6 @@ use super::{
     H2Session, MAX_RESET_STREAMS, SEND_BUFFER,
     body::Chunk,
     head::RequestHead,
-    header_list_size,
     io::{BufferedIo, Reading},
 };
 use crate::{
@@ -306,7 +305,7 @@ async fn handshake(
         .initial_window_size(window)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_send_buffer_size(SEND_BUFFER)
-        .max_header_list_size(header_list_size(&session.worker.limits))
+        .max_header_list_size(session.worker.limits.header_list_size())
         .initial_max_send_streams(0)
         .max_concurrent_reset_streams(MAX_RESET_STREAMS)
         // Answers to cancelled streams count as errors, and must not end the client's other streams.

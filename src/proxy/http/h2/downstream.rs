@@ -18,7 +18,6 @@ use super::{
     body::Chunk,
     budget::MAX_BACKLOG,
     head::RequestHead,
-    header_list_size,
     io::{BufferedIo, Reading},
     stream::H2Stream,
     upstreams::Upstreams,
@@ -90,7 +89,7 @@ impl<'s, 'c, 'r> Downstream<'s, 'c, 'r> {
             .initial_window_size(session.budget.uploads.window.get())
             .initial_connection_window_size(MAX_BACKLOG as u32)
             .max_send_buffer_size(SEND_BUFFER)
-            .max_header_list_size(header_list_size(&session.worker.limits))
+            .max_header_list_size(session.worker.limits.header_list_size())
             .max_concurrent_streams(max_streams.try_into().unwrap_or(u32::MAX))
             .max_concurrent_reset_streams(max_streams)
             .max_pending_accept_reset_streams(max_streams)

@@ -93,7 +93,7 @@ impl BufferedIo {
             start: 0,
             cleared: 0,
             end: 0,
-            scanner: Scanner::new(peer, super::header_list_size(&worker.limits) as usize),
+            scanner: Scanner::new(peer, worker.limits.header_list_size() as usize),
             reading: Reading::Allowed,
             read_this_turn: 0,
             has_caught_up: false,

@@ -37,7 +37,7 @@ use upstreams::Upstreams;
 use super::EarlyUpstream;
 use crate::{
     core::{
-        model::{CloseCause, Closer, Handling, Limits, Protocol, Side},
+        model::{CloseCause, Closer, Handling, Protocol, Side},
         wire::Event,
     },
     proxy::{
@@ -137,10 +137,6 @@ async fn linger(client: &Socket, worker: &Worker) {
         () = hung_up() => {}
         _ = client.all_sent() => drop(timeout(GRACE, hung_up()).await),
     }
-}
-
-fn header_list_size(limits: &Limits) -> u32 {
-    limits.head_size.max(limits.trailer_size).try_into().unwrap_or(u32::MAX)
 }
 
 impl<'c, 'r> H2Session<'c, 'r> {

@@ -35,9 +35,9 @@ pub struct Upstreams<'s, 'c, 'r> {
 impl<'s, 'c, 'r> Upstreams<'s, 'c, 'r> {
     /// Begins with the upstream that was dialled before the client spoke, if that can carry HTTP/2.
     pub fn new(session: &'s H2Session<'c, 'r>, early: EarlyUpstream<'c>) -> Self {
-        let params = &session.service.params;
+        let service = session.service;
         let start = match early {
-            _ if params.tls.is_some() && params.alpn != Alpn::Http2 => None,
+            _ if service.hop_client.preamble.tls.is_some() && service.alpn != Alpn::Http2 => None,
             EarlyUpstream::Connected(conn) => Some((conn.endpoint.clone(), Start::Connected(conn))),
             EarlyUpstream::Connecting(connecting) => {
                 connecting.into_dial().map(|dial| (dial.endpoint.clone(), Start::Dial(dial)))

@@ -20,7 +20,7 @@ use crate::{
     },
     io::{http::grpc_status, pki::Alpn},
     proxy::{
-        connect::ConnectParams,
+        connect::Hop,
         lb::{Endpoint, IDLE_TIMEOUT},
         transport::Leg,
     },
@@ -41,18 +41,16 @@ pub(super) async fn run(mirrors: &Mirrors, endpoint: Arc<Endpoint>, mut job: Job
     let Some(_descriptor) = mirrors.upstream_budget.try_spare() else { return };
     job.mirror.outcome = MirrorOutcome::Unanswered;
     let is_http1 = job.message.is_http1();
-    let params = ConnectParams {
-        alpn: if is_http1 { Alpn::Http1 } else { Alpn::Http2 },
-        tunnel_port: endpoint.tunnel_port(),
-        offer: endpoint.offer.clone(),
-        tls: job.mirror.tls.as_ref(),
-        ..job.mirror.params.clone()
+    let alpn = if is_http1 { Alpn::Http1 } else { Alpn::Http2 };
+    let target = endpoint.hop_target();
+    let hop = Hop {
+        target: &target,
+        client: &job.mirror.hop_client,
+        timeout: job.mirror.set.timeout(&endpoint, mirrors.connector.timeout),
+        pool: None,
     };
     // Its endpoint is told nothing, since real requests may go there too.
-    let connector = &mirrors.connector;
-    let connecting =
-        connector.connect(endpoint.address, &endpoint.peer, &params, connector.timeout, None);
-    let Ok(upstream) = connecting.await else { return };
+    let Ok(upstream) = mirrors.connector.connect_hop(&hop, alpn).await else { return };
     if is_http1 {
         let leg = &upstream.leg;
         let exchange = async |message: &Message| match message {
@@ -62,7 +60,7 @@ pub(super) async fn run(mirrors: &Mirrors, endpoint: Arc<Endpoint>, mut job: Job
         let closed = async || drop(poll_fn(|cx| leg.poll_recv(cx, &mut [0])).await);
         carry(mirrors, &endpoint, job, exchange, closed).await;
     } else if let Ok(Ok((sender, connection))) =
-        timeout(TIMEOUT, h2::client::handshake(upstream.leg.socket)).await
+        timeout(TIMEOUT, h2_client(&mirrors.limits).handshake(upstream.leg.socket)).await
     {
         let exchange = async |message: &Message| match message {
             Message::H2c(message) => exchange_h2c(sender.clone(), message).await.ok(),
@@ -74,6 +72,16 @@ pub(super) async fn run(mirrors: &Mirrors, endpoint: Arc<Endpoint>, mut job: Job
             _ = connection => {}
         }
     }
+}
+
+/// A mirror's server is trusted no more than a real request's.
+fn h2_client(limits: &Limits) -> h2::client::Builder {
+    let mut builder = h2::client::Builder::new();
+    builder
+        .enable_push(false)
+        .max_concurrent_streams(0)
+        .max_header_list_size(limits.header_list_size());
+    builder
 }
 
 /// Sends `job`, and then those that are handed over, until the connection is of no more use.

@@ -21,9 +21,8 @@ use tokio::{
 
 use crate::{
     core::model::{Limits, MirrorOutcome, lock},
-    io::pki::{Origination, Reloadable},
     proxy::{
-        connect::{ConnectParams, Connector},
+        connect::{Connector, HopClient},
         lb::{Choice, Endpoint, EndpointSet, ServiceClient},
         telemetry::{ConnRecorder, MirrorRecorder, Telemetry},
         transport::UpstreamBudget,
@@ -58,8 +57,7 @@ pub struct Mirror {
     mirrors: Arc<Mirrors>,
     set: Arc<EndpointSet>,
     client: IpAddr,
-    params: ConnectParams<'static>,
-    tls: Option<Reloadable<Origination>>,
+    hop_client: HopClient,
     recorder: MirrorRecorder,
     outcome: MirrorOutcome,
 }
@@ -123,23 +121,11 @@ impl Mirror {
         set: &Arc<EndpointSet>,
         recorder: &ConnRecorder,
     ) -> Self {
-        let ConnectParams { is_hop, passes, source, tunnel_port, offer, proxy_header, tls, alpn } =
-            service.params.clone();
         Self {
             mirrors: mirrors.clone(),
             set: set.clone(),
             client: service.ip,
-            params: ConnectParams {
-                is_hop,
-                passes,
-                source,
-                tunnel_port,
-                offer,
-                proxy_header,
-                tls: None,
-                alpn,
-            },
-            tls: tls.cloned(),
+            hop_client: service.hop_client.clone(),
             recorder: recorder.mirror(&set.name),
             outcome: MirrorOutcome::Dropped,
         }
@@ -169,7 +155,7 @@ impl Mirror {
 
     /// A connection that begins with a PROXY header is one client's.
     fn may_share_lane(&self) -> bool {
-        self.params.proxy_header.is_none()
+        self.hop_client.preamble.proxy_header.is_none()
     }
 }
 
