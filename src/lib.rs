@@ -4,9 +4,8 @@
 //! # What is stable
 //!
 //! The command line, the config file, the annotations, the admin routes and the metric names keep
-//! working in every later release. So do the paths and functions that a release has exported from
-//! this library: a renamed item keeps its old name as an alias. A struct may gain fields and an
-//! enum variants, so match them with `..` and `_`.
+//! working in every later release. This library's paths are for the project's own tests, fuzzers and
+//! benchmarks, and may change in any release.
 //!
 //! # Features
 //!

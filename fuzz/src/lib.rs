@@ -2,30 +2,17 @@
 
 pub mod balanced;
 pub mod channel;
-mod filters;
 pub mod headers;
+mod script;
 
 use std::time::Duration;
 
 use portwise::{
-    model::{Limits, OnMismatch, PortHandling, Side},
+    model::{OnMismatch, PortHandling, Side},
     wire::{Context, Event, Inspector},
 };
-
-/// Ends one side's turn in the input; the other side speaks next. The client begins.
-const TURN: &[u8] = b"<>";
-
-pub type Turns<'a> = Vec<(Side, &'a [u8])>;
-
-pub fn turns(mut data: &[u8]) -> Turns<'_> {
-    let (mut turns, mut side) = (Vec::new(), Side::Client);
-    while let Some(end) = data.windows(TURN.len()).position(|it| it == TURN) {
-        turns.push((side, &data[..end]));
-        (side, data) = (side.other(), &data[end + TURN.len()..]);
-    }
-    turns.push((side, data));
-    turns
-}
+use script::small_limits;
+pub use script::{Turns, turns};
 
 /// Plays `opening` and then `data` on each kind of port, whole and in small pieces. Nothing may
 /// panic, the pieces may not matter, and a sniffed port may never hold or refuse.
@@ -38,19 +25,6 @@ pub fn check(opening: &[(Side, &[u8])], data: &[u8]) {
     ] {
         let whole = play(port, on_mismatch, &turns, usize::MAX);
         assert_eq!(whole, play(port, on_mismatch, &turns, 1 + data.len() % 7));
-    }
-}
-
-/// Limits that are small enough for short inputs to reach.
-fn small_limits() -> Limits {
-    Limits {
-        head_size: 400,
-        head_fields: 34,
-        chunk_line_size: 32,
-        trailer_size: 64,
-        hpack_table_size: 200,
-        observed_streams: 4,
-        ..Limits::default()
     }
 }
 

@@ -122,6 +122,19 @@ fn a_balanced_request_gets_403_and_ejects_no_endpoint() {
     assert_eq!(client.answerers("GET /"), "a b");
 }
 
+#[test]
+fn a_denial_of_the_dial_at_accept_does_not_outlive_its_policy() {
+    let web = Web::start("a");
+    let pods = Pods::with(&web.slice("web", "http"), |_| vec!["web:web".into()]);
+    set_policies(&pods, &policy("a", "Enforce", ""));
+    let mut client = Client::of(&pods.client);
+    eventually("the denial", || {
+        (pods.server.metric("access_denials_total", "") == 1.).then_some(())
+    });
+    set_policies(&pods, "");
+    assert_eq!(client.ask("GET /"), "a");
+}
+
 #[tokio::test]
 async fn a_balanced_grpc_call_gets_permission_denied() {
     let slices: String = (1..=8).map(|port| slice("web", port, "kubernetes.io/h2c")).collect();

@@ -396,3 +396,37 @@ fn a_request_whose_client_resets_during_the_connect_is_not_sent() {
     assert_eq!(proxy.ending(client_address), "client reset");
     assert_eq!(proxy.metric("balanced_requests_total", ""), 0.);
 }
+
+#[test]
+fn an_endpoint_that_fails_everything_gets_only_a_rare_probe() {
+    let webs = ["sound", "failing"].map(Web::start);
+    webs[1].answer_with(503);
+    let proxy = start(&webs.each_ref().map(|web| web.slice("web", "http")).concat());
+    let mut client = Client::of(&proxy);
+    client.tally("GET /", 300);
+    let kept = client.tally("GET /", 1000)["503"];
+    let fresh = (0..1000).filter(|_| Client::of(&proxy).ask("GET /") == "503").count();
+    assert!((1..10).contains(&kept) && (1..10).contains(&fresh), "{kept} and {fresh} of 1,000");
+}
+
+#[test]
+fn a_server_that_drops_the_requests_of_clients_that_have_gone_has_not_failed() {
+    let (listener, address) = backend();
+    let other = Web::start("other");
+    let own = slice("web", address.port(), "http");
+    let proxy = start(&own);
+    for _ in 0..10 {
+        let Pair { mut ends, address } = Pair::new(proxy.dial(0), &listener);
+        ends.client.send(GET);
+        ends.server.expect(GET);
+        ends.client.fin();
+        assert_eq!(ends.server.rest(), b"");
+        drop(ends.server);
+        proxy.ending(address);
+    }
+    proxy.rewrite(&(own + &other.slice("web", "http")));
+    let _clients = [(); 6].map(|()| proxy.dial(0));
+    for _ in 0..2 {
+        listener.accept().expect("its turn");
+    }
+}

@@ -82,6 +82,21 @@ fn a_rewrite_replaces_the_host_and_the_prefix_and_keeps_the_query() {
 }
 
 #[test]
+fn a_rewrite_puts_its_own_query_before_the_request_s() {
+    for (path, sent, expected) in [
+        ("type: ReplaceFullPath, replaceFullPath: '/s?v=2'", "/old/x?q=1", "/s?v=2&q=1"),
+        ("type: ReplaceFullPath, replaceFullPath: '/s?v=2'", "/old", "/s?v=2"),
+        ("type: ReplacePrefixMatch, replacePrefixMatch: '/s/?v=2'", "/old/x?q=1", "/s/x?v=2&q=1"),
+    ] {
+        let proxy = ruled(&format!(
+            "matches: [{{path: {{value: /old}}}}], filters: [{{type: URLRewrite, urlRewrite: {{path: {{{path}}}}}}}]"
+        ));
+        let request = |target| format!("GET {target} HTTP/1.1\r\n\r\n");
+        forwarded(&proxy, &request(sent), &request(expected));
+    }
+}
+
+#[test]
 fn a_redirect_is_answered_by_the_proxy_on_a_connection_that_stays_open() {
     for (redirect, status, location) in [
         ("hostname: example.org", 302, "http://example.org/x?y"),
@@ -91,6 +106,12 @@ fn a_redirect_is_answered_by_the_proxy_on_a_connection_that_stays_open() {
             302,
             "http://a:8443/z?y",
         ),
+        (
+            "path: {type: ReplaceFullPath, replaceFullPath: '/login?next=/a?b#top'}",
+            302,
+            "http://a/login?next=/a?b#top",
+        ),
+        ("path: {type: ReplacePrefixMatch, replacePrefixMatch: '/v2?z'}", 302, "http://a/v2/x?z&y"),
     ] {
         let rule =
             format!("{{filters: [{{type: RequestRedirect, requestRedirect: {{{redirect}}}}}]}}");
@@ -124,26 +145,6 @@ fn a_prefix_is_replaced_only_where_the_very_bytes_have_it() {
     let proxy = start(&(world("http") + &route("r", rules)));
     let mut client = Client::of(&proxy);
     assert_eq!(["GET /old/x", "GET //old/x"].map(|request| client.ask(request)), ["302", "a"]);
-}
-
-#[test]
-fn cors_answers_a_preflight_and_marks_responses_only_for_its_origins() {
-    let proxy = ruled(
-        "filters: [{type: CORS, cors: {allowOrigins: ['https://*.shop.test'], allowMethods: [PUT]}}]",
-    );
-    for (origin, is_allowed) in [("https://www.shop.test", true), ("https://shop.test.evil", false)]
-    {
-        let marked = format!("access-control-allow-origin: {origin}\r\n");
-        let mut client = Client::of(&proxy);
-        client.send(&format!("OPTIONS /\nOrigin: {origin}\nAccess-Control-Request-Method: PUT"));
-        assert_eq!(client.response().unwrap().0.to_lowercase().contains(&marked), is_allowed);
-
-        let request = format!("GET / HTTP/1.1\r\nOrigin: {origin}\r\n\r\n");
-        let Pair { mut ends, .. } = forwarded(&proxy, &request, &request);
-        ends.server.send(OK);
-        let head = Client(std::io::BufReader::new(ends.client)).response().unwrap().0;
-        assert_eq!(head.to_lowercase().contains(&marked), is_allowed, "{head}");
-    }
 }
 
 #[test]

@@ -227,6 +227,10 @@ impl Proxy {
 
     /// The sum of the series of `portwise_NAME` whose labels contain `labels`.
     pub fn metric(&self, name: &str, labels: &str) -> f64 {
+        // A metric with no series sums to 0, and so would one whose name is misspelt.
+        let family = name.trim_end_matches("_count");
+        let is_known = include_str!("../../docs/metrics.md").contains(&format!("{family}`"));
+        assert!(is_known, "docs/metrics.md has no metric {name}");
         let text = self.get("/metrics").1;
         let samples =
             text.lines().filter_map(|line| line.strip_prefix("portwise_")?.strip_prefix(name));

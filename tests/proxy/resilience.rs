@@ -215,3 +215,37 @@ fn a_dead_or_silent_mirror_touches_no_real_request() {
         assert_eq!(proxy.metric("endpoint_failures_total", ""), 0.);
     }
 }
+
+#[test]
+fn a_client_that_closes_during_the_backoff_is_not_retried() {
+    let proxy = ruled("retry: {codes: [503], backoff: 1s}");
+    let Pair { mut ends, .. } = forwarded(&proxy, GET, GET);
+    ends.server.send(BUSY);
+    assert_eq!(ends.server.rest(), b"");
+    ends.client.fin();
+    assert_eq!(status(&ends.client), "503");
+    proxy.backends[0].set_nonblocking(true).unwrap();
+    assert!(proxy.backends[0].accept().is_err());
+}
+
+#[test]
+fn a_client_whose_fin_lies_behind_a_pipelined_request_is_not_retried() {
+    let proxy = ruled(RETRY);
+    let Pair { mut ends, .. } = forwarded(&proxy, &GET.repeat(2), GET);
+    ends.client.fin();
+    ends.server.expect_silence();
+    ends.server.send(BUSY);
+    ends.client.expect(BUSY);
+    assert_eq!(proxy.metric("route_retries_total", r#"outcome="client-gone""#), 1.);
+}
+
+#[test]
+fn grpc_web_s_unavailable_is_retried_with_503() {
+    let proxy = ruled(RETRY);
+    let Pair { mut ends, .. } = forwarded(&proxy, GET, GET);
+    ends.server.send(b"HTTP/1.1 200 OK\r\nGrpc-Status: 14\r\nContent-Length: 0\r\n\r\n");
+    let mut server = accept(&proxy.backends[0]);
+    server.expect(GET.as_bytes());
+    server.send(OK);
+    ends.client.expect(OK);
+}

@@ -9,10 +9,10 @@ use std::{
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use crate::harness::{Peer, Proxy, backend, slice};
+use crate::harness::{PATIENCE, Peer, Proxy, backend, slice};
 
 pub struct Web {
     pub address: SocketAddr,
@@ -124,8 +124,15 @@ impl Client {
         self.0.get_mut().send(format!("{line} HTTP/1.1\r\nHost: a\r\n{fields}\r\n\r\n").as_bytes());
     }
 
+    /// `None` if the connection has ended first, and not if it is only silent.
     pub fn response(&mut self) -> Option<(String, String)> {
-        message(&mut self.0)
+        let start = Instant::now();
+        let response = message(&mut self.0);
+        assert!(
+            response.is_some() || start.elapsed() < PATIENCE / 2,
+            "neither a response nor a close"
+        );
+        response
     }
 
     /// The server's name, or else the status.

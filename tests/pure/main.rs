@@ -1,7 +1,11 @@
 //! Tests of the modules that have no sockets.
 
+#[path = "../../fuzz/src/balanced/mod.rs"]
+mod balanced_model;
 #[path = "../common/openings.rs"]
 mod openings;
+#[path = "../../fuzz/src/script.rs"]
+mod script;
 #[path = "../../fuzz/src/channel.rs"]
 mod two_channels;
 
@@ -10,6 +14,7 @@ mod catalog_order;
 mod config;
 mod decision;
 mod fuzz_findings;
+mod held_requests;
 mod http1_against_hyper;
 mod http2_against_h2;
 mod injection;
@@ -17,7 +22,6 @@ mod layout;
 mod manifests;
 mod mesh_settings;
 mod reader_limits;
-mod released_paths;
 mod sniffing;
 mod support;
 mod tunnel;

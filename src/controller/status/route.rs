@@ -75,27 +75,37 @@ pub fn findings(route: &HttpRoute, parent: &Parent, catalog: &Catalog) -> Vec<Fi
         Some(format!("{index}, which {effect}: {}", rule.flaw.as_ref()?))
     });
     let flaws: Vec<_> = flaws.collect();
-    let dropped =
-        (!flaws.is_empty()).then(|| list(flaws.iter().map(|flaw| format!("Dropped Rule {flaw}"))));
-    let accepted = match (detached(decider, catalog, route, parent), &dropped) {
-        (Some(Detached { reason, why }), _) => Finding::new("Accepted", reason.as_str(), why),
-        (None, Some(dropped)) if flaws.len() == route.rules.len() => unsupported(dropped.clone()),
-        (None, _) => Finding::new("Accepted", "Accepted", applied(route, parent)),
+    let accepted = match detached(decider, catalog, route, parent) {
+        Some(Detached { reason, why }) => Finding::new("Accepted", reason.as_str(), why),
+        // Such a route still governs its port, and `Accepted: False` would say that it does not.
+        None if !flaws.is_empty() => {
+            let rules = list(flaws.iter().map(|flaw| format!("rule {flaw}")));
+            Finding::new("Accepted", "Accepted", format!("it is in force, with {rules}"))
+        }
+        None => Finding::new("Accepted", "Accepted", applied(route, parent)),
     };
+    let has_sound_rule = flaws.len() < route.rules.len();
     let unresolved = unresolved(decider, catalog, route, parent);
     let resolved = match unresolved.first().map(|first| first.reason.as_str()) {
         Some(reason) => {
             Finding::new("ResolvedRefs", reason, list(unresolved.into_iter().map(|each| each.why)))
         }
+        None if !has_sound_rule => {
+            let rules = list(flaws.iter().map(|flaw| format!("rule {flaw}")));
+            let message = format!("no request reaches a backend: {rules}");
+            Finding::new("ResolvedRefs", "UnsupportedValue", message)
+        }
         None => Finding::new("ResolvedRefs", "ResolvedRefs", "every backend is found"),
     };
-    let partial = dropped.filter(|_| accepted.holds).map(|message| Finding {
-        kind: "PartiallyInvalid",
-        holds: true,
-        reason: "UnsupportedValue",
-        message,
-    });
-    [accepted, resolved].into_iter().chain(partial).collect()
+    let is_partial = accepted.holds && has_sound_rule && !flaws.is_empty();
+    let mut findings = vec![accepted, resolved];
+    if is_partial {
+        // Gateway API prescribes the first two words.
+        let message = list(flaws.iter().map(|flaw| format!("Dropped Rule {flaw}")));
+        let reason = "UnsupportedValue";
+        findings.push(Finding { kind: "PartiallyInvalid", holds: true, reason, message });
+    }
+    findings
 }
 
 /// Says what sidecars of a release that had only matches and weights make of it.
@@ -132,4 +142,41 @@ fn unsupported(message: String) -> Finding {
 fn list(causes: impl IntoIterator<Item = String>) -> String {
     let shorten = |cause: String| cause.chars().take(MAX_CAUSE_LENGTH).collect::<String>();
     causes.into_iter().take(MAX_CAUSES).map(shorten).collect::<Vec<_>>().join("; ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::core::catalog::manifest;
+
+    /// `TYPE STATUS REASON` for each condition, and the message of `Accepted`.
+    fn status(rules: Value) -> (Vec<String>, String) {
+        let service = json!({"kind": "Service", "metadata": {"name": "web", "namespace": "shop"},
+            "spec": {"ports": [{"port": 80, "appProtocol": "http"}]}});
+        let catalog = manifest::object(&service.into(), "").unwrap().objects.into_iter().collect();
+        let route = json!({"metadata": {"name": "r", "namespace": "shop"},
+            "spec": {"parentRefs": [{"group": "", "kind": "Service", "name": "web"}], "rules": rules}});
+        let parents = next_parents(&route, RouteKind::Http, &catalog, "now").unwrap();
+        let conditions = parents[0]["conditions"].as_array().unwrap();
+        let words = |condition: &Value| {
+            ["type", "status", "reason"].map(|key| condition[key].as_str().unwrap()).join(" ")
+        };
+        (conditions.iter().map(words).collect(), conditions[0]["message"].to_string())
+    }
+
+    #[test]
+    fn a_route_that_answers_500_is_accepted_and_says_so() {
+        let flawed = json!({"filters": [{"type": "ExtensionRef"}]});
+        let (conditions, message) = status(json!([flawed]));
+        assert_eq!(conditions, ["Accepted True Accepted", "ResolvedRefs False UnsupportedValue"]);
+        assert!(message.contains("rule 0, which answers 500"), "{message}");
+
+        let sound = json!({"backendRefs": [{"name": "web", "port": 80}]});
+        let (conditions, message) = status(json!([sound, flawed]));
+        assert_eq!(
+            conditions[1..],
+            ["ResolvedRefs True ResolvedRefs", "PartiallyInvalid True UnsupportedValue"]
+        );
+        assert!(message.contains("rule 1, which answers 500"), "{message}");
+    }
 }

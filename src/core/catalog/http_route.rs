@@ -167,10 +167,12 @@ impl Rule {
         self.filters.iter().any(|filter| matches!(filter, Filter::Redirect(_)))
     }
 
-    /// What is left of it when something in it cannot be done. An earlier flaw stands.
+    /// What is left of it when something in it cannot be done. An earlier flaw stands, and so does
+    /// CORS, so that a page can read the 500.
     pub(super) fn flawed(self, why: &str) -> Self {
         let flaw = self.flaw.or_else(|| Some(printable(why).into()));
-        Self { name: self.name, matches: self.matches, flaw, ..Self::default() }
+        let filters = self.filters.into_iter().filter(|filter| filter.cors().is_some()).collect();
+        Self { name: self.name, matches: self.matches, filters, flaw, ..Self::default() }
     }
 
     /// The backends that get any requests.

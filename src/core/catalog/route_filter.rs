@@ -67,6 +67,12 @@ checked_text!(
         (text.is_empty() || text.starts_with('/')) && text.bytes().all(is_allowed)
     }
 );
+checked_text!(
+    /// A query or a fragment, without its `?` or `#`.
+    SuffixText,
+    "a percent-encoded query or fragment",
+    |text| text.bytes().all(|byte| byte.is_ascii_graphic() && !b"#\"<>`".contains(&byte))
+);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -98,6 +104,10 @@ pub struct Redirect {
     pub hostname: Option<Hostname>,
     pub port: Option<u16>,
     pub path: Option<PathModifier>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query: Option<SuffixText>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fragment: Option<SuffixText>,
     pub status: u16,
 }
 
@@ -112,6 +122,8 @@ named_enum! {
 pub struct Rewrite {
     pub hostname: Option<Hostname>,
     pub path: Option<PathModifier>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query: Option<SuffixText>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -162,6 +174,10 @@ pub struct Retry {
 impl Filter {
     pub fn mirror(&self) -> Option<&Mirror> {
         if let Self::Mirror(mirror) = self { Some(mirror) } else { None }
+    }
+
+    pub fn cors(&self) -> Option<&Cors> {
+        if let Self::Cors(cors) = self { Some(cors) } else { None }
     }
 }
 

@@ -206,6 +206,7 @@ named_enum! {
         NotLocal = "not-local",
         Mismatch = "mismatch",
         BadRequest = "bad-request",
+        LostFraming = "lost-framing",
         ConnectionLimit = "connection-limit",
         OutOfResources = "out-of-resources",
         Drained = "drained",
@@ -278,6 +279,7 @@ named_enum! {
         NoTimeLeft = "no-time-left",
         OverBudget = "over-budget",
         NotKept = "not-kept",
+        ClientGone = "client-gone",
     }
 }
 

@@ -25,7 +25,7 @@ pub struct Action {
     pub edits_request: bool,
     pub edits_response: bool,
     /// Whether the proxy must follow each exchange to its end.
-    pub is_managed: bool,
+    pub is_followed: bool,
 }
 
 pub struct MirrorTarget {
@@ -69,7 +69,7 @@ impl Action {
             edits_request: filters()
                 .any(|filter| !matches!(filter, Filter::ResponseHeaders(_) | Filter::Mirror(_))),
             edits_response,
-            is_managed: edits_response
+            is_followed: edits_response
                 || !mirrors.is_empty()
                 || !rule.timeouts.is_none()
                 || rule.retry.is_some(),
@@ -105,7 +105,7 @@ impl Action {
         })
     }
 
-    pub fn retries_on(&self, status: u16) -> bool {
-        self.rule().retry.as_ref().is_some_and(|retry| retry.codes.contains(&status))
+    pub fn has_cors(&self) -> bool {
+        self.filters().any(|filter| matches!(filter, Filter::Cors(_)))
     }
 }

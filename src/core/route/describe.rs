@@ -4,7 +4,7 @@ use humantime::format_duration;
 
 use crate::core::catalog::{
     http_route::{BackendRef, HttpRoute, Match, Pattern, Rule},
-    route_filter::{Filter, HeaderModifier, PathModifier},
+    route_filter::{Filter, HeaderModifier, PathModifier, SuffixText},
 };
 
 /// `MATCHES -> BACKENDS`, and then what else the rule does.
@@ -51,6 +51,7 @@ pub fn filter(filter: &Filter) -> String {
         PathModifier::Full(path) => format!("path {}", &**path),
         PathModifier::Prefix(prefix) => format!("prefix {}/", prefix.trim_end_matches('/')),
     };
+    let new_query = |query: &SuffixText| format!("query {}", &**query);
     let (name, parts): (_, Vec<_>) = match filter {
         Filter::RequestHeaders(modifier) => ("request headers".to_owned(), edits(modifier)),
         Filter::ResponseHeaders(modifier) => ("response headers".to_owned(), edits(modifier)),
@@ -60,15 +61,18 @@ pub fn filter(filter: &Filter) -> String {
                 redirect.hostname.as_ref().map(|name| format!("host {}", &**name)),
                 redirect.port.map(|port| format!("port {port}")),
                 redirect.path.as_ref().map(new_path),
+                redirect.query.as_ref().map(new_query),
+                redirect.fragment.as_ref().map(|fragment| format!("fragment {}", &**fragment)),
             ];
             (format!("redirect {}", redirect.status), parts.into_iter().flatten().collect())
         }
         Filter::Rewrite(rewrite) => {
-            let host = rewrite.hostname.as_ref().map(|name| format!("host {}", &**name));
-            (
-                "rewrite".to_owned(),
-                host.into_iter().chain(rewrite.path.as_ref().map(new_path)).collect(),
-            )
+            let parts = [
+                rewrite.hostname.as_ref().map(|name| format!("host {}", &**name)),
+                rewrite.path.as_ref().map(new_path),
+                rewrite.query.as_ref().map(new_query),
+            ];
+            ("rewrite".to_owned(), parts.into_iter().flatten().collect())
         }
         Filter::Mirror(mirror) => {
             let percent = f64::from(mirror.numerator) * 100. / f64::from(mirror.denominator);

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Action, Request, cors};
-use crate::core::catalog::route_filter::{Filter, HeaderModifier, PathModifier, Redirect, Scheme};
+use super::{Action, LocalResponse, Request, cors};
+use crate::core::catalog::route_filter::{
+    Filter, HeaderModifier, PathModifier, Redirect, Rewrite, Scheme,
+};
 
 /// The fields of a head. Names are compared in any case, and all other fields stay as they are.
 pub trait Fields {
+    fn names(&self) -> Vec<&str>;
     fn remove(&mut self, name: &str);
     /// Gives the first field of this name the value, and removes the others.
     fn set(&mut self, name: &str, value: &[u8]);
@@ -44,57 +47,34 @@ pub struct ResponseFilter {
     origin: Option<Box<[u8]>>,
 }
 
-/// A response with no body that a filter gives.
-#[derive(Debug, PartialEq, Eq)]
-pub struct LocalResponse {
-    pub status: u16,
-    pub fields: Vec<(String, Vec<u8>)>,
-}
-
-/// Runs the filters of `action` in their order.
+/// Runs the filters of `action` in their order. CORS comes first all the same, since a browser
+/// takes no redirect for a preflight, and needs its fields on a redirect too.
 pub fn apply(action: &Arc<Action>, arrival: Arrival, request: &mut impl RequestMut) -> Filtered {
     let mut response_filter = ResponseFilter::of(action);
+    if let Some(response_filter) = &mut response_filter
+        && let Some(cors) = action.filters().find_map(Filter::cors)
+    {
+        if let Some(mut answer) = cors::preflight(cors, request) {
+            response_filter.edit(&mut answer);
+            return Filtered::Respond(answer);
+        }
+        response_filter.origin = request.values("origin").next().map(Box::from);
+    }
     let mut arrival = arrival;
     for filter in action.filters() {
-        let mut response = match filter {
-            Filter::RequestHeaders(modifier) => {
-                modify(modifier, request);
-                continue;
-            }
-            Filter::Rewrite(rewrite) => {
-                if let Some(path) = &rewrite.path {
-                    request.set_target(&new_target(
-                        path,
-                        request.target(),
-                        &mut arrival.prefix_length,
-                    ));
-                }
-                if let Some(hostname) = &rewrite.hostname {
-                    request.set_host(hostname);
-                }
-                continue;
-            }
+        match filter {
+            Filter::RequestHeaders(modifier) => modify(modifier, request),
+            Filter::Rewrite(changes) => rewrite(changes, &mut arrival, request),
             Filter::Redirect(redirect) => {
-                let location = location(redirect, arrival, request);
-                LocalResponse {
-                    status: redirect.status,
-                    fields: vec![("Location".to_owned(), location)],
+                let mut response = LocalResponse::empty(redirect.status);
+                response.add("Location", &location(redirect, arrival, request));
+                if let Some(response_filter) = &response_filter {
+                    response_filter.apply(&mut response);
                 }
+                return Filtered::Respond(response);
             }
-            Filter::Cors(cors) => match (cors::preflight(cors, request), &mut response_filter) {
-                (Some(answer), _) => answer,
-                (None, Some(filter)) => {
-                    filter.origin = request.values("origin").next().map(Box::from);
-                    continue;
-                }
-                (None, None) => continue,
-            },
-            Filter::ResponseHeaders(_) | Filter::Mirror(_) => continue,
-        };
-        if let Some(filter) = &response_filter {
-            filter.apply(&mut response);
+            Filter::Cors(_) | Filter::ResponseHeaders(_) | Filter::Mirror(_) => {}
         }
-        return Filtered::Respond(response);
     }
     Filtered::Forward(response_filter)
 }
@@ -106,12 +86,35 @@ impl ResponseFilter {
     }
 
     pub fn apply(&self, response: &mut impl Fields) {
+        self.edit(response);
+        self.vary(response);
+    }
+
+    /// Applies CORS alone, which is all that an error of the proxy's own gets.
+    pub fn apply_cors(&self, response: &mut impl Fields) {
+        if let Some(origin) = &self.origin {
+            for cors in self.action.filters().filter_map(Filter::cors) {
+                cors::mark(cors, origin, response);
+            }
+        }
+        self.vary(response);
+    }
+
+    fn edit(&self, response: &mut impl Fields) {
         for filter in self.action.filters() {
             match (filter, &self.origin) {
                 (Filter::ResponseHeaders(modifier), _) => modify(modifier, response),
                 (Filter::Cors(cors), Some(origin)) => cors::mark(cors, origin, response),
                 _ => {}
             }
+        }
+    }
+
+    /// A request with no `Origin` needs this too, or a cache would give its response to one that
+    /// has. It comes last, so that no filter takes it away.
+    fn vary(&self, response: &mut impl Fields) {
+        if self.action.has_cors() {
+            response.add("Vary", b"Origin");
         }
     }
 }
@@ -128,13 +131,29 @@ fn modify(modifier: &HeaderModifier, head: &mut impl Fields) {
     }
 }
 
-/// The query stays. `prefix_length` follows the prefix, for a later filter that replaces it again.
-fn new_target(modifier: &PathModifier, target: &[u8], prefix_length: &mut usize) -> Vec<u8> {
-    let query = memchr::memchr(b'?', target).unwrap_or(target.len());
+fn rewrite(rewrite: &Rewrite, arrival: &mut Arrival, request: &mut impl RequestMut) {
+    if let Some(modifier) = &rewrite.path {
+        let (path, own_query) = split_query(request.target());
+        let mut target = new_path(modifier, path, &mut arrival.prefix_length);
+        append_query(&mut target, rewrite.query.as_deref(), own_query);
+        request.set_target(&target);
+    }
+    if let Some(hostname) = &rewrite.hostname {
+        request.set_host(hostname);
+    }
+}
+
+/// The path, and the query with its `?`.
+fn split_query(target: &[u8]) -> (&[u8], &[u8]) {
+    target.split_at(memchr::memchr(b'?', target).unwrap_or(target.len()))
+}
+
+/// `prefix_length` follows the prefix, for a later filter that replaces it again.
+fn new_path(modifier: &PathModifier, path: &[u8], prefix_length: &mut usize) -> Vec<u8> {
     let (start, rest) = match modifier {
-        PathModifier::Full(path) => (&**path, &target[query..]),
+        PathModifier::Full(full) => (&**full, &b""[..]),
         PathModifier::Prefix(prefix) => {
-            (prefix.trim_end_matches('/'), &target[query.min(*prefix_length)..])
+            (prefix.trim_end_matches('/'), path.get(*prefix_length..).unwrap_or_default())
         }
     };
     *prefix_length = start.len();
@@ -142,11 +161,38 @@ fn new_target(modifier: &PathModifier, target: &[u8], prefix_length: &mut usize)
     [slash.as_bytes(), start.as_bytes(), rest].concat()
 }
 
-fn location(redirect: &Redirect, mut arrival: Arrival, request: &impl Request) -> Vec<u8> {
-    let target = match &redirect.path {
-        Some(path) => new_target(path, request.target(), &mut arrival.prefix_length),
-        None => request.target().to_vec(),
-    };
+/// Appends the parameters that a filter has `added`, and then the request's `own` query.
+fn append_query(target: &mut Vec<u8>, added: Option<&str>, own: &[u8]) {
+    let Some(added) = added else { return target.extend(own) };
+    target.push(b'?');
+    target.extend(added.bytes());
+    if let [b'?', parameters @ ..] = own
+        && !parameters.is_empty()
+    {
+        if !added.is_empty() {
+            target.push(b'&');
+        }
+        target.extend(parameters);
+    }
+}
+
+/// Where a redirect leads, without the scheme and the host.
+fn redirect_target(redirect: &Redirect, mut arrival: Arrival, target: &[u8]) -> Vec<u8> {
+    let Some(modifier) = &redirect.path else { return target.to_vec() };
+    let (path, own_query) = split_query(target);
+    // A whole path with a query of its own is the whole target, as in Envoy.
+    let is_whole = matches!(modifier, PathModifier::Full(_)) && redirect.query.is_some();
+    let mut target = new_path(modifier, path, &mut arrival.prefix_length);
+    append_query(&mut target, redirect.query.as_deref(), if is_whole { b"" } else { own_query });
+    if let Some(fragment) = &redirect.fragment {
+        target.push(b'#');
+        target.extend(fragment.bytes());
+    }
+    target
+}
+
+fn location(redirect: &Redirect, arrival: Arrival, request: &impl Request) -> Vec<u8> {
+    let target = redirect_target(redirect, arrival, request.target());
     let (own_host, own_port) = split_port(request.values("host").next().unwrap_or_default());
     let host = redirect.hostname.as_ref().map_or(own_host, |name| name.as_bytes());
     // An HTTP/1.0 request need not name a host.
@@ -170,19 +216,4 @@ pub(super) fn split_port(authority: &[u8]) -> (&[u8], Option<u16>) {
         Some((&authority[..colon], Some(port)))
     });
     split.unwrap_or((authority, None))
-}
-
-impl Fields for LocalResponse {
-    fn remove(&mut self, name: &str) {
-        self.fields.retain(|(own, _)| !own.eq_ignore_ascii_case(name));
-    }
-
-    fn set(&mut self, name: &str, value: &[u8]) {
-        self.remove(name);
-        self.add(name, value);
-    }
-
-    fn add(&mut self, name: &str, value: &[u8]) {
-        self.fields.push((name.to_owned(), value.to_vec()));
-    }
 }

@@ -5,8 +5,9 @@ use std::ops::Range;
 use super::{
     Request,
     filter::{Fields, RequestMut},
-    request::Target,
+    request::{Target, items},
 };
+use crate::core::wire::http1::is_token;
 
 /// Room for a usual edit, so that it takes no second allocation.
 const SPARE: usize = 128;
@@ -116,12 +117,14 @@ impl Http1Head {
     }
 }
 
-fn items<'a>(head: &'a [u8], name: &'a str) -> impl Iterator<Item = &'a [u8]> {
-    let items = head.values(name).flat_map(|value| value.split(|byte| *byte == b','));
-    items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
-}
-
 impl Fields for Http1Head {
+    fn names(&self) -> Vec<&str> {
+        let lines = self.bytes.split(|byte| *byte == b'\n').skip(1);
+        let names = lines.filter_map(|line| Some(&line[..memchr::memchr(b':', line)?]));
+        let tokens = names.filter(|name| !name.is_empty() && name.iter().copied().all(is_token));
+        tokens.filter_map(|name| str::from_utf8(name).ok()).collect()
+    }
+
     fn remove(&mut self, name: &str) {
         self.remove_from(name, self.line_end(0));
     }

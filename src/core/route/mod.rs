@@ -1,14 +1,17 @@
 //! Where the requests to one Service port go: its routes, and the endpoints behind them.
 
 mod action;
+pub mod attempts;
 mod backend;
+pub mod choice;
 mod cors;
 pub mod describe;
-mod ewma;
 pub mod filter;
 mod head;
+pub mod load;
 mod path;
 mod request;
+mod response;
 mod review;
 mod table;
 
@@ -20,11 +23,11 @@ use std::{
 
 pub use action::{Action, MirrorTarget};
 pub use backend::{RefReason, Unresolved};
-pub use ewma::{Ewma, InFlight, is_server_failure};
 pub use head::Http1Head;
 pub use request::Request;
+pub use response::{LocalError, LocalResponse, is_server_failure};
 pub use review::{Detached, Flaw, ParentReason, Routing, detached, flaws, unresolved};
-pub use table::{LocalError, Split, Table};
+pub use table::{Selected, Split, Table};
 
 use crate::core::{
     catalog::{Catalog, Family, Locality, ServicePort},
@@ -175,7 +178,3 @@ impl Peers<'_> {
         peer
     }
 }
-
-// The names that the first release had.
-#[doc(hidden)]
-pub use self::{Ewma as Load, InFlight as Call, LocalError as Denial, Resolution as Plan};

@@ -36,6 +36,15 @@ impl Request for [u8] {
     }
 }
 
+/// The items of the comma-separated fields with this name.
+pub(super) fn items<'a>(
+    request: &'a (impl Request + ?Sized),
+    name: &'a str,
+) -> impl Iterator<Item = &'a [u8]> {
+    let items = request.values(name).flat_map(|value| value.split(|byte| *byte == b','));
+    items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
+}
+
 /// An HTTP/1 request's target, in its parts.
 pub(super) struct Target<'a> {
     /// Without a user name or password. Only the absolute form has one.
@@ -62,6 +71,16 @@ fn words(head: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 pub(super) fn fits(request: &(impl Request + ?Sized), wanted: &Match) -> bool {
+    fits_line(request, wanted)
+        && wanted.headers.iter().all(|(name, pattern)| has_field(request, name, pattern))
+}
+
+pub(super) fn has_field(request: &(impl Request + ?Sized), name: &str, pattern: &Pattern) -> bool {
+    request.values(name).any(|value| pattern.admits(value))
+}
+
+/// Whether the method, the path and the query are as `wanted`.
+pub(super) fn fits_line(request: &(impl Request + ?Sized), wanted: &Match) -> bool {
     let parts = || {
         let target = request.target();
         let (path, query) = target.split_at(memchr::memchr(b'?', target).unwrap_or(target.len()));
@@ -70,10 +89,6 @@ pub(super) fn fits(request: &(impl Request + ?Sized), wanted: &Match) -> bool {
     let is_any_path = matches!(&wanted.path, Pattern::Prefix(prefix) if prefix.is_empty());
     (is_any_path || wanted.path.admits(parts().0))
         && wanted.method.as_ref().is_none_or(|it| it.as_bytes() == request.method())
-        && wanted
-            .headers
-            .iter()
-            .all(|(name, it)| request.values(name).any(|value| it.admits(value)))
         && wanted
             .query
             .iter()

@@ -10,7 +10,8 @@ use std::{
 };
 
 use super::{
-    Action,
+    Action, LocalError,
+    cors::Announced,
     path::Normalized,
     request::{Request, fits},
 };
@@ -30,6 +31,9 @@ pub struct Table {
     splits: Vec<Split>,
     /// Whether any match looks at the path.
     reads_paths: bool,
+    has_cors: bool,
+    /// Whether a request that no rule has seen could do what the rules would not let it.
+    is_guarding: bool,
     /// The Service's.
     port: u16,
 }
@@ -44,11 +48,12 @@ pub struct Split {
     position: AtomicU64,
 }
 
-/// Why the proxy answers a request itself.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LocalError {
-    pub cause: LocalErrorCause,
-    pub why: String,
+/// The rule that has won a request.
+pub struct Selected<'a> {
+    pub wanted: &'a Match,
+    pub split: &'a Split,
+    /// The action that answers the request, if that is a CORS preflight for this rule.
+    pub preflight: Option<&'a Arc<Action>>,
 }
 
 impl Table {
@@ -83,7 +88,17 @@ impl Table {
         table.matches.sort_by_key(|(it, _)| Reverse(precedence(it)));
         let is_any_path = |wanted: &Match| wanted.path == Match::default().path;
         table.reads_paths = !table.matches.iter().all(|(wanted, _)| is_any_path(wanted));
+        let actions = || table.splits.iter().flat_map(Split::possible_actions);
+        table.has_cors = actions().any(|action| action.has_cors());
+        table.is_guarding = table.matches.iter().any(|(wanted, _)| *wanted != Match::default())
+            || actions().any(|action| action.edits_request || action.backend.is_err());
         table
+    }
+
+    /// Whether its rules tell requests apart, change them or answer them. Weights, timeouts,
+    /// retries and mirrors alone guard nothing.
+    pub fn is_guarding(&self) -> bool {
+        self.is_guarding
     }
 
     pub fn is_empty(&self) -> bool {
@@ -120,16 +135,21 @@ impl Table {
 
     /// `None` if the port has no route, so that its own endpoints serve.
     pub fn rule(&self, request: &(impl Request + ?Sized)) -> Result<Option<&Split>, LocalError> {
-        Ok(self.select(request)?.map(|(_, split)| split))
+        Ok(self.select(request)?.map(|selected| selected.split))
     }
 
     /// The same, with the match that has won.
     pub fn select(
         &self,
         request: &(impl Request + ?Sized),
-    ) -> Result<Option<(&Match, &Split)>, LocalError> {
+    ) -> Result<Option<Selected<'_>>, LocalError> {
         let Some(first) = self.splits.first() else { return Ok(None) };
         let mut found = self.find(request);
+        if self.has_cors
+            && let Some(selected) = self.select_for_preflight(request, found)
+        {
+            return Ok(Some(selected));
+        }
         if let Some(as_sent) = found.filter(|_| self.reads_paths)
             && let Some(normalized) = Normalized::new(request)
         {
@@ -150,7 +170,31 @@ impl Table {
                 why: format!("no rule of {route}{others} matches"),
             }
         })?;
-        Ok(Some((wanted, &self.splits[*index])))
+        Ok(Some(Selected { wanted, split: &self.splits[*index], preflight: None }))
+    }
+
+    /// Finds the CORS rule that the request which a preflight announces would get. A rule that
+    /// matches the preflight `as_sent` and names its method comes first.
+    fn select_for_preflight(
+        &self,
+        request: &(impl Request + ?Sized),
+        as_sent: Option<usize>,
+    ) -> Option<Selected<'_>> {
+        let announced = Announced::by(request)?;
+        if as_sent.is_some_and(|place| self.matches[place].0.method.is_some()) {
+            return None;
+        }
+        for (wanted, index) in self.matches.iter().filter(|(wanted, _)| announced.may_fit(wanted)) {
+            let split = &self.splits[*index];
+            let preflight = split.possible_actions().find(|action| action.has_cors());
+            if preflight.is_some() {
+                return Some(Selected { wanted, split, preflight });
+            }
+            if fits(&announced, wanted) {
+                return None;
+            }
+        }
+        None
     }
 
     fn find(&self, request: &(impl Request + ?Sized)) -> Option<usize> {

@@ -6,7 +6,7 @@ use super::{
     Context, Event,
     greeting::Greeting,
     http1,
-    http1::{Departure, Upgrade},
+    http1::{Departure, Release, Scrutiny, Upgrade},
     http2,
     name::Namer,
     opening::Opening,
@@ -28,7 +28,7 @@ pub struct Inspector {
     /// On such a port, the server's first few bytes, until they have shown whether they are HTTP.
     greeting: Option<(Greeting, Vec<u8>)>,
     namer: Option<Box<Namer>>,
-    is_balanced: bool,
+    holds_requests: bool,
     stage: Stage,
 }
 
@@ -39,6 +39,8 @@ pub enum Refusal {
     Mismatch,
     /// `answer` is false where a response would land inside or after the server's own.
     BadRequest { fault: Fault, answer: bool },
+    /// A request cannot be judged or answered, and the end of the response under way is unknown.
+    LostFraming,
 }
 
 enum Stage {
@@ -65,38 +67,34 @@ impl Inspector {
             declared: handling.is_http().then_some(on_mismatch),
             greeting: handling.is_http().then(Default::default),
             namer: Some(Box::default()),
-            is_balanced: false,
+            holds_requests: false,
             stage,
         }
     }
 
-    /// For a connection that has proved itself HTTP/1. Each of its requests stops at a [gate](Self::gate).
-    pub fn balance(&mut self) {
-        self.is_balanced = true;
+    /// Holds each request until it is [released](Self::release). The connection must have proved
+    /// itself HTTP/1.
+    pub fn hold_requests(&mut self) {
+        self.holds_requests = true;
     }
 
-    pub fn gate(&self) -> Option<http1::PendingRequest> {
-        if let Stage::Http1(conversation) = &self.stage { conversation.gate() } else { None }
+    pub fn held_request(&self) -> Option<http1::PendingRequest> {
+        let Stage::Http1(conversation) = &self.stage else { return None };
+        conversation.held_request()
     }
 
-    /// Lets the request at the gate go on. `withheld` are the bytes that it has had withheld.
-    pub fn release(&mut self, withheld: &[u8], has_moved: bool, cx: &mut Context) {
-        self.converse(&[], cx, |it, cx| it.release(withheld, has_moved, cx));
+    /// Lets the held request go on. `withheld` are the client's bytes from its start on.
+    pub fn release(&mut self, withheld: &[u8], release: Release, cx: &mut Context) {
+        self.step_http1(&[], cx, |conversation, cx| conversation.release(withheld, release, cx));
     }
 
-    /// Whether a balanced connection's upstream may go without the client's knowing.
+    /// Whether the upstream could go without the client's knowing.
     pub fn is_upstream_idle(&self) -> bool {
         match &self.stage {
-            Stage::Opening(_) => self.is_balanced,
+            Stage::Opening(_) => self.holds_requests,
             Stage::Http1(conversation) => conversation.is_upstream_idle(),
             _ => false,
         }
-    }
-
-    /// The first release's name for [`Self::is_upstream_idle`].
-    #[doc(hidden)]
-    pub fn is_resting(&self) -> bool {
-        self.is_upstream_idle()
     }
 
     /// Whether the client of an idle upstream is to see it close all the same.
@@ -159,7 +157,7 @@ impl Inspector {
     }
 
     pub fn skip(&mut self, from: Side, count: u64, cx: &mut Context) {
-        self.converse(&[], cx, |conversation, cx| conversation.skip(from, count, cx));
+        self.step_http1(&[], cx, |conversation, cx| conversation.skip(from, count, cx));
     }
 
     /// `from` has sent FIN.
@@ -169,7 +167,7 @@ impl Inspector {
             Stage::Opening(opening) if from == Side::Client && !opening.seen.client.is_empty() => {
                 self.not_http(cx);
             }
-            _ => self.converse(&[], cx, |conversation, cx| conversation.closed(from, cx)),
+            _ => self.step_http1(&[], cx, |conversation, cx| conversation.closed(from, cx)),
         }
     }
 
@@ -177,7 +175,7 @@ impl Inspector {
     pub fn head_timed_out(&mut self, cx: &mut Context) {
         match self.stage {
             Stage::Opening(_) => self.not_http(cx),
-            _ => self.converse(&[], cx, |it, cx| it.refuse_head(Fault::HeadTimeout, cx)),
+            _ => self.step_http1(&[], cx, |it, cx| it.refuse_head(Fault::HeadTimeout, cx)),
         }
     }
 
@@ -196,7 +194,7 @@ impl Inspector {
         match (&self.stage, from) {
             (Stage::Http1(conversation), Side::Client) => conversation.withheld(),
             (Stage::Opening(opening), Side::Client)
-                if self.is_balanced || self.refuses_mismatch() =>
+                if self.holds_requests || self.refuses_mismatch() =>
             {
                 opening.seen.client.len()
             }
@@ -265,7 +263,9 @@ impl Inspector {
     fn dispatch(&mut self, from: Side, bytes: &[u8], cx: &mut Context) {
         let followed = match &mut self.stage {
             Stage::Opening(_) => return self.open(from, bytes, cx),
-            Stage::Http1(_) => return self.converse(bytes, cx, |it, cx| it.feed(from, bytes, cx)),
+            Stage::Http1(_) => {
+                return self.step_http1(bytes, cx, |it, cx| it.feed(from, bytes, cx));
+            }
             Stage::H2c(observer) => observer.feed(from, bytes, cx),
             Stage::Websocket(frames) => frames[from].feed(from, bytes, cx),
             Stage::Tunnel | Stage::Opaque => Ok(()),
@@ -296,10 +296,12 @@ impl Inspector {
         let seen = mem::take(&mut opening.seen);
         let stage = if is_h2c {
             Stage::H2c(Box::default())
-        } else if self.is_balanced {
-            Stage::Http1(http1::Conversation::gated())
+        } else if self.holds_requests {
+            Stage::Http1(http1::Conversation::new(Scrutiny::Hold))
+        } else if self.declared.is_some() {
+            Stage::Http1(http1::Conversation::new(Scrutiny::Check))
         } else {
-            Stage::Http1(http1::Conversation::new(self.declared.is_some()))
+            Stage::Http1(http1::Conversation::new(Scrutiny::Watch))
         };
         self.namer = None;
         self.enter(stage, cx);
@@ -310,7 +312,7 @@ impl Inspector {
 
     /// Runs one step of an HTTP/1 conversation, during which `bytes` arrived, and moves on if the
     /// conversation is over.
-    fn converse(
+    fn step_http1(
         &mut self,
         bytes: &[u8],
         cx: &mut Context,
@@ -324,6 +326,10 @@ impl Inspector {
                 let dropped = Sides { client: conversation.withheld(), server: rest };
                 let refusal = Refusal::BadRequest { fault, answer };
                 self.enter(Stage::Refused { refusal, dropped }, cx);
+            }
+            Err(Departure::Aborted) => {
+                let dropped = Sides { client: conversation.withheld(), server: 0 };
+                self.enter(Stage::Refused { refusal: Refusal::LostFraming, dropped }, cx);
             }
             Err(Departure::Switched { to, early, rest }) => {
                 let stage = match to {
@@ -352,6 +358,13 @@ impl Inspector {
             return;
         }
         (cx.emit)(Event::Mismatch);
+        let is_enforcing =
+            matches!(&self.stage, Stage::Http1(conversation) if conversation.is_enforcing());
+        if is_enforcing && !self.refuses_mismatch() {
+            return self.step_http1(&[], cx, |conversation, cx| {
+                conversation.lose_responses(Fault::StatusLine, cx)
+            });
+        }
         let stage = if self.refuses_mismatch() {
             Stage::Refused { refusal: Refusal::Mismatch, dropped: Sides::from_fn(|_| usize::MAX) }
         } else {

@@ -1,7 +1,8 @@
 //! The start of a connection that may be balanced, until it has shown whether it is HTTP.
 //!
 //! An upstream is dialled at once, as for any connection, so that a server that speaks first is
-//! heard. What is read here is put back into its leg afterwards.
+//! heard. On a declared port with a route none is, since only the request shows where it goes.
+//! What is read here is put back into its leg afterwards.
 
 use std::{
     future::poll_fn,
@@ -11,15 +12,16 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
+use super::EarlyUpstream;
 use crate::{
     core::{
-        model::{ConnectError, OnMismatch, Side, Sides},
+        model::{OnMismatch, Side, Sides},
         wire::detect::{Detection, Detector},
     },
     proxy::{
-        lb::{Choice, Connecting, Endpoint, IDLE_TIMEOUT, PooledConn, ServiceClient},
+        lb::{Choice, Connecting, Endpoint, IDLE_TIMEOUT, ServiceClient},
         relay::SILENT_CLIENT_GRACE,
         telemetry::ConnRecorder,
         transport::{Leg, Timer},
@@ -31,6 +33,9 @@ use crate::{
 const HOLD: Duration = Duration::from_millis(100);
 /// How long a client may take to speak when there is no upstream that could speak first.
 const STRANDED: Duration = Duration::from_secs(1);
+
+/// How long the dial waits for the client on an undeclared port whose last connection was HTTP.
+const CLIENT_HEAD_START: Duration = Duration::from_millis(20);
 
 /// What a connection's opening has shown.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,15 +49,6 @@ pub enum Detected {
     HeadTimedOut,
     /// The proxy is stopping, and the client has not spoken.
     Drained,
-}
-
-/// The upstream that is dialled before the client has spoken.
-pub enum EarlyUpstream<'a> {
-    Connecting(Connecting<'a>),
-    Connected(PooledConn),
-    Failed(ConnectError),
-    /// It was not used in time.
-    Closed,
 }
 
 /// What the opening is waiting out, besides bytes.
@@ -86,18 +82,16 @@ pub async fn watch<'a>(
     worker: &Worker,
 ) -> (Detected, Box<EarlyUpstream<'a>>) {
     let handling = recorder.info().decision.handling;
-    let choice = if handling.is_http() { Choice::P2c } else { Choice::RoundRobin };
-    let set = service.snapshot().own().clone();
+    let is_declared = handling.is_http();
+    let habits = &service.balancer.habits;
+    let mut head_start = None;
+    if !is_declared && habits.carries_http() {
+        head_start = Some(Box::pin(sleep(CLIENT_HEAD_START)));
+    }
     let mut opening = DetectState {
         worker,
-        is_declared: handling.is_http(),
-        early: EarlyUpstream::Connecting(Connecting::new(
-            service,
-            set,
-            first,
-            choice,
-            service.alpn,
-        )),
+        is_declared,
+        early: early_upstream(service, first, is_declared),
         detector: Detector::new(handling, worker.limits.head_size),
         errors: Sides::default(),
         wait: None,
@@ -108,12 +102,17 @@ pub async fn watch<'a>(
         if event_watch.poll(cx) == Some(WorkerEvent::KeepaliveTick) {
             worker.events.keep_alive(&client.socket);
         }
-        opening.early.drive(cx, recorder);
+        if head_start.as_mut().is_none_or(|wait| wait.as_mut().poll(cx).is_ready()) {
+            opening.early.drive(cx, recorder);
+        }
         opening.poll(cx, client)
     })
     .await;
 
     let DetectState { early, mut detector, errors, .. } = opening;
+    if !is_declared && (detector.holds(Side::Client) || detector.holds(Side::Server)) {
+        habits.set_carries_http(matches!(outcome, Detected::Http1 | Detected::H2c));
+    }
     client.put_back(detector.take(Side::Client), errors.client);
     if let EarlyUpstream::Connected(server) = &early {
         server.upstream.leg.put_back(detector.take(Side::Server), errors.server);
@@ -121,14 +120,19 @@ pub async fn watch<'a>(
     (outcome, Box::new(early))
 }
 
-impl EarlyUpstream<'_> {
-    fn drive(&mut self, cx: &mut Context, recorder: &mut ConnRecorder) {
-        if let Self::Connecting(connecting) = self
-            && let Poll::Ready(outcome) = connecting.poll(cx, recorder)
-        {
-            *self = outcome.map_or_else(Self::Failed, Self::Connected);
-        }
+/// Prepares the dial, which begins when it is first driven.
+fn early_upstream<'a>(
+    service: &'a ServiceClient<'a>,
+    first: Option<Arc<Endpoint>>,
+    is_declared: bool,
+) -> EarlyUpstream<'a> {
+    let snapshot = service.snapshot();
+    if is_declared && snapshot.is_routed() {
+        return EarlyUpstream::Absent;
     }
+    let choice = if is_declared { Choice::ByLoad } else { Choice::RoundRobin };
+    let set = snapshot.own().clone();
+    EarlyUpstream::Connecting(Connecting::new(service, set, first, choice, service.alpn))
 }
 
 impl DetectState<'_, '_> {
@@ -144,7 +148,7 @@ impl DetectState<'_, '_> {
                 Detection::Http1 => return Poll::Ready(Detected::Http1),
                 Detection::H2c => return Poll::Ready(Detected::H2c),
                 Detection::Other => return Poll::Ready(Detected::Other),
-                Detection::UpstreamClosed => self.early = EarlyUpstream::Closed,
+                Detection::UpstreamClosed => self.early = EarlyUpstream::Absent,
             }
         }
         match ready!(self.poll_wait(cx)) {
@@ -154,7 +158,7 @@ impl DetectState<'_, '_> {
             DetectTimeout::Drain => Poll::Ready(Detected::Drained),
             DetectTimeout::Unused => {
                 self.detector.closed(Side::Server);
-                self.early = EarlyUpstream::Closed;
+                self.early = EarlyUpstream::Absent;
                 Poll::Pending
             }
         }

@@ -1,21 +1,23 @@
 //! Balances a connection request by request, once it has proved to be HTTP.
 
 mod detect;
+mod early;
 mod h1;
 mod h2;
 
 use std::sync::Arc;
 
-use detect::{Detected, EarlyUpstream};
+use detect::Detected;
+use early::{EarlyUpstream, NewUpstream};
 
 use crate::{
     core::{
-        model::{Balancing, CloseCause, Closer, ConnectError, LocalErrorCause},
+        model::{Balancing, CloseCause, Closer, ConnectError, LocalErrorCause, OnMismatch},
         route::LocalError,
     },
     proxy::{
         lb::{Endpoint, ServiceClient},
-        relay::Relay,
+        relay::{Pipelining, Relay},
         route::Planner,
         telemetry::ConnRecorder,
         transport::Leg,
@@ -62,11 +64,19 @@ async fn serve_pinned(
     if outcome == Detected::Unproven {
         recorder.balancing(Balancing::Unrouted);
     }
+    let is_declared = recorder.info().decision.handling.is_http();
+    let has_nothing_to_relay =
+        is_declared && (worker.on_mismatch == OnMismatch::Refuse || client.unread().is_empty());
     let connected = match *early {
-        EarlyUpstream::Connected(server) => Ok(server),
-        EarlyUpstream::Connecting(connecting) => Box::pin(connecting.finish(recorder)).await,
-        EarlyUpstream::Failed(failure) => Err(failure),
-        EarlyUpstream::Closed => Box::pin(service.pin(None, recorder)).await,
+        EarlyUpstream::Connected(server) => Ok(Some(server)),
+        EarlyUpstream::Connecting(connecting) => {
+            Box::pin(connecting.finish(recorder)).await.map(Some)
+        }
+        EarlyUpstream::Failed(failure) if !is_declared => Err(failure),
+        EarlyUpstream::Failed(_) | EarlyUpstream::Absent if has_nothing_to_relay => Ok(None),
+        EarlyUpstream::Failed(_) | EarlyUpstream::Absent => {
+            Box::pin(service.pin(None, recorder)).await.map(Some)
+        }
     };
     let server = match connected {
         Ok(server) => server,
@@ -79,7 +89,8 @@ async fn serve_pinned(
     if outcome == Detected::HeadTimedOut {
         relay.expire_first_head();
     }
-    relay.run(&server.upstream.leg).await;
+    let leg = server.as_ref().map(|server| &server.upstream.leg);
+    relay.run_until_pause(leg, Pipelining::Allowed).await;
 }
 
 /// The answer to a request that has got no upstream.

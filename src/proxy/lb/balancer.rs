@@ -16,7 +16,7 @@ use std::{
 use arc_swap::ArcSwap;
 use tokio::time::Instant;
 
-use super::{RetryBudget, Snapshot};
+use super::{PortHabits, RetryBudget, Snapshot};
 use crate::{
     core::{catalog::Catalog, model::lock, route::Resolution},
     io::discovery::Outage,
@@ -82,6 +82,7 @@ pub struct Balancer {
     /// Held from reading the catalog to storing the snapshot, so that no change is missed.
     resolving: Mutex<()>,
     pub retry_budget: RetryBudget,
+    pub habits: PortHabits,
 }
 
 impl Balancers {
@@ -146,6 +147,7 @@ impl Balancer {
             is_dormant: AtomicBool::new(true),
             resolving: Mutex::default(),
             retry_budget: RetryBudget::default(),
+            habits: PortHabits::default(),
         }
     }
 

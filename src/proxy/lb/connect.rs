@@ -12,14 +12,11 @@ use std::{
 };
 
 use futures_util::future::LocalBoxFuture;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::{Choice, Endpoint, EndpointSet, ServiceClient};
 use crate::{
-    core::{
-        model::{CloseCause, ConnectError},
-        route::InFlight,
-    },
+    core::model::{CloseCause, ConnectError},
     io::pki::Alpn,
     proxy::{
         connect::{Hop, Upstream},
@@ -33,20 +30,11 @@ pub const MAX_TRIES: usize = 5;
 const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a connect may go on once its endpoint is no longer listed.
 const UNLISTED_TIMEOUT: Duration = Duration::from_millis(500);
-/// A handshake is no measure of an endpoint, but a wait beyond this is.
-const SLOW_CONNECT: Duration = Duration::from_millis(50);
 
 /// An upstream, and where it leads.
 pub struct PooledConn {
     pub upstream: Upstream,
     pub endpoint: Arc<Endpoint>,
-}
-
-/// A handshake under way. It counts against its endpoint even if the client gives up first, as
-/// one with a short deadline does.
-pub struct Handshake {
-    in_flight: InFlight,
-    began: Instant,
 }
 
 /// A connect to one endpoint.
@@ -68,21 +56,6 @@ pub struct Connecting<'a> {
     last_failure: Option<ConnectError>,
 }
 
-impl Handshake {
-    pub fn with(endpoint: &Endpoint) -> Self {
-        Self { in_flight: endpoint.load.call(), began: Instant::now() }
-    }
-}
-
-impl Drop for Handshake {
-    fn drop(&mut self) {
-        let waited = self.began.elapsed();
-        if waited > SLOW_CONNECT {
-            self.in_flight.waited(waited);
-        }
-    }
-}
-
 impl<'a> Dial<'a> {
     pub fn new(
         service: &'a ServiceClient,
@@ -92,7 +65,7 @@ impl<'a> Dial<'a> {
     ) -> Self {
         let dialled = endpoint.clone();
         let future = Box::pin(async move {
-            let _handshake = Handshake::with(&dialled);
+            let _handshake = dialled.load.start_handshake();
             let target = dialled.hop_target();
             let pool = Some(service.tunnels);
             let hop = Hop { target: &target, client: &service.hop_client, timeout, pool };
@@ -151,6 +124,21 @@ impl<'a> Connecting<'a> {
             tried: Vec::new(),
             last_failure: None,
         }
+    }
+
+    /// Makes `dial`, which is under way already, its first try.
+    pub fn resuming(self, dial: Dial<'a>) -> Self {
+        Self { dial: Some(dial), ..self }
+    }
+
+    pub fn set(&self) -> &EndpointSet {
+        &self.set
+    }
+
+    /// The endpoint that it begins with, if that is settled.
+    pub fn first_address(&self) -> Option<SocketAddr> {
+        let dialled = self.dial.as_ref().map(|dial| &dial.endpoint);
+        Some(dialled.or(self.next.as_ref())?.address)
     }
 
     pub async fn finish(

@@ -11,11 +11,11 @@ use std::{
 
 use tokio::{sync::SetOnce, time::Instant};
 
+use super::SharedLoad;
 use crate::{
     core::{
         hop::{HopTarget, Offer},
         model::{CloseCause, Peer, TunnelPort, lock},
-        route::Ewma,
     },
     proxy::connect::Upstream,
 };
@@ -26,7 +26,7 @@ const LONGEST_EJECTION: Duration = Duration::from_secs(60);
 pub struct Endpoint {
     pub address: SocketAddr,
     pub peer: Peer,
-    pub load: Arc<Ewma>,
+    pub load: SharedLoad,
     /// Whether it is a Service's own address, behind which kube-proxy chooses.
     pub is_cluster_ip: bool,
     pub offer: Option<Arc<Offer>>,
@@ -53,7 +53,7 @@ impl Endpoint {
         Self {
             address,
             peer,
-            load: Arc::default(),
+            load: SharedLoad::default(),
             is_cluster_ip: false,
             offer: None,
             unlisted: SetOnce::new(),
@@ -168,7 +168,10 @@ mod tests {
     use tokio::time::advance;
 
     use super::*;
-    use crate::core::model::Plaintext;
+    use crate::core::{
+        hop::{HopPlan, HopSource, NOT_MESHED, NOT_MESHED_LIFETIME, plan_hop},
+        model::{MeshMode, Plaintext},
+    };
 
     /// Ejects `endpoint`, and waits out the seconds that this lasts.
     async fn seconds_ejected(endpoint: &Endpoint) -> u64 {
@@ -180,6 +183,20 @@ mod tests {
             seconds += 1;
         }
         seconds
+    }
+
+    #[test]
+    fn a_strict_hop_to_an_endpoint_that_was_not_meshed_long_ago_is_refused() {
+        let outage = Some(2 * NOT_MESHED_LIFETIME);
+        let source = HopSource { mode: MeshMode::Strict, outage, has_certificate: true };
+        let address = ([10, 0, 0, 1], 80).into();
+        let pod = Endpoint::new(address, NOT_MESHED).hop_target();
+        assert_eq!(plan_hop(source, &pod, || true).unwrap_err().cause, CloseCause::PeerUnknown);
+        let service = Endpoint::cluster_ip(address, NOT_MESHED, None).hop_target();
+        assert_eq!(
+            plan_hop(source, &service, || true).unwrap(),
+            HopPlan::Plain(Plaintext::NotMeshed)
+        );
     }
 
     #[tokio::test(start_paused = true)]

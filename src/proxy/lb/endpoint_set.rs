@@ -3,27 +3,19 @@
 use std::{
     collections::HashMap,
     net::{IpAddr, SocketAddr},
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use tokio::time::Instant;
 
-use super::{ClusterIp, Endpoint};
+use super::{ClusterIp, Endpoint, Turns};
 use crate::core::{
     model::{Peer, lock},
     route::Backend,
 };
 
-/// An open upstream whose endpoint has less than this share against another is left for that one,
-/// though it takes a connect.
-pub const CLEARLY_WORSE: f64 = 0.2;
 const MAX_AFFINITIES: usize = 65_536;
-/// How often two endpoints are drawn, while both turn out to be failing.
-const MAX_DRAWS: usize = 4;
 
 pub struct EndpointSet {
     pub name: Arc<str>,
@@ -31,7 +23,8 @@ pub struct EndpointSet {
     pub endpoints: Result<Vec<Arc<Endpoint>>, String>,
     pub(super) cluster_ip: Option<ClusterIp>,
     affinity: Option<Affinity>,
-    turn: AtomicUsize,
+    /// They outlive the set, which is made anew at every change.
+    turns: Arc<Turns>,
 }
 
 /// A Service's `sessionAffinity`.
@@ -51,8 +44,8 @@ struct Binding {
 pub enum Choice {
     /// For whole connections, whose load is not known.
     RoundRobin,
-    /// The power of two choices: one of two at random, weighted by their load.
-    P2c,
+    /// For requests: in turn, but for those whose load is worse.
+    ByLoad,
 }
 
 impl EndpointSet {
@@ -63,8 +56,6 @@ impl EndpointSet {
         endpoint: impl FnMut((SocketAddr, Peer)) -> Arc<Endpoint>,
     ) -> Self {
         let bindings = earlier.and_then(|set| Some(set.affinity.as_ref()?.bindings.clone()));
-        // Sidecars that start together must not all begin with the same pod.
-        let turn = earlier.map_or_else(|| fastrand::usize(..1 << 20), |set| set.turn.load(Relaxed));
         Self {
             name: backend.name.into(),
             endpoints: backend.endpoints.map(|all| all.into_iter().map(endpoint).collect()),
@@ -72,7 +63,7 @@ impl EndpointSet {
             affinity: backend
                 .affinity
                 .map(|timeout| Affinity { timeout, bindings: bindings.unwrap_or_default() }),
-            turn: turn.into(),
+            turns: earlier.map(|set| set.turns.clone()).unwrap_or_default(),
         }
     }
 
@@ -157,42 +148,11 @@ impl EndpointSet {
     }
 
     fn choose(&self, choice: Choice, will_do: impl Fn(&Endpoint) -> bool) -> Option<Arc<Endpoint>> {
-        let fit = || self.all().iter().filter(|endpoint| will_do(endpoint));
         let chosen = match choice {
-            Choice::RoundRobin => {
-                fit().nth(self.turn.fetch_add(1, Relaxed).checked_rem(fit().count())?)
-            }
-            Choice::P2c => match draw(self.all()) {
-                Some(pair) if pair.iter().all(|endpoint| will_do(endpoint)) => Some(weigh(pair)),
-                _ => return p2c(&fit().cloned().collect::<Vec<_>>()).cloned(),
-            },
+            Choice::RoundRobin => self.turns.round_robin(self.all(), will_do),
+            Choice::ByLoad => self.turns.by_load(self.all(), will_do),
         };
         chosen.cloned()
-    }
-}
-
-/// Chooses among `endpoints` by their load.
-pub fn p2c(endpoints: &[Arc<Endpoint>]) -> Option<&Arc<Endpoint>> {
-    draw(endpoints).map(weigh)
-}
-
-/// Takes one of the two by their shares. Always taking the better would send all of a light load
-/// to one pod.
-fn weigh([one, other]: [&Arc<Endpoint>; 2]) -> &Arc<Endpoint> {
-    if fastrand::f64() < one.load.share_against(&other.load) { one } else { other }
-}
-
-/// Two at random, which differ unless there is only one.
-fn draw(endpoints: &[Arc<Endpoint>]) -> Option<[&Arc<Endpoint>; 2]> {
-    let mut draws = 0;
-    loop {
-        let first = fastrand::choice(0..endpoints.len())?;
-        let step = fastrand::choice(1..endpoints.len()).unwrap_or(0);
-        let pair = [&endpoints[first], &endpoints[(first + step) % endpoints.len()]];
-        draws += 1;
-        if draws == MAX_DRAWS || !pair.iter().all(|endpoint| endpoint.load.is_failing()) {
-            return Some(pair);
-        }
     }
 }
 
@@ -225,7 +185,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_ejected_endpoint_is_passed_over_until_its_time_is_up_or_all_are_ejected() {
-        for choice in [Choice::RoundRobin, Choice::P2c] {
+        for choice in [Choice::RoundRobin, Choice::ByLoad] {
             let set = set(3, None);
             set.all()[1].eject();
             assert_eq!(picked(&set, choice), [0, 2]);
@@ -239,13 +199,24 @@ mod tests {
     }
 
     #[test]
-    fn half_of_a_set_that_fails_draws_little() {
-        let set = set(10, None);
-        for endpoint in set.all()[..5].iter().cycle().take(50) {
-            endpoint.load.call().failed();
+    fn the_endpoints_that_fail_get_under_one_percent_however_many_they_are() {
+        for (count, failing) in [(2, 1), (3, 1), (10, 5), (10, 9), (100, 50), (100, 99)] {
+            let set = set(count, None);
+            let is_failed = || {
+                let endpoint = set.pick(CLIENT, Choice::ByLoad, &[]).unwrap();
+                let is_failing = endpoint.address.port() < failing;
+                let mut in_flight = endpoint.load.start_request();
+                if is_failing {
+                    in_flight.fail()
+                } else {
+                    in_flight.answer()
+                }
+                is_failing
+            };
+            let outcomes: Vec<_> = std::iter::repeat_with(is_failed).take(20_000).collect();
+            let failures = outcomes[10_000..].iter().filter(|is_failed| **is_failed).count();
+            assert!((1..100).contains(&failures), "{failing} of {count}: {failures} of 10,000");
         }
-        let to_failing = (0..10_000).filter(|_| pick(&set, Choice::P2c) < 5).count();
-        assert!((50..500).contains(&to_failing), "{to_failing}");
     }
 
     #[tokio::test(start_paused = true)]
@@ -265,10 +236,10 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_ejection_moves_an_affinity_for_good() {
         let set = set(2, Some(HOUR));
-        let bound = pick(&set, Choice::P2c);
+        let bound = pick(&set, Choice::ByLoad);
         set.all()[usize::from(bound)].eject();
-        assert_eq!(picked(&set, Choice::P2c), [1 - bound]);
+        assert_eq!(picked(&set, Choice::ByLoad), [1 - bound]);
         advance(Duration::from_secs(60)).await;
-        assert_eq!(picked(&set, Choice::P2c), [1 - bound]);
+        assert_eq!(picked(&set, Choice::ByLoad), [1 - bound]);
     }
 }

@@ -8,18 +8,28 @@ mod cluster_ip;
 mod connect;
 mod endpoint;
 mod endpoint_set;
+mod habits;
+mod load;
 mod retry_budget;
+#[cfg(test)]
+mod simulation;
 mod snapshot;
+mod turns;
 
 use std::{net::IpAddr, rc::Rc, sync::Arc, time::Duration};
 
 pub use balancer::{Balancer, Balancers, Key, Resolve, Resolved};
 use cluster_ip::ClusterIp;
-pub use connect::{Connecting, Dial, Handshake, MAX_TRIES, PooledConn, give_up, record_failure};
+pub use connect::{Connecting, Dial, MAX_TRIES, PooledConn, give_up, record_failure};
 pub use endpoint::Endpoint;
-pub use endpoint_set::{CLEARLY_WORSE, Choice, EndpointSet, p2c};
+pub use endpoint_set::{Choice, EndpointSet};
+use habits::PortHabits;
+use load::SharedLoad;
+pub use load::{InFlight, QueuedRequest};
 use retry_budget::RetryBudget;
 pub use snapshot::{Routed, Snapshot};
+use turns::Turns;
+pub use turns::{is_worth_a_connect, least_loaded};
 
 use crate::{
     core::model::ConnectError,

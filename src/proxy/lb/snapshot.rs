@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use super::{ClusterIp, Endpoint, EndpointSet, Resolved};
 use crate::core::{
     model::{LocalErrorCause, Peer},
-    route::{Action, LocalError, MirrorTarget, Request, Resolution, Table},
+    route::{Action, LocalError, MirrorTarget, Request, Resolution, Selected, Table},
 };
 
 pub struct Snapshot {
@@ -88,6 +88,11 @@ impl Snapshot {
         !self.table.is_empty()
     }
 
+    /// See [`Table::is_guarding`].
+    pub fn is_guarding(&self) -> bool {
+        self.table.is_guarding()
+    }
+
     /// The Service's port.
     pub fn port(&self) -> u16 {
         self.table.port()
@@ -95,7 +100,7 @@ impl Snapshot {
 
     /// Where a request goes. It stays with the backend `tie` if its rule has that one at all.
     pub fn route(&self, request: &(impl Request + ?Sized), tie: Option<&str>) -> Routed<'_> {
-        let (wanted, split) = match self.table.select(request) {
+        let Selected { wanted, split, preflight } = match self.table.select(request) {
             Ok(Some(selected)) => selected,
             unmatched => {
                 let set = unmatched.and_then(|_| self.usable(0));
@@ -106,7 +111,7 @@ impl Snapshot {
             action.backend.as_ref().is_ok_and(|index| *self.sets[*index].name == *name)
         };
         let tied = tie.and_then(|tie| split.actions().find(|action| leads_to(action, tie)));
-        let action = tied.unwrap_or_else(|| split.next_action());
+        let action = preflight.or(tied).unwrap_or_else(|| split.next_action());
         Routed {
             action: Some(action),
             prefix_length: wanted.prefix_length(),

@@ -141,9 +141,12 @@ impl Outbound {
         };
         let mut decision = decider.decide(catalog, Destination::Service(port));
         let mut is_balanced = may_balance(&decision);
-        let choice = if is_balanced { Choice::P2c } else { Choice::RoundRobin };
         let balancer = self.balancers.get(Key::Forward(index));
-        let first = balancer.snapshot(self).own().pick(client, choice, &[]);
+        let snapshot = balancer.snapshot(self);
+        // Under a route the first request chooses for itself, and must not find its turn taken.
+        let is_for_request = is_balanced && !snapshot.is_routed();
+        let choice = if is_for_request { Choice::ByLoad } else { Choice::RoundRobin };
+        let first = snapshot.own().pick(client, choice, &[]);
         let destination = match &first {
             Some(endpoint) => {
                 decision = decider.decide(catalog, Destination::Endpoint(port, endpoint.address));

@@ -5,7 +5,7 @@ use std::{future::poll_fn, io::ErrorKind, pin::pin, task::Poll, time::Duration};
 use tokio::time::timeout;
 
 use super::{
-    Relay, flow,
+    ExchangeHooks, Pause, Relay, flow,
     flow::{FlowState, LegFailure},
     pump::Pump,
 };
@@ -17,7 +17,7 @@ use crate::core::{
 /// How long a peer is given to take the last bytes before a reset, or to hang up after the proxy has.
 pub const GRACE: Duration = Duration::from_secs(1);
 
-impl Pump<'_, '_, '_> {
+impl<H: ExchangeHooks> Pump<'_, '_, '_, H> {
     /// Closing the sockets sends whatever FIN is still owed, after the last byte.
     pub fn close(&mut self, by: Side) {
         self.relay.watcher.recorder.close(by.into(), CloseCause::Fin, None);
@@ -41,30 +41,50 @@ impl Pump<'_, '_, '_> {
         self.close(by);
     }
 
+    /// Deals with a broken leg. It returns the pause if the hooks have taken that upon themselves.
+    pub async fn fail(&mut self, failure: LegFailure) -> Option<Pause> {
+        self.relay.flows[failure.side].cut_off = !failure.follows_fin();
+        if failure.side == Side::Server && self.relay.watcher.hooks.absorbs_loss() {
+            // A write can fail before the answer that the server had sent is known to be readable.
+            let _ = timeout(GRACE, self.read_out(Side::Server)).await;
+            if self.relay.watcher.absorb_loss() {
+                self.relay.flows.server.cut_off = false;
+                self.pause();
+                return Some(Pause::Interrupted);
+            }
+        }
+        self.pass_on(failure).await;
+        None
+    }
+
+    /// Passes on all that a broken leg had sent, and returns whether that has reached its end.
+    async fn read_out(&mut self, broken: Side) -> bool {
+        poll_fn(|cx| match self.advance(broken, cx) {
+            Ok(FlowState::Blocked | FlowState::Reading) => Poll::Pending,
+            Ok(FlowState::Busy) => {
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+            outcome => Poll::Ready(matches!(outcome, Ok(FlowState::Ended))),
+        })
+        .await
+    }
+
     /// Resets the surviving leg, after giving it what the broken one had sent. A server that answers
     /// 401 and closes without reading the body causes such a reset, and its answer must arrive.
-    pub async fn pass_on(&mut self, failure: LegFailure) {
+    async fn pass_on(&mut self, failure: LegFailure) {
         let broken = failure.side;
         let survivor = self.socket(broken.other());
-        self.relay.flows[broken].cut_off = !failure.follows_fin();
         let last_words = async {
             let Some(survivor) = survivor else { return };
-            let ended = poll_fn(|cx| match self.advance(broken, cx) {
-                Ok(FlowState::Blocked | FlowState::Reading) => Poll::Pending,
-                Ok(FlowState::Busy) => {
-                    cx.waker().wake_by_ref();
-                    Poll::Pending
-                }
-                outcome => Poll::Ready(matches!(outcome, Ok(FlowState::Ended))),
-            });
-            let ended = ended.await;
+            let ended = self.read_out(broken).await;
             if survivor.all_sent().await.is_ok() && ended && failure.follows_fin() {
                 survivor.finish();
             }
         };
         let _ = timeout(GRACE, last_words).await;
         if broken == Side::Server {
-            self.relay.watcher.fail_request();
+            self.relay.watcher.hooks.upstream_failed();
         }
         let (cause, detail) = match failure.error.kind() {
             ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => (CloseCause::Reset, None),
@@ -79,13 +99,13 @@ impl Pump<'_, '_, '_> {
 
     /// Resets both legs, since no status can follow a part of a response.
     pub fn time_out(&mut self, why: String) {
-        self.relay.watcher.fail_request();
         self.relay.watcher.recorder.close(Closer::Proxy, CloseCause::RequestTimeout, Some(why));
     }
 
     /// Gives the client what it is owed, and closes.
     pub async fn refuse(&mut self, refusal: Refusal) {
         let (cause, answer) = match refusal {
+            Refusal::LostFraming => return self.abort().await,
             Refusal::Mismatch => (CloseCause::Mismatch, None),
             Refusal::BadRequest { fault, answer } => {
                 (CloseCause::BadRequest, answer.then(|| http1::answer(fault)))
@@ -95,6 +115,18 @@ impl Pump<'_, '_, '_> {
         flows.server.commit(Some(client), watcher);
         client.enqueue(answer.unwrap_or_default().as_bytes().into());
         self.hang_up(cause).await;
+    }
+
+    /// Gives the client what has been read for it, and then resets both legs.
+    async fn abort(&mut self) {
+        let Relay { client, flows, watcher, .. } = self.relay;
+        watcher.recorder.close(Closer::Proxy, CloseCause::LostFraming, None);
+        flows.server.commit(Some(client), watcher);
+        let deliver = async {
+            poll_fn(|cx| client.poll_flush(cx)).await?;
+            client.socket.all_sent().await
+        };
+        let _ = timeout(GRACE, deliver).await;
     }
 
     /// Closes on the proxy's own account. A byte from the client to a closed socket draws an RST,

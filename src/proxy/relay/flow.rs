@@ -11,9 +11,12 @@ use std::{
 
 use bytes::{Buf, BytesMut};
 
-use super::watcher::Watcher;
+use super::{ExchangeHooks, watcher::Watcher};
 use crate::{
-    core::model::{Side, Sides},
+    core::{
+        model::{Side, Sides},
+        wire::Inspector,
+    },
     proxy::transport::{Leg, Pipe, PipeUser},
 };
 
@@ -70,12 +73,12 @@ impl Flow {
         }
     }
 
-    /// Moves bytes for one turn. Only a balanced connection's upstream can be missing from `legs`.
+    /// Moves bytes for one turn. Only the upstream can be missing from `legs`.
     pub fn advance(
         &mut self,
         cx: &mut Context,
         legs: Sides<Option<&Leg>>,
-        watcher: &mut Watcher,
+        watcher: &mut Watcher<impl ExchangeHooks>,
     ) -> Result<FlowState, LegFailure> {
         let from = self.from;
         let receiver = legs[from.other()];
@@ -92,7 +95,7 @@ impl Flow {
             if self.at_end {
                 return Ok(FlowState::Ended);
             }
-            if from == Side::Server && watcher.inspector.is_upstream_idle() {
+            if from == Side::Server && watcher.is_upstream_spare() {
                 return Ok(FlowState::Idle);
             }
             let Some(sender) = legs[from] else { return Ok(FlowState::Reading) };
@@ -113,7 +116,7 @@ impl Flow {
     }
 
     /// Hands the bytes that the inspector has cleared to `receiver`. With none, they are dropped.
-    pub fn commit(&mut self, receiver: Option<&Leg>, watcher: &mut Watcher) {
+    pub fn commit(&mut self, receiver: Option<&Leg>, watcher: &mut Watcher<impl ExchangeHooks>) {
         if self.withheld.is_empty() {
             return;
         }
@@ -131,8 +134,8 @@ impl Flow {
     }
 
     /// Puts `head` in place of the first `length` withheld bytes, if the inspector has cleared those.
-    pub fn replace_head(&mut self, length: usize, head: &[u8], watcher: &Watcher) {
-        let cleared = self.withheld.len().saturating_sub(watcher.inspector.withheld(self.from));
+    pub fn replace_head(&mut self, length: usize, head: &[u8], inspector: &Inspector) {
+        let cleared = self.withheld.len().saturating_sub(inspector.withheld(self.from));
         if cleared >= length {
             self.withheld.advance(length);
             let rest = mem::replace(&mut self.withheld, head.into());
@@ -146,7 +149,7 @@ impl Flow {
     }
 
     /// Takes bytes that did not come from a read of this flow's own.
-    pub fn inject(&mut self, bytes: &[u8], watcher: &mut Watcher) {
+    pub fn inject(&mut self, bytes: &[u8], watcher: &mut Watcher<impl ExchangeHooks>) {
         if !bytes.is_empty() {
             watcher.saw(self.from, bytes);
             self.withheld.extend_from_slice(bytes);
@@ -154,13 +157,15 @@ impl Flow {
     }
 
     /// Notes that the sender has no more bytes.
-    pub fn end(&mut self, watcher: &mut Watcher) {
+    pub fn end(&mut self, watcher: &mut Watcher<impl ExchangeHooks>) {
         self.at_end = true;
-        if self.from == Side::Server && watcher.inspector.is_mid_response() {
-            watcher.fail_request();
+        if self.from == Side::Client {
+            watcher.hooks.client_finished();
+        } else if watcher.inspector.is_mid_response() {
+            watcher.hooks.upstream_failed();
         }
         if !self.cut_off {
-            watcher.tell(|inspector, cx| inspector.closed(self.from, cx));
+            watcher.inspect(|inspector, cx| inspector.closed(self.from, cx));
         }
     }
 
@@ -169,16 +174,15 @@ impl Flow {
         cx: &mut Context,
         sender: &Leg,
         receiver: Option<&Leg>,
-        watcher: &mut Watcher,
+        watcher: &mut Watcher<impl ExchangeHooks>,
         buffer: &mut [u8],
     ) -> Poll<Result<usize, LegFailure>> {
         let from = self.from;
         let count = ready!(sender.poll_recv(cx, buffer)).map_err(LegFailure::of(from))?;
         let bytes = &buffer[..count];
         if from == Side::Server
-            && let Some(exchange) = watcher.managed.as_mut().filter(|it| it.holds_response())
+            && let Some(passing) = watcher.hooks.screen_response(bytes, watcher.recorder)
         {
-            let passing = exchange.hold(bytes, watcher.worker.limits.head_size, watcher.recorder);
             self.inject(&passing, watcher);
             return Poll::Ready(Ok(count));
         }
@@ -202,7 +206,7 @@ impl Flow {
         &mut self,
         sender: &Leg,
         receiver: Option<&Leg>,
-        watcher: &mut Watcher,
+        watcher: &mut Watcher<impl ExchangeHooks>,
     ) -> Option<Result<usize, LegFailure>> {
         let from = self.from;
         let allowance = if self.bulk_credit > 0 { watcher.unseen_allowance(from) } else { 0 };
@@ -227,7 +231,7 @@ pub fn poll_discard(
     cx: &mut Context,
     from: Side,
     leg: &Leg,
-    watcher: &mut Watcher,
+    watcher: &mut Watcher<impl ExchangeHooks>,
 ) -> Poll<io::Result<()>> {
     watcher.worker.with_buffer(|buffer| {
         loop {

@@ -1,28 +1,28 @@
 //! Moves a connection's bytes, whatever its handling.
 //!
 //! There is one relay. It reads, shows the bytes to the [`Inspector`], and writes the same bytes on;
-//! the handlings differ only in what the inspector makes of them. On a balanced connection it pauses
-//! before each request, so that its caller can go on with another upstream.
+//! the handlings differ only in what the inspector makes of them. It can hold each HTTP/1 request
+//! for its caller's decision, and knows nothing of routes, endpoints or retries.
 
-mod balanced;
 mod ending;
 mod flow;
-mod managed;
+mod held;
+mod hooks;
 mod pump;
 mod usage;
 mod watcher;
 
 use std::{future::poll_fn, pin::Pin, time::Duration};
 
-pub use balanced::{Continuity, Release};
 pub use ending::GRACE;
 use flow::Flow;
 pub use flow::LegFailure;
-pub use managed::{Interruption, ManagedExchange};
-use pump::{Pump, Stop};
-use tokio::time::{Instant, Sleep, sleep};
+pub use hooks::{ExchangeHooks, NoHooks, RelayView};
+use pump::Pump;
+pub use pump::Stop;
+use tokio::time::{Sleep, sleep};
 pub use usage::SILENT_CLIENT_GRACE;
-use watcher::{TimedRequest, Watcher};
+use watcher::Watcher;
 
 use crate::{
     core::{
@@ -31,7 +31,7 @@ use crate::{
     },
     proxy::{
         telemetry::ConnRecorder,
-        transport::{Leg, Socket, Timer},
+        transport::{Leg, Socket},
         worker::{EventWatch, Worker},
     },
 };
@@ -40,16 +40,14 @@ use crate::{
 ///
 /// If it is dropped before the connection has ended in good order, the client is reset, so that it
 /// does not take a cut-off stream for a whole one.
-pub struct Relay<'a, 'r> {
+pub struct Relay<'a, 'r, H: ExchangeHooks = NoHooks> {
     client: &'a Leg,
     worker: &'a Worker,
-    watcher: Watcher<'a, 'r>,
+    watcher: Watcher<'a, 'r, H>,
     flows: Sides<Flow>,
     event_watch: EventWatch<'a>,
     orderly: bool,
     head_timer: Option<HeadTimer>,
-    /// Only a balanced connection has them.
-    clocks: Option<Box<Clocks>>,
 }
 
 /// Times a request head that has begun, and is not whole yet.
@@ -59,22 +57,13 @@ struct HeadTimer {
     deadline: Pin<Box<Sleep>>,
 }
 
-#[derive(Default)]
-struct Clocks {
-    /// Since when the upstream owes nothing, and is owed nothing.
-    idle_since: Option<Instant>,
-    idle: Timer,
-    /// For the timeouts of a rule.
-    deadline: Timer,
-}
-
-/// Why a balanced connection's relay has come back before the end.
+/// Why a relay has come back before the connection's end.
 pub enum Pause {
-    /// A request waits to be [released](Relay::release).
+    /// A request is held, to be [forwarded](Relay::forward) or [answered](Relay::reply).
     Request(PendingRequest),
     /// The upstream has closed while it owed nothing, or has been idle for too long.
     IdleClosed,
-    /// An attempt has failed, and its rule [says what follows](Relay::take_interrupted).
+    /// The hooks have [ended the attempt](ExchangeHooks::is_interrupted) under way.
     Interrupted,
 }
 
@@ -89,24 +78,34 @@ pub enum Pipelining {
 
 impl<'a, 'r> Relay<'a, 'r> {
     pub fn new(client: &'a Leg, recorder: &'a mut ConnRecorder<'r>, worker: &'a Worker) -> Self {
-        Self {
-            client,
-            worker,
-            watcher: Watcher::new(recorder, worker),
-            flows: Sides::from_fn(Flow::new),
-            event_watch: worker.events.watch(),
-            orderly: false,
-            head_timer: None,
-            clocks: None,
-        }
+        Self::with_hooks(client, recorder, worker, NoHooks)
     }
 
     /// Relays a pinned connection until it is over, and records how it ended.
     pub async fn run(&mut self, server: &Leg) {
         self.run_until_pause(Some(server), Pipelining::Allowed).await;
     }
+}
 
-    /// The same for a balanced connection, which may pause first, and may have no upstream.
+impl<'a, 'r, H: ExchangeHooks> Relay<'a, 'r, H> {
+    pub fn with_hooks(
+        client: &'a Leg,
+        recorder: &'a mut ConnRecorder<'r>,
+        worker: &'a Worker,
+        hooks: H,
+    ) -> Self {
+        Self {
+            client,
+            worker,
+            watcher: Watcher::new(recorder, worker, hooks),
+            flows: Sides::from_fn(Flow::new),
+            event_watch: worker.events.watch(),
+            orderly: false,
+            head_timer: None,
+        }
+    }
+
+    /// Relays, with an upstream or with none, until the connection is over or there is a pause.
     pub async fn run_until_pause(
         &mut self,
         server: Option<&Leg>,
@@ -123,7 +122,7 @@ impl<'a, 'r> Relay<'a, 'r> {
                 Stop::Closed(by) if pump.is_bare() => pump.close(by),
                 // Boxed, so that every idle connection does not carry their state.
                 Stop::Closed(by) => Box::pin(pump.close_tls(by)).await,
-                Stop::Failed(failure) => Box::pin(pump.pass_on(failure)).await,
+                Stop::Failed(failure) => return Box::pin(pump.fail(failure)).await,
                 Stop::Drained => Box::pin(pump.hang_up(CloseCause::Drained)).await,
                 Stop::TimedOut(why) => pump.time_out(why),
                 Stop::Refused(refusal) => Box::pin(pump.refuse(refusal)).await,
@@ -134,7 +133,11 @@ impl<'a, 'r> Relay<'a, 'r> {
 
     /// Ends a connection whose client has broken while it had no upstream.
     pub async fn fail(&mut self, failure: LegFailure) {
-        Pump::new(self, None, Pipelining::Allowed).pass_on(failure).await;
+        Pump::new(self, None, Pipelining::Allowed).fail(failure).await;
+    }
+
+    pub fn hooks(&mut self) -> &mut H {
+        &mut self.watcher.hooks
     }
 
     pub fn recorder(&mut self) -> &mut ConnRecorder<'r> {
@@ -158,12 +161,10 @@ impl<'a, 'r> Relay<'a, 'r> {
     }
 }
 
-impl Drop for Relay<'_, '_> {
+impl<H: ExchangeHooks> Drop for Relay<'_, '_, H> {
     fn drop(&mut self) {
-        if let Some(TimedRequest { in_flight, sent }) = self.watcher.request.take() {
-            in_flight.waited(self.watcher.recorder.age().saturating_sub(sent));
-        }
-        self.watcher.tell(Inspector::abandon);
+        self.watcher.hooks.connection_ended();
+        self.watcher.inspect(Inspector::abandon);
         if !self.orderly {
             self.client.socket.reset_on_close();
         }

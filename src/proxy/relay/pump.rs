@@ -6,11 +6,12 @@ use std::{
     task::{Context, Poll},
 };
 
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::time::{Sleep, sleep};
 
 use super::{
-    HeadTimer, Pause, Pipelining, Relay,
+    ExchangeHooks, HeadTimer, Pause, Pipelining, Relay, RelayView,
     flow::{FlowState, LegFailure},
+    watcher::Watcher,
 };
 use crate::{
     core::{
@@ -18,7 +19,6 @@ use crate::{
         wire::{Inspector, Refusal},
     },
     proxy::{
-        lb::IDLE_TIMEOUT,
         transport::{Leg, Socket},
         worker::WorkerEvent,
     },
@@ -26,8 +26,8 @@ use crate::{
 
 /// A relay with one upstream, or none. If it is dropped before a pause or an orderly end, the
 /// upstream is reset.
-pub struct Pump<'p, 'a, 'r> {
-    pub(super) relay: &'p mut Relay<'a, 'r>,
+pub struct Pump<'p, 'a, 'r, H: ExchangeHooks> {
+    pub(super) relay: &'p mut Relay<'a, 'r, H>,
     pub(super) legs: Sides<Option<&'p Leg>>,
     pipelining: Pipelining,
     has_paused: bool,
@@ -63,9 +63,9 @@ enum ErrorWatch<'a> {
     Gone,
 }
 
-impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
+impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
     pub fn new(
-        relay: &'p mut Relay<'a, 'r>,
+        relay: &'p mut Relay<'a, 'r, H>,
         server: Option<&'p Leg>,
         pipelining: Pipelining,
     ) -> Self {
@@ -87,21 +87,22 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
             Ok(Some(stop)) => stop,
             // It had answered early, and has not waited for the rest of the request.
             Err(LegFailure { side: Side::Server, .. })
-                if self.relay.watcher.inspector.is_upstream_idle() =>
+                if self.relay.watcher.is_upstream_spare() =>
             {
                 Stop::Paused(Pause::IdleClosed)
-            }
-            Err(failure) if failure.side == Side::Server && self.absorb(&failure, cx) => {
-                Stop::Paused(Pause::Interrupted)
             }
             Err(failure) => Stop::Failed(failure),
         };
         if matches!(stop, Stop::Paused(_)) {
-            // The upstream may change now, so it must own all that was cleared for it.
-            self.relay.flows.client.commit(self.legs.server, &mut self.relay.watcher);
-            self.has_paused = true;
+            self.pause();
         }
         Poll::Ready(stop)
+    }
+
+    /// The upstream may change after this, so it must own all that was cleared for it.
+    pub(super) fn pause(&mut self) {
+        self.relay.flows.client.commit(self.legs.server, &mut self.relay.watcher);
+        self.has_paused = true;
     }
 
     /// Whether no leg has TLS.
@@ -158,7 +159,7 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
     fn step(&mut self, cx: &mut Context) -> Result<Option<Stop>, LegFailure> {
         // The server first: what it says can release bytes that the client is waiting to send.
         let server = self.advance(Side::Server, cx)?;
-        if self.relay.watcher.is_interrupted() {
+        if self.relay.watcher.hooks.is_interrupted() {
             return Ok(Some(Stop::Paused(Pause::Interrupted)));
         }
         if server == FlowState::Idle
@@ -183,14 +184,14 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
             return Ok(Some(Stop::Closed(Side::Client)));
         }
         if client == FlowState::Paused
-            && let Some(request) = inspector.gate()
+            && let Some(request) = inspector.held_request()
         {
             // Until the last response has left, a goodbye after it would go unseen.
-            let may_go = match request.is_settled {
-                true => server != FlowState::Blocked,
-                false => {
-                    self.pipelining == Pipelining::Allowed && self.relay.watcher.managed.is_none()
-                }
+            let may_go = if request.is_settled {
+                server != FlowState::Blocked
+            } else {
+                self.pipelining == Pipelining::Allowed
+                    && self.relay.watcher.hooks.allows_pipelining()
             };
             if may_go {
                 return Ok(Some(Stop::Paused(Pause::Request(request))));
@@ -209,45 +210,25 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
                 return Ok(Some(Stop::Closed(side)));
             }
         }
-        if let Some(stop) = self.poll_deadline(cx) {
+        if let Some(stop) = self.poll_hooks(cx) {
             return Ok(Some(stop));
         }
         if client == FlowState::Busy || server == FlowState::Busy {
             return Ok(Some(Stop::Yield));
         }
         if self.head_timed_out(client, cx) {
-            self.relay.watcher.tell(Inspector::head_timed_out);
+            self.relay.watcher.inspect(Inspector::head_timed_out);
             return Ok(Some(Stop::Yield));
         }
         if self.is_drained(states, cx) {
             return Ok(Some(Stop::Drained));
         }
-        Ok(self.has_idled_out(cx).then_some(Stop::Paused(Pause::IdleClosed)))
+        Ok(None)
     }
 
-    /// Whether the request's rule deals with the upstream's `failure`.
-    fn absorb(&mut self, failure: &LegFailure, cx: &mut Context) -> bool {
-        if !self.relay.watcher.managed.as_ref().is_some_and(|exchange| exchange.absorbs_loss()) {
-            return false;
-        }
-        // It may have answered before it broke.
-        self.relay.flows.server.cut_off = !failure.follows_fin();
-        let _ = self.advance(Side::Server, cx);
-        self.relay.flows.server.cut_off = false;
-        self.relay.watcher.absorb_loss()
-    }
-
-    /// Ends the attempt under way, once the time that its rule gives it is up.
-    fn poll_deadline(&mut self, cx: &mut Context) -> Option<Stop> {
-        let Relay { clocks: Some(clocks), watcher, .. } = self.relay else { return None };
-        let exchange = watcher.managed.as_mut()?;
-        let timeout = exchange.managed.attempts.poll_timeout(cx, &mut clocks.deadline);
-        let Poll::Ready(error) = timeout else { return None };
-        if !watcher.inspector.is_between_responses() {
-            return Some(Stop::TimedOut(error.why));
-        }
-        exchange.interrupt(error, watcher.recorder);
-        Some(Stop::Paused(Pause::Interrupted))
+    fn poll_hooks(&mut self, cx: &mut Context) -> Option<Stop> {
+        let Watcher { hooks, inspector, recorder, .. } = &mut self.relay.watcher;
+        hooks.poll_clocks(cx, RelayView { inspector, server: self.legs.server, recorder })
     }
 
     /// Whether the proxy is stopping, and this connection has nothing under way.
@@ -263,16 +244,6 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
         }
         let Some(grace) = watcher.usage.grace() else { return false };
         self.drain_timer.get_or_insert_with(|| Box::pin(sleep(grace))).as_mut().poll(cx).is_ready()
-    }
-
-    /// Whether a balanced connection's upstream has been idle for too long.
-    fn has_idled_out(&mut self, cx: &mut Context) -> bool {
-        let Relay { clocks: Some(clocks), watcher, .. } = self.relay else { return false };
-        if !watcher.inspector.is_upstream_idle() || !self.legs.server.is_some_and(Leg::is_flushed) {
-            return false;
-        }
-        let since = *clocks.idle_since.get_or_insert_with(Instant::now);
-        clocks.idle.poll_until(cx, since + IDLE_TIMEOUT).is_ready()
     }
 
     /// Listens to an upstream that owes nothing. Some servers add a line end to a response. Anything
@@ -303,7 +274,7 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
     ) -> Result<bool, LegFailure> {
         // An upstream that owes nothing may break while its last response waits for the client.
         let is_unread = !matches!(state, FlowState::Reading | FlowState::Idle | FlowState::Busy);
-        if side == Side::Server && is_unread && self.relay.watcher.inspector.is_upstream_idle() {
+        if side == Side::Server && is_unread && self.relay.watcher.is_upstream_spare() {
             return Ok(false);
         }
         let Some(socket) = self.socket(side) else { return Ok(false) };
@@ -335,7 +306,7 @@ impl<'p, 'a, 'r> Pump<'p, 'a, 'r> {
     }
 }
 
-impl Drop for Pump<'_, '_, '_> {
+impl<H: ExchangeHooks> Drop for Pump<'_, '_, '_, H> {
     fn drop(&mut self) {
         if !self.relay.orderly
             && !self.has_paused

@@ -1,8 +1,8 @@
 //! What a route's rule does with a request besides choosing its backend, in either HTTP version.
 
-mod attempts;
+mod followed;
 pub mod mirror;
 mod plan;
 
-pub use attempts::Attempts;
-pub use plan::{Answer, Managed, Plan, Planner};
+pub use followed::{FollowedRequest, error_response};
+pub use plan::{Plan, Planner};

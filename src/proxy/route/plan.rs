@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use super::{
-    Attempts,
+    FollowedRequest,
     mirror::{Mirror, Mirrors},
 };
 use crate::{
     core::{
         catalog::route_filter::Scheme,
         route::{
-            Action, LocalError,
-            filter::{Arrival, Filtered, LocalResponse, ResponseFilter},
+            Action, LocalResponse,
+            filter::{Arrival, Filtered, ResponseFilter},
         },
     },
     proxy::{
@@ -23,23 +23,9 @@ use crate::{
 pub struct Plan {
     /// `None` on a port with no route, and where no rule matches.
     pub action: Option<Arc<Action>>,
-    pub target: Result<Arc<EndpointSet>, Box<Answer>>,
-    pub managed: Option<Box<Managed>>,
-}
-
-/// What the proxy answers itself.
-pub enum Answer {
-    Error(LocalError),
-    Filter(LocalResponse),
-}
-
-/// What a rule asks for once its request has been sent.
-pub struct Managed {
-    /// Where its retries go.
-    pub set: Arc<EndpointSet>,
-    pub attempts: Attempts,
-    pub response_filter: Option<ResponseFilter>,
-    pub mirrors: Vec<Mirror>,
+    /// The backend to forward the request to, or else the proxy's own response.
+    pub target: Result<Arc<EndpointSet>, Box<LocalResponse>>,
+    pub followed: Option<Box<FollowedRequest>>,
 }
 
 /// Plans the requests of one client.
@@ -61,32 +47,38 @@ impl Planner<'_> {
     ) -> Plan {
         let Self { service, mirrors } = self;
         let Routed { action, prefix_length, set } = routed;
-        let target = set.map_err(|error| Box::new(Answer::Error(error)));
-        let mut plan = Plan { action: action.cloned(), target, managed: None };
-        let Some(action) = action else { return plan };
-        let filtered = if action.edits_request {
-            let scheme = if service.is_decrypted { Scheme::Https } else { Scheme::Http };
-            filter(action, Arrival { scheme, port: snapshot.port(), prefix_length })
-        } else {
-            Filtered::Forward(ResponseFilter::of(action))
+        let filtered = match action {
+            None => Filtered::Forward(None),
+            Some(action) if action.edits_request => {
+                let scheme = if service.is_decrypted { Scheme::Https } else { Scheme::Http };
+                filter(action, Arrival { scheme, port: snapshot.port(), prefix_length })
+            }
+            Some(action) => Filtered::Forward(ResponseFilter::of(action)),
         };
-        match (filtered, &plan.target) {
-            (Filtered::Respond(response), _) => {
-                plan.target = Err(Box::new(Answer::Filter(response)))
+        let reply = |response| Plan {
+            action: action.cloned(),
+            target: Err(Box::new(response)),
+            followed: None,
+        };
+        let (set, response_filter) = match (filtered, set) {
+            (Filtered::Respond(response), _) => return reply(response),
+            (Filtered::Forward(response_filter), Err(error)) => {
+                return reply(LocalResponse::error(error, response_filter.as_ref()));
             }
-            (Filtered::Forward(response_filter), Ok(set)) if action.is_managed => {
-                let mirrors = snapshot
-                    .mirrors(action)
-                    .map(|set| Mirror::new(mirrors, service, set, recorder));
-                plan.managed = Some(Box::new(Managed {
-                    set: set.clone(),
-                    attempts: Attempts::new(action, &service.balancer),
-                    response_filter,
-                    mirrors: mirrors.collect(),
-                }));
-            }
-            (Filtered::Forward(_), _) => {}
-        }
-        plan
+            (Filtered::Forward(response_filter), Ok(set)) => (set, response_filter),
+        };
+        let followed = action.filter(|action| action.is_followed).map(|action| {
+            let mirrors =
+                snapshot.mirrors(action).map(|set| Mirror::new(mirrors, service, set, recorder));
+            let balancer = &service.balancer;
+            Box::new(FollowedRequest::new(
+                action,
+                balancer,
+                &set,
+                response_filter,
+                mirrors.collect(),
+            ))
+        });
+        Plan { action: action.cloned(), target: Ok(set), followed }
     }
 }

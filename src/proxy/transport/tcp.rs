@@ -76,6 +76,12 @@ impl Tcp {
         rustix::io::ioctl_fionread(&self.stream).is_ok_and(|count| count > 0)
     }
 
+    /// Whether the peer's FIN or RST has arrived, even behind bytes that have not been read.
+    pub fn has_peer_closed(&self) -> bool {
+        let mut watched = [PollFd::new(&self.stream, PollFlags::RDHUP)];
+        poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+    }
+
     /// Has the kernel take no more while about `size` bytes are unsent; 0 is the system's own limit.
     /// If the socket has broken, reading will say so.
     pub(super) fn limit_unsent(&self, size: u32) {

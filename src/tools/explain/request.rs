@@ -11,7 +11,7 @@ use crate::core::{
     },
     decide::{Decider, Overrides},
     route::{
-        Action, Client, Http1Head, LocalError, Request, Resolution, describe,
+        Action, Client, Http1Head, LocalError, Request, Resolution, Selected, describe,
         filter::{self, Arrival, Filtered},
     },
 };
@@ -115,7 +115,7 @@ impl SampleRequest {
         );
         let head = self.head(port);
         let request = format!("{} {}", self.line.method, self.line.target);
-        let (wanted, split) = match resolution.table.select(head.as_bytes()) {
+        let Selected { wanted, split, preflight } = match resolution.table.select(head.as_bytes()) {
             Ok(Some(selected)) => selected,
             Ok(None) => {
                 let outcome = Outcome {
@@ -144,6 +144,10 @@ impl SampleRequest {
             r#match: describe::condition(wanted),
             actions: describe::actions(action.rule()),
         });
+        if let Some(action) = preflight {
+            let outcome = outcome(&resolution, action, arrival, &head);
+            return Verdict { request, rule, outcomes: vec![Outcome { percent: 100., ..outcome }] };
+        }
         let outcomes =
             split.possible_actions().map(|action| outcome(&resolution, action, arrival, &head));
         Verdict { request, rule, outcomes: outcomes.collect() }

@@ -9,7 +9,7 @@ use super::{
     ApiServer, Controller, Sidecar,
     api_server::{Call, Fault},
     await_ready, installed_with,
-    protocol::controller_that_says,
+    protocol::controller_that_signs_and_says,
     sidecar::{identity, pod},
     webhook::admit,
 };
@@ -168,15 +168,30 @@ fn a_label_brings_a_running_pod_under_a_policy() {
 
 #[test]
 fn a_sidecar_that_cannot_read_its_policies_admits_nobody() {
+    let api = installed_with([]);
+    let flags = ["--mtls=permissive", "--mesh-port=0"];
     let rule = json!({"from": [{"cidr": "0.0.0.0/0"}], "ports": null});
     let told = |rule: &Value| json!({"type": "access", "policies": [{"name": "shop/web", "mode": "Enforce", "rules": [rule]}]});
+    let start = |messages: Vec<Value>| {
+        let count = messages.len();
+        let (address, ca) = controller_that_signs_and_says(&api, messages);
+        let sidecar = Sidecar { settings: None, flags: &flags }.start(address, &ca);
+        await_changes(&sidecar, count);
+        sidecar.logged("certificate signed");
+        let caller = Caller::of(&sidecar, &api, backend().0);
+        (sidecar, caller)
+    };
+    let (_sidecar, caller) = start(vec![told(&rule)]);
+    caller.connect().exchange(b"a", b"b");
+
     let mut narrower = rule.clone();
     narrower["methods"] = json!(["GET"]);
     for later in [narrower, json!({"from": [{"newKind": "a"}]})] {
-        let (address, ca) = controller_that_says(vec![told(&rule), told(&later)]);
-        let sidecar = Sidecar { settings: None, flags: &[] }.start(address, &ca);
+        let (sidecar, caller) = start(vec![told(&rule), told(&later)]);
         sidecar.logged("this sidecar cannot read them");
-        await_changes(&sidecar, 2);
+        caller.expect_denial();
+        caller.application.set_nonblocking(true).unwrap();
+        assert!(caller.application.accept().is_err());
     }
 }
 

@@ -3,10 +3,10 @@
 #![expect(deprecated, reason = "this builder takes ring, the only provider that is built")]
 
 use std::{
-    io::{Read, Write},
-    iter,
+    io::{ErrorKind, Read, Write},
     net::TcpStream,
     sync::Arc,
+    time::Instant,
 };
 
 use rustls::{
@@ -17,7 +17,7 @@ use serde_json::Value;
 use tokio_tungstenite::tungstenite::{self, Message, WebSocket, client::IntoClientRequest};
 
 use super::Controller;
-use crate::harness::prepared;
+use crate::harness::{PATIENCE, prepared};
 
 pub type Tls = StreamOwned<ClientConnection, TcpStream>;
 
@@ -41,19 +41,31 @@ pub fn send(socket: &mut WebSocket<impl Read + Write>, message: &Value) {
     socket.send(Message::text(message.to_string())).unwrap();
 }
 
+/// The next message. `None` if the peer has hung up, and not if it is only silent.
 pub fn receive(socket: &mut WebSocket<impl Read + Write>) -> Option<Value> {
-    Some(serde_json::from_str(socket.read().ok()?.to_text().unwrap()).unwrap())
+    match socket.read() {
+        Ok(message) => Some(serde_json::from_str(message.to_text().unwrap()).unwrap()),
+        Err(tungstenite::Error::Io(error)) if error.kind() == ErrorKind::WouldBlock => {
+            panic!("the peer is silent")
+        }
+        Err(_) => None,
+    }
 }
 
-/// The next message of this type. `None` once the controller has hung up.
+/// The next message of this type. `None` if the controller hangs up first.
 pub fn next_of(socket: &mut WebSocket<Tls>, kind: &str) -> Option<Value> {
-    iter::from_fn(|| {
+    let start = Instant::now();
+    loop {
+        assert!(
+            start.elapsed() < 2 * PATIENCE,
+            "the controller has neither sent {kind} nor hung up"
+        );
         let message = receive(socket)?;
         if message["type"] == "heartbeat" {
             send(socket, &serde_json::json!({"type": "alive"}));
         }
-        Some(message)
-    })
-    .take(20)
-    .find(|message| message["type"] == kind)
+        if message["type"] == kind {
+            return Some(message);
+        }
+    }
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite;
 
 use super::{
-    ApiServer, Controller, TOKEN,
+    ApiServer, Controller, MESH_SECRET, TOKEN,
     client::{connect, receive, send},
     start_sidecar,
 };
@@ -36,6 +36,31 @@ fn sidecar_that_hears(messages: Vec<Value>) -> Proxy {
 
 /// Starts a controller that only says `messages`, and returns its address and its CA.
 pub fn controller_that_says(messages: Vec<Value>) -> (SocketAddr, String) {
+    scripted_controller(messages, |_| None)
+}
+
+/// The same, but it also signs the sidecar's certificate as `shop/web`, with the mesh's CA in `api`.
+pub fn controller_that_signs_and_says(
+    api: &ApiServer,
+    messages: Vec<Value>,
+) -> (SocketAddr, String) {
+    let ca = api.secret(MESH_SECRET, "ca.crt");
+    let key = rcgen::KeyPair::from_pem(&api.secret(MESH_SECRET, "ca.key")).unwrap();
+    let issuer = rcgen::Issuer::from_ca_cert_pem(&ca, key).unwrap();
+    scripted_controller(messages, move |message| {
+        let request = message["request"].as_str()?;
+        let mut request = rcgen::CertificateSigningRequestParams::from_pem(request).unwrap();
+        let id = "spiffe://cluster.local/ns/shop/sa/web".try_into().unwrap();
+        request.params.subject_alt_names = vec![rcgen::SanType::URI(id)];
+        let chain = request.signed_by(&issuer).unwrap().pem();
+        Some(json!({"type": "certificate", "chain": chain, "ca": ca}))
+    })
+}
+
+fn scripted_controller(
+    messages: Vec<Value>,
+    answer: impl Fn(&Value) -> Option<Value> + Send + 'static,
+) -> (SocketAddr, String) {
     let certified = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivateKeyDer::try_from(certified.signing_key.serialize_der()).unwrap();
     let chain = vec![certified.cert.der().clone()];
@@ -48,7 +73,11 @@ pub fn controller_that_says(messages: Vec<Value>) -> (SocketAddr, String) {
         for message in &messages {
             send(&mut socket, message);
         }
-        while receive(&mut socket).is_some() {}
+        while let Some(message) = receive(&mut socket) {
+            if let Some(answer) = answer(&message) {
+                send(&mut socket, &answer);
+            }
+        }
     });
     (address, certified.cert.pem())
 }

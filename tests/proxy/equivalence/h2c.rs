@@ -17,9 +17,9 @@ use tokio::{
 use super::{Transcript, assert_same, balance, balance_under_rule, content, describe, seeds, size};
 use crate::harness::{PATIENCE, Proxy};
 
-const H2C: &str = "kubernetes.io/h2c";
+pub const H2C: &str = "kubernetes.io/h2c";
 /// Wide enough that a stream that is not read holds up no other.
-const CONNECTION_WINDOW: u32 = 1 << 30;
+pub const CONNECTION_WINDOW: u32 = 1 << 30;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Step {
@@ -88,7 +88,7 @@ async fn read_body(body: &mut RecvStream, id: usize) -> Result<String, h2::Error
     Ok(format!("{} and {:?}", describe(id, &all), body.trailers().await?))
 }
 
-async fn wait_for(transcript: &Transcript, line: String) {
+pub async fn wait_for(transcript: &Transcript, line: String) {
     while !transcript.has(&line) {
         sleep(Duration::from_millis(2)).await;
     }
@@ -171,7 +171,7 @@ async fn start_server(transcript: &Transcript) -> SocketAddr {
     address
 }
 
-async fn dial(target: SocketAddr) -> (SendRequest<Bytes>, tokio::task::AbortHandle) {
+pub async fn dial(target: SocketAddr) -> (SendRequest<Bytes>, tokio::task::AbortHandle) {
     let stream = TcpStream::connect(target).await.unwrap();
     stream.set_nodelay(true).unwrap();
     let mut builder = h2::client::Builder::new();

@@ -4,6 +4,7 @@
 
 mod h2c;
 mod http1;
+mod retries;
 mod tunnel;
 
 use std::{

@@ -53,7 +53,6 @@ fn a_route_sees_the_authority_whatever_its_form_and_not_the_host_field() {
         service("web", "grpc", "") + &slice("web", address.port(), "grpc") + &route("host", rule);
     let proxy = Proxy::with_manifest(&manifest, &["web:80"], "");
     let mut client = Raw::client(&proxy, &[]);
-    let mut server = Raw::server(&listener, &[]);
     let request = |authority, host| {
         [b"\x82\x86\x84".to_vec(), field(0, ":authority", authority), field(0, "host", host)]
             .concat()
@@ -61,6 +60,7 @@ fn a_route_sees_the_authority_whatever_its_form_and_not_the_host_field() {
     client.send_headers(1, END_STREAM, &request(b"other", b"a|b"));
     assert_eq!(client.expect(HEADERS).payload[0], 0x8d, "a 404");
     client.send_headers(3, END_STREAM, &request(b"a|b", b"other"));
+    let mut server = Raw::server(&listener, &[]);
     assert!(contains(&server.expect(HEADERS).payload, b"a|b"));
 }
 

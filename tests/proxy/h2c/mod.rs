@@ -5,6 +5,7 @@ mod pool;
 mod raw;
 mod retries;
 mod rules;
+mod shares;
 
 use std::{collections::BTreeSet, future::poll_fn, net::SocketAddr, time::Duration};
 

@@ -140,7 +140,8 @@ fn calls_that_are_cancelled_while_the_server_is_frozen_do_not_pile_up() {
     client.send_headers(2 * CALLS + 1, 0, GET);
     client.send(DATA, END_STREAM, 2 * CALLS + 1, b"live");
     client.sync();
-    let frames = std::iter::from_fn(|| server.next()).take_while(|frame| frame.kind != DATA);
+    let frames = std::iter::repeat_with(|| server.next().expect("the live call"));
+    let frames = frames.take_while(|frame| frame.kind != DATA);
     let delivered = frames.filter(|frame| frame.kind == HEADERS).count();
     assert!(delivered < 300, "{delivered} of {CALLS} dead calls were delivered");
 }

@@ -1,7 +1,7 @@
 //! A peer that speaks HTTP/2 frame by frame, for what the h2 crate would not send or would hide.
 
 use std::{
-    io::Read,
+    io::{ErrorKind, Read},
     net::{TcpListener, TcpStream},
 };
 
@@ -98,10 +98,14 @@ impl Raw {
         self.send(GOAWAY, 0, 0, &[last_stream.to_be_bytes(), code.to_be_bytes()].concat());
     }
 
-    /// The next frame, with a header block joined. SETTINGS and PING are answered too.
+    /// The next frame, with a header block joined. SETTINGS and PING are answered too. `None` if
+    /// the connection has ended.
     pub fn next(&mut self) -> Option<Frame> {
         let mut header = [0; 9];
-        self.0.read_exact(&mut header).ok()?;
+        if let Err(error) = self.0.read_exact(&mut header) {
+            assert_ne!(error.kind(), ErrorKind::WouldBlock, "neither a frame nor a close");
+            return None;
+        }
         let [high, middle, low, kind, flags, stream @ ..] = header;
         let mut payload = vec![0; u32::from_be_bytes([0, high, middle, low]) as usize];
         assert!(payload.len() <= 16_384);

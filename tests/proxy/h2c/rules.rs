@@ -3,8 +3,16 @@
 use h2::Reason;
 use hyper::{HeaderMap, Request, Response};
 
-use super::{Call, H2C, World, read_all, send, within};
-use crate::{harness::slice, routes::route, web::service};
+use super::{
+    Call, H2C, World,
+    raw::{self, Frame, Raw},
+    read_all, send, within,
+};
+use crate::{
+    harness::{backend, slice},
+    routes::{route, start},
+    web::service,
+};
 
 /// Two servers behind `web`, and one behind `other`, with these routes.
 async fn routed(routes: String) -> World {
@@ -146,4 +154,101 @@ async fn a_grpc_route_matches_by_service_and_method_and_replaces_an_http_route()
     let _pending = ask("/pkg.Service/List");
     assert_eq!(within(unknown).await.unwrap().headers()["grpc-status"], "12");
     assert_ne!(next(&mut world).await.port, world.ports[2]);
+}
+
+fn grpc_status(code: u8) -> HeaderMap {
+    HeaderMap::from_iter([("grpc-status".parse().unwrap(), u16::from(code).into())])
+}
+
+#[tokio::test]
+async fn unavailable_is_retried_with_503_until_a_message_has_come() {
+    let mut world = ruled("retry: {codes: [503], attempts: 5, backoff: 1ms}").await;
+    let (response, _, mut in_head) = world.call(true).await;
+    let mut trailers_only = Response::new(());
+    *trailers_only.headers_mut() = grpc_status(14);
+    in_head.respond.send_response(trailers_only, true).unwrap();
+
+    let mut in_trailers = next(&mut world).await;
+    let mut stream = in_trailers.respond.send_response(Response::new(()), false).unwrap();
+    stream.send_trailers(grpc_status(14)).unwrap();
+
+    let mut after_message = next(&mut world).await;
+    let mut stream = after_message.respond.send_response(Response::new(()), false).unwrap();
+    stream.send_data("message".into(), false).unwrap();
+    stream.send_trailers(grpc_status(14)).unwrap();
+    let mut body = within(response).await.unwrap().into_body();
+    assert_eq!(read_all(&mut body).await.unwrap(), b"message");
+    assert_eq!(body.trailers().await.unwrap(), Some(grpc_status(14)));
+    assert_eq!(world.proxy.metric("route_retries_total", ""), 2.);
+}
+
+#[tokio::test]
+async fn under_retries_a_head_with_no_message_still_arrives_and_so_do_other_statuses() {
+    let mut world = ruled("retry: {codes: [503]}").await;
+    let (mut sender, mut silent) = world.download().await;
+    sender.send_trailers(grpc_status(14)).unwrap();
+    assert_eq!(within(silent.trailers()).await.unwrap(), Some(grpc_status(14)));
+
+    let (response, _, mut call) = world.call(true).await;
+    let mut stream = call.respond.send_response(Response::new(()), false).unwrap();
+    stream.send_trailers(grpc_status(5)).unwrap();
+    let mut body = within(response).await.unwrap().into_body();
+    assert_eq!(read_all(&mut body).await.unwrap(), b"");
+    assert_eq!(body.trailers().await.unwrap(), Some(grpc_status(5)));
+    assert!(world.calls.is_empty());
+}
+
+#[tokio::test]
+async fn an_error_of_the_proxy_s_own_has_the_cors_fields() {
+    let cors = "filters: [{type: CORS, cors: {allowOrigins: ['*']}}]";
+    let mut world = ruled(&format!("{cors}, timeouts: {{request: 100ms}}")).await;
+    for (content_type, status) in [("text/plain", 504), ("application/grpc", 200)] {
+        let request = Request::post("http://web/").header("origin", "https://app.test");
+        let request = request.header("content-type", content_type).body(()).unwrap();
+        let response = within(world.client.send_request(request, true).unwrap().0).await.unwrap();
+        assert_eq!(response.status(), status);
+        assert_eq!(response.headers()["access-control-allow-origin"], "https://app.test");
+    }
+}
+
+#[test]
+fn a_mirror_s_server_may_not_push_and_its_header_lists_are_limited() {
+    let (listener, address) = backend();
+    let (_real, real) = backend();
+    let mirror = "{type: RequestMirror, requestMirror: {backendRef: {name: other, port: 80}}}";
+    let rule = format!("{{filters: [{mirror}], backendRefs: [{{name: web, port: 80}}]}}");
+    let services = service("web", H2C, "") + &service("other", H2C, "");
+    let slices = slice("web", real.port(), H2C) + &slice("other", address.port(), H2C);
+    let proxy = start(&(services + &slices + &route("r", &rule)));
+    let mut client = Raw::client(&proxy, &[]);
+    client.send_headers(1, raw::END_STREAM, raw::GET);
+    let settings = Raw::server(&listener, &[]).next().unwrap();
+    let settings: Vec<_> = settings.payload.chunks(6).collect();
+    let no_push = &[0, 2, 0, 0, 0, 0][..];
+    let head_size = &[0, 6, 0, 4, 0, 0][..];
+    assert!(settings.contains(&no_push) && settings.contains(&head_size), "{settings:?}");
+}
+
+#[test]
+fn a_route_dials_nothing_before_a_request_and_the_client_still_learns_of_its_server() {
+    let (listener, address) = backend();
+    let rule = "{backendRefs: [{name: web, port: 80}]}";
+    let slice = slice("web", address.port(), H2C);
+    let proxy = start(&(service("web", H2C, "") + &slice + &route("r", rule)));
+    let has_setting = |frames: &[Frame], setting: [u8; 6]| {
+        let all = frames.iter().filter(|frame| frame.kind == raw::SETTINGS);
+        all.flat_map(|frame| frame.payload.chunks(6)).any(|own| own == setting)
+    };
+    let extended_connect = [0, 8, 0, 0, 0, 1];
+    let mut client = Raw::client(&proxy, &[]);
+    assert!(has_setting(&client.sync(), extended_connect));
+    listener.set_nonblocking(true).unwrap();
+    assert!(listener.accept().is_err());
+    listener.set_nonblocking(false).unwrap();
+
+    client.send_headers(1, raw::END_STREAM, raw::GET);
+    let mut server = Raw::server(&listener, &[(4, 1 << 17)]);
+    server.expect(raw::HEADERS);
+    assert!(has_setting(&client.sync(), [0, 4, 0, 2, 0, 0]), "the server's window is passed on");
+    assert!(!has_setting(&Raw::client(&proxy, &[]).sync(), extended_connect));
 }

@@ -6,7 +6,7 @@ use super::{Reader, list, only};
 use crate::core::{
     catalog::route_filter::{
         Cors, Field, Filter, HeaderModifier, Mirror, PathModifier, Redirect, Retry, Rewrite,
-        Timeouts, Token,
+        SuffixText, Timeouts, Token,
     },
     model::{Problem, parse_port},
     yaml::{Node, boolean},
@@ -34,28 +34,36 @@ impl Reader<'_> {
     pub(super) fn filters(&self, parent: &Node) -> Result<Vec<Filter>, Problem> {
         let mut filters = Vec::new();
         for node in list(parent, "filters")? {
-            let kind = node.text("type")?.ok_or_else(|| node.problem("a filter has no type"))?;
-            let settings = |key: &str| {
-                only(node, &["type", key])?;
-                node.get(key)?
-                    .ok_or_else(|| node.problem(format!("its {kind} filter has no {key}")))
-            };
-            match &*kind.to_ascii_lowercase() {
-                "requestheadermodifier" => {
-                    filters.extend(request_headers(settings("requestHeaderModifier")?)?);
-                }
-                "responseheadermodifier" => {
-                    let modifier = modifier(settings("responseHeaderModifier")?)?;
-                    filters.push(Filter::ResponseHeaders(modifier));
-                }
-                "requestredirect" => filters.push(redirect(settings("requestRedirect")?)?),
-                "urlrewrite" => filters.push(rewrite(settings("urlRewrite")?)?),
-                "requestmirror" => filters.push(self.mirror(settings("requestMirror")?)?),
-                "cors" => filters.push(cors(settings("cors")?)?),
-                _ => return Err(node.problem(format!("portwise lacks filters of type {kind:?}"))),
-            }
+            filters.extend(self.filter(node)?);
         }
         Ok(filters)
+    }
+
+    /// Reads those of a flawed rule's `filters` that have no flaw of their own.
+    pub(super) fn sound_filters(&self, rule: &Node) -> Vec<Filter> {
+        let nodes = list(rule, "filters").unwrap_or_default();
+        nodes.iter().filter_map(|node| self.filter(node).ok()).flatten().collect()
+    }
+
+    /// Reads one entry, which may stand for two filters.
+    fn filter(&self, node: &Node) -> Result<Vec<Filter>, Problem> {
+        let kind = node.text("type")?.ok_or_else(|| node.problem("a filter has no type"))?;
+        let settings = |key: &str| {
+            only(node, &["type", key])?;
+            node.get(key)?.ok_or_else(|| node.problem(format!("its {kind} filter has no {key}")))
+        };
+        let filter = match &*kind.to_ascii_lowercase() {
+            "requestheadermodifier" => return request_headers(settings("requestHeaderModifier")?),
+            "responseheadermodifier" => {
+                Filter::ResponseHeaders(modifier(settings("responseHeaderModifier")?)?)
+            }
+            "requestredirect" => redirect(settings("requestRedirect")?)?,
+            "urlrewrite" => rewrite(settings("urlRewrite")?)?,
+            "requestmirror" => self.mirror(settings("requestMirror")?)?,
+            "cors" => cors(settings("cors")?)?,
+            _ => return Err(node.problem(format!("portwise lacks filters of type {kind:?}"))),
+        };
+        Ok(vec![filter])
     }
 
     fn mirror(&self, node: &Node) -> Result<Filter, Problem> {
@@ -96,7 +104,11 @@ fn request_headers(node: &Node) -> Result<Vec<Filter>, Problem> {
     let mut filters = Vec::new();
     for host in modifier.set.extract_if(.., |field| is_host(&field.name)) {
         let hostname = host.value.to_string().try_into().map_err(|cause| node.problem(cause))?;
-        filters.push(Filter::Rewrite(Rewrite { hostname: Some(hostname), path: None }));
+        filters.push(Filter::Rewrite(Rewrite {
+            hostname: Some(hostname),
+            path: None,
+            query: None,
+        }));
     }
     filters.push(Filter::RequestHeaders(modifier));
     Ok(filters)
@@ -148,11 +160,14 @@ fn redirect(node: &Node) -> Result<Filter, Problem> {
         status @ (301..=303 | 307 | 308) => Ok(status),
         status => Err(format!("{status} is not 301, 302, 303, 307 or 308")),
     })?;
+    let NewTarget { path, query, fragment } = new_target(node)?;
     Ok(Filter::Redirect(Redirect {
         scheme: node.read("scheme", str::parse)?,
         hostname: node.read("hostname", checked)?,
         port: node.read("port", parse_port)?,
-        path: node.get("path")?.map(path).transpose()?,
+        path,
+        query,
+        fragment,
         status: status.unwrap_or(302),
     }))
 }
@@ -160,10 +175,23 @@ fn redirect(node: &Node) -> Result<Filter, Problem> {
 fn rewrite(node: &Node) -> Result<Filter, Problem> {
     only(node, &["hostname", "path"])?;
     let hostname = node.read("hostname", checked)?;
-    Ok(Filter::Rewrite(Rewrite { hostname, path: node.get("path")?.map(path).transpose()? }))
+    let NewTarget { path, query, fragment } = new_target(node)?;
+    if fragment.is_some() {
+        return Err(node.problem("a request has no fragment: write # as %23"));
+    }
+    Ok(Filter::Rewrite(Rewrite { hostname, path, query }))
 }
 
-fn path(node: &Node) -> Result<PathModifier, Problem> {
+/// What the `path` of a redirect or a rewrite says.
+#[derive(Default)]
+struct NewTarget {
+    path: Option<PathModifier>,
+    query: Option<SuffixText>,
+    fragment: Option<SuffixText>,
+}
+
+fn new_target(filter: &Node) -> Result<NewTarget, Problem> {
+    let Some(node) = filter.get("path")? else { return Ok(NewTarget::default()) };
     let kind = node.text("type")?.unwrap_or_default();
     let (key, make): (_, fn(_) -> _) = match &*kind.to_ascii_lowercase() {
         "replacefullpath" => ("replaceFullPath", PathModifier::Full),
@@ -171,7 +199,23 @@ fn path(node: &Node) -> Result<PathModifier, Problem> {
         _ => return Err(node.problem(format!("portwise lacks path modifiers of type {kind:?}"))),
     };
     only(node, &["type", key])?;
-    node.read(key, checked)?.map(make).ok_or_else(|| node.problem(format!("a path has no {key}")))
+    let target = node.read(key, |text| {
+        let (text, fragment) = split_suffix(text, '#');
+        let (path, query) = split_suffix(text, '?');
+        Ok(NewTarget {
+            path: Some(make(checked(path)?)),
+            query: query.map(checked).transpose()?,
+            fragment: fragment.map(checked).transpose()?,
+        })
+    })?;
+    target.ok_or_else(|| node.problem(format!("a path has no {key}")))
+}
+
+fn split_suffix(text: &str, separator: char) -> (&str, Option<&str>) {
+    match text.split_once(separator) {
+        Some((start, suffix)) => (start, Some(suffix)),
+        None => (text, None),
+    }
 }
 
 fn cors(node: &Node) -> Result<Filter, Problem> {
@@ -189,6 +233,9 @@ fn cors(node: &Node) -> Result<Filter, Problem> {
     let tokens = |key| {
         list(node, key)?.iter().map(|item| item.scalar(key, checked)).collect::<Result<_, _>>()
     };
+    let methods = list(node, "allowMethods")?
+        .iter()
+        .map(|item| item.scalar("allowMethods", |text| checked(&text.to_ascii_uppercase())));
     let origins = list(node, "allowOrigins")?.iter().map(|item| {
         item.scalar("allowOrigins", |text| {
             let origin = text.to_ascii_lowercase();
@@ -204,7 +251,7 @@ fn cors(node: &Node) -> Result<Filter, Problem> {
     Ok(Filter::Cors(Box::new(Cors {
         origins: origins.collect::<Result<_, _>>()?,
         allows_credentials: node.read("allowCredentials", boolean)?.unwrap_or(false),
-        methods: tokens("allowMethods")?,
+        methods: methods.collect::<Result<_, _>>()?,
         headers: tokens("allowHeaders")?,
         exposed: tokens("exposeHeaders")?,
         max_age: node.read("maxAge", number)?.unwrap_or(5),

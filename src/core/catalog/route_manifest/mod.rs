@@ -143,7 +143,10 @@ impl Reader<'_> {
             }
         }
         Ok(match flaw.or_else(|| self.add_actions(&mut rule, node).err()) {
-            Some(problem) => rule.flawed(&problem.message),
+            Some(problem) => {
+                rule.filters = self.sound_filters(node);
+                rule.flawed(&problem.message)
+            }
             None => rule,
         })
     }

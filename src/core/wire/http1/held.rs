@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 
 use super::head_reader::end_of_head;
-use crate::core::wire::decimal;
+use crate::core::{route::Request, wire::decimal};
 
 const START: &[u8] = b"HTTP/1.";
 
@@ -55,6 +55,11 @@ impl HeldResponse {
             Some(status) => Held::Head { status, length },
             None => Held::Foreign,
         }
+    }
+
+    /// The status in a head of this `length`, as gRPC-Web has it in a response with no message.
+    pub fn grpc_status(&self, length: usize) -> Option<u8> {
+        decimal(self.bytes.get(..length)?.values("grpc-status").next()?)
     }
 
     /// Takes the first `count` bytes out.

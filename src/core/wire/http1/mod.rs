@@ -11,12 +11,12 @@ mod next;
 mod pending;
 mod request_line;
 
-pub use answer::{answer, local_reply, local_response};
-pub use conversation::{Conversation, Departure};
+pub use answer::{answer, local_response};
+pub use conversation::{Conversation, Departure, Scrutiny};
 pub use head::Upgrade;
 pub use held::{Held, HeldResponse};
 pub use next::{Current, Next, Route, next};
-pub use pending::PendingRequest;
+pub use pending::{Continuity, InspectMode, PendingRequest, Release};
 pub use request_line::{LineProgress, RequestLine};
 
 /// Whether a byte may stand in a method or a field name (RFC 9110, section 5.6.2).
@@ -24,7 +24,3 @@ pub(crate) fn is_token(byte: u8) -> bool {
     byte.is_ascii_alphanumeric()
         || matches!(byte, b'!' | b'#'..=b'\'' | b'*' | b'+' | b'-' | b'.' | b'^'..=b'`' | b'|' | b'~')
 }
-
-// The names that the first release had.
-#[doc(hidden)]
-pub use self::{PendingRequest as Gate, local_reply as denial};

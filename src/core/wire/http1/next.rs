@@ -2,7 +2,7 @@
 
 use super::PendingRequest;
 
-/// What to do with a request that waits at the [`PendingRequest`].
+/// What to do with a [held request](PendingRequest).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
     /// Send it on the current upstream.
@@ -26,8 +26,6 @@ pub enum Current {
     /// It leads to that backend, but to an endpoint that is to get no new requests.
     Unlisted,
     Listed,
-    /// It is listed, and was chosen for this very request before its head had come.
-    Unused,
 }
 
 /// Where a request's route leads.
@@ -35,7 +33,7 @@ pub enum Current {
 pub enum Route {
     Backend,
     /// To a backend, under a rule that follows the exchange to its end, so that it is not pipelined.
-    Managed,
+    Followed,
     /// To an answer of the proxy's own, such as a 404 where no rule matches.
     LocalReply,
 }
@@ -45,7 +43,7 @@ pub fn next(request: PendingRequest, current: Current, route: Route) -> Next {
     let is_bound = match current {
         Current::None => false,
         _ if route == Route::LocalReply => false,
-        _ if route == Route::Managed && (is_ending || !request.is_settled) => false,
+        _ if route == Route::Followed && (is_ending || !request.is_settled) => false,
         Current::OtherBackend => false,
         // It is for the server to ignore what follows a `Connection: close`, but some do not. So a
         // request that is routed elsewhere must not reach it.
@@ -53,13 +51,12 @@ pub fn next(request: PendingRequest, current: Current, route: Route) -> Next {
         Current::Unlisted => request.ties.authenticates,
         // Pipelined requests stay together, so that their responses come in order.
         Current::Listed => request.ties.authenticates || !request.is_settled,
-        Current::Unused => true,
     };
     match route {
         _ if is_bound => Next::Reuse,
         _ if !request.is_settled => Next::AwaitResponses,
         _ if is_ending => Next::Close,
-        Route::Backend | Route::Managed => Next::Switch,
+        Route::Backend | Route::Followed => Next::Switch,
         Route::LocalReply => Next::Respond,
     }
 }
@@ -78,6 +75,7 @@ mod tests {
             head_length: 0,
             is_bodiless: false,
             is_last: false,
+            expects_continue: false,
             offers_switch: false,
             ties: ConnectionAffinity::default(),
             is_settled: true,
@@ -94,7 +92,6 @@ mod tests {
         for (request, current, route, expected) in [
             (settled, Current::None, Backend, Switch),
             (settled, Current::None, LocalReply, Respond),
-            (settled, Current::Unused, Backend, Reuse),
             (settled, Current::Listed, Backend, Switch),
             (settled, Current::Unlisted, Backend, Switch),
             (settled, Current::OtherBackend, Backend, Switch),
@@ -106,9 +103,9 @@ mod tests {
             (after_close, Current::Listed, Backend, Reuse),
             (after_close, Current::OtherBackend, LocalReply, Close),
             (after_close, Current::OtherBackend, Backend, Close),
-            (after_close, Current::Listed, Managed, Close),
-            (pipelined, Current::Listed, Managed, AwaitResponses),
-            (ntlm, Current::Listed, Managed, Reuse),
+            (after_close, Current::Listed, Followed, Close),
+            (pipelined, Current::Listed, Followed, AwaitResponses),
+            (ntlm, Current::Listed, Followed, Reuse),
             (ntlm, Current::Listed, Backend, Reuse),
             (ntlm, Current::Unlisted, Backend, Reuse),
             (ntlm, Current::OtherBackend, Backend, Switch),

@@ -1,4 +1,4 @@
-//! Requests that wait: for their responses or, on a balanced connection, for the choice of an upstream.
+//! Requests that wait: for their responses or, behind a gate, for its decision.
 
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ pub(super) struct Waiting {
     pub since: Duration,
 }
 
-/// What the relay needs to know of a waiting request.
+/// What a gate needs to know of a held request, besides its head.
 #[derive(Clone, Copy, Debug)]
 pub struct PendingRequest {
     pub head_length: usize,
@@ -33,6 +33,8 @@ pub struct PendingRequest {
     /// Whether an answer of the proxy's own ends the connection. It must after `Expect`, since the
     /// client may then send its body or the next request (RFC 9110, section 10.1.1).
     pub is_last: bool,
+    /// Whether its client may hold the body back until it gets a 100.
+    pub expects_continue: bool,
     /// Whether it is an upgrade or a CONNECT.
     pub offers_switch: bool,
     /// What holds it to the present upstream.
@@ -41,12 +43,39 @@ pub struct PendingRequest {
     pub is_settled: bool,
 }
 
+/// How a held request goes on.
+#[derive(Clone, Copy, Debug)]
+pub struct Release {
+    pub continuity: Continuity,
+    /// Whether it is still an upgrade or a CONNECT, as it is sent.
+    pub offers_switch: bool,
+    /// Holds until the next release.
+    pub mode: InspectMode,
+}
+
+/// Whether a request's upstream is the one that the request before it had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Continuity {
+    Same,
+    Moved,
+}
+
+/// What becomes of a client's bytes once they can no longer be told apart as requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InspectMode {
+    /// They are relayed as they are.
+    Observe,
+    /// They reach no server, unless that has accepted an upgrade or a CONNECT.
+    Enforce,
+}
+
 impl Waiting {
-    pub fn gate(&self, ties: ConnectionAffinity, is_settled: bool) -> PendingRequest {
+    pub fn describe(&self, ties: ConnectionAffinity, is_settled: bool) -> PendingRequest {
         PendingRequest {
             head_length: self.length,
             is_bodiless: self.head.method == Method::Head,
             is_last: self.head.ties.closes || self.head.expects_continue,
+            expects_continue: self.head.expects_continue,
             offers_switch: self.head.offers_switch,
             ties,
             is_settled,

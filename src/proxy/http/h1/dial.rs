@@ -5,20 +5,26 @@
 use std::{
     future::poll_fn,
     pin::pin,
-    sync::Arc,
     task::{Context, Poll},
 };
 
 use tokio::time::{Instant, sleep_until};
 
-use super::{H1Conn, H1Plan, H1Session, Slow, use_current};
+use super::{H1Conn, H1Plan, H1Session, Slow, exchange::Interruption, use_current};
 use crate::{
-    core::{model::Side, route::LocalError},
+    core::{
+        model::{LocalErrorCause, Side},
+        route::{
+            LocalError,
+            attempts::{AttemptEnd, ClientState},
+        },
+        wire::http1::Continuity,
+    },
     proxy::{
         http::unreachable,
-        lb::{Choice, Connecting, Endpoint, EndpointSet},
-        relay::{Continuity, Interruption, LegFailure},
-        route::{Answer, Attempts},
+        lb::Connecting,
+        relay::LegFailure,
+        route::{FollowedRequest, error_response},
         telemetry::ConnRecorder,
         transport::Timer,
     },
@@ -27,16 +33,16 @@ use crate::{
 /// Whether there is a current upstream now, or else the answer to the request.
 type Opened = Result<(), LocalError>;
 
-impl H1Session<'_, '_, '_> {
-    pub(super) async fn finish(&mut self, step: Slow) -> Result<(), LegFailure> {
+impl<'a> H1Session<'a, '_, '_> {
+    pub(super) async fn finish(&mut self, step: Slow<'a>) -> Result<(), LegFailure> {
         match step {
-            Slow::Dial(planned, first) => self.dial_and_send(*planned, first).await,
+            Slow::Dial(planned, connecting) => self.dial_and_send(*planned, *connecting).await,
             Slow::Recover => self.recover().await,
         }
     }
 
     /// Waits for `poll`, and looks after the spare upstreams meanwhile.
-    pub(super) async fn wait<T>(
+    async fn wait<T>(
         &mut self,
         mut poll: impl FnMut(&mut Context, &mut ConnRecorder) -> Poll<T>,
     ) -> Result<T, LegFailure> {
@@ -55,41 +61,51 @@ impl H1Session<'_, '_, '_> {
     async fn dial_and_send(
         &mut self,
         mut planned: H1Plan,
-        first: Option<Arc<Endpoint>>,
+        connecting: Connecting<'a>,
     ) -> Result<(), LegFailure> {
-        let Ok(set) = &planned.plan.target else { return Ok(()) };
-        let mut attempts = planned.plan.managed.as_mut().map(|managed| &mut managed.attempts);
-        let mut opened = self.dial(set, first, attempts.as_deref_mut()).await?;
-        if let (Err(error), Some(attempts)) = (&opened, attempts)
-            && let Some(at) = attempts.after_error(error, self.relay.recorder())
+        let mut followed = planned.plan.followed.as_deref_mut();
+        let mut opened = self.dial(connecting, followed.as_deref_mut()).await?;
+        if let (Err(error), Some(followed)) = (&opened, followed)
+            && let Some(at) = self.retry_at(error, followed)
         {
-            opened = self.retry(at, set, attempts).await?;
+            opened = self.retry(at, followed).await?;
         }
         match opened {
-            Ok(()) => self.release(planned, Continuity::Moved),
-            Err(error) => self.respond(planned.request, &planned.plan, &Answer::Error(error)),
+            Ok(()) => self.forward(planned, Continuity::Moved),
+            Err(error) => {
+                let response = error_response(error, planned.plan.followed.as_deref());
+                self.reply(&planned, &response);
+            }
         }
         Ok(())
     }
 
     /// Leaves the upstream on which an attempt has failed, and sends the request again or answers it.
     async fn recover(&mut self) -> Result<(), LegFailure> {
-        let Some(mut exchange) = self.relay.take_interrupted() else { return Ok(()) };
-        let attempts = &mut exchange.managed.attempts;
-        attempts.tried.extend(self.pool.current().map(|conn| conn.endpoint().address));
+        let Some(mut exchange) = self.relay.hooks().take_interrupted() else { return Ok(()) };
+        if let Some(conn) = self.pool.current() {
+            exchange.rule.tried.push(conn.endpoint().address);
+            // A server may take a FIN for the end of a body.
+            if !self.relay.has_whole_request() || !conn.leg().is_flushed() {
+                conn.leg().socket.reset_on_close();
+            }
+        }
         self.pool.close_current();
         let opened = match exchange.interruption.take() {
-            Some(Interruption::RetryAt(at)) => {
-                self.retry(at, &exchange.managed.set, attempts).await?
-            }
+            Some(Interruption::RetryAt(at)) => self.retry(at, &mut exchange.rule).await?,
             Some(Interruption::Answer(error)) => Err(error),
-            None => return Ok(()),
+            Some(Interruption::Close) | None => {
+                self.relay.close();
+                return Ok(());
+            }
         };
         if let Err(error) = opened {
-            let reply = self.reply(exchange.request, &Answer::Error(error));
-            self.relay.answer(exchange.request, &reply);
+            let response = error_response(error, Some(&exchange.rule));
+            let bytes = self.record_response(exchange.request, &response);
+            self.relay.answer(exchange.request, &bytes);
         } else if let Some(conn) = use_current(&mut self.pool, &mut self.relay) {
-            self.relay.resend(conn.leg(), exchange, conn.endpoint().load.call());
+            conn.leg().enqueue(exchange.rewind().into());
+            self.relay.hooks().begin(conn.endpoint().load.start_request(), Some(exchange));
         }
         Ok(())
     }
@@ -98,51 +114,87 @@ impl H1Session<'_, '_, '_> {
     async fn retry(
         &mut self,
         mut at: Instant,
-        set: &Arc<EndpointSet>,
-        attempts: &mut Attempts,
+        followed: &mut FollowedRequest,
     ) -> Result<Opened, LegFailure> {
         loop {
             let mut backoff = pin!(sleep_until(at));
             self.wait(|cx, _| backoff.as_mut().poll(cx)).await?;
-            let set = self.planner.service.latest(set);
-            let endpoint = attempts.next_endpoint(&set, self.planner.service.ip);
-            if endpoint.as_ref().is_some_and(|endpoint| self.pool.take_spare(&set, endpoint)) {
-                self.relay.recorder().tls_status(self.pool.current().and_then(H1Conn::tls_status));
-                return Ok(Ok(()));
+            if let Err(error) = self.check_client() {
+                return Ok(Err(error));
             }
-            let Err(error) = self.dial(&set, endpoint, Some(attempts)).await? else {
-                return Ok(Ok(()));
+            let Err(error) = self.open_for_retry(followed).await? else {
+                let opened = self.check_client();
+                if opened.is_err() {
+                    self.pool.close_current();
+                }
+                return Ok(opened);
             };
-            match attempts.after_error(&error, self.relay.recorder()) {
+            match self.retry_at(&error, followed) {
                 Some(next) => at = next,
                 None => return Ok(Err(error)),
             }
         }
     }
 
+    async fn open_for_retry(
+        &mut self,
+        followed: &mut FollowedRequest,
+    ) -> Result<Opened, LegFailure> {
+        let service = self.planner.service;
+        let set = service.latest(&followed.set);
+        let endpoint = followed.next_endpoint(&set, service.ip);
+        if let Some(endpoint) = &endpoint
+            && self.pool.take_spare(&set, endpoint)
+        {
+            self.relay.recorder().tls_status(self.pool.current().and_then(H1Conn::tls_status));
+            return Ok(Ok(()));
+        }
+        self.dial(self.connecting(&set, endpoint), Some(followed)).await
+    }
+
+    fn retry_at(&mut self, error: &LocalError, followed: &mut FollowedRequest) -> Option<Instant> {
+        let client = self.relay.hooks().client;
+        let end = AttemptEnd::NoResponse(error.cause);
+        followed.retry_at(end, || client.state(), self.relay.recorder())
+    }
+
+    /// Fails if the client has closed. The error is for one that has only half-closed.
+    fn check_client(&mut self) -> Opened {
+        if self.relay.hooks().client.state() != ClientState::Gone {
+            return Ok(());
+        }
+        let why = "an attempt has failed, and the client has closed before the next".to_owned();
+        Err(LocalError { cause: LocalErrorCause::Unreachable, why })
+    }
+
     /// Makes a new upstream the current one, within the time that the attempt has.
     async fn dial(
         &mut self,
-        set: &Arc<EndpointSet>,
-        first: Option<Arc<Endpoint>>,
-        attempts: Option<&mut Attempts>,
+        mut connecting: Connecting<'a>,
+        followed: Option<&mut FollowedRequest>,
     ) -> Result<Opened, LegFailure> {
-        let address = first.as_ref().map(|endpoint| endpoint.address);
-        let mut connecting =
-            Connecting::new(self.planner.service, set.clone(), first, Choice::P2c, self.alpn());
+        let first = connecting.first_address();
         let mut timer = Timer::default();
         let connected = self.wait(|cx, recorder| {
             if let Poll::Ready(connected) = connecting.poll(cx, recorder) {
                 return Poll::Ready(connected.map_err(unreachable));
             }
-            attempts
-                .as_deref()
-                .map_or(Poll::Pending, |attempts| attempts.poll_timeout(cx, &mut timer).map(Err))
+            match followed.as_deref() {
+                Some(followed) => followed.poll_timeout(cx, &mut timer).map(Err),
+                None => Poll::Pending,
+            }
         });
-        let connected = connected.await?;
-        if let (Err(_), Some(attempts)) = (&connected, attempts) {
-            attempts.tried.extend(address);
+        match connected.await? {
+            Ok(conn) => {
+                self.pool.set_current(H1Conn::new(conn, connecting.set()));
+                Ok(Ok(()))
+            }
+            Err(error) => {
+                if let Some(followed) = followed {
+                    followed.tried.extend(first);
+                }
+                Ok(Err(error))
+            }
         }
-        Ok(connected.map(|conn| self.pool.set_current(H1Conn::new(conn, set))))
     }
 }

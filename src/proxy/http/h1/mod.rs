@@ -1,55 +1,70 @@
 //! Gives each HTTP/1 request of a balanced connection its upstream.
 
 mod dial;
+mod exchange;
+mod hooks;
 mod pool;
 
-use std::{future::poll_fn, pin::pin, sync::Arc};
+use std::{future::poll_fn, pin::pin, sync::Arc, time::Duration};
 
+use exchange::FollowedExchange;
+use hooks::H1Hooks;
 use pool::{H1Conn, H1Pool, Switched};
+use tokio::time::Instant;
 
-use super::{EarlyUpstream, unreachable};
+use super::{EarlyUpstream, NewUpstream};
 use crate::{
     core::{
-        model::{CloseCause, ConnectError},
-        route::{Http1Head, LocalError, Request, filter},
+        route::{Http1Head, LocalResponse, Request, filter},
         wire::{
             http1,
-            http1::{Current, Next, PendingRequest, Route},
+            http1::{Continuity, Current, InspectMode, Next, PendingRequest, Release, Route},
         },
     },
     io::pki::Alpn,
     proxy::{
-        lb::Endpoint,
-        relay::{Continuity, LegFailure, Pause, Pipelining, Relay, Release},
-        route::{Answer, Plan, Planner},
+        lb::{Choice, Connecting, Dial, Endpoint, EndpointSet, ServiceClient},
+        relay::{Pause, Pipelining, Relay},
+        route::{Plan, Planner},
         telemetry::ConnRecorder,
         transport::Leg,
         worker::Worker,
     },
 };
 
-/// What is to be done with the request that waits.
+/// Nothing drives the early dial while the first head is read, so it is given up after this long.
+const EARLY_DIAL_LIFETIME: Duration = Duration::from_millis(100);
+
+type H1Relay<'c, 'r> = Relay<'c, 'r, H1Hooks<'c>>;
+
+/// What is to be done with the held request.
 struct H1Plan {
     request: PendingRequest,
     plan: Plan,
     /// Its head, if that is not to be sent as it came.
     head: Option<Box<Http1Head>>,
+    mode: InspectMode,
 }
 
 /// A step that has to wait for something.
-enum Slow {
-    /// With the endpoint to begin with.
-    Dial(Box<H1Plan>, Option<Arc<Endpoint>>),
+enum Slow<'a> {
+    Dial(Box<H1Plan>, Box<Connecting<'a>>),
     Recover,
 }
 
 struct H1Session<'a, 'c, 'r> {
     planner: Planner<'a>,
     client: &'c Leg,
-    relay: Relay<'c, 'r>,
+    worker: &'c Worker,
+    relay: H1Relay<'c, 'r>,
     pool: H1Pool<'a>,
-    /// Why the connect that the first request has waited for has failed.
-    early_failure: Option<Box<ConnectError>>,
+    early_dial: Option<Box<EarlyDial<'a>>>,
+}
+
+/// The dial that began before the client spoke, until the first request has come.
+struct EarlyDial<'a> {
+    dial: Dial<'a>,
+    left_at: Instant,
 }
 
 pub async fn serve<'a>(
@@ -59,21 +74,17 @@ pub async fn serve<'a>(
     recorder: &mut ConnRecorder<'_>,
     worker: &Worker,
 ) {
-    let is_declared = recorder.info().decision.handling.is_http();
-    let mut relay = Relay::new(client, recorder, worker);
-    relay.balance();
+    let mut relay = Relay::with_hooks(client, recorder, worker, H1Hooks::new(client));
+    relay.hold_requests();
     let mut session = H1Session {
         planner,
         client,
+        worker,
         relay,
         pool: H1Pool::new(planner.service),
-        early_failure: None,
+        early_dial: None,
     };
-    if !is_declared {
-        drop(early);
-    } else if let Err(failure) = Box::pin(session.adopt(*early)).await {
-        return Box::pin(session.relay.fail(failure)).await;
-    }
+    session.take_over(early);
 
     // The plan of a pipelined request that waits for the earlier ones to be answered.
     let mut deferred: Option<Box<H1Plan>> = None;
@@ -99,32 +110,19 @@ pub async fn serve<'a>(
 }
 
 impl<'a> H1Session<'a, '_, '_> {
-    /// Keeps the early upstream for the first request, if it was chosen as that one's would be. It
-    /// fails if the client breaks while that still connects.
-    async fn adopt(&mut self, early: EarlyUpstream<'a>) -> Result<(), LegFailure> {
-        let snapshot = self.planner.service.snapshot();
-        let has_other_alpn = self.planner.service.hop_client.preamble.tls.is_some()
-            && self.alpn() != self.planner.service.alpn;
-        if snapshot.is_routed() || has_other_alpn {
-            return Ok(());
+    /// Keeps the upstream that was dialled before the client spoke, for the first request.
+    #[expect(clippy::boxed_local, reason = "the box is freed here, and not with the connection")]
+    fn take_over(&mut self, early: Box<EarlyUpstream<'a>>) {
+        let service = self.planner.service;
+        match early.for_requests(service, alpn(service)) {
+            Some(NewUpstream::Connected(conn)) => {
+                self.pool.set_current(H1Conn::new(conn, service.snapshot().own()));
+            }
+            Some(NewUpstream::Dial(dial)) => {
+                self.early_dial = Some(Box::new(EarlyDial { dial, left_at: Instant::now() }));
+            }
+            None => {}
         }
-        let connected = match early {
-            EarlyUpstream::Connected(conn) if !conn.upstream.leg.has_unread() => Ok(conn),
-            EarlyUpstream::Connecting(mut connecting) => {
-                self.wait(|cx, recorder| connecting.poll(cx, recorder)).await?
-            }
-            EarlyUpstream::Failed(denial) if denial.cause == CloseCause::AccessDenied => {
-                Err(denial)
-            }
-            EarlyUpstream::Connected(_) | EarlyUpstream::Failed(_) | EarlyUpstream::Closed => {
-                return Ok(());
-            }
-        };
-        match connected {
-            Ok(conn) => self.pool.set_current(H1Conn::new(conn, snapshot.own())),
-            Err(failure) => self.early_failure = Some(Box::new(failure)),
-        }
-        Ok(())
     }
 
     /// Relays until the next pause, and looks after the spare upstreams meanwhile.
@@ -141,23 +139,23 @@ impl<'a> H1Session<'a, '_, '_> {
         .await
     }
 
-    /// Sends, answers or defers the request that waits, unless that takes a new upstream.
+    /// Sends, answers or defers the held request, unless that takes a new upstream.
     fn admit(
         &mut self,
         request: PendingRequest,
         deferred: &mut Option<Box<H1Plan>>,
-    ) -> Option<Slow> {
+    ) -> Option<Slow<'a>> {
         let planned =
             deferred.take().map_or_else(|| self.plan(request), |planned| planned.resumed());
         let route = match &planned.plan {
             Plan { target: Err(_), .. } => Route::LocalReply,
-            Plan { managed: Some(_), .. } => Route::Managed,
+            Plan { followed: Some(_), .. } => Route::Followed,
             _ => Route::Backend,
         };
         match http1::next(request, self.current(&planned.plan), route) {
-            Next::Reuse => self.release(planned, Continuity::Same),
+            Next::Reuse => self.forward(planned, Continuity::Same),
             Next::AwaitResponses => *deferred = Some(Box::new(planned)),
-            Next::Close => self.relay.end(),
+            Next::Close => self.relay.close(),
             Next::Switch | Next::Respond => return self.switch(planned),
         }
         None
@@ -182,7 +180,8 @@ impl<'a> H1Session<'a, '_, '_> {
                     &mut **head.get_or_insert_with(|| Box::new(Http1Head::new(own_head))),
                 )
             });
-        H1Plan { request: PendingRequest { offers_switch, ..request }, plan, head }
+        let mode = if snapshot.is_guarding() { InspectMode::Enforce } else { InspectMode::Observe };
+        H1Plan { request: PendingRequest { offers_switch, ..request }, plan, head, mode }
     }
 
     fn current(&self, plan: &Plan) -> Current {
@@ -191,92 +190,128 @@ impl<'a> H1Session<'a, '_, '_> {
             Ok(set) if set.name != conn.backend => Current::OtherBackend,
             Err(_) => Current::OtherBackend,
             Ok(set) if !set.has(conn.endpoint()) => Current::Unlisted,
-            Ok(_) if conn.is_unused() => Current::Unused,
             Ok(_) => Current::Listed,
         }
     }
 
     /// Gives the request an open upstream of its route, or else the proxy's own answer.
-    fn switch(&mut self, planned: H1Plan) -> Option<Slow> {
+    fn switch(&mut self, planned: H1Plan) -> Option<Slow<'a>> {
         if planned.request.ties.authenticates {
             // One that NTLM has authenticated must serve no request that did not ask for it.
             self.pool.close_current();
         }
-        let earlier = self.pool.current().map(|conn| conn.endpoint().address);
-        let idle_since = self.relay.upstream_idle_since();
-        let H1Plan { request, plan, .. } = &planned;
-        match (&plan.target, self.early_failure.take()) {
-            (Ok(_), Some(failure)) => {
-                self.respond(*request, plan, &Answer::Error(unreachable(*failure)))
-            }
-            (Ok(set), None) => match self.pool.switch(set, idle_since) {
-                Switched::MustDial(first) => return Some(Slow::Dial(Box::new(planned), first)),
-                Switched::Open => {
-                    let moved =
-                        self.pool.current().filter(|conn| Some(conn.endpoint().address) != earlier);
-                    self.relay.recorder().tls_status(moved.and_then(H1Conn::tls_status));
-                    self.release(planned, Continuity::Moved);
-                }
-            },
-            (Err(answer), _) => {
+        let idle_since = self.relay.hooks().upstream_idle_since();
+        let early_dial = self.early_dial.take();
+        let set = match &planned.plan.target {
+            Ok(set) => set,
+            Err(response) => {
                 self.pool.retire_current(idle_since);
-                self.respond(*request, plan, answer);
+                self.reply(&planned, response);
+                return None;
             }
+        };
+        if let Some(early) = early_dial
+            && early.left_at.elapsed() < EARLY_DIAL_LIFETIME
+            && self.may_adopt(&early.dial.endpoint, set)
+        {
+            let connecting = self.connecting(set, None).resuming(early.dial);
+            return Some(Slow::Dial(Box::new(planned), Box::new(connecting)));
         }
+        if let Some(early) = self.pool.current().filter(|conn| conn.is_unused()) {
+            if self.may_adopt(early.endpoint(), set) {
+                self.pool.keep_current_for(set);
+                self.forward(planned, Continuity::Moved);
+                return None;
+            }
+            self.pool.close_current();
+        }
+        let earlier = self.pool.current().map(|conn| conn.endpoint().address);
+        if let Switched::MustDial(first) = self.pool.switch(set, idle_since) {
+            let connecting = self.connecting(set, first);
+            return Some(Slow::Dial(Box::new(planned), Box::new(connecting)));
+        }
+        let moved = self.pool.current().filter(|conn| Some(conn.endpoint().address) != earlier);
+        self.relay.recorder().tls_status(moved.and_then(H1Conn::tls_status));
+        self.forward(planned, Continuity::Moved);
         None
     }
 
-    /// Sends the request that waits on the current upstream.
-    fn release(&mut self, planned: H1Plan, continuity: Continuity) {
-        let H1Plan { request, plan: Plan { action, managed, .. }, head } = planned;
+    /// Whether the first request, which is for `set`, may go to the endpoint of the early dial.
+    fn may_adopt(&self, endpoint: &Endpoint, set: &EndpointSet) -> bool {
+        let is_own_set = set.name == self.planner.service.snapshot().own().name;
+        // On an undeclared port it was chosen as for any protocol, and not by its load.
+        let was_chosen_by_load = self.relay.recorder_ref().info().decision.handling.is_http();
+        set.has(endpoint)
+            && (is_own_set || !set.has_affinity())
+            && (was_chosen_by_load || !endpoint.load.is_failing())
+    }
+
+    fn connecting(&self, set: &Arc<EndpointSet>, first: Option<Arc<Endpoint>>) -> Connecting<'a> {
+        let service = self.planner.service;
+        Connecting::new(service, set.clone(), first, Choice::ByLoad, alpn(service))
+    }
+
+    /// Sends the held request on the current upstream.
+    fn forward(&mut self, planned: H1Plan, continuity: Continuity) {
+        let release = planned.release(continuity);
+        let H1Plan { request, plan: Plan { action, followed, .. }, head, .. } = planned;
         self.relay.recorder().action(action);
         let Some(conn) = use_current(&mut self.pool, &mut self.relay) else { return };
-        let release = Release { request, continuity, head, managed };
-        self.relay.release(conn.leg(), release, conn.endpoint().load.call());
+        let new_head = head.as_deref().map(Http1Head::bytes);
+        let exchange = followed.map(|rule| {
+            let head_length = new_head.map(<[u8]>::len).unwrap_or(request.head_length);
+            Box::new(FollowedExchange::new(
+                rule,
+                request,
+                head_length,
+                self.worker.limits.head_size,
+            ))
+        });
+        self.relay.hooks().begin(conn.endpoint().load.start_request(), exchange);
+        self.relay.forward(request, release, new_head, conn.leg());
     }
 
-    /// Answers the request that waits.
-    fn respond(&mut self, request: PendingRequest, plan: &Plan, answer: &Answer) {
-        self.relay.recorder().action(plan.action.clone());
-        let reply = self.reply(request, answer);
-        self.relay.respond(request, &reply);
+    /// Answers the held request.
+    fn reply(&mut self, planned: &H1Plan, response: &LocalResponse) {
+        self.relay.recorder().action(planned.plan.action.clone());
+        let bytes = self.record_response(planned.request, response);
+        self.relay.reply(planned.request, planned.release(Continuity::Moved), &bytes);
     }
 
-    /// Records an answer of the proxy's own, and returns its bytes.
-    fn reply(&mut self, request: PendingRequest, answer: &Answer) -> Vec<u8> {
-        match answer {
-            Answer::Error(LocalError { cause, why }) => {
-                self.relay.recorder().denied(*cause, why);
-                http1::local_reply(*cause, why, request).into_bytes()
-            }
-            Answer::Filter(response) => {
-                self.relay.recorder().endpoint(None);
-                http1::local_response(response.status, &response.fields, request)
-            }
+    /// Records a response of the proxy's own, and returns its bytes.
+    fn record_response(&mut self, request: PendingRequest, response: &LocalResponse) -> Vec<u8> {
+        match &response.error {
+            Some(error) => self.relay.recorder().denied(error.cause, &error.why),
+            None => self.relay.recorder().endpoint(None),
         }
-    }
-
-    /// What to offer a backend with TLS. A port that is declared h2c may still have HTTP/1 clients.
-    fn alpn(&self) -> Alpn {
-        match self.planner.service.alpn {
-            Alpn::Http2 => Alpn::Http1,
-            other => other,
-        }
+        http1::local_response(response, request)
     }
 }
 
 impl H1Plan {
     /// Its time counts from its turn.
     fn resumed(mut self) -> Self {
-        if let Some(managed) = &mut self.plan.managed {
-            managed.attempts.start();
+        if let Some(followed) = &mut self.plan.followed {
+            followed.attempts.start(Instant::now().into_std());
         }
         self
+    }
+
+    fn release(&self, continuity: Continuity) -> Release {
+        Release { continuity, offers_switch: self.request.offers_switch, mode: self.mode }
+    }
+}
+
+/// What to offer a backend with TLS. A port that is declared h2c may still have HTTP/1 clients.
+fn alpn(service: &ServiceClient) -> Alpn {
+    match service.alpn {
+        Alpn::Http2 => Alpn::Http1,
+        other => other,
     }
 }
 
 /// Counts a request for the current upstream.
-fn use_current<'p>(pool: &'p mut H1Pool, relay: &mut Relay) -> Option<&'p H1Conn> {
+fn use_current<'p>(pool: &'p mut H1Pool, relay: &mut H1Relay) -> Option<&'p H1Conn> {
     let conn = pool.use_current()?;
     relay.keep_alive(&conn.leg().socket);
     let recorder = relay.recorder();

@@ -15,8 +15,8 @@ use crate::{
     core::model::TlsStatus,
     proxy::{
         lb::{
-            CLEARLY_WORSE, Choice, Endpoint, EndpointSet, IDLE_TIMEOUT, PooledConn, ServiceClient,
-            p2c,
+            Choice, Endpoint, EndpointSet, IDLE_TIMEOUT, PooledConn, ServiceClient,
+            is_worth_a_connect, least_loaded,
         },
         transport::{Leg, Timer},
     },
@@ -132,11 +132,20 @@ impl<'a> H1Pool<'a> {
             self.retire_current(idle_since);
             self.current = spare;
         }
-        let Some(conn) = &mut self.current else { return Switched::MustDial(chosen) };
-        if conn.backend != set.name {
+        if self.current.is_none() {
+            return Switched::MustDial(chosen);
+        }
+        self.keep_current_for(set);
+        Switched::Open
+    }
+
+    /// Notes that the current upstream now serves `set`, which has its endpoint.
+    pub fn keep_current_for(&mut self, set: &EndpointSet) {
+        if let Some(conn) = &mut self.current
+            && conn.backend != set.name
+        {
             conn.backend = set.name.clone();
         }
-        Switched::Open
     }
 
     /// Makes the spare to `endpoint` the current upstream, and returns whether there is one.
@@ -149,8 +158,9 @@ impl<'a> H1Pool<'a> {
     /// Chooses by load, but among the open upstreams if a client with this `interval` between its
     /// requests has enough of them.
     fn choose(&self, set: &EndpointSet, interval: Duration) -> Option<Arc<Endpoint>> {
-        let picked = set.pick(self.service.ip, Choice::P2c, &[])?;
-        let open = || self.current.iter().chain(self.spares.all.iter().map(|spare| &spare.conn));
+        let picked = set.pick(self.service.ip, Choice::ByLoad, &[])?;
+        // The one that has been idle longest comes first, so equals take turns.
+        let open = || self.spares.all.iter().map(|spare| &spare.conn).chain(&self.current);
         if set.has_affinity() || open().any(|conn| conn.leads_to(&picked)) {
             return Some(picked);
         }
@@ -159,13 +169,12 @@ impl<'a> H1Pool<'a> {
         let strays = if enough == 1 { QUIET_STRAYS } else { BUSY_STRAYS };
         let near: Vec<_> = (open().map(|conn| &conn.pooled.endpoint))
             .filter(|endpoint| set.has(endpoint) && !endpoint.is_ejected())
-            .cloned()
             .collect();
         if near.len() < enough || fastrand::u32(..strays) == 0 {
             return Some(picked);
         }
-        let kept = p2c(&near).filter(|kept| kept.load.share_against(&picked.load) >= CLEARLY_WORSE);
-        Some(kept.cloned().unwrap_or(picked))
+        let kept = near[least_loaded(near.iter().copied())?];
+        if is_worth_a_connect(&picked, kept) { Some(picked) } else { Some(kept.clone()) }
     }
 }
 

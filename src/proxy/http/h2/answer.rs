@@ -2,19 +2,15 @@
 
 use bytes::Bytes;
 use h2::server::SendResponse;
-use hyper::{HeaderMap, Response, StatusCode, header::HeaderValue};
+use hyper::{HeaderMap, Response, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::body::Chunk;
 use crate::core::{
     model::LocalErrorCause,
-    route::{
-        LocalError,
-        filter::{Fields, LocalResponse},
-    },
+    route::{LocalResponse, attempts::GRPC_UNAVAILABLE, filter::Fields},
 };
 
-pub const UNAVAILABLE: u8 = 14;
 pub const DEADLINE_EXCEEDED: u8 = 4;
 const PERMISSION_DENIED: u8 = 7;
 const UNIMPLEMENTED: u8 = 12;
@@ -27,65 +23,46 @@ pub struct ReplyForm {
     pub is_bodiless: bool,
 }
 
-/// Returns the status and the gRPC status. A client that has gone gets nothing.
-pub fn deny(
+/// Sends the proxy's own response, and returns its status and its gRPC status. A client that has
+/// gone gets nothing.
+pub fn respond(
     respond: &mut SendResponse<Chunk>,
-    local_error: &LocalError,
+    local: &LocalResponse,
     reply_form: ReplyForm,
 ) -> (u16, Option<u8>) {
-    let grpc = reply_form.is_grpc.then_some(match local_error.cause {
-        LocalErrorCause::NoRule => UNIMPLEMENTED,
-        LocalErrorCause::AccessDenied => PERMISSION_DENIED,
-        LocalErrorCause::Timeout => DEADLINE_EXCEEDED,
-        _ => UNAVAILABLE,
-    });
-    let status = if reply_form.is_grpc { 200 } else { local_error.cause.in_http().0 };
     let mut response = Response::new(());
-    *response.status_mut() = StatusCode::from_u16(status).unwrap_or_default();
-    let fields = response.headers_mut();
-    let content_type = if reply_form.is_grpc { "application/grpc" } else { "text/plain" };
-    for (name, value) in [
-        ("server", "portwise"),
-        ("content-type", content_type),
-        ("proxy-status", &local_error.cause.proxy_status()),
-    ] {
-        insert(fields, name, value);
-    }
-    fields.extend(grpc.map(|status| grpc_trailers(status, &local_error.why)).unwrap_or_default());
-    let has_body = !reply_form.is_grpc && !reply_form.is_bodiless;
-    if let Ok(mut body) = respond.send_response(response, !has_body)
-        && has_body
-    {
-        let _ =
-            body.send_data(Bytes::from(format!("portwise: {}\n", local_error.why)).into(), true);
-    }
-    (status, grpc)
-}
-
-/// Gives the answer of a filter.
-pub fn respond(respond: &mut SendResponse<Chunk>, local: &LocalResponse) {
-    let mut response = Response::new(());
-    *response.status_mut() = StatusCode::from_u16(local.status).unwrap_or_default();
     for (name, value) in &local.fields {
         response.headers_mut().add(name, value);
     }
-    let _ = respond.send_response(response, true);
+    if reply_form.is_grpc
+        && let Some(error) = &local.error
+    {
+        let grpc_status = match error.cause {
+            LocalErrorCause::NoRule => UNIMPLEMENTED,
+            LocalErrorCause::AccessDenied => PERMISSION_DENIED,
+            LocalErrorCause::Timeout => DEADLINE_EXCEEDED,
+            _ => GRPC_UNAVAILABLE,
+        };
+        response.headers_mut().set("content-type", b"application/grpc");
+        response.headers_mut().extend(grpc_trailers(grpc_status, &error.why));
+        let _ = respond.send_response(response, true);
+        return (200, Some(grpc_status));
+    }
+    *response.status_mut() = StatusCode::from_u16(local.status).unwrap_or_default();
+    let body = local.body();
+    let has_body = !body.is_empty() && !reply_form.is_bodiless;
+    if let Ok(mut stream) = respond.send_response(response, !has_body)
+        && has_body
+    {
+        let _ = stream.send_data(Bytes::from(body).into(), true);
+    }
+    (local.status, None)
 }
 
 pub fn grpc_trailers(status: u8, why: &str) -> HeaderMap {
     let mut fields = HeaderMap::new();
-    insert(&mut fields, "grpc-status", &status.to_string());
-    insert(
-        &mut fields,
-        "grpc-message",
-        &format!("portwise: {}", utf8_percent_encode(why, ESCAPED)),
-    );
+    let message = format!("portwise: {}", utf8_percent_encode(why, ESCAPED));
+    fields.set("grpc-status", status.to_string().as_bytes());
+    fields.set("grpc-message", message.as_bytes());
     fields
-}
-
-fn insert(fields: &mut HeaderMap, name: &'static str, value: &str) {
-    fields.extend(
-        HeaderValue::from_str(value)
-            .map(|value| (hyper::header::HeaderName::from_static(name), value)),
-    );
 }

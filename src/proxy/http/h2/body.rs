@@ -118,6 +118,22 @@ impl<'a> BodyPipe<'a> {
         self.is_sent || self.is_absent()
     }
 
+    /// Whether the sender has sent neither a byte nor its end, as far as it has been read.
+    pub fn is_silent(&self) -> bool {
+        self.is_empty() && self.end.is_none() && !self.is_absent()
+    }
+
+    /// Whether no byte of it has been read.
+    pub fn is_empty(&self) -> bool {
+        self.given == 0 && self.backlog.is_empty()
+    }
+
+    /// Whether only the sender holds it up: the receiver has had all of it, and has room for more.
+    pub fn awaits_sender(&self, receivers: &Credit) -> bool {
+        let is_open = !self.is_over() && self.end.is_none();
+        is_open && self.backlog.is_empty() && receivers.exceeds(self.given)
+    }
+
     /// Gives `copy` all that the sender sends, and sends that at its end.
     pub fn mirror(&mut self, copy: Box<RequestCopy>) {
         match self.is_absent() {

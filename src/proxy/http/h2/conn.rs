@@ -20,6 +20,7 @@ use tokio::time::{Instant, timeout};
 use super::{
     H2Session, MAX_RESET_STREAMS, SEND_BUFFER,
     body::Chunk,
+    budget::UPLOAD_WINDOWS,
     head::RequestHead,
     io::{BufferedIo, Reading},
 };
@@ -27,7 +28,8 @@ use crate::{
     core::model::{CloseCause, ConnectError, Side, TlsStatus},
     proxy::{
         connect::Upstream,
-        lb::{Dial, Endpoint, Handshake, PooledConn, record_failure},
+        http::NewUpstream,
+        lb::{Endpoint, InFlight, PooledConn, record_failure},
     },
 };
 
@@ -67,12 +69,8 @@ enum State {
 struct Established {
     io: BufferedIo,
     tls_status: Option<TlsStatus>,
-}
-
-/// What a connection is made from.
-pub enum Start<'a> {
-    Dial(Dial<'a>),
-    Connected(PooledConn),
+    /// From the start of its dial.
+    took: Duration,
 }
 
 /// The right to send one stream on a connection.
@@ -80,6 +78,8 @@ pub struct StreamPermit {
     pub conn: Rc<H2Conn>,
     pub io: BufferedIo,
     pub slot: Rc<StreamSlot>,
+    /// It counts from the admission, so that the next stream in the queue sees this one.
+    pub in_flight: InFlight,
 }
 
 /// One place in a server's limit on streams, until it is dropped.
@@ -139,6 +139,11 @@ impl H2Conn {
         self.established.get()?.tls_status.as_ref()
     }
 
+    /// How long its dial and its handshakes took, once they are over.
+    pub fn setup_time(&self) -> Option<Duration> {
+        Some(self.established.get()?.took)
+    }
+
     /// How many streams its server allows at once, if it is ready.
     pub fn stream_limit(&self) -> Option<usize> {
         self.with_sender(|sender| sender.current_max_send_streams())
@@ -158,6 +163,7 @@ impl H2Conn {
             conn: self.clone(),
             io,
             slot: Rc::new(StreamSlot { streams: self.streams.clone() }),
+            in_flight: self.endpoint.load.start_request(),
         })
     }
 
@@ -234,25 +240,34 @@ impl Drop for StreamSlot {
 /// Makes the connection and drives it to its end. The error says why it never served.
 pub async fn drive(
     conn: &H2Conn,
-    start: Start<'_>,
+    start: NewUpstream<'_>,
     session: &H2Session<'_, '_>,
 ) -> Result<(), ConnectError> {
     let PooledConn { upstream, .. } = match start {
-        Start::Dial(mut dial) => poll_fn(|cx| dial.poll(cx, &mut session.recorder())).await?,
-        Start::Connected(connected) => connected,
+        NewUpstream::Dial(mut dial) => poll_fn(|cx| dial.poll(cx, &mut session.recorder())).await?,
+        NewUpstream::Connected(connected) => connected,
     };
     let Upstream { leg, tls_status, loop_guard: _loop_guard, .. } = upstream;
     leg.socket.limit_unsent(MAX_UNSENT);
     let io = BufferedIo::new(leg, Side::Server, session.worker);
     let mut window = session.budget.downloads.window.get();
     let (sender, mut connection) = Box::pin(handshake(conn, &io, window, session)).await?;
-    let io = &conn.established.get_or_init(|| Established { io, tls_status }).io;
+    let io = &conn
+        .established
+        .get_or_init(|| Established { io, tls_status, took: conn.began.elapsed() })
+        .io;
     // Only from here on does the session's keepalive tick reach it.
     if session.has_lasted.get() {
         session.worker.events.keep_alive(io.socket());
     }
-    if sender.is_extended_connect_protocol_enabled() {
+    let offers_extended_connect = sender.is_extended_connect_protocol_enabled();
+    session.service.balancer.habits.note_h2_server(offers_extended_connect);
+    if offers_extended_connect {
         session.offers_extended_connect.set(true);
+    }
+    if !session.has_met_server.get() {
+        session.has_met_server.set(true);
+        session.budget.uploads.follow(io.credits().window(), UPLOAD_WINDOWS);
     }
     conn.state.replace(State::Ready(sender));
 
@@ -296,7 +311,7 @@ async fn handshake(
     window: u32,
     session: &H2Session<'_, '_>,
 ) -> Result<(SendRequest<Chunk>, Connection<BufferedIo, Chunk>), ConnectError> {
-    let _handshake = Handshake::with(&conn.endpoint);
+    let _handshake = conn.endpoint.load.start_handshake();
     let address = conn.endpoint.address;
     let not_http2 =
         |why| CloseCause::Http2Error.because(format!("{address} does not speak HTTP/2: {why}"));

@@ -53,6 +53,7 @@ pub struct Downstream<'s, 'c, 'r> {
     streams: FuturesUnordered<H2Stream<'s, 'c, 'r>>,
     upstreams: Upstreams<'s, 'c, 'r>,
     connection_window: usize,
+    stream_window: u32,
     offers_extended_connect: bool,
     /// The requests since the client's socket last took all that it was sent.
     requests_while_blocked: usize,
@@ -83,10 +84,11 @@ impl<'s, 'c, 'r> Downstream<'s, 'c, 'r> {
             return DownstreamEnd::Reset;
         }
         let offers_extended_connect = session.offers_extended_connect.get();
+        let stream_window = session.budget.uploads.window.get();
         let max_streams = session.worker.limits.observed_streams;
         let mut builder = h2::server::Builder::new();
         builder
-            .initial_window_size(session.budget.uploads.window.get())
+            .initial_window_size(stream_window)
             .initial_connection_window_size(MAX_BACKLOG as u32)
             .max_send_buffer_size(SEND_BUFFER)
             .max_header_list_size(session.worker.limits.header_list_size())
@@ -108,6 +110,7 @@ impl<'s, 'c, 'r> Downstream<'s, 'c, 'r> {
             streams: FuturesUnordered::new(),
             upstreams,
             connection_window: MAX_BACKLOG,
+            stream_window,
             offers_extended_connect,
             requests_while_blocked: 0,
             event_watch: session.worker.events.watch(),
@@ -167,7 +170,7 @@ impl<'s, 'c, 'r> Downstream<'s, 'c, 'r> {
         event == WorkerEvent::PeersLost && self.session.worker.events.has_lost(client)
     }
 
-    /// Keeps the client's connection window in step, and offers extended CONNECT once an upstream
+    /// Keeps the client's windows in step, and offers extended CONNECT once an upstream
     /// does.
     fn adjust_settings(&mut self) {
         // The window bounds the backlog. What has been passed on takes it up too, but no memory.
@@ -176,6 +179,11 @@ impl<'s, 'c, 'r> Downstream<'s, 'c, 'r> {
         if window != self.connection_window {
             self.connection_window = window;
             self.connection.set_target_window_size(window as u32);
+        }
+        // This fails until the client has acknowledged the SETTINGS before.
+        let wanted = self.session.budget.uploads.window.get();
+        if self.stream_window < wanted && self.connection.set_initial_window_size(wanted).is_ok() {
+            self.stream_window = wanted;
         }
         if !self.offers_extended_connect && self.session.offers_extended_connect.get() {
             self.offers_extended_connect = self.connection.enable_connect_protocol().is_ok();

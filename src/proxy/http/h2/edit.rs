@@ -15,6 +15,10 @@ use crate::core::{
 };
 
 impl Fields for HeaderMap {
+    fn names(&self) -> Vec<&str> {
+        self.keys().map(HeaderName::as_str).collect()
+    }
+
     /// The map's own removal would move its last field into the gap.
     fn remove(&mut self, name: &str) {
         if !self.contains_key(name) {
@@ -45,6 +49,10 @@ fn field(name: &str, value: &[u8]) -> Option<(HeaderName, HeaderValue)> {
 }
 
 impl Fields for RequestHead {
+    fn names(&self) -> Vec<&str> {
+        self.request.headers().names()
+    }
+
     fn remove(&mut self, name: &str) {
         Fields::remove(self.request.headers_mut(), name);
     }

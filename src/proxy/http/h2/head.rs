@@ -1,6 +1,9 @@
 //! A request's head, as the client sent it.
 
-use hyper::{Method, Request, Uri, Version, header::CONTENT_TYPE};
+use hyper::{
+    Method, Request, Uri, Version,
+    header::{CONTENT_TYPE, EXPECT},
+};
 
 use super::answer::ReplyForm;
 use crate::core::{
@@ -69,6 +72,11 @@ impl RequestHead {
             is_grpc: matches!(subtype, Some([] | [b'+' | b';', ..])),
             is_bodiless: self.request.method() == Method::HEAD,
         }
+    }
+
+    /// Whether its client may hold the body back until it gets a 100.
+    pub fn expects_continue(&self) -> bool {
+        self.request.headers().contains_key(EXPECT)
     }
 
     /// About how many bytes it takes to hold.

@@ -17,6 +17,7 @@ mod failures;
 mod head;
 mod io;
 mod pool;
+mod reply;
 mod stream;
 mod upstreams;
 
@@ -70,6 +71,8 @@ struct H2Session<'c, 'r> {
     has_lasted: Cell<bool>,
     /// Whether any upstream has offered the CONNECT of RFC 8441, which carries WebSockets.
     offers_extended_connect: Cell<bool>,
+    /// Whether the window for uploads has been set by a server's.
+    has_met_server: Cell<bool>,
     saw_grpc: Cell<bool>,
 }
 
@@ -96,6 +99,7 @@ pub async fn serve<'c>(
         upstream_reading: Cell::new(Reading::Allowed),
         has_lasted: Cell::new(false),
         offers_extended_connect: Cell::new(false),
+        has_met_server: Cell::new(false),
         saw_grpc: Cell::new(false),
     };
     let ending = Downstream::serve(&session, Upstreams::new(&session, *early)).await;

@@ -11,13 +11,19 @@ use tokio::{
 };
 
 use super::{
-    conn::{H2Conn, Start, StreamPermit},
+    conn::{H2Conn, StreamPermit},
     failures::DialFailures,
 };
 use crate::{
     core::model::{CloseCause, ConnectError},
     io::pki::Alpn,
-    proxy::lb::{CLEARLY_WORSE, Choice, Dial, Endpoint, EndpointSet, IDLE_TIMEOUT, ServiceClient},
+    proxy::{
+        http::NewUpstream,
+        lb::{
+            Choice, Dial, Endpoint, EndpointSet, IDLE_TIMEOUT, QueuedRequest, ServiceClient,
+            is_worth_a_connect, least_loaded,
+        },
+    },
 };
 
 /// How many upstreams that take streams one client may have, in all and to one endpoint.
@@ -28,7 +34,8 @@ const MAX_WITH_CLOSING: usize = 1024;
 /// With this many to one Service, a client keeps to them while they have room.
 const ENOUGH: usize = 32;
 /// How long a stream waits for the dial to its own endpoint, before any other with room will do.
-/// With no wait, a burst of long streams would all go to the endpoint that connected first.
+/// With no wait, a burst of long streams would all go to the endpoint that connected first. On a
+/// network where even the quickest dial is slow, the wait is twice as long as that.
 const SLOW_DIAL: Duration = Duration::from_millis(100);
 /// An upstream with no stream for this long is closed at the next tick.
 const MAX_IDLE: Duration = Duration::from_secs(30);
@@ -47,7 +54,7 @@ pub struct H2Pool<'a> {
     /// One for each connection but the first.
     descriptors: Vec<SemaphorePermit<'a>>,
     /// The connections that nothing drives yet.
-    new: Vec<(Rc<H2Conn>, Start<'a>)>,
+    new: Vec<(Rc<H2Conn>, NewUpstream<'a>)>,
     /// The upstream that was dialled before the first request, until that has come.
     early: Option<Rc<H2Conn>>,
     /// The streams that wait for one particular dial.
@@ -68,6 +75,8 @@ struct Reservation {
     conn: Rc<H2Conn>,
     set: Arc<EndpointSet>,
     waiter: Waiter,
+    /// Makes the stream count towards its endpoint already, so that a burst is shared evenly.
+    _load: QueuedRequest,
 }
 
 struct Queue {
@@ -108,12 +117,12 @@ impl<'a> H2Pool<'a> {
     }
 
     /// Takes over the upstream that was dialled before the client spoke.
-    pub fn adopt(&mut self, endpoint: Arc<Endpoint>, start: Start<'a>) {
-        self.early = Some(self.add(endpoint, start));
+    pub fn adopt(&mut self, upstream: NewUpstream<'a>) {
+        self.early = Some(self.add(upstream));
     }
 
     /// The connections that have been begun since the last call. The caller is to drive them.
-    pub fn take_new(&mut self) -> Vec<(Rc<H2Conn>, Start<'a>)> {
+    pub fn take_new(&mut self) -> Vec<(Rc<H2Conn>, NewUpstream<'a>)> {
         mem::take(&mut self.new)
     }
 
@@ -139,7 +148,7 @@ impl<'a> H2Pool<'a> {
         let (admit, admission) = oneshot::channel();
         let waiter = Waiter { since: Instant::now(), avoid, admit };
         match conn {
-            Some(conn) => self.reserved.push(Reservation { conn, set: set.clone(), waiter }),
+            Some(conn) => self.reserve(conn, set, waiter),
             None => self.enqueue(set, waiter),
         }
         Checkout::Waiting(admission)
@@ -151,10 +160,11 @@ impl<'a> H2Pool<'a> {
             return;
         }
         let now = Instant::now();
+        let patience = self.dial_patience();
         let is_over = |reservation: &mut Reservation| {
-            !reservation.conn.is_connecting() || is_slow(&reservation.conn, now)
+            !reservation.conn.is_connecting() || now - reservation.conn.began >= patience
         };
-        for Reservation { conn, set, waiter } in
+        for Reservation { conn, set, waiter, .. } in
             Vec::from_iter(self.reserved.extract_if(.., is_over))
         {
             match conn.try_acquire() {
@@ -218,12 +228,23 @@ impl<'a> H2Pool<'a> {
         let is_full = self.to(&picked).any(|conn| !conn.is_closing());
         if (is_full || self.within(set).count() >= ENOUGH)
             && let Some(other) = self.with_room(set, &picked, avoid)
-            && other.endpoint.load.share_against(&picked.load) >= CLEARLY_WORSE
+            && !is_worth_a_connect(&picked, &other.endpoint)
             && let Some(permit) = other.try_acquire()
         {
             return Placement::Ready(permit);
         }
         self.dial(set, picked, Need::Spare).map_or(Placement::Queued, Placement::Dialling)
+    }
+
+    fn reserve(&mut self, conn: Rc<H2Conn>, set: &Arc<EndpointSet>, waiter: Waiter) {
+        let load = conn.endpoint.load.queue_request();
+        self.reserved.push(Reservation { conn, set: set.clone(), waiter, _load: load });
+    }
+
+    /// How long a stream waits for the dial to its own endpoint.
+    fn dial_patience(&self) -> Duration {
+        let quickest = self.conns.iter().filter_map(|conn| conn.setup_time()).min();
+        SLOW_DIAL.max(2 * quickest.unwrap_or_default())
     }
 
     fn enqueue(&mut self, set: &Arc<EndpointSet>, waiter: Waiter) {
@@ -244,11 +265,27 @@ impl<'a> H2Pool<'a> {
             if waiter.admit.is_closed() {
                 continue;
             }
-            match self.admit(&queue.set, &waiter, 1 + queue.waiters.len(), now) {
+            let picked = self.pick(&queue.set, waiter.avoid, Some(waiter.since));
+            if let Some(picked) = &picked
+                && let Some(conn) = self.dial_worth_waiting_for(picked, now)
+            {
+                self.reserve(conn, &queue.set, waiter);
+                continue;
+            }
+            match self.admit(&queue.set, &waiter, picked, 1 + queue.waiters.len(), now) {
                 Some(admission) => _ = waiter.admit.send(admission),
                 None => return queue.waiters.push_front(waiter),
             }
         }
+    }
+
+    /// The first dial to `endpoint`, if that is under way and not slow for this network.
+    fn dial_worth_waiting_for(&self, endpoint: &Endpoint, now: Instant) -> Option<Rc<H2Conn>> {
+        if !self.to(endpoint).all(|conn| conn.is_connecting()) {
+            return None;
+        }
+        let patience = self.dial_patience();
+        self.to(endpoint).find(|conn| now - conn.began < patience).cloned()
     }
 
     /// Decides for the first of `waiting` streams, unless it must wait on.
@@ -256,11 +293,11 @@ impl<'a> H2Pool<'a> {
         &mut self,
         set: &EndpointSet,
         waiter: &Waiter,
+        picked: Option<Arc<Endpoint>>,
         waiting: usize,
         now: Instant,
     ) -> Option<Admission> {
         let pick = |pool: &Self| pool.pick(set, waiter.avoid, Some(waiter.since));
-        let picked = pick(self);
         let is_dialling = |pool: &Self| pool.within(set).any(|conn| conn.is_connecting());
         let open = match &picked {
             Some(picked) => self.with_room(set, picked, waiter.avoid),
@@ -320,7 +357,7 @@ impl<'a> H2Pool<'a> {
             since.map_or(Some(Vec::new()), |since| self.failures.ruled_out(set, since))?;
         let shunned: Vec<_> =
             self.failures.recent().chain(avoid).chain(ruled_out.clone()).collect();
-        let pick = |excluded| set.pick(self.service.ip, Choice::P2c, excluded);
+        let pick = |excluded| set.pick(self.service.ip, Choice::ByLoad, excluded);
         pick(&shunned).or_else(|| pick(&ruled_out))
     }
 
@@ -337,9 +374,8 @@ impl<'a> H2Pool<'a> {
             return own;
         }
         let others = self.within(set).filter(|conn| Some(conn.endpoint.address) != avoid);
-        others.filter(|conn| conn.has_room()).reduce(|best, conn| {
-            if conn.endpoint.load.share_against(&best.endpoint.load) > 0.5 { conn } else { best }
-        })
+        let others: Vec<_> = others.filter(|conn| conn.has_room()).collect();
+        Some(others[least_loaded(others.iter().map(|conn| &conn.endpoint))?])
     }
 
     /// Begins a connection to `endpoint`, if the limits allow.
@@ -371,14 +407,14 @@ impl<'a> H2Pool<'a> {
             self.descriptors.push(descriptor);
         }
         let timeout = set.timeout(&endpoint, self.service.connector.timeout);
-        let dial = Dial::new(self.service, endpoint.clone(), Alpn::Http2, timeout);
-        Some(self.add(endpoint, Start::Dial(dial)))
+        let dial = Dial::new(self.service, endpoint, Alpn::Http2, timeout);
+        Some(self.add(NewUpstream::Dial(dial)))
     }
 
-    fn add(&mut self, endpoint: Arc<Endpoint>, start: Start<'a>) -> Rc<H2Conn> {
-        let conn = Rc::new(H2Conn::new(endpoint));
+    fn add(&mut self, upstream: NewUpstream<'a>) -> Rc<H2Conn> {
+        let conn = Rc::new(H2Conn::new(upstream.endpoint().clone()));
         self.conns.push(conn.clone());
-        self.new.push((conn.clone(), start));
+        self.new.push((conn.clone(), upstream));
         conn
     }
 

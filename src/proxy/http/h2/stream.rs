@@ -23,22 +23,27 @@ use super::{
     budget::{Charge, MAX_REPLAYABLE, MAX_WAITING},
     conn::StreamPermit,
     copy::RequestCopy,
-    exchange::{Attempt, ClientReply, Cut},
+    exchange::{Attempt, EarlyEnd},
     head::RequestHead,
     pool::{Admission, Checkout},
+    reply::ClientReply,
 };
 use crate::{
     core::{
         model::{Fault, Handling, LocalErrorCause},
         route,
-        route::{Action, LocalError, filter},
+        route::{
+            Action, LocalError, LocalResponse,
+            attempts::{AttemptEnd, ClientState},
+            filter,
+        },
         wire,
         wire::{Event, Exchange},
     },
     proxy::{
         http::unreachable,
         lb::EndpointSet,
-        route::{Answer, Plan},
+        route::{Plan, error_response},
         transport::Timer,
     },
 };
@@ -60,6 +65,7 @@ pub struct H2Stream<'s, 'c, 'r> {
     /// For the timeouts and the backoff of its rule.
     timer: Timer,
     is_tunnel: bool,
+    expects_continue: bool,
     upload: BodyPipe<'s>,
     state: State<'s>,
     reply: ClientReply<'s>,
@@ -75,14 +81,14 @@ enum State<'s> {
         admission: oneshot::Receiver<Admission>,
         _head: Charge<'s>,
     },
-    Sent(Attempt),
+    Sent(Attempt<'s>),
     /// Until it is sent again.
     Backoff(tokio::time::Instant),
     /// No upstream has it: the proxy has answered, or the client has cancelled.
     Unsent,
     /// A reset discards what is queued for the client, so that first gets a turn to leave.
     Resetting {
-        attempt: Attempt,
+        attempt: Attempt<'s>,
         turn: LocalBoxFuture<'static, ()>,
         code: Reason,
     },
@@ -102,11 +108,12 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
         let snapshot = session.service.snapshot();
         let routed = snapshot.route(&head, None);
         let filter = |action: &_, arrival| filter::apply(action, arrival, &mut head);
-        let Plan { action, target, mut managed } =
+        let Plan { action, target, mut followed } =
             session.planner.plan(&snapshot, routed, &session.recorder(), filter);
         let is_tunnel = head.request.method() == Method::CONNECT;
+        let expects_continue = followed.is_some() && head.expects_continue();
         let mut upload = BodyPipe::new(upload, &session.budget.uploads);
-        let mirrors = managed.as_mut().map(|managed| mem::take(&mut managed.mirrors));
+        let mirrors = followed.as_mut().map(|followed| mem::take(&mut followed.mirrors));
         if let Some(copy) =
             mirrors.filter(|_| !is_tunnel).and_then(|mirrors| RequestCopy::new(mirrors, &head))
         {
@@ -120,6 +127,7 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
             action,
             timer: Timer::default(),
             is_tunnel,
+            expects_continue,
             upload,
             state: State::Unsent,
             reply: ClientReply::new(respond, credit, reply_form),
@@ -128,18 +136,17 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
             began: Instant::now(),
             described,
         };
-        stream.reply.managed = managed;
-        match target.map_err(|answer| *answer) {
+        stream.reply.followed = followed;
+        match target {
             Ok(_) => stream.dispatch(None),
-            Err(Answer::Error(local_error)) => stream.deny(&local_error),
-            Err(Answer::Filter(response)) => stream.reply.respond(&response),
+            Err(response) => stream.respond(&response),
         }
         stream
     }
 
     fn dispatch(&mut self, avoid: Option<SocketAddr>) {
         if let Err(local_error) = self.checkout(avoid) {
-            self.deny(&local_error);
+            self.deny(local_error);
         }
     }
 
@@ -192,56 +199,86 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
         Ok(())
     }
 
-    fn deny(&mut self, local_error: &LocalError) {
+    fn deny(&mut self, error: LocalError) {
+        self.respond(&error_response(error, self.reply.followed.as_deref()));
+    }
+
+    fn respond(&mut self, response: &LocalResponse) {
         self.state = State::Unsent;
-        self.session.recorder().denied(local_error.cause, &local_error.why);
-        self.reply.deny(local_error);
+        if let Some(error) = &response.error {
+            self.session.recorder().denied(error.cause, &error.why);
+        }
+        self.reply.respond(response);
+    }
+
+    fn client_state(&mut self, cx: &mut Context) -> ClientState {
+        let awaits_continue = self.expects_continue
+            && (self.reply.followed.as_ref())
+                .is_some_and(|followed| !followed.attempts.has_continued());
+        let is_sending = !awaits_continue
+            && matches!(&self.state, State::Sent(attempt) if attempt.awaits_client(&self.upload));
+        match self.reply.client_state(cx) {
+            ClientState::Waiting if is_sending => ClientState::Sending,
+            state => state,
+        }
     }
 
     /// Leaves the attempt that has failed with `error`, if the rule has another follow it.
-    fn retry(&mut self, error: &LocalError) -> bool {
-        let Some(managed) = &mut self.reply.managed else { return false };
+    fn retry(&mut self, cx: &mut Context, error: &LocalError) -> bool {
+        let client = self.client_state(cx);
+        self.retry_for(client, error)
+    }
+
+    fn retry_for(&mut self, client: ClientState, error: &LocalError) -> bool {
+        let Some(followed) = &mut self.reply.followed else { return false };
         let is_sent = matches!(self.state, State::Sent(_));
         if self.head.is_none() || is_sent && !self.upload.can_rewind() {
-            managed.attempts.forbid_retries();
+            followed.attempts.forbid_retries();
         }
-        let at = managed.attempts.after_error(error, &self.session.recorder());
-        at.map(|at| self.back_off(at)).is_some()
+        let end = AttemptEnd::NoResponse(error.cause);
+        let Some(at) = followed.retry_at(end, || client, &self.session.recorder()) else {
+            return false;
+        };
+        self.back_off(at);
+        true
     }
 
     fn back_off(&mut self, until: tokio::time::Instant) {
         if let State::Sent(mut attempt) = mem::replace(&mut self.state, State::Backoff(until))
-            && let Some(managed) = &mut self.reply.managed
+            && let Some(followed) = &mut self.reply.followed
         {
             attempt.cancel(None);
-            managed.attempts.tried.push(attempt.endpoint());
+            followed.tried.push(attempt.endpoint());
             self.upload.rewind();
         }
     }
 
     fn resend(&mut self) {
-        let Some(managed) = &self.reply.managed else { return };
-        self.set = Some(self.session.service.latest(&managed.set));
-        self.dispatch(managed.attempts.tried.last().copied());
+        let Some(followed) = &self.reply.followed else { return };
+        self.set = Some(self.session.service.latest(&followed.set));
+        self.dispatch(followed.tried.last().copied());
     }
 
     /// Ends the attempt once its time is up, and returns whether the stream goes on.
     fn poll_timeout(&mut self, cx: &mut Context) -> Poll<bool> {
         let has_switched = self.is_tunnel && self.reply.status.is_some();
-        let managed =
-            self.reply.managed.as_ref().filter(|_| !has_switched && !self.reply.is_complete());
-        let Some(managed) = managed else { return Poll::Pending };
-        let error = ready!(managed.attempts.poll_timeout(cx, &mut self.timer));
+        let followed =
+            self.reply.followed.as_ref().filter(|_| !has_switched && !self.reply.is_complete());
+        let Some(followed) = followed else { return Poll::Pending };
+        let error = ready!(followed.poll_timeout(cx, &mut self.timer));
+        let client = self.client_state(cx);
         if let State::Sent(attempt) = &mut self.state {
-            attempt.fail();
+            if client.blames_server(error.cause) {
+                attempt.fail();
+            }
             attempt.cancel(None);
         }
         if self.reply.status.is_some() {
             self.reply.time_out(&error.why);
             return Poll::Ready(false);
         }
-        if !self.retry(&error) {
-            self.deny(&error);
+        if !self.retry_for(client, &error) {
+            self.deny(error);
         }
         Poll::Ready(true)
     }
@@ -261,7 +298,7 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
     }
 
     /// Goes on after the upstream has broken off `attempt`. Returns whether there is more to do.
-    fn recover(&mut self, mut attempt: Attempt, error: &h2::Error) -> bool {
+    fn recover(&mut self, cx: &mut Context, mut attempt: Attempt<'s>, error: &h2::Error) -> bool {
         attempt.broke(error);
         if self.may_send_again(error) {
             let address = attempt.endpoint();
@@ -269,10 +306,10 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
             self.dispatch(Some(address));
             return true;
         }
-        if self.reply.managed.is_some() && self.reply.status.is_none() {
+        if self.reply.followed.is_some() && self.reply.status.is_none() {
             let why = format!("lost the stream to {}: {error}", attempt.endpoint());
             self.state = State::Sent(attempt);
-            if self.retry(&LocalError { cause: LocalErrorCause::Unreachable, why }) {
+            if self.retry(cx, &LocalError { cause: LocalErrorCause::Unreachable, why }) {
                 return true;
             }
             let State::Sent(same) = mem::replace(&mut self.state, State::Unsent) else {
@@ -326,9 +363,9 @@ impl H2Stream<'_, '_, '_> {
                     };
                     if let Err(local_error) =
                         admission.map_err(unreachable).and_then(|permit| self.send(permit))
-                        && !self.retry(&local_error)
+                        && !self.retry(cx, &local_error)
                     {
-                        self.deny(&local_error);
+                        self.deny(local_error);
                     }
                 }
                 State::Backoff(until) => {
@@ -341,23 +378,26 @@ impl H2Stream<'_, '_, '_> {
                 }
                 State::Sent(attempt) => {
                     let relayed = attempt.poll(cx, &mut self.upload, &mut self.reply, self.session);
-                    let is_retriable =
-                        self.reply.managed.as_ref().is_some_and(|it| it.attempts.is_retriable());
-                    if attempt.is_processed() && !is_retriable {
+                    let is_retriable = self
+                        .reply
+                        .followed
+                        .as_ref()
+                        .is_some_and(|followed| followed.attempts.is_retriable());
+                    if attempt.is_processed && !is_retriable {
                         self.head = None;
                         self.upload.forget_replay();
                     }
                     match ready!(relayed) {
                         Ok(()) => return Poll::Ready(()),
-                        Err(Cut::Client(code)) => {
+                        Err(EarlyEnd::Client(code)) => {
                             attempt.cancel(code);
                             return Poll::Ready(());
                         }
-                        Err(Cut::Retry(at)) => self.back_off(at),
-                        Err(Cut::Server(error)) => {
+                        Err(EarlyEnd::Retry(at)) => self.back_off(at),
+                        Err(EarlyEnd::Server(error)) => {
                             if let State::Sent(attempt) =
                                 mem::replace(&mut self.state, State::Unsent)
-                                && !self.recover(attempt, &error)
+                                && !self.recover(cx, attempt, &error)
                             {
                                 return Poll::Ready(());
                             }

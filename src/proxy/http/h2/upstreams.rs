@@ -14,10 +14,10 @@ use super::{
     H2Session,
     budget::{DOWNLOAD_WINDOWS, MAX_BACKLOG, UPLOAD_WINDOWS},
     conn,
-    conn::Start,
     io::Reading,
 };
 use crate::{
+    core::wire::http2::DEFAULT_WINDOW,
     io::pki::Alpn,
     proxy::{http::EarlyUpstream, transport::Timer, worker::WorkerEvent},
 };
@@ -36,16 +36,13 @@ impl<'s, 'c, 'r> Upstreams<'s, 'c, 'r> {
     /// Begins with the upstream that was dialled before the client spoke, if that can carry HTTP/2.
     pub fn new(session: &'s H2Session<'c, 'r>, early: EarlyUpstream<'c>) -> Self {
         let service = session.service;
-        let start = match early {
-            _ if service.hop_client.preamble.tls.is_some() && service.alpn != Alpn::Http2 => None,
-            EarlyUpstream::Connected(conn) => Some((conn.endpoint.clone(), Start::Connected(conn))),
-            EarlyUpstream::Connecting(connecting) => {
-                connecting.into_dial().map(|dial| (dial.endpoint.clone(), Start::Dial(dial)))
-            }
-            EarlyUpstream::Failed(_) | EarlyUpstream::Closed => None,
-        };
-        if let Some((endpoint, start)) = start {
-            session.pool.borrow_mut().adopt(endpoint, start);
+        if let Some(upstream) = early.for_requests(service, Alpn::Http2) {
+            session.pool.borrow_mut().adopt(upstream);
+        } else if service.snapshot().is_routed() {
+            // A client that is not offered it would never send the request that leads to a server.
+            session
+                .offers_extended_connect
+                .set(service.balancer.habits.may_take_extended_connect());
         }
         let drivers = FuturesUnordered::new();
         Self { session, drivers, last_tick: Instant::now(), timer: Timer::default() }
@@ -63,9 +60,7 @@ impl<'s, 'c, 'r> Upstreams<'s, 'c, 'r> {
             if is_connecting { Poll::Pending } else { Poll::Ready(()) }
         });
         let _ = timeout(SETTINGS_WAIT, settled).await;
-        let servers =
-            pool.borrow().conns().iter().find_map(|conn| Some(conn.io()?.credits().window()));
-        budget.uploads.follow(servers.unwrap_or_default(), UPLOAD_WINDOWS);
+        budget.uploads.follow(DEFAULT_WINDOW, UPLOAD_WINDOWS);
         Ok(())
     }
 

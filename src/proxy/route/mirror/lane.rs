@@ -16,7 +16,10 @@ use crate::{
     core::{
         model::{Limits, MirrorOutcome, Side, lock},
         route::is_server_failure,
-        wire::{Context, Event, http1::Conversation},
+        wire::{
+            Context, Event,
+            http1::{Continuity, Conversation, InspectMode, Release, Scrutiny},
+        },
     },
     io::{http::grpc_status, pki::Alpn},
     proxy::{
@@ -59,6 +62,10 @@ pub(super) async fn run(mirrors: &Mirrors, endpoint: Arc<Endpoint>, mut job: Job
         };
         let closed = async || drop(poll_fn(|cx| leg.poll_recv(cx, &mut [0])).await);
         carry(mirrors, &endpoint, job, exchange, closed).await;
+        // A server may take a FIN for the end of a body.
+        if !leg.is_flushed() {
+            leg.socket.reset_on_close();
+        }
     } else if let Ok(Ok((sender, connection))) =
         timeout(TIMEOUT, h2_client(&mirrors.limits).handshake(upstream.leg.socket)).await
     {
@@ -118,7 +125,7 @@ async fn carry(
 }
 
 async fn exchange_http1(leg: &Leg, request: &[u8], limits: &Limits) -> Option<Response> {
-    let mut conversation = Conversation::gated();
+    let mut conversation = Conversation::new(Scrutiny::Hold);
     let mut buffer = vec![0; BUFFER_SIZE];
     let mut answered = None;
     let emit = &mut |event| {
@@ -127,9 +134,11 @@ async fn exchange_http1(leg: &Leg, request: &[u8], limits: &Limits) -> Option<Re
         }
     };
     let context = &mut Context { limits, now: Duration::ZERO, describe_requests: false, emit };
+    let release =
+        Release { continuity: Continuity::Same, offers_switch: false, mode: InspectMode::Observe };
     // A filter may have taken the head past a limit. Its response is then not followed.
     let mut is_reusable = conversation.feed(Side::Client, request, context).is_ok()
-        && conversation.release(request, false, context).is_ok();
+        && conversation.release(request, release, context).is_ok();
     leg.enqueue(request.into());
     while !conversation.is_idle() || !is_reusable {
         let read = poll_fn(|cx| {

@@ -11,7 +11,7 @@ use portwise::{
     },
     wire::{
         Context,
-        http1::{Conversation, Held, HeldResponse},
+        http1::{Conversation, Held, HeldResponse, Scrutiny},
     },
 };
 
@@ -35,12 +35,15 @@ pub fn check_request(head: &[u8]) {
         assert!(edited.values(name).eq(head.values(name)), "{name} has changed");
     }
 
-    let mut conversation = Conversation::gated();
+    let mut conversation = Conversation::new(Scrutiny::Hold);
     let limits = &Limits::default();
     let cx =
         &mut Context { limits, now: Duration::ZERO, describe_requests: false, emit: &mut |_| {} };
     assert_eq!(conversation.feed(Side::Client, edited.bytes(), cx), Ok(()));
-    assert_eq!(conversation.gate().map(|gate| gate.head_length), Some(edited.bytes().len()));
+    assert_eq!(
+        conversation.held_request().map(|gate| gate.head_length),
+        Some(edited.bytes().len())
+    );
 }
 
 /// Whether a response is retried must not depend on its pieces, and an edited head must end where

@@ -1,0 +1,99 @@
+//! Compares endpoints by their [standing](Standing).
+//!
+//! Endpoints take turns, as in round robin. One loses its turn only to another that is less busy,
+//! clearly quicker or clearly sounder, and one that keeps losing gets a probe now and then.
+
+use super::load::Standing;
+
+/// An endpoint counts as slow only if its latency is this many times the best one's.
+const CLEARLY_SLOWER: f64 = 3.;
+/// It counts as flaky only if its failure rate is this much above the best one's.
+const CLEARLY_FLAKIER: f64 = 0.2;
+const FLAKY_COST: f64 = 30.;
+/// Quick failures make an endpoint look less busy than it is, which this makes up for.
+const FAILURE_LOAD: f64 = 4.;
+/// A request of a wholly cold endpoint counts as this many more of a warm one.
+const COLD_LOAD: f64 = 3.;
+/// An open upstream is left for another endpoint only if it costs this many times as much.
+const WORTH_A_CONNECT: f64 = 4.;
+
+/// How many turns a failing endpoint misses before its first probe.
+const FAILING_PATIENCE: u32 = 4;
+/// The same for any other: twice the ratio of its cost to the best, within these bounds.
+const LEAST_PATIENCE: f64 = 8.;
+const MOST_PATIENCE: f64 = 32.;
+/// Probes that keep failing settle at one in this many requests.
+pub const RAREST_PROBE: u32 = 200;
+
+/// The best that any of some endpoints does, against which each is measured.
+pub struct Baseline {
+    latency: f64,
+    failure_rate: f64,
+    has_sound: bool,
+    /// The cost of the best endpoint that is warm, if any is.
+    warm_cost: Option<f64>,
+}
+
+impl Baseline {
+    pub fn of(standings: &[Standing]) -> Self {
+        let has_sound = standings.iter().any(|standing| !standing.is_failing);
+        let rivals = || standings.iter().filter(|standing| !has_sound || !standing.is_failing);
+        let mut baseline = Self {
+            latency: rivals().filter_map(|rival| rival.latency).fold(f64::INFINITY, f64::min),
+            failure_rate: rivals().map(|rival| rival.failure_rate).fold(1., f64::min),
+            has_sound,
+            warm_cost: None,
+        };
+        let warm = rivals().filter(|rival| rival.coldness == 0.);
+        baseline.warm_cost = warm.map(|rival| baseline.cost(rival)).reduce(f64::min);
+        baseline
+    }
+
+    /// The index of the cheapest of `standings`. Of equals, the first wins.
+    pub fn best(&self, standings: &[Standing]) -> Option<usize> {
+        let costs = standings.iter().map(|standing| self.cost(standing)).enumerate();
+        let (index, _) = costs.min_by(|(_, one), (_, other)| one.total_cmp(other))?;
+        Some(index)
+    }
+
+    /// How many turns `loser` misses, to such as `winner`, before its first probe.
+    pub fn patience(&self, loser: &Standing, winner: &Standing) -> u32 {
+        if loser.is_failing {
+            return FAILING_PATIENCE;
+        }
+        let ratio = self.cost(loser) / self.cost(winner);
+        (2. * ratio).clamp(LEAST_PATIENCE, MOST_PATIENCE) as u32
+    }
+
+    /// About how long one more request would take there, as a multiple of the best case.
+    fn cost(&self, standing: &Standing) -> f64 {
+        if standing.is_failing && self.has_sound {
+            return f64::INFINITY;
+        }
+        let excess_failures = standing.failure_rate - self.failure_rate;
+        let mut load = standing.unanswered as f64 * (1. + FAILURE_LOAD * excess_failures);
+        if self.warm_cost.is_some() && standing.keeps_waiting {
+            load *= 1. + COLD_LOAD * standing.coldness;
+        }
+        let mut cost = 1. + load;
+        if let Some(latency) = standing.latency
+            && latency >= CLEARLY_SLOWER * self.latency
+        {
+            cost *= latency / self.latency;
+        }
+        if excess_failures > CLEARLY_FLAKIER {
+            cost *= FLAKY_COST * excess_failures;
+        }
+        // A cold endpoint can at best draw with a warm one, so it gets no more than its turns.
+        match self.warm_cost {
+            Some(warm_cost) if standing.coldness > 0. => cost.max(warm_cost),
+            _ => cost,
+        }
+    }
+}
+
+/// Whether a client had better connect to `other` than use its upstream to `open`.
+pub fn is_worth_leaving(open: Standing, other: Standing) -> bool {
+    let baseline = Baseline::of(&[open, other]);
+    baseline.cost(&open) > WORTH_A_CONNECT * baseline.cost(&other)
+}

@@ -1,0 +1,81 @@
+//! What the caller of a relay may do about the requests that it has released.
+
+use std::task::Context;
+
+use bytes::BytesMut;
+
+use super::pump::Stop;
+use crate::{
+    core::wire::{Exchange, Inspector},
+    proxy::{telemetry::ConnRecorder, transport::Leg},
+};
+
+/// The relay calls these as bytes move. Each does nothing unless it is overridden.
+pub trait ExchangeHooks {
+    /// Whether an upstream that owes nothing may go, and another take its place. Otherwise the
+    /// client sees all that its one upstream does.
+    const REPLACES_UPSTREAMS: bool = false;
+
+    /// Whether a request may be released while an earlier one is unanswered.
+    fn allows_pipelining(&self) -> bool {
+        true
+    }
+
+    /// Whether [`Self::request_cleared`] must see every byte, so that none is spliced.
+    fn keeps_request(&self) -> bool {
+        false
+    }
+
+    fn request_cleared(&mut self, _bytes: &[u8], _is_whole: bool) {}
+
+    /// The client has sent FIN.
+    fn client_finished(&mut self) {}
+
+    /// Takes the server's bytes ahead of the inspector, and returns those that may pass. `None`
+    /// passes them as they are.
+    fn screen_response(&mut self, _bytes: &[u8], _recorder: &ConnRecorder) -> Option<BytesMut> {
+        None
+    }
+
+    /// Bytes of a final response are on their way to the client.
+    fn response_began(&mut self) {}
+
+    fn exchange_ended(&mut self, _exchange: &Exchange) {}
+
+    /// The upstream has broken, or has closed in the middle of a response.
+    fn upstream_failed(&mut self) {}
+
+    /// Whether the loss of the upstream would now be the caller's to deal with, and not the client's.
+    fn absorbs_loss(&self) -> bool {
+        false
+    }
+
+    /// The upstream is lost, and [`Self::absorbs_loss`] holds.
+    fn absorb_loss(&mut self, _recorder: &ConnRecorder) {}
+
+    /// Whether the relay is to move no more bytes, and to pause.
+    fn is_interrupted(&self) -> bool {
+        false
+    }
+
+    /// Runs the caller's clocks.
+    fn poll_clocks(&mut self, _cx: &mut Context, _relay: RelayView) -> Option<Stop> {
+        None
+    }
+
+    /// The connection is over, and its open requests are about to be reported.
+    fn connection_ended(&mut self) {}
+}
+
+/// What the hooks' clocks may look at.
+#[derive(Clone, Copy)]
+pub struct RelayView<'a, 'r> {
+    pub inspector: &'a Inspector,
+    pub server: Option<&'a Leg>,
+    pub recorder: &'a ConnRecorder<'r>,
+}
+
+/// For a connection that keeps its one upstream.
+pub struct NoHooks;
+
+impl ExchangeHooks for NoHooks {}

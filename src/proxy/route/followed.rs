@@ -1,0 +1,101 @@
+//! A request that its rule follows to the end, in either HTTP version. This joins its attempts,
+//! which are pure, to the clock, the retry budget and the recorder.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use tokio::time::Instant;
+
+use super::mirror::Mirror;
+use crate::{
+    core::{
+        model::RetryOutcome,
+        route::{
+            Action, LocalError, LocalResponse,
+            attempts::{AttemptEnd, Attempts, ClientState, NextAttempt},
+            filter::ResponseFilter,
+        },
+    },
+    proxy::{
+        lb::{Balancer, Choice, Endpoint, EndpointSet},
+        telemetry::ConnRecorder,
+        transport::Timer,
+    },
+};
+
+pub struct FollowedRequest {
+    pub attempts: Attempts,
+    /// Where its retries go.
+    pub set: Arc<EndpointSet>,
+    /// The endpoints that it has gone to, which come last for it.
+    pub tried: Vec<SocketAddr>,
+    pub response_filter: Option<ResponseFilter>,
+    pub mirrors: Vec<Mirror>,
+    /// For its retry budget.
+    balancer: Arc<Balancer>,
+}
+
+impl FollowedRequest {
+    pub(super) fn new(
+        action: &Arc<Action>,
+        balancer: &Arc<Balancer>,
+        set: &Arc<EndpointSet>,
+        response_filter: Option<ResponseFilter>,
+        mirrors: Vec<Mirror>,
+    ) -> Self {
+        let attempts = Attempts::new(action.clone(), Instant::now().into_std());
+        if attempts.wants_retries() {
+            balancer.retry_budget.deposit();
+        }
+        Self {
+            attempts,
+            set: set.clone(),
+            tried: Vec::new(),
+            response_filter,
+            mirrors,
+            balancer: balancer.clone(),
+        }
+    }
+
+    /// Ready with the answer, once the time of the present attempt is up.
+    pub fn poll_timeout(&self, cx: &mut Context, timer: &mut Timer) -> Poll<LocalError> {
+        let Some(deadline) = self.attempts.deadline() else { return Poll::Pending };
+        timer.poll_until(cx, deadline.into()).map(|()| self.attempts.timeout_error())
+    }
+
+    /// Returns when to try again after an attempt's `end`, if at all.
+    pub fn retry_at(
+        &mut self,
+        end: AttemptEnd,
+        client: impl FnOnce() -> ClientState,
+        recorder: &ConnRecorder,
+    ) -> Option<Instant> {
+        let withdraw = || self.balancer.retry_budget.try_withdraw();
+        let (outcome, at) =
+            match self.attempts.next(end, Instant::now().into_std(), client, withdraw) {
+                NextAttempt::NotWanted => return None,
+                NextAttempt::RuledOut(outcome) => (outcome, None),
+                NextAttempt::At(at) => (RetryOutcome::Retried, Some(at.into())),
+            };
+        recorder.retry(self.attempts.action(), outcome);
+        at
+    }
+
+    /// Chooses among the endpoints that have not been tried, while there are any. A client that is
+    /// bound to one keeps it.
+    pub fn next_endpoint(&self, set: &EndpointSet, client: IpAddr) -> Option<Arc<Endpoint>> {
+        let tried = if set.has_affinity() { &[] } else { &self.tried[..] };
+        let latest = &tried[tried.len().saturating_sub(1)..];
+        [tried, latest, &[]]
+            .into_iter()
+            .find_map(|excluded| set.pick(client, Choice::ByLoad, excluded))
+    }
+}
+
+/// The response for `error`, to a request that a rule may be following.
+pub fn error_response(error: LocalError, followed: Option<&FollowedRequest>) -> LocalResponse {
+    LocalResponse::error(error, followed.and_then(|followed| followed.response_filter.as_ref()))
+}
