@@ -8,6 +8,8 @@ use portwise::{
 };
 
 const PORT: u16 = 80;
+/// Counts of bytes at which a frame's acknowledgement wraps. No connection lives to send 2^64.
+const WRAPS: [u64; 4] = [1 << 32, 2 << 32, 1 << 48, 1 << 63];
 
 /// One sidecar, which uses its channel as the proxy does.
 struct End {
@@ -20,6 +22,8 @@ struct End {
     has_socket: bool,
     sent: usize,
     received: usize,
+    /// Whether that connection's counter has been moved near a wrap.
+    is_forwarded: bool,
 }
 
 /// Each two bytes of `script` are one step. It returns how many connections the tunnel has carried.
@@ -37,6 +41,7 @@ pub fn check_script(script: &[u8]) -> u8 {
             6 if own.has_socket => own.close(peer),
             7 if own.has_socket => own.reset(peer),
             8 => own.read(side, size % 16, size / 16, peer),
+            9 => own.send_until_near_wrap(step[1], peer),
             _ => own.read(side, usize::MAX, 4096, peer),
         };
         if !lasts || ends.client.connection == u8::MAX {
@@ -83,6 +88,7 @@ impl End {
             has_socket: false,
             sent: 0,
             received: 0,
+            is_forwarded: false,
         }
     }
 
@@ -110,6 +116,7 @@ impl End {
         self.has_socket = true;
         self.sent = 0;
         self.received = 0;
+        self.is_forwarded = false;
         peer.deliver(header)
     }
 
@@ -121,6 +128,21 @@ impl End {
             let offsets = self.sent..self.sent + length;
             peer.inbox.extend(offsets.map(|offset| byte(side, self.connection, offset)));
             self.sent += length;
+        }
+        true
+    }
+
+    /// Acts as if this end had sent, and the peer had read, almost enough to wrap their counters.
+    fn send_until_near_wrap(&mut self, choice: u8, peer: &mut Self) -> bool {
+        let is_open = |end: &Self| end.has_socket && end.channel.stage() == Stage::Open;
+        let is_first = self.sent == 0 && !self.is_forwarded && !self.channel.has_finished();
+        // A frame that is on its way would acknowledge too little.
+        if is_open(self) && is_open(peer) && is_first && self.inbox.is_empty() {
+            let wrap = WRAPS[usize::from(choice) % WRAPS.len()];
+            let count = wrap - u64::from(choice) / 8;
+            self.channel.fast_forward(count, 0);
+            peer.channel.fast_forward(0, count);
+            self.is_forwarded = true;
         }
         true
     }

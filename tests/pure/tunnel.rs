@@ -75,3 +75,37 @@ fn acknowledgements_outlast_four_gibibytes() {
         assert!(client.may_reset_in_band());
     }
 }
+
+/// A server that has sent `count` bytes to a client that has said nothing.
+fn server_after_download(count: u64) -> Channel {
+    let mut server = Channel::new(Side::Server);
+    server.read(&Frame::Open { port: 80 }.write(0), &mut []);
+    server.reply(Reply::Open);
+    let mut left = count;
+    while left > 0 {
+        let length = left.min(Frame::MAX_LENGTH.into());
+        server.data(length as usize).unwrap();
+        left -= length;
+    }
+    server
+}
+
+#[test]
+fn a_client_may_first_speak_while_its_download_crosses_four_gibibytes() {
+    for wrap in [1u64 << 32, 3 << 32] {
+        let mut server = server_after_download(wrap + 1000);
+        for (read, is_all) in [(wrap - 1000, false), (wrap, false), (wrap + 1000, true)] {
+            let frame = Frame::Data { length: 1 }.write(read as u32);
+            let progress = server.read(&[&frame[..], b"x"].concat(), &mut [0]);
+            assert_eq!((progress.filled, server.violation()), (1, None));
+            assert_eq!(server.is_acknowledged(), is_all);
+        }
+        server.read(&Frame::Fin.write(999), &mut []);
+        assert_eq!(server.violation(), Some(Violation::BadAcknowledgement));
+    }
+}
+
+#[test]
+fn exactly_four_gibibytes_do_not_pass_for_none() {
+    assert!(!server_after_download(1 << 32).may_reset_in_band());
+}

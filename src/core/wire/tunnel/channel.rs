@@ -15,7 +15,7 @@ pub struct Channel {
     own: Half,
     peer: Half,
     /// How many of the bytes that this end has sent the peer is known to have read.
-    acknowledged: u32,
+    acknowledged: u64,
     header: FrameHeader,
     header_length: usize,
     /// What is still to be read of a `Data` frame.
@@ -42,8 +42,8 @@ pub enum Stage {
 /// What one side has sent in the latest connection.
 #[derive(Debug, Default)]
 struct Half {
-    /// Modulo 2^32. Of the peer's, only those that have been read.
-    bytes: u32,
+    /// Of the peer's, only those that have been read. A frame carries the low 32 bits.
+    bytes: u64,
     has_finished: bool,
     has_reset: bool,
 }
@@ -160,7 +160,7 @@ impl Channel {
         if !self.may_speak() || self.own.has_finished || self.peer.has_reset {
             return None;
         }
-        self.own.bytes = self.own.bytes.wrapping_add(length);
+        self.own.bytes = self.own.bytes.wrapping_add(length.into());
         Some(self.write(Frame::Data { length }))
     }
 
@@ -223,11 +223,19 @@ impl Channel {
         Progress { taken: input.len(), ..progress }
     }
 
+    /// Counts bytes as if this end had sent and read them, with no acknowledgement. Tests and
+    /// fuzzers use it to start a connection's counters near their ends.
+    #[doc(hidden)]
+    pub fn fast_forward(&mut self, sent: u64, read: u64) {
+        self.own.bytes = self.own.bytes.wrapping_add(sent);
+        self.peer.bytes = self.peer.bytes.wrapping_add(read);
+    }
+
     fn read_data(&mut self, input: &[u8], output: &mut [u8]) -> usize {
         let count = input.len().min(output.len()).min(self.remaining as usize);
         output[..count].copy_from_slice(&input[..count]);
         self.remaining -= count as u32;
-        self.peer.bytes = self.peer.bytes.wrapping_add(count as u32);
+        self.peer.bytes = self.peer.bytes.wrapping_add(count as u64);
         count
     }
 
@@ -251,11 +259,7 @@ impl Channel {
         if let Frame::Open { port } = frame {
             self.begin(port);
         }
-        let outstanding = self.own.bytes.wrapping_sub(self.acknowledged);
-        if acknowledged.wrapping_sub(self.acknowledged) > outstanding {
-            return Err(Violation::BadAcknowledgement);
-        }
-        self.acknowledged = acknowledged;
+        self.acknowledge(acknowledged)?;
         match frame {
             Frame::Open { .. } => {}
             Frame::Wait => self.stage = Stage::Connecting,
@@ -267,6 +271,20 @@ impl Channel {
         if self.side == Side::Client && matches!(frame, Frame::Reset | Frame::End) {
             self.stage = Stage::Over;
         }
+        Ok(())
+    }
+
+    /// Takes the low 32 bits of the number of bytes that the peer has read.
+    ///
+    /// A peer that only reads acknowledges nothing, so its last number may be any distance behind.
+    /// But less than 4 GiB is ever in flight, so the new one is counted back from what was sent.
+    fn acknowledge(&mut self, low_bits: u32) -> Result<(), Violation> {
+        let in_flight = u64::from((self.own.bytes as u32).wrapping_sub(low_bits));
+        let unacknowledged = self.own.bytes.wrapping_sub(self.acknowledged);
+        if in_flight > unacknowledged {
+            return Err(Violation::BadAcknowledgement);
+        }
+        self.acknowledged = self.own.bytes.wrapping_sub(in_flight);
         Ok(())
     }
 
@@ -291,7 +309,7 @@ impl Channel {
     }
 
     fn write(&self, frame: Frame) -> FrameHeader {
-        frame.write(self.peer.bytes)
+        frame.write(self.peer.bytes as u32)
     }
 
     fn awaits_reply(&self) -> bool {
