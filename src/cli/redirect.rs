@@ -12,21 +12,15 @@ use tokio::time::{Instant, sleep};
 
 use super::usage;
 use crate::{
-    core::model::{Capabilities, Capability, mark::Mark, sidecar, sidecar::Installer},
+    core::model::{Capabilities, mark::Mark, sidecar, sidecar::Installer},
     inject::{
         flags::{RuleFlags, read_settings},
         nft,
-        redirect::{REMOVAL, Rules},
+        redirect::{Feature, REMOVAL, Rules},
     },
     io::{net::Beacon, signals::Signals},
 };
 
-/// The parts that a redirect may lack, and the marks that their rules answer to.
-const PARTS: [(Capability, Mark); 3] = [
-    (Capability::SourceAddress, Mark::ClientSource),
-    (Capability::TrueRefusals, Mark::MappedPort),
-    (Capability::PortTunnels, Mark::Tunnel),
-];
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const FIRST_NOTICE: Duration = Duration::from_secs(3);
 const NOTICE_INTERVAL: Duration = Duration::from_secs(60);
@@ -54,7 +48,7 @@ pub async fn run(args: Args) -> Result<()> {
     let mut output = io::stdout();
     match (args.print, args.remove) {
         (true, true) => output.write_all(REMOVAL.as_bytes())?,
-        (true, false) => output.write_all(rules.script(&rules.parts()).as_bytes())?,
+        (true, false) => output.write_all(rules.script(&rules.features()).as_bytes())?,
         (false, true) => {
             nft::remove()?;
             writeln!(output, "removed the nftables table inet portwise")?;
@@ -71,19 +65,19 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// Returns the parts that it has installed.
-fn install(rules: &Rules) -> Result<Vec<Capability>> {
-    let mut parts = rules.parts();
+/// Returns the features that it has installed.
+fn install(rules: &Rules) -> Result<Vec<Feature>> {
+    let mut features = rules.features();
     for loss in nft::install(rules)? {
         writeln!(io::stderr(), "{loss}")?;
-        parts.retain(|part| *part != loss.part);
+        features.retain(|feature| *feature != loss.feature);
     }
-    Ok(parts)
+    Ok(features)
 }
 
-/// Returns the parts that the agent has installed. It never gives up, since a failure would spend
-/// one of a Job's retries.
-async fn wait_for_agent(rules: &Rules) -> Result<Vec<Capability>> {
+/// Returns the features that the agent is seen to have installed. It never gives up, since a
+/// failure would spend one of a Job's retries.
+async fn wait_for_agent(rules: &Rules) -> Result<Vec<Feature>> {
     ensure!(
         rustix::process::geteuid().as_raw() == rules.proxy_uid,
         "--wait must run as the proxy's user, {}, since the rules answer no other",
@@ -105,16 +99,23 @@ async fn wait_for_agent(rules: &Rules) -> Result<Vec<Capability>> {
             () = signals.stop() => bail!("stopped before the redirect was installed"),
         }
     }
-    let mut parts = Vec::new();
-    for (part, mark) in PARTS {
+    let mut installed = Vec::new();
+    for feature in rules.features() {
+        // The agent's own log names the loss of a feature that answers to no mark.
+        let Some(mark) = feature.mark() else { continue };
         if has_rules(mark)? {
-            parts.push(part);
-        } else if rules.parts().contains(&part) {
-            let effect = nft::effect_of_losing(part);
-            writeln!(io::stderr(), "this kernel cannot do {part}, so {effect}")?;
+            installed.push(feature);
+        } else if feature == Feature::Knocks {
+            writeln!(
+                io::stderr(),
+                "the CNI agent has installed no rules for knocks, so the mesh port is open if the \
+                 agent is of an earlier release, and closed if this kernel cannot do them"
+            )?;
+        } else {
+            writeln!(io::stderr(), "{}", feature.explain_loss())?;
         }
     }
-    Ok(parts)
+    Ok(installed)
 }
 
 fn has_rules(mark: Mark) -> Result<bool> {
@@ -124,9 +125,9 @@ fn has_rules(mark: Mark) -> Result<bool> {
 
 /// Puts what this pod can do into its status. Outside a pod there is no such file, and a pod that
 /// reports nothing counts as one of the first release, so a failure does no harm.
-fn report(installed: &[Capability]) {
-    let all = PARTS.into_iter().map(|(part, _)| part);
-    let missing: Vec<_> = all.filter(|part| !installed.contains(part)).collect();
+fn report(installed: &[Feature]) {
+    let missing = Feature::ALL.iter().filter(|feature| !installed.contains(feature));
+    let missing: Vec<_> = missing.filter_map(|feature| feature.capability()).collect();
     let capabilities = Capabilities::own().without(&missing);
     let report = sidecar::Report { version: sidecar::Report::VERSION, capabilities };
     if let Ok(log) = OpenOptions::new().write(true).truncate(true).open(sidecar::TERMINATION_LOG) {

@@ -39,7 +39,8 @@ pub struct RuleFlags {
     /// The port of the proxy's --mesh-port listener, which is not redirected either
     #[arg(long, value_name = "PORT", value_parser = parse_port)]
     mesh_port: Option<u16>,
-    /// open, or closed to take tunnels on the application's ports only [default: open]
+    /// Which ports a tunnel to the mesh port may name: knock, for those that the client can also
+    /// reach directly; open, for all; or closed, for none [default: knock]
     #[arg(long, value_name = "ACCESS", requires = "mesh_port", value_parser = MeshPortAccess::from_str)]
     mesh_port_access: Option<MeshPortAccess>,
     /// Whose address the application sees as its client's: client or pod [default: client]
@@ -99,7 +100,7 @@ impl RuleFlags {
         if self.inbound_port == self.outbound_port {
             return Err("--inbound-port and --outbound-port must differ".to_owned());
         }
-        let injected_access = settings.map(|settings| settings.mesh_port);
+        let injected_access = settings.map(|settings| settings.mesh_port.into());
         let injected_source = settings.map(|settings| settings.source_address);
         Ok(Rules {
             installer: if self.wait { Installer::Cni } else { Installer::Init },

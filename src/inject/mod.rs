@@ -141,7 +141,7 @@ impl Injection<'_> {
             has_controller_ca: self.ca.is_some(),
             lacks_cluster_dns: hazards::lacks_cluster_dns(&pod["spec"]),
             source_address: options.source_address,
-            mesh_port: options.mesh_port,
+            mesh_port: options.mesh_port.into(),
             is_guarded: self.namespace.policies.iter().any(|policy| policy.guards(&labels)),
             default_mode: self.default_mode(pod, &options),
         };

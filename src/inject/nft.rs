@@ -8,12 +8,12 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 
-use super::redirect::{REMOVAL, Rules};
-use crate::core::model::{Capability, printable};
+use super::redirect::{Feature, REMOVAL, Rules};
+use crate::core::model::printable;
 
-/// A part of the rules that this kernel cannot do.
+/// A feature of the rules that this kernel cannot do.
 pub struct Loss {
-    pub part: Capability,
+    pub feature: Feature,
     /// What nft has said.
     pub cause: String,
 }
@@ -25,18 +25,18 @@ enum Mode {
     Check,
 }
 
-/// Installs the redirect with every part that the kernel has, and returns the others.
+/// Installs the redirect with every feature that the kernel has, and returns the others.
 pub fn install(rules: &Rules) -> Result<Vec<Loss>> {
-    let wanted = rules.parts();
+    let wanted = rules.features();
     if run(&rules.script(&wanted), Mode::Apply)?.is_ok() {
         return Ok(Vec::new());
     }
     let mut kept = Vec::new();
     let mut losses = Vec::new();
-    for part in wanted {
-        match run(&rules.script(&[part]), Mode::Check)? {
-            Ok(()) => kept.push(part),
-            Err(cause) => losses.push(Loss { part, cause }),
+    for feature in wanted {
+        match run(&rules.script(&[feature]), Mode::Check)? {
+            Ok(()) => kept.push(feature),
+            Err(cause) => losses.push(Loss { feature, cause }),
         }
     }
     apply(&rules.script(&kept))?;
@@ -52,29 +52,17 @@ pub fn is_installed() -> Result<bool> {
     Ok(run("flush table inet portwise\n", Mode::Check)?.is_ok())
 }
 
-/// What a pod notices if it has to do without `part`.
-pub fn effect_of_losing(part: Capability) -> &'static str {
-    match part {
-        Capability::SourceAddress => "the application sees the pod's address as every client's",
-        Capability::TrueRefusals => "a port with no listener accepts, and then resets",
-        _ => {
-            "mutual TLS uses only the mesh port, which NetworkPolicies must allow and which must not be closed"
-        }
-    }
-}
-
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { part, cause } = self;
-        write!(f, "this kernel cannot do {part}, so {}: {cause}", effect_of_losing(*part))
+        write!(f, "{}. nft said: {}", self.feature.explain_loss(), self.cause)
     }
 }
 
 fn apply(script: &str) -> Result<()> {
     run(script, Mode::Apply)?.map_err(|said| {
         anyhow!(
-            "nft changed nothing: {said}. It needs CAP_NET_ADMIN, and a kernel with nftables NAT \
-             for the inet family (5.2 or later)"
+            "nft changed nothing: {said}. It needs CAP_NET_ADMIN, and Linux 5.2 or later with \
+             NF_TABLES_INET and the modules nft_chain_nat, nft_nat, nft_redir and nft_ct"
         )
     })
 }

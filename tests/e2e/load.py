@@ -1,6 +1,8 @@
 """Calls that go on in a pod while a test does something to the cluster."""
 
+import contextlib
 import json
+import subprocess
 import time
 
 from support import eventually
@@ -39,3 +41,17 @@ class Trace:
     def assert_no_failure(self):
         for result in self.finish().values():
             assert result["calls"] > 20 and not result["failures"], result
+
+
+@contextlib.contextmanager
+def busy_client(namespace, client, host, number):
+    """Keeps a pod opening connections to an echo port. It gives a function that waits until one
+    has failed, and returns when the last that worked has begun."""
+    command = ["kubectl", "-n", namespace.name, "exec", client, "-c", "app", "--"]
+    command += ["peer", "busy", host, str(number)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline() == "calling\n"
+            yield lambda: float(process.stdout.readline())
+        finally:
+            process.kill()

@@ -6,6 +6,8 @@ peer serve KIND=[HOST:]PORT...   KIND is http, https, echo, greet or grpc. With 
 peer hold HOST PORT              says that it is `open`, and then how the connection has ended
 peer say HOST PORT TEXT          sends TEXT and FIN, and prints the reply or `reset`
 peer burst HOST PORT COUNT       says `ruok` that often, eight at a time, and counts the replies
+peer busy HOST PORT              says that it is `calling`, makes one new connection after another
+                                 until one fails, and prints when the last that worked has begun
 peer load URL STOP-FILE          a new connection for each request, until the file is there
 peer trace KIND HOST:PORT STOP   calls until the file STOP is there, and prints each failure and
                                  the longest wait. KIND is fresh, http or grpc; the last two keep
@@ -34,6 +36,7 @@ from pathlib import Path
 from typing import cast
 
 LONGEST_LOAD = 900
+LONGEST_BUSY = 60
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -142,9 +145,9 @@ def serve(specifications: list[str]) -> None:
     threading.Event().wait()
 
 
-def say(host: str, port: int, text: bytes) -> str:
+def say(host: str, port: int, text: bytes, timeout: float = 10) -> str:
     try:
-        with socket.create_connection((host, port), timeout=10) as connection:
+        with socket.create_connection((host, port), timeout=timeout) as connection:
             connection.sendall(text)
             connection.shutdown(socket.SHUT_WR)
             return connection.makefile("rb").read().decode("latin-1")
@@ -170,6 +173,20 @@ def hold(host: str, port: int) -> str:
 def burst(host: str, port: int, count: int) -> Counter[str]:
     with ThreadPoolExecutor(8) as pool:
         return Counter(pool.map(lambda _: say(host, port, b"ruok"), range(count)))
+
+
+def busy(host: str, port: int) -> float:
+    last_success = 0.0
+    deadline = time.monotonic() + LONGEST_BUSY
+    while time.monotonic() < deadline:
+        began = time.time()
+        if say(host, port, b"ruok", timeout=2) != "ruok":
+            break
+        if not last_success:
+            print("calling", flush=True)
+        last_success = began
+        time.sleep(0.02)
+    return last_success
 
 
 def load(url: str, stop: Path) -> dict[str, int]:
@@ -255,6 +272,8 @@ if __name__ == "__main__":
             print(hold(host, int(port)))
         case ["burst", host, port, count]:
             print(json.dumps(burst(host, int(port), int(count))))
+        case ["busy", host, port]:
+            print(busy(host, int(port)))
         case ["load", url, stop]:
             print(json.dumps(load(url, Path(stop))))
         case ["trace", kind, address, stop]:

@@ -160,7 +160,13 @@ def test_no_connection_goes_around_the_proxy_when_ports_are_used_again(world, at
 
 @pytest.mark.parametrize(
     ("word", "lost"),
-    [("socket", "true-refusals"), ("snat", "source-address"), ("urgptr", "port-tunnels")],
+    [
+        ("socket", "true-refusals"),
+        ("snat", "source-address"),
+        ("urgptr", "port-tunnels"),
+        ("fib", "routed-traffic"),
+        ("@knocks", "knocks"),
+    ],
 )
 def test_a_kernel_that_lacks_a_part_gets_the_rest(world, tmp_path, word, lost):
     nft = tmp_path / "nft"
@@ -172,11 +178,31 @@ def test_a_kernel_that_lacks_a_part_gets_the_rest(world, tmp_path, word, lost):
     command = "env", f"PATH={tmp_path}:/usr/bin", PORTWISE, "redirect", "--mesh-port=4144"
     (said,) = world.pod.run(*command).stderr.splitlines()
     assert said.startswith(f"this kernel cannot do {lost}, so ")
+    assert ("nft_fib_inet" in said) == (word == "fib")
     world.start_proxy()
     at = FAMILIES["ipv4"]
+    # With no knock, or no way to remember one, the mesh port is closed.
+    world.pod.start(*PEER, "serve", "echo=4144")
+    assert world.host.say(at["pod"], 4144) == "refused"
     seen = world.host.call(at["pod"], 80)["client"]
     assert seen == at["pod" if lost == "source-address" else "host"]
     assert world.host.say(at["pod"], 9) == ("reset" if lost == "true-refusals" else "refused")
+
+
+def test_what_a_pod_only_routes_is_left_alone(world, stack, at):
+    world.start_proxy()
+    guest = Host(stack)
+    world.pod.run(*f"ip link add vm0 type veth peer name eth0 netns {guest.pid}".split())
+    world.pod.run("sysctl", "-w", "net.ipv4.ip_forward=1", "net.ipv6.conf.all.forwarding=1")
+    prefix, length = ("10.9.0.", 24) if at is FAMILIES["ipv4"] else ("fd09::", 64)
+    for side, device, host in (world.pod, "vm0", 1), (guest, "eth0", 2):
+        side.run("sysctl", "-w", f"net.ipv6.conf.{device}.accept_dad=0")
+        side.run("ip", "address", "add", f"{prefix}{host}/{length}", "dev", device)
+        side.run("ip", "link", "set", device, "up")
+    guest.run("ip", "route", "add", "default", "via", f"{prefix}1")
+    world.host.run("ip", "route", "add", f"{prefix}2", "via", at["pod"])
+    assert guest.call(at["host"], 80)["client"] == f"{prefix}2"
+    assert not world.proxy.records()
 
 
 def test_a_cluster_ip_is_decided_by_its_service_and_dialled_itself_unless_balanced(world, at):

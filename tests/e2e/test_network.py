@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import time
 
 import pytest
-from support import INJECT, container, eventually, metric, pod, port, run, service
+from load import busy_client
+from support import IMAGE, INJECT, container, eventually, metric, pod, port, run, service
 
 pytestmark = pytest.mark.on_node
 GET = "GET / HTTP/1.0\r\n\r\n"
@@ -35,7 +37,7 @@ def to(addresses, rule):
 def start(namespace, **annotations):
     """Starts `client`, and a server of each name. It returns once the client knows them all.
 
-    It calls port 9, whose tunnels then outlast any new rule.
+    It calls port 9, so that no other port has a kept tunnel when a rule comes.
     """
     servers = [pod(name, APP, annotations=each) for name, each in annotations.items()]
     namespace.apply(pod("client", APP), *servers)
@@ -93,19 +95,20 @@ def test_a_policy_for_one_port_allows_that_port_alone(strict, verdict):
     assert fallbacks(strict) == 0
 
 
-@pytest.mark.slow
-def test_a_new_policy_stops_even_a_busy_client_within_a_minute(strict):
+def test_a_new_policy_stops_even_a_busy_client_within_two_seconds(strict):
     start(strict, web={})
     address = strict.ips("web")[0]
-    assert say(strict, address, 7) == "ruok"
-    with network(f"ip daddr {address} ct state new reject"):
-        assert say(strict, address, 7) == "ruok"
-        eventually(lambda: say(strict, address, 7) == "reset", seconds=62)
-    assert metric(strict.admin("client", "/metrics"), "tunnel_connects_total", via="reuse") > 10
+    denial = network(f"ip daddr {address} ct state new reject")
+    with busy_client(strict, "client", address, 7) as last_success, denial:
+        in_force = time.time()
+        assert last_success() - in_force <= 2
+    assert metric(strict.admin("client", "/metrics"), "tunnel_connects_total", via="reuse") > 0
 
 
 def test_the_mesh_port_serves_where_the_application_port_cannot(strict):
-    start(strict, cleared={}, dropped={}, rejected={}, closed={"portwise.io/mesh-port": "closed"})
+    is_open = {"portwise.io/mesh-port": "open"}
+    closed = {"portwise.io/mesh-port": "closed"}
+    start(strict, cleared={}, dropped=is_open, rejected=is_open, usual={}, closed=closed)
     for name, rule in (
         ("cleared", "tcp urgptr set 0"),
         ("dropped", "ct state new tcp dport != 4144 drop"),
@@ -118,10 +121,30 @@ def test_the_mesh_port_serves_where_the_application_port_cannot(strict):
         # Nothing has reached it as plaintext.
         assert all(record["peerIdentity"] for record in strict.records(name))
 
-    addresses = strict.ips("closed")
-    assert say(strict, addresses[0], 8) == "ruok"
-    with network(*to(addresses, "ct state new tcp dport != 4144 reject")):
-        assert [say(strict, address, 7) for address in addresses] == ["reset", "reset"]
+    for name in "usual", "closed":
+        addresses = strict.ips(name)
+        assert say(strict, addresses[0], 8) == "ruok"
+        with network(*to(addresses, "ct state new tcp dport != 4144 reject")):
+            assert [say(strict, address, 7) for address in addresses] == ["reset", "reset"]
+
+
+def test_a_pods_own_nat_rule_leads_nobody_around_the_sidecar(strict):
+    rule = "chain c { type nat hook prerouting priority -100; tcp dport 7 redirect to :8080; }"
+    mapper = {
+        "name": "mapper",
+        "image": IMAGE,
+        "command": ["nft", f"table inet own {{ {rule}; }}"],
+        "securityContext": {"runAsUser": 0, "capabilities": {"add": ["NET_ADMIN"]}},
+    }
+    created = strict.apply(pod("own-rule", APP, initContainers=[mapper]))
+    assert "to=8080" in created.stderr
+    strict.apply(pod("stranger", APP, labels={INJECT: "disabled"}))
+    start(strict, annotated={"portwise.io/ports": "7,to=8080"})
+    strict.ready("own-rule", "stranger")
+    for address in strict.ips("own-rule"):
+        eventually(lambda address=address: say(strict, address, 7) == "ruok")
+        assert say(strict, address, 7, GET, client="stranger") == "reset"
+    assert "200 OK" in say(strict, strict.ips("annotated")[0], 7, GET)
 
 
 def test_a_tunnel_that_comes_to_one_port_cannot_name_another(strict):

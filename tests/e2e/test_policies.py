@@ -9,7 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from chart import NAME
+from load import busy_client
 from support import INJECT, ROOT, container, eventually, metric, pod, port, run, service
+from test_network import network
 
 pytestmark = [pytest.mark.on_node, pytest.mark.slow]
 PODS = "front", "api", "db"
@@ -81,10 +83,12 @@ def guarded(chart, meshed, enforcer):
     chart.system.kubectl("delete", "networkpolicy", NAME)
 
 
-def start(namespace, injection):
+def start(namespace, injection, annotations=None):
     app = container("peer", "serve", f"echo={ECHO}", f"echo={OTHER}", f"http={WEB}")
     namespace.kubectl("delete", "pods", "--all")
-    namespace.apply(*(pod(name, app, labels={"app": name, INJECT: injection}) for name in PODS))
+    for name in PODS:
+        labels = {"app": name, INJECT: injection}
+        namespace.apply(pod(name, app, labels=labels, annotations=annotations))
     namespace.ready(*PODS)
 
 
@@ -132,7 +136,44 @@ def test_the_same_calls_are_allowed_before_and_after_injection(guarded):
         assert metric(guarded.admin(name, "/metrics"), "tunnel_fallbacks_total") == 0
 
 
-def test_a_policy_for_the_mesh_port_alone_allows_every_port(guarded):
-    guarded.apply(*allow("front", "db", 4144))
+def test_a_policy_for_the_mesh_port_alone_allows_every_port_only_if_that_is_open(guarded):
+    guarded.apply(*allow("front", "db", 4144), *allow("api", "db", ECHO))
     start(guarded, "enabled")
-    assert_table(guarded, {("front", "db", number) for number in (ECHO, OTHER, WEB)})
+    assert_table(guarded, {("api", "db", ECHO)})
+    start(guarded, "enabled", annotations={"portwise.io/mesh-port": "open"})
+    every_port = {("front", "db", number) for number in (ECHO, OTHER, WEB)}
+    assert_table(guarded, {("api", "db", ECHO), *every_port})
+
+
+@pytest.mark.parametrize("rules", [[], ["tcp urgptr set 0"]], ids=["marked", "marks-cleared"])
+def test_a_range_that_covers_the_mesh_port_opens_no_port_outside_it(guarded, rules):
+    all_but_echo = [{"port": OTHER, "endPort": 65535}]
+    ingress = [{"from": [{"podSelector": selector("front")}], "ports": all_but_echo}]
+    guarded.apply(policy("out", "front", egress=[{}]), policy("in", "db", ingress=ingress))
+    with network("counter", *rules):
+        for injection in "disabled", "enabled":
+            start(guarded, injection)
+            assert_table(guarded, {("front", "db", OTHER), ("front", "db", WEB)})
+    assert bool(metric(guarded.admin("front", "/metrics"), "tunnel_fallbacks_total")) == bool(rules)
+
+
+def test_a_new_policy_stops_a_busy_client_within_two_seconds_of_a_plain_one(guarded):
+    guarded.apply(policy("out", egress=[{}]), policy("in", ingress=[{}]))
+    start(guarded, "enabled")
+    app = container("peer", "serve", f"echo={ECHO}")
+    for name in "plain-front", "plain-db":
+        guarded.apply(pod(name, app, labels={"app": name, INJECT: "disabled"}))
+    guarded.ready("plain-front", "plain-db")
+    db, plain_db = (guarded.ips(name)[0] for name in ("db", "plain-db"))
+    for client, host in ("front", db), ("plain-front", plain_db):
+        say = "peer", "say", host, ECHO, "ruok"
+        eventually(lambda client=client, say=say: guarded.exec(client, *say) == "ruok")
+    with (
+        busy_client(guarded, "front", db, ECHO) as meshed,
+        busy_client(guarded, "plain-front", plain_db, ECHO) as control,
+    ):
+        guarded.kubectl("delete", "networkpolicy", "in")
+        lag = meshed() - control()
+    print(f"the meshed client has got through for {lag:.2f} s longer")
+    assert lag <= 2
+    assert metric(guarded.admin("front", "/metrics"), "tunnel_connects_total", via="reuse") > 0

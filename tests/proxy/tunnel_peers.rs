@@ -144,6 +144,25 @@ fn a_kept_tunnel_can_name_no_other_port_and_carries_no_stray_bytes() {
 }
 
 #[test]
+fn a_server_takes_no_connection_on_a_tunnel_that_is_two_seconds_old() {
+    let pods = Pods::start(&["tcp"]);
+    let open = Frame::Open { port: port(&pods, 0) }.write(0);
+    let mut tunnel = dial(&pods, "portwise/2");
+    tunnel.write_all(&open).unwrap();
+    let mut application = prepared(pods.backends[0].accept().unwrap().0);
+    expect(&mut tunnel, &Frame::Reply(Reply::Open).write(0));
+    // A connection that has begun goes on.
+    thread::sleep(Duration::from_secs(2));
+    tunnel.write_all(&Frame::Fin.write(0)).unwrap();
+    assert!(application.rest().is_empty());
+    drop(application);
+    expect(&mut tunnel, &Frame::End.write(0));
+    let _ = tunnel.write_all(&open);
+    assert!(!matches!(tunnel.read(&mut [0]), Ok(1..)));
+    assert_eq!(pods.server.json("/connections").len(), 1);
+}
+
+#[test]
 fn a_fin_long_after_close_notify_cuts_no_response_short() {
     const SIZE: usize = 12_000_000;
     let (application, address) = backend();

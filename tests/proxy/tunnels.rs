@@ -6,9 +6,10 @@ use std::{
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
+        mpsc,
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use crate::{
@@ -226,4 +227,62 @@ fn a_second_burst_resumes_every_session() {
     let full = connects(&pods, "handshake");
     let _second = burst();
     assert!(full > 8. && connects(&pods, "resumption") >= full, "{full}");
+}
+
+#[test]
+fn a_tunnel_takes_no_connection_two_seconds_after_its_dial() {
+    let pods = Pods::start(&["tcp"]);
+    call(&pods, 0);
+    let opened = Instant::now();
+    loop {
+        let age = opened.elapsed();
+        if !call(&pods, 0) && age > Duration::from_secs(1) {
+            break;
+        }
+        assert!(age < Duration::from_secs(2), "a tunnel was reused after {age:?}");
+    }
+    assert!(connects(&pods, "reuse") > 0. && connects(&pods, "resumption") > 0.);
+}
+
+/// Stands between the sidecars, and delivers what either sends after `delay`.
+fn start_long_link(to: u16, delay: Duration) -> u16 {
+    let (listener, address) = backend();
+    thread::spawn(move || {
+        for near in listener.incoming().map_while(Result::ok) {
+            let far = TcpStream::connect(("127.0.0.1", to)).unwrap();
+            copy_late(near.try_clone().unwrap(), far.try_clone().unwrap(), delay);
+            copy_late(far, near, delay);
+        }
+    });
+    address.port()
+}
+
+fn copy_late(mut from: TcpStream, mut to: TcpStream, delay: Duration) {
+    let (sender, in_flight) = mpsc::channel();
+    thread::spawn(move || {
+        let mut buffer = [0; 4096];
+        while let Ok(count @ 1..) = io::Read::read(&mut from, &mut buffer) {
+            let _ = sender.send((Instant::now() + delay, buffer[..count].to_vec()));
+        }
+    });
+    thread::spawn(move || {
+        to.set_nodelay(true).unwrap();
+        for (due, bytes) in in_flight {
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            let _ = to.write_all(&bytes);
+        }
+        let _ = to.shutdown(Shutdown::Write);
+    });
+}
+
+#[test]
+fn a_long_round_trip_makes_no_tunnel_stale() {
+    let pods = Pods::start(&["tcp"]);
+    let link = start_long_link(mesh_port(&pods.server), Duration::from_millis(150));
+    let port = pods.backends[0].local_addr().unwrap().port();
+    pods.client.rewrite(&(pod(link) + &slice("web", port, "tcp")));
+    let reuses = (0..6).filter(|_| call(&pods, 0)).count();
+    assert!(reuses > 0);
+    assert_eq!(pods.client.metric("stale_tunnels_total", ""), 0.);
+    assert_eq!(pods.server.json("/connections").len(), 6);
 }

@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from chart import CONTROLLERS, NAME, Chart
-from support import IMAGE, INJECT, Namespace, eventually, metric, run
+from support import IMAGE, INJECT, Namespace, container, eventually, metric, run
+from support import pod as manifest
 from test_balancing import KINDS, Connection, deployment, front
 
 RELEASED = {"image": "localhost/released:test", "source": Path(os.environ["RELEASED_SOURCE"])}
@@ -18,6 +19,7 @@ RELEASED = {"image": "localhost/released:test", "source": Path(os.environ["RELEA
 VALUES = ("mesh.identityLifetime=20s",)
 SECRETS = "portwise-certificate", "portwise-mesh-ca"
 APPS = "kept", "rolled"
+SLEEP = container("sleep", "1")
 
 
 class Load:
@@ -111,6 +113,9 @@ def test_an_upgrade_and_a_rollback_fail_no_request():
         load = Load(stack, shop, client)
         chart.install(*VALUES)
         await_replacement(chart)
+        # The first release's sidecars take port 4144, and do not knock.
+        run("kubectl", "annotate", "namespace", shop.name, "portwise.io/mesh-port=open")
+        eventually(lambda: "needsKnock" not in chart.admit(shop, manifest("trial", SLEEP)).stdout)
         roll(shop, "rolled")
         assert set(shop.names("app=rolled")) < load.finish("upgrade")
         assert [images(shop, app) for app in APPS] == [{RELEASED["image"]}, {IMAGE}]

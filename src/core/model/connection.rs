@@ -204,6 +204,7 @@ named_enum! {
         NoEndpoint = "no-endpoint",
         Loop = "loop",
         NotLocal = "not-local",
+        NoKnock = "no-knock",
         Mismatch = "mismatch",
         BadRequest = "bad-request",
         ConnectionLimit = "connection-limit",

@@ -8,6 +8,8 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 /// The value is the socket's priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mark {
+    /// A knock on an application's port, or a datagram that asks whether a client has knocked.
+    Knock = 1,
     /// A connect that becomes a tunnel if a sidecar answers it.
     Offer = 2,
     /// A datagram that asks whether the CNI agent has installed the redirect.

@@ -44,6 +44,7 @@ pub mod app_protocol;
 mod capability;
 mod connection;
 mod fault;
+pub(crate) mod knock;
 mod limits;
 pub(crate) mod mark;
 mod mesh;

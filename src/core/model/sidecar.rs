@@ -24,12 +24,16 @@ pub const REDIRECT_CONTAINER: &str = "portwise-redirect";
 /// The annotations that injection writes.
 pub const RECEIPT: &str = "portwise.io/injected";
 pub const CA: &str = "portwise.io/controller-ca";
+/// The annotation in which the controller keeps a pod's [`Guards`](crate::core::access::Guards).
+/// It has a prefix of its own, since the last release takes every `portwise.io/` name for a setting.
+pub const GUARDS: &str = "state.portwise.io/guards";
 /// Of the token with which a sidecar calls the controller.
 pub const AUDIENCE: &str = "portwise.io/discovery";
-/// The folder of the two files below.
+/// The folder of the three files below.
 pub const CREDENTIALS: &str = "/var/run/portwise";
 pub const TOKEN_FILE: &str = "token";
 pub const CA_FILE: &str = "ca.crt";
+pub const GUARDS_FILE: &str = "guards.json";
 /// The folder, in memory, where a sidecar keeps what it needs after a restart.
 pub const STATE: &str = "/var/run/portwise-state";
 
@@ -55,8 +59,8 @@ pub struct Settings {
     pub lacks_cluster_dns: bool,
     #[serde(default)]
     pub source_address: SourceAddress,
-    #[serde(default)]
-    pub mesh_port: MeshPortAccess,
+    #[serde(flatten)]
+    pub mesh_port: StoredMeshPort,
     /// Whether an enforcing AccessPolicy selected the pod when it was admitted. Such a pod admits
     /// nobody until it has been told its policies.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -78,12 +82,45 @@ named_enum! {
 }
 
 named_enum! {
-    /// Whether other pods may open tunnels to the mesh port, where one can name any port.
+    /// Which ports of the pod a tunnel to the mesh port may name.
     #[derive(Default)]
     MeshPortAccess {
+        /// Only a port to which a SYN from the client's address has lately arrived.
         #[default]
+        Knock = "knock",
+        /// Any port, whatever the network allows.
         Open = "open",
+        /// None, since other pods cannot connect to the mesh port.
         Closed = "closed",
+    }
+}
+
+/// A [`MeshPortAccess`] as [`Settings`] stores it. `meshPort` is only ever `open` or `closed`,
+/// because a CNI agent of the last release refuses any other value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StoredMeshPort {
+    #[serde(default)]
+    mesh_port: MeshPortAccess,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    needs_knock: bool,
+}
+
+impl From<MeshPortAccess> for StoredMeshPort {
+    fn from(access: MeshPortAccess) -> Self {
+        if access == MeshPortAccess::Knock {
+            return Self { mesh_port: MeshPortAccess::Open, needs_knock: true };
+        }
+        Self { mesh_port: access, needs_knock: false }
+    }
+}
+
+impl From<StoredMeshPort> for MeshPortAccess {
+    fn from(stored: StoredMeshPort) -> Self {
+        if stored.mesh_port == Self::Open && stored.needs_knock {
+            return Self::Knock;
+        }
+        stored.mesh_port
     }
 }
 

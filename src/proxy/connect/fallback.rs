@@ -1,17 +1,22 @@
 //! Chooses between a pod's two ways in for a tunnel: the application's port, and the mesh port.
 //!
 //! A network that clears the mark and a NetworkPolicy that drops the packet look alike, and neither
-//! says so. So the two ways race, and the one that has worked gets a head start.
+//! says so. So the two ways race, and the one that has worked gets a head start. A lost SYN looks
+//! the same again, so the preferred way is dialled twice within its head start.
 
-use std::{collections::HashMap, net::SocketAddr, pin::pin, sync::Mutex, time::Duration};
+use std::{
+    collections::HashMap, future::pending, net::SocketAddr, pin::pin, sync::Mutex, time::Duration,
+};
 
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::core::model::{TunnelPort, lock};
 
 /// As in RFC 8305.
 const HEAD_START: Duration = Duration::from_millis(250);
+/// When the preferred way is dialled again. The kernel would send its SYN again only after 1 s.
+const REDIAL_AFTER: Duration = Duration::from_millis(200);
 /// After a refusal, the other way has time to send its SYN twice.
 const SECOND_CHANCE: Duration = Duration::from_secs(2);
 const MEMORY: Duration = Duration::from_secs(10 * 60);
@@ -39,7 +44,20 @@ impl Fallbacks {
     ) -> Result<(T, TunnelPort), E> {
         let attempt = async |port| dial(port).await.map(|socket| (socket, port));
         let [preferred, other] = self.order(target);
-        let mut first = pin!(attempt(preferred));
+        let redial = async {
+            sleep(REDIAL_AFTER).await;
+            match attempt(preferred).await {
+                Ok(connected) => connected,
+                Err(_) => pending().await,
+            }
+        };
+        let mut first = pin!(async {
+            tokio::select! {
+                biased;
+                outcome = attempt(preferred) => outcome,
+                connected = redial => Ok(connected),
+            }
+        });
         let mut second = pin!(attempt(other));
         let first_outcome = match timeout(HEAD_START, &mut first).await {
             Ok(outcome) => outcome,
@@ -86,8 +104,10 @@ impl Fallbacks {
 
 #[cfg(test)]
 mod tests {
+    use std::cell::Cell;
+
     use TunnelPort::{Application, Mesh};
-    use tokio::time::{advance, sleep};
+    use tokio::time::advance;
 
     use super::*;
 
@@ -137,6 +157,21 @@ mod tests {
         ] {
             let fallbacks = Fallbacks::new(&mut Registry::default());
             assert_eq!(connect(&fallbacks, 80, ways).await, wanted);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_lost_syn_leads_to_no_fallback() {
+        for round_trip in [Duration::ZERO, Duration::from_millis(300)] {
+            let is_first_syn = Cell::new(true);
+            let dial = async |_| {
+                let is_lost = is_first_syn.replace(false);
+                sleep(if is_lost { TIMEOUT } else { round_trip }).await;
+                Ok::<(), ()>(())
+            };
+            let fallbacks = Fallbacks::new(&mut Registry::default());
+            let taken = fallbacks.race(([10, 0, 0, 1], 80).into(), dial).await;
+            assert_eq!(taken, Ok(((), Application)));
         }
     }
 

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, rc::Rc, slice, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Connector, Dialled, HopClient, Upstream, connect_error, handshake_timeout};
+use super::{Connector, Dialled, HopClient, Upstream, connect_error, handshake_timeout, knock};
 use crate::{
     core::{
         hop::{Declined, HopPlan, HopSource, HopTarget, Offer, plan_hop},
@@ -66,7 +66,10 @@ impl Connector {
         let mesh_address = SocketAddr::new(address.ip(), mesh_port);
         let dial = async |port| match port {
             TunnelPort::Application => self.dial_for(hop, address, Path::Tunnel).await,
-            TunnelPort::Mesh => self.dial_for(hop, mesh_address, Path::Plain).await,
+            TunnelPort::Mesh => {
+                let dial_mesh_port = async || self.dial_for(hop, mesh_address, Path::Plain).await;
+                knock::before(address, dial_mesh_port).await
+            }
         };
         let has_raced = preferred_port == TunnelPort::Application && self.can_mark_tunnels();
         let (dialled, port) = if has_raced {
@@ -76,13 +79,23 @@ impl Connector {
         };
 
         let expected = Expected { accounts: slice::from_ref(account), port: address.port() };
-        let Tunnel { socket, peer_identity, term, .. } =
-            self.open_tunnel(hop, Socket::Tcp(dialled.tcp), began, expected).await?;
+        let opening = self.open_tunnel(hop, Socket::Tcp(dialled.tcp), began, expected);
+        let Tunnel { socket, peer_identity, term, handshake_time, .. } = tokio::select! {
+            biased;
+            opened = opening => opened?,
+            never = knock::repeat(address), if port == TunnelPort::Mesh => never,
+        };
         if has_raced {
             self.fallbacks.record(address, port);
         }
         if let Some(pool) = hop.pool {
-            let lease = Lease { target: address, peer_identity: peer_identity.clone(), port, term };
+            let lease = Lease {
+                target: address,
+                peer_identity: peer_identity.clone(),
+                port,
+                term,
+                round_trip: handshake_time,
+            };
             pool.expect_back(&socket, Box::new(lease));
         }
         let upstream = Upstream::tunnelled(socket, peer_identity, port);

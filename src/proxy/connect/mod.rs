@@ -3,6 +3,7 @@
 
 mod fallback;
 mod hop;
+mod knock;
 mod loops;
 mod reuse;
 mod source;

@@ -18,8 +18,8 @@ use crate::{
     proxy::tunnel::{KeptTunnel, TunnelPool, client::check_reply},
 };
 
-/// How long a kept tunnel may be silent before a new one is dialled beside it. A server whose own
-/// connect is slow says so well before.
+/// How long a kept tunnel may be silent, beyond two round trips, before a new one is dialled beside
+/// it. A server whose own connect is slow says so well before.
 const HEAD_START: Duration = Duration::from_millis(250);
 
 /// How connections have got their tunnels.
@@ -76,17 +76,18 @@ impl Connector {
     ) -> Result<Upstream, ConnectError> {
         let Reuse { pool, kept: KeptTunnel { tunnel, lease }, identity } = reuse;
         let target = lease.target;
+        let patience = (HEAD_START + 2 * lease.round_trip).min(timeout / 2);
         let redial = || {
             self.tunnel_counts.stale.inc();
             pool.forget(target);
             Box::pin(dial())
         };
         let if_silent = async {
-            sleep(HEAD_START).await;
+            sleep(patience).await;
             if tunnel.stage() != Stage::Connecting {
                 return redial().await;
             }
-            sleep(timeout.saturating_sub(HEAD_START)).await;
+            sleep(timeout.saturating_sub(patience)).await;
             Err(handshake_timeout(target, timeout))
         };
         let reply = tokio::select! {

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, rc::Rc, sync::Arc};
 use super::{Inbound, reuse::TunnelOrigin};
 use crate::{
     core::{
-        model::{CloseCause, ConnectError, TlsStatus},
+        model::{CloseCause, ConnectError, TlsStatus, TunnelPort},
         wire::tunnel::Header,
     },
     io::net,
@@ -74,11 +74,12 @@ pub async fn tunnelled(
         CloseCause::TlsFailed.because(format!("the client's handshake took more than {timeout:?}"))
     })??;
     // A marked tunnel has been redirected from the application's port. A NetworkPolicy has allowed
-    // that port, and no other.
+    // that port, and no other. Any other tunnel must prove its port with a knock.
     let is_marked = entrance.port() != local.port();
     let port = if is_marked && port == Header::ENTRANCE { entrance.port() } else { port };
+    let dialled = SocketAddr::new(if is_marked { entrance.ip() } else { local.ip() }, port);
     let objection = if !is_marked {
-        None
+        inbound.knocks.wait_for(addresses.client.ip(), dialled).await.err()
     } else if port == entrance.port() {
         check_is_local(entrance, local).err()
     } else {
@@ -89,7 +90,8 @@ pub async fn tunnelled(
         inbound: inbound.clone(),
         worker: worker.clone(),
         addresses,
-        dialled: SocketAddr::new(if is_marked { entrance.ip() } else { local.ip() }, port),
+        dialled,
+        entered_by: if is_marked { TunnelPort::Application } else { TunnelPort::Mesh },
         peer_identity: tunnel.peer_identity,
         term: tunnel.term,
     });

@@ -2,6 +2,7 @@
 
 mod access;
 mod ingress;
+mod knocks;
 mod reuse;
 
 use std::{
@@ -14,6 +15,7 @@ use std::{
 use access::AccessWatch;
 use ingress::Incoming;
 pub use ingress::{Ingress, MAX_HANDSHAKES};
+pub use knocks::Knocks;
 use reuse::TunnelOrigin;
 use tokio::sync::Semaphore;
 
@@ -50,6 +52,7 @@ pub struct Inbound {
     pub default_port: PortConfig,
     /// One permit for each tunnel that may be in its handshake.
     pub handshakes: Semaphore,
+    pub knocks: Knocks,
     pub limit: ConnLimit,
 }
 

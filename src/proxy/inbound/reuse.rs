@@ -9,7 +9,7 @@ use tokio::{
 
 use super::{Arrival, Inbound, ingress::Incoming, serve_arrival};
 use crate::{
-    core::model::TlsStatus,
+    core::model::{TlsStatus, TunnelPort},
     proxy::{
         accept::{Addresses, ClientConn},
         transport::{FramedTunnel, IdlePermit, Socket},
@@ -27,6 +27,7 @@ pub struct TunnelOrigin {
     pub worker: Rc<Worker>,
     pub addresses: Addresses,
     pub dialled: SocketAddr,
+    pub entered_by: TunnelPort,
     pub peer_identity: Arc<str>,
     pub term: Term,
 }
@@ -60,6 +61,7 @@ impl TunnelOrigin {
         let is_in_term = self.inbound.connector.identity().is_ok_and(|own| self.term.holds(&own));
         if is_same_port
             && is_in_term
+            && self.is_still_reachable()
             && let Some(permit) = self.inbound.limit.try_admit()
         {
             let inbound = self.inbound.clone();
@@ -67,6 +69,13 @@ impl TunnelOrigin {
             let arrival = Box::new(Arrival::Reused { tunnel, origin: self });
             spawn_local(serve_arrival(inbound, worker, arrival, permit));
         }
+    }
+
+    /// Whether the knock that has admitted a tunnel to the mesh port still counts. It may be older
+    /// than the tunnel, and a NetworkPolicy may have come since.
+    fn is_still_reachable(&self) -> bool {
+        self.entered_by == TunnelPort::Application
+            || self.inbound.knocks.has_arrived(self.addresses.client.ip(), self.dialled)
     }
 }
 

@@ -26,7 +26,7 @@ use crate::{
             CertificateFiles, CertificateManager, ControllerClient, Guard, Loaded, Resolver,
             Subscriptions,
         },
-        inbound::{Inbound, MAX_HANDSHAKES},
+        inbound::{Inbound, Knocks, MAX_HANDSHAKES},
         lb::Balancers,
         outbound::{Forwarder, Outbound},
         route::mirror::Mirrors,
@@ -105,6 +105,7 @@ impl Parts {
             ports: inbound_ports,
             default_port: PortConfig::default(),
             handshakes: Semaphore::new(MAX_HANDSHAKES),
+            knocks: Knocks::new(config),
             limit,
         };
         let mirrors = Mirrors::new(

@@ -3,6 +3,7 @@
 use std::{
     io,
     net::{IpAddr, SocketAddr},
+    time::Duration,
 };
 
 use nix::sys::socket::{setsockopt, sockopt::IpBindAddressNoPort};
@@ -17,6 +18,8 @@ pub enum Path {
     Tunnel,
     /// Marked likewise, but it also connects where no sidecar answers.
     Offer,
+    /// A SYN that only shows the peer's rules that the network lets it through.
+    Knock,
     /// To one of this pod's addresses, as if from this client. Without its rules, such a connect
     /// would go out to the client.
     FromClient(IpAddr),
@@ -35,6 +38,14 @@ impl Path {
             }
             Self::Offer => {
                 socket.set_priority(Mark::Offer.priority())?;
+                Ok((socket, address))
+            }
+            Self::Knock => {
+                socket.set_priority(Mark::Knock.priority())?;
+                // The handshake's last ACK is held back, and the close is a reset. So the peer
+                // accepts no connection, even if it answers before this socket is closed.
+                socket.set_tcp_quickack(false)?;
+                socket.set_linger(Some(Duration::ZERO))?;
                 Ok((socket, address))
             }
             Self::FromClient(client) => {

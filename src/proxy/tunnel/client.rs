@@ -37,11 +37,12 @@ pub async fn open(
         CloseCause::TlsFailed
             .because(format!("no mutual TLS with the sidecar of {target}: {cause}"))
     };
+    let connected = Instant::now();
     let handshake = TlsState::connect(&socket, identity.connector.config(), target.ip().into());
     let session = handshake.await.map_err(tls_failed)?;
     let peer = expected.check(identity, &session, target)?;
-    let term = Term::new(dialled, identity, &peer);
-    let tunnel = Tunnel::new(Side::Client, socket, session, peer, term);
+    let term = Term::new(Side::Client, dialled, identity, &peer);
+    let tunnel = Tunnel::new(Side::Client, socket, session, peer, term, connected.elapsed());
     let reply = ask(&tunnel.socket, expected.port).await.map_err(tls_failed)?;
     check_reply(reply, identity, target)?;
     Ok(tunnel)
@@ -101,6 +102,10 @@ pub fn check_reply(
         Reply::Denied => Err(refusal(
             CloseCause::AccessDenied,
             &format!("access is denied, since no AccessPolicy of that pod admits {}", identity.id),
+        )),
+        Reply::NoKnock => Err(refusal(
+            CloseCause::ConnectRefused,
+            "the network lets this pod reach its mesh port, but not that port; see the NetworkPolicies",
         )),
         Reply::Failed => Err(refusal(
             CloseCause::ConnectFailed,

@@ -6,7 +6,7 @@ mod pool;
 pub mod server;
 mod term;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub use pool::{KeptTunnel, Lease, TunnelPool};
 use rustls::HandshakeKind;
@@ -26,6 +26,8 @@ pub struct Tunnel {
     pub term: Term,
     /// Whether its handshake has resumed a session.
     pub is_resumed: bool,
+    /// How long its TLS handshake has taken, which is at least one round trip.
+    pub handshake_time: Duration,
 }
 
 impl Tunnel {
@@ -36,12 +38,13 @@ impl Tunnel {
         session: Box<TlsState>,
         peer: ProvenPeer,
         term: Term,
+        handshake_time: Duration,
     ) -> Self {
         let is_resumed = session.common().handshake_kind() == Some(HandshakeKind::Resumed);
         let socket = match peer.version {
             TunnelVersion::Single => socket.with_tls(session, BareFin::Truncation),
             TunnelVersion::Framed => FramedTunnel::new(socket, session, side).into(),
         };
-        Self { socket, peer_identity: peer.id, term, is_resumed }
+        Self { socket, peer_identity: peer.id, term, is_resumed, handshake_time }
     }
 }

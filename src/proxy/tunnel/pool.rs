@@ -10,10 +10,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::{
-    task::spawn_local,
-    time::{Instant, timeout},
-};
+use tokio::{task::spawn_local, time::timeout};
 
 use super::Term;
 use crate::{
@@ -21,8 +18,8 @@ use crate::{
     proxy::transport::{FramedTunnel, IdlePermit, Socket, UpstreamBudget},
 };
 
-/// How long a tunnel is kept with no connection, and how long its server may take to end the last.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a tunnel's server may take to end a connection that the client has closed.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct TunnelPool {
     budget: Arc<UpstreamBudget>,
@@ -39,6 +36,8 @@ pub struct Lease {
     /// The way by which it has entered that pod.
     pub port: TunnelPort,
     pub term: Term,
+    /// An upper bound on the round trip to the peer, as it was when the tunnel was opened.
+    pub round_trip: Duration,
 }
 
 pub struct KeptTunnel {
@@ -48,7 +47,6 @@ pub struct KeptTunnel {
 
 struct IdleTunnel {
     kept: KeptTunnel,
-    since: Instant,
     _permit: IdlePermit,
 }
 
@@ -105,7 +103,7 @@ impl TunnelPool {
             return self.park(kept, permit);
         }
         spawn_local(async move {
-            match timeout(IDLE_TIMEOUT, kept.tunnel.freed()).await {
+            match timeout(CLOSE_TIMEOUT, kept.tunnel.freed()).await {
                 Ok(Ok(())) => self.park(kept, permit),
                 // Bytes for a closed connection draw a reset, as they would from a socket.
                 Ok(Err(error)) if error.kind() == std::io::ErrorKind::ConnectionAborted => {
@@ -117,7 +115,7 @@ impl TunnelPool {
     }
 
     fn park(&self, kept: KeptTunnel, permit: IdlePermit) {
-        let idle = IdleTunnel { kept, since: Instant::now(), _permit: permit };
+        let idle = IdleTunnel { kept, _permit: permit };
         if !self.is_closed.get() && idle.is_usable() {
             self.idle.borrow_mut().entry(idle.kept.lease.target).or_default().push(idle);
         }
@@ -126,8 +124,7 @@ impl TunnelPool {
 
 impl IdleTunnel {
     fn is_usable(&self) -> bool {
-        self.since.elapsed() < IDLE_TIMEOUT
-            && !self.kept.lease.term.has_ended()
+        !self.kept.lease.term.has_ended()
             && self.kept.tunnel.is_free(&mut Context::from_waker(Waker::noop()))
     }
 }

@@ -38,8 +38,8 @@ pub async fn accept(
     let peer = identity.peer(session.common()).map_err(|error| {
         CloseCause::WrongIdentity.because(format!("the client is refused: {error}"))
     })?;
-    let term = Term::new(accepted, identity, &peer);
-    let tunnel = Tunnel::new(Side::Server, socket, session, peer, term);
+    let term = Term::new(Side::Server, accepted, identity, &peer);
+    let tunnel = Tunnel::new(Side::Server, socket, session, peer, term, accepted.elapsed());
     let port = read_port(&tunnel.socket).await?;
     Ok(IncomingTunnel { tunnel, port })
 }
@@ -70,6 +70,7 @@ pub fn refusal(cause: CloseCause) -> Reply {
         CloseCause::ConnectRefused => Reply::Refused,
         CloseCause::Loop | CloseCause::NotLocal => Reply::Forbidden,
         CloseCause::AccessDenied => Reply::Denied,
+        CloseCause::NoKnock => Reply::NoKnock,
         _ => Reply::Failed,
     }
 }

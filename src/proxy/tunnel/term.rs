@@ -7,23 +7,33 @@ use std::{
 
 use tokio::time::Instant;
 
-use crate::io::pki::{Identity, ProvenPeer};
+use crate::{
+    core::model::Side,
+    io::pki::{Identity, ProvenPeer},
+};
 
 /// An open TCP connection escapes a later NetworkPolicy, so this is how late one can take effect.
-const MAX_AGE: Duration = Duration::from_secs(60);
+const SERVER_MAX_AGE: Duration = Duration::from_millis(1900);
+/// The client stops sooner, so that it does not meet a tunnel which the server has just closed.
+const CLIENT_MAX_AGE: Duration = Duration::from_millis(1750);
 
-/// It ends after a minute, with either certificate, or when this sidecar gets another certificate
-/// or other roots. Both ends keep to it. A connection that has begun goes on.
+/// A term ends within two seconds of the tunnel's dial, with either certificate, or when this
+/// sidecar gets another certificate or other roots. Both ends keep to it. A connection that has
+/// begun goes on.
 pub struct Term {
     pub end: Instant,
     identity: Weak<Identity>,
 }
 
 impl Term {
-    pub fn new(dialled: Instant, identity: &Arc<Identity>, peer: &ProvenPeer) -> Self {
+    pub fn new(side: Side, dialled: Instant, identity: &Arc<Identity>, peer: &ProvenPeer) -> Self {
+        let max_age = match side {
+            Side::Client => CLIENT_MAX_AGE,
+            Side::Server => SERVER_MAX_AGE,
+        };
         let expiry = identity.validity.until.min(peer.until);
         let valid_for = expiry.duration_since(SystemTime::now()).unwrap_or_default();
-        let end = (dialled + MAX_AGE).min(Instant::now() + valid_for.min(MAX_AGE));
+        let end = (dialled + max_age).min(Instant::now() + valid_for.min(max_age));
         Self { end, identity: Arc::downgrade(identity) }
     }
 

@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::{
     core::{
         catalog::{MeshSettings, Name, workload::Template},
+        model::Capability,
         yaml::Node,
     },
     inject::annotations::{SWITCH, switch},
@@ -34,7 +35,13 @@ pub async fn list(api: &Api, namespace: Option<&str>) -> Result<Vec<Pod>, ApiErr
 }
 
 impl Pod {
-    fn read(pod: Value) -> Option<Self> {
+    /// Whether its redirect has reported what it can do, and has left out `capability`.
+    pub fn has_lost(&self, capability: Capability) -> bool {
+        let Some(sidecar) = &self.sidecar else { return false };
+        !sidecar.capabilities.is_empty() && !sidecar.capabilities.contains(capability)
+    }
+
+    pub(super) fn read(pod: Value) -> Option<Self> {
         let metadata = &pod["metadata"];
         let is_running =
             pod["status"]["phase"] == "Running" && metadata["deletionTimestamp"].is_null();

@@ -14,6 +14,7 @@ use crate::{
     inject::{
         annotations::{SWITCH, switch},
         namespace::Namespace,
+        redirect::Feature,
     },
 };
 
@@ -35,6 +36,7 @@ named_enum! {
         StaleDiscovery = "stale-discovery",
         NeedsRestart = "needs-restart",
         ExposedStrictPort = "exposed-strict-port",
+        NoSocketMatch = "no-socket-match",
     }
 }
 
@@ -135,6 +137,13 @@ pub fn of_workload(workload: &WorkloadStatus) -> Vec<Problem> {
             name,
             "its pods cannot follow their namespace's new mode",
             RESTART,
+        ));
+    }
+    if workload.lacks_socket_match {
+        problems.push(ProblemCode::NoSocketMatch.of(
+            name,
+            format!("on one of its nodes, {}", Feature::TrueRefusals.effect_of_loss()),
+            "Give the nodes a kernel with the module nft_socket, and recreate the pods",
         ));
     }
     if let Some(age) = workload.discovery_age.filter(|age| *age > MAX_DISCOVERY_AGE) {

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     core::{
         catalog::Name,
-        model::{MeshMode, printable},
+        model::{Capability, MeshMode, printable},
     },
     inject::namespace::Namespace,
     kube::{Api, ApiError, NAMESPACES, SERVICES},
@@ -44,6 +44,9 @@ pub struct WorkloadStatus {
     pub lacking: usize,
     #[serde(skip)]
     pub needs_restart: bool,
+    /// Whether one of its pods runs on a kernel whose nftables cannot match sockets.
+    #[serde(skip)]
+    pub lacks_socket_match: bool,
     /// Each with the cause.
     #[serde(skip)]
     pub unanswered: BTreeMap<String, String>,
@@ -134,6 +137,7 @@ fn group(pods: &[Pod], namespaces: &BTreeMap<String, Namespace>) -> BTreeMap<Nam
         let by_namespace = namespaces.get(&*pod.name.namespace).is_some_and(problems::is_injected);
         workload.pods += 1;
         workload.meshed_pods += usize::from(pod.sidecar.is_some());
+        workload.lacks_socket_match |= pod.has_lost(Capability::TrueRefusals);
         workload.lacking +=
             usize::from(pod.sidecar.is_none() && pod.wants_sidecar.unwrap_or(by_namespace));
     }
@@ -151,6 +155,7 @@ impl WorkloadStatus {
             discovery_age: None,
             lacking: 0,
             needs_restart: false,
+            lacks_socket_match: false,
             unanswered: BTreeMap::new(),
         }
     }
@@ -229,4 +234,33 @@ fn print(
         )?;
     }
     writeln!(out, "\nProblems: {}.", problems.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tools::fleet::problems::ProblemCode;
+
+    #[test]
+    fn a_kernel_with_no_socket_match_is_a_problem() {
+        for (capabilities, codes) in [
+            (json!(["port-tunnels"]), vec![ProblemCode::NoSocketMatch]),
+            (json!(["true-refusals"]), vec![]),
+            (json!([]), vec![]),
+        ] {
+            let report = json!({"version": 1, "capabilities": capabilities}).to_string();
+            let statuses = json!([
+                {"name": "portwise-redirect", "state": {"terminated": {"message": report}}},
+                {"name": "portwise-proxy"},
+            ]);
+            let pod = Pod::read(json!({
+                "metadata": {"name": "web", "namespace": "shop"},
+                "spec": {"initContainers": [{"name": "portwise-proxy"}]},
+                "status": {"phase": "Running", "initContainerStatuses": statuses},
+            }));
+            let workloads = group(&[pod.unwrap()], &BTreeMap::new());
+            let found = workloads.values().flat_map(problems::of_workload);
+            assert_eq!(found.map(|problem| problem.code).collect::<Vec<_>>(), codes);
+        }
+    }
 }

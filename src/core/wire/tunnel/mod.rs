@@ -31,6 +31,8 @@ pub enum Reply {
     Failed = 3,
     /// No AccessPolicy admits the client.
     Denied = 4,
+    /// The tunnel has come to the mesh port, and no knock on the port that it names has arrived.
+    NoKnock = 5,
 }
 
 impl Header {
@@ -51,7 +53,7 @@ impl Header {
 impl Reply {
     /// A code that a later release may have added counts as a failure.
     pub fn read(code: u8) -> Self {
-        let known = [Self::Open, Self::Refused, Self::Forbidden, Self::Denied];
+        let known = [Self::Open, Self::Refused, Self::Forbidden, Self::Denied, Self::NoKnock];
         known.into_iter().find(|reply| reply.write() == code).unwrap_or(Self::Failed)
     }
 

@@ -1,0 +1,127 @@
+//! A tunnel's two ways into a pod: the application's port with a marked SYN, and the mesh port
+//! after a [knock](crate::core::model::knock).
+
+use super::{
+    Feature,
+    table::{OFFER, SYN, SYN_ACK, TUNNEL_IN, TUNNEL_OUT, TUNNEL_POINTER, Table},
+};
+use crate::core::model::{knock, mark::Mark, sidecar::MeshPortAccess};
+
+const UDP_HEADER_SIZE: usize = 8;
+/// A SYN with FIN or RST is invalid, and a firewall that denies new connections may let it pass.
+const VALID_SYN: &str = "tcp flags & (fin | syn | rst | ack) == syn";
+
+/// Where one IP family has what a knock consists of. The fields are raw, since nft compares only
+/// values of one type, and a query is raw bytes. The port is two bytes, or nft would give it a type.
+struct Family {
+    name: &'static str,
+    /// The client's address in a SYN.
+    client: &'static str,
+    /// The client's address, the pod's address and the port in a SYN.
+    in_syn: &'static str,
+    /// The same three in a [`knock::query`].
+    in_query: &'static str,
+    query_size: usize,
+}
+
+const FAMILIES: [Family; 2] = [
+    Family {
+        name: "ipv4",
+        client: "ip saddr",
+        in_syn: "@nh,96,32 . @nh,128,32 . @th,16,8 . @th,24,8",
+        in_query: "@th,64,32 . @th,96,32 . @th,128,8 . @th,136,8",
+        query_size: knock::IPV4_QUERY_SIZE,
+    },
+    Family {
+        name: "ipv6",
+        client: "ip6 saddr",
+        in_syn: "@nh,64,128 . @nh,192,128 . @th,16,8 . @th,24,8",
+        in_query: "@th,64,128 . @th,192,128 . @th,320,8 . @th,328,8",
+        query_size: knock::IPV6_QUERY_SIZE,
+    },
+];
+
+impl Table<'_> {
+    /// Marks the handshakes of tunnels, and checks that the answers are marked too.
+    pub fn mark_tunnels(&mut self) {
+        // The two ports of each offer that no sidecar has answered. The proxy asks with a datagram.
+        self.dynamic_set("declined", "typeof @th,0,32; timeout 10s");
+        let tunnel = self.marked(Mark::Tunnel);
+        let offer = self.marked(Mark::Offer);
+        let set_pointer = format!("tcp urgptr set {TUNNEL_POINTER}");
+        let marking = [
+            format!("{} drop", self.beacon(Mark::Tunnel)),
+            format!("{} @th,64,32 @declined drop", self.beacon(Mark::Offer)),
+            format!("{SYN} {tunnel} oif != \"lo\" {set_pointer} ct mark set {TUNNEL_OUT}"),
+            format!("{SYN} {offer} oif != \"lo\" {set_pointer} ct mark set {OFFER}"),
+            format!("{SYN_ACK} ct mark {TUNNEL_IN} {set_pointer}"),
+        ];
+        self.filter_leaving("mark_tunnels", marking);
+        // The network has cleared the mark, or no sidecar has seen it.
+        let unmarked = format!("{SYN_ACK} tcp urgptr != {TUNNEL_POINTER}");
+        let checks = [
+            format!("{unmarked} ct mark {TUNNEL_OUT} reject with tcp reset"),
+            format!("{unmarked} ct mark {OFFER} update @declined {{ @th,0,32 }}"),
+            format!(
+                "{SYN_ACK} tcp urgptr {TUNNEL_POINTER} ct mark {OFFER} delete @declined {{ @th,0,32 }}"
+            ),
+        ];
+        self.filter_coming("check_tunnels", checks);
+    }
+
+    /// Adds the sets of knocks, the chain that fills them, and the one that answers the proxy.
+    ///
+    /// A query is dropped if there was no knock. So where these rules are not installed, every
+    /// query passes, and the mesh port is open.
+    pub fn remember_knocks(&mut self) {
+        let timeout = format!("timeout {}ms", knock::LIFETIME.as_millis());
+        let beacon = self.beacon(Mark::Knock);
+        let mut notes = Vec::new();
+        let mut answers = Vec::new();
+        for Family { name, client, in_syn, in_query, query_size } in FAMILIES {
+            self.dynamic_set(&format!("knocks_{name}"), &format!("typeof {in_syn}; {timeout}"));
+            self.dynamic_set(&format!("knockers_{name}"), &format!("typeof {client}; {timeout}"));
+            notes.push(format!(
+                "meta nfproto {name} update @knocks_{name} {{ {in_syn} }} update @knockers_{name} {{ {client} }}"
+            ));
+            let length = UDP_HEADER_SIZE + query_size;
+            answers.push(format!("{beacon} udp length {length} {in_query} @knocks_{name} return"));
+        }
+        answers.push(format!("{beacon} drop"));
+        self.chain("note_knock", notes);
+        self.filter_leaving("answer_knocks", answers);
+    }
+
+    /// The rule that takes an inbound SYN for a knock, if knocks are needed.
+    ///
+    /// A marked tunnel is no knock. A client whose marks arrive thus finds the mesh port closed,
+    /// and keeps to the application's port even after a lost SYN.
+    pub fn note_knock(&self) -> Option<String> {
+        if !self.has(Feature::Knocks) {
+            return None;
+        }
+        if self.has(Feature::PortTunnels) {
+            return Some(format!("{VALID_SYN} tcp urgptr != {TUNNEL_POINTER} jump note_knock"));
+        }
+        Some(format!("{VALID_SYN} jump note_knock"))
+    }
+
+    /// Refuses the connects to the mesh port that could name no port. Where the kernel cannot
+    /// remember knocks, those are all.
+    pub fn guard_mesh_port(&mut self) {
+        let Some(port) = self.rules.mesh_port else { return };
+        if self.rules.mesh_port_access == MeshPortAccess::Open {
+            return;
+        }
+        let mut rules = Vec::new();
+        if self.has(Feature::Knocks) {
+            for Family { name, client, .. } in FAMILIES {
+                rules.push(format!("{client} @knockers_{name} return"));
+            }
+        }
+        let refusal = self.refusal();
+        rules.push(format!("{SYN} iif != \"lo\" ct original proto-dst {port} {refusal}"));
+        rules.push(format!("{SYN} iif != \"lo\" ct state untracked tcp dport {port} {refusal}"));
+        self.filter_coming("guard_mesh_port", rules);
+    }
+}

@@ -1,0 +1,63 @@
+//! Holds a tunnel that has come to the mesh port to the ports that its client can reach directly.
+//! The redirect's rules remember the [knocks](knock), and this asks them.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
+
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    core::{
+        config::Config,
+        model::{CloseCause, ConnectError, knock, mark::Mark},
+    },
+    io::net::Beacon,
+};
+
+/// How long a tunnel waits for a knock that is late. A client repeats a lost one twice meanwhile.
+const PATIENCE: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+pub struct Knocks {
+    /// `None` if no datagram can be sent on loopback.
+    beacon: Option<Beacon>,
+    /// Whether the proxy takes redirected connections, and so may have rules that ask for knocks.
+    has_redirect: bool,
+}
+
+impl Knocks {
+    pub fn new(config: &Config) -> Self {
+        let beacon = if config.mesh.port.is_some() { Beacon::new(Mark::Knock) } else { None };
+        Self { beacon, has_redirect: config.inbound.is_some() }
+    }
+
+    /// Whether `client` has lately knocked on `target`, or need not. If the rules cannot be asked,
+    /// it has not.
+    pub fn has_arrived(&self, client: IpAddr, target: SocketAddr) -> bool {
+        let is_from_this_pod = client.is_loopback() || client == target.ip();
+        if is_from_this_pod {
+            return true;
+        }
+        let Some(beacon) = &self.beacon else { return !self.has_redirect };
+        let is_dropped = beacon.send(&knock::query(client, target));
+        matches!(is_dropped, Ok(false))
+    }
+
+    /// Completes once `client` has knocked on `target`, and fails if that takes too long.
+    pub async fn wait_for(&self, client: IpAddr, target: SocketAddr) -> Result<(), ConnectError> {
+        let deadline = Instant::now() + PATIENCE;
+        while !self.has_arrived(client, target) {
+            if Instant::now() >= deadline {
+                let port = target.port();
+                return Err(CloseCause::NoKnock.because(format!(
+                    "a tunnel to the mesh port names port {port}, to which no SYN from {client} has lately come; \
+                     let it reach that port in the NetworkPolicies, or set portwise.io/mesh-port: open"
+                )));
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+        Ok(())
+    }
+}
