@@ -111,6 +111,7 @@ async fn read_namespace(controller: &Controller, name: &str) -> Result<Namespace
     let mut namespace = inventory.namespace(api, name).await?;
     if mesh_ca.is_some() {
         namespace.policies = inventory.policies(api, discovery, name).await?;
+        namespace.guards_every_pod = !controller.may_patch_pods;
     }
     Ok(namespace)
 }

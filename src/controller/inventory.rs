@@ -1,7 +1,12 @@
 //! The objects that the controller watches besides the catalog's, so that neither a new pod nor a
 //! sidecar has to wait for the API server.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
 
 use ipnet::IpNet;
 use serde::de::DeserializeOwned;
@@ -106,7 +111,7 @@ impl Inventory {
             annotations,
             labels,
             constraints,
-            policies: Vec::new(),
+            ..Namespace::default()
         })
     }
 
@@ -143,6 +148,26 @@ impl Inventory {
     /// A namespace's `portwise.io/mtls`. The outer `None` means that it is invalid, or not known.
     pub fn mode(&self, namespace: &str) -> Option<Option<MeshMode>> {
         self.namespaces.read_current(|all| all.get(&cluster_wide(namespace))?.mode).flatten()
+    }
+
+    /// [`Self::mode`] as it last was, even if the watch may have missed a change since.
+    pub fn last_mode(&self, namespace: &str) -> Option<Option<MeshMode>> {
+        self.namespaces.read(|all| all.get(&cluster_wide(namespace))?.mode).flatten()
+    }
+
+    /// The last mode of each namespace that has a valid setting, or none.
+    pub fn last_modes(&self) -> HashMap<Arc<str>, Option<MeshMode>> {
+        let modes = self.namespaces.read(|all| {
+            let valid =
+                all.iter().filter_map(|(name, metadata)| Some((name.name.clone(), metadata.mode?)));
+            valid.collect()
+        });
+        modes.unwrap_or_default()
+    }
+
+    /// Whether the watch can have missed no change to a namespace.
+    pub fn has_current_namespaces(&self) -> bool {
+        self.namespaces.read_current(|_| ()).is_some()
     }
 
     /// The zone of a node. The outer `None` means that the watch has not seen the node.

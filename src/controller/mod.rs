@@ -4,6 +4,7 @@
 
 mod admission;
 mod discovery;
+mod guard_writer;
 mod identity;
 mod inventory;
 mod metrics;
@@ -16,6 +17,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use anyhow::Result;
 use arc_swap::ArcSwapOption;
 use discovery::{PodWatch, access::PodSignals, fanout::Fanout, locality, network};
+use guard_writer::GuardWriter;
 use identity::{mesh_ca::MeshCa, reconciler, trust::Trust};
 pub use identity::{
     mesh_ca::MeshCaSettings,
@@ -60,12 +62,15 @@ pub struct Settings {
     pub injection: inject::Settings,
     /// Elects the replica that writes status.
     pub lease: Name,
+    /// Whether its role lets it annotate running pods.
+    pub may_patch_pods: bool,
 }
 
 /// The state of one replica.
 struct Controller {
     api: Api,
     injection: inject::Settings,
+    may_patch_pods: bool,
     discovery: Discovery,
     inventory: Inventory,
     network: ArcSwapOption<Network>,
@@ -90,6 +95,7 @@ pub async fn run(settings: Settings) -> Result<()> {
     let controller = Arc::new(Controller {
         api: Api::connect(&settings.access).await?,
         injection: settings.injection,
+        may_patch_pods: settings.may_patch_pods,
         metrics: Metrics::new(&discovery.health),
         discovery,
         inventory: Inventory::new(),
@@ -134,16 +140,22 @@ async fn follow_cluster(
     let follow = async move |api| {
         let Controller { discovery, fanout, pod_signals, .. } = &*controller;
         let status = StatusWriter::new(&api, discovery, lease);
+        let guards = GuardWriter::new(&api, discovery, &controller.inventory);
+        let writes_guards = scope.has_pods && controller.may_patch_pods;
         let changed = |change: &Change| {
             let Some(catalog) = discovery.catalog() else { return };
             pod_signals.publish(&catalog, change);
             fanout.publish(discovery, change);
             status.changed(&catalog, change);
+            if writes_guards {
+                guards.changed(&catalog, change);
+            }
         };
         tokio::select! {
             denial = kube::discovery::follow(&api, &scope, discovery, &changed) => denial,
             never = controller.inventory.follow(&api) => never,
             never = status.run() => never,
+            never = guards.run(), if writes_guards => never,
             never = network::reconcile_forever(&controller, &ranges), if scope.has_pods => never,
         }
     };

@@ -135,14 +135,13 @@ pub fn make(
         "periodSeconds": 1,
         "failureThreshold": 120,
     });
-    // With no valid certificate, a strict pod can neither call nor be called.
-    if options.mtls == MeshMode::Strict {
-        proxy["readinessProbe"] = json!({
-            "httpGet": {"path": "/ready", "port": sidecar::HEALTH_PORT},
-            "periodSeconds": 5,
-            "timeoutSeconds": 5,
-        });
-    }
+    // With no valid certificate, a strict pod can neither call nor be called. Every pod gets the
+    // probe, since one that becomes strict or guarded while it runs cannot be given it then.
+    proxy["readinessProbe"] = json!({
+        "httpGet": {"path": "/ready", "port": sidecar::HEALTH_PORT},
+        "periodSeconds": 5,
+        "timeoutSeconds": 5,
+    });
     [redirect, proxy]
 }
 
@@ -153,15 +152,17 @@ pub fn volumes(options: &Options) -> [Value; 2] {
     [state, credentials(options)]
 }
 
-/// A token of the sidecar's own, which the API server itself does not take, the CA, and the
-/// Secrets that the pod's ports name.
+/// A token of the sidecar's own, which the API server itself does not take, the CA, the pod's
+/// guards, and the Secrets that the pod's ports name.
 fn credentials(options: &Options) -> Value {
     let token = json!({"audience": sidecar::AUDIENCE, "expirationSeconds": 86_400, "path": sidecar::TOKEN_FILE});
-    let ca = field(&format!("metadata.annotations['{}']", super::CA));
-    let own = [
-        json!({"serviceAccountToken": token}),
-        json!({"downwardAPI": {"items": [{"path": sidecar::CA_FILE, "fieldRef": ca}]}}),
+    let annotation = |name, path| json!({"path": path, "fieldRef": field(&format!("metadata.annotations['{name}']"))});
+    let annotations = [
+        annotation(sidecar::CA, sidecar::CA_FILE),
+        annotation(sidecar::GUARDS, sidecar::GUARDS_FILE),
     ];
+    let own =
+        [json!({"serviceAccountToken": token}), json!({"downwardAPI": {"items": annotations}})];
     let secrets = options.secrets.iter().map(|(name, keys)| {
         let items: Value =
             keys.iter().map(|key| json!({"key": key, "path": secret_path(name, key)})).collect();

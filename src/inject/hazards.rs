@@ -5,7 +5,10 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{OWN_PORTS, annotations::Options, json::containers, resources::is_guaranteed};
+use super::{
+    OWN_PORTS, annotations::Options, json::containers, namespace::Namespace,
+    resources::is_guaranteed,
+};
 use crate::core::model::{sidecar, sidecar::Installer};
 
 /// The containers by which other meshes take a pod's traffic.
@@ -16,6 +19,9 @@ const OTHER_MESHES: [(&str, &[&str]); 5] = [
     ("Consul", &["consul-dataplane", "consul-connect-inject-init"]),
     ("Open Service Mesh", &["osm-init"]),
 ];
+
+/// The label by which Istio's ambient mode takes a pod's traffic, with no container.
+const AMBIENT_LABEL: &str = "istio.io/dataplane-mode";
 
 /// What to say of a command for which [`waits_by_connecting`] holds.
 pub const CONNECT_WAIT: &str = "waits with nc -z, which succeeds at once behind a sidecar";
@@ -73,6 +79,11 @@ pub fn check(spec: &Value, options: &Options) -> Result<Vec<String>, String> {
                 super::SWITCH
             ));
         }
+        if maps_own_ports(&command_line(container)) {
+            warnings.push(format!(
+                "container {name} maps ports with a NAT rule, but the sidecar takes inbound connections first. Map them with the annotation portwise.io/ports, as in \"80,to=8080\""
+            ));
+        }
         let mut users =
             [container, spec].into_iter().map(|holder| &holder["securityContext"]["runAsUser"]);
         if users.find(|user| !user.is_null()).is_some_and(|user| *user == sidecar::UID) {
@@ -83,9 +94,7 @@ pub fn check(spec: &Value, options: &Options) -> Result<Vec<String>, String> {
         }
     }
     for container in spec["initContainers"].as_array().into_iter().flatten() {
-        let lists = ["command", "args"].into_iter().filter_map(|key| container[key].as_array());
-        let words: Vec<_> = lists.flatten().filter_map(Value::as_str).collect();
-        if waits_by_connecting(&words, options) {
+        if waits_by_connecting(&command_line(container), options) {
             warnings.push(format!(
                 "init container {} {CONNECT_WAIT}. {CONNECT_WAIT_FIX}",
                 container["name"]
@@ -116,6 +125,20 @@ pub fn check(spec: &Value, options: &Options) -> Result<Vec<String>, String> {
     Ok(warnings)
 }
 
+fn command_line(container: &Value) -> Vec<&str> {
+    let lists = ["command", "args"].into_iter().filter_map(|key| container[key].as_array());
+    lists.flatten().filter_map(Value::as_str).collect()
+}
+
+/// Whether a command adds a rule of iptables or nftables that leads inbound connections elsewhere.
+fn maps_own_ports(words: &[&str]) -> bool {
+    static RULE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?s)PREROUTING.*\b(?:REDIRECT|DNAT)\b|prerouting.*\b(?:redirect|dnat)\b")
+            .expect("it is a constant")
+    });
+    RULE.is_match(&words.join(" "))
+}
+
 /// Whether a command takes a successful connect for a server that is up, on a port that is not
 /// skipped.
 pub fn waits_by_connecting(words: &[&str], options: &Options) -> bool {
@@ -131,6 +154,21 @@ pub fn waits_by_connecting(words: &[&str], options: &Options) -> bool {
         ports.any(|port| options.skipped_outbound.iter().any(|range| range.contains(&port)))
     };
     SCAN.find_iter(&words.join(" ")).any(|call| !is_skipped(call.as_str()))
+}
+
+/// Refuses a pod that Istio's ambient mode would enrol, by its own label or else its namespace's.
+pub fn refuse_ambient(metadata: &Value, namespace: &Namespace) -> Result<(), String> {
+    let own = metadata["labels"][AMBIENT_LABEL].as_str();
+    let of_namespace = namespace.labels.get(AMBIENT_LABEL).map(String::as_str);
+    let is_enrolled =
+        own == Some("ambient") || (of_namespace == Some("ambient") && own != Some("none"));
+    if !is_enrolled {
+        return Ok(());
+    }
+    Err(format!(
+        "the label {AMBIENT_LABEL} puts it in Istio's ambient mode, and a pod can be in one mesh only; label the pod {AMBIENT_LABEL}=none, or {}=disabled",
+        super::SWITCH
+    ))
 }
 
 /// Two redirects in one pod would take each other's traffic.

@@ -23,6 +23,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::core::{
+    access::Labels,
     config::values::{HostPort, mesh_mode},
     model::{MeshMode, sidecar},
     yaml::Node,
@@ -112,6 +113,7 @@ impl Injection<'_> {
         if let Some(why) = skipped {
             return Ok(Outcome::Skipped(why));
         }
+        hazards::refuse_ambient(&pod["metadata"], self.namespace)?;
         let mut warnings = Vec::new();
         let options = self.options(pod, &mut warnings)?;
         warnings.extend(hazards::check(&pod["spec"], &options)?);
@@ -142,7 +144,7 @@ impl Injection<'_> {
             lacks_cluster_dns: hazards::lacks_cluster_dns(&pod["spec"]),
             source_address: options.source_address,
             mesh_port: options.mesh_port.into(),
-            is_guarded: self.namespace.policies.iter().any(|policy| policy.guards(&labels)),
+            is_guarded: self.is_guarded(pod, &labels),
             default_mode: self.default_mode(pod, &options),
         };
         let ours = containers::make(self.settings, &options, &rewritten.probes, &unflagged);
@@ -150,6 +152,14 @@ impl Injection<'_> {
         list_mut(spec, "initContainers")?.splice(..0, ours);
         list_mut(spec, "volumes")?.extend(containers::volumes(&options));
         Ok(Outcome::Injected { warnings })
+    }
+
+    /// See [`sidecar::Settings::is_guarded`].
+    fn is_guarded(&self, pod: &Value, labels: &Labels) -> bool {
+        if self.namespace.guards_every_pod && !hazards::lacks_cluster_dns(&pod["spec"]) {
+            return true;
+        }
+        self.namespace.policies.iter().any(|policy| policy.guards(labels))
     }
 
     /// See [`sidecar::Settings::default_mode`]. Only the webhook knows the controller's default.
@@ -236,7 +246,9 @@ pub fn remove(pod: &mut Value) -> Result<bool, String> {
             .into_iter()
             .chain([sidecar::VERSION_LABEL])
             .collect();
-        for (key, ours) in [("annotations", &[RECEIPT, CA][..]), ("labels", &labels[..])] {
+        for (key, ours) in
+            [("annotations", &[RECEIPT, CA, sidecar::GUARDS][..]), ("labels", &labels[..])]
+        {
             // A pod that has opted out since keeps that.
             let stays = |name: &String, value: &mut Value| {
                 !ours.contains(&&**name) || (name == SWITCH && value != "enabled")

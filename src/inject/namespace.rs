@@ -14,6 +14,9 @@ pub struct Namespace {
     pub labels: BTreeMap<String, String>,
     pub constraints: Constraints,
     pub policies: Vec<Arc<AccessPolicy>>,
+    /// Whether every pod must wait for its policies at each start, since the controller cannot
+    /// record in a running pod that it has become guarded.
+    pub guards_every_pod: bool,
 }
 
 /// A namespace's settings.

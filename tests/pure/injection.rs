@@ -444,3 +444,56 @@ fn the_chart_knows_every_setting() {
     let keys = portwise::config::annotations::Key::ALL.iter().map(|key| key.as_str());
     assert!(list.split('"').skip(1).step_by(2).eq(keys));
 }
+
+#[test]
+fn a_pod_of_istios_ambient_mode_is_refused() {
+    let with_mode = |mode: &str| {
+        let mut pod = pod(Value::Null);
+        pod["metadata"]["labels"] = json!({"istio.io/dataplane-mode": mode});
+        injected(pod, &[])
+    };
+    assert!(with_mode("ambient").unwrap_err().contains("istio.io/dataplane-mode=none"));
+    assert!(with_mode("none").is_ok());
+}
+
+#[test]
+fn a_pod_that_maps_its_own_ports_is_pointed_to_the_annotation() {
+    for (script, warns) in [
+        ("iptables -t nat -A PREROUTING -p tcp --dport 80 -j REDIRECT --to-port 8080", true),
+        ("nft add rule ip nat prerouting tcp dport 80 dnat to :8080", true),
+        ("iptables -t nat -A OUTPUT -d 169.254.169.254 -j DNAT --to 127.0.0.1", false),
+    ] {
+        let mut pod = pod(Value::Null);
+        pod["spec"]["initContainers"] = json!([{"name": "map", "command": ["sh", "-c", script]}]);
+        let outcome = inject::add(&mut pod, &settings(&[]), None).unwrap();
+        assert_eq!(format!("{outcome:?}").contains("to=8080"), warns, "{script}");
+    }
+}
+
+/// A CNI agent of the last release reads `meshPort` too, and knows only `open` and `closed`.
+#[test]
+fn the_mesh_port_needs_a_knock_unless_it_is_said_to_be_open() {
+    for (annotation, stored, needs_knock) in [
+        ("", "open", true),
+        ("knock", "open", true),
+        ("open", "open", false),
+        ("closed", "closed", false),
+    ] {
+        let pod = injected(pod(json!({"portwise.io/mesh-port": annotation})), &[]).unwrap();
+        let variable = pod["spec"]["initContainers"][0]["env"][0]["value"].as_str().unwrap();
+        let written: Value = serde_json::from_str(variable).unwrap();
+        assert_eq!(written["version"], 1);
+        assert_eq!(written["meshPort"], stored);
+        assert_eq!(written["needsKnock"] == true, needs_knock);
+    }
+}
+
+#[test]
+fn a_pod_that_may_become_strict_has_what_it_then_needs_and_no_copied_record() {
+    let copied = json!({"state.portwise.io/guards": r#"{"version":1}"#});
+    let pod = injected(pod(copied), &["mtls=permissive"]).unwrap();
+    assert_eq!(pod["spec"]["initContainers"][1]["readinessProbe"]["httpGet"]["path"], "/ready");
+    let volumes = pod["spec"]["volumes"].to_string();
+    assert!(volumes.contains("metadata.annotations['state.portwise.io/guards']"));
+    assert!(pod["metadata"]["annotations"].get("state.portwise.io/guards").is_none());
+}

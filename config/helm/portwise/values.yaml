@@ -43,8 +43,9 @@ certificate:
   existingSecret: ""
   # Of the controller's own, which is renewed halfway.
   lifetime: 90d
-  # Lets the controller patch pods, to put a new root into their annotation. Without it, every
-  # injected pod must be recreated when this CA changes.
+  # Lets the controller annotate pods with a new root, and with the fact that they have become strict
+  # or been selected by a policy. Without it, every injected pod must be recreated when this CA
+  # changes, and waits for the controller after its node has restarted.
   updatePods: true
 
 mesh:

@@ -69,6 +69,10 @@ pub struct Args {
     /// How long a new CA for the mesh waits for pods that do not acknowledge its root
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = values::duration::<20_000>)]
     rotation_timeout: Duration,
+    /// Its role may not patch pods. Every new pod then waits for the controller at each start, since
+    /// a policy that selects it later cannot be recorded in it
+    #[arg(long)]
+    no_pod_patches: bool,
     /// The ranges of the cluster's pods and Services [default: those of its Nodes and ServiceCIDRs]
     #[arg(long, value_name = "CIDRS", value_delimiter = ',', value_parser = values::cidr)]
     cluster_ranges: Vec<IpNet>,
@@ -149,6 +153,7 @@ pub async fn run(args: Args) -> Result<()> {
         rotation,
         cluster_ranges: args.cluster_ranges,
         injection,
+        may_patch_pods: !args.no_pod_patches,
         lease: Name { name: args.lease.into(), namespace: args.namespace.into() },
     };
     let stop = async {

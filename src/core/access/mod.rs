@@ -6,6 +6,7 @@
 //! Every step fails closed. What cannot be understood still selects pods, and admits nobody.
 
 mod decision;
+mod guards;
 pub mod manifest;
 pub mod mode;
 mod pod;
@@ -14,6 +15,7 @@ mod policy;
 mod selector;
 
 pub use decision::{AccessTable, Call, Denial, RuleRef, Verdict, authorize, explain};
+pub use guards::{GuardRecord, Guards};
 pub use pod::{Gap, PodProfile};
 pub use pod_policies::{MAX_GRANTS, PodPolicies, PodPolicy, PodRule};
 pub use policy::{AccessPolicy, GROUP, KIND, PolicyMode, Rule, Source, VERSION};

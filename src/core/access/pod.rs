@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
 
-use super::Labels;
+use super::{GuardRecord, Labels};
 use crate::core::{
     catalog::{MeshSettings, workload::Template},
     model::{Capability, named_enum},
@@ -21,6 +21,8 @@ pub struct PodProfile {
     /// A pod that is still starting may not have said yet what its sidecar can do.
     pub is_pending: bool,
     pub gap: Option<Gap>,
+    /// `None` if its sidecar would not read such a record.
+    pub guard_record: Option<GuardRecord>,
 }
 
 named_enum! {
@@ -58,6 +60,7 @@ impl PodProfile {
             named_ports,
             is_pending,
             gap,
+            guard_record: settings.and_then(|settings| GuardRecord::read(pod, settings)),
         }
     }
 

@@ -78,6 +78,11 @@ impl PodPolicies {
         Self { all: vec![PodPolicy { name: name.into(), mode, rules: Vec::new(), flaw }] }
     }
 
+    /// Whether any of them is more than an audit.
+    pub fn enforces(&self) -> bool {
+        self.all.iter().any(|policy| policy.mode == PolicyMode::Enforce)
+    }
+
     /// The name of the first policy that has a flaw, and that flaw.
     pub fn first_flaw(&self) -> Option<(&str, &str)> {
         self.all.iter().find_map(|policy| Some((&*policy.name, policy.flaw.as_deref()?)))

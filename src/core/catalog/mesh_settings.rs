@@ -28,6 +28,10 @@ pub struct MeshSettings {
     pub plaintext_ports: Vec<RangeInclusive<u16>>,
     /// See [`sidecar::Settings::default_mode`].
     pub default_mode: Option<MeshMode>,
+    /// See [`sidecar::Settings::is_guarded`].
+    pub is_guarded: bool,
+    /// Whether its volume has the file [`sidecar::GUARDS_FILE`].
+    pub has_guards_file: bool,
     pub overrides: Overrides,
     /// Without it the sidecar cannot call the controller, and so gets no certificate.
     pub has_controller_ca: bool,
@@ -54,6 +58,8 @@ impl MeshSettings {
             skipped_sources: skipped("--skip-inbound-cidrs").flat_map(values::cidr).collect(),
             plaintext_ports: flag(proxy, "--plaintext-ports").flat_map(port_range).collect(),
             default_mode: unflagged.as_ref().and_then(|settings| settings.default_mode),
+            is_guarded: unflagged.as_ref().is_some_and(|settings| settings.is_guarded),
+            has_guards_file: has_guards_file(pod),
             lacks_cluster_dns: unflagged
                 .as_ref()
                 .is_some_and(|settings| settings.lacks_cluster_dns),
@@ -104,6 +110,17 @@ fn has_controller_ca(pod: &Node, unflagged: Option<&sidecar::Settings>) -> bool 
     // The first release shows it only in its annotations, and a hand-written sidecar has neither.
     let has = |annotation| text(pod, &["metadata", "annotations", annotation]).is_some();
     has(sidecar::CA) || !has(sidecar::RECEIPT)
+}
+
+fn has_guards_file(pod: &Node) -> bool {
+    let sources = items(pod, &["spec", "volumes"]).iter();
+    let sources = sources.flat_map(|volume| items(volume, &["projected", "sources"]));
+    let mut files = sources.flat_map(|source| items(source, &["downwardAPI", "items"]));
+    files.any(|file| text(file, &["path"]) == Some(sidecar::GUARDS_FILE))
+}
+
+fn items<'a>(node: &'a Node, keys: &[&str]) -> &'a [Node] {
+    node.at(keys).map(Node::items).unwrap_or_default()
 }
 
 fn variable(proxy: &Node) -> Option<sidecar::Settings> {

@@ -38,6 +38,12 @@ impl Catalog {
         pods.filter_map(|pod| Some((&pod.name, pod.profile.as_deref()?)))
     }
 
+    /// The profile of the running pod that has this name.
+    pub fn profile_of(&self, pod: &Name) -> Option<&PodProfile> {
+        let same_name = self.profiles.get(&InNamespace::from(pod))?;
+        same_name.iter().find_map(|pod| pod.profile.as_deref())
+    }
+
     /// The policies of the running pod that has this name and, if that is given, this UID.
     pub fn policies_of(&self, pod: &Name, uid: Option<&str>) -> Option<PodPolicies> {
         let mut profiles =

@@ -17,6 +17,7 @@ use tracing::{debug, info, warn};
 use super::{
     CertificateManager, Guard, Subscriptions,
     dial::{WebSocket, connect},
+    guards_file,
     state::{State, StateFile},
     subscriptions::AnswerKind,
 };
@@ -115,6 +116,7 @@ impl ControllerClient {
                 warn!("cannot read the saved state: {}", printable(&format!("{error:#}")))
             }
         }
+        client.obey_recorded_guards();
         client
     }
 
@@ -122,6 +124,7 @@ impl ControllerClient {
     pub async fn run(mut self, changed: impl Fn(Changed)) -> ! {
         let mut backoff = Backoff::default();
         let mut last_error = None;
+        let mut has_connected = false;
         loop {
             let began = Instant::now();
             let roots = self.controller_roots.as_deref();
@@ -129,6 +132,7 @@ impl ControllerClient {
                 Ok(socket) => {
                     info!(controller = %self.controller.address, "connected");
                     last_error = None;
+                    has_connected = true;
                     let Err(error) = self.converse(socket, &changed).await;
                     self.save();
                     backoff.reset_if_sound(began);
@@ -136,6 +140,10 @@ impl ControllerClient {
                 }
                 Err(error) => error.context("cannot reach the controller"),
             };
+            // The kubelet may have brought the file up to date only after this sidecar's start.
+            if !has_connected {
+                self.obey_recorded_guards();
+            }
             self.subscriptions.link_down();
             self.subscriptions.outage.begin(self.last_heard.elapsed());
             self.health.errors.inc();
@@ -354,6 +362,10 @@ impl ControllerClient {
         {
             self.subscriptions.send(request);
         }
+    }
+
+    fn obey_recorded_guards(&self) {
+        self.guard.raise_to(guards_file::read(&self.controller.credentials));
     }
 
     fn restore(&mut self, state: State) {

@@ -22,7 +22,7 @@ use tracing::{info, warn};
 use super::Resolver;
 use crate::{
     core::{
-        access::{self, AccessTable, Call, PodPolicies, PolicyMode, Verdict, mode},
+        access::{self, AccessTable, Call, Guards, PodPolicies, PolicyMode, Verdict, mode},
         catalog::{Catalog, Change, Object},
         config::Config,
         dispatch::PlaintextPolicy,
@@ -174,6 +174,21 @@ impl Guard {
         self.show_mode();
         self.end_epoch();
         true
+    }
+
+    /// Makes a sidecar that has yet to reach the controller at least as closed as that has
+    /// `recorded` in its pod. The record can be newer than the saved state, and outlives it.
+    pub(super) fn raise_to(&self, recorded: Guards) {
+        if recorded.is_strict && self.mode() == MeshMode::Permissive {
+            self.follow_namespace(Some(MeshMode::Strict));
+        }
+        let Tables::Told(table) = &self.tables else { return };
+        let is_open = table.load().as_ref().is_some_and(|table| !table.policies().enforces());
+        if recorded.is_guarded && is_open {
+            info!("an AccessPolicy selects this pod, so nobody is admitted until it is known");
+            table.store(None);
+            self.end_epoch();
+        }
     }
 
     /// Follows up a change that is in the proxy's own catalog already.

@@ -5,6 +5,7 @@ mod certificate_files;
 mod client;
 mod dial;
 mod guard;
+mod guards_file;
 mod resolver;
 mod state;
 mod subscriptions;

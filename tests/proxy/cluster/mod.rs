@@ -6,6 +6,7 @@ mod authorities;
 mod client;
 mod outages;
 mod protocol;
+mod reboots;
 mod routes;
 mod sidecar;
 mod watch;

@@ -54,6 +54,9 @@ spec:
             {{- else }}
             - --certificate-lifetime={{ .Values.certificate.lifetime }}
             {{- end }}
+            {{- if not .Values.certificate.updatePods }}
+            - --no-pod-patches
+            {{- end }}
             - --mesh-secret={{ include "portwise.meshSecret" . }}
             {{- if (.Values.mesh).existingSecret }}
             - --supplied-mesh-ca
