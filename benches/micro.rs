@@ -11,14 +11,23 @@ use portwise::{
 };
 
 const FIELDS: [(&str, &str); 8] = [
-    ("user-agent", "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko)"),
+    (
+        "user-agent",
+        "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko)",
+    ),
     ("content-type", "application/json"),
     ("accept-language", "en-GB,en;q=0.9"),
     ("accept-encoding", "gzip, br"),
     ("cache-control", "no-cache"),
-    ("cookie", "session=8f14e45fceea167a5a36dedd4bea2543; theme=dark"),
+    (
+        "cookie",
+        "session=8f14e45fceea167a5a36dedd4bea2543; theme=dark",
+    ),
     ("x-request-id", "c4ca4238a0b923820dcc509a6f75849b"),
-    ("traceparent", "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"),
+    (
+        "traceparent",
+        "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01",
+    ),
 ];
 
 /// Feeds a request and its response, and checks that they were counted.
@@ -31,8 +40,15 @@ fn exchange(
 ) {
     let mut counted = false;
     let emit = &mut |event| counted |= matches!(event, Event::Exchange(_));
-    let cx = &mut Context { limits, now: Duration::ZERO, describe_requests: false, emit };
-    black_box(request).chunks(piece).for_each(|piece| inspector.feed(Side::Client, piece, cx));
+    let cx = &mut Context {
+        limits,
+        now: Duration::ZERO,
+        describe_requests: false,
+        emit,
+    };
+    black_box(request)
+        .chunks(piece)
+        .for_each(|piece| inspector.feed(Side::Client, piece, cx));
     inspector.feed(Side::Server, black_box(response), cx);
     assert!(counted);
 }
@@ -40,7 +56,10 @@ fn exchange(
 fn sniffer(c: &mut Criterion) {
     for (name, bytes) in [
         ("kafka", &b"\0\0\0\x0a\0\x12\0\0\0\0\0\x01\xff\xff"[..]),
-        ("http1", b"GET /api/v1/items?page=2 HTTP/1.1\r\nHost: a\r\n\r\n"),
+        (
+            "http1",
+            b"GET /api/v1/items?page=2 HTTP/1.1\r\nHost: a\r\n\r\n",
+        ),
         ("h2c", PREFACE),
     ] {
         c.bench_function(&format!("sniff/{name}"), |b| {
@@ -63,36 +82,60 @@ fn decision(c: &mut Criterion) {
         text +=
             "ports: [{port: 80, appProtocol: http}, {port: 9092, appProtocol: tcp}]\nendpoints:\n";
         for pod in 10 * service..10 * (service + 1) {
-            writeln!(text, "- {{addresses: [{}], targetRef: {{name: p{pod}}}}}", address(pod))
-                .unwrap();
+            writeln!(
+                text,
+                "- {{addresses: [{}], targetRef: {{name: p{pod}}}}}",
+                address(pod)
+            )
+            .unwrap();
         }
     }
-    let catalog: Catalog =
-        manifest::parse(text.as_bytes(), &Limits::default()).unwrap().objects.into_iter().collect();
+    let catalog: Catalog = manifest::parse(text.as_bytes(), &Limits::default())
+        .unwrap()
+        .objects
+        .into_iter()
+        .collect();
     c.bench_function("decide/50000 endpoints", |b| {
         b.iter(|| {
             let to = Destination::Address((address(fastrand::u32(..10 * SERVICES)), 9092).into());
-            assert_eq!(decide(&Overrides::new(), Some(&catalog), to).reason, Reason::Declared);
+            assert_eq!(
+                decide(&Overrides::new(), Some(&catalog), to).reason,
+                Reason::Declared
+            );
         });
     });
 }
 
 fn http1(c: &mut Criterion) {
     let limits = Limits::default();
-    let fields = FIELDS.map(|(name, value)| format!("{name}: {value}\r\n")).concat();
+    let fields = FIELDS
+        .map(|(name, value)| format!("{name}: {value}\r\n"))
+        .concat();
     let response = format!(
         "HTTP/1.1 200 OK\r\nServer: nginx\r\nContent-Type: text/plain\r\nContent-Length: 1024\r\n\r\n{}",
         "x".repeat(1024)
     );
     // The last two show that a head sent byte by byte takes time in proportion to its size.
-    for (name, copies, piece) in
-        [("whole", 1, usize::MAX), ("4 KiB bytewise", 10, 1), ("40 KiB bytewise", 100, 1)]
-    {
-        let request =
-            format!("GET /api/v1/items HTTP/1.1\r\nHost: a\r\n{}\r\n", fields.repeat(copies));
+    for (name, copies, piece) in [
+        ("whole", 1, usize::MAX),
+        ("4 KiB bytewise", 10, 1),
+        ("40 KiB bytewise", 100, 1),
+    ] {
+        let request = format!(
+            "GET /api/v1/items HTTP/1.1\r\nHost: a\r\n{}\r\n",
+            fields.repeat(copies)
+        );
         let inspector = &mut Inspector::new(PortHandling::Http1, OnMismatch::Refuse, &limits);
         c.bench_function(&format!("http1/{name}"), |b| {
-            b.iter(|| exchange(inspector, &limits, request.as_bytes(), piece, response.as_bytes()));
+            b.iter(|| {
+                exchange(
+                    inspector,
+                    &limits,
+                    request.as_bytes(),
+                    piece,
+                    response.as_bytes(),
+                )
+            });
         });
     }
 }
@@ -101,7 +144,12 @@ fn http1(c: &mut Criterion) {
 fn http2(c: &mut Criterion) {
     let limits = Limits::default();
     let frame = |kind: u8, flags: u8, payload: &[u8]| {
-        [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags, 0, 0, 0, 0], payload].concat()
+        [
+            &(payload.len() as u32).to_be_bytes()[1..],
+            &[kind, flags, 0, 0, 0, 0],
+            payload,
+        ]
+        .concat()
     };
     let mut block = vec![0x82];
     for (name, value) in [(":path", "/api/v1/items")].iter().chain(&FIELDS) {
@@ -112,8 +160,10 @@ fn http2(c: &mut Criterion) {
             block.extend([0x80 | coded.len() as u8].iter().chain(&coded));
         }
     }
-    let (mut request, mut response) =
-        (frame(1, 5, &block), [frame(1, 4, b"\x88"), frame(0, 1, &[0; 1024])].concat());
+    let (mut request, mut response) = (
+        frame(1, 5, &block),
+        [frame(1, 4, b"\x88"), frame(0, 1, &[0; 1024])].concat(),
+    );
     let (mut inspector, mut stream) = (None, 1_u32);
     c.bench_function("http2/request and response", |b| {
         b.iter(|| {
@@ -126,7 +176,11 @@ fn http2(c: &mut Criterion) {
                 return exchange(inspector, &limits, &request, usize::MAX, &response);
             }
             let (first, settings) = (
-                inspector.insert(Inspector::new(PortHandling::H2c, OnMismatch::Refuse, &limits)),
+                inspector.insert(Inspector::new(
+                    PortHandling::H2c,
+                    OnMismatch::Refuse,
+                    &limits,
+                )),
                 frame(4, 0, &[]),
             );
             exchange(

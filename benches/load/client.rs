@@ -17,17 +17,27 @@ use crate::{BULK_REPLY, GREETING, MESSAGE, Protocol, server::small_buffers};
 const BODY: [u8; 1024] = [b'x'; 1024];
 /// With the host and two that vary, ten fields.
 const FIELDS: [(&str, &str); 7] = [
-    ("user-agent", "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko)"),
+    (
+        "user-agent",
+        "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko)",
+    ),
     ("accept", "application/json, text/plain, */*"),
     ("accept-language", "en-GB,en;q=0.9"),
     ("accept-encoding", "identity"),
     ("cache-control", "no-cache"),
-    ("cookie", "session=8f14e45fceea167a5a36dedd4bea2543; theme=dark"),
+    (
+        "cookie",
+        "session=8f14e45fceea167a5a36dedd4bea2543; theme=dark",
+    ),
     ("x-forwarded-for", "192.0.2.1"),
 ];
 
 pub enum Client {
-    Http1 { stream: TcpStream, request: Vec<u8>, buffer: Vec<u8> },
+    Http1 {
+        stream: TcpStream,
+        request: Vec<u8>,
+        buffer: Vec<u8>,
+    },
     H2c(h2::client::SendRequest<Bytes>),
     Websocket(Box<WebSocketStream<TcpStream>>),
     Echo(TcpStream),
@@ -53,8 +63,9 @@ impl Client {
                     .map(|(name, value)| (name, value.to_owned()))
                     .into_iter()
                     .chain(varying_fields());
-                let fields: String =
-                    fields.map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+                let fields: String = fields
+                    .map(|(name, value)| format!("{name}: {value}\r\n"))
+                    .collect();
                 let request = match body {
                     0 => format!("GET /item HTTP/1.1\r\nhost: bench\r\n{fields}\r\n"),
                     _ => format!(
@@ -70,13 +81,17 @@ impl Client {
             }
             Protocol::H2c => {
                 let mut builder = h2::client::Builder::new();
-                builder.initial_connection_window_size(1 << 28).enable_push(false);
+                builder
+                    .initial_connection_window_size(1 << 28)
+                    .enable_push(false);
                 let (sender, connection) = builder.handshake(stream).await?;
                 tokio::spawn(connection);
                 Self::H2c(sender)
             }
             Protocol::Websocket => Self::Websocket(Box::new(
-                client_async_with_config("ws://bench/", stream, small_buffers()).await?.0,
+                client_async_with_config("ws://bench/", stream, small_buffers())
+                    .await?
+                    .0,
             )),
             Protocol::Echo => Self::Echo(stream),
             Protocol::Bulk => Self::Bulk(stream, vec![0; 256 * 1024]),
@@ -85,12 +100,20 @@ impl Client {
     }
 
     pub fn another_stream(&self) -> Option<Self> {
-        if let Self::H2c(sender) = self { Some(Self::H2c(sender.clone())) } else { None }
+        if let Self::H2c(sender) = self {
+            Some(Self::H2c(sender.clone()))
+        } else {
+            None
+        }
     }
 
     pub async fn request(&mut self) -> Result<()> {
         match self {
-            Self::Http1 { stream, request, buffer } => {
+            Self::Http1 {
+                stream,
+                request,
+                buffer,
+            } => {
                 stream.write_all(request).await?;
                 buffer.clear();
                 while !buffer.ends_with(&BODY) {
@@ -108,7 +131,9 @@ impl Client {
             }
             Self::H2c(sender) => h2c_request(sender.clone().ready().await?).await?,
             Self::Websocket(socket) => {
-                socket.send(Bytes::from_static(&[7; MESSAGE]).into()).await?;
+                socket
+                    .send(Bytes::from_static(&[7; MESSAGE]).into())
+                    .await?;
                 ensure!(
                     socket.next().await.context("closed")??.into_data() == [7; MESSAGE][..],
                     "a wrong echo"
@@ -143,7 +168,10 @@ impl Client {
         {
             stream.shutdown().await?;
             // HAProxy answers an idle HTTP client's FIN with an RST.
-            ensure!(!matches!(stream.read(&mut [0]).await, Ok(1..)), "bytes after the response");
+            ensure!(
+                !matches!(stream.read(&mut [0]).await, Ok(1..)),
+                "bytes after the response"
+            );
         }
         Ok(())
     }
@@ -157,13 +185,21 @@ async fn h2c_request(mut sender: h2::client::SendRequest<Bytes>) -> Result<()> {
     for (name, value) in varying_fields() {
         request = request.header(name, value);
     }
-    let (head, mut body) = sender.send_request(request.body(())?, true)?.0.await?.into_parts();
+    let (head, mut body) = sender
+        .send_request(request.body(())?, true)?
+        .0
+        .await?
+        .into_parts();
     let mut expected = &BODY[..];
     while let Some(data) = body.data().await.transpose()? {
         body.flow_control().release_capacity(data.len())?;
         expected = expected.strip_prefix(&data[..]).context("a wrong body")?;
     }
-    ensure!(head.status == 200 && expected.is_empty(), "a wrong response: {}", head.status);
+    ensure!(
+        head.status == 200 && expected.is_empty(),
+        "a wrong response: {}",
+        head.status
+    );
     Ok(())
 }
 

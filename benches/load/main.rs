@@ -81,7 +81,11 @@ async fn main() -> Result<()> {
     match Command::parse() {
         Command::Serve { protocol, address } => server::serve(protocol, address).await,
         Command::Run { run, cpu_of } => measure(run, &cpu_of).await,
-        Command::Hold { protocol, address, connections } => {
+        Command::Hold {
+            protocol,
+            address,
+            connections,
+        } => {
             let mut held = Vec::new();
             for _ in 0..connections {
                 let mut client = Client::connect(protocol, address, 0).await?;
@@ -123,10 +127,17 @@ async fn measure(run: Run, cpu_of: &[u32]) -> Result<()> {
     for (index, client) in (0..).zip(clients) {
         tasks.spawn(drive(run, client, start, index));
     }
-    let finished = tasks.join_all().await.into_iter().collect::<Result<Vec<_>>>()?;
+    let finished = tasks
+        .join_all()
+        .await
+        .into_iter()
+        .collect::<Result<Vec<_>>>()?;
     let seconds = start.elapsed().as_secs_f64();
     let cpu = cpu_microseconds(cpu_of)? - cpu_before;
-    let mut latencies: Vec<_> = finished.into_iter().flat_map(|(_, latencies)| latencies).collect();
+    let mut latencies: Vec<_> = finished
+        .into_iter()
+        .flat_map(|(_, latencies)| latencies)
+        .collect();
     latencies.sort();
     let percentile = |p: usize| latencies[latencies.len() * p / 100].as_secs_f64() * 1e6;
     let result = serde_json::json!({"requests": latencies.len(), "warm_up": warm_up, "seconds": seconds, "cpu": cpu, "p50": percentile(50), "p99": percentile(99)});
@@ -170,7 +181,11 @@ fn cpu_microseconds(pids: &[u32]) -> Result<f64> {
     for pid in pids {
         for thread in std::fs::read_dir(format!("/proc/{pid}/task"))? {
             let figures = std::fs::read_to_string(thread?.path().join("schedstat"))?;
-            nanoseconds += figures.split(' ').next().unwrap_or_default().parse::<f64>()?;
+            nanoseconds += figures
+                .split(' ')
+                .next()
+                .unwrap_or_default()
+                .parse::<f64>()?;
         }
     }
     Ok(nanoseconds / 1000.)

@@ -108,7 +108,11 @@ async fn answer(
     }
     match (fastrand::u32(..LAST_REQUEST_ODDS), version) {
         (0, Version::HTTP_2) => go_away.notify_one(),
-        (0, _) => drop(response.headers_mut().insert(CONNECTION, "close".parse().expect("a word"))),
+        (0, _) => drop(
+            response
+                .headers_mut()
+                .insert(CONNECTION, "close".parse().expect("a word")),
+        ),
         _ => {}
     }
     Ok(response)
@@ -117,7 +121,11 @@ async fn answer(
 impl Lane {
     /// One client, which makes one connection after another.
     pub async fn client(self: Arc<Self>, until: Instant) -> Result<()> {
-        let pause = if fastrand::bool() { LONG_PAUSE } else { SHORT_PAUSE };
+        let pause = if fastrand::bool() {
+            LONG_PAUSE
+        } else {
+            SHORT_PAUSE
+        };
         while Instant::now() < until {
             sleep(pause.mul_f64(fastrand::f64())).await;
             let outcome = match self.version {
@@ -143,7 +151,10 @@ impl Lane {
         tokio::spawn(connection);
         // It is not ready again after `Connection: close`, or a cancellation.
         while Instant::now() < until && sender.ready().await.is_ok() {
-            if !self.exchange(|request| sender.send_request(request)).await? {
+            if !self
+                .exchange(|request| sender.send_request(request))
+                .await?
+            {
                 break;
             }
             sleep(pause.mul_f64(fastrand::f64())).await;
@@ -183,7 +194,8 @@ impl Lane {
         let download = timeout(STUCK, response.collect()).await??.to_bytes();
         ensure!(download == payload(!seed), "a changed response");
         self.exchanges.fetch_add(1, Relaxed);
-        self.bytes.fetch_add((sent + download.len()) as u64, Relaxed);
+        self.bytes
+            .fetch_add((sent + download.len()) as u64, Relaxed);
         Ok(true)
     }
 }

@@ -27,8 +27,15 @@ pub fn start(options: &Options, ramp: Duration, until: Instant) -> JoinSet<Resul
                 let kind = fastrand::u16(..4);
                 let to = loopback(base + kind);
                 let turns = fastrand::u32(1..40);
-                peers::client(KINDS[usize::from(kind)], to, turns, pause, until, may_restart)
-                    .await?;
+                peers::client(
+                    KINDS[usize::from(kind)],
+                    to,
+                    turns,
+                    pause,
+                    until,
+                    may_restart,
+                )
+                .await?;
             }
             Ok(())
         });
@@ -49,7 +56,14 @@ async fn open_short(bases: [u16; 2], rate: u32, until: Instant) -> Result<()> {
         drop(peers::UNDER_WAY.acquire().await?);
         let kind = fastrand::u16(..4);
         let to = loopback(bases[fastrand::usize(..bases.len())] + kind);
-        clients.spawn(peers::client(KINDS[usize::from(kind)], to, 1, Duration::ZERO, until, false));
+        clients.spawn(peers::client(
+            KINDS[usize::from(kind)],
+            to,
+            1,
+            Duration::ZERO,
+            until,
+            false,
+        ));
         while let Some(outcome) = clients.try_join_next() {
             outcome??;
         }

@@ -102,11 +102,16 @@ impl Proxy {
         arguments: impl IntoIterator<Item = String>,
     ) -> Result<Self> {
         let mut command = Command::new(env!("CARGO_BIN_EXE_portwise"));
-        command.args(["run", "--admin", &(base + 8).to_string(), "--manifests"]).arg(manifest);
+        command
+            .args(["run", "--admin", &(base + 8).to_string(), "--manifests"])
+            .arg(manifest);
         command.args(arguments);
         fs::create_dir_all(LOGS)?;
         command.stderr(File::create(format!("{LOGS}/{base}.log"))?);
-        Ok(Self { process: Process(command.spawn()?), base })
+        Ok(Self {
+            process: Process(command.spawn()?),
+            base,
+        })
     }
 
     fn descriptors(&self) -> usize {
@@ -116,9 +121,13 @@ impl Proxy {
     fn mebibytes(&self) -> f64 {
         let status =
             fs::read_to_string(format!("/proc/{}/status", self.process.0.id())).unwrap_or_default();
-        let field =
-            status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
-        field.and_then(|kibibytes| kibibytes.parse().ok()).unwrap_or(f64::NAN) / 1024.
+        let field = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
+        field
+            .and_then(|kibibytes| kibibytes.parse().ok())
+            .unwrap_or(f64::NAN)
+            / 1024.
     }
 }
 
@@ -144,8 +153,12 @@ async fn metric_at(base: u16, name: &str) -> Result<u64> {
     let mut admin = TcpStream::connect(loopback(base + 8)).await?;
     admin.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
     admin.read_to_string(&mut text).await?;
-    let samples = text.lines().filter(|line| line.starts_with(&format!("portwise_{name}")));
-    Ok(samples.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum())
+    let samples = text
+        .lines()
+        .filter(|line| line.starts_with(&format!("portwise_{name}")));
+    Ok(samples
+        .filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok())
+        .sum())
 }
 
 fn loopback(port: u16) -> SocketAddr {
@@ -153,7 +166,11 @@ fn loopback(port: u16) -> SocketAddr {
 }
 
 fn start_backend(base: u16) -> Result<Process> {
-    Ok(Process(Command::new(std::env::current_exe()?).arg(format!("--backend={base}")).spawn()?))
+    Ok(Process(
+        Command::new(std::env::current_exe()?)
+            .arg(format!("--backend={base}"))
+            .spawn()?,
+    ))
 }
 
 /// Each port is declared rightly, declared `tcp`, or undeclared. One edit in ten is broken.
@@ -163,14 +180,27 @@ fn edit_manifest(path: &Path, base: u16, may_break: bool) -> Result<()> {
         let value = [own, own, "null", "null", "tcp"][fastrand::usize(..5)];
         writeln!(text, "- {{port: {port}, appProtocol: {value}}}")?;
     }
-    Ok(fs::write(path, if may_break && fastrand::u8(..10) == 0 { text + "[" } else { text })?)
+    Ok(fs::write(
+        path,
+        if may_break && fastrand::u8(..10) == 0 {
+            text + "["
+        } else {
+            text
+        },
+    )?)
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let options = Options::parse();
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    )?;
     if let Some(base) = options.backend {
         return peers::backend(base).await;
     }
@@ -184,7 +214,10 @@ async fn main() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let manifest = folder.path().join("soak.yaml");
     edit_manifest(&manifest, base, false)?;
-    println!("{} connections for {} s, with logs in {LOGS}", options.connections, options.seconds);
+    println!(
+        "{} connections for {} s, with logs in {LOGS}",
+        options.connections, options.seconds
+    );
     let (mesh, sidecars) = Mesh::start(base + MESH, folder.path()).await?;
     let mut proxies = start_pinning(base, &manifest, folder.path())?;
     let count = proxies.len();
@@ -219,8 +252,12 @@ async fn main() -> Result<()> {
             backends[1] = start_backend(base + 4)?;
         }
         if second > ramp {
-            memory.pinning.push(pinning.iter().map(Proxy::mebibytes).sum());
-            memory.balancing.push(balancing.iter().map(Proxy::mebibytes).sum());
+            memory
+                .pinning
+                .push(pinning.iter().map(Proxy::mebibytes).sum());
+            memory
+                .balancing
+                .push(balancing.iter().map(Proxy::mebibytes).sum());
         }
         if second % RESTART == 0 {
             let open = metric(&proxies, "open_connections").await?;
@@ -253,35 +290,58 @@ fn start_pinning(base: u16, manifest: &Path, folder: &Path) -> Result<Vec<Proxy>
     fs::write(&pod, mesh::server_pod(mesh_port))?;
     let mtls = |name: &str| {
         let identity = format!("--identity={}", folder.join(name).display());
-        ["--mtls=strict".to_owned(), identity, format!("--manifests={}", pod.display())]
+        [
+            "--mtls=strict".to_owned(),
+            identity,
+            format!("--manifests={}", pod.display()),
+        ]
     };
     let [plain, client] = PINNING_PROXIES.map(|offset| base + offset);
     let listen = [format!("--mesh-port={mesh_port}")];
     Ok(vec![
         Proxy::start(plain, manifest, forwards(plain))?,
         Proxy::start(client, manifest, forwards(client).chain(mtls("client")))?,
-        Proxy::start(mesh_port, manifest, listen.into_iter().chain(mtls("server")))?,
+        Proxy::start(
+            mesh_port,
+            manifest,
+            listen.into_iter().chain(mtls("server")),
+        )?,
     ])
 }
 
 async fn conclude(proxies: &[Proxy], descriptors: (usize, usize), memory: &Memory) -> Result<()> {
-    let [exchanges, bytes, connections, resets] =
-        [&peers::EXCHANGES, &peers::BYTES, &peers::CONNECTIONS, &peers::RESETS]
-            .map(|it| it.load(Relaxed));
+    let [exchanges, bytes, connections, resets] = [
+        &peers::EXCHANGES,
+        &peers::BYTES,
+        &peers::CONNECTIONS,
+        &peers::RESETS,
+    ]
+    .map(|it| it.load(Relaxed));
     println!(
         "{connections} connections, {exchanges} exchanges, {} MiB compared, {resets} scripted resets",
         bytes >> 20
     );
-    let (loads, broken) =
-        (metric(proxies, "manifest_loads").await?, metric(proxies, "manifest_errors").await?);
-    let reuses =
-        metric(&proxies[..PINNING_PROXIES.len()], "tunnel_connects_total{via=\"reuse").await?;
+    let (loads, broken) = (
+        metric(proxies, "manifest_loads").await?,
+        metric(proxies, "manifest_errors").await?,
+    );
+    let reuses = metric(
+        &proxies[..PINNING_PROXIES.len()],
+        "tunnel_connects_total{via=\"reuse",
+    )
+    .await?;
     println!("{reuses} pinned connections have reused a tunnel");
     ensure!(reuses > 0, "no tunnel was reused");
     println!("{loads} manifest loads, {broken} broken edits");
-    println!("descriptors: {} at the start, {} at the end", descriptors.0, descriptors.1);
+    println!(
+        "descriptors: {} at the start, {} at the end",
+        descriptors.0, descriptors.1
+    );
     ensure!(descriptors.0 == descriptors.1, "descriptors leaked");
-    for (name, samples) in [("pinning", &memory.pinning), ("balancing", &memory.balancing)] {
+    for (name, samples) in [
+        ("pinning", &memory.pinning),
+        ("balancing", &memory.balancing),
+    ] {
         let quarters: Vec<_> = (samples.chunks_exact(samples.len() / 4))
             .map(|quarter| quarter.iter().sum::<f64>() / quarter.len() as f64)
             .collect();
@@ -292,7 +352,10 @@ async fn conclude(proxies: &[Proxy], descriptors: (usize, usize), memory: &Memor
         );
     }
     let faults = metric(proxies, "faults").await? + metric(proxies, "mismatches").await?;
-    ensure!(faults == 0, "the proxy found fault with {faults} valid conversations");
+    ensure!(
+        faults == 0,
+        "the proxy found fault with {faults} valid conversations"
+    );
     println!("passed: no byte lost or changed");
     Ok(())
 }

@@ -47,11 +47,19 @@ impl Mesh {
         let connector = issue_certificates(folder)?;
         let mut forwards = Vec::new();
         let mut lanes = Vec::new();
-        let each = WAYS.map(|way| [(way, "http", Version::HTTP_11), (way, "h2c", Version::HTTP_2)]);
+        let each = WAYS.map(|way| {
+            [
+                (way, "http", Version::HTTP_11),
+                (way, "h2c", Version::HTTP_2),
+            ]
+        });
         for (port, (way, protocol, version)) in (base..).zip(each.concat()) {
             let settings = match way {
                 "tls" => {
-                    format!(",tls-cert={0}/web/tls.crt,tls-key={0}/web/tls.key", folder.display())
+                    format!(
+                        ",tls-cert={0}/web/tls.crt,tls-key={0}/web/tls.key",
+                        folder.display()
+                    )
                 }
                 _ => String::new(),
             };
@@ -66,14 +74,22 @@ impl Mesh {
                 bytes: 0.into(),
             }));
         }
-        let mesh =
-            Self { manifest: folder.join("mesh.yaml"), mesh_port: base + 10, servers, lanes };
+        let mesh = Self {
+            manifest: folder.join("mesh.yaml"),
+            mesh_port: base + 10,
+            servers,
+            lanes,
+        };
         mesh.edit_manifest()?;
         let identity = |name| format!("--identity={}", folder.join(name).display());
         let strict = || "--mtls=strict".to_owned();
         forwards.extend([strict(), identity("client")]);
         let client = Proxy::start(base, &mesh.manifest, forwards)?;
-        let arguments = [strict(), identity("server"), format!("--mesh-port={}", mesh.mesh_port)];
+        let arguments = [
+            strict(),
+            identity("server"),
+            format!("--mesh-port={}", mesh.mesh_port),
+        ];
         let server = Proxy::start(base + 10, &mesh.manifest, arguments)?;
         Ok((mesh, [client, server]))
     }
@@ -94,10 +110,17 @@ impl Mesh {
                  {{name: http, port: 80, appProtocol: http}}, \
                  {{name: h2c, port: 81, appProtocol: kubernetes.io/h2c}}]}}"
             )?;
-            let pod = if service == "tunnel" { MESHED } else { UNMESHED };
+            let pod = if service == "tunnel" {
+                MESHED
+            } else {
+                UNMESHED
+            };
             let unready = fastrand::usize(..4);
-            for (index, server) in
-                self.servers.iter().filter(|it| it.ip() == std::net::IpAddr::from(pod)).enumerate()
+            for (index, server) in self
+                .servers
+                .iter()
+                .filter(|it| it.ip() == std::net::IpAddr::from(pod))
+                .enumerate()
             {
                 writeln!(
                     text,
@@ -158,7 +181,9 @@ pub fn server_pod(mesh_port: u16) -> String {
 fn issue_certificates(folder: &Path) -> Result<TlsConnector> {
     let mut params = CertificateParams::default();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params.distinguished_name.push(rcgen::DnType::CommonName, "soak CA");
+    params
+        .distinguished_name
+        .push(rcgen::DnType::CommonName, "soak CA");
     let ca = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
     for name in ["client", "server", "web"] {
         let mut params = CertificateParams::default();

@@ -39,8 +39,10 @@ pub async fn backend(base: u16) -> Result<()> {
             while let Ok((stream, _)) = listener.accept().await {
                 tokio::spawn(async move {
                     // Whether an early end was in the script is for the client to say.
-                    if let Some(error) =
-                        serve(kind, stream).await.err().filter(|it| !it.is::<io::Error>())
+                    if let Some(error) = serve(kind, stream)
+                        .await
+                        .err()
+                        .filter(|it| !it.is::<io::Error>())
                     {
                         eprintln!("backend: {error}");
                         std::process::exit(1);
@@ -66,10 +68,17 @@ async fn serve(kind: Kind, mut stream: TcpStream) -> Result<()> {
     while !opening.is_empty() || stream.peek(&mut [0]).await? > 0 {
         let exchange = script.next();
         ensure!(exchange.request.starts_with(&opening), "a changed opening");
-        expect(&mut stream, &exchange.request[opening.len()..], exchange.slow_server).await?;
+        expect(
+            &mut stream,
+            &exchange.request[opening.len()..],
+            exchange.slow_server,
+        )
+        .await?;
         opening.clear();
         if exchange.server_resets {
-            stream.write_all(&exchange.response[..exchange.response.len() / 2]).await?;
+            stream
+                .write_all(&exchange.response[..exchange.response.len() / 2])
+                .await?;
             return Ok(stream.set_zero_linger()?);
         }
         stream.write_all(&exchange.response).await?;
@@ -110,16 +119,22 @@ async fn converse(
     for _ in 0..turns {
         let exchange = script.next();
         if fastrand::u32(..100) == 0 {
-            stream.write_all(&exchange.request[..exchange.request.len() / 2]).await?;
+            stream
+                .write_all(&exchange.request[..exchange.request.len() / 2])
+                .await?;
             RESETS.fetch_add(1, Relaxed);
             return Ok(stream.set_zero_linger()?);
         }
         timeout(STUCK, stream.write_all(&exchange.request)).await??;
-        let received =
-            timeout(STUCK, expect(&mut stream, &exchange.response, exchange.slow_client)).await?;
+        let received = timeout(
+            STUCK,
+            expect(&mut stream, &exchange.response, exchange.slow_client),
+        )
+        .await?;
         if exchange.server_resets {
-            let error =
-                received.err().unwrap_or_else(|| anyhow::anyhow!("more came than was sent"));
+            let error = received
+                .err()
+                .unwrap_or_else(|| anyhow::anyhow!("more came than was sent"));
             let is_reset = error
                 .downcast_ref()
                 .is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::ConnectionReset);
@@ -128,7 +143,10 @@ async fn converse(
         }
         received?;
         EXCHANGES.fetch_add(1, Relaxed);
-        BYTES.fetch_add((exchange.request.len() + exchange.response.len()) as u64, Relaxed);
+        BYTES.fetch_add(
+            (exchange.request.len() + exchange.response.len()) as u64,
+            Relaxed,
+        );
         drop(exchange);
         drop(permit);
         if !pause.is_zero() {
@@ -142,7 +160,10 @@ async fn converse(
         }
     }
     stream.shutdown().await?;
-    ensure!(timeout(STUCK, stream.read(&mut [0])).await?? == 0, "bytes that nobody sent");
+    ensure!(
+        timeout(STUCK, stream.read(&mut [0])).await?? == 0,
+        "bytes that nobody sent"
+    );
     Ok(())
 }
 
@@ -157,7 +178,10 @@ async fn expect(stream: &mut TcpStream, mut expected: &[u8], slowly: bool) -> Re
         if count == 0 {
             return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
         }
-        ensure!(expected.split_off(..count) == Some(&buffer[..count]), "a changed byte");
+        ensure!(
+            expected.split_off(..count) == Some(&buffer[..count]),
+            "a changed byte"
+        );
     }
     Ok(())
 }

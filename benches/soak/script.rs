@@ -39,7 +39,12 @@ pub fn seed_in(opening: &[u8]) -> Option<u64> {
 
 impl Script {
     pub fn new(kind: Kind, seed: u64) -> Self {
-        Self { kind, seed, rng: Rng::with_seed(seed), turn: 0 }
+        Self {
+            kind,
+            seed,
+            rng: Rng::with_seed(seed),
+            turn: 0,
+        }
     }
 
     pub fn next(&mut self) -> Exchange {
@@ -80,11 +85,21 @@ impl Script {
         };
         let [slow_server, slow_client, server_resets] =
             [20, 20, 100].map(|odds| self.rng.u32(..odds) == 0);
-        Exchange { request, response, slow_server, slow_client, server_resets }
+        Exchange {
+            request,
+            response,
+            slow_server,
+            slow_client,
+            server_resets,
+        }
     }
 
     fn payload(&mut self) -> Vec<u8> {
-        let most = if self.rng.u32(..400) == 0 { 4 << 20 } else { 2000 };
+        let most = if self.rng.u32(..400) == 0 {
+            4 << 20
+        } else {
+            2000
+        };
         let mut payload = vec![0; self.rng.usize(2..most)];
         self.rng.fill(&mut payload);
         payload
@@ -93,8 +108,13 @@ impl Script {
 
 fn http2(stream: u32, block: &[u8], body: &[u8]) -> Vec<u8> {
     let frame = |kind: u8, flags: u8, payload: &[u8]| {
-        [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload]
-            .concat()
+        [
+            &(payload.len() as u32).to_be_bytes()[1..],
+            &[kind, flags],
+            &stream.to_be_bytes(),
+            payload,
+        ]
+        .concat()
     };
     let data = body.chunks(16_384).map(|piece| frame(0, 0, piece));
     [frame(1, 4, block)]
@@ -106,5 +126,11 @@ fn http2(stream: u32, block: &[u8], body: &[u8]) -> Vec<u8> {
 }
 
 fn websocket(length_code: u8, mask: &[u8], payload: &[u8]) -> Vec<u8> {
-    [&[0x82, length_code][..], &(payload.len() as u64).to_be_bytes(), mask, payload].concat()
+    [
+        &[0x82, length_code][..],
+        &(payload.len() as u64).to_be_bytes(),
+        mask,
+        payload,
+    ]
+    .concat()
 }

@@ -22,7 +22,10 @@ pub async fn run(options: &Options, count: u16) -> Result<()> {
         let mut command = Command::new(std::env::current_exe()?);
         command.args([
             format!("--seconds={}", options.seconds),
-            format!("--connections={}", options.connections.div_ceil(count.into())),
+            format!(
+                "--connections={}",
+                options.connections.div_ceil(count.into())
+            ),
             format!("--clients={}", (options.clients / count).max(8)),
             format!("--rate={}", options.rate.div_ceil(count.into())),
             format!("--port-base={base}"),
@@ -40,11 +43,16 @@ pub async fn run(options: &Options, count: u16) -> Result<()> {
         if holding.contains(&began.elapsed().as_secs()) {
             counts.push(open_connections(bases.clone()).await);
         }
-        let ended = shards.iter_mut().filter_map(|shard| shard.0.try_wait().transpose());
+        let ended = shards
+            .iter_mut()
+            .filter_map(|shard| shard.0.try_wait().transpose());
         let ended = ended.collect::<Result<Vec<_>, _>>()?;
         // Each is left to end by itself, so that it stops its own proxies.
         if ended.len() == shards.len() {
-            ensure!(ended.iter().all(|status| status.success()), "a part has failed");
+            ensure!(
+                ended.iter().all(|status| status.success()),
+                "a part has failed"
+            );
             break;
         }
     }

@@ -23,13 +23,28 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     assert_eq!((bytes, notes.clone()), scan(data, 1 + data.len() % 7));
 
     let mut restorer = Restorer::default();
-    let plain = |text: &[u8]| Original { value: text.into(), is_sensitive: false };
-    for RequestNote { stream, authority, path } in notes {
+    let plain = |text: &[u8]| Original {
+        value: text.into(),
+        is_sensitive: false,
+    };
+    for RequestNote {
+        stream,
+        authority,
+        path,
+    } in notes
+    {
         for original in authority.iter().chain(&path) {
             assert!(!original.value.iter().any(|byte| b"\0\r\n".contains(byte)));
         }
         let path = path.unwrap_or_else(|| plain(b"/"));
-        restorer.expect(stream, Target { scheme: plain(b"http"), authority, path });
+        restorer.expect(
+            stream,
+            Target {
+                scheme: plain(b"http"),
+                authority,
+                path,
+            },
+        );
     }
     restorer.restore(&mut data.to_vec(), 0);
 });

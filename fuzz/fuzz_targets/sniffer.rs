@@ -20,8 +20,12 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         }
     }
     // HTTP needs proof.
-    let line =
-        client.trim_ascii_start().split(|byte| *byte == b'\n').next().unwrap().trim_ascii_end();
+    let line = client
+        .trim_ascii_start()
+        .split(|byte| *byte == b'\n')
+        .next()
+        .unwrap()
+        .trim_ascii_end();
     match whole.verdict() {
         Verdict::Http1 => assert!(line.ends_with(b" HTTP/1.0") || line.ends_with(b" HTTP/1.1")),
         Verdict::H2c => assert!(client.starts_with(PREFACE)),

@@ -31,8 +31,16 @@ pub fn check_script(script: &[u8]) -> u8 {
     let mut ends = Sides::from_fn(End::new);
     for step in script.chunks_exact(2) {
         let Sides { client, server } = &mut ends;
-        let side = if step[0] & 1 == 0 { Side::Client } else { Side::Server };
-        let (own, peer) = if side == Side::Client { (client, server) } else { (server, client) };
+        let side = if step[0] & 1 == 0 {
+            Side::Client
+        } else {
+            Side::Server
+        };
+        let (own, peer) = if side == Side::Client {
+            (client, server)
+        } else {
+            (server, client)
+        };
         let size = usize::from(step[1]);
         let lasts = match step[0] >> 1 & 15 {
             0..=2 => own.begin(side, peer),
@@ -110,7 +118,11 @@ impl End {
         }
         if side == Side::Client {
             assert!(!peer.has_socket, "a connection would queue behind the last");
-            assert_eq!((self.sent, peer.sent), (peer.received, self.received), "bytes are left");
+            assert_eq!(
+                (self.sent, peer.sent),
+                (peer.received, self.received),
+                "bytes are left"
+            );
         }
         self.connection += 1;
         self.has_socket = true;
@@ -126,7 +138,8 @@ impl End {
         {
             peer.inbox.extend(header);
             let offsets = self.sent..self.sent + length;
-            peer.inbox.extend(offsets.map(|offset| byte(side, self.connection, offset)));
+            peer.inbox
+                .extend(offsets.map(|offset| byte(side, self.connection, offset)));
             self.sent += length;
         }
         true
@@ -166,7 +179,9 @@ impl End {
     fn read(&mut self, side: Side, most: usize, room: usize, peer: &Self) -> bool {
         let input = self.inbox.make_contiguous();
         let mut output = vec![0; if self.has_socket { room } else { 0 }];
-        let progress = self.channel.read(&input[..most.min(input.len())], &mut output);
+        let progress = self
+            .channel
+            .read(&input[..most.min(input.len())], &mut output);
         self.inbox.drain(..progress.taken);
         for got in &output[..progress.filled] {
             assert_eq!(*got, byte(side.other(), self.connection, self.received));

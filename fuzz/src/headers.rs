@@ -35,14 +35,21 @@ pub fn check_proxy_header(stream: &[u8]) -> Option<&[u8]> {
     let whole = read(stream, usize::MAX);
     let bytewise = read(stream, 1);
     let Outcome::Header { ends, length } = whole else {
-        assert!(!matches!(bytewise, Outcome::Header { .. }), "{whole:?}, but {bytewise:?}");
+        assert!(
+            !matches!(bytewise, Outcome::Header { .. }),
+            "{whole:?}, but {bytewise:?}"
+        );
         return None;
     };
     assert_eq!(whole, bytewise);
     for version in [ProxyVersion::V1, ProxyVersion::V2] {
         let Some(ends) = ends else { break };
         let written = proxy_header::write(version, ends);
-        let Outcome::Header { ends: Some(again), length } = read(&written, usize::MAX) else {
+        let Outcome::Header {
+            ends: Some(again),
+            length,
+        } = read(&written, usize::MAX)
+        else {
             panic!("cannot read {}", written.escape_ascii());
         };
         let plain = |ends: Ends| {

@@ -35,7 +35,12 @@ fn play(port: PortHandling, on_mismatch: OnMismatch, turns: &Turns, piece: usize
     let emit = &mut |event| {
         events.extend(Some(event).filter(|it| !matches!(it, Event::Observed(_) | Event::Detail(_))))
     };
-    let cx = &mut Context { limits, now: Duration::ZERO, describe_requests: true, emit };
+    let cx = &mut Context {
+        limits,
+        now: Duration::ZERO,
+        describe_requests: true,
+        emit,
+    };
     let mut inspector = Inspector::new(port, on_mismatch, limits);
     for &(from, mut bytes) in turns {
         while !bytes.is_empty() {

@@ -52,7 +52,9 @@ impl Logging {
 
 /// Runs a command. The exit code is 0 if all went well, 1 after a failure, and 2 after wrong usage.
 fn execute(command: impl Future<Output = Result<ExitCode>>) -> ExitCode {
-    let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default());
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .build_local(LocalOptions::default());
     let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(async {
             tokio::select! {

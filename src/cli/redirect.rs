@@ -44,7 +44,10 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let settings = read_settings(env::var(sidecar::SETTINGS_VARIABLE).ok().as_deref());
     let settings = settings.map_err(|cause| anyhow!(cause))?;
-    let rules = args.rules.into_rules(settings.as_ref()).map_err(|cause| usage(&cause))?;
+    let rules = args
+        .rules
+        .into_rules(settings.as_ref())
+        .map_err(|cause| usage(&cause))?;
     let mut output = io::stdout();
     match (args.print, args.remove) {
         (true, true) => output.write_all(REMOVAL.as_bytes())?,
@@ -55,7 +58,10 @@ pub async fn run(args: Args) -> Result<()> {
         }
         (false, false) if rules.installer == Installer::Cni => {
             report(&wait_for_agent(&rules).await?);
-            writeln!(output, "the CNI agent has installed the nftables table inet portwise")?;
+            writeln!(
+                output,
+                "the CNI agent has installed the nftables table inet portwise"
+            )?;
         }
         (false, false) => {
             report(&install(&rules)?);
@@ -126,11 +132,20 @@ fn has_rules(mark: Mark) -> Result<bool> {
 /// Puts what this pod can do into its status. Outside a pod there is no such file, and a pod that
 /// reports nothing counts as one of the first release, so a failure does no harm.
 fn report(installed: &[Feature]) {
-    let missing = Feature::ALL.iter().filter(|feature| !installed.contains(feature));
+    let missing = Feature::ALL
+        .iter()
+        .filter(|feature| !installed.contains(feature));
     let missing: Vec<_> = missing.filter_map(|feature| feature.capability()).collect();
     let capabilities = Capabilities::own().without(&missing);
-    let report = sidecar::Report { version: sidecar::Report::VERSION, capabilities };
-    if let Ok(log) = OpenOptions::new().write(true).truncate(true).open(sidecar::TERMINATION_LOG) {
+    let report = sidecar::Report {
+        version: sidecar::Report::VERSION,
+        capabilities,
+    };
+    if let Ok(log) = OpenOptions::new()
+        .write(true)
+        .truncate(true)
+        .open(sidecar::TERMINATION_LOG)
+    {
         let _ = serde_json::to_writer(log, &report);
     }
 }

@@ -104,10 +104,14 @@ impl Mesh {
         mesh.identity = self.identity.or(mesh.identity.take());
         if mesh.mode == MeshMode::Off {
             if mesh.port.is_some() || mesh.identity.is_some() {
-                return Err(usage("--mesh-port and --identity need --mtls permissive or strict"));
+                return Err(usage(
+                    "--mesh-port and --identity need --mtls permissive or strict",
+                ));
             }
         } else if mesh.identity.is_none() && config.controller.is_none() {
-            return Err(usage("--mtls needs a certificate, from --controller or from --identity"));
+            return Err(usage(
+                "--mtls needs a certificate, from --controller or from --identity",
+            ));
         } else {
             mesh.port = mesh.port.or(config.inbound.map(|_| sidecar::MESH_PORT));
         }
@@ -128,7 +132,12 @@ struct Injected {
     #[arg(long, value_name = "FOLDER", default_value = sidecar::STATE)]
     state: PathBuf,
     /// This pod's addresses, which are always followed
-    #[arg(long, value_name = "IPS", value_delimiter = ',', requires = "controller")]
+    #[arg(
+        long,
+        value_name = "IPS",
+        value_delimiter = ',',
+        requires = "controller"
+    )]
     pod_ips: Vec<IpAddr>,
     /// A container's probe, to run when the kubelet asks --health for it
     #[arg(long, value_name = "JSON")]
@@ -140,8 +149,18 @@ impl Flags {
     pub fn over(self, mut config: Config) -> Result<Config> {
         config.protocols.extend(overrides(self.protocol)?);
         config.forwards.extend(self.forward);
-        let Injected { controller, credentials, state, pod_ips, probe } = self.injected;
-        config.controller = controller.map(|address| Controller { address, credentials, pod_ips });
+        let Injected {
+            controller,
+            credentials,
+            state,
+            pod_ips,
+            probe,
+        } = self.injected;
+        config.controller = controller.map(|address| Controller {
+            address,
+            credentials,
+            pod_ips,
+        });
         if config.controller.is_some() {
             let settings = read_settings(env::var(sidecar::SETTINGS_VARIABLE).ok().as_deref());
             config.injected = settings.map_err(anyhow::Error::msg)?;
@@ -192,10 +211,14 @@ fn check(config: &Config) -> Result<()> {
     }
     let has_services = config.kubernetes.enabled || !config.manifests.is_empty();
     if config.controller.is_some() && (has_services || !config.forwards.is_empty()) {
-        return Err(usage("--controller serves redirected traffic only, and is its only source"));
+        return Err(usage(
+            "--controller serves redirected traffic only, and is its only source",
+        ));
     }
-    let service =
-        config.forwards.iter().find(|forward| matches!(forward.target, Target::Service(_)));
+    let service = config
+        .forwards
+        .iter()
+        .find(|forward| matches!(forward.target, Target::Service(_)));
     if let Some(Forward { target, .. }) = service.filter(|_| !has_services) {
         return Err(usage(&format!(
             "{target} names a Service, so `portwise run` with --manifests is needed, or with --kubernetes; host names are not resolved"

@@ -49,7 +49,10 @@ pub fn main() -> ExitCode {
         }
         ("ADD", Err(error)) => {
             let message = format!("the configuration is not JSON of at most 4 MiB: {error}");
-            answer(&json!({"code": UNDECODABLE, "msg": message}), ExitCode::FAILURE)
+            answer(
+                &json!({"code": UNDECODABLE, "msg": message}),
+                ExitCode::FAILURE,
+            )
         }
         ("VERSION", config) => answer(&versions(&config.unwrap_or_default()), ExitCode::SUCCESS),
         // The rules go away with the pod's network namespace, so DEL and GC have nothing to do.
@@ -67,16 +70,24 @@ fn may_be_injected(config: &Value) -> bool {
 fn tell_agent() {
     let Some(sandbox) = new_sandbox() else { return };
     let (done, outcome) = mpsc::channel();
-    if thread::Builder::new().spawn(move || done.send(sandbox.announce())).is_ok() {
+    if thread::Builder::new()
+        .spawn(move || done.send(sandbox.announce()))
+        .is_ok()
+    {
         let _ = outcome.recv_timeout(AGENT_TIMEOUT);
     }
 }
 
 fn new_sandbox() -> Option<NewSandbox> {
     let arguments = env::var("CNI_ARGS").ok()?;
-    let pod_uid = arguments.split(';').find_map(|pair| pair.strip_prefix("K8S_POD_UID="))?;
+    let pod_uid = arguments
+        .split(';')
+        .find_map(|pair| pair.strip_prefix("K8S_POD_UID="))?;
     let netns = File::open(env::var_os("CNI_NETNS")?).ok()?;
-    Some(NewSandbox { pod_uid: pod_uid.to_owned(), netns: netns.into() })
+    Some(NewSandbox {
+        pod_uid: pod_uid.to_owned(),
+        netns: netns.into(),
+    })
 }
 
 fn result(mut config: Value) -> Value {

@@ -33,21 +33,29 @@ pub async fn review(controller: &Controller, request: HttpRequest, slot: Slot) -
     slot.await_client();
     let body = Limited::new(request.into_body(), MAX_REVIEW_SIZE).collect();
     let Ok(Ok(body)) = timeout(http::HEAD_TIMEOUT, body).await else {
-        return text(StatusCode::BAD_REQUEST, "the body is over 4 MiB, slow or cut short");
+        return text(
+            StatusCode::BAD_REQUEST,
+            "the body is over 4 MiB, slow or cut short",
+        );
     };
     slot.hold();
     let review: Value = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
     let request = &review["request"];
     if !request["uid"].is_string() {
-        return text(StatusCode::BAD_REQUEST, "the body is not an AdmissionReview in JSON");
+        return text(
+            StatusCode::BAD_REQUEST,
+            "the body is not an AdmissionReview in JSON",
+        );
     }
     let object = &request["object"];
-    let response =
-        match request["kind"]["kind"].as_str().filter(|_| request["operation"] == "CREATE") {
-            Some("Pod") => admit(controller, request).await,
-            Some("ConfigMap") => Ok(allow(object, &webhook_check::passed(object), &[])),
-            _ => Ok(json!({"allowed": true})),
-        };
+    let response = match request["kind"]["kind"]
+        .as_str()
+        .filter(|_| request["operation"] == "CREATE")
+    {
+        Some("Pod") => admit(controller, request).await,
+        Some("ConfigMap") => Ok(allow(object, &webhook_check::passed(object), &[])),
+        _ => Ok(json!({"allowed": true})),
+    };
     let mut response = match response {
         Ok(response) => response,
         Err(trouble) => return text(StatusCode::SERVICE_UNAVAILABLE, trouble),
@@ -79,7 +87,9 @@ async fn admit(controller: &Controller, request: &Value) -> Result<Value, String
     controller.metrics.admissions.count(outcome);
     // A pod that a workload makes has no name yet, and its warnings are shown to no one.
     let metadata = &before["metadata"];
-    let name = metadata["name"].as_str().or(metadata["generateName"].as_str());
+    let name = metadata["name"]
+        .as_str()
+        .or(metadata["generateName"].as_str());
     let cause = response["status"]["message"].as_str();
     let warnings = &response["warnings"];
     let warnings = warnings.get(0).map(|_| field::display(warnings));
@@ -97,7 +107,9 @@ async fn inject_pod(
     let namespace = if is_skipped {
         Namespace::default()
     } else {
-        read_namespace(controller, &name).await.map_err(Failure::Trouble)?
+        read_namespace(controller, &name)
+            .await
+            .map_err(Failure::Trouble)?
     };
     let roots = controller.trust.roots();
     let roots =
@@ -107,7 +119,13 @@ async fn inject_pod(
 }
 
 async fn read_namespace(controller: &Controller, name: &str) -> Result<Namespace, String> {
-    let Controller { api, discovery, inventory, mesh_ca, .. } = controller;
+    let Controller {
+        api,
+        discovery,
+        inventory,
+        mesh_ca,
+        ..
+    } = controller;
     let mut namespace = inventory.namespace(api, name).await?;
     if mesh_ca.is_some() {
         namespace.policies = inventory.policies(api, discovery, name).await?;
@@ -118,7 +136,10 @@ async fn read_namespace(controller: &Controller, name: &str) -> Result<Namespace
 
 fn allow(before: &Value, after: &Value, warnings: &[String]) -> Value {
     let patch = json!(json_patch::diff(before, after));
-    let warnings: Value = warnings.iter().map(|warning| format!("portwise: {warning}")).collect();
+    let warnings: Value = warnings
+        .iter()
+        .map(|warning| format!("portwise: {warning}"))
+        .collect();
     json!({
         "allowed": true,
         "patchType": "JSONPatch",

@@ -49,7 +49,12 @@ struct Patch {
 
 impl<'a> GuardWriter<'a> {
     pub fn new(api: &'a Api, discovery: &'a Discovery, inventory: &'a Inventory) -> Self {
-        Self { api, discovery, inventory, due: Mutex::default() }
+        Self {
+            api,
+            discovery,
+            inventory,
+            due: Mutex::default(),
+        }
     }
 
     /// Follows up a change that is in `catalog` already.
@@ -66,7 +71,9 @@ impl<'a> GuardWriter<'a> {
         let mut is_first_pass = true;
         loop {
             sleep(PAUSE).await;
-            let Some(catalog) = self.discovery.catalog() else { continue };
+            let Some(catalog) = self.discovery.catalog() else {
+                continue;
+            };
             if is_first_pass {
                 lock(&self.due).extend(catalog.workloads().map(|pod| pod.name.clone()));
                 is_first_pass = false;
@@ -106,8 +113,12 @@ impl<'a> GuardWriter<'a> {
         for pod in due {
             // This thread also follows the cluster.
             tokio::task::coop::consume_budget().await;
-            let Some(profile) = catalog.profile_of(&pod) else { continue };
-            let Some(record) = profile.guard_record else { continue };
+            let Some(profile) = catalog.profile_of(&pod) else {
+                continue;
+            };
+            let Some(record) = profile.guard_record else {
+                continue;
+            };
             let needed = self.needed_guards(catalog, &pod, profile, record);
             let mut guards = needed.union(record.recorded);
             if guards != needed {
@@ -120,7 +131,11 @@ impl<'a> GuardWriter<'a> {
                 }
             }
             if guards != record.recorded {
-                patches.push(Patch { pod, uid: profile.uid.clone(), guards });
+                patches.push(Patch {
+                    pod,
+                    uid: profile.uid.clone(),
+                    guards,
+                });
             }
         }
         patches
@@ -142,7 +157,10 @@ impl<'a> GuardWriter<'a> {
             // A running pod keeps its mode while its namespace's setting is invalid.
             None => record.recorded.is_strict,
         };
-        Guards { is_guarded, is_strict }
+        Guards {
+            is_guarded,
+            is_strict,
+        }
     }
 
     /// Whether this replica can have missed no change to a policy or a namespace.
@@ -171,7 +189,11 @@ impl<'a> GuardWriter<'a> {
         if let Some(uid) = uid {
             change["metadata"]["uid"] = json!(uid);
         }
-        match self.api.patch(&PODS.of(Some(&pod.namespace)), &pod.name, &change).await {
+        match self
+            .api
+            .patch(&PODS.of(Some(&pod.namespace)), &pod.name, &change)
+            .await
+        {
             Err(error) if error.status() != Some(404) => {
                 lock(&self.due).insert(pod);
                 Err(error)

@@ -91,7 +91,9 @@ impl Inventory {
     /// Reads a namespace. One that the watch has not seen, or may have missed a change of, is
     /// fetched: a strict namespace must not get a permissive pod.
     pub async fn namespace(&self, api: &Api, name: &str) -> Result<Namespace, String> {
-        let watched = self.namespaces.read_current(|all| all.get(&cluster_wide(name)).cloned());
+        let watched = self
+            .namespaces
+            .read_current(|all| all.get(&cluster_wide(name)).cloned());
         let metadata = async {
             if let Some(metadata) = watched.flatten() {
                 return Ok(metadata);
@@ -104,8 +106,15 @@ impl Inventory {
             self.constraints(api, &self.limit_ranges, LIMIT_RANGES, name),
             self.constraints(api, &self.quotas, QUOTAS, name),
         );
-        let Metadata { annotations, labels, .. } = metadata?;
-        let constraints = Constraints { limit_ranges, quotas };
+        let Metadata {
+            annotations,
+            labels,
+            ..
+        } = metadata?;
+        let constraints = Constraints {
+            limit_ranges,
+            quotas,
+        };
         Ok(Namespace {
             name: name.to_owned(),
             annotations,
@@ -122,14 +131,23 @@ impl Inventory {
         discovery: &Discovery,
         namespace: &str,
     ) -> Result<Vec<Arc<AccessPolicy>>, String> {
-        if let Some(catalog) = discovery.catalog().filter(|_| discovery.has_current_policies()) {
+        if let Some(catalog) = discovery
+            .catalog()
+            .filter(|_| discovery.has_current_policies())
+        {
             return Ok(catalog.policies_in(namespace).cloned().collect());
         }
         let mut policies = Vec::new();
         let list = async {
             let add = |object: Value| {
-                let name = object["metadata"]["name"].as_str().unwrap_or_default().into();
-                let name = Name { name, namespace: namespace.into() };
+                let name = object["metadata"]["name"]
+                    .as_str()
+                    .unwrap_or_default()
+                    .into();
+                let name = Name {
+                    name,
+                    namespace: namespace.into(),
+                };
                 policies.push(access::manifest::read(name, &object.into()).into());
             };
             match api.list(&POLICIES.of(Some(namespace)), add).await {
@@ -147,19 +165,24 @@ impl Inventory {
 
     /// A namespace's `portwise.io/mtls`. The outer `None` means that it is invalid, or not known.
     pub fn mode(&self, namespace: &str) -> Option<Option<MeshMode>> {
-        self.namespaces.read_current(|all| all.get(&cluster_wide(namespace))?.mode).flatten()
+        self.namespaces
+            .read_current(|all| all.get(&cluster_wide(namespace))?.mode)
+            .flatten()
     }
 
     /// [`Self::mode`] as it last was, even if the watch may have missed a change since.
     pub fn last_mode(&self, namespace: &str) -> Option<Option<MeshMode>> {
-        self.namespaces.read(|all| all.get(&cluster_wide(namespace))?.mode).flatten()
+        self.namespaces
+            .read(|all| all.get(&cluster_wide(namespace))?.mode)
+            .flatten()
     }
 
     /// The last mode of each namespace that has a valid setting, or none.
     pub fn last_modes(&self) -> HashMap<Arc<str>, Option<MeshMode>> {
         let modes = self.namespaces.read(|all| {
-            let valid =
-                all.iter().filter_map(|(name, metadata)| Some((name.name.clone(), metadata.mode?)));
+            let valid = all
+                .iter()
+                .filter_map(|(name, metadata)| Some((name.name.clone(), metadata.mode?)));
             valid.collect()
         });
         modes.unwrap_or_default()
@@ -172,7 +195,9 @@ impl Inventory {
 
     /// The zone of a node. The outer `None` means that the watch has not seen the node.
     pub fn zone(&self, node: &str) -> Option<Option<String>> {
-        self.nodes.read(|all| Some(all.get(&cluster_wide(node))?.zone.clone())).flatten()
+        self.nodes
+            .read(|all| Some(all.get(&cluster_wide(node))?.zone.clone()))
+            .flatten()
     }
 
     /// Gives what can be had. The API server enforces these itself, so no pod is held up for them.
@@ -192,7 +217,9 @@ impl Inventory {
         }
         let mut objects = Vec::new();
         let collection = resource.of(Some(namespace));
-        if let Err(cause) = self.look_up(api.list(&collection, |object| objects.push(object))).await
+        if let Err(cause) = self
+            .look_up(api.list(&collection, |object| objects.push(object)))
+            .await
         {
             warn!("{cause}; the sidecar's resources may not fit");
         }
@@ -220,15 +247,24 @@ impl Metadata {
         let mode = namespace.mode().inspect_err(|cause| {
             warn!("{}; its running pods keep their mode", printable(cause));
         });
-        Self { annotations: namespace.annotations, labels: namespace.labels, mode: mode.ok() }
+        Self {
+            annotations: namespace.annotations,
+            labels: namespace.labels,
+            mode: mode.ok(),
+        }
     }
 }
 
 impl Node {
     pub fn read(object: &Value) -> Self {
-        let addresses = object["status"]["addresses"].as_array().into_iter().flatten();
+        let addresses = object["status"]["addresses"]
+            .as_array()
+            .into_iter()
+            .flatten();
         Self {
-            zone: object["metadata"]["labels"][ZONE_LABEL].as_str().map(String::from),
+            zone: object["metadata"]["labels"][ZONE_LABEL]
+                .as_str()
+                .map(String::from),
             addresses: addresses
                 .filter_map(|entry| entry["address"].as_str()?.parse().ok())
                 .collect(),
@@ -242,5 +278,8 @@ fn read_or_default<T: DeserializeOwned + Default>(value: &Value) -> T {
 }
 
 fn cluster_wide(name: &str) -> Name {
-    Name { namespace: "".into(), name: name.into() }
+    Name {
+        namespace: "".into(),
+        name: name.into(),
+    }
 }

@@ -37,13 +37,28 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(health: &Health) -> Self {
-        let mut all = Self { registry: metrics::registry(), ..Self::default() };
+        let mut all = Self {
+            registry: metrics::registry(),
+            ..Self::default()
+        };
         health.register(&mut all.registry);
         let own = all.registry.sub_registry_with_prefix("controller");
-        own.register("sidecars", "Sidecars that are connected", all.sidecars.clone());
+        own.register(
+            "sidecars",
+            "Sidecars that are connected",
+            all.sidecars.clone(),
+        );
         for (name, help, outcomes) in [
-            ("admissions", "Pods that the webhook has seen", &all.admissions),
-            ("signings", "Sidecars' requests for certificates", &all.signings),
+            (
+                "admissions",
+                "Pods that the webhook has seen",
+                &all.admissions,
+            ),
+            (
+                "signings",
+                "Sidecars' requests for certificates",
+                &all.signings,
+            ),
             ("sessions", "Requests for discovery", &all.sessions),
         ] {
             own.register(name, help, outcomes.counters.clone());
@@ -82,7 +97,9 @@ impl Metrics {
     }
 
     pub fn set_awaited_pods(&self, ca: &'static str, count: usize) {
-        self.awaited_pods.get_or_create(&[("ca", ca)]).set(count as i64);
+        self.awaited_pods
+            .get_or_create(&[("ca", ca)])
+            .set(count as i64);
     }
 
     fn count_pods(
@@ -91,9 +108,13 @@ impl Metrics {
         label: &'static str,
         counts: impl Fn(&Capabilities) -> bool,
     ) {
-        let sidecars = catalog.workloads().filter_map(|workload| workload.capabilities.as_ref());
+        let sidecars = catalog
+            .workloads()
+            .filter_map(|workload| workload.capabilities.as_ref());
         let count = sidecars.filter(|capabilities| counts(capabilities)).count();
-        self.injected_pods.get_or_create(&[("capability", label)]).set(count as i64);
+        self.injected_pods
+            .get_or_create(&[("capability", label)])
+            .set(count as i64);
     }
 }
 

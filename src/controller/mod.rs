@@ -100,7 +100,11 @@ pub async fn run(settings: Settings) -> Result<()> {
         discovery,
         inventory: Inventory::new(),
         network: ArcSwapOption::empty(),
-        fanout: Fanout::new(if settings.mesh_ca.is_some() { PodWatch::On } else { PodWatch::Off }),
+        fanout: Fanout::new(if settings.mesh_ca.is_some() {
+            PodWatch::On
+        } else {
+            PodWatch::Off
+        }),
         pod_signals: PodSignals::default(),
         mesh_ca: settings.mesh_ca.map(MeshCa::new),
         acceptor: ArcSwapOption::empty(),
@@ -121,7 +125,9 @@ pub async fn run(settings: Settings) -> Result<()> {
 /// How many sessions the limit on open files allows.
 fn room_for_sidecars() -> usize {
     let descriptors = net::raise_descriptor_limit();
-    let room = descriptors.saturating_sub(2 * server::MAX_CALLERS).max(descriptors / 4);
+    let room = descriptors
+        .saturating_sub(2 * server::MAX_CALLERS)
+        .max(descriptors / 4);
     room.min(MAX_SIDECARS)
 }
 
@@ -138,12 +144,19 @@ async fn follow_cluster(
         denial_timeout: None,
     };
     let follow = async move |api| {
-        let Controller { discovery, fanout, pod_signals, .. } = &*controller;
+        let Controller {
+            discovery,
+            fanout,
+            pod_signals,
+            ..
+        } = &*controller;
         let status = StatusWriter::new(&api, discovery, lease);
         let guards = GuardWriter::new(&api, discovery, &controller.inventory);
         let writes_guards = scope.has_pods && controller.may_patch_pods;
         let changed = |change: &Change| {
-            let Some(catalog) = discovery.catalog() else { return };
+            let Some(catalog) = discovery.catalog() else {
+                return;
+            };
             pod_signals.publish(&catalog, change);
             fanout.publish(discovery, change);
             status.changed(&catalog, change);

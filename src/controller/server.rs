@@ -22,7 +22,10 @@ const MAX_HEALTH_CALLERS: usize = 64;
 
 /// Serves the webhook and discovery, over TLS.
 pub fn listen(controller: &Arc<Controller>, port: u16) -> Result<()> {
-    for socket in net::bind_both(net::EVERYWHERE, port, 1)?.into_iter().flatten() {
+    for socket in net::bind_both(net::EVERYWHERE, port, 1)?
+        .into_iter()
+        .flatten()
+    {
         info!(listen = %socket.local_addr()?, "listening");
         let controller = controller.clone();
         let serve = move |stream, _, slot| serve_tls(controller.clone(), stream, slot);
@@ -33,20 +36,31 @@ pub fn listen(controller: &Arc<Controller>, port: u16) -> Result<()> {
 
 /// Serves `/ready`, `/live` and `/metrics`.
 pub fn listen_for_health(controller: &Arc<Controller>, port: u16) -> Result<()> {
-    for socket in net::bind_both(net::EVERYWHERE, port, 1)?.into_iter().flatten() {
+    for socket in net::bind_both(net::EVERYWHERE, port, 1)?
+        .into_iter()
+        .flatten()
+    {
         info!(listen = %socket.local_addr()?, "health listening");
         let controller = controller.clone();
         let serve = move |stream, _, slot| {
             let controller = controller.clone();
-            http::answer(stream, slot, move |request| future::ready(health(&controller, &request)))
+            http::answer(stream, slot, move |request| {
+                future::ready(health(&controller, &request))
+            })
         };
-        spawn_local(http::accept(Listener::new(socket)?, MAX_HEALTH_CALLERS, serve));
+        spawn_local(http::accept(
+            Listener::new(socket)?,
+            MAX_HEALTH_CALLERS,
+            serve,
+        ));
     }
     Ok(())
 }
 
 async fn serve_tls(controller: Arc<Controller>, stream: TcpStream, slot: Slot) {
-    let Some(acceptor) = controller.acceptor.load_full() else { return };
+    let Some(acceptor) = controller.acceptor.load_full() else {
+        return;
+    };
     // When all sidecars come at once, their handshakes must not push each other out.
     slot.await_client();
     match timeout(http::HEAD_TIMEOUT, acceptor.accept(stream)).await {
@@ -76,14 +90,20 @@ fn health(controller: &Controller, request: &HttpRequest) -> HttpResponse {
         },
         "/metrics" => {
             // Pods are watched only for mutual TLS, and a count of none would be false.
-            let catalog = controller.discovery.catalog().filter(|_| controller.mesh_ca.is_some());
+            let catalog = controller
+                .discovery
+                .catalog()
+                .filter(|_| controller.mesh_ca.is_some());
             http::reply(
                 StatusCode::OK,
                 http::METRICS,
                 controller.metrics.render(catalog.as_deref()),
             )
         }
-        _ => text(StatusCode::NOT_FOUND, "the routes are /ready /live /metrics"),
+        _ => text(
+            StatusCode::NOT_FOUND,
+            "the routes are /ready /live /metrics",
+        ),
     }
 }
 

@@ -20,8 +20,9 @@ const INTERVAL: Duration = Duration::from_millis(100);
 /// What the webhook makes of a probe.
 pub(super) fn passed(probe: &Value) -> Value {
     let mut probe = probe.clone();
-    if let Some(label) =
-        probe.pointer_mut("/metadata/labels").and_then(|labels| labels.get_mut(LABEL))
+    if let Some(label) = probe
+        .pointer_mut("/metadata/labels")
+        .and_then(|labels| labels.get_mut(LABEL))
     {
         *label = PASSED.into();
     }
@@ -35,7 +36,10 @@ pub async fn wait(api: &Api, namespace: &str, timeout: Duration) -> Result<()> {
     let deadline = Instant::now() + timeout;
     let mut passes = 0;
     while passes < PASSES_IN_A_ROW {
-        let failure = match api.try_create(&CONFIG_MAPS.of(Some(namespace)), &probe).await {
+        let failure = match api
+            .try_create(&CONFIG_MAPS.of(Some(namespace)), &probe)
+            .await
+        {
             Ok(admitted) if admitted["metadata"]["labels"][LABEL] == PASSED => None,
             Ok(_) => Some("the API server goes on without it".to_owned()),
             Err(error) => Some(error.to_string()),

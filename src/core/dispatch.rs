@@ -41,8 +41,12 @@ pub fn dispatch(
     is_outside_mesh: impl FnOnce() -> bool,
 ) -> Dispatch {
     let direct = || Dispatch::Direct(peer(origin.mode, catalog, address));
-    let Some(catalog) = catalog else { return direct() };
-    let Some(port) = catalog.port_at(address) else { return direct() };
+    let Some(catalog) = catalog else {
+        return direct();
+    };
+    let Some(port) = catalog.port_at(address) else {
+        return direct();
+    };
     let balancing = route::balancing(catalog, port, handling);
     if balancing != Balancing::Balanced && origin.mode == MeshMode::Off {
         return direct();
@@ -92,7 +96,9 @@ impl PlaintextPolicy {
     }
 
     fn is_excepted(&self, port: u16) -> bool {
-        self.excepted_ports.iter().any(|range| range.contains(&port))
+        self.excepted_ports
+            .iter()
+            .any(|range| range.contains(&port))
     }
 }
 
@@ -127,7 +133,11 @@ mod tests {
             slice("usual"),
             slice("local"),
         ]);
-        manifest::object(&objects.into(), "").unwrap().objects.into_iter().collect()
+        manifest::object(&objects.into(), "")
+            .unwrap()
+            .objects
+            .into_iter()
+            .collect()
     }
 
     #[test]
@@ -144,11 +154,19 @@ mod tests {
             (Strict, 3, Http1, false, &unknown),
             (Strict, 4, Http1, false, &not_meshed),
         ] {
-            let origin = Origin { mode, knows_node: false };
+            let origin = Origin {
+                mode,
+                knows_node: false,
+            };
             let address = ([10, 0, 0, host], 80).into();
-            let chosen = dispatch(origin, Some(&catalog), address, handling, || is_outside_mesh);
+            let chosen = dispatch(origin, Some(&catalog), address, handling, || {
+                is_outside_mesh
+            });
             assert_eq!(chosen, *expected, "{mode} to {address} as {handling}");
-            assert_eq!(dispatch(origin, None, address, handling, || is_outside_mesh), unknown);
+            assert_eq!(
+                dispatch(origin, None, address, handling, || is_outside_mesh),
+                unknown
+            );
         }
     }
 
@@ -160,7 +178,10 @@ mod tests {
             (Strict, 80, Plaintext::Client, false),
             (Strict, 9000, Plaintext::ExceptedPort, true),
         ] {
-            let policy = PlaintextPolicy { mode, excepted_ports: vec![9000..=9001] };
+            let policy = PlaintextPolicy {
+                mode,
+                excepted_ports: vec![9000..=9001],
+            };
             assert_eq!(policy.reason(port), reason);
             assert_eq!(policy.admits(port), is_admitted);
         }

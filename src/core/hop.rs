@@ -50,8 +50,15 @@ pub struct HopSource {
 #[derive(Debug, PartialEq, Eq)]
 pub enum HopPlan<'a> {
     Plain(Plaintext),
-    Tunnel { account: &'a Account, mesh_port: u16, preferred_port: TunnelPort },
-    Offer { offer: &'a Offer, if_declined: Declined },
+    Tunnel {
+        account: &'a Account,
+        mesh_port: u16,
+        preferred_port: TunnelPort,
+    },
+    Offer {
+        offer: &'a Offer,
+        if_declined: Declined,
+    },
 }
 
 /// What follows when no sidecar takes an offer.
@@ -103,7 +110,13 @@ impl HopTarget {
             (Some(catalog), Peer::Meshed { .. }) => catalog.tunnel_port(address.ip()),
             _ => TunnelPort::Mesh,
         };
-        Self { address, peer, tunnel_port, may_be_reused: false, offer: None }
+        Self {
+            address,
+            peer,
+            tunnel_port,
+            may_be_reused: false,
+            offer: None,
+        }
     }
 
     /// An address that a client has dialled itself, while discovery is away or has not answered.
@@ -141,7 +154,11 @@ fn plan_unknown(
         && source.has_certificate
         && can_mark()
     {
-        let if_declined = if is_strict { Declined::Refuse } else { Declined::SendPlaintext };
+        let if_declined = if is_strict {
+            Declined::Refuse
+        } else {
+            Declined::SendPlaintext
+        };
         return Ok(HopPlan::Offer { offer, if_declined });
     }
     if is_strict {
@@ -166,7 +183,11 @@ mod tests {
     const LONG_OUTAGE: Option<Duration> = Some(NOT_MESHED_LIFETIME.saturating_mul(2));
 
     fn source(mode: MeshMode, outage: Option<Duration>) -> HopSource {
-        HopSource { mode, outage, has_certificate: true }
+        HopSource {
+            mode,
+            outage,
+            has_certificate: true,
+        }
     }
 
     fn target(peer: Peer) -> HopTarget {
@@ -174,7 +195,10 @@ mod tests {
     }
 
     fn account() -> Account {
-        Account { namespace: "shop".into(), name: "web".into() }
+        Account {
+            namespace: "shop".into(),
+            name: "web".into(),
+        }
     }
 
     fn plan(source: HopSource, target: &HopTarget) -> Result<HopPlan<'_>, CloseCause> {
@@ -184,42 +208,64 @@ mod tests {
     #[test]
     fn strict_mode_sends_no_plaintext_on_a_doubt() {
         let unknown = target(UNKNOWN);
-        assert_eq!(plan(source(Strict, None), &unknown), Err(CloseCause::PeerUnknown));
+        assert_eq!(
+            plan(source(Strict, None), &unknown),
+            Err(CloseCause::PeerUnknown)
+        );
         let plain = |reason| Ok(HopPlan::Plain(reason));
-        assert_eq!(plan(source(Permissive, None), &unknown), plain(Plaintext::Unknown));
+        assert_eq!(
+            plan(source(Permissive, None), &unknown),
+            plain(Plaintext::Unknown)
+        );
         assert_eq!(plan(source(Off, None), &unknown), plain(Plaintext::Off));
     }
 
     #[test]
     fn only_permissive_mode_does_without_a_certificate_and_only_in_an_outage() {
         let account = account();
-        let meshed = target(Peer::Meshed { account: account.clone(), mesh_port: 4144 });
+        let meshed = target(Peer::Meshed {
+            account: account.clone(),
+            mesh_port: 4144,
+        });
         let tunnel = || HopPlan::Tunnel {
             account: &account,
             mesh_port: 4144,
             preferred_port: TunnelPort::Mesh,
         };
         for (mode, outage, expected) in [
-            (Permissive, LONG_OUTAGE, HopPlan::Plain(Plaintext::NoCertificate)),
+            (
+                Permissive,
+                LONG_OUTAGE,
+                HopPlan::Plain(Plaintext::NoCertificate),
+            ),
             (Permissive, None, tunnel()),
             (Strict, LONG_OUTAGE, tunnel()),
         ] {
-            let source = HopSource { mode, outage, has_certificate: false };
+            let source = HopSource {
+                mode,
+                outage,
+                has_certificate: false,
+            };
             assert_eq!(plan(source, &meshed), Ok(expected), "{mode} in {outage:?}");
         }
     }
 
     #[test]
     fn strict_mode_makes_an_offer_only_to_accounts_that_it_knows() {
-        let offering =
-            |accounts| HopTarget { offer: Some(Arc::new(Offer { accounts })), ..target(UNKNOWN) };
+        let offering = |accounts| HopTarget {
+            offer: Some(Arc::new(Offer { accounts })),
+            ..target(UNKNOWN)
+        };
         let if_declined = |mode, target: &HopTarget| match plan(source(mode, LONG_OUTAGE), target) {
             Ok(HopPlan::Offer { if_declined, .. }) => Some(if_declined),
             _ => None,
         };
         let to_anyone = offering(Vec::new());
         let to_web = offering(vec![account()]);
-        assert_eq!(if_declined(Permissive, &to_anyone), Some(Declined::SendPlaintext));
+        assert_eq!(
+            if_declined(Permissive, &to_anyone),
+            Some(Declined::SendPlaintext)
+        );
         assert_eq!(if_declined(Strict, &to_anyone), None);
         assert_eq!(if_declined(Strict, &to_web), Some(Declined::Refuse));
         assert!(plan_hop(source(Strict, LONG_OUTAGE), &to_web, || false).is_err());
@@ -232,18 +278,33 @@ mod tests {
             {"kind": "Service", "metadata": {"name": "b"},
              "spec": {"clusterIP": "10.0.0.1", "ports": [{"port": 80}]}},
         ]);
-        let catalog: Catalog =
-            manifest::object(&objects.into(), "").unwrap().objects.into_iter().collect();
+        let catalog: Catalog = manifest::object(&objects.into(), "")
+            .unwrap()
+            .objects
+            .into_iter()
+            .collect();
         let api_server = vec!["10.0.0.9".parse().unwrap()];
-        let bare = Network { api_server, ranges: Vec::new() };
-        let ranged = Network { ranges: vec!["10.0.0.0/16".parse().unwrap()], ..bare.clone() };
+        let bare = Network {
+            api_server,
+            ranges: Vec::new(),
+        };
+        let ranged = Network {
+            ranges: vec!["10.0.0.0/16".parse().unwrap()],
+            ..bare.clone()
+        };
         for (peer, ip, network, outage, is_plaintext) in [
             (UNKNOWN, "10.0.0.9", &bare, LONG_OUTAGE, true),
             (UNKNOWN, "10.0.0.9", &ranged, LONG_OUTAGE, true),
             (UNKNOWN, "192.0.2.1", &bare, LONG_OUTAGE, false),
             (UNKNOWN, "192.0.2.1", &ranged, None, true),
             (UNKNOWN, "::ffff:10.0.1.2", &ranged, LONG_OUTAGE, false),
-            (NOT_MESHED, "10.0.1.1", &bare, Some(NOT_MESHED_LIFETIME), true),
+            (
+                NOT_MESHED,
+                "10.0.1.1",
+                &bare,
+                Some(NOT_MESHED_LIFETIME),
+                true,
+            ),
             (NOT_MESHED, "10.0.1.1", &bare, LONG_OUTAGE, false),
             (NOT_MESHED, "10.0.1.2", &ranged, LONG_OUTAGE, false),
             (NOT_MESHED, "10.0.0.1", &ranged, LONG_OUTAGE, true),
@@ -256,7 +317,11 @@ mod tests {
             } else {
                 Err(CloseCause::PeerUnknown)
             };
-            assert_eq!(plan(source(Strict, outage), &target), expected, "{ip} in {network:?}");
+            assert_eq!(
+                plan(source(Strict, outage), &target),
+                expected,
+                "{ip} in {network:?}"
+            );
         }
     }
 }

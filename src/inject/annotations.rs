@@ -98,7 +98,9 @@ impl Options {
             if name.strip_prefix(PREFIX) == Some(Key::Mtls.as_str()) && value.trim().is_empty() {
                 continue;
             }
-            if let Some(name) = name.strip_prefix(PREFIX).filter(|_| !OTHERS.contains(&&*name))
+            if let Some(name) = name
+                .strip_prefix(PREFIX)
+                .filter(|_| !OTHERS.contains(&&*name))
                 && let Some((_, Origin::Pod)) =
                     all.insert(key(name)?, (value.trim().to_owned(), Origin::Pod))
             {
@@ -111,9 +113,10 @@ impl Options {
             let set = options.set(key, &value, origin);
             set.map_err(|cause| format!("annotation {PREFIX}{key}: {cause}"))?;
         }
-        for (resource, key) in
-            [(Resource::Cpu, Key::CpuRequest), (Resource::Memory, Key::MemoryRequest)]
-        {
+        for (resource, key) in [
+            (Resource::Cpu, Key::CpuRequest),
+            (Resource::Memory, Key::MemoryRequest),
+        ] {
             let reconciled = options.resources.of(resource).reconcile();
             reconciled.map_err(|cause| format!("annotation {PREFIX}{key}: {cause}"))?;
         }
@@ -139,17 +142,22 @@ impl Options {
             Key::Mtls => {
                 self.mtls = values::mesh_mode(value)?;
                 self.has_own_mode = origin == Origin::Pod;
-                self.proxy_flags.extend((self.mtls != MeshMode::Off).then(|| flag(&self.mtls)));
+                self.proxy_flags
+                    .extend((self.mtls != MeshMode::Off).then(|| flag(&self.mtls)));
             }
             Key::PlaintextPorts => {
                 self.plaintext_ports = list(value, port_range)?;
                 let ranges: Vec<_> = self.plaintext_ports.iter().map(show_port_range).collect();
-                self.proxy_flags.extend((!ranges.is_empty()).then(|| flag(&ranges.join(","))));
+                self.proxy_flags
+                    .extend((!ranges.is_empty()).then(|| flag(&ranges.join(","))));
             }
             Key::Ports => {
-                let lines = value.split([';', '\n']).filter(|line| !line.trim().is_empty());
-                let ports =
-                    lines.map(|line| self.inbound_port(line)).collect::<Result<Vec<_>, _>>()?;
+                let lines = value
+                    .split([';', '\n'])
+                    .filter(|line| !line.trim().is_empty());
+                let ports = lines
+                    .map(|line| self.inbound_port(line))
+                    .collect::<Result<Vec<_>, _>>()?;
                 self.edge_ports = ports
                     .iter()
                     .map(|InboundPort(number, settings)| (*number, settings.to))
@@ -161,9 +169,12 @@ impl Options {
             Key::OnMismatch => self.proxy_flags.push(flag(&value.parse::<OnMismatch>()?)),
             Key::LogLevel => self.proxy_flags.push(flag(&value.parse::<LogLevel>()?)),
             Key::LogFormat => self.proxy_flags.push(flag(&value.parse::<LogFormat>()?)),
-            Key::AccessLog => self.proxy_flags.extend(switch(value)?.then(|| format!("--{key}"))),
+            Key::AccessLog => self
+                .proxy_flags
+                .extend(switch(value)?.then(|| format!("--{key}"))),
             Key::Workers => {
-                self.proxy_flags.push(flag(&values::count::<1, { values::MAX_WORKERS }>(value)?));
+                self.proxy_flags
+                    .push(flag(&values::count::<1, { values::MAX_WORKERS }>(value)?));
             }
             Key::SkipInboundPorts | Key::SkipOutboundPorts => {
                 let ranges = list(value, port_range)?;
@@ -175,7 +186,10 @@ impl Options {
                 }
             }
             Key::SkipInboundCidrs | Key::SkipOutboundCidrs => {
-                self.skip(key, list(value, |text| Ok(values::cidr(text)?.to_string()))?)?;
+                self.skip(
+                    key,
+                    list(value, |text| Ok(values::cidr(text)?.to_string()))?,
+                )?;
             }
             Key::SourceAddress => self.source_address = value.parse()?,
             Key::MeshPort => self.mesh_port = value.parse()?,
@@ -209,13 +223,17 @@ impl Options {
             };
             let secret = values::object_name(value.trim())?;
             for (setting, key) in files {
-                items.push(format!("{setting}={CREDENTIALS}/{}", secret_path(&secret, key)));
+                items.push(format!(
+                    "{setting}={CREDENTIALS}/{}",
+                    secret_path(&secret, key)
+                ));
                 self.secrets.entry(secret.clone()).or_default().insert(key);
             }
         }
         let in_own_words = |cause: String| {
-            let cause =
-                cause.replace("tls-cert, tls-key", "tls-secret").replace("tls-cert", "tls-secret");
+            let cause = cause
+                .replace("tls-cert, tls-key", "tls-secret")
+                .replace("tls-cert", "tls-secret");
             cause.replace("backend-ca", "backend-ca-secret")
         };
         items.join(",").parse().map_err(in_own_words)
@@ -224,10 +242,13 @@ impl Options {
     fn skip(&mut self, key: Key, items: Vec<String>) -> Result<(), String> {
         self.skips += items.len();
         if self.skips > MAX_SKIPS {
-            return Err(format!("more than {MAX_SKIPS} ports, ranges and CIDRs to skip"));
+            return Err(format!(
+                "more than {MAX_SKIPS} ports, ranges and CIDRs to skip"
+            ));
         }
         if !items.is_empty() {
-            self.redirect_flags.push(format!("--{key}={}", items.join(",")));
+            self.redirect_flags
+                .push(format!("--{key}={}", items.join(",")));
         }
         Ok(())
     }
@@ -240,9 +261,13 @@ pub fn secret_path(secret: &str, key: &str) -> String {
 
 /// `NAME=VALUE`, as an annotation without its prefix.
 pub fn default_annotation(text: &str) -> Result<(String, String), String> {
-    let (name, value) =
-        text.split_once('=').ok_or("expected NAME=VALUE, such as log-level=warn")?;
-    let pair = (name.trim().trim_start_matches(PREFIX).to_owned(), value.trim().to_owned());
+    let (name, value) = text
+        .split_once('=')
+        .ok_or("expected NAME=VALUE, such as log-level=warn")?;
+    let pair = (
+        name.trim().trim_start_matches(PREFIX).to_owned(),
+        value.trim().to_owned(),
+    );
     Options::read([], std::slice::from_ref(&pair)).map(|_| pair)
 }
 
@@ -255,23 +280,34 @@ pub fn switch(value: &str) -> Result<bool, String> {
 }
 
 fn key(name: &str) -> Result<Key, String> {
-    name.parse().map_err(|cause| format!("annotation {PREFIX}{name} is unknown: {cause}"))
+    name.parse()
+        .map_err(|cause| format!("annotation {PREFIX}{name} is unknown: {cause}"))
 }
 
 /// Items between commas or line ends.
 fn list<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
-    text.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty()).map(parse).collect()
+    text.split([',', '\n'])
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
+        .map(parse)
+        .collect()
 }
 
 fn quantity(text: &str, origin: Origin) -> Result<Quantity, String> {
     let quantity = Quantity::parse(text)?;
-    Ok(if origin == Origin::Pod { quantity.own() } else { quantity })
+    Ok(if origin == Origin::Pod {
+        quantity.own()
+    } else {
+        quantity
+    })
 }
 
 fn memory(text: &str, origin: Origin) -> Result<Quantity, String> {
     let quantity = quantity(text, origin)?;
     if 0. < quantity.amount() && quantity.amount() < 1e6 {
-        return Err(format!("{text:?} is under a megabyte; write a unit, as in 64Mi"));
+        return Err(format!(
+            "{text:?} is under a megabyte; write a unit, as in 64Mi"
+        ));
     }
     Ok(quantity)
 }

@@ -21,14 +21,19 @@ const STATE_VOLUME: &str = "portwise-state";
 
 /// Whether injection added this container or volume.
 pub fn is_ours(item: &Value) -> bool {
-    [REDIRECT, sidecar::CONTAINER, VOLUME, STATE_VOLUME].iter().any(|name| item["name"] == *name)
+    [REDIRECT, sidecar::CONTAINER, VOLUME, STATE_VOLUME]
+        .iter()
+        .any(|name| item["name"] == *name)
 }
 
 /// Gives a container that injection has made anew the edits that others made to its `earlier` self.
 /// The arguments, the mounts and the settings stay as they now are.
 pub fn keep_edits(fresh: &mut Value, earlier: &Value) -> Result<(), String> {
     let is_settings = |variable: &Value| variable["name"] == sidecar::SETTINGS_VARIABLE;
-    let settings = list_mut(fresh, "env")?.iter().find(|variable| is_settings(variable)).cloned();
+    let settings = list_mut(fresh, "env")?
+        .iter()
+        .find(|variable| is_settings(variable))
+        .cloned();
     // A container that installs the rules and one that waits for them run as different users.
     let has_new_role = is_waiting(fresh) != is_waiting(earlier);
     for (key, value) in earlier.as_object().into_iter().flatten() {
@@ -48,7 +53,11 @@ pub fn keep_edits(fresh: &mut Value, earlier: &Value) -> Result<(), String> {
 /// The tag of the sidecar's image, as a label's value. An image with none is of this release.
 pub fn version(image: &str) -> &str {
     let name = image.split('@').next().unwrap_or_default();
-    let tag = name.rsplit('/').next().and_then(|last| last.split_once(':')).map(|(_, tag)| tag);
+    let tag = name
+        .rsplit('/')
+        .next()
+        .and_then(|last| last.split_once(':'))
+        .map(|(_, tag)| tag);
     let is_edge = |c: char| c.is_ascii_alphanumeric();
     let is_label = |tag: &&str| {
         tag.len() <= 63
@@ -97,9 +106,12 @@ pub fn make(
     args.extend(mesh_port);
     args.extend(options.redirect_flags.clone());
     let redirect = match options.installer {
-        Installer::Init => {
-            container(REDIRECT, args, 0, json!({"drop": ["ALL"], "add": ["NET_ADMIN"]}))
-        }
+        Installer::Init => container(
+            REDIRECT,
+            args,
+            0,
+            json!({"drop": ["ALL"], "add": ["NET_ADMIN"]}),
+        ),
         Installer::Cni => {
             args.push(WAIT.to_owned());
             container(REDIRECT, args, sidecar::UID, json!({"drop": ["ALL"]}))
@@ -119,8 +131,17 @@ pub fn make(
     ];
     args.extend(options.proxy_flags.clone());
     // The kubelet would expand $(NAME) in a path or a header.
-    args.extend(probes.iter().map(|probe| format!("--probe={}", json!(probe)).replace('$', "$$")));
-    let mut proxy = container(sidecar::CONTAINER, args, sidecar::UID, json!({"drop": ["ALL"]}));
+    args.extend(
+        probes
+            .iter()
+            .map(|probe| format!("--probe={}", json!(probe)).replace('$', "$$")),
+    );
+    let mut proxy = container(
+        sidecar::CONTAINER,
+        args,
+        sidecar::UID,
+        json!({"drop": ["ALL"]}),
+    );
     proxy["restartPolicy"] = "Always".into();
     proxy["env"] =
         json!([{"name": "POD_IPS", "valueFrom": {"fieldRef": field("status.podIPs")}}, variable]);
@@ -161,11 +182,15 @@ fn credentials(options: &Options) -> Value {
         annotation(sidecar::CA, sidecar::CA_FILE),
         annotation(sidecar::GUARDS, sidecar::GUARDS_FILE),
     ];
-    let own =
-        [json!({"serviceAccountToken": token}), json!({"downwardAPI": {"items": annotations}})];
+    let own = [
+        json!({"serviceAccountToken": token}),
+        json!({"downwardAPI": {"items": annotations}}),
+    ];
     let secrets = options.secrets.iter().map(|(name, keys)| {
-        let items: Value =
-            keys.iter().map(|key| json!({"key": key, "path": secret_path(name, key)})).collect();
+        let items: Value = keys
+            .iter()
+            .map(|key| json!({"key": key, "path": secret_path(name, key)}))
+            .collect();
         json!({"secret": {"name": name, "items": items}})
     });
     json!({"name": VOLUME, "projected": {"sources": own.into_iter().chain(secrets).collect::<Value>()}})

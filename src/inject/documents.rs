@@ -18,7 +18,9 @@ pub fn edit_pods(
     mut edit: impl FnMut(&str, &mut Value) -> Result<(), String>,
 ) -> Result<String, Problem> {
     // This pass names the line of whatever is wrong with the file as a whole.
-    yaml::documents(bytes, limits, |document| manifest::check_is_one_object(&document))?;
+    yaml::documents(bytes, limits, |document| {
+        manifest::check_is_one_object(&document)
+    })?;
     let text = str::from_utf8(bytes).map_err(|_| Problem {
         line: 0,
         message: "the text is not UTF-8; save the file as UTF-8".to_owned(),
@@ -36,7 +38,11 @@ pub fn edit_pods(
         if after == before {
             output += body;
         } else {
-            output += if preamble.is_empty() || preamble.ends_with('\n') { "" } else { "\n" };
+            output += if preamble.is_empty() || preamble.ends_with('\n') {
+                ""
+            } else {
+                "\n"
+            };
             let is_json = serde_json::from_str::<Value>(body).is_ok();
             output += &if is_json {
                 format!("{after:#}\n")
@@ -53,16 +59,28 @@ pub fn edit_pods(
 pub fn unknown_workloads(bytes: &[u8], limits: &Limits) -> Vec<String> {
     let mut found = Vec::new();
     let mut visit = |entry: manifest::Entry| {
-        let text = |keys: &[&str]| entry.node.at(keys).and_then(Node::as_str).unwrap_or_default();
+        let text = |keys: &[&str]| {
+            entry
+                .node
+                .at(keys)
+                .and_then(Node::as_str)
+                .unwrap_or_default()
+        };
         let is_known =
             manifest::is_built_in(entry.group) && workload::path_to_pod(entry.kind).is_some();
         if !is_known && entry.node.at(&["spec"]).is_some_and(has_containers) {
-            found.push(format!("{} {}", text(&["kind"]), text(&["metadata", "name"])));
+            found.push(format!(
+                "{} {}",
+                text(&["kind"]),
+                text(&["metadata", "name"])
+            ));
         }
         Ok(())
     };
     // What cannot be read is for `edit_pods` to report.
-    let _ = yaml::documents(bytes, limits, |document| manifest::walk(&document, "", &mut visit));
+    let _ = yaml::documents(bytes, limits, |document| {
+        manifest::walk(&document, "", &mut visit)
+    });
     found
 }
 
@@ -75,14 +93,17 @@ pub fn is_for_kubectl(bytes: &[u8], limits: &Limits) -> bool {
         has_object &= entry.group != "kustomize.config.k8s.io";
         Ok(())
     };
-    let read = yaml::documents(bytes, limits, |document| manifest::walk(&document, "", &mut visit));
+    let read = yaml::documents(bytes, limits, |document| {
+        manifest::walk(&document, "", &mut visit)
+    });
     has_object || read.is_err()
 }
 
 fn has_containers(node: &Node) -> bool {
     let own = node.at(&["containers"]).map_or(&[][..], Node::items);
     let values = node.pairs("").into_iter().flatten().map(|(_, value)| value);
-    own.iter().any(|container| container.at(&["image"]).is_some())
+    own.iter()
+        .any(|container| container.at(&["image"]).is_some())
         || values.chain(node.items()).any(has_containers)
 }
 
@@ -121,7 +142,9 @@ fn visit(
     }
     let field = |key: &str| {
         let mut entries = object.as_object().into_iter().flatten();
-        entries.find(|(name, _)| name.eq_ignore_ascii_case(key)).and_then(|(_, item)| item.as_str())
+        entries
+            .find(|(name, _)| name.eq_ignore_ascii_case(key))
+            .and_then(|(_, item)| item.as_str())
     };
     let kind = field("kind").unwrap_or_default().to_owned();
     if !manifest::is_built_in(manifest::group(field("apiVersion"))) {
@@ -129,11 +152,17 @@ fn visit(
     }
     let lower = kind.to_ascii_lowercase();
     if lower.ends_with("list") {
-        return object.get_mut("items").map_or(Ok(()), |items| visit(items, edit));
+        return object
+            .get_mut("items")
+            .map_or(Ok(()), |items| visit(items, edit));
     }
-    let Some(path) = workload::path_to_pod(&lower) else { return Ok(()) };
+    let Some(path) = workload::path_to_pod(&lower) else {
+        return Ok(());
+    };
     let metadata = &object["metadata"];
-    let name = metadata["name"].as_str().or(metadata["generateName"].as_str());
+    let name = metadata["name"]
+        .as_str()
+        .or(metadata["generateName"].as_str());
     let name = format!("{kind} {}", name.unwrap_or("with no name"));
     if !path.is_empty()
         && let Some(key) = misplaced(&metadata["annotations"])
@@ -142,12 +171,17 @@ fn visit(
             "{name}: annotation {key} belongs on the pod template, not on the {kind}"
         ));
     }
-    let pod =
-        path.iter().try_fold(object, |node, key| node.get_mut(key)).filter(|pod| pod.is_object());
+    let pod = path
+        .iter()
+        .try_fold(object, |node, key| node.get_mut(key))
+        .filter(|pod| pod.is_object());
     let pod = pod.ok_or_else(|| format!("{name} has no {}", path.join(".")))?;
     edit(&name, pod).map_err(|cause| format!("{name}: {cause}"))
 }
 
 fn misplaced(annotations: &Value) -> Option<&String> {
-    annotations.as_object()?.keys().find(|key| key.starts_with(PREFIX))
+    annotations
+        .as_object()?
+        .keys()
+        .find(|key| key.starts_with(PREFIX))
 }

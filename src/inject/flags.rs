@@ -74,7 +74,10 @@ pub fn rules_of(container: &Value) -> Result<Rules, String> {
     let variable = variables.rfind(|variable| variable["name"] == SETTINGS_VARIABLE);
     let settings = read_settings(variable.and_then(|variable| variable["value"].as_str()))?;
     // A later release may ask for a rule that this one would leave out.
-    if settings.as_ref().is_some_and(|settings| settings.version > sidecar::Settings::VERSION) {
+    if settings
+        .as_ref()
+        .is_some_and(|settings| settings.version > sidecar::Settings::VERSION)
+    {
         return Err(format!("its {SETTINGS_VARIABLE} is of a later release"));
     }
     flags.into_rules(settings.as_ref())
@@ -87,7 +90,11 @@ pub fn read_settings(text: Option<&str>) -> Result<Option<sidecar::Settings>, St
 }
 
 fn arguments(container: &Value) -> impl Iterator<Item = &str> {
-    container["args"].as_array().into_iter().flatten().filter_map(Value::as_str)
+    container["args"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
 }
 
 impl RuleFlags {
@@ -95,7 +102,9 @@ impl RuleFlags {
     pub fn into_rules(self, settings: Option<&sidecar::Settings>) -> Result<Rules, String> {
         let ports = self.skip_inbound_ports.len() + self.skip_outbound_ports.len();
         if ports + self.skip_inbound_cidrs.len() + self.skip_outbound_cidrs.len() > MAX_SKIPS {
-            return Err(format!("more than {MAX_SKIPS} ports, ranges and CIDRs to skip"));
+            return Err(format!(
+                "more than {MAX_SKIPS} ports, ranges and CIDRs to skip"
+            ));
         }
         if self.inbound_port == self.outbound_port {
             return Err("--inbound-port and --outbound-port must differ".to_owned());
@@ -103,14 +112,21 @@ impl RuleFlags {
         let injected_access = settings.map(|settings| settings.mesh_port.into());
         let injected_source = settings.map(|settings| settings.source_address);
         Ok(Rules {
-            installer: if self.wait { Installer::Cni } else { Installer::Init },
+            installer: if self.wait {
+                Installer::Cni
+            } else {
+                Installer::Init
+            },
             is_injected: settings.is_some(),
             proxy_uid: self.proxy_uid,
             inbound_port: self.inbound_port,
             outbound_port: self.outbound_port,
             health_port: self.health_port,
             mesh_port: self.mesh_port,
-            mesh_port_access: self.mesh_port_access.or(injected_access).unwrap_or_default(),
+            mesh_port_access: self
+                .mesh_port_access
+                .or(injected_access)
+                .unwrap_or_default(),
             source_address: self.source_address.or(injected_source).unwrap_or_default(),
             skip_inbound_ports: self.skip_inbound_ports,
             skip_outbound_ports: self.skip_outbound_ports,

@@ -16,7 +16,10 @@ const OTHER_MESHES: [(&str, &[&str]); 5] = [
     ("Istio", &["istio-proxy", "istio-init", "istio-validation"]),
     ("Linkerd", &["linkerd-proxy", "linkerd-init"]),
     ("Kuma", &["kuma-sidecar", "kuma-init"]),
-    ("Consul", &["consul-dataplane", "consul-connect-inject-init"]),
+    (
+        "Consul",
+        &["consul-dataplane", "consul-connect-inject-init"],
+    ),
     ("Open Service Mesh", &["osm-init"]),
 ];
 
@@ -32,7 +35,11 @@ pub fn why_no_mesh(spec: &Value) -> Option<String> {
     let takes_port = containers(spec)
         .find(|container| tcp_ports(container).any(|port| *port == sidecar::MESH_PORT));
     let conflict = takes_port.map(|container| {
-        format!("container {} uses port {}", container["name"], sidecar::MESH_PORT)
+        format!(
+            "container {} uses port {}",
+            container["name"],
+            sidecar::MESH_PORT
+        )
     });
     conflict.or_else(|| {
         lacks_cluster_dns(spec)
@@ -43,7 +50,11 @@ pub fn why_no_mesh(spec: &Value) -> Option<String> {
 fn tcp_ports(container: &Value) -> impl Iterator<Item = &Value> {
     let ports = container["ports"].as_array().into_iter().flatten();
     ports
-        .filter(|port| port["protocol"].as_str().is_none_or(|protocol| protocol == "TCP"))
+        .filter(|port| {
+            port["protocol"]
+                .as_str()
+                .is_none_or(|protocol| protocol == "TCP")
+        })
         .map(|port| &port["containerPort"])
 }
 
@@ -63,7 +74,11 @@ pub fn check(spec: &Value, options: &Options) -> Result<Vec<String>, String> {
                 "annotation portwise.io/ports: {own} is one of the sidecar's own ports"
             ));
         }
-        if options.skipped_inbound.iter().any(|range| range.contains(&port)) {
+        if options
+            .skipped_inbound
+            .iter()
+            .any(|range| range.contains(&port))
+        {
             return Err(format!(
                 "annotation portwise.io/ports: port {port} is skipped, so its settings would do nothing"
             ));
@@ -84,9 +99,13 @@ pub fn check(spec: &Value, options: &Options) -> Result<Vec<String>, String> {
                 "container {name} maps ports with a NAT rule, but the sidecar takes inbound connections first. Map them with the annotation portwise.io/ports, as in \"80,to=8080\""
             ));
         }
-        let mut users =
-            [container, spec].into_iter().map(|holder| &holder["securityContext"]["runAsUser"]);
-        if users.find(|user| !user.is_null()).is_some_and(|user| *user == sidecar::UID) {
+        let mut users = [container, spec]
+            .into_iter()
+            .map(|holder| &holder["securityContext"]["runAsUser"]);
+        if users
+            .find(|user| !user.is_null())
+            .is_some_and(|user| *user == sidecar::UID)
+        {
             warnings.push(format!(
                 "container {name} runs as the proxy's uid, {}, so its outbound traffic goes around the proxy",
                 sidecar::UID
@@ -117,7 +136,9 @@ pub fn check(spec: &Value, options: &Options) -> Result<Vec<String>, String> {
         warnings.push("without the cluster's DNS the sidecar cannot find the controller, and every port is opaque".into());
     }
     if containers(spec).all(|container| is_guaranteed(&container["resources"]))
-        && spec["resources"].as_object().is_none_or(|budget| budget.is_empty())
+        && spec["resources"]
+            .as_object()
+            .is_none_or(|budget| budget.is_empty())
         && !is_guaranteed(&options.resources())
     {
         warnings.push("the sidecar's annotations make this Guaranteed pod Burstable; give equal requests and limits".into());
@@ -126,7 +147,9 @@ pub fn check(spec: &Value, options: &Options) -> Result<Vec<String>, String> {
 }
 
 fn command_line(container: &Value) -> Vec<&str> {
-    let lists = ["command", "args"].into_iter().filter_map(|key| container[key].as_array());
+    let lists = ["command", "args"]
+        .into_iter()
+        .filter_map(|key| container[key].as_array());
     lists.flatten().filter_map(Value::as_str).collect()
 }
 
@@ -149,11 +172,19 @@ pub fn waits_by_connecting(words: &[&str], options: &Options) -> bool {
     let is_skipped = |call: &str| {
         // The port follows the host. Other numbers belong to an option, or to a redirection.
         let words: Vec<_> = call.split_whitespace().collect();
-        let after_hosts = words.array_windows().filter(|[host, _]| !host.starts_with('-'));
+        let after_hosts = words
+            .array_windows()
+            .filter(|[host, _]| !host.starts_with('-'));
         let mut ports = after_hosts.filter_map(|[_, port]| port.parse().ok());
-        ports.any(|port| options.skipped_outbound.iter().any(|range| range.contains(&port)))
+        ports.any(|port| {
+            options
+                .skipped_outbound
+                .iter()
+                .any(|range| range.contains(&port))
+        })
     };
-    SCAN.find_iter(&words.join(" ")).any(|call| !is_skipped(call.as_str()))
+    SCAN.find_iter(&words.join(" "))
+        .any(|call| !is_skipped(call.as_str()))
 }
 
 /// Refuses a pod that Istio's ambient mode would enrol, by its own label or else its namespace's.

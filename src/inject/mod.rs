@@ -64,7 +64,13 @@ struct Receipt {
 ///
 /// Without the controller's `ca`, the pod is labelled so that the webhook will see it and add that.
 pub fn add(pod: &mut Value, settings: &Settings, ca: Option<&str>) -> Result<Outcome, String> {
-    Injection { settings, ca, namespace: &Namespace::default(), reader: Reader::Anyone }.apply(pod)
+    Injection {
+        settings,
+        ca,
+        namespace: &Namespace::default(),
+        reader: Reader::Anyone,
+    }
+    .apply(pod)
 }
 
 /// [`add`], for the webhook, in a namespace that says nothing.
@@ -86,10 +92,22 @@ pub(crate) fn admit_to(
     let is_complete = pod["metadata"]["annotations"][CA] == ca;
     let ours = json::containers(&pod["spec"]).filter(|container| containers::is_ours(container));
     let earlier: Vec<_> = ours.filter(|_| is_complete).cloned().collect();
-    let outcome =
-        Injection { settings, ca: Some(ca), namespace, reader: Reader::ApiServer }.apply(pod)?;
-    for fresh in pod.get_mut("spec").into_iter().flat_map(json::containers_mut) {
-        if let Some(earlier) = earlier.iter().find(|earlier| earlier["name"] == fresh["name"]) {
+    let outcome = Injection {
+        settings,
+        ca: Some(ca),
+        namespace,
+        reader: Reader::ApiServer,
+    }
+    .apply(pod)?;
+    for fresh in pod
+        .get_mut("spec")
+        .into_iter()
+        .flat_map(json::containers_mut)
+    {
+        if let Some(earlier) = earlier
+            .iter()
+            .find(|earlier| earlier["name"] == fresh["name"])
+        {
             containers::keep_edits(fresh, earlier)?;
         }
     }
@@ -131,7 +149,11 @@ impl Injection<'_> {
         }
         labels[sidecar::VERSION_LABEL] = containers::version(&self.settings.image).into();
         let labels = Node::from(labels.clone()).strings();
-        let receipt = Receipt { version: RECEIPT_VERSION, labelled, probes: rewritten.originals };
+        let receipt = Receipt {
+            version: RECEIPT_VERSION,
+            labelled,
+            probes: rewritten.originals,
+        };
         let annotations = map_mut(metadata, "annotations")?;
         annotations[RECEIPT] = serde_json::json!(receipt).to_string().into();
         if let Some(ca) = self.ca {
@@ -159,7 +181,10 @@ impl Injection<'_> {
         if self.namespace.guards_every_pod && !hazards::lacks_cluster_dns(&pod["spec"]) {
             return true;
         }
-        self.namespace.policies.iter().any(|policy| policy.guards(labels))
+        self.namespace
+            .policies
+            .iter()
+            .any(|policy| policy.guards(labels))
     }
 
     /// See [`sidecar::Settings::default_mode`]. Only the webhook knows the controller's default.
@@ -173,22 +198,33 @@ impl Injection<'_> {
         let mut defaults = self.settings.defaults.iter();
         let given = defaults.rfind(|(name, _)| name.parse() == Ok(Key::Mtls));
         // An empty value sets the usual default aside.
-        Some(given.map_or(MeshMode::Permissive, |(_, mode)| mesh_mode(mode).unwrap_or_default()))
+        Some(given.map_or(MeshMode::Permissive, |(_, mode)| {
+            mesh_mode(mode).unwrap_or_default()
+        }))
     }
 
     /// Gathers the pod's settings. Its own come first, then its namespace's, then the controller's.
     fn options(&self, pod: &Value, warnings: &mut Vec<String>) -> Result<Options, String> {
-        let Settings { has_mesh, defaults: of_controller, .. } = self.settings;
+        let Settings {
+            has_mesh,
+            defaults: of_controller,
+            ..
+        } = self.settings;
         let metadata = &pod["metadata"];
         let spec = &pod["spec"];
         // Requests that are added under a budget for the whole pod may not fit in it.
-        let has_budget = spec["resources"].as_object().is_some_and(|budget| !budget.is_empty());
+        let has_budget = spec["resources"]
+            .as_object()
+            .is_some_and(|budget| !budget.is_empty());
         let obstacle = hazards::why_no_mesh(spec).filter(|_| *has_mesh);
 
         let setting = |key: Key, value: &str| (key.to_string(), value.to_owned());
         let mut defaults = Vec::new();
         if !has_budget {
-            defaults.extend([setting(Key::CpuRequest, "10m"), setting(Key::MemoryRequest, "16Mi")]);
+            defaults.extend([
+                setting(Key::CpuRequest, "10m"),
+                setting(Key::MemoryRequest, "16Mi"),
+            ]);
         }
         if *has_mesh && obstacle.is_none() {
             defaults.push(setting(Key::Mtls, "permissive"));
@@ -234,7 +270,8 @@ pub fn remove(pod: &mut Value) -> Result<bool, String> {
     if let Some(spec) = pod.get_mut("spec") {
         for key in ["initContainers", "volumes"] {
             prune(spec, key, |list| {
-                list.as_array_mut().map(|items| items.retain(|item| !containers::is_ours(item)))
+                list.as_array_mut()
+                    .map(|items| items.retain(|item| !containers::is_ours(item)))
             });
         }
         probes::restore(spec, &receipt.probes)?;
@@ -246,14 +283,17 @@ pub fn remove(pod: &mut Value) -> Result<bool, String> {
             .into_iter()
             .chain([sidecar::VERSION_LABEL])
             .collect();
-        for (key, ours) in
-            [("annotations", &[RECEIPT, CA, sidecar::GUARDS][..]), ("labels", &labels[..])]
-        {
+        for (key, ours) in [
+            ("annotations", &[RECEIPT, CA, sidecar::GUARDS][..]),
+            ("labels", &labels[..]),
+        ] {
             // A pod that has opted out since keeps that.
             let stays = |name: &String, value: &mut Value| {
                 !ours.contains(&&**name) || (name == SWITCH && value != "enabled")
             };
-            prune(metadata, key, |map| map.as_object_mut().map(|entries| entries.retain(stays)));
+            prune(metadata, key, |map| {
+                map.as_object_mut().map(|entries| entries.retain(stays))
+            });
         }
     });
     Ok(*pod != before)
@@ -264,11 +304,18 @@ fn receipt(pod: &Value) -> Result<Receipt, String> {
         return Ok(Receipt::default());
     };
     match serde_json::from_str(text) {
-        Ok(receipt @ Receipt { version: RECEIPT_VERSION, .. }) => Ok(receipt),
+        Ok(
+            receipt @ Receipt {
+                version: RECEIPT_VERSION,
+                ..
+            },
+        ) => Ok(receipt),
         Ok(Receipt { version, .. }) => Err(format!(
             "annotation {RECEIPT} has version {version}, and this release reads only {RECEIPT_VERSION}"
         )),
-        Err(error) => Err(format!("annotation {RECEIPT} is not as injection wrote it: {error}")),
+        Err(error) => Err(format!(
+            "annotation {RECEIPT} is not as injection wrote it: {error}"
+        )),
     }
 }
 
@@ -277,18 +324,25 @@ pub(crate) fn why_not(pod: &Value) -> Result<Option<&'static str>, String> {
     let metadata = &pod["metadata"];
     let spec = &pod["spec"];
     for place in ["label", "annotation"] {
-        let Some(value) = json::scalar(&metadata[format!("{place}s")][SWITCH]) else { continue };
+        let Some(value) = json::scalar(&metadata[format!("{place}s")][SWITCH]) else {
+            continue;
+        };
         if !annotations::switch(&value).map_err(|cause| format!("{place} {SWITCH}: {cause}"))? {
             return Ok(Some("it has opted out"));
         }
     }
     if spec["hostNetwork"] == true {
-        return Ok(Some("it uses hostNetwork, so the redirect would take the node's traffic"));
+        return Ok(Some(
+            "it uses hostNetwork, so the redirect would take the node's traffic",
+        ));
     }
     if spec["os"]["name"] == "windows" || spec["nodeSelector"]["kubernetes.io/os"] == "windows" {
         return Ok(Some("it runs on Windows"));
     }
-    if metadata["annotations"].get("kubernetes.io/config.mirror").is_some() {
+    if metadata["annotations"]
+        .get("kubernetes.io/config.mirror")
+        .is_some()
+    {
         return Ok(Some("it only mirrors a static pod"));
     }
     if spec["containers"].as_array().is_none_or(Vec::is_empty) {
@@ -298,5 +352,9 @@ pub(crate) fn why_not(pod: &Value) -> Result<Option<&'static str>, String> {
 }
 
 /// The ports that the sidecar listens on.
-const OWN_PORTS: [u16; 4] =
-    [sidecar::OUTBOUND_PORT, sidecar::INBOUND_PORT, sidecar::HEALTH_PORT, sidecar::ADMIN_PORT];
+const OWN_PORTS: [u16; 4] = [
+    sidecar::OUTBOUND_PORT,
+    sidecar::INBOUND_PORT,
+    sidecar::HEALTH_PORT,
+    sidecar::ADMIN_PORT,
+];

@@ -32,7 +32,10 @@ impl Namespace {
     pub fn read(manifest: &Node) -> Self {
         let field = |key| manifest.at(&["metadata", key]);
         Self {
-            name: field("name").and_then(Node::as_str).unwrap_or_default().to_owned(),
+            name: field("name")
+                .and_then(Node::as_str)
+                .unwrap_or_default()
+                .to_owned(),
             annotations: field("annotations").map(Node::strings).unwrap_or_default(),
             labels: field("labels").map(Node::strings).unwrap_or_default(),
             ..Self::default()
@@ -43,7 +46,10 @@ impl Namespace {
     pub fn mode(&self) -> Result<Option<MeshMode>, String> {
         let wanted = format!("{PREFIX}{}", Key::Mtls);
         let only_mode = |all: &BTreeMap<String, String>| {
-            all.clone().into_iter().filter(|(name, _)| name.eq_ignore_ascii_case(&wanted)).collect()
+            all.clone()
+                .into_iter()
+                .filter(|(name, _)| name.eq_ignore_ascii_case(&wanted))
+                .collect()
         };
         let narrowed = Self {
             name: self.name.clone(),
@@ -51,7 +57,12 @@ impl Namespace {
             labels: only_mode(&self.labels),
             ..Self::default()
         };
-        narrowed.defaults()?.values.first().map(|(_, mode)| mode.parse()).transpose()
+        narrowed
+            .defaults()?
+            .values
+            .first()
+            .map(|(_, mode)| mode.parse())
+            .transpose()
     }
 
     /// Reads its annotations and labels. An unknown name is only a warning, so that a slip here
@@ -63,7 +74,9 @@ impl Namespace {
         for (name, value) in self.annotations.iter().chain(&self.labels) {
             let name = name.to_ascii_lowercase();
             let value = value.trim();
-            let Some(short) = name.strip_prefix(PREFIX).filter(|_| !OTHERS.contains(&&*name))
+            let Some(short) = name
+                .strip_prefix(PREFIX)
+                .filter(|_| !OTHERS.contains(&&*name))
             else {
                 continue;
             };
@@ -75,13 +88,19 @@ impl Namespace {
             };
             let value = checked(key, value)
                 .map_err(|cause| format!("{name} of namespace {namespace}: {cause}"))?;
-            if values.insert(key, value.clone()).is_some_and(|other| other != value) {
+            if values
+                .insert(key, value.clone())
+                .is_some_and(|other| other != value)
+            {
                 return Err(format!(
                     "the label and the annotation {name} of namespace {namespace} differ"
                 ));
             }
         }
-        defaults.values = values.into_iter().map(|(key, value)| (key.to_string(), value)).collect();
+        defaults.values = values
+            .into_iter()
+            .map(|(key, value)| (key.to_string(), value))
+            .collect();
         Ok(defaults)
     }
 }

@@ -54,7 +54,12 @@ pub fn is_installed() -> Result<bool> {
 
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}. nft said: {}", self.feature.explain_loss(), self.cause)
+        write!(
+            f,
+            "{}. nft said: {}",
+            self.feature.explain_loss(),
+            self.cause
+        )
     }
 }
 
@@ -76,7 +81,10 @@ fn run(script: &str, mode: Mode) -> Result<Result<(), String>> {
         .stderr(Stdio::piped())
         .spawn()
         .context("cannot run nft, which comes with the nftables package")?;
-    let fed = nft.stdin.take().map_or(Ok(()), |mut input| input.write_all(script.as_bytes()));
+    let fed = nft
+        .stdin
+        .take()
+        .map_or(Ok(()), |mut input| input.write_all(script.as_bytes()));
     let outcome = nft.wait_with_output()?;
     if !outcome.status.success() {
         let said = String::from_utf8_lossy(&outcome.stderr);

@@ -16,7 +16,10 @@ const PROBES: [&str; 3] = ["startupProbe", "livenessProbe", "readinessProbe"];
 const HOOKS: [&str; 2] = ["postStart", "preStop"];
 /// Each handler, with the fields that the sidecar obeys.
 const HANDLERS: [(&str, &[&str]); 3] = [
-    ("httpGet", &["host", "port", "path", "scheme", "httpHeaders"]),
+    (
+        "httpGet",
+        &["host", "port", "path", "scheme", "httpHeaders"],
+    ),
     ("tcpSocket", &["host", "port"]),
     ("grpc", &["port", "service"]),
 ];
@@ -59,13 +62,25 @@ pub fn rewrite(spec: &mut Value, options: &Options, reader: Reader) -> Result<Re
 
 impl Rewritten {
     fn add(&mut self, check: Check, options: &Options, reader: Reader) -> Result<(), String> {
-        let Check { mut name, is_hook, fields, container_ports } = check;
+        let Check {
+            mut name,
+            is_hook,
+            fields,
+            container_ports,
+        } = check;
         let is_there = |(key, _): &(&str, _)| fields.get(*key).is_some_and(Value::is_object);
-        let Some((key, known)) = HANDLERS.into_iter().find(is_there) else { return Ok(()) };
+        let Some((key, known)) = HANDLERS.into_iter().find(is_there) else {
+            return Ok(());
+        };
         let handler = &fields[key];
-        let Some(port) = redirected_port(handler, container_ports, options) else { return Ok(()) };
+        let Some(port) = redirected_port(handler, container_ports, options) else {
+            return Ok(());
+        };
         let is_refused = options.mtls == MeshMode::Strict
-            && !options.plaintext_ports.iter().any(|range| range.contains(&port));
+            && !options
+                .plaintext_ports
+                .iter()
+                .any(|range| range.contains(&port));
         // A policy or strict mode can come to any pod while it runs, but a file cannot keep a secret.
         let is_needed = is_refused || reader == Reader::ApiServer;
         if is_hook && !(is_needed && key == "httpGet") {
@@ -73,27 +88,42 @@ impl Rewritten {
         }
         let refusal = "strict mutual TLS refuses unless its port is in portwise.io/plaintext-ports";
         if let Some(field) = unknown_field(handler, known) {
-            let effect = if is_refused { format!(", which {refusal}") } else { String::new() };
+            let effect = if is_refused {
+                format!(", which {refusal}")
+            } else {
+                String::new()
+            };
             self.warnings.push(format!(
                 "{name} has {field:?}, which this release does not know, so it stays a call from the kubelet{effect}"
             ));
             return Ok(());
         }
         if is_hook && reader == Reader::Anyone {
-            self.warnings.push(format!("{name} is an httpGet hook, which {refusal}"));
+            self.warnings
+                .push(format!("{name} is an httpGet hook, which {refusal}"));
             return Ok(());
         }
 
         let action = action(key, handler).map_err(|error| format!("{name}: {error}"))?;
-        let timeout =
-            fields.get("timeoutSeconds").and_then(|seconds| seconds.as_u64()?.try_into().ok());
-        let timeout_seconds = if is_hook { HOOK_SECONDS } else { timeout.unwrap_or(1) };
+        let timeout = fields
+            .get("timeoutSeconds")
+            .and_then(|seconds| seconds.as_u64()?.try_into().ok());
+        let timeout_seconds = if is_hook {
+            HOOK_SECONDS
+        } else {
+            timeout.unwrap_or(1)
+        };
         if is_hook {
             name = format!("{name}/{}", secret()?);
         }
         let original = swap(fields, key, "httpGet", own_handler(&name));
         self.originals.insert(name.clone(), json!({key: original}));
-        self.probes.push(Probe { name, port, timeout_seconds, action });
+        self.probes.push(Probe {
+            name,
+            port,
+            timeout_seconds,
+            action,
+        });
         Ok(())
     }
 }
@@ -102,7 +132,11 @@ impl Rewritten {
 fn redirected_port(handler: &Value, ports: &Value, options: &Options) -> Option<u16> {
     let is_local = handler["host"].as_str().is_none_or(str::is_empty);
     let port = port(&handler["port"], ports).filter(|_| is_local)?;
-    options.skipped_inbound.iter().all(|range| !range.contains(&port)).then_some(port)
+    options
+        .skipped_inbound
+        .iter()
+        .all(|range| !range.contains(&port))
+        .then_some(port)
 }
 
 /// A field, or a scheme, that a later Kubernetes has added.
@@ -110,9 +144,9 @@ fn unknown_field<'a>(handler: &'a Value, known: &[&str]) -> Option<&'a str> {
     let mut fields = handler.as_object()?.iter();
     let field = fields.find(|(key, value)| !value.is_null() && !known.contains(&key.as_str()));
     let is_known = |scheme: &&str| ["", "http", "https"].contains(&&*scheme.to_ascii_lowercase());
-    field
-        .map(|(key, _)| key.as_str())
-        .or(handler["scheme"].as_str().filter(|scheme| !is_known(scheme)))
+    field.map(|(key, _)| key.as_str()).or(handler["scheme"]
+        .as_str()
+        .filter(|scheme| !is_known(scheme)))
 }
 
 /// Any pod can call the health port, and a hook may stop the application.
@@ -124,24 +158,35 @@ fn secret() -> Result<String, String> {
 
 /// A probe that has been edited since it was rewritten stays as it is now.
 pub fn restore(spec: &mut Value, originals: &Map<String, Value>) -> Result<(), String> {
-    each(spec, |Check { name, fields: probe, .. }| {
-        let handler =
-            probe.get("httpGet").filter(|handler| handler["port"] == sidecar::HEALTH_PORT);
-        // The path has the name that the container had then.
-        let Some(was) = handler.and_then(|handler| handler["path"].as_str()?.strip_prefix(ROUTE))
-        else {
-            return Ok(());
-        };
-        let original = originals.get(was).and_then(|original| original.as_object()?.iter().next());
-        let (key, handler) = original.ok_or_else(|| {
+    each(
+        spec,
+        |Check {
+             name,
+             fields: probe,
+             ..
+         }| {
+            let handler = probe
+                .get("httpGet")
+                .filter(|handler| handler["port"] == sidecar::HEALTH_PORT);
+            // The path has the name that the container had then.
+            let Some(was) =
+                handler.and_then(|handler| handler["path"].as_str()?.strip_prefix(ROUTE))
+            else {
+                return Ok(());
+            };
+            let original = originals
+                .get(was)
+                .and_then(|original| original.as_object()?.iter().next());
+            let (key, handler) = original.ok_or_else(|| {
             format!(
                 "{name} points at the sidecar, but annotation {} does not say what it was; a copy of a pod must keep its annotations",
                 super::RECEIPT
             )
         })?;
-        swap(probe, "httpGet", key, handler.clone());
-        Ok(())
-    })
+            swap(probe, "httpGet", key, handler.clone());
+            Ok(())
+        },
+    )
 }
 
 /// Calls `visit` with each probe and hook.
@@ -154,10 +199,18 @@ fn each(
         let container_ports = &container["ports"].clone();
         for kind in PROBES.into_iter().chain(HOOKS) {
             let is_hook = HOOKS.contains(&kind);
-            let parent =
-                if is_hook { container.get_mut("lifecycle") } else { Some(&mut *container) };
+            let parent = if is_hook {
+                container.get_mut("lifecycle")
+            } else {
+                Some(&mut *container)
+            };
             if let Some(fields) = parent.and_then(|parent| parent.get_mut(kind)?.as_object_mut()) {
-                visit(Check { name: format!("{owner}/{kind}"), is_hook, fields, container_ports })?;
+                visit(Check {
+                    name: format!("{owner}/{kind}"),
+                    is_hook,
+                    fields,
+                    container_ports,
+                })?;
             }
         }
     }
@@ -184,7 +237,10 @@ fn port(port: &Value, ports: &Value) -> Option<u16> {
         .into_iter()
         .flatten()
         .find(|entry| port.is_string() && entry["name"] == *port);
-    parse_port(&scalar(named.map_or(port, |entry| &entry["containerPort"]))?).ok()
+    parse_port(&scalar(
+        named.map_or(port, |entry| &entry["containerPort"]),
+    )?)
+    .ok()
 }
 
 fn action(key: &str, handler: &Value) -> Result<Action, serde_json::Error> {
@@ -196,7 +252,9 @@ fn action(key: &str, handler: &Value) -> Result<Action, serde_json::Error> {
             headers: serde_json::from_value::<Option<_>>(handler["httpHeaders"].clone())?
                 .unwrap_or_default(),
         },
-        "grpc" => Action::Grpc { service: text("service") },
+        "grpc" => Action::Grpc {
+            service: text("service"),
+        },
         _ => Action::Tcp,
     })
 }

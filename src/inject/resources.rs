@@ -65,49 +65,74 @@ impl Resource {
 
     fn usual_limit(self) -> Quantity {
         self.quantity(
-            if self == Self::Cpu { USUAL_CPU_LIMIT } else { USUAL_MEMORY_LIMIT },
+            if self == Self::Cpu {
+                USUAL_CPU_LIMIT
+            } else {
+                USUAL_MEMORY_LIMIT
+            },
             f64::ceil,
         )
     }
 
     /// Makes a default in whole millicores or mebibytes.
     fn quantity(self, amount: f64, round: fn(f64) -> f64) -> Quantity {
-        let (unit, suffix) = if self == Self::Cpu { (1e-3, "m") } else { (1024. * 1024., "Mi") };
+        let (unit, suffix) = if self == Self::Cpu {
+            (1e-3, "m")
+        } else {
+            (1024. * 1024., "Mi")
+        };
         // Without this, the error of a division could round a whole number up.
         let units = round((amount / unit * 1e6).round() / 1e6);
-        Quantity { text: format!("{units}{suffix}"), amount: units * unit, is_own: false }
+        Quantity {
+            text: format!("{units}{suffix}"),
+            amount: units * unit,
+            is_own: false,
+        }
     }
 }
 
 impl Quantity {
     /// Reads a default.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+        let digits = text
+            .find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len());
         let (number, unit) = text.split_at(digits);
         let scale = match unit {
             "m" => Some(1e-3),
             "" => Some(1.),
-            _ => (1..).zip([["k", "Ki"], ["M", "Mi"], ["G", "Gi"], ["T", "Ti"]]).find_map(
-                |(power, units)| {
+            _ => (1..)
+                .zip([["k", "Ki"], ["M", "Mi"], ["G", "Gi"], ["T", "Ti"]])
+                .find_map(|(power, units)| {
                     Some(
                         [1000f64, 1024.][units.iter().position(|known| *known == unit)?]
                             .powi(power),
                     )
-                },
-            ),
+                }),
         };
         let amount = match unit.strip_prefix(['e', 'E']) {
             Some(exponent) if !exponent.is_empty() => text.parse().ok(),
-            _ => number.parse::<f64>().ok().zip(scale).map(|(number, scale)| number * scale),
+            _ => number
+                .parse::<f64>()
+                .ok()
+                .zip(scale)
+                .map(|(number, scale)| number * scale),
         };
         let amount =
             amount.ok_or_else(|| format!("{text:?} is not a quantity, such as 100m or 64Mi"))?;
-        Ok(Self { text: text.to_owned(), amount, is_own: false })
+        Ok(Self {
+            text: text.to_owned(),
+            amount,
+            is_own: false,
+        })
     }
 
     /// Marks it as the pod's own word.
     pub fn own(self) -> Self {
-        Self { is_own: true, ..self }
+        Self {
+            is_own: true,
+            ..self
+        }
     }
 
     pub fn amount(&self) -> f64 {
@@ -121,7 +146,10 @@ impl Quantity {
     /// Takes the amount of `other`, unless it is the pod's own.
     fn give_way(&mut self, other: &Self) {
         if !self.is_own {
-            *self = Self { is_own: false, ..other.clone() };
+            *self = Self {
+                is_own: false,
+                ..other.clone()
+            };
         }
     }
 
@@ -164,8 +192,10 @@ impl Resources {
     pub fn to_json(&self) -> Value {
         let mut all = json!({});
         for (name, allowance) in [("cpu", &self.cpu), ("memory", &self.memory)] {
-            for (key, quantity) in [("requests", &allowance.request), ("limits", &allowance.limit)]
-            {
+            for (key, quantity) in [
+                ("requests", &allowance.request),
+                ("limits", &allowance.limit),
+            ] {
                 if let Some(quantity) = quantity {
                     all[key][name] = quantity.text.clone().into();
                 }
@@ -184,7 +214,10 @@ impl Allowance {
         request.lower_to(Some(limit));
         limit.raise_to(Some(request));
         if request.amount > limit.amount {
-            return Err(format!("{} is above the limit, {}", request.text, limit.text));
+            return Err(format!(
+                "{} is above the limit, {}",
+                request.text, limit.text
+            ));
         }
         Ok(())
     }
@@ -254,8 +287,10 @@ impl Allowance {
 impl Constraints {
     fn bounds(&self, resource: Resource) -> Bounds {
         let name = resource.name();
-        let ranges =
-            self.limit_ranges.iter().filter_map(|range| range["spec"]["limits"].as_array());
+        let ranges = self
+            .limit_ranges
+            .iter()
+            .filter_map(|range| range["spec"]["limits"].as_array());
         let items: Vec<_> = ranges.flatten().collect();
         let of_type = |kind: &'static str, key: &'static str| {
             let items = items.iter().filter(move |item| item["type"] == kind);
@@ -309,7 +344,9 @@ mod tests {
         resources.memory.request = Some(request);
         resources.fit(&json!({"containers": [{}]}), &constraints);
         let fitted = resources.to_json();
-        ["requests", "limits"].map(|key| fitted[key]["memory"].as_str().unwrap_or("-")).join(" ")
+        ["requests", "limits"]
+            .map(|key| fitted[key]["memory"].as_str().unwrap_or("-"))
+            .join(" ")
     }
 
     #[test]
@@ -324,7 +361,12 @@ mod tests {
             (json!({"min": of("32Mi")}), &none, "32Mi -", "16Mi -"),
             (json!({"min": of("1e9")}), &quota, "1e9 1e9", "16Mi 1e9"),
             (json!({"max": of("64Mi")}), &quota, "16Mi 64Mi", "16Mi 64Mi"),
-            (json!({"default": of("1Gi")}), &quota, "16Mi 1Gi", "16Mi 1Gi"),
+            (
+                json!({"default": of("1Gi")}),
+                &quota,
+                "16Mi 1Gi",
+                "16Mi 1Gi",
+            ),
             (
                 json!({"default": of("1Gi"), "maxLimitRequestRatio": of("3")}),
                 &none,
@@ -338,7 +380,11 @@ mod tests {
                 "16Mi 16Mi",
             ),
         ] {
-            assert_eq!(memory(usual.clone(), range.clone(), quota.clone()), as_default, "{range}");
+            assert_eq!(
+                memory(usual.clone(), range.clone(), quota.clone()),
+                as_default,
+                "{range}"
+            );
             assert_eq!(
                 memory(usual.clone().own(), range.clone(), quota.clone()),
                 as_own,
@@ -350,7 +396,10 @@ mod tests {
     #[test]
     fn a_large_default_request_is_not_cut_down_to_a_limit_that_is_only_usual() {
         let large = || Quantity::parse("512Mi").unwrap();
-        assert_eq!(memory(large(), json!({}), json!({"limits.memory": "8Gi"})), "512Mi 512Mi");
+        assert_eq!(
+            memory(large(), json!({}), json!({"limits.memory": "8Gi"})),
+            "512Mi 512Mi"
+        );
         assert_eq!(
             memory(large(), json!({"default": {"memory": "64Mi"}}), json!({})),
             "512Mi 512Mi"
@@ -359,7 +408,10 @@ mod tests {
         let mut resources = Resources::default();
         resources.memory.request = Some(large());
         let guaranteed = json!({"resources": {"limits": {"cpu": "1", "memory": "1Gi"}}});
-        resources.fit(&json!({"containers": [guaranteed]}), &Constraints::default());
+        resources.fit(
+            &json!({"containers": [guaranteed]}),
+            &Constraints::default(),
+        );
         assert_eq!(resources.to_json()["limits"]["memory"], "512Mi");
     }
 
@@ -369,8 +421,13 @@ mod tests {
         let limit_ranges = vec![json!({"spec": {"limits": [item]}})];
         let mut resources = Resources::default();
         resources.cpu.request = Some(Quantity::parse("10m").unwrap());
-        resources
-            .fit(&json!({"containers": [{}]}), &Constraints { limit_ranges, quotas: Vec::new() });
+        resources.fit(
+            &json!({"containers": [{}]}),
+            &Constraints {
+                limit_ranges,
+                quotas: Vec::new(),
+            },
+        );
         assert_eq!(
             resources.to_json(),
             json!({"requests": {"cpu": "125m"}, "limits": {"cpu": "250m"}})

@@ -20,6 +20,9 @@ pub fn read_limited(
     let mut bytes = Vec::new();
     let read = source.and_then(|source| source.take(most as u64 + 1).read_to_end(&mut bytes));
     read.with_context(|| format!("cannot read {name}"))?;
-    ensure!(bytes.len() <= most, "{name} is larger than {limit} ({most} bytes)");
+    ensure!(
+        bytes.len() <= most,
+        "{name} is larger than {limit} ({most} bytes)"
+    );
     Ok(bytes)
 }

@@ -31,22 +31,30 @@ pub struct Guard {
 
 /// Sends logs to standard error. Dropping the guard writes out what is queued.
 pub fn init(settings: Log) -> Guard {
-    let (writer, guard) =
-        NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES).finish(std::io::stderr());
+    let (writer, guard) = NonBlockingBuilder::default()
+        .buffered_lines_limit(QUEUED_LINES)
+        .finish(std::io::stderr());
     let level = match settings.level {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
         LogLevel::Info => Level::INFO,
         LogLevel::Debug => Level::DEBUG,
     };
-    let filter = Targets::new().with_target("portwise", level).with_target(ACCESS, Level::INFO);
+    let filter = Targets::new()
+        .with_target("portwise", level)
+        .with_target(ACCESS, Level::INFO);
     let lines = fmt::layer().with_writer(writer).with_target(false);
     let lines = match settings.format {
         LogFormat::Text => lines.boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
-    tracing_subscriber::registry().with(lines).with(filter).init();
-    Guard { writer: Some(guard) }
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(filter)
+        .init();
+    Guard {
+        writer: Some(guard),
+    }
 }
 
 impl Drop for Guard {
@@ -84,7 +92,10 @@ impl Throttle {
     pub fn admit(&self) -> bool {
         let mut window = lock(&self.window);
         window.take_if(|window| window.start.elapsed() >= Duration::from_secs(1));
-        let window = window.get_or_insert_with(|| Window { start: Instant::now(), count: 0 });
+        let window = window.get_or_insert_with(|| Window {
+            start: Instant::now(),
+            count: 0,
+        });
         window.count += 1;
         window.count <= WARNINGS_PER_SECOND
     }

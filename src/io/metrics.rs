@@ -25,7 +25,9 @@ struct Process;
 pub fn registry() -> Registry {
     let mut registry = Registry::with_prefix("portwise");
     let build = Family::<_, Gauge>::default();
-    build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
+    build
+        .get_or_create(&[("version", env!("CARGO_PKG_VERSION"))])
+        .set(1);
     registry.register("build_info", "The release that runs", build);
     registry
 }
@@ -48,13 +50,25 @@ impl Collector for Process {
         let name = "process_cpu_seconds";
         cpu.encode(encoder.encode_descriptor(name, "CPU time.", None, cpu.metric_type())?)?;
 
-        let open_files = fs::read_dir("/proc/self/fd").ok().map(|files| files.count() as u64);
+        let open_files = fs::read_dir("/proc/self/fd")
+            .ok()
+            .map(|files| files.count() as u64);
         for (name, help, value) in [
-            ("process_resident_memory_bytes", "Resident memory.", resident_memory()),
+            (
+                "process_resident_memory_bytes",
+                "Resident memory.",
+                resident_memory(),
+            ),
             ("process_open_fds", "Open files.", open_files),
-            ("process_max_fds", "The limit on open files.", getrlimit(Resource::Nofile).current),
+            (
+                "process_max_fds",
+                "The limit on open files.",
+                getrlimit(Resource::Nofile).current,
+            ),
         ] {
-            let Some(gauge) = value.map(ConstGauge::new) else { continue };
+            let Some(gauge) = value.map(ConstGauge::new) else {
+                continue;
+            };
             gauge.encode(encoder.encode_descriptor(name, help, None, gauge.metric_type())?)?;
         }
         Ok(())
@@ -63,10 +77,15 @@ impl Collector for Process {
 
 fn resident_memory() -> Option<u64> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmRSS:"))?;
     Some(line.trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024)
 }
 
 pub fn set_time(gauge: &Gauge, time: SystemTime) {
-    gauge.set(time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |age| age.as_secs() as i64));
+    gauge.set(
+        time.duration_since(SystemTime::UNIX_EPOCH)
+            .map_or(0, |age| age.as_secs() as i64),
+    );
 }

@@ -49,11 +49,15 @@ impl Api {
             config.default_retry = false;
             config.connect_timeout = Some(CONNECT_TIMEOUT);
             let agent = concat!("portwise/", env!("CARGO_PKG_VERSION"));
-            config.headers.push((USER_AGENT, HeaderValue::from_static(agent)));
+            config
+                .headers
+                .push((USER_AGENT, HeaderValue::from_static(agent)));
             Ok(Client::try_from(config)?)
         });
         let client = client.map_err(|error| anyhow!(error::chain(error.as_ref())));
-        Ok(Self { client: client.context("cannot find a cluster")? })
+        Ok(Self {
+            client: client.context("cannot find a cluster")?,
+        })
     }
 
     /// The namespace of the kubeconfig's context, or of the pod that this runs in.
@@ -67,7 +71,8 @@ impl Api {
         collection: &Collection,
         visit: impl FnMut(Value),
     ) -> Result<(), ApiError> {
-        self.list_pages(collection, ListParams::default(), visit).await
+        self.list_pages(collection, ListParams::default(), visit)
+            .await
     }
 
     /// Calls `visit` with the objects of one name, whatever their namespace.
@@ -87,7 +92,9 @@ impl Api {
         name: &str,
     ) -> Result<T, ApiError> {
         let request = collection.requests().get(name, &GetParams::default());
-        self.call(request).await.map_err(|cause| collection.error("get", cause))
+        self.call(request)
+            .await
+            .map_err(|cause| collection.error("get", cause))
     }
 
     pub async fn get_metadata(
@@ -108,9 +115,16 @@ impl Api {
     ) -> Result<T, ApiError> {
         let replace = async {
             let body = serde_json::to_vec(object)?;
-            self.call(collection.requests().replace(name, &PostParams::default(), body)).await
+            self.call(
+                collection
+                    .requests()
+                    .replace(name, &PostParams::default(), body),
+            )
+            .await
         };
-        replace.await.map_err(|cause| collection.error("update", cause))
+        replace
+            .await
+            .map_err(|cause| collection.error("update", cause))
     }
 
     /// Applies a JSON merge patch.
@@ -121,7 +135,9 @@ impl Api {
         change: &Value,
     ) -> Result<(), ApiError> {
         let request =
-            collection.requests().patch(name, &PatchParams::default(), &Patch::Merge(change));
+            collection
+                .requests()
+                .patch(name, &PatchParams::default(), &Patch::Merge(change));
         self.call::<IgnoredAny>(request)
             .await
             .map(drop)
@@ -137,9 +153,13 @@ impl Api {
     ) -> Result<(), ApiError> {
         let params = PatchParams::default();
         let request =
-            collection.requests().patch_subresource("status", name, &params, &Patch::Merge(change));
+            collection
+                .requests()
+                .patch_subresource("status", name, &params, &Patch::Merge(change));
         let patched = self.call::<IgnoredAny>(request).await;
-        patched.map(drop).map_err(|cause| collection.error("patch the status of", cause))
+        patched
+            .map(drop)
+            .map_err(|cause| collection.error("patch the status of", cause))
     }
 
     /// Whether `error` has come because the cluster lacks the resource's CRD. A missing right is
@@ -172,7 +192,15 @@ impl Api {
         collection: &Collection,
         object: &T,
     ) -> Result<T, ApiError> {
-        self.post(collection, object, PostParams { dry_run: true, ..PostParams::default() }).await
+        self.post(
+            collection,
+            object,
+            PostParams {
+                dry_run: true,
+                ..PostParams::default()
+            },
+        )
+        .await
     }
 
     /// Opens a connection to a port on a pod's loopback.
@@ -203,7 +231,9 @@ impl Api {
             let body = serde_json::to_vec(object)?;
             self.call(collection.requests().create(&params, body)).await
         };
-        create.await.map_err(|cause| collection.error("create", cause))
+        create
+            .await
+            .map_err(|cause| collection.error("create", cause))
     }
 
     async fn list_pages(
@@ -215,7 +245,10 @@ impl Api {
         let api = collection.api(Transport::new(self, Throttling::Fail).client(|_| {}));
         let mut params = params.limit(PAGE_SIZE);
         loop {
-            let page = api.list(&params).await.map_err(|error| collection.error("list", error))?;
+            let page = api
+                .list(&params)
+                .await
+                .map_err(|error| collection.error("list", error))?;
             for object in &page.items {
                 visit(object.to_value());
             }
@@ -231,13 +264,18 @@ impl Api {
         request: Result<Request<Vec<u8>>, ::kube::core::request::Error>,
     ) -> Result<T, Cause> {
         let request = request.map_err(Cause::other)?;
-        let body = Transport::new(self, Throttling::Fail).fetch(request.map(Into::into)).await?;
+        let body = Transport::new(self, Throttling::Fail)
+            .fetch(request.map(Into::into))
+            .await?;
         Ok(serde_json::from_slice(&body)?)
     }
 }
 
 async fn load_config(access: &Access) -> Result<Config> {
-    let options = KubeConfigOptions { context: access.context.clone(), ..Default::default() };
+    let options = KubeConfigOptions {
+        context: access.context.clone(),
+        ..Default::default()
+    };
     Ok(match &access.kubeconfig {
         Some(path) => {
             Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?

@@ -104,15 +104,19 @@ pub async fn on_own_thread(
     access: Access,
     work: impl AsyncFnOnce(Api) -> ApiError + Send + 'static,
 ) -> anyhow::Result<()> {
-    let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let (sender, outcome) = oneshot::channel();
-    thread::Builder::new().name("kubernetes".into()).spawn(move || {
-        let ended = runtime.block_on(async {
-            let api = Api::connect(&access).await?;
-            Err(work(api).await.into())
-        });
-        let _ = sender.send(ended);
-    })?;
+    thread::Builder::new()
+        .name("kubernetes".into())
+        .spawn(move || {
+            let ended = runtime.block_on(async {
+                let api = Api::connect(&access).await?;
+                Err(work(api).await.into())
+            });
+            let _ = sender.send(ended);
+        })?;
     outcome.await?
 }
 
@@ -127,7 +131,9 @@ pub async fn follow(
     changed: &dyn Fn(&Change),
 ) -> ApiError {
     let collections = scope.collections();
-    let required = collections.iter().filter(|collection| !collection.resource.is_optional());
+    let required = collections
+        .iter()
+        .filter(|collection| !collection.resource.is_optional());
     let all = Followers {
         api,
         scope,
@@ -256,7 +262,9 @@ impl<'a> Follower<'a> {
             }
         }
         self.set_current(true);
-        self.state = FollowerState::Watching { since: Instant::now() };
+        self.state = FollowerState::Watching {
+            since: Instant::now(),
+        };
         // Only an open watch shows that both permissions are there.
         self.mark_synced();
     }
@@ -267,7 +275,12 @@ impl<'a> Follower<'a> {
             return;
         }
         self.is_synced = true;
-        let Followers { unsynced, unsynced_required, required_synced, .. } = self.all;
+        let Followers {
+            unsynced,
+            unsynced_required,
+            required_synced,
+            ..
+        } = self.all;
         if !self.resource.is_optional() {
             unsynced_required.update(|count| count - 1);
         }
@@ -329,7 +342,10 @@ impl<'a> Follower<'a> {
             let change = self.reflector.clear();
             self.publish(&change);
         } else if self.state != state {
-            warn!("{error}; {}s are not followed until that is allowed", self.resource.kind);
+            warn!(
+                "{error}; {}s are not followed until that is allowed",
+                self.resource.kind
+            );
         }
         self.state = state;
         self.watch.list_again();
@@ -364,7 +380,9 @@ impl<'a> Follower<'a> {
         self.all.discovery.health.errors.inc();
         let FollowerState::Denied { since } = self.state else {
             error!("{error}; trying again");
-            self.state = FollowerState::Denied { since: Instant::now() };
+            self.state = FollowerState::Denied {
+                since: Instant::now(),
+            };
             return Ok(());
         };
         match self.all.scope.denial_timeout {

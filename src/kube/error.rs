@@ -44,7 +44,10 @@ impl Cause {
     /// The cause of a response that is no success.
     pub(super) fn refusal(status: StatusCode, body: &[u8]) -> Self {
         let said: Status = serde_json::from_slice(body).unwrap_or_default();
-        Self::from(&Status { code: status.as_u16(), ..said })
+        Self::from(&Status {
+            code: status.as_u16(),
+            ..said
+        })
     }
 
     pub(super) fn other(error: impl Error) -> Self {
@@ -53,7 +56,13 @@ impl Cause {
 
     /// Whether the same request may well succeed a little later.
     pub(super) fn is_overload(&self) -> bool {
-        matches!(self, Self::Status { code: 429 | 503 | 504, .. })
+        matches!(
+            self,
+            Self::Status {
+                code: 429 | 503 | 504,
+                ..
+            }
+        )
     }
 }
 
@@ -63,7 +72,10 @@ impl From<&Status> for Cause {
             "" => "the API server refused".to_owned(),
             message => printable(message),
         };
-        Self::Status { code: status.code, message }
+        Self::Status {
+            code: status.code,
+            message,
+        }
     }
 }
 
@@ -83,7 +95,9 @@ impl From<::kube::Error> for Cause {
 
 impl From<serde_json::Error> for Cause {
     fn from(error: serde_json::Error) -> Self {
-        Self::Other(printable(&format!("the answer is not what an API server sends: {error}")))
+        Self::Other(printable(&format!(
+            "the answer is not what an API server sends: {error}"
+        )))
     }
 }
 
@@ -91,9 +105,21 @@ impl Error for ApiError {}
 
 impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { verb, collection, cause } = self;
-        let Collection { resource, namespace, .. } = &**collection;
-        let lead = if self.status() == Some(403) { "no permission to" } else { "cannot" };
+        let Self {
+            verb,
+            collection,
+            cause,
+        } = self;
+        let Collection {
+            resource,
+            namespace,
+            ..
+        } = &**collection;
+        let lead = if self.status() == Some(403) {
+            "no permission to"
+        } else {
+            "cannot"
+        };
         write!(f, "{lead} {verb} {}", resource.plural)?;
         if let Some(namespace) = namespace {
             write!(f, " in namespace {namespace}")?;

@@ -23,7 +23,12 @@ impl RawObject {
     pub fn name(&self) -> Name {
         Name {
             name: self.metadata.name.as_deref().unwrap_or_default().into(),
-            namespace: self.metadata.namespace.as_deref().unwrap_or_default().into(),
+            namespace: self
+                .metadata
+                .namespace
+                .as_deref()
+                .unwrap_or_default()
+                .into(),
         }
     }
 
@@ -42,7 +47,10 @@ impl<'de> Deserialize<'de> for RawObject {
             resource_version: field("resourceVersion"),
             ..ObjectMeta::default()
         };
-        Ok(Self { metadata: Box::new(metadata), json: object.to_string() })
+        Ok(Self {
+            metadata: Box::new(metadata),
+            json: object.to_string(),
+        })
     }
 }
 

@@ -23,7 +23,11 @@ pub struct Reflector {
 
 impl Reflector {
     pub fn new(kind: &'static str) -> Self {
-        Self { kind, objects: Store::new(), listed: Store::new() }
+        Self {
+            kind,
+            objects: Store::new(),
+            listed: Store::new(),
+        }
     }
 
     /// Takes in an event, and returns what it changes. A list changes nothing until it is whole.
@@ -108,6 +112,8 @@ impl Reflector {
 }
 
 fn only_in(these: &Store, others: &Store) -> Vec<Object> {
-    let differing = these.iter().filter(|(name, object)| others.get(name) != Some(object));
+    let differing = these
+        .iter()
+        .filter(|(name, object)| others.get(name) != Some(object));
     differing.map(|(_, object)| object.clone()).collect()
 }

@@ -72,17 +72,30 @@ pub const WEBHOOKS: Resource = required(
 pub(super) const PORT_FORWARDS: Resource = required("", "Pod", "pods/portforward");
 
 const fn required(group: &'static str, kind: &'static str, plural: &'static str) -> Resource {
-    Resource { group, version: "v1", kind, plural, need: Necessity::Required }
+    Resource {
+        group,
+        version: "v1",
+        kind,
+        plural,
+        need: Necessity::Required,
+    }
 }
 
 const fn optional(group: &'static str, kind: &'static str, plural: &'static str) -> Resource {
-    Resource { need: Necessity::Optional, ..required(group, kind, plural) }
+    Resource {
+        need: Necessity::Optional,
+        ..required(group, kind, plural)
+    }
 }
 
 impl Resource {
     /// Its objects in `namespace`, or all of them.
     pub fn of(self, namespace: Option<&str>) -> Collection {
-        Collection { resource: self, namespace: namespace.map(Into::into), fields: None }
+        Collection {
+            resource: self,
+            namespace: namespace.map(Into::into),
+            fields: None,
+        }
     }
 
     pub fn is_optional(self) -> bool {
@@ -93,12 +106,18 @@ impl Resource {
 impl Collection {
     /// Only the objects whose `field` is `value`.
     pub fn having(self, field: &str, value: &str) -> Self {
-        Self { fields: Some(format!("{field}={value}")), ..self }
+        Self {
+            fields: Some(format!("{field}={value}")),
+            ..self
+        }
     }
 
     /// kube's builder of requests for it.
     pub(super) fn requests(&self) -> ::kube::core::Request {
-        ::kube::core::Request::new(RawObject::url_path(&self.resource, self.namespace.as_deref()))
+        ::kube::core::Request::new(RawObject::url_path(
+            &self.resource,
+            self.namespace.as_deref(),
+        ))
     }
 
     /// kube's handle for listing and watching it.
@@ -110,6 +129,10 @@ impl Collection {
     }
 
     pub(super) fn error(&self, verb: &'static str, cause: impl Into<Cause>) -> ApiError {
-        ApiError { verb, collection: Box::new(self.clone()), cause: cause.into() }
+        ApiError {
+            verb,
+            collection: Box::new(self.clone()),
+            cause: cause.into(),
+        }
     }
 }

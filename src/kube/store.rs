@@ -31,7 +31,10 @@ pub struct Store<T> {
 
 impl<T> Store<T> {
     pub fn new() -> Self {
-        Self { objects: watch::Sender::new(None), is_current: AtomicBool::new(false) }
+        Self {
+            objects: watch::Sender::new(None),
+            is_current: AtomicBool::new(false),
+        }
     }
 
     /// Reads the objects as they last were.
@@ -41,7 +44,10 @@ impl<T> Store<T> {
 
     /// Reads the objects, unless a change may have been missed.
     pub fn read_current<R>(&self, read: impl FnOnce(&HashMap<Name, T>) -> R) -> Option<R> {
-        self.is_current.load(Relaxed).then(|| self.read(read)).flatten()
+        self.is_current
+            .load(Relaxed)
+            .then(|| self.read(read))
+            .flatten()
     }
 
     /// Gives the objects, and tells of each change.

@@ -70,8 +70,15 @@ struct Schedule {
 
 impl Transport {
     pub fn new(api: &Api, throttling: Throttling) -> Self {
-        let schedule = Schedule { request: Instant::now(), watch: Instant::now() };
-        Self { upstream: api.client.clone(), throttling, schedule: Arc::new(schedule.into()) }
+        let schedule = Schedule {
+            request: Instant::now(),
+            watch: Instant::now(),
+        };
+        Self {
+            upstream: api.client.clone(),
+            throttling,
+            schedule: Arc::new(schedule.into()),
+        }
     }
 
     /// Makes a client for lists and watches, whose requests go through here.
@@ -95,13 +102,17 @@ impl Transport {
     /// Holds back every request for `pause`.
     pub fn defer(&self, pause: Duration) {
         let mut schedule = lock(&self.schedule);
-        schedule.request = schedule.request.max(Instant::now() + pause.min(MAX_RETRY_AFTER));
+        schedule.request = schedule
+            .request
+            .max(Instant::now() + pause.min(MAX_RETRY_AFTER));
     }
 
     /// Returns the whole body of a successful response.
     pub async fn fetch(&self, request: Request<Body>) -> Result<Bytes, Cause> {
         let fetch = async { read_whole(self.open(request).await?).await };
-        timeout(RESPONSE_TIMEOUT, fetch).await.map_err(|_| Cause::Silent(RESPONSE_TIMEOUT))?
+        timeout(RESPONSE_TIMEOUT, fetch)
+            .await
+            .map_err(|_| Cause::Silent(RESPONSE_TIMEOUT))?
     }
 
     async fn page(
@@ -113,9 +124,14 @@ impl Transport {
         loop {
             let due = lock(&self.schedule).request;
             sleep_until(due).await;
-            match self.fetch(Request::from_parts(head.clone(), Body::empty())).await {
+            match self
+                .fetch(Request::from_parts(head.clone(), Body::empty()))
+                .await
+            {
                 Ok(page) => {
-                    return Ok(Full::new(page).map_err(|never| match never {}).boxed_unsync());
+                    return Ok(Full::new(page)
+                        .map_err(|never| match never {})
+                        .boxed_unsync());
                 }
                 Err(cause) if cause.is_overload() && self.throttling == Throttling::Wait => {
                     self.defer(MIN_RETRY_AFTER);
@@ -150,7 +166,10 @@ impl Transport {
         if let Some(pause) = retry_after(&response) {
             self.defer(pause);
         }
-        Err(Cause::refusal(status, &read_whole(response.into_body()).await?))
+        Err(Cause::refusal(
+            status,
+            &read_whole(response.into_body()).await?,
+        ))
     }
 }
 
@@ -161,12 +180,21 @@ impl Schedule {
 }
 
 fn is_watch(request: &Request<Body>) -> bool {
-    request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"))
+    request
+        .uri()
+        .query()
+        .is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"))
 }
 
 /// The API server always gives `Retry-After` in seconds.
 fn retry_after(response: &Response<Body>) -> Option<Duration> {
-    let seconds = response.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+    let seconds = response
+        .headers()
+        .get(RETRY_AFTER)?
+        .to_str()
+        .ok()?
+        .parse()
+        .ok()?;
     Some(Duration::from_secs(seconds))
 }
 
@@ -185,7 +213,9 @@ fn watch_lines(
     let lines = Lines::new(body, MAX_EVENT_SIZE);
     stream::try_unfold((lines, report), async |(mut lines, report)| {
         let line = timeout(WATCH_SILENCE, lines.next()).await;
-        let line = line.map_err(|_| Cause::Silent(WATCH_SILENCE))?.map_err(Cause::other)?;
+        let line = line
+            .map_err(|_| Cause::Silent(WATCH_SILENCE))?
+            .map_err(Cause::other)?;
         let Some(line) = line else { return Ok(None) };
         report(HttpProgress::Heard);
         Ok(Some((Frame::data(line.into()), (lines, report))))

@@ -48,7 +48,11 @@ impl Watch {
     pub fn new(api: &Api, collection: Collection) -> Self {
         let transport = Transport::new(api, Throttling::Wait);
         let watcher = WatcherRun::start(&transport, &collection);
-        Self { collection, transport, watcher }
+        Self {
+            collection,
+            transport,
+            watcher,
+        }
     }
 
     pub async fn next(&mut self) -> Result<WatchEvent, ApiError> {
@@ -91,7 +95,8 @@ impl Watch {
             }
             watcher::Error::WatchError(status) => {
                 if let Some(details) = &status.details {
-                    self.transport.defer(Duration::from_secs(details.retry_after_seconds.into()));
+                    self.transport
+                        .defer(Duration::from_secs(details.retry_after_seconds.into()));
                 }
                 Cause::from(&*status)
             }
@@ -99,8 +104,13 @@ impl Watch {
         };
         // Only an error from the server can mean that the version is too old, or from another
         // history. A failure to reach it is no reason to read everything again.
-        let is_version_in_doubt =
-            matches!(cause, Cause::Status { code: 410 | 500 | 504, .. } | Cause::Silent(_));
+        let is_version_in_doubt = matches!(
+            cause,
+            Cause::Status {
+                code: 410 | 500 | 504,
+                ..
+            } | Cause::Silent(_)
+        );
         if has_lost_event || is_version_in_doubt {
             self.list_again();
         }
@@ -112,9 +122,15 @@ impl WatcherRun {
     fn start(transport: &Transport, collection: &Collection) -> Self {
         let (sender, progress) = mpsc::unbounded_channel();
         let client = transport.client(move |progress| _ = sender.send(progress));
-        let mut config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
+        let mut config = watcher::Config::default()
+            .timeout(WATCH_SECONDS)
+            .page_size(PAGE_SIZE);
         config.field_selector.clone_from(&collection.fields);
         let events = watcher(collection.api(client), config).boxed();
-        Self { events, progress, empty_watches: 0 }
+        Self {
+            events,
+            progress,
+            empty_watches: 0,
+        }
     }
 }

@@ -40,9 +40,11 @@ pub async fn run(
             source::each_file(paths, |path, bytes| {
                 let name = path.to_string_lossy();
                 match unrendered::diagnose(path, bytes) {
-                    Some(Unrendered { message, fix, level }) => {
-                        linter.skip_file(&name, message, &fix, level)
-                    }
+                    Some(Unrendered {
+                        message,
+                        fix,
+                        level,
+                    }) => linter.skip_file(&name, message, &fix, level),
                     None => linter.read_file(&name, bytes, &Limits::default()),
                 }
                 Ok(())
@@ -77,8 +79,11 @@ pub async fn run(
         findings.retain(|finding| finding.code.holds_for_any_mesh());
         let ports = survey.ports();
         let kubectl = source.kubectl();
-        findings
-            .extend(ports.iter().filter_map(|port| meshes::hazard(mesh, port, &ports, &kubectl)));
+        findings.extend(
+            ports
+                .iter()
+                .filter_map(|port| meshes::hazard(mesh, port, &ports, &kubectl)),
+        );
         findings.sort();
     }
     if let Some(sidecars) = survey.describe_sidecars() {
@@ -96,7 +101,11 @@ pub async fn run(
 
 /// Reads the Services that the routes of namespace `own` name elsewhere.
 async fn read_neighbours(linter: &mut Linter, api: &Api, own: &str) -> Result<()> {
-    for namespace in linter.routed_namespaces().iter().filter(|namespace| ***namespace != *own) {
+    for namespace in linter
+        .routed_namespaces()
+        .iter()
+        .filter(|namespace| ***namespace != *own)
+    {
         for resource in [SERVICES, SLICES] {
             let read = |object: &_| linter.read_neighbour(object, resource.kind);
             match source::list(api, resource, Some(namespace), read).await {
@@ -116,20 +125,33 @@ async fn read_neighbours(linter: &mut Linter, api: &Api, own: &str) -> Result<()
 async fn read_policies(linter: &mut Linter, api: &Api, namespace: Option<&str>) -> Result<()> {
     let was_allowed = |listed: Result<(), ApiError>| match listed {
         Err(error) if error.status() == Some(403) => {
-            output::tell(format_args!("AccessPolicies are not fully checked: {error}"));
+            output::tell(format_args!(
+                "AccessPolicies are not fully checked: {error}"
+            ));
             Ok(false)
         }
         listed => listed.map(|()| true),
     };
     let read = |object: &_| linter.read_object(object, POLICIES.kind);
     was_allowed(source::list(api, POLICIES, namespace, read).await)?;
-    let sources = linter.policies().flat_map(|policy| &policy.rules).flat_map(|rule| &rule.from);
-    let named: BTreeSet<_> = sources.filter_map(access::Source::namespace).cloned().collect();
+    let sources = linter
+        .policies()
+        .flat_map(|policy| &policy.rules)
+        .flat_map(|rule| &rule.from);
+    let named: BTreeSet<_> = sources
+        .filter_map(access::Source::namespace)
+        .cloned()
+        .collect();
     if linter.policies().next().is_some() {
         linter.has_listed_pods = was_allowed(linter.inventory.list(api, PODS, namespace).await)?;
     }
     for namespace in named {
-        match was_allowed(linter.inventory.list(api, SERVICE_ACCOUNTS, Some(&namespace)).await)? {
+        match was_allowed(
+            linter
+                .inventory
+                .list(api, SERVICE_ACCOUNTS, Some(&namespace))
+                .await,
+        )? {
             true => linter.inventory.describe(namespace),
             false => linter.inventory.doubt(&namespace),
         }
@@ -146,7 +168,12 @@ fn print(findings: &[Finding], objects: usize, format: Format) -> io::Result<()>
     let row = |it: &Finding| {
         let line = it.line.map(|line| format!(":{line}")).unwrap_or_default();
         let place = it.file.as_ref().map(|file| format!("{file}{line}"));
-        [it.level.to_string(), it.code.to_string(), it.object.clone(), output::or_dash(place)]
+        [
+            it.level.to_string(),
+            it.code.to_string(),
+            it.object.clone(),
+            output::or_dash(place),
+        ]
     };
     let mut columns = Columns([0; 4]);
     findings.iter().for_each(|it| columns.fit(&row(it)));
@@ -160,7 +187,12 @@ fn print(findings: &[Finding], objects: usize, format: Format) -> io::Result<()>
             Level::Info => PLAIN,
         };
         columns.write(out, style, &row(finding))?;
-        writeln!(out, "  {}\n  Fix: {}\n", printable(&finding.message), printable(&finding.fix))?;
+        writeln!(
+            out,
+            "  {}\n  Fix: {}\n",
+            printable(&finding.message),
+            printable(&finding.fix)
+        )?;
     }
     let count = |level| findings.iter().filter(|it| it.level == level).count();
     let [errors, warnings, infos] = [Level::Error, Level::Warning, Level::Info].map(count);

@@ -66,10 +66,14 @@ impl Inventory {
         match (entry.kind, Template::of(entry)) {
             (_, Some(template)) => self.add_pod(name, entry.kind, template),
             ("serviceaccount", _) if is_built_in(entry.group) => {
-                self.add_account(Account { namespace: name.namespace, name: name.name });
+                self.add_account(Account {
+                    namespace: name.namespace,
+                    name: name.name,
+                });
             }
             ("namespace", _) if is_built_in(entry.group) => {
-                self.namespaces.insert(name.name, Namespace::read(entry.node));
+                self.namespaces
+                    .insert(name.name, Namespace::read(entry.node));
             }
             _ => {}
         }
@@ -96,16 +100,23 @@ impl Inventory {
     }
 
     pub fn accounts_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a str> {
-        let own = self.accounts.iter().filter(move |account| &*account.namespace == namespace);
+        let own = self
+            .accounts
+            .iter()
+            .filter(move |account| &*account.namespace == namespace);
         own.map(|account| &*account.name)
     }
 
     pub fn pods_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a PodEntry> {
-        self.pods.iter().filter(move |pod| &*pod.name.namespace == namespace)
+        self.pods
+            .iter()
+            .filter(move |pod| &*pod.name.namespace == namespace)
     }
 
     pub fn pod(&self, name: &Name) -> Option<&PodEntry> {
-        self.pods.iter().find(|pod| pod.kind == "pod" && pod.name == *name)
+        self.pods
+            .iter()
+            .find(|pod| pod.kind == "pod" && pod.name == *name)
     }
 
     fn add_account(&mut self, account: Account) {
@@ -119,8 +130,13 @@ impl Inventory {
         if matches!(phase, Some("Succeeded" | "Failed")) {
             return;
         }
-        let account = text(&["spec", "serviceAccountName"]).unwrap_or("default").into();
-        let account = Account { namespace: name.namespace.clone(), name: account };
+        let account = text(&["spec", "serviceAccountName"])
+            .unwrap_or("default")
+            .into();
+        let account = Account {
+            namespace: name.namespace.clone(),
+            name: account,
+        };
         self.add_account(account.clone());
         let namespace = self.namespaces.get(&name.namespace);
         let settings = MeshSettings::read(template.0);
@@ -157,13 +173,23 @@ impl Inventory {
         resource: Resource,
         namespace: Option<&str>,
     ) -> Result<(), ApiError> {
-        source::list(api, resource, namespace, |node| self.add_listed(resource, node)).await
+        source::list(api, resource, namespace, |node| {
+            self.add_listed(resource, node)
+        })
+        .await
     }
 
     pub fn add_listed(&mut self, resource: Resource, node: &Node) {
         let kind = resource.kind.to_ascii_lowercase();
         if let Some(name) = source::name_of(node) {
-            self.add(name, Entry { kind: &kind, group: resource.group, node });
+            self.add(
+                name,
+                Entry {
+                    kind: &kind,
+                    group: resource.group,
+                    node,
+                },
+            );
         }
     }
 }
@@ -171,7 +197,9 @@ impl Inventory {
 impl PodEntry {
     /// Whether it makes and takes tunnels.
     pub fn is_meshed(&self) -> bool {
-        self.sidecar.as_ref().is_some_and(|sidecar| sidecar.plaintext.mode != MeshMode::Off)
+        self.sidecar
+            .as_ref()
+            .is_some_and(|sidecar| sidecar.plaintext.mode != MeshMode::Off)
     }
 }
 
@@ -189,7 +217,10 @@ impl Sidecar {
             None => settings.mode,
         };
         Self {
-            plaintext: PlaintextPolicy { mode, excepted_ports: settings.plaintext_ports },
+            plaintext: PlaintextPolicy {
+                mode,
+                excepted_ports: settings.plaintext_ports,
+            },
             skipped_ports: settings.skipped_inbound,
             skipped_sources: settings.skipped_sources,
         }
@@ -203,17 +234,33 @@ impl Sidecar {
         let by_namespace = namespace.is_none_or(|own| says(own.labels.get(SWITCH)) == Some(true));
         let is_injected = says(labels.get(SWITCH)).unwrap_or(by_namespace)
             && says(annotations.get(SWITCH)) != Some(false)
-            && template.0.at(&["spec", "hostNetwork"]).and_then(Node::as_str) != Some("true");
+            && template
+                .0
+                .at(&["spec", "hostNetwork"])
+                .and_then(Node::as_str)
+                != Some("true");
         if !is_injected {
             return None;
         }
         let mtls = |mode: &str| (Key::Mtls.to_string(), mode.to_owned());
         let mut defaults = vec![mtls(MeshMode::Permissive.as_str())];
-        defaults.extend(namespace.and_then(|own| own.defaults().ok()).unwrap_or_default().values);
-        defaults.extend(labels.get(&format!("{PREFIX}{}", Key::Mtls)).map(|mode| mtls(mode)));
+        defaults.extend(
+            namespace
+                .and_then(|own| own.defaults().ok())
+                .unwrap_or_default()
+                .values,
+        );
+        defaults.extend(
+            labels
+                .get(&format!("{PREFIX}{}", Key::Mtls))
+                .map(|mode| mtls(mode)),
+        );
         let options = Options::read(annotations, &defaults).unwrap_or_default();
         let flag = format!("--{}=", Key::SkipInboundCidrs);
-        let lists = options.redirect_flags.iter().filter_map(|given| given.strip_prefix(&flag));
+        let lists = options
+            .redirect_flags
+            .iter()
+            .filter_map(|given| given.strip_prefix(&flag));
         Some(Self {
             skipped_sources: lists
                 .flat_map(|list| list.split(','))

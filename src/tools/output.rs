@@ -35,19 +35,29 @@ pub fn has_no_reader() -> bool {
 
 /// A line for the person, beside the output.
 pub fn tell(message: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "portwise: {}", printable(&message.to_string()));
+    let _ = writeln!(
+        io::stderr(),
+        "portwise: {}",
+        printable(&message.to_string())
+    );
 }
 
 /// JSON itself escapes only the controls below the space.
 pub fn json(value: &impl Serialize, is_pretty: bool) -> io::Result<String> {
-    let text =
-        if is_pretty { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) }?;
+    let text = if is_pretty {
+        serde_json::to_string_pretty(value)
+    } else {
+        serde_json::to_string(value)
+    }?;
     let mut ascii = String::with_capacity(text.len());
     for c in text.chars() {
         match c {
             ..='~' => ascii.push(c),
-            _ => ascii
-                .extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
+            _ => ascii.extend(
+                c.encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|unit| format!("\\u{unit:04x}")),
+            ),
         }
     }
     Ok(ascii)
@@ -71,7 +81,11 @@ impl<const N: usize> Columns<N> {
         /// One long cell does not widen every row.
         const WIDEST: usize = 64;
         for (width, cell) in self.0.iter_mut().zip(cells) {
-            *width = printable(cell.as_ref()).chars().count().min(WIDEST).max(*width);
+            *width = printable(cell.as_ref())
+                .chars()
+                .count()
+                .min(WIDEST)
+                .max(*width);
         }
     }
 
@@ -86,7 +100,11 @@ impl<const N: usize> Columns<N> {
             .iter()
             .zip(self.0)
             .map(|(cell, width)| format!("{:width$}  ", printable(cell.as_ref())));
-        writeln!(out, "{style}{}{style:#}", padded.collect::<String>().trim_end())
+        writeln!(
+            out,
+            "{style}{}{style:#}",
+            padded.collect::<String>().trim_end()
+        )
     }
 }
 
@@ -98,5 +116,6 @@ pub fn table<const N: usize>(
     let mut columns = Columns([0; N]);
     rows.iter().for_each(|(_, row)| columns.fit(row));
     columns.write(out, BOLD, &header)?;
-    rows.iter().try_for_each(|(style, row)| columns.write(out, *style, row))
+    rows.iter()
+        .try_for_each(|(style, row)| columns.write(out, *style, row))
 }

@@ -87,7 +87,10 @@ impl Scope {
 
 /// How a command that is printed reaches the same cluster.
 pub fn kubectl(access: &Access) -> String {
-    let kubeconfig = access.kubeconfig.iter().map(|it| ("kubeconfig", it.to_string_lossy()));
+    let kubeconfig = access
+        .kubeconfig
+        .iter()
+        .map(|it| ("kubeconfig", it.to_string_lossy()));
     let flags = kubeconfig.chain(access.context.iter().map(|it| ("context", it.into())));
     flags.fold("kubectl".to_owned(), |all, (flag, value)| {
         format!("{all} --{flag}={}", shell_word(&value))
@@ -117,13 +120,18 @@ pub fn read_files(
     namespace: Option<&str>,
     mut visit: impl FnMut(&mut Manifest, Entry),
 ) -> Result<Catalog> {
-    let mut all = Manifest { namespace: namespace.map(Into::into), ..Manifest::default() };
+    let mut all = Manifest {
+        namespace: namespace.map(Into::into),
+        ..Manifest::default()
+    };
     each_file(paths, |name, bytes| {
         let mut add = |entry: Entry| {
             visit(&mut all, entry);
             all.add(entry)
         };
-        let read = yaml::pieces(bytes, &Limits::default(), |it| manifest::walk(&it, "", &mut add));
+        let read = yaml::pieces(bytes, &Limits::default(), |it| {
+            manifest::walk(&it, "", &mut add)
+        });
         read.map_err(|problem| anyhow!(problem.in_file(name)))
     })?;
     Ok(all.objects.into_iter().collect())
@@ -136,7 +144,9 @@ pub async fn read_cluster(api: &Api, namespace: Option<&str>) -> Result<Catalog>
         for resource in [SERVICES, SLICES, ROUTES, GRPC_ROUTES] {
             let add = |node: &Node| {
                 objects.extend(
-                    manifest::object(node, resource.kind).into_iter().flat_map(|it| it.objects),
+                    manifest::object(node, resource.kind)
+                        .into_iter()
+                        .flat_map(|it| it.objects),
                 )
             };
             list(api, resource, namespace, add).await?;
@@ -163,7 +173,10 @@ pub async fn list(
     namespace: Option<&str>,
     mut visit: impl FnMut(&Node),
 ) -> Result<(), ApiError> {
-    match api.list(&resource.of(namespace), |object| visit(&object.into())).await {
+    match api
+        .list(&resource.of(namespace), |object| visit(&object.into()))
+        .await
+    {
         Err(error) if resource.is_optional() && error.status() == Some(404) => Ok(()),
         Err(error) if resource == POLICIES && api.lacks_crd(&error).await => Ok(()),
         Err(error) if resource.is_optional() && error.status() == Some(403) => {
@@ -181,5 +194,7 @@ pub fn name_of(object: &Node) -> Option<Name> {
 
 /// The end of a message which says that something was not found.
 pub fn within(namespace: Option<&str>) -> String {
-    namespace.map(|name| format!(" in namespace {name}; try -n or -A")).unwrap_or_default()
+    namespace
+        .map(|name| format!(" in namespace {name}; try -n or -A"))
+        .unwrap_or_default()
 }

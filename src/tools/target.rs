@@ -57,13 +57,20 @@ impl Owner {
     /// `kind` is in lower case, and may have its group, as in `deployment.apps`.
     pub fn new(kind: &str, name: &str) -> Result<Self, String> {
         let is_meant = |(resource, short): &&(Resource, &str)| {
-            let kind = kind.strip_suffix(&format!(".{}", resource.group)).unwrap_or(kind);
-            [resource.kind, resource.plural, short].iter().any(|own| own.eq_ignore_ascii_case(kind))
+            let kind = kind
+                .strip_suffix(&format!(".{}", resource.group))
+                .unwrap_or(kind);
+            [resource.kind, resource.plural, short]
+                .iter()
+                .any(|own| own.eq_ignore_ascii_case(kind))
         };
         let (resource, _) = OWNERS.iter().find(is_meant).ok_or_else(|| {
             format!("{kind:?} is not pod, svc, deploy, sts, ds, rs or job; select its pods with -l")
         })?;
-        Ok(Self { resource: *resource, name: object_name(name)? })
+        Ok(Self {
+            resource: *resource,
+            name: object_name(name)?,
+        })
     }
 
     /// The selector of `object`, which is this one.
@@ -92,7 +99,8 @@ impl PodGroup {
         };
         let mut found = Vec::new();
         let add = |object: Value| found.push(Node::from(object));
-        api.list_named(&owner.resource.of(namespace), &owner.name, add).await?;
+        api.list_named(&owner.resource.of(namespace), &owner.name, add)
+            .await?;
         match &found[..] {
             [object] => {
                 let home = source::name_of(object).map(|name| name.namespace.to_string());
@@ -108,7 +116,10 @@ impl FromStr for Labelled {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Ok(Self { selector: text.parse()?, text: text.trim().to_owned() })
+        Ok(Self {
+            selector: text.parse()?,
+            text: text.trim().to_owned(),
+        })
     }
 }
 
@@ -127,7 +138,12 @@ impl FromStr for PodTarget {
 
 impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.resource.kind.to_ascii_lowercase(), self.name)
+        write!(
+            f,
+            "{}/{}",
+            self.resource.kind.to_ascii_lowercase(),
+            self.name
+        )
     }
 }
 

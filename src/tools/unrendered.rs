@@ -55,13 +55,20 @@ pub fn diagnose(file: &Path, bytes: &[u8]) -> Option<Unrendered> {
 /// The patch files that the kustomization in `folder` names.
 fn patches(folder: &Path, limits: &Limits) -> Vec<PathBuf> {
     let mut paths = Vec::new();
-    let read = |name: &&str| read_input(&folder.join(name), limits).ok().map(|(_, bytes)| bytes);
-    let Some(bytes) = KUSTOMIZATIONS.iter().find_map(read) else { return paths };
+    let read = |name: &&str| {
+        read_input(&folder.join(name), limits)
+            .ok()
+            .map(|(_, bytes)| bytes)
+    };
+    let Some(bytes) = KUSTOMIZATIONS.iter().find_map(read) else {
+        return paths;
+    };
     let _ = yaml::documents(&bytes, limits, |document| {
         for key in ["patches", "patchesStrategicMerge", "patchesJson6902"] {
             let entries = document.at(&[key]).map_or(&[][..], Node::items);
-            let names =
-                entries.iter().filter_map(|entry| entry.at(&["path"]).unwrap_or(entry).as_str());
+            let names = entries
+                .iter()
+                .filter_map(|entry| entry.at(&["path"]).unwrap_or(entry).as_str());
             paths.extend(names.map(|name| folder.join(name)));
         }
         Ok(())

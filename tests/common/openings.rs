@@ -22,7 +22,9 @@ pub struct Chunk {
 
 pub fn all() -> Vec<Opening> {
     let lines = include_str!("../data/openings.jsonl").lines();
-    let all: Vec<Opening> = lines.map(|line| serde_json::from_str(line).unwrap()).collect();
+    let all: Vec<Opening> = lines
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     assert_eq!(all.len(), 184);
     all
 }
@@ -30,7 +32,11 @@ pub fn all() -> Vec<Opening> {
 impl Opening {
     /// The label, except where the bytes could still begin HTTP: two empty lines.
     pub fn expected(&self) -> Handling {
-        if self.id == "sip-spec-crlf-keepalive" { Handling::Undecided } else { self.handling }
+        if self.id == "sip-spec-crlf-keepalive" {
+            Handling::Undecided
+        } else {
+            self.handling
+        }
     }
 
     /// Whether `observed` must have a value. It must be the right one in any case.
@@ -40,6 +46,10 @@ impl Opening {
 
     /// These gRPC openings hold no HEADERS frame.
     pub fn name(&self) -> &str {
-        if self.protocol == "grpc" { "h2c" } else { &self.protocol }
+        if self.protocol == "grpc" {
+            "h2c"
+        } else {
+            &self.protocol
+        }
     }
 }

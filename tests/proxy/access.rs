@@ -40,16 +40,25 @@ fn a_change_closes_the_connections_that_it_forbids_and_only_those() {
     let fields = ["access", "closeCause"];
     assert_eq!(words(&records[0], &fields), "denied access-denied");
     assert_eq!(words(&records[1], &fields), "allowed -");
-    assert_eq!(records[1]["accessRule"], json!({"policy": "default/a", "index": 0}));
+    assert_eq!(
+        records[1]["accessRule"],
+        json!({"policy": "default/a", "index": 0})
+    );
 
-    pods.expect_refusal("access-denied", &format!("no AccessPolicy of that pod admits {CLIENT}"));
+    pods.expect_refusal(
+        "access-denied",
+        &format!("no AccessPolicy of that pod admits {CLIENT}"),
+    );
     assert!(
         pods.last_at_server()["notes"]
             .to_string()
             .contains("no rule of AccessPolicy default/a admits default/client")
     );
     assert_eq!(
-        pods.server.metric("access_denials_total", &format!("{CLIENT}\",mode=\"enforce")),
+        pods.server.metric(
+            "access_denials_total",
+            &format!("{CLIENT}\",mode=\"enforce")
+        ),
         2.
     );
     let seen: Value = serde_json::from_str(&pods.server.get("/callers").1).unwrap();
@@ -73,12 +82,18 @@ fn an_audit_reports_new_and_open_connections_once_and_closes_none() {
     pods.connect(0).exchange(b"a", b"b");
     early.exchange(b"a", b"b");
     assert_eq!(pods.server.metric("access_denials_total", "audit"), 2.);
-    let tap = format!("tap --admin {} --problems --history --duration 0s", pods.server.admin);
+    let tap = format!(
+        "tap --admin {} --problems --history --duration 0s",
+        pods.server.admin
+    );
     let shown = run(&tap, "").stdout;
     assert_eq!(shown.matches("would-deny").count(), 2, "{shown}");
 
     // An audit widens no policy that enforces.
-    set_policies(&pods, &(policy("a", "Audit", &to_port(&pods, 0)) + &policy("b", "Enforce", "")));
+    set_policies(
+        &pods,
+        &(policy("a", "Audit", &to_port(&pods, 0)) + &policy("b", "Enforce", "")),
+    );
     early.ends.client.expect_reset();
 }
 
@@ -87,9 +102,18 @@ fn an_unknown_pod_or_an_unknown_kind_admits_nobody() {
     let pods = Pods::start(&["tcp"]);
     let open = policy("a", "Enforce", &to_port(&pods, 0));
     for (manifest, why) in [
-        (open.clone(), "no Pod is known that has the address 127.0.0.1"),
-        (pod(1) + &open.replace("AccessPolicy", "AuthorizationPolicy"), "is not AccessPolicy"),
-        (pod(1) + &open.replace("podSelector: {}", "podSelector: {app: other}"), "whole namespace"),
+        (
+            open.clone(),
+            "no Pod is known that has the address 127.0.0.1",
+        ),
+        (
+            pod(1) + &open.replace("AccessPolicy", "AuthorizationPolicy"),
+            "is not AccessPolicy",
+        ),
+        (
+            pod(1) + &open.replace("podSelector: {}", "podSelector: {app: other}"),
+            "whole namespace",
+        ),
     ] {
         pods.server.rewrite(&manifest);
         pods.expect_refusal("access-denied", "access is denied");
@@ -97,7 +121,10 @@ fn an_unknown_pod_or_an_unknown_kind_admits_nobody() {
         assert!(record["notes"].to_string().contains(why), "{record}");
     }
     // Another project's kind of the same name is none of ours.
-    set_policies(&pods, &policy("a", "Enforce", "").replace("portwise.io", "keyvault.azure.com"));
+    set_policies(
+        &pods,
+        &policy("a", "Enforce", "").replace("portwise.io", "keyvault.azure.com"),
+    );
     pods.backends[0].set_nonblocking(false).unwrap();
     pods.connect(0).exchange(b"a", b"b");
 }
@@ -137,24 +164,37 @@ fn a_denial_of_the_dial_at_accept_does_not_outlive_its_policy() {
 
 #[tokio::test]
 async fn a_balanced_grpc_call_gets_permission_denied() {
-    let slices: String = (1..=8).map(|port| slice("web", port, "kubernetes.io/h2c")).collect();
+    let slices: String = (1..=8)
+        .map(|port| slice("web", port, "kubernetes.io/h2c"))
+        .collect();
     let pods = Pods::with(&slices, |_| vec!["web:web".into()]);
     set_policies(&pods, &policy("a", "Enforce", ""));
     let mut client = crate::h2c::dial(&pods.client).await;
-    for (content_type, status, grpc_status) in
-        [("application/grpc", 200, Some("7")), ("text/plain", 403, None)]
-    {
+    for (content_type, status, grpc_status) in [
+        ("application/grpc", 200, Some("7")),
+        ("text/plain", 403, None),
+    ] {
         let request = Request::post("http://web/a").header("content-type", content_type);
-        let response =
-            client.send_request(request.body(()).unwrap(), true).unwrap().0.await.unwrap();
-        let said = response.headers().get("grpc-status").map(|value| value.to_str().unwrap());
+        let response = client
+            .send_request(request.body(()).unwrap(), true)
+            .unwrap()
+            .0
+            .await
+            .unwrap();
+        let said = response
+            .headers()
+            .get("grpc-status")
+            .map(|value| value.to_str().unwrap());
         assert_eq!((response.status().as_u16(), said), (status, grpc_status));
     }
     assert_eq!(pods.client.metric("endpoint_failures_total", ""), 0.);
     let denials = eventually("the count", || {
         Some(pods.server.metric("access_denials_total", "")).filter(|count| *count >= 2.)
     });
-    assert!(denials <= 3., "each call has tried several endpoints: {denials}");
+    assert!(
+        denials <= 3.,
+        "each call has tried several endpoints: {denials}"
+    );
 }
 
 const SHOP: &str = "
@@ -197,17 +237,52 @@ spec:
 #[test]
 fn explain_says_whether_a_call_is_allowed_and_by_which_rule() {
     for (target, from, access, why) in [
-        ("pod/db:5432", "shop/api", "allowed", "rules[0] of AccessPolicy shop/db"),
-        ("pod/db:5432", "pod/api-0", "allowed", "admits shop/api from 10.0.0.2"),
-        ("10.0.0.1:5432", "spiffe://a/ns/ops/sa/any", "allowed", "rules[0]"),
-        ("pod/db:5432", "batch/api", "denied", "no rule of AccessPolicy shop/db"),
+        (
+            "pod/db:5432",
+            "shop/api",
+            "allowed",
+            "rules[0] of AccessPolicy shop/db",
+        ),
+        (
+            "pod/db:5432",
+            "pod/api-0",
+            "allowed",
+            "admits shop/api from 10.0.0.2",
+        ),
+        (
+            "10.0.0.1:5432",
+            "spiffe://a/ns/ops/sa/any",
+            "allowed",
+            "rules[0]",
+        ),
+        (
+            "pod/db:5432",
+            "batch/api",
+            "denied",
+            "no rule of AccessPolicy shop/db",
+        ),
         ("pod/db:5432", "10.8.0.1", "denied", "mutual TLS is strict"),
         ("pod/db:metrics", "10.8.0.1", "allowed", "rules[1]"),
         ("pod/db:metrics", "shop/api", "denied", "no rule"),
-        ("pod/db:metrics", "ops/any", "unknown", "unless it calls from a CIDR"),
+        (
+            "pod/db:metrics",
+            "ops/any",
+            "unknown",
+            "unless it calls from a CIDR",
+        ),
         ("pod/db:22", "batch/api", "allowed", "skips this port"),
-        ("pod/api-0:80", "batch/api", "allowed", "selected by no AccessPolicy"),
-        ("cache:80", "shop/api", "allowed", "rules[0] of AccessPolicy shop/cache"),
+        (
+            "pod/api-0:80",
+            "batch/api",
+            "allowed",
+            "selected by no AccessPolicy",
+        ),
+        (
+            "cache:80",
+            "shop/api",
+            "allowed",
+            "rules[0] of AccessPolicy shop/cache",
+        ),
         ("cache:80", "ops/any", "allowed", "only audited"),
         ("10.0.0.9:80", "shop/api", "unknown", "no Pod is known"),
     ] {
@@ -218,9 +293,20 @@ fn explain_says_whether_a_call_is_allowed_and_by_which_rule() {
             "{command}: {said}"
         );
         assert_eq!(said["wouldDeny"], why == "only audited");
-        assert!(run(&command, SHOP).stdout.contains(&format!("Access:   {access}: ")));
+        assert!(
+            run(&command, SHOP)
+                .stdout
+                .contains(&format!("Access:   {access}: "))
+        );
     }
     for from in ["api", "pod/absent"] {
-        assert_ne!(run(&format!("explain pod/db:1 --from {from} -f input.yaml"), SHOP).status, 0);
+        assert_ne!(
+            run(
+                &format!("explain pod/db:1 --from {from} -f input.yaml"),
+                SHOP
+            )
+            .status,
+            0
+        );
     }
 }

@@ -7,7 +7,10 @@ use crate::harness::{GET, OK, Peer, Proxy, eventually, slice, words};
 #[test]
 fn probes_and_unknown_routes() {
     let proxy = Proxy::start(&[], "");
-    assert_eq!(["/ready", "/live?x", "/nothing"].map(|path| proxy.get(path).0), [200, 200, 404]);
+    assert_eq!(
+        ["/ready", "/live?x", "/nothing"].map(|path| proxy.get(path).0),
+        [200, 200, 404]
+    );
     assert!(proxy.json("/connections").is_empty());
 }
 
@@ -59,22 +62,72 @@ fn metrics_count_connections_bytes_requests_and_messages() {
     let silent = proxy.connect(0);
     drop(silent.ends);
     assert_eq!(proxy.record(chat.address)["websocketCloseCode"], 1001);
-    eventually("the close", || (proxy.metric("open_connections", "") == 3.).then_some(()));
+    eventually("the close", || {
+        (proxy.metric("open_connections", "") == 3.).then_some(())
+    });
 
     let port = proxy.backends[0].local_addr().unwrap().port();
     for (name, labels, value) in [
-        ("connections_total", r#"handling="http1",reason="sniffed""#, 1.),
-        ("connections_total", r#"handling="websocket",reason="sniffed""#, 1.),
-        ("connections_total", r#"handling="h2c",reason="sniffed""#, 1.),
-        ("connections_total", r#"handling="undecided",reason="sniffed""#, 1.),
-        ("open_connections", r#"handling="websocket",reason="sniffed""#, 1.),
-        ("bytes_total", r#"from="client""#, (2 * GET.len() + 38 + 13 + 44) as f64),
-        ("http_requests_total", r#"version="http1",status="200",grpc_status="""#, 1.),
-        ("http_requests_total", r#"version="http1",status="503",grpc_status="""#, 1.),
-        ("http_requests_total", r#"version="h2c",status="200",grpc_status="5""#, 1.),
-        ("http_request_duration_seconds_count", r#"version="http1""#, 3.),
-        ("websocket_messages_total", r#"from="client",kind="text""#, 2.),
-        ("websocket_messages_total", r#"from="server",kind="binary""#, 1.),
+        (
+            "connections_total",
+            r#"handling="http1",reason="sniffed""#,
+            1.,
+        ),
+        (
+            "connections_total",
+            r#"handling="websocket",reason="sniffed""#,
+            1.,
+        ),
+        (
+            "connections_total",
+            r#"handling="h2c",reason="sniffed""#,
+            1.,
+        ),
+        (
+            "connections_total",
+            r#"handling="undecided",reason="sniffed""#,
+            1.,
+        ),
+        (
+            "open_connections",
+            r#"handling="websocket",reason="sniffed""#,
+            1.,
+        ),
+        (
+            "bytes_total",
+            r#"from="client""#,
+            (2 * GET.len() + 38 + 13 + 44) as f64,
+        ),
+        (
+            "http_requests_total",
+            r#"version="http1",status="200",grpc_status="""#,
+            1.,
+        ),
+        (
+            "http_requests_total",
+            r#"version="http1",status="503",grpc_status="""#,
+            1.,
+        ),
+        (
+            "http_requests_total",
+            r#"version="h2c",status="200",grpc_status="5""#,
+            1.,
+        ),
+        (
+            "http_request_duration_seconds_count",
+            r#"version="http1""#,
+            3.,
+        ),
+        (
+            "websocket_messages_total",
+            r#"from="client",kind="text""#,
+            2.,
+        ),
+        (
+            "websocket_messages_total",
+            r#"from="server",kind="binary""#,
+            1.,
+        ),
     ] {
         let labels = format!(r#"{{port="{port}",service="default/app0",{labels}}}"#);
         assert_eq!(proxy.metric(name, &labels), value, "{name}{labels}");
@@ -86,18 +139,34 @@ fn history_and_series_are_bounded() {
     let proxy = Proxy::start(&["http"], "limits: {history: 5, metricSeries: 10}");
     let mut open = proxy.connect(0);
     for status in 200..300 {
-        open.exchange(GET, format!("HTTP/1.1 {status} X\r\nContent-Length: 0\r\n\r\n").as_bytes());
+        open.exchange(
+            GET,
+            format!("HTTP/1.1 {status} X\r\nContent-Length: 0\r\n\r\n").as_bytes(),
+        );
     }
-    assert_eq!(proxy.get("/metrics").1.matches("\nportwise_http_requests_total{").count(), 11);
-    assert_eq!(proxy.metric("http_requests_total", r#"status="other""#), 90.);
+    assert_eq!(
+        proxy
+            .get("/metrics")
+            .1
+            .matches("\nportwise_http_requests_total{")
+            .count(),
+        11
+    );
+    assert_eq!(
+        proxy.metric("http_requests_total", r#"status="other""#),
+        90.
+    );
 
     for _ in 0..20 {
         let client = proxy.connect(0).address;
         proxy.ending(client);
     }
     eventually("the open one and the last five", || {
-        let ids: Vec<_> =
-            proxy.json("/connections").iter().map(|it| it["id"].as_u64().unwrap()).collect();
+        let ids: Vec<_> = proxy
+            .json("/connections")
+            .iter()
+            .map(|it| it["id"].as_u64().unwrap())
+            .collect();
         (ids == [1, 17, 18, 19, 20, 21]).then_some(())
     });
 }
@@ -108,7 +177,9 @@ fn text_from_manifests_and_from_the_wire_stays_text() {
     let manifest = slice("NAME", address.port(), "http").replace("NAME}", r#""a\"} 1\n\e[2J"}"#);
     let mut proxy = Proxy::with_manifest(&manifest, &[address.to_string()], "");
     proxy.backends.push(listener);
-    proxy.connect(0).exchange(b"GET /\xc2\x9b\xff?token=secret HTTP/1.1\r\n\r\n", OK);
+    proxy
+        .connect(0)
+        .exchange(b"GET /\xc2\x9b\xff?token=secret HTTP/1.1\r\n\r\n", OK);
     assert_eq!(proxy.logged("request")["path"], r"/\xc2\x9b\xff");
     let mut wrong = proxy.connect(0);
     wrong.ends.client.send(b"\x16\x03\x01\x02\0\x01");
@@ -118,7 +189,13 @@ fn text_from_manifests_and_from_the_wire_stays_text() {
             .unwrap()
             .contains(r#"default/a"} 1\n\u{1b}[2j"#)
     );
-    assert_eq!(proxy.metric("http_requests_total", r#"service="default/a\"} 1\\n\\u{1b}[2j""#), 1.);
+    assert_eq!(
+        proxy.metric(
+            "http_requests_total",
+            r#"service="default/a\"} 1\\n\\u{1b}[2j""#
+        ),
+        1.
+    );
 }
 
 #[test]
@@ -167,7 +244,10 @@ fn the_release_and_what_the_process_uses_are_exported() {
     assert_eq!(proxy.metric("build_info", env!("CARGO_PKG_VERSION")), 1.);
     let text = proxy.get("/metrics").1;
     let value = |name: &str| -> f64 {
-        let line = text.lines().find_map(|line| line.strip_prefix(name)).expect(name);
+        let line = text
+            .lines()
+            .find_map(|line| line.strip_prefix(name))
+            .expect(name);
         line.trim().parse().unwrap()
     };
     assert!(value("process_cpu_seconds_total") > 0.);

@@ -33,39 +33,59 @@ fn one_connection_uses_every_endpoint_and_shares_no_upstream() {
     let proxy = start(&slices.concat());
     let at_rest = proxy.descriptors();
     let mut clients = [(); 2].map(|()| Client::of(&proxy));
-    clients.iter_mut().for_each(|it| assert_eq!(it.answerers("GET /"), "a b c"));
+    clients
+        .iter_mut()
+        .for_each(|it| assert_eq!(it.answerers("GET /"), "a b c"));
     assert!(webs.iter().all(|it| it.connections() >= 2));
     let record = proxy.record(clients[0].address());
     assert_eq!(words(&record, &["balancing", "handling"]), "balanced http1");
-    assert_eq!(proxy.metric("balanced_requests_total", r#"backend="default/web:"#), 300.);
+    assert_eq!(
+        proxy.metric("balanced_requests_total", r#"backend="default/web:"#),
+        300.
+    );
     drop(clients);
-    eventually("the upstreams to close", || (proxy.descriptors() <= at_rest).then_some(()));
+    eventually("the upstreams to close", || {
+        (proxy.descriptors() <= at_rest).then_some(())
+    });
 }
 
 #[test]
 fn the_slow_endpoint_gets_less() {
-    let webs = [Web::start("quick"), Web::slow("slow", Duration::from_millis(60))];
+    let webs = [
+        Web::start("quick"),
+        Web::slow("slow", Duration::from_millis(60)),
+    ];
     let proxy = start(&webs.each_ref().map(|it| it.slice("web", "http")).concat());
     let counts = Client::of(&proxy).tally("GET /", 200);
     assert!(counts["quick"] > 140, "{counts:?}");
-    let fresh = (0..100).filter(|_| Client::of(&proxy).ask("GET /") == "quick").count();
+    let fresh = (0..100)
+        .filter(|_| Client::of(&proxy).ask("GET /") == "quick")
+        .count();
     assert!(fresh > 65, "{fresh} of 100 new connections");
 }
 
 #[test]
 fn annotation_affinity_and_an_undeclared_port_keep_a_client_at_one_endpoint() {
     let (_webs, slices) = three();
-    let pinned = service("web", "http", "")
-        .replace("{name: web}", "{name: web, annotations: {portwise.io/balancing: Pinned}}");
+    let pinned = service("web", "http", "").replace(
+        "{name: web}",
+        "{name: web, annotations: {portwise.io/balancing: Pinned}}",
+    );
     for (manifest, balancing) in [
         (pinned + &slices.concat(), "pinned"),
         (slices.concat().replace("http", "null"), "pinned"),
-        (service("web", "http", "sessionAffinity: ClientIP") + &slices.concat(), "balanced"),
+        (
+            service("web", "http", "sessionAffinity: ClientIP") + &slices.concat(),
+            "balanced",
+        ),
     ] {
         let proxy = start(&manifest);
         let [mut first, mut second] = [(); 2].map(|()| Client::of(&proxy));
         let [one, other] = [first.answerers("GET /"), second.answerers("GET /")];
-        assert_eq!((one.len(), other.len(), one == other), (1, 1, balancing == "balanced"));
+        assert_eq!(
+            (one.len(), other.len(), one == other),
+            (1, 1, balancing == "balanced")
+        );
         assert_eq!(proxy.record(first.address())["balancing"], balancing);
     }
 }
@@ -83,10 +103,30 @@ fn an_open_connection_follows_readiness_locality_and_hints() {
         ([with(&a, leaving), b.clone(), c.clone()], "b c"),
         ([with(&a, leaving), with(&b, gone), String::new()], "a"),
         ([with(&a, gone), String::new(), String::new()], "503"),
-        ([with(&a, &zone("z1")), with(&b, &zone("z2")), with(&c, &zone("z1"))], "a c"),
-        ([with(&a, &zone("z1")), with(&b, &zone("z2")), c.clone()], "a b c"),
-        ([local.clone(), with(&b, "nodeName: n1"), with(&c, "nodeName: n2")], "b"),
-        ([local.clone(), with(&c, "nodeName: n2"), String::new()], "503"),
+        (
+            [
+                with(&a, &zone("z1")),
+                with(&b, &zone("z2")),
+                with(&c, &zone("z1")),
+            ],
+            "a c",
+        ),
+        (
+            [with(&a, &zone("z1")), with(&b, &zone("z2")), c.clone()],
+            "a b c",
+        ),
+        (
+            [
+                local.clone(),
+                with(&b, "nodeName: n1"),
+                with(&c, "nodeName: n2"),
+            ],
+            "b",
+        ),
+        (
+            [local.clone(), with(&c, "nodeName: n2"), String::new()],
+            "503",
+        ),
     ] {
         proxy.rewrite(&parts.concat());
         assert_eq!(client.answerers("GET /"), expected, "{parts:?}");
@@ -112,7 +152,11 @@ fn with_nowhere_to_go_a_503_says_why_and_the_connection_lives_on() {
     let mut client = Client::of(&proxy);
     for (slice, cause, why) in [
         ("#".into(), "no-endpoint", "no EndpointSlice has the label"),
-        (slice("web", closed.port(), "http"), "unreachable", "Connection refused"),
+        (
+            slice("web", closed.port(), "http"),
+            "unreachable",
+            "Connection refused",
+        ),
     ] {
         proxy.rewrite(&(service("web", "http", "") + &slice));
         client.send("POST /\nContent-Length: 4");
@@ -131,9 +175,10 @@ fn with_nowhere_to_go_a_503_says_why_and_the_connection_lives_on() {
 #[test]
 fn a_client_that_half_closes_or_asks_to_close_gets_its_503_and_then_fin() {
     let proxy = start(&service("web", "http", ""));
-    for (request, half_closes) in
-        [("GET / HTTP/1.1\r\n\r\n", true), ("HEAD / HTTP/1.0\r\n\r\n", false)]
-    {
+    for (request, half_closes) in [
+        ("GET / HTTP/1.1\r\n\r\n", true),
+        ("HEAD / HTTP/1.0\r\n\r\n", false),
+    ] {
         let mut client = proxy.dial(0);
         client.send(request.as_bytes());
         half_closes.then(|| client.fin());
@@ -171,10 +216,16 @@ fn pipelined_requests_are_answered_in_order_by_one_endpoint() {
     let mut client = Client::of(&proxy);
     for _ in 0..20 {
         let requests = (0..200).map(|number| format!("GET /echo/{number} HTTP/1.1\r\n\r\n"));
-        client.0.get_mut().send(requests.collect::<String>().as_bytes());
+        client
+            .0
+            .get_mut()
+            .send(requests.collect::<String>().as_bytes());
         let answers: Vec<_> = (0..200).map(|_| client.response().unwrap().1).collect();
         let endpoint = &answers[0][..1];
-        assert_eq!(answers, Vec::from_iter((0..200).map(|number| format!("{endpoint}{number}"))));
+        assert_eq!(
+            answers,
+            Vec::from_iter((0..200).map(|number| format!("{endpoint}{number}")))
+        );
     }
 }
 
@@ -182,7 +233,10 @@ fn pipelined_requests_are_answered_in_order_by_one_endpoint() {
 fn ntlm_and_negotiate_stay_on_their_upstream() {
     let (webs, slices) = three();
     let proxy = start(&slices.concat());
-    for field in ["Authorization: NTLM TlRMTVNTUAAB", "proxy-authorization: negotiate YIIB"] {
+    for field in [
+        "Authorization: NTLM TlRMTVNTUAAB",
+        "proxy-authorization: negotiate YIIB",
+    ] {
         let mut client = Client::of(&proxy);
         let first = client.ask(&format!("GET /\n{field}"));
         assert_eq!(client.answerers("GET /"), first);
@@ -267,7 +321,9 @@ fn spares_close_while_their_client_waits_for_a_response() {
         "slow",
         "{matches: [{path: {value: /slow}}], backendRefs: [{name: slow, port: 80}]}, {backendRefs: [{name: web, port: 80}]}",
     );
-    let services = ["web", "slow"].map(|name| service(name, "http", "")).concat();
+    let services = ["web", "slow"]
+        .map(|name| service(name, "http", ""))
+        .concat();
     let slices = web.slice("web", "http") + &slice("slow", address.port(), "http");
     let proxy = Proxy::with_manifest(&(services + &slices + &slow_route), &["web:80"], "");
     let at_rest = proxy.descriptors();
@@ -275,7 +331,9 @@ fn spares_close_while_their_client_waits_for_a_response() {
     assert_eq!(client.ask("GET /"), "a");
     client.send("GET /slow");
     let _unanswered = listener.accept().unwrap();
-    eventually("the spare to close", || (proxy.descriptors() == at_rest + 2).then_some(()));
+    eventually("the spare to close", || {
+        (proxy.descriptors() == at_rest + 2).then_some(())
+    });
 }
 
 #[test]
@@ -285,10 +343,15 @@ fn clients_that_ask_every_second_mostly_keep_their_upstreams() {
     let mut clients = [(); 20].map(|()| Client::of(&proxy));
     for round in 0..5 {
         std::thread::sleep(Duration::from_secs(round.min(1)));
-        clients.iter_mut().for_each(|client| assert_eq!(client.ask("GET /").len(), 1));
+        clients
+            .iter_mut()
+            .for_each(|client| assert_eq!(client.ask("GET /").len(), 1));
     }
     let connections: usize = webs.iter().map(Web::connections).sum();
-    assert!(connections < 50, "{connections} connections for 100 requests");
+    assert!(
+        connections < 50,
+        "{connections} connections for 100 requests"
+    );
 }
 
 #[test]
@@ -296,7 +359,11 @@ fn a_close_that_ends_an_http_10_exchange_reaches_the_client() {
     let (listener, address) = backend();
     let proxy = start(&slice("web", address.port(), "http"));
     for request in ["", "Connection: keep-alive\r\n"] {
-        for response in ["1.1 200 OK", "1.0 200 OK", "1.1 200 OK\r\nConnection: keep-alive"] {
+        for response in [
+            "1.1 200 OK",
+            "1.0 200 OK",
+            "1.1 200 OK\r\nConnection: keep-alive",
+        ] {
             let mut pair = Pair::new(proxy.dial(0), &listener);
             pair.exchange(
                 format!("GET / HTTP/1.0\r\n{request}\r\n").as_bytes(),
@@ -319,7 +386,9 @@ fn an_endpoint_that_cuts_its_responses_short_gets_little() {
     });
     let sound = Web::slow("sound", Duration::from_millis(10));
     let proxy = start(&(sound.slice("web", "http") + &slice("web", address.port(), "http")));
-    let cut = (0..100).filter(|_| Client::of(&proxy).ask("GET /") != "sound").count();
+    let cut = (0..100)
+        .filter(|_| Client::of(&proxy).ask("GET /") != "sound")
+        .count();
     assert!(cut < 20, "{cut} of 100");
 }
 
@@ -328,11 +397,19 @@ fn an_endpoint_that_cuts_its_responses_short_gets_little() {
 fn stall_upload(proxy: &Proxy, listener: &TcpListener, length: usize) -> (Pair, usize) {
     let head = format!("PUT / HTTP/1.1\r\nContent-Length: {length}\r\n\r\n");
     let mut pair = Pair::new(proxy.dial(0), listener);
-    pair.exchange(head.as_bytes(), b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n");
-    pair.ends.client.set_write_timeout(Some(Duration::from_millis(200))).unwrap();
+    pair.exchange(
+        head.as_bytes(),
+        b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n",
+    );
+    pair.ends
+        .client
+        .set_write_timeout(Some(Duration::from_millis(200)))
+        .unwrap();
     let _ = pair.ends.client.write_all(&vec![b'x'; length]);
     pair.ends.client.expect_silence();
-    let read = proxy.record(pair.address)["bytesFrom"]["client"].as_u64().unwrap();
+    let read = proxy.record(pair.address)["bytesFrom"]["client"]
+        .as_u64()
+        .unwrap();
     (pair, read as usize - head.len())
 }
 
@@ -366,7 +443,10 @@ fn the_tail_of_an_upload_never_reaches_the_next_upstream() {
 #[test]
 fn an_endpoint_that_fails_at_once_gets_little_until_it_recovers() {
     for status in [500, 429] {
-        let webs = [Web::slow("sound", Duration::from_millis(20)), Web::start("flaky")];
+        let webs = [
+            Web::slow("sound", Duration::from_millis(20)),
+            Web::start("flaky"),
+        ];
         let proxy = start(&webs.each_ref().map(|web| web.slice("web", "http")).concat());
         let mut client = Client::of(&proxy);
         webs[1].answer_with(status);
@@ -405,8 +485,13 @@ fn an_endpoint_that_fails_everything_gets_only_a_rare_probe() {
     let mut client = Client::of(&proxy);
     client.tally("GET /", 300);
     let kept = client.tally("GET /", 1000)["503"];
-    let fresh = (0..1000).filter(|_| Client::of(&proxy).ask("GET /") == "503").count();
-    assert!((1..10).contains(&kept) && (1..10).contains(&fresh), "{kept} and {fresh} of 1,000");
+    let fresh = (0..1000)
+        .filter(|_| Client::of(&proxy).ask("GET /") == "503")
+        .count();
+    assert!(
+        (1..10).contains(&kept) && (1..10).contains(&fresh),
+        "{kept} and {fresh} of 1,000"
+    );
 }
 
 #[test]

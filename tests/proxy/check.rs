@@ -27,13 +27,20 @@ fn assert_finds_the_marked(manifests: &str) {
         .zip(manifests.lines())
         .skip(1)
         .filter_map(|(at, line)| Some((at, line.split_once("# => ")?.1)));
-    let wanted: Vec<_> =
-        marks.map(|(at, mark)| (at, mark.split_once(" | ").unwrap_or((mark, "")))).collect();
+    let wanted: Vec<_> = marks
+        .map(|(at, mark)| (at, mark.split_once(" | ").unwrap_or((mark, ""))))
+        .collect();
     let found = done.list();
-    let briefs: Vec<_> = wanted.iter().map(|(at, (what, _))| format!("{at} {what}")).collect();
+    let briefs: Vec<_> = wanted
+        .iter()
+        .map(|(at, (what, _))| format!("{at} {what}"))
+        .collect();
     assert_eq!(found.iter().map(brief).collect::<Vec<_>>(), briefs);
     for (finding, (_, (_, text))) in found.iter().zip(wanted) {
-        assert!(words(finding, &["message", "fix"]).contains(text), "{finding} lacks {text}");
+        assert!(
+            words(finding, &["message", "fix"]).contains(text),
+            "{finding} lacks {text}"
+        );
         assert!(
             finding["file"] == "input.yaml"
                 && finding["object"].as_str().unwrap().contains(" default/")
@@ -47,18 +54,22 @@ fn assert_finds_the_marked(manifests: &str) {
 fn a_file_as_helm_or_windows_writes_it_gives_the_same_findings() {
     let clean = run("check - -o json", FINDINGS).stdout;
     let tail = "---\n# Source: empty.yaml\n---\n\n---\napiVersion: serving.knative.dev/v1\nkind: Service\nmetadata: {name: a}\n";
-    for text in
-        [FINDINGS.replace('\n', "\r\n"), format!("\u{feff}{FINDINGS}"), format!("{FINDINGS}{tail}")]
-    {
+    for text in [
+        FINDINGS.replace('\n', "\r\n"),
+        format!("\u{feff}{FINDINGS}"),
+        format!("{FINDINGS}{tail}"),
+    ] {
         assert_eq!(run("check - -o json", text).stdout, clean);
     }
 }
 
 #[test]
 fn a_real_dump_is_clean_and_warnings_do_not_fail() {
-    for dump in
-        [include_str!("../data/cluster-dump.yaml"), include_str!("../data/cluster-dump.json"), ""]
-    {
+    for dump in [
+        include_str!("../data/cluster-dump.yaml"),
+        include_str!("../data/cluster-dump.json"),
+        "",
+    ] {
         let done = run("check - -o json", dump);
         assert_eq!((done.status, done.stdout.trim()), (0, "[]"));
     }
@@ -76,7 +87,10 @@ fn a_real_dump_is_clean_and_warnings_do_not_fail() {
 #[test]
 fn what_cannot_be_read_is_a_finding_and_the_rest_is_checked() {
     let service = "apiVersion: v1\nkind: Service\nmetadata: {name: a}\nspec: {selector: {a: b}, ports: [{port: 1}]}\n";
-    let done = run("check - -o json", format!("{service}{service}---\n{service}---\na: [\n"));
+    let done = run(
+        "check - -o json",
+        format!("{service}{service}---\n{service}---\na: [\n"),
+    );
     let found = done.list();
     assert_eq!(
         found.iter().map(brief).collect::<Vec<_>>()[..2],
@@ -84,7 +98,11 @@ fn what_cannot_be_read_is_a_finding_and_the_rest_is_checked() {
     );
     assert!(words(&found[0], &["message"]).contains("insert a line of ---"));
     assert_eq!((done.status, &found[2]["code"]), (1, &"unreadable".into()));
-    assert!(run("check absent.yaml", "").stderr.contains("cannot read absent.yaml"));
+    assert!(
+        run("check absent.yaml", "")
+            .stderr
+            .contains("cannot read absent.yaml")
+    );
 }
 
 #[test]
@@ -108,7 +126,11 @@ fn a_closed_pipe_is_no_failure_and_hides_no_verdict() {
             .stdout(closed)
             .stderr(Stdio::piped());
         let done = done.output().unwrap();
-        assert_eq!((done.status.code(), &done.stderr[..]), (Some(status), &b""[..]), "{arguments}");
+        assert_eq!(
+            (done.status.code(), &done.stderr[..]),
+            (Some(status), &b""[..]),
+            "{arguments}"
+        );
     }
 }
 
@@ -116,8 +138,13 @@ fn a_closed_pipe_is_no_failure_and_hides_no_verdict() {
 fn colour_is_for_terminals_that_want_it() {
     let is_coloured = |variables: &[&str]| {
         let mut command = Command::new(BINARY);
-        command.args(["check", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/findings.yaml")]);
-        command.env_clear().envs(variables.iter().map(|name| (name, "1")));
+        command.args([
+            "check",
+            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/findings.yaml"),
+        ]);
+        command
+            .env_clear()
+            .envs(variables.iter().map(|name| (name, "1")));
         command.output().unwrap().stdout.contains(&0x1b)
     };
     let cases: [&[&str]; 3] = [&[], &["CLICOLOR_FORCE"], &["CLICOLOR_FORCE", "NO_COLOR"]];
@@ -152,7 +179,12 @@ fn a_large_json_list_gives_the_same_findings_on_the_same_lines_as_a_small_one() 
              {{\"port\": 80, \"appProtocol\": \"{value}\"}}]}}}}"
         )
     };
-    let items = [service("a", "htpp"), "null".into(), service("b", "http"), service("c", "")];
+    let items = [
+        service("a", "htpp"),
+        "null".into(),
+        service("b", "http"),
+        service("c", ""),
+    ];
     let items = items.join(",\n");
     for list in [
         format!("[\n{items}]"),
@@ -160,6 +192,9 @@ fn a_large_json_list_gives_the_same_findings_on_the_same_lines_as_a_small_one() 
     ] {
         let small = run("check - -o json", &list).list();
         assert_eq!(small.len(), 2, "{small:?}");
-        assert_eq!(run("check - -o json", list + &" ".repeat(1 << 20)).list(), small);
+        assert_eq!(
+            run("check - -o json", list + &" ".repeat(1 << 20)).list(),
+            small
+        );
     }
 }

@@ -17,7 +17,12 @@ fn call(command: &str, config: &str) -> (bool, Option<Value>) {
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
-    plugin.stdin.take().unwrap().write_all(config.as_bytes()).unwrap();
+    plugin
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(config.as_bytes())
+        .unwrap();
     let done = plugin.wait_with_output().unwrap();
     let answer = (!done.stdout.is_empty()).then(|| serde_json::from_slice(&done.stdout).unwrap());
     (done.status.success(), answer)
@@ -26,13 +31,20 @@ fn call(command: &str, config: &str) -> (bool, Option<Value>) {
 #[test]
 fn the_result_of_the_network_is_passed_on_for_every_pod() {
     let result = json!({"cniVersion": "1.0.0", "ips": [{"address": "10.0.0.7/24"}], "later": 1});
-    for annotations in [Value::Null, json!({}), json!({"portwise.io/injected": "{}"})] {
+    for annotations in [
+        Value::Null,
+        json!({}),
+        json!({"portwise.io/injected": "{}"}),
+    ] {
         let config = json!({
             "cniVersion": "1.0.0",
             "prevResult": result,
             "runtimeConfig": {"io.kubernetes.cri.pod-annotations": annotations},
         });
-        assert_eq!(call("ADD", &config.to_string()), (true, Some(result.clone())));
+        assert_eq!(
+            call("ADD", &config.to_string()),
+            (true, Some(result.clone()))
+        );
     }
 }
 
@@ -42,7 +54,12 @@ fn no_other_command_can_fail_a_pod() {
         assert_eq!(call(command, ""), (true, None), "{command}");
     }
     let (_, answer) = call("VERSION", r#"{"cniVersion": "9.0.0"}"#);
-    assert!(answer.unwrap()["supportedVersions"].as_array().unwrap().contains(&"9.0.0".into()));
+    assert!(
+        answer.unwrap()["supportedVersions"]
+            .as_array()
+            .unwrap()
+            .contains(&"9.0.0".into())
+    );
 }
 
 #[test]

@@ -21,7 +21,9 @@ pub fn run(arguments: &str, input: impl AsRef<[u8]>) -> Done {
     let (folder, input) = (tempfile::tempdir().unwrap(), input.as_ref().to_vec());
     fs::write(folder.path().join("input.yaml"), &input).unwrap();
     let mut command = Command::new(BINARY);
-    command.args(arguments.split_whitespace()).current_dir(&folder);
+    command
+        .args(arguments.split_whitespace())
+        .current_dir(&folder);
     let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -33,7 +35,11 @@ pub fn run(arguments: &str, input: impl AsRef<[u8]>) -> Done {
     std::thread::spawn(move || stdin.write_all(&input));
     let output = child.wait_with_output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-    Done { status: output.status.code().unwrap(), stdout, stderr }
+    Done {
+        status: output.status.code().unwrap(),
+        stdout,
+        stderr,
+    }
 }
 
 impl Done {
@@ -49,5 +55,8 @@ impl Done {
 
 /// Checks that nothing in `text` could act on a terminal.
 pub fn assert_plain(text: &str) {
-    assert!(text.chars().all(|c| c == '\n' || (' '..='~').contains(&c)), "{text:?}");
+    assert!(
+        text.chars().all(|c| c == '\n' || (' '..='~').contains(&c)),
+        "{text:?}"
+    );
 }

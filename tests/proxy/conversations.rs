@@ -11,7 +11,13 @@ use crate::{
     script::{Conversation, Route},
 };
 
-const PORTS: [&str; 5] = ["null", "tcp", "http", "kubernetes.io/h2c", "kubernetes.io/ws"];
+const PORTS: [&str; 5] = [
+    "null",
+    "tcp",
+    "http",
+    "kubernetes.io/h2c",
+    "kubernetes.io/ws",
+];
 
 fn play_all(yaml: &str) {
     let conversations: Vec<Conversation> = serde_saphyr::from_str(yaml).unwrap();
@@ -27,10 +33,16 @@ fn play_all(yaml: &str) {
             Route::Direct,
             false,
         );
-        let declared = PORTS.iter().position(|it| *it == conversation.app_protocol()).unwrap();
+        let declared = PORTS
+            .iter()
+            .position(|it| *it == conversation.app_protocol())
+            .unwrap();
         eprintln!("  tunnelled");
         conversation.play(pods.connect(0), Route::Sniffed, false);
-        let mut runs = vec![(&proxy, Route::Sniffed, 0), (&proxy, Route::Declared, declared)];
+        let mut runs = vec![
+            (&proxy, Route::Sniffed, 0),
+            (&proxy, Route::Declared, declared),
+        ];
         if ["http", "kubernetes.io/ws"].contains(&conversation.app_protocol())
             && !conversation.needs_pinning
         {
@@ -53,15 +65,27 @@ fn play_all(yaml: &str) {
 
 fn check(proxy: &Proxy, conversation: &Conversation, route: Route, record: &Value) {
     let (handling, reason) = match route {
-        Route::Declared => {
-            (conversation.declared_handling.unwrap_or(conversation.handling), "declared")
-        }
+        Route::Declared => (
+            conversation
+                .declared_handling
+                .unwrap_or(conversation.handling),
+            "declared",
+        ),
         _ => (conversation.handling, "sniffed"),
     };
-    assert_eq!(words(record, &["handling", "reason"]), format!("{handling} {reason}"));
-    assert_eq!(record["fault"].as_str(), conversation.fault.map(|it| it.as_str()));
+    assert_eq!(
+        words(record, &["handling", "reason"]),
+        format!("{handling} {reason}")
+    );
+    assert_eq!(
+        record["fault"].as_str(),
+        conversation.fault.map(|it| it.as_str())
+    );
     if conversation.is_refused() && route == Route::Declared {
-        return assert_eq!(words(record, &["closedBy", "closeCause"]), "proxy bad-request");
+        return assert_eq!(
+            words(record, &["closedBy", "closeCause"]),
+            "proxy bad-request"
+        );
     }
     if let Some(ending) = &conversation.ending {
         assert_eq!(&words(record, &["closedBy", "closeCause"]), ending);
@@ -72,14 +96,20 @@ fn check(proxy: &Proxy, conversation: &Conversation, route: Route, record: &Valu
         };
         eventually("the access log", || lines("connection").pop());
         let describe = |line: &Value| {
-            let grpc = line.get("grpc_status").map(|it| format!(" {it}")).unwrap_or_default();
+            let grpc = line
+                .get("grpc_status")
+                .map(|it| format!(" {it}"))
+                .unwrap_or_default();
             format!(
                 "{} {}{grpc}",
                 words(line, &["method", "path"]),
                 line["status"].as_u64().unwrap_or(0)
             )
         };
-        assert_eq!(&lines("request").iter().map(describe).collect::<Vec<_>>(), expected);
+        assert_eq!(
+            &lines("request").iter().map(describe).collect::<Vec<_>>(),
+            expected
+        );
     }
 }
 

@@ -28,12 +28,24 @@ fn cors_answers_a_preflight_and_marks_responses_only_for_its_origins() {
     let proxy = ruled(
         "filters: [{type: CORS, cors: {allowOrigins: ['https://*.shop.test'], allowMethods: [PUT]}}]",
     );
-    for (origin, is_allowed) in [("https://www.shop.test", true), ("https://shop.test.evil", false)]
-    {
+    for (origin, is_allowed) in [
+        ("https://www.shop.test", true),
+        ("https://shop.test.evil", false),
+    ] {
         let marked = format!("access-control-allow-origin: {origin}\r\n");
         let mut client = Client::of(&proxy);
-        client.send(&format!("OPTIONS /\nOrigin: {origin}\nAccess-Control-Request-Method: PUT"));
-        assert_eq!(client.response().unwrap().0.to_lowercase().contains(&marked), is_allowed);
+        client.send(&format!(
+            "OPTIONS /\nOrigin: {origin}\nAccess-Control-Request-Method: PUT"
+        ));
+        assert_eq!(
+            client
+                .response()
+                .unwrap()
+                .0
+                .to_lowercase()
+                .contains(&marked),
+            is_allowed
+        );
 
         let request = format!("GET / HTTP/1.1\r\nOrigin: {origin}\r\n\r\n");
         let Pair { mut ends, .. } = forwarded(&proxy, &request, &request);
@@ -48,12 +60,28 @@ fn the_proxy_s_own_answers_can_be_read_and_their_preflights_pass() {
     let (_socket, dead) = closed_port();
     let redirect = "{type: RequestRedirect, requestRedirect: {hostname: new}}";
     let rules = [
-        ("invalid", format!("filters: [{CORS}], backendRefs: [{{name: gone, port: 80}}]"), 500),
-        ("empty", format!("filters: [{CORS}], backendRefs: [{{name: web, port: 80}}]"), 503),
-        ("dead", format!("backendRefs: [{{name: dead, port: 80, filters: [{CORS}]}}]"), 503),
+        (
+            "invalid",
+            format!("filters: [{CORS}], backendRefs: [{{name: gone, port: 80}}]"),
+            500,
+        ),
+        (
+            "empty",
+            format!("filters: [{CORS}], backendRefs: [{{name: web, port: 80}}]"),
+            503,
+        ),
+        (
+            "dead",
+            format!("backendRefs: [{{name: dead, port: 80, filters: [{CORS}]}}]"),
+            503,
+        ),
         ("before", format!("filters: [{CORS}, {redirect}]"), 302),
         ("after", format!("filters: [{redirect}, {CORS}]"), 302),
-        ("flawed", format!("filters: [{CORS}, {{type: ExtensionRef}}]"), 500),
+        (
+            "flawed",
+            format!("filters: [{CORS}, {{type: ExtensionRef}}]"),
+            500,
+        ),
     ];
     let each = rules
         .iter()
@@ -64,10 +92,22 @@ fn the_proxy_s_own_answers_can_be_read_and_their_preflights_pass() {
     );
     let mut client = Client::of(&proxy);
     for (path, _, status) in rules {
-        let answer = head(&mut client, &format!("GET /{path}\nOrigin: https://app.test"));
-        assert!(answer.starts_with(&format!("http/1.1 {status} ")), "{path}: {answer}");
-        assert!(answer.contains(ALLOWED) && answer.contains(VARY), "{path}: {answer}");
-        let foreign = head(&mut client, &format!("GET /{path}\nOrigin: https://other.test"));
+        let answer = head(
+            &mut client,
+            &format!("GET /{path}\nOrigin: https://app.test"),
+        );
+        assert!(
+            answer.starts_with(&format!("http/1.1 {status} ")),
+            "{path}: {answer}"
+        );
+        assert!(
+            answer.contains(ALLOWED) && answer.contains(VARY),
+            "{path}: {answer}"
+        );
+        let foreign = head(
+            &mut client,
+            &format!("GET /{path}\nOrigin: https://other.test"),
+        );
         assert!(!foreign.contains("access-control"), "{path}: {foreign}");
         let answer = head(&mut client, &preflight(&format!("/{path}"), "PUT"));
         assert!(
@@ -81,7 +121,10 @@ fn the_proxy_s_own_answers_can_be_read_and_their_preflights_pass() {
 fn a_timeout_can_be_read() {
     let proxy = ruled(&format!("filters: [{CORS}], timeouts: {{request: 100ms}}"));
     let answer = head(&mut Client::of(&proxy), "GET /\nOrigin: https://app.test");
-    assert!(answer.starts_with("http/1.1 504 ") && answer.contains(ALLOWED), "{answer}");
+    assert!(
+        answer.starts_with("http/1.1 504 ") && answer.contains(ALLOWED),
+        "{answer}"
+    );
 }
 
 #[test]
@@ -116,7 +159,13 @@ fn a_preflight_is_answered_by_the_rule_that_its_request_will_get() {
         )
     );
     client.send(&preflight("/cart", "PUT"));
-    assert!(client.response().unwrap().0.contains("Access-Control-Allow-Methods: PUT\r\n"));
+    assert!(
+        client
+            .response()
+            .unwrap()
+            .0
+            .contains("Access-Control-Allow-Methods: PUT\r\n")
+    );
 }
 
 #[test]
@@ -137,7 +186,11 @@ fn beside_credentials_a_wildcard_exposes_each_field_by_its_name() {
     );
     let request = "GET / HTTP/1.1\r\nOrigin: https://app.test\r\n\r\n";
     let Pair { mut ends, .. } = forwarded(&proxy, request, request);
-    ends.server.send(b"HTTP/1.1 204 No Content\r\nX-Total: 3\r\nETag: a\r\n\r\n");
+    ends.server
+        .send(b"HTTP/1.1 204 No Content\r\nX-Total: 3\r\nETag: a\r\n\r\n");
     let head = Client(BufReader::new(ends.client)).response().unwrap().0;
-    assert!(head.contains("Access-Control-Expose-Headers: ETag, X-Total\r\n"), "{head}");
+    assert!(
+        head.contains("Access-Control-Expose-Headers: ETag, X-Total\r\n"),
+        "{head}"
+    );
 }

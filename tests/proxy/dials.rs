@@ -25,8 +25,15 @@ fn ask_one_by_one(proxy: &Proxy, expected: &str) {
 #[test]
 fn on_a_declared_port_nothing_is_dialled_but_for_a_request() {
     let [stable, canary] = ["a", "b"].map(Web::start);
-    let services = ["web", "a", "b"].map(|name| service(name, "http", "")).concat();
-    let slices = [(&stable, "web"), (&canary, "web"), (&stable, "a"), (&canary, "b")];
+    let services = ["web", "a", "b"]
+        .map(|name| service(name, "http", ""))
+        .concat();
+    let slices = [
+        (&stable, "web"),
+        (&canary, "web"),
+        (&stable, "a"),
+        (&canary, "b"),
+    ];
     let slices = slices.map(|(web, name)| web.slice(name, "http")).concat();
     let proxy = start(&(services + &slices + &split(100, 0)));
     for opening in [&b""[..], b"\0\0\0\x0e\0\x12\0\0", b"GET / HTTP/1.1\r\nHost"] {
@@ -51,7 +58,11 @@ fn on_an_undeclared_port_the_dial_for_a_greeting_serves_the_first_request() {
     late.0.get_mut().expect_silence();
     assert_eq!(late.ask("GET /"), "a");
     // A dial is given up if its client is very slow with the rest of the head.
-    assert!((CLIENTS + 1..CLIENTS + 4).contains(&web.connections()), "{}", web.connections());
+    assert!(
+        (CLIENTS + 1..CLIENTS + 4).contains(&web.connections()),
+        "{}",
+        web.connections()
+    );
 }
 
 #[test]

@@ -27,19 +27,29 @@ fn idle_http_closes_and_work_in_flight_finishes() {
     idle.exchange(GET, OK);
     idle_h2.exchange(HELLO, SETTINGS);
     busy.exchange(GET, &OK[..OK.len() - 1]);
-    busy_h2.exchange(&[HELLO, b"\0\0\x02\x01\x05\0\0\0\x01\x82\x84"].concat(), SETTINGS);
+    busy_h2.exchange(
+        &[HELLO, b"\0\0\x02\x01\x05\0\0\0\x01\x82\x84"].concat(),
+        SETTINGS,
+    );
     opaque.exchange(b"\0ping", b"pong");
 
     proxy.terminate();
     for mut pair in [unused, idle, idle_h2] {
-        assert_eq!((pair.ends.client.rest(), pair.ends.server.rest()), (vec![], vec![]));
+        assert_eq!(
+            (pair.ends.client.rest(), pair.ends.server.rest()),
+            (vec![], vec![])
+        );
         assert_eq!(proxy.ending(pair.address), "proxy drained");
     }
     assert_eq!((proxy.get("/ready").0, proxy.get("/live").0), (503, 200));
-    eventually("the listener to close", || TcpStream::connect(proxy.listeners[0]).err());
+    eventually("the listener to close", || {
+        TcpStream::connect(proxy.listeners[0]).err()
+    });
 
-    for (pair, last) in [(&mut busy, &b"k"[..]), (&mut busy_h2, b"\0\0\x01\x01\x05\0\0\0\x01\x88")]
-    {
+    for (pair, last) in [
+        (&mut busy, &b"k"[..]),
+        (&mut busy_h2, b"\0\0\x01\x01\x05\0\0\0\x01\x88"),
+    ] {
         pair.ends.client.expect_silence();
         pair.ends.server.send(last);
         assert_eq!(pair.ends.client.rest(), last);
@@ -62,7 +72,9 @@ fn the_deadline_or_a_second_signal_resets_what_remains() {
         pair.ends.client.expect_reset();
         pair.ends.server.expect_reset();
         assert_eq!(proxy.exit_code(), Some(0));
-        eventually("the access log", || proxy.logs(|line| line["cause"] == "drain-deadline").pop());
+        eventually("the access log", || {
+            proxy.logs(|line| line["cause"] == "drain-deadline").pop()
+        });
     }
 }
 
@@ -70,10 +82,15 @@ fn the_deadline_or_a_second_signal_resets_what_remains() {
 fn a_response_that_is_whole_but_unread_survives_the_clients_next_frame() {
     let mut proxy = Proxy::start(&["null"], "timeouts: {drain: 1h}");
     let mut pair = proxy.connect(0);
-    pair.exchange(&[HELLO, b"\0\0\x02\x01\x05\0\0\0\x01\x82\x84"].concat(), SETTINGS);
-    let response =
-        [&b"\0\0\x01\x01\x04\0\0\0\x01\x88\x10\0\0\0\x01\0\0\0\x01"[..], &vec![0; 1 << 20]]
-            .concat();
+    pair.exchange(
+        &[HELLO, b"\0\0\x02\x01\x05\0\0\0\x01\x82\x84"].concat(),
+        SETTINGS,
+    );
+    let response = [
+        &b"\0\0\x01\x01\x04\0\0\0\x01\x88\x10\0\0\0\x01\0\0\0\x01"[..],
+        &vec![0; 1 << 20],
+    ]
+    .concat();
     pair.ends.server.send(&response);
     proxy.record_when(pair.address, |record| record["requests"] == 1);
     proxy.terminate();
@@ -97,10 +114,21 @@ fn a_pooled_connection_that_the_server_has_closed_is_idle() {
 #[test]
 fn a_client_that_has_sent_nothing_holds_up_no_kind_of_port() {
     let (listener, address) = backend();
-    let ports = [("opaque", "tcp"), ("sniffed", "null"), ("balanced", "http"), ("web", "null")];
+    let ports = [
+        ("opaque", "tcp"),
+        ("sniffed", "null"),
+        ("balanced", "http"),
+        ("web", "null"),
+    ];
     let each = ports.map(|(name, it)| service(name, it, "") + &slice(name, address.port(), it));
-    let targets =
-        ["opaque:80", "opaque:80", "sniffed:80", "balanced:80", "web:80", "opaque:80,accept-proxy"];
+    let targets = [
+        "opaque:80",
+        "opaque:80",
+        "sniffed:80",
+        "balanced:80",
+        "web:80",
+        "opaque:80,accept-proxy",
+    ];
     let config = "timeouts: {drain: 1h, head: 1h}";
     let mut proxy = Proxy::with_manifest(&(each.concat() + &split(1, 1)), &targets, config);
     let mut pairs = [0, 1, 2, 3, 4].map(|index| Pair::new(proxy.dial(index), &listener));
@@ -110,7 +138,11 @@ fn a_client_that_has_sent_nothing_holds_up_no_kind_of_port() {
     proxy.record(without_header.local_addr().unwrap());
     proxy.terminate();
     assert_eq!(proxy.exit_code(), Some(0));
-    for client in pairs.iter_mut().map(|pair| &mut pair.ends.client).chain([&mut without_header]) {
+    for client in pairs
+        .iter_mut()
+        .map(|pair| &mut pair.ends.client)
+        .chain([&mut without_header])
+    {
         assert_eq!(client.rest(), b"");
     }
 }
@@ -118,7 +150,9 @@ fn a_client_that_has_sent_nothing_holds_up_no_kind_of_port() {
 #[test]
 fn a_silent_client_whose_server_never_accepts_does_not_hold_it_up() {
     let mut proxy = Proxy::start(&["tcp"], "timeouts: {drain: 1h, connect: 1h}");
-    socket2::SockRef::from(&proxy.backends[0]).listen(0).unwrap();
+    socket2::SockRef::from(&proxy.backends[0])
+        .listen(0)
+        .unwrap();
     let _queued = TcpStream::connect(proxy.backends[0].local_addr().unwrap()).unwrap();
     let client = proxy.dial(0);
     proxy.record(client.local_addr().unwrap());
@@ -145,7 +179,12 @@ fn a_client_that_only_listens_to_a_feed_keeps_its_grace_period() {
 fn a_hangup_begins_the_drain_and_a_second_one_does_not_end_it() {
     let (listener, address) = backend();
     let wrapper = ["env", "--default-signal=HUP"];
-    let mut proxy = Proxy::under(&wrapper, "#", &[address.to_string()], "timeouts: {drain: 1h}");
+    let mut proxy = Proxy::under(
+        &wrapper,
+        "#",
+        &[address.to_string()],
+        "timeouts: {drain: 1h}",
+    );
     let mut pair = Pair::new(proxy.dial(0), &listener);
     for _ in 0..2 {
         pair.exchange(b"\0ping", b"pong");
@@ -170,7 +209,9 @@ fn a_log_that_nobody_reads_does_not_keep_the_process() {
         .spawn()
         .unwrap();
     let mut lines = BufReader::new(log).lines().map(Result::unwrap);
-    let listening = lines.find(|line| line.contains(r#""message":"listening""#)).unwrap();
+    let listening = lines
+        .find(|line| line.contains(r#""message":"listening""#))
+        .unwrap();
     let listening: serde_json::Value = serde_json::from_str(&listening).unwrap();
     thread::spawn(move || while filler.write_all(b"\n").is_ok() {});
 
@@ -180,7 +221,9 @@ fn a_log_that_nobody_reads_does_not_keep_the_process() {
     client.tally("GET /", 9000);
     kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
     let exited = thread::scope(|scope| {
-        scope.spawn(|| eventually("the exit", || child.try_wait().unwrap())).join()
+        scope
+            .spawn(|| eventually("the exit", || child.try_wait().unwrap()))
+            .join()
     });
     let _ = child.kill();
     child.wait().unwrap();

@@ -49,7 +49,8 @@ fn header_modifiers_change_only_what_they_name() {
     for byte in format!("{interim}HTTP/1.1 200 Fine\r\n{before}").bytes() {
         ends.server.send(&[byte]);
     }
-    ends.client.expect(format!("{interim}HTTP/1.1 200 Fine\r\n{after}").as_bytes());
+    ends.client
+        .expect(format!("{interim}HTTP/1.1 200 Fine\r\n{after}").as_bytes());
     ends.server.expect(got.as_bytes());
 }
 
@@ -69,9 +70,11 @@ fn a_value_cannot_add_a_line_or_change_the_framing() {
 
 #[test]
 fn a_rewrite_replaces_the_host_and_the_prefix_and_keeps_the_query() {
-    for (prefix, path, expected) in
-        [("/new", "/old/x?q=/old", "/new/x?q=/old"), ("/", "/old", "/"), ("/", "/old/x", "/x")]
-    {
+    for (prefix, path, expected) in [
+        ("/new", "/old/x?q=/old", "/new/x?q=/old"),
+        ("/", "/old", "/"),
+        ("/", "/old/x", "/x"),
+    ] {
         let proxy = ruled(&format!(
             "matches: [{{path: {{value: /old}}}}], filters: [{{type: URLRewrite, urlRewrite: \
              {{hostname: inner, path: {{type: ReplacePrefixMatch, replacePrefixMatch: {prefix}}}}}}}]"
@@ -84,9 +87,21 @@ fn a_rewrite_replaces_the_host_and_the_prefix_and_keeps_the_query() {
 #[test]
 fn a_rewrite_puts_its_own_query_before_the_request_s() {
     for (path, sent, expected) in [
-        ("type: ReplaceFullPath, replaceFullPath: '/s?v=2'", "/old/x?q=1", "/s?v=2&q=1"),
-        ("type: ReplaceFullPath, replaceFullPath: '/s?v=2'", "/old", "/s?v=2"),
-        ("type: ReplacePrefixMatch, replacePrefixMatch: '/s/?v=2'", "/old/x?q=1", "/s/x?v=2&q=1"),
+        (
+            "type: ReplaceFullPath, replaceFullPath: '/s?v=2'",
+            "/old/x?q=1",
+            "/s?v=2&q=1",
+        ),
+        (
+            "type: ReplaceFullPath, replaceFullPath: '/s?v=2'",
+            "/old",
+            "/s?v=2",
+        ),
+        (
+            "type: ReplacePrefixMatch, replacePrefixMatch: '/s/?v=2'",
+            "/old/x?q=1",
+            "/s/x?v=2&q=1",
+        ),
     ] {
         let proxy = ruled(&format!(
             "matches: [{{path: {{value: /old}}}}], filters: [{{type: URLRewrite, urlRewrite: {{path: {{{path}}}}}}}]"
@@ -111,7 +126,11 @@ fn a_redirect_is_answered_by_the_proxy_on_a_connection_that_stays_open() {
             302,
             "http://a/login?next=/a?b#top",
         ),
-        ("path: {type: ReplacePrefixMatch, replacePrefixMatch: '/v2?z'}", 302, "http://a/v2/x?z&y"),
+        (
+            "path: {type: ReplacePrefixMatch, replacePrefixMatch: '/v2?z'}",
+            302,
+            "http://a/v2/x?z&y",
+        ),
     ] {
         let rule =
             format!("{{filters: [{{type: RequestRedirect, requestRedirect: {{{redirect}}}}}]}}");
@@ -134,7 +153,11 @@ fn an_answer_to_a_request_that_holds_its_body_back_ends_the_connection() {
         let proxy = start(&(service("web", "http", "") + &route("r", rule)));
         let mut client = proxy.dial(0);
         client.send(b"PUT / HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n");
-        assert!(String::from_utf8(client.rest()).unwrap().contains("Connection: close"));
+        assert!(
+            String::from_utf8(client.rest())
+                .unwrap()
+                .contains("Connection: close")
+        );
     }
 }
 
@@ -144,7 +167,10 @@ fn a_prefix_is_replaced_only_where_the_very_bytes_have_it() {
                  {path: {type: ReplacePrefixMatch, replacePrefixMatch: /new}}}]}, {backendRefs: [{name: a, port: 80}]}";
     let proxy = start(&(world("http") + &route("r", rules)));
     let mut client = Client::of(&proxy);
-    assert_eq!(["GET /old/x", "GET //old/x"].map(|request| client.ask(request)), ["302", "a"]);
+    assert_eq!(
+        ["GET /old/x", "GET //old/x"].map(|request| client.ask(request)),
+        ["302", "a"]
+    );
 }
 
 #[test]
@@ -175,5 +201,8 @@ fn a_tunnel_that_a_rule_lets_through_is_counted() {
     let mut pair = forwarded(&proxy, request, request);
     pair.ends.server.send(switch);
     pair.ends.client.expect(switch);
-    assert_eq!(proxy.metric("route_bypasses_total", r#"cause="tunnel""#), 1.);
+    assert_eq!(
+        proxy.metric("route_bypasses_total", r#"cause="tunnel""#),
+        1.
+    );
 }

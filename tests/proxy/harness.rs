@@ -42,7 +42,9 @@ pub struct Pair {
 pub fn backend() -> (TcpListener, SocketAddr) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     // Bounds `accept` too.
-    socket2::SockRef::from(&listener).set_read_timeout(Some(PATIENCE)).unwrap();
+    socket2::SockRef::from(&listener)
+        .set_read_timeout(Some(PATIENCE))
+        .unwrap();
     let address = listener.local_addr().unwrap();
     (listener, address)
 }
@@ -58,7 +60,9 @@ pub fn slice(name: &str, port: u16, app_protocol: &str) -> String {
 /// An address that refuses connections for as long as the socket is kept.
 pub fn closed_port() -> (socket2::Socket, SocketAddr) {
     let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
-    socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    socket
+        .bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into())
+        .unwrap();
     let address = socket.local_addr().unwrap().as_socket().unwrap();
     (socket, address)
 }
@@ -81,7 +85,9 @@ pub fn next_keepalive_probe(stream: &TcpStream) -> Duration {
     // The sixth column is the kind of timer, 2 for keepalive, and its hundredths of a second.
     let ticks = eventually("a keepalive timer", || {
         let table = fs::read_to_string("/proc/net/tcp").unwrap();
-        let row = table.lines().find(|row| row.contains(&format!("{own} {far}")))?;
+        let row = table
+            .lines()
+            .find(|row| row.contains(&format!("{own} {far}")))?;
         u64::from_str_radix(row.split_whitespace().nth(5)?.strip_prefix("02:")?, 16).ok()
     });
     Duration::from_millis(ticks * 10)
@@ -131,7 +137,9 @@ impl Proxy {
         fs::create_dir(folder.path().join("manifests")).unwrap();
         fs::write(folder.path().join("manifests/app.yaml"), manifest).unwrap();
         let mut config = format!("{config}\nmanifests: [manifests]\nadmin: 0\nforward:\n");
-        targets.iter().for_each(|it| writeln!(config, "- 0={}", it.as_ref()).unwrap());
+        targets
+            .iter()
+            .for_each(|it| writeln!(config, "- 0={}", it.as_ref()).unwrap());
         fs::write(folder.path().join("config.yaml"), config).unwrap();
 
         let mut command = Command::new(wrapper[0]);
@@ -145,7 +153,11 @@ impl Proxy {
 
     /// Starts any program of ours, and waits for the log line that names its admin port.
     pub fn spawn(mut command: Command, folder: TempDir, announcement: &str) -> Self {
-        let mut child = command.arg("--log-format=json").stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = command
+            .arg("--log-format=json")
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         let logs = Arc::new(Mutex::new(Vec::new()));
         let (stderr, sink) = (BufReader::new(child.stderr.take().unwrap()), logs.clone());
         thread::spawn(move || {
@@ -156,14 +168,23 @@ impl Proxy {
             }
         });
         let admin = ([0; 4], 0).into();
-        let mut proxy =
-            Self { child, folder, listeners: Vec::new(), backends: Vec::new(), admin, logs };
+        let mut proxy = Self {
+            child,
+            folder,
+            listeners: Vec::new(),
+            backends: Vec::new(),
+            admin,
+            logs,
+        };
         fn address(line: &Value) -> SocketAddr {
             line["listen"].as_str().unwrap().parse().unwrap()
         }
         proxy.admin = address(&proxy.logged(announcement));
-        proxy.listeners =
-            proxy.logs(|line| line["message"] == "listening").iter().map(address).collect();
+        proxy.listeners = proxy
+            .logs(|line| line["message"] == "listening")
+            .iter()
+            .map(address)
+            .collect();
         proxy
     }
 
@@ -192,7 +213,10 @@ impl Proxy {
         // The reset can come before `connect` has returned.
         let read =
             TcpStream::connect(self.listeners[listener]).and_then(|it| prepared(it).read(&mut [0]));
-        assert_eq!(read.map_err(|it| it.kind()), Err(ErrorKind::ConnectionReset));
+        assert_eq!(
+            read.map_err(|it| it.kind()),
+            Err(ErrorKind::ConnectionReset)
+        );
         self.json("/connections").pop().unwrap()
     }
 
@@ -201,7 +225,10 @@ impl Proxy {
         let mut stream = prepared(TcpStream::connect(self.admin).unwrap());
         stream.send(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes());
         let response = String::from_utf8(stream.rest()).unwrap();
-        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
+        (
+            response[9..12].parse().unwrap(),
+            response.split_once("\r\n\r\n").unwrap().1.to_owned(),
+        )
     }
 
     pub fn json(&self, path: &str) -> Vec<Value> {
@@ -212,7 +239,9 @@ impl Proxy {
     pub fn record_when(&self, client: SocketAddr, ready: impl Fn(&Value) -> bool) -> Value {
         eventually("a record", || {
             let all = self.json("/connections").into_iter();
-            all.rev().find(|it| it["client"] == client.to_string()).filter(&ready)
+            all.rev()
+                .find(|it| it["client"] == client.to_string())
+                .filter(&ready)
         })
     }
 
@@ -222,7 +251,10 @@ impl Proxy {
 
     /// `WHO CAUSE`, once the connection has closed.
     pub fn ending(&self, client: SocketAddr) -> String {
-        words(&self.record_when(client, |it| it["open"] == false), &["closedBy", "closeCause"])
+        words(
+            &self.record_when(client, |it| it["open"] == false),
+            &["closedBy", "closeCause"],
+        )
     }
 
     /// The sum of the series of `portwise_NAME` whose labels contain `labels`.
@@ -232,20 +264,30 @@ impl Proxy {
         let is_known = include_str!("../../docs/metrics.md").contains(&format!("{family}`"));
         assert!(is_known, "docs/metrics.md has no metric {name}");
         let text = self.get("/metrics").1;
-        let samples =
-            text.lines().filter_map(|line| line.strip_prefix("portwise_")?.strip_prefix(name));
+        let samples = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("portwise_")?.strip_prefix(name));
         let samples = samples.filter(|rest| rest.starts_with(['{', ' ']) && rest.contains(labels));
-        samples.map(|rest| rest.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+        samples
+            .map(|rest| rest.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
     }
 
     pub fn logs(&self, wanted: impl Fn(&Value) -> bool) -> Vec<Value> {
-        self.logs.lock().unwrap().iter().filter(|line| wanted(line)).cloned().collect()
+        self.logs
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|line| wanted(line))
+            .cloned()
+            .collect()
     }
 
     /// Waits for a line whose message contains `text`.
     pub fn logged(&self, text: &str) -> Value {
         eventually(text, || {
-            self.logs(|line| line["message"].as_str().is_some_and(|it| it.contains(text))).pop()
+            self.logs(|line| line["message"].as_str().is_some_and(|it| it.contains(text)))
+                .pop()
         })
     }
 
@@ -262,7 +304,9 @@ impl Proxy {
     }
 
     pub fn descriptors(&self) -> usize {
-        fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap().count()
+        fs::read_dir(format!("/proc/{}/fd", self.child.id()))
+            .unwrap()
+            .count()
     }
 }
 
@@ -272,9 +316,16 @@ impl Drop for Proxy {
         let _ = self.child.wait();
         let stray = self.logs(Value::is_string);
         if thread::panicking() {
-            self.logs(|_| true).iter().rev().take(10).for_each(|line| eprintln!("{line}"));
+            self.logs(|_| true)
+                .iter()
+                .rev()
+                .take(10)
+                .for_each(|line| eprintln!("{line}"));
         } else {
-            assert!(stray.is_empty(), "the proxy wrote something other than JSON: {stray:?}");
+            assert!(
+                stray.is_empty(),
+                "the proxy wrote something other than JSON: {stray:?}"
+            );
         }
     }
 }
@@ -283,7 +334,10 @@ impl Pair {
     pub fn new(client: TcpStream, backend: &TcpListener) -> Self {
         let address = client.local_addr().unwrap();
         Self {
-            ends: Sides { client: prepared(client), server: prepared(backend.accept().unwrap().0) },
+            ends: Sides {
+                client: prepared(client),
+                server: prepared(backend.accept().unwrap().0),
+            },
             address,
         }
     }
@@ -299,7 +353,11 @@ impl Pair {
 
 /// Some string fields of a JSON object, with `-` for null.
 pub fn words(object: &Value, fields: &[&str]) -> String {
-    fields.iter().map(|field| object[field].as_str().unwrap_or("-")).collect::<Vec<_>>().join(" ")
+    fields
+        .iter()
+        .map(|field| object[field].as_str().unwrap_or("-"))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 pub fn prepared(stream: TcpStream) -> TcpStream {
@@ -329,9 +387,19 @@ impl Peer for TcpStream {
     fn expect(&mut self, bytes: &[u8]) {
         let mut got = Vec::new();
         let read = self.take(bytes.len() as u64).read_to_end(&mut got);
-        let show =
-            |it: &[u8]| format!("{} bytes: {}", it.len(), it[..it.len().min(300)].escape_ascii());
-        assert!(got == bytes, "expected {}\n     got {} ({read:?})", show(bytes), show(&got));
+        let show = |it: &[u8]| {
+            format!(
+                "{} bytes: {}",
+                it.len(),
+                it[..it.len().min(300)].escape_ascii()
+            )
+        };
+        assert!(
+            got == bytes,
+            "expected {}\n     got {} ({read:?})",
+            show(bytes),
+            show(&got)
+        );
     }
 
     fn rest(&mut self) -> Vec<u8> {
@@ -341,12 +409,19 @@ impl Peer for TcpStream {
     }
 
     fn expect_reset(&mut self) {
-        assert_eq!(self.read(&mut [0]).map_err(|it| it.kind()), Err(ErrorKind::ConnectionReset));
+        assert_eq!(
+            self.read(&mut [0]).map_err(|it| it.kind()),
+            Err(ErrorKind::ConnectionReset)
+        );
     }
 
     fn expect_silence(&mut self) {
-        self.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
-        assert_eq!(self.read(&mut [0]).map_err(|it| it.kind()), Err(ErrorKind::WouldBlock));
+        self.set_read_timeout(Some(Duration::from_millis(100)))
+            .unwrap();
+        assert_eq!(
+            self.read(&mut [0]).map_err(|it| it.kind()),
+            Err(ErrorKind::WouldBlock)
+        );
         self.set_read_timeout(Some(PATIENCE)).unwrap();
     }
 
@@ -355,6 +430,8 @@ impl Peer for TcpStream {
     }
 
     fn abort(&self) {
-        socket2::SockRef::from(self).set_linger(Some(Duration::ZERO)).unwrap();
+        socket2::SockRef::from(self)
+            .set_linger(Some(Duration::ZERO))
+            .unwrap();
     }
 }

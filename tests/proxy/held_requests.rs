@@ -32,7 +32,10 @@ fn start(app_protocol: &str, rules: &str) -> Proxy {
 }
 
 fn blocking(app_protocol: &str) -> Proxy {
-    start(app_protocol, &(rule("", "web") + "{matches: [{path: {value: /admin}}]}"))
+    start(
+        app_protocol,
+        &(rule("", "web") + "{matches: [{path: {value: /admin}}]}"),
+    )
 }
 
 /// Sends `request` and then `behind` it. The server must get `request`.
@@ -77,7 +80,11 @@ fn neither_before_nor_after_a_response_that_cannot_be_followed() {
 fn nor_behind_an_offer_that_the_server_declines() {
     let proxy = blocking("http");
     let offer = b"GET / HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n";
-    for response in [NO_LENGTH, BAD_LENGTH, "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"] {
+    for response in [
+        NO_LENGTH,
+        BAD_LENGTH,
+        "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n",
+    ] {
         for behind in [BLOCKED, " DELETE /admin HTTP/1.1"] {
             let mut pair = pipeline(&proxy, offer, behind);
             pair.ends.server.send(response.as_bytes());

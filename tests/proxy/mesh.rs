@@ -36,7 +36,9 @@ impl Ca {
     fn new() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(rcgen::DnType::CommonName, "test CA");
+        params
+            .distinguished_name
+            .push(rcgen::DnType::CommonName, "test CA");
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
 
@@ -88,7 +90,9 @@ impl Pods {
             .collect();
         Self {
             backends,
-            ..Self::with(&slices, |_| addresses.iter().map(ToString::to_string).collect())
+            ..Self::with(&slices, |_| {
+                addresses.iter().map(ToString::to_string).collect()
+            })
         }
     }
 
@@ -105,13 +109,26 @@ impl Pods {
         let (ca, folders) = (Ca::new(), [(); 2].map(|()| TempDir::new().unwrap()));
         let config = |index: usize, id, port| {
             ca.write(folders[index].path(), id, HOUR, &ca);
-            format!("mtls: {{mode: strict, identity: {:?}, {port}}}", folders[index].path())
+            format!(
+                "mtls: {{mode: strict, identity: {:?}, {port}}}",
+                folders[index].path()
+            )
         };
-        let own = format!("{}\n{}", config(1, SERVER, "port: 0"), more(folders[1].path()));
+        let own = format!(
+            "{}\n{}",
+            config(1, SERVER, "port: 0"),
+            more(folders[1].path())
+        );
         let server = Proxy::with_manifest(manifest, &[""; 0], &own);
         let manifest = pod(mesh_port(&server)) + manifest;
         let client = Proxy::with_manifest(&manifest, &targets(&server), &config(0, CLIENT, ""));
-        Self { client, server, backends: Vec::new(), ca, folders }
+        Self {
+            client,
+            server,
+            backends: Vec::new(),
+            ca,
+            folders,
+        }
     }
 
     pub fn connect(&self, listener: usize) -> Pair {
@@ -121,7 +138,11 @@ impl Pods {
     /// Gives the client (0) or the server (1) another certificate.
     pub fn reissue(&self, index: usize, signer: &Ca, id: &str, lifetime: Duration) {
         let proxy = [&self.client, &self.server][index];
-        let reloads = || proxy.logs(|it| it["message"] == "certificate reloaded").len();
+        let reloads = || {
+            proxy
+                .logs(|it| it["message"] == "certificate reloaded")
+                .len()
+        };
         let before = reloads();
         signer.write(self.folders[index].path(), id, lifetime, &self.ca);
         eventually("the reload", || (reloads() > before).then_some(()));
@@ -151,8 +172,14 @@ fn each_side_knows_the_other_and_a_new_certificate_drops_nothing() {
     let mut pair = pods.connect(0);
     pair.exchange(GET, OK);
     let fields = ["peerIdentity", "plaintextReason", "handling"];
-    assert_eq!(words(&pods.client.record(pair.address), &fields), format!("{SERVER} - http1"));
-    assert_eq!(words(&pods.last_at_server(), &fields), format!("{CLIENT} - http1"));
+    assert_eq!(
+        words(&pods.client.record(pair.address), &fields),
+        format!("{SERVER} - http1")
+    );
+    assert_eq!(
+        words(&pods.last_at_server(), &fields),
+        format!("{CLIENT} - http1")
+    );
     assert_eq!(pods.server.metric("mesh_connections_total", CLIENT), 1.);
     let canary = |proxy: &Proxy| {
         proxy
@@ -190,9 +217,10 @@ fn bulk_to_a_slow_reader_arrives_whole_and_then_its_fin() {
 #[test]
 fn balanced_requests_take_tunnels_too() {
     let webs = ["a", "b"].map(Web::start);
-    let pods = Pods::with(&webs.each_ref().map(|it| it.slice("web", "http")).concat(), |_| {
-        vec!["web:web".into()]
-    });
+    let pods = Pods::with(
+        &webs.each_ref().map(|it| it.slice("web", "http")).concat(),
+        |_| vec!["web:web".into()],
+    );
     assert_eq!(Client::of(&pods.client).answerers("GET /"), "a b");
     assert_eq!(pods.server.metric("mesh_connections_total", CLIENT), 2.);
 }
@@ -208,7 +236,13 @@ fn a_wrong_certificate_is_refused_and_nothing_falls_back() {
             "wrong-identity",
             "sa/server, but it is spiffe://cluster.local/ns/default/sa/client",
         ),
-        (1, true, SERVER, "tls-failed", "not signed by the CA that is trusted here"),
+        (
+            1,
+            true,
+            SERVER,
+            "tls-failed",
+            "not signed by the CA that is trusted here",
+        ),
         (0, true, CLIENT, "tls-failed", "does not trust the CA"),
         (
             0,
@@ -219,7 +253,12 @@ fn a_wrong_certificate_is_refused_and_nothing_falls_back() {
         ),
     ] {
         let pods = Pods::start(&["tcp"]);
-        pods.reissue(index, if is_foreign { &stranger } else { &pods.ca }, id, HOUR);
+        pods.reissue(
+            index,
+            if is_foreign { &stranger } else { &pods.ca },
+            id,
+            HOUR,
+        );
         pods.expect_refusal(cause, why);
     }
 }
@@ -228,7 +267,9 @@ fn a_wrong_certificate_is_refused_and_nothing_falls_back() {
 fn an_expired_certificate_is_not_used() {
     let pods = Pods::start(&["tcp"]);
     pods.reissue(0, &pods.ca, CLIENT, Duration::from_secs(5));
-    let expiry = pods.client.metric("certificate_expiry_timestamp_seconds", "mesh");
+    let expiry = pods
+        .client
+        .metric("certificate_expiry_timestamp_seconds", "mesh");
     eventually("the expiry", || {
         (SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64() > expiry).then_some(())
     });
@@ -276,7 +317,10 @@ fn an_address_outside_the_mesh_gets_plaintext_and_an_unknown_one_nothing() {
     let mut pair = pods.connect(0);
     pair.exchange(b"a", b"b");
     assert_eq!(
-        words(&pods.client.record(pair.address), &["peerIdentity", "plaintextReason"]),
+        words(
+            &pods.client.record(pair.address),
+            &["peerIdentity", "plaintextReason"]
+        ),
         "- not-meshed"
     );
     pods.client.rewrite(

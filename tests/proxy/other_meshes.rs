@@ -39,17 +39,33 @@ fn each_mesh_decides_by_its_own_rules() {
         ("port: 80, name: tcp-x", "opaque sniff opaque opaque"),
         ("port: 80, name: grpc-web-x", "h2c sniff opaque h2c"),
         ("port: 80, name: grpcweb-x", "sniff sniff opaque http1"),
-        ("port: 3306, name: random-name", "opaque opaque opaque http1"),
+        (
+            "port: 3306, name: random-name",
+            "opaque opaque opaque http1",
+        ),
         ("port: 81, targetPort: 5432", "sniff opaque opaque http1"),
-        ("port: 3306, appProtocol: kubernetes.io/h2c", "h2c h2c opaque opaque"),
-        ("port: 80, name: http-x, appProtocol: https", "opaque opaque opaque opaque"),
-        ("port: 80, name: http-x, appProtocol: mine", "sniff opaque opaque opaque"),
+        (
+            "port: 3306, appProtocol: kubernetes.io/h2c",
+            "h2c h2c opaque opaque",
+        ),
+        (
+            "port: 80, name: http-x, appProtocol: https",
+            "opaque opaque opaque opaque",
+        ),
+        (
+            "port: 80, name: http-x, appProtocol: mine",
+            "sniff opaque opaque opaque",
+        ),
         ("port: 80, appProtocol: grpc", "h2c opaque h2c h2c"),
         ("port: 80, appProtocol: HTTP", "http1 http1 http1 http1"),
         ("port: 80, appProtocol: tcp", "opaque opaque opaque opaque"),
     ] {
         let all = run("explain a -f - --mesh all -o json", service(port, "")).json();
-        let each = all["meshes"].as_array().unwrap().iter().map(|mesh| words(mesh, &["handling"]));
+        let each = all["meshes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|mesh| words(mesh, &["handling"]));
         assert_eq!(each.collect::<Vec<_>>().join(" "), expected, "{port}");
     }
     let one = run("explain cp-kafka:9092 -f - --mesh osm -o json", KAFKA).json();
@@ -62,12 +78,19 @@ fn each_mesh_decides_by_its_own_rules() {
 #[test]
 fn kafka_and_zookeeper_get_the_diagnosis_and_the_patch_for_osm() {
     let found = findings("osm", KAFKA);
-    let ports: Vec<_> =
-        found.iter().map(|finding| &finding["message"].as_str().unwrap()[..9]).collect();
+    let ports: Vec<_> = found
+        .iter()
+        .map(|finding| &finding["message"].as_str().unwrap()[..9])
+        .collect();
     assert_eq!(ports, ["port 9092", "port 2181", "port 2888", "port 3888"]);
     for finding in found {
         assert_eq!(finding["code"], "mesh-assumes-http");
-        assert!(finding["fix"].as_str().unwrap().ends_with(r#"appProtocol","value":"tcp"}]'"#));
+        assert!(
+            finding["fix"]
+                .as_str()
+                .unwrap()
+                .ends_with(r#"appProtocol","value":"tcp"}]'"#)
+        );
     }
     assert!(findings("kuma", KAFKA).is_empty() && findings("linkerd", KAFKA).is_empty());
 }
@@ -82,21 +105,37 @@ fn a_hazard_gets_its_fix_and_a_safe_port_gets_nothing() {
     );
     let kapacitor = deployment("", "kapacitor:1.7", "{name: http, containerPort: 9092}");
     for (mesh, manifests, expected) in [
-        ("istio", service("port: 4222", ""), Some(("mesh-stalls", r#""tcp""#))),
-        ("istio", service("port: 2181", ""), Some(("mesh-stalls", r#""tcp""#))),
+        (
+            "istio",
+            service("port: 4222", ""),
+            Some(("mesh-stalls", r#""tcp""#)),
+        ),
+        (
+            "istio",
+            service("port: 2181", ""),
+            Some(("mesh-stalls", r#""tcp""#)),
+        ),
         ("istio", service("port: 3306", ""), None),
         (
             "istio",
             service("port: 80, name: grpc-a, appProtocol: mine", ""),
             Some(("mesh-ignores-field", "kubernetes.io/h2c")),
         ),
-        ("linkerd", service("port: 4222", ""), Some(("mesh-stalls", r#""tcp""#))),
+        (
+            "linkerd",
+            service("port: 4222", ""),
+            Some(("mesh-stalls", r#""tcp""#)),
+        ),
         (
             "linkerd",
             service("port: 80, appProtocol: grpc", ""),
             Some(("mesh-loses-http", "kubernetes.io/h2c")),
         ),
-        ("linkerd", service("port: 80, appProtocol: http", headless), None),
+        (
+            "linkerd",
+            service("port: 80, appProtocol: http", headless),
+            None,
+        ),
         (
             "linkerd",
             service("port: 9071, appProtocol: tcp", headless) + &broker,
@@ -114,7 +153,14 @@ fn a_hazard_gets_its_fix_and_a_safe_port_gets_nothing() {
             service("port: 443, name: https, targetPort: 8443", ""),
             Some(("mesh-assumes-http", r#""tcp""#)),
         ),
-        ("osm", service("port: 443, name: https, targetPort: 80", "type: LoadBalancer"), None),
+        (
+            "osm",
+            service(
+                "port: 443, name: https, targetPort: 80",
+                "type: LoadBalancer",
+            ),
+            None,
+        ),
         (
             "osm",
             service("port: 4222, appProtocol: tcp", ""),
@@ -132,7 +178,11 @@ fn a_hazard_gets_its_fix_and_a_safe_port_gets_nothing() {
         ),
     ] {
         let found = findings(mesh, &manifests);
-        assert_eq!(found.len(), usize::from(expected.is_some()), "{mesh}: {manifests}{found:?}");
+        assert_eq!(
+            found.len(),
+            usize::from(expected.is_some()),
+            "{mesh}: {manifests}{found:?}"
+        );
         if let Some((code, fix)) = expected {
             assert!(
                 found[0]["code"] == code && words(&found[0], &["fix"]).contains(fix),
@@ -160,7 +210,11 @@ fn sniff_says_what_another_mesh_would_have_done() {
             );
             words(&done.list()[0]["mesh"], &["action"])
         };
-        assert_eq!(["istio", "linkerd", "kuma", "osm"].map(fate).join(" "), expected, "{bytes:?}");
+        assert_eq!(
+            ["istio", "linkerd", "kuma", "osm"].map(fate).join(" "),
+            expected,
+            "{bytes:?}"
+        );
     }
     let advice = run("sniff - --format raw --to 10.0.0.1:7000 --suggest", kafka).stdout;
     assert!(
@@ -171,27 +225,61 @@ fn sniff_says_what_another_mesh_would_have_done() {
 
 #[test]
 fn whatever_a_mesh_would_harm_gets_a_patch_that_works_there() {
-    let kafka = format!("--hex {}", hex::encode(b"\0\0\0\x0f\0\x12\0\0\0\0\0\x01\0\x05cli-1"));
-    let nats = format!("--from server --hex {}", hex::encode("INFO {\"server_id\":\"a\"}\r\n"));
+    let kafka = format!(
+        "--hex {}",
+        hex::encode(b"\0\0\0\x0f\0\x12\0\0\0\0\0\x01\0\x05cli-1")
+    );
+    let nats = format!(
+        "--from server --hex {}",
+        hex::encode("INFO {\"server_id\":\"a\"}\r\n")
+    );
     let http = format!("--hex {}", hex::encode("GET / HTTP/1.1\r\n\r\n"));
     let headless = "clusterIP: None";
     for (mesh, bytes, value, more, expected) in [
         ("osm", &kafka, "kafka", "", Some(r#""value":"tcp""#)),
         ("osm", &kafka, "tcp", "", None),
         ("osm", &http, "htpp", "", Some(r#""value":"http""#)),
-        ("osm", &nats, "tcp", "", Some(r#""value":"tcp-server-first""#)),
+        (
+            "osm",
+            &nats,
+            "tcp",
+            "",
+            Some(r#""value":"tcp-server-first""#),
+        ),
         ("osm", &nats, "tcp-server-first", "", None),
         ("linkerd", &nats, "null", "", Some(r#""value":"tcp""#)),
-        ("linkerd", &nats, "null", headless, Some(r#"opaque-ports":"7000""#)),
-        ("linkerd", &nats, "tcp", headless, Some(r#"opaque-ports":"7000""#)),
+        (
+            "linkerd",
+            &nats,
+            "null",
+            headless,
+            Some(r#"opaque-ports":"7000""#),
+        ),
+        (
+            "linkerd",
+            &nats,
+            "tcp",
+            headless,
+            Some(r#"opaque-ports":"7000""#),
+        ),
     ] {
         let manifests =
             service(&format!("port: 7000, appProtocol: {value}"), more) + &deployment("", "a", "");
         let flags = format!("sniff {bytes} --to a:7000 -f - --mesh {mesh}");
         let script = run(&format!("{flags} --suggest"), &manifests).stdout;
-        let commands: Vec<_> = script.lines().filter(|line| !line.starts_with('#')).collect();
-        assert_eq!(commands.len(), usize::from(expected.is_some()), "{flags}: {script}");
-        assert!(script.contains(expected.unwrap_or("Nothing to change")), "{flags}: {script}");
+        let commands: Vec<_> = script
+            .lines()
+            .filter(|line| !line.starts_with('#'))
+            .collect();
+        assert_eq!(
+            commands.len(),
+            usize::from(expected.is_some()),
+            "{flags}: {script}"
+        );
+        assert!(
+            script.contains(expected.unwrap_or("Nothing to change")),
+            "{flags}: {script}"
+        );
         let action =
             run(&format!("{flags} -o json"), &manifests).list()[0]["mesh"]["action"].clone();
         assert_eq!(action == "relay", expected.is_none(), "{flags}: {action}");
@@ -205,20 +293,47 @@ fn migrate_declares_nothing_that_portwise_would_then_refuse() {
     let rival = service("port: 80, name: tcp-web", "").replace("{name: a}", "{name: b}");
     for (manifests, why) in [
         (web.replace("{name: a}", proxied), "a PROXY header"),
-        (format!("{web}---\n{rival}"), "Service default/b has the same port"),
-        (service("port: 9092, name: http-kafka", ""), "seems to carry Kafka"),
-        (service("port: 9121, name: redis-exporter", ""), "its name suggests HTTP"),
+        (
+            format!("{web}---\n{rival}"),
+            "Service default/b has the same port",
+        ),
+        (
+            service("port: 9092, name: http-kafka", ""),
+            "seems to carry Kafka",
+        ),
+        (
+            service("port: 9121, name: redis-exporter", ""),
+            "its name suggests HTTP",
+        ),
     ] {
         let step = &run("migrate --from istio - -o json", manifests).list()[0];
-        assert!(step["command"].is_null() && words(step, &["message"]).contains(why), "{step}");
+        assert!(
+            step["command"].is_null() && words(step, &["message"]).contains(why),
+            "{step}"
+        );
     }
     for (mesh, annotation, patch) in [
-        ("istio", "sidecar.istio.io/inject: 'false'", r#""portwise.io/inject":"disabled""#),
-        ("linkerd", "linkerd.io/inject: disabled", r#""portwise.io/inject":"disabled""#),
-        ("linkerd", "config.linkerd.io/opaque-ports: 'grpc,4000'", r#""4000=tcp""#),
+        (
+            "istio",
+            "sidecar.istio.io/inject: 'false'",
+            r#""portwise.io/inject":"disabled""#,
+        ),
+        (
+            "linkerd",
+            "linkerd.io/inject: disabled",
+            r#""portwise.io/inject":"disabled""#,
+        ),
+        (
+            "linkerd",
+            "config.linkerd.io/opaque-ports: 'grpc,4000'",
+            r#""4000=tcp""#,
+        ),
     ] {
-        let script =
-            run(&format!("migrate --from {mesh} -"), deployment(annotation, "a", "")).stdout;
+        let script = run(
+            &format!("migrate --from {mesh} -"),
+            deployment(annotation, "a", ""),
+        )
+        .stdout;
         assert!(script.contains(patch), "{script}");
     }
 }
@@ -242,8 +357,10 @@ fn migrate_prints_patches_and_says_what_they_alter_and_what_is_left() {
         words(&istio[2], &["command"]).contains(r#""portwise.io/skip-outbound-ports":"5432,6379""#)
     );
 
-    let linkerd =
-        steps("linkerd", &deployment("config.linkerd.io/opaque-ports: '4222,7000-7001'", "a", ""));
+    let linkerd = steps(
+        "linkerd",
+        &deployment("config.linkerd.io/opaque-ports: '4222,7000-7001'", "a", ""),
+    );
     assert!(words(&linkerd[0], &["command"]).contains("4222=tcp,7000=tcp,7001=tcp"));
     let osm = steps("osm", KAFKA);
     assert_eq!(osm.len(), 4);
@@ -263,9 +380,15 @@ fn check_names_the_tool_that_must_render_a_file() {
     let folder = tempfile::tempdir().unwrap();
     for (name, text) in [
         ("chart/Chart.yaml", "name: a\n"),
-        ("chart/templates/a.yaml", "{{- if .Values.a }}\nkind: Service\n{{- end }}\n"),
+        (
+            "chart/templates/a.yaml",
+            "{{- if .Values.a }}\nkind: Service\n{{- end }}\n",
+        ),
         ("base/a.yaml", &service("port: 80, appProtocol: http", "")),
-        ("prod/kustomization.yaml", "resources: [../base]\npatches: [{path: patch.yaml}]\n"),
+        (
+            "prod/kustomization.yaml",
+            "resources: [../base]\npatches: [{path: patch.yaml}]\n",
+        ),
         (
             "prod/patch.yaml",
             "apiVersion: v1\nkind: Service\nmetadata: {name: a}\nspec: {ports: [{port: 80}]}\n",
@@ -281,7 +404,10 @@ fn check_names_the_tool_that_must_render_a_file() {
         .output()
         .unwrap();
     let found: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
-    let fixes: Vec<_> = found.iter().map(|finding| words(finding, &["code", "fix"])).collect();
+    let fixes: Vec<_> = found
+        .iter()
+        .map(|finding| words(finding, &["code", "fix"]))
+        .collect();
     assert_eq!(
         fixes,
         [

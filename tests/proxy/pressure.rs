@@ -22,7 +22,9 @@ fn noise(size: usize) -> Vec<u8> {
 /// Sends `bytes` over and over until the path is full, and returns how many were taken.
 fn fill(stream: &mut TcpStream, bytes: &[u8]) -> usize {
     const FAR_MORE_THAN_THE_KERNEL_BUFFERS: usize = 256 << 20;
-    stream.set_write_timeout(Some(Duration::from_millis(200))).unwrap();
+    stream
+        .set_write_timeout(Some(Duration::from_millis(200)))
+        .unwrap();
     let mut sent = 0;
     while sent < FAR_MORE_THAN_THE_KERNEL_BUFFERS {
         match stream.write(&bytes[sent % bytes.len()..]) {
@@ -43,8 +45,15 @@ fn transfer(pair: &mut Pair, bytes: &[u8]) {
 
 fn limit_descriptors(proxy: &Proxy, current: Option<u64>) {
     let maximum = getrlimit(Resource::Nofile).maximum;
-    prlimit(Some(proxy.pid()), Resource::Nofile, Rlimit { current: current.or(maximum), maximum })
-        .unwrap();
+    prlimit(
+        Some(proxy.pid()),
+        Resource::Nofile,
+        Rlimit {
+            current: current.or(maximum),
+            maximum,
+        },
+    )
+    .unwrap();
 }
 
 #[test]
@@ -60,9 +69,11 @@ fn a_reader_that_stalls_stops_the_writer_and_then_gets_every_byte_and_the_fin() 
         b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0".to_vec(),
         b"\0\0\0\x04\0\0\0\0\0".to_vec(),
     ];
-    for (listener, [request, response], pattern) in
-        [(0, &http1, &pattern), (1, &http1, &pattern), (1, &h2c, &frames)]
-    {
+    for (listener, [request, response], pattern) in [
+        (0, &http1, &pattern),
+        (1, &http1, &pattern),
+        (1, &h2c, &frames),
+    ] {
         for from in [Side::Client, Side::Server] {
             let mut pair = proxy.connect(listener);
             pair.exchange(request, response);
@@ -73,7 +84,11 @@ fn a_reader_that_stalls_stops_the_writer_and_then_gets_every_byte_and_the_fin() 
             pair.ends[from].fin();
             let received = pair.ends[from.other()].rest();
             assert_eq!(received.len(), sent);
-            assert!(received.chunks(pattern.len()).all(|piece| pattern.starts_with(piece)));
+            assert!(
+                received
+                    .chunks(pattern.len())
+                    .all(|piece| pattern.starts_with(piece))
+            );
             assert_eq!(proxy.record(pair.address)["fault"].as_str(), None);
         }
     }
@@ -91,7 +106,11 @@ fn a_sender_that_closes_and_is_then_gone_still_has_its_bytes_delivered() {
     let is_fin_wait2 =
         |line: &str| line.contains(&port) && line.split_whitespace().nth(3) == Some("05");
     eventually("the FIN's ack", || {
-        std::fs::read_to_string("/proc/net/tcp").unwrap().lines().any(is_fin_wait2).then_some(())
+        std::fs::read_to_string("/proc/net/tcp")
+            .unwrap()
+            .lines()
+            .any(is_fin_wait2)
+            .then_some(())
     });
     ends.server.abort();
     drop(ends.server);
@@ -130,7 +149,10 @@ fn an_endless_bulk_flow_leaves_its_neighbour_turns() {
         scope.spawn(|| std::io::copy(&mut ends.server, &mut std::io::sink()).unwrap());
         (0..200).for_each(|_| neighbour.exchange(GET, OK));
         done.store(true, Relaxed);
-        assert!(sender.join().unwrap() < 100_000, "the neighbour had to wait for the end");
+        assert!(
+            sender.join().unwrap() < 100_000,
+            "the neighbour had to wait for the end"
+        );
     });
 }
 
@@ -164,7 +186,9 @@ fn the_head_timer_answers_on_a_declared_port_and_only_ends_observation_on_a_snif
 fn an_endless_request_line_gets_a_431_on_a_declared_port() {
     let proxy = Proxy::start(&["http"], "");
     let mut pair = proxy.connect(0);
-    pair.ends.client.send(format!("GET /{}", "a".repeat(1 << 20)).as_bytes());
+    pair.ends
+        .client
+        .send(format!("GET /{}", "a".repeat(1 << 20)).as_bytes());
     assert!(pair.ends.client.rest().starts_with(b"HTTP/1.1 431 "));
     assert_eq!(pair.ends.server.rest(), b"");
 }
@@ -173,10 +197,15 @@ fn an_endless_request_line_gets_a_431_on_a_declared_port() {
 fn connections_past_the_limit_are_reset_until_there_is_room() {
     let proxy = Proxy::start(&["tcp"], "limits: {connections: 2}");
     let [first, mut second] = [(); 2].map(|()| proxy.connect(0));
-    assert_eq!(proxy.expect_turned_away(0)["closeCause"], "connection-limit");
+    assert_eq!(
+        proxy.expect_turned_away(0)["closeCause"],
+        "connection-limit"
+    );
     second.exchange(b"still", b"here");
     drop(first);
-    eventually("room", || (proxy.metric("open_connections", "") == 1.).then_some(()));
+    eventually("room", || {
+        (proxy.metric("open_connections", "") == 1.).then_some(())
+    });
     proxy.connect(0).exchange(b"room", b"again");
 }
 
@@ -198,7 +227,9 @@ fn running_out_of_descriptors_degrades_and_recovers() {
     transfer(&mut admitted, &bulk);
     assert_eq!(proxy.logs(|line| line["level"] == "WARN").len(), 1);
     drop((open, admitted));
-    eventually("every socket and pipe to close", || (proxy.descriptors() == at_rest).then_some(()));
+    eventually("every socket and pipe to close", || {
+        (proxy.descriptors() == at_rest).then_some(())
+    });
 }
 
 #[test]
@@ -215,10 +246,15 @@ fn both_legs_have_keepalive_at_under_a_minute() {
 fn a_refusal_waits_for_a_slow_reader_who_is_still_sending() {
     let proxy = Proxy::start(&["http"], "");
     let mut pair = proxy.connect(0);
-    pair.ends.client.send(&[GET, b"POST / HTTP/1.1\r\nContent-Length: +5\r\n\r\n"].concat());
+    pair.ends
+        .client
+        .send(&[GET, b"POST / HTTP/1.1\r\nContent-Length: +5\r\n\r\n"].concat());
     pair.ends.server.expect(GET);
-    let response =
-        [&b"HTTP/1.1 200 OK\r\nContent-Length: 1048576\r\n\r\n"[..], &noise(1 << 20)].concat();
+    let response = [
+        &b"HTTP/1.1 200 OK\r\nContent-Length: 1048576\r\n\r\n"[..],
+        &noise(1 << 20),
+    ]
+    .concat();
     pair.ends.server.send(&response);
     thread::sleep(Duration::from_millis(1500));
     pair.ends.client.send(b"hello");
@@ -236,7 +272,10 @@ fn a_head_that_a_fin_cuts_short_is_refused_on_a_declared_port_and_passed_on_a_sn
         pair.ends
     });
     assert!(declared.client.rest().starts_with(b"HTTP/1.1 400 "));
-    assert_eq!((declared.server.rest(), sniffed.server.rest()), (vec![], GET[..20].to_vec()));
+    assert_eq!(
+        (declared.server.rest(), sniffed.server.rest()),
+        (vec![], GET[..20].to_vec())
+    );
 }
 
 #[test]
@@ -244,7 +283,9 @@ fn an_urgent_byte_in_bulk_does_not_end_the_stream() {
     let proxy = Proxy::start(&["tcp"], "");
     let (mut pair, bulk) = (proxy.connect(0), noise(30_000));
     (0..2).for_each(|_| pair.exchange(&bulk, b""));
-    socket2::SockRef::from(&pair.ends.client).send_out_of_band(b"!").unwrap();
+    socket2::SockRef::from(&pair.ends.client)
+        .send_out_of_band(b"!")
+        .unwrap();
     pair.exchange(b"after", b"");
 }
 
@@ -255,11 +296,19 @@ fn a_connection_with_no_descriptor_for_its_upstream_is_reset() {
         std::fs::read_link(format!("/proc/{}/fd/{number}", proxy.child.id()))
             .is_ok_and(|it| !it.starts_with(proxy.folder.path()))
     };
-    limit_descriptors(&proxy, (0..).find(|number| !taken(number)).map(|first_free| first_free + 1));
+    limit_descriptors(
+        &proxy,
+        (0..)
+            .find(|number| !taken(number))
+            .map(|first_free| first_free + 1),
+    );
     let read = TcpStream::connect(proxy.listeners[0]).and_then(|mut client| client.read(&mut [0]));
     assert_eq!(read.unwrap_err().kind(), ErrorKind::ConnectionReset);
     limit_descriptors(&proxy, None);
-    assert_eq!(proxy.json("/connections")[0]["closeCause"], "out-of-resources");
+    assert_eq!(
+        proxy.json("/connections")[0]["closeCause"],
+        "out-of-resources"
+    );
     proxy.connect(0).exchange(b"room", b"again");
 }
 
@@ -267,7 +316,9 @@ fn a_connection_with_no_descriptor_for_its_upstream_is_reset() {
 fn a_destination_that_never_answers_times_out() {
     let proxy = Proxy::start(&["tcp"], "timeouts: {connect: 100ms}");
     // With its queue of one full, a listener drops further SYNs.
-    socket2::SockRef::from(&proxy.backends[0]).listen(0).unwrap();
+    socket2::SockRef::from(&proxy.backends[0])
+        .listen(0)
+        .unwrap();
     let _queued = TcpStream::connect(proxy.backends[0].local_addr().unwrap()).unwrap();
     assert_eq!(proxy.expect_turned_away(0)["closeCause"], "connect-timeout");
 }

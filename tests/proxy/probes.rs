@@ -76,13 +76,22 @@ fn the_announced_number_of_balanced_clients_is_served_and_probes_beside_them() {
     for _ in 0..3 {
         for client in &mut clients {
             let answers = client.tally("GET /", 8);
-            assert!(answers.keys().all(|answer| answer.len() == 1), "{answers:?}");
+            assert!(
+                answers.keys().all(|answer| answer.len() == 1),
+                "{answers:?}"
+            );
         }
     }
-    let _burst: Vec<_> = (0..300).map(|_| TcpStream::connect(proxy.listeners[0])).collect();
+    let _burst: Vec<_> = (0..300)
+        .map(|_| TcpStream::connect(proxy.listeners[0]))
+        .collect();
     eventually("the burst to be turned away", || {
         (proxy.metric("connections_closed_total", "connection-limit") == 300.).then_some(())
     });
     assert_eq!(proxy.get("/live").0, 200);
-    assert!(proxy.logs(|line| line.to_string().contains("Too many open files")).is_empty());
+    assert!(
+        proxy
+            .logs(|line| line.to_string().contains("Too many open files"))
+            .is_empty()
+    );
 }

@@ -10,7 +10,10 @@ use crate::{
 /// Checks that every byte arrives before the next is sent, and returns `HANDLING REASON`.
 pub fn replay(proxy: &Proxy, opening: &Opening) -> String {
     let mut pair = proxy.connect(0);
-    let last_from_client = opening.chunks.iter().rposition(|chunk| chunk.from == Side::Client);
+    let last_from_client = opening
+        .chunks
+        .iter()
+        .rposition(|chunk| chunk.from == Side::Client);
     for (index, chunk) in opening.chunks.iter().enumerate() {
         pair.ends[chunk.from].send(&chunk.bytes);
         pair.ends[chunk.from.other()].expect(&chunk.bytes);
@@ -43,7 +46,10 @@ fn every_opening_arrives_intact_on_an_undeclared_port_and_gets_its_handling() {
 #[test]
 fn every_opening_stays_opaque_on_a_port_declared_tcp() {
     let proxy = Proxy::start(&["tcp"], "limits: {history: 3}");
-    for opening in openings::all().iter().filter(|it| it.handling != Handling::Websocket) {
+    for opening in openings::all()
+        .iter()
+        .filter(|it| it.handling != Handling::Websocket)
+    {
         assert_eq!(replay(&proxy, opening), "opaque declared", "{}", opening.id);
     }
 }
@@ -54,9 +60,15 @@ fn an_http_request_on_a_port_declared_tcp_is_named_but_not_handled_as_http() {
     let mut pair = proxy.connect(0);
     pair.exchange(GET, OK);
     // On an HTTP port this would be refused.
-    pair.exchange(b"POST / HTTP/1.1\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n", OK);
+    pair.exchange(
+        b"POST / HTTP/1.1\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n",
+        OK,
+    );
     assert_eq!(
-        words(&proxy.record(pair.address), &["handling", "reason", "observed"]),
+        words(
+            &proxy.record(pair.address),
+            &["handling", "reason", "observed"]
+        ),
         "opaque declared http1"
     );
     assert_eq!(proxy.metric("http_requests_total", ""), 0.);

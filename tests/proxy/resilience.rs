@@ -23,16 +23,26 @@ fn accept(listener: &TcpListener) -> TcpStream {
 }
 
 fn status(client: &TcpStream) -> String {
-    Client(BufReader::new(client.try_clone().unwrap())).response().unwrap().0[9..12].to_owned()
+    Client(BufReader::new(client.try_clone().unwrap()))
+        .response()
+        .unwrap()
+        .0[9..12]
+        .to_owned()
 }
 
 fn upload(size: usize) -> String {
-    format!("PUT / HTTP/1.1\r\nContent-Length: {size}\r\n\r\n{}", "x".repeat(size))
+    format!(
+        "PUT / HTTP/1.1\r\nContent-Length: {size}\r\n\r\n{}",
+        "x".repeat(size)
+    )
 }
 
 /// `web` with these servers, and one rule with the fields `rule`.
 fn over(servers: &[&Web], rule: &str, more: &str) -> Proxy {
-    let slices: String = servers.iter().map(|server| server.slice("web", "http")).collect();
+    let slices: String = servers
+        .iter()
+        .map(|server| server.slice("web", "http"))
+        .collect();
     let rule = format!("{{{rule}, backendRefs: [{{name: web, port: 80}}]}}");
     start(&(service("web", "http", "") + &slices + &route("r", &rule) + more))
 }
@@ -79,7 +89,10 @@ fn a_status_a_close_a_reset_and_a_slow_attempt_are_each_retried_with_the_whole_b
         server.send(OK);
         ends.client.expect(OK);
     }
-    assert_eq!(proxy.metric("route_retries_total", r#"outcome="retried""#), 4.);
+    assert_eq!(
+        proxy.metric("route_retries_total", r#"outcome="retried""#),
+        4.
+    );
     assert_eq!(proxy.metric("route_requests_total", ""), 4.);
 }
 
@@ -126,7 +139,10 @@ fn a_body_past_the_limit_is_sent_once() {
         server.send(BUSY);
     });
     client.expect(BUSY);
-    assert_eq!(proxy.metric("route_retries_total", r#"outcome="not-kept""#), 1.);
+    assert_eq!(
+        proxy.metric("route_retries_total", r#"outcome="not-kept""#),
+        1.
+    );
 }
 
 #[test]
@@ -134,7 +150,11 @@ fn a_retry_prefers_another_endpoint_and_only_listed_statuses_call_for_one() {
     let good = Web::start("good");
     let bad = Web::start("bad");
     bad.answer_with(503);
-    let proxy = over(&[&good, &bad], "retry: {codes: [503], attempts: 1, backoff: 1ms}", "");
+    let proxy = over(
+        &[&good, &bad],
+        "retry: {codes: [503], attempts: 1, backoff: 1ms}",
+        "",
+    );
     for _ in 0..30 {
         assert_eq!(Client::of(&proxy).ask("GET /"), "good");
     }
@@ -148,11 +168,19 @@ fn a_retry_prefers_another_endpoint_and_only_listed_statuses_call_for_one() {
 fn retries_cannot_multiply_an_outage() {
     let down = Web::start("down");
     down.answer_with(503);
-    let proxy = over(&[&down], "retry: {codes: [503], attempts: 5, backoff: 0ms}", "");
+    let proxy = over(
+        &[&down],
+        "retry: {codes: [503], attempts: 5, backoff: 0ms}",
+        "",
+    );
     let began = std::time::Instant::now();
     assert_eq!(Client::of(&proxy).tally("GET /", 500)["503"], 500);
     let allowed = 100 + 500 / 5 + 10 * (began.elapsed().as_secs() as usize + 1);
-    assert!((600..=500 + allowed).contains(&down.requests()), "{}", down.requests());
+    assert!(
+        (600..=500 + allowed).contains(&down.requests()),
+        "{}",
+        down.requests()
+    );
     assert!(proxy.metric("route_retries_total", r#"outcome="over-budget""#) > 0.);
 }
 
@@ -198,7 +226,10 @@ fn a_mirror_gets_the_very_bytes_and_its_answer_goes_nowhere() {
 #[test]
 fn a_mirror_gets_its_fraction() {
     let shadow = Web::start("shadow");
-    let proxy = mirrored(shadow.address.port(), "fraction: {numerator: 1, denominator: 4}");
+    let proxy = mirrored(
+        shadow.address.port(),
+        "fraction: {numerator: 1, denominator: 4}",
+    );
     assert_eq!(Client::of(&proxy).tally("GET /", 800)["real"], 800);
     eventually("the copies", || (shadow.requests() > 130).then_some(()));
     assert!(shadow.requests() < 270, "{}", shadow.requests());
@@ -236,14 +267,18 @@ fn a_client_whose_fin_lies_behind_a_pipelined_request_is_not_retried() {
     ends.server.expect_silence();
     ends.server.send(BUSY);
     ends.client.expect(BUSY);
-    assert_eq!(proxy.metric("route_retries_total", r#"outcome="client-gone""#), 1.);
+    assert_eq!(
+        proxy.metric("route_retries_total", r#"outcome="client-gone""#),
+        1.
+    );
 }
 
 #[test]
 fn grpc_web_s_unavailable_is_retried_with_503() {
     let proxy = ruled(RETRY);
     let Pair { mut ends, .. } = forwarded(&proxy, GET, GET);
-    ends.server.send(b"HTTP/1.1 200 OK\r\nGrpc-Status: 14\r\nContent-Length: 0\r\n\r\n");
+    ends.server
+        .send(b"HTTP/1.1 200 OK\r\nGrpc-Status: 14\r\nContent-Length: 0\r\n\r\n");
     let mut server = accept(&proxy.backends[0]);
     server.expect(GET.as_bytes());
     server.send(OK);

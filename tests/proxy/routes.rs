@@ -48,7 +48,10 @@ fn weights_shift_on_a_connection_that_stays_open() {
         for (a, b) in [(90, 10), (50, 50)] {
             proxy.rewrite(&(world.clone() + &split(a, b)));
             let counts = client.tally("GET /", 200);
-            assert!(counts["b"].abs_diff(2 * b as usize) <= 2 && counts.len() == 2, "{counts:?}");
+            assert!(
+                counts["b"].abs_diff(2 * b as usize) <= 2 && counts.len() == 2,
+                "{counts:?}"
+            );
         }
         proxy.rewrite(&world);
         assert_eq!(client.answerers("GET /"), "web");
@@ -62,8 +65,14 @@ fn matches_follow_the_precedence_of_the_specification() {
         rule(&format!("{{{prefix}}}"), "a"),
         rule("{path: {type: PathPrefix, value: /api/v2/}}", "b"),
         rule("{path: {type: Exact, value: /api/v2}}", "c"),
-        rule(&format!("{{{prefix}, queryParams: [{{name: v, value: 'x y'}}]}}"), "web"),
-        rule(&format!("{{{prefix}, headers: [{{name: X-Canary, value: always}}]}}"), "b"),
+        rule(
+            &format!("{{{prefix}, queryParams: [{{name: v, value: 'x y'}}]}}"),
+            "web",
+        ),
+        rule(
+            &format!("{{{prefix}, headers: [{{name: X-Canary, value: always}}]}}"),
+            "b",
+        ),
         rule(&format!("{{{prefix}, method: POST}}"), "c"),
         rule(
             "{headers: [{type: RegularExpression, name: cookie, value: '^(.*?;)?(canary=1)(;.*)?$'}]}",
@@ -96,11 +105,16 @@ fn matches_follow_the_precedence_of_the_specification() {
 fn pipelined_requests_for_different_backends_are_answered_in_order() {
     let rules = ["a", "b", "gone"].map(|it| rule(&format!("{{path: {{value: /{it}}}}}"), it));
     let proxy = start(&(world("http") + &route("rules", &rules.concat())));
-    let (mut client, order) = (Client::of(&proxy), ["a", "a", "b", "gone", "gone", "a", "b"]);
-    client
-        .0
-        .get_mut()
-        .send(order.map(|it| format!("GET /{it} HTTP/1.1\r\n\r\n")).concat().as_bytes());
+    let (mut client, order) = (
+        Client::of(&proxy),
+        ["a", "a", "b", "gone", "gone", "a", "b"],
+    );
+    client.0.get_mut().send(
+        order
+            .map(|it| format!("GET /{it} HTTP/1.1\r\n\r\n"))
+            .concat()
+            .as_bytes(),
+    );
     for expected in order {
         let body = client.response().unwrap().1;
         assert!(
@@ -132,9 +146,17 @@ fn a_rule_that_cannot_be_applied_fails_closed_and_alone() {
     let file = proxy.manifest_path();
     for (command, code, texts) in [
         (&["check"][..], 1, ["unsupported-route", "ExtensionRef"]),
-        (&["explain", "web:80", "--manifests"], 0, ["rules[1] answers 500", "ExtensionRef"]),
+        (
+            &["explain", "web:80", "--manifests"],
+            0,
+            ["rules[1] answers 500", "ExtensionRef"],
+        ),
     ] {
-        let output = Command::new(BINARY).args(command).arg(&file).output().unwrap();
+        let output = Command::new(BINARY)
+            .args(command)
+            .arg(&file)
+            .output()
+            .unwrap();
         let said = String::from_utf8(output.stdout).unwrap();
         assert!(
             output.status.code() == Some(code) && texts.iter().all(|it| said.contains(it)),
@@ -153,20 +175,52 @@ fn check_speaks_up_about_a_route_that_would_not_do_as_meant() {
         + &route("r", &rule("{path: {value: /x}}", "a"));
     let file = tempfile::NamedTempFile::new().unwrap();
     for (from, to, said) in [
-        ("group: core, kind: Service", "group: ''", "write kind: Service"),
+        (
+            "group: core, kind: Service",
+            "group: ''",
+            "write kind: Service",
+        ),
         ("group: core", "group: v1", "outside the core group"),
         ("group: core, ", "", "outside the core group"),
-        ("name: web, port: 80}]\n  rules", "name: web, prot: 81}]\n  rules", "prot"),
-        ("name: web, port: 80}]\n  rules", "name: web, port: 81}]\n  rules", "unattached-route"),
-        ("{matches", "{sessionPersistence: {}, matches", "sessionPersistence"),
+        (
+            "name: web, port: 80}]\n  rules",
+            "name: web, prot: 81}]\n  rules",
+            "prot",
+        ),
+        (
+            "name: web, port: 80}]\n  rules",
+            "name: web, port: 81}]\n  rules",
+            "unattached-route",
+        ),
+        (
+            "{matches",
+            "{sessionPersistence: {}, matches",
+            "sessionPersistence",
+        ),
         ("value: /x", "value: '/x?a=1'", "use queryParams"),
         ("path: {value: /x}", "method: 'GET,POST'", "not one method"),
-        ("path: {value: /x}", "headers: [{name: ':authority', value: a}]", "host stands for"),
-        ("name: a, port: 80}]}", "name: b, port: 80}]}", "invalid-backend"),
-        ("{matches", "{timeouts: {}, filters: [], matches", "Errors: 0. Warnings: 2."),
+        (
+            "path: {value: /x}",
+            "headers: [{name: ':authority', value: a}]",
+            "host stands for",
+        ),
+        (
+            "name: a, port: 80}]}",
+            "name: b, port: 80}]}",
+            "invalid-backend",
+        ),
+        (
+            "{matches",
+            "{timeouts: {}, filters: [], matches",
+            "Errors: 0. Warnings: 2.",
+        ),
     ] {
         fs::write(&file, good.replace(from, to)).unwrap();
-        let output = Command::new(BINARY).arg("check").arg(file.path()).output().unwrap();
+        let output = Command::new(BINARY)
+            .arg("check")
+            .arg(file.path())
+            .output()
+            .unwrap();
         let output = String::from_utf8(output.stdout).unwrap();
         assert!(output.contains(said), "{to}: {output}");
     }
@@ -187,9 +241,13 @@ fn on_an_undeclared_port_proof_of_http_drops_the_early_upstream() {
     let (proxy, _web) = undeclared();
     let Pair { mut ends, address } = proxy.connect(0);
     ends.client.send(GET);
-    ends.client.expect(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\na");
+    ends.client
+        .expect(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\na");
     assert_eq!(ends.server.rest(), b"");
-    assert_eq!(words(&proxy.record(address), &["balancing", "reason"]), "balanced sniffed");
+    assert_eq!(
+        words(&proxy.record(address), &["balancing", "reason"]),
+        "balanced sniffed"
+    );
 }
 
 #[test]
@@ -208,10 +266,18 @@ fn on_an_undeclared_port_all_else_goes_on_unharmed() {
         let mut pair = proxy.connect(0);
         pair.exchange(client, server);
         pair.exchange(b"TP/1.1\r\n\r\n", b"more");
-        assert_eq!(proxy.record(pair.address)["balancing"], balancing, "{}", client.escape_ascii());
+        assert_eq!(
+            proxy.record(pair.address)["balancing"],
+            balancing,
+            "{}",
+            client.escape_ascii()
+        );
     }
     assert_eq!(
-        (web.connections(), proxy.metric("balancing_connections_total", "unrouted")),
+        (
+            web.connections(),
+            proxy.metric("balancing_connections_total", "unrouted")
+        ),
         (0, 3.)
     );
 }
@@ -247,7 +313,10 @@ fn behind_a_tls_listener_a_route_on_an_https_port_is_said_to_be_applied() {
     );
     let proxy = Proxy::with_manifest(&(world("https") + &split(1, 1)), &[target], "");
     let ports = proxy.json("/ports");
-    let web = ports.iter().find(|row| row["target"] == "web.default:80").unwrap();
+    let web = ports
+        .iter()
+        .find(|row| row["target"] == "web.default:80")
+        .unwrap();
     assert_eq!(web["balancing"], "balanced");
     assert_eq!(web["routes"][0]["applied"], true);
     assert!(proxy.logs(|line| line["level"] == "WARN").is_empty());
@@ -255,12 +324,19 @@ fn behind_a_tls_listener_a_route_on_an_https_port_is_said_to_be_applied() {
 
 #[test]
 fn an_external_name_is_no_backend() {
-    let external = service("ext", "http", "type: ExternalName, externalName: example.com");
+    let external = service(
+        "ext",
+        "http",
+        "type: ExternalName, externalName: example.com",
+    );
     let proxy = start(&(world("http") + &external + &route("r", &rule("", "ext"))));
     let mut client = Client::of(&proxy);
     client.send("GET /");
     let (head, body) = client.response().unwrap();
-    assert!(head.starts_with("HTTP/1.1 500") && body.contains("ExternalName"), "{head}{body}");
+    assert!(
+        head.starts_with("HTTP/1.1 500") && body.contains("ExternalName"),
+        "{head}{body}"
+    );
 }
 
 #[test]
@@ -278,13 +354,16 @@ fn a_path_that_its_server_would_read_as_a_blocked_one_is_blocked() {
 fn requests_are_counted_by_route_backend_and_result() {
     let failing = Web::start("b");
     failing.answer_with(503);
-    let services = ["web", "a", "b"].map(|name| service(name, "http", "")).concat();
+    let services = ["web", "a", "b"]
+        .map(|name| service(name, "http", ""))
+        .concat();
     let slices = Web::start("a").slice("a", "http") + &failing.slice("b", "http");
     let proxy = start(&(services + &slices + &split(50, 50)));
     let counts = Client::of(&proxy).tally("GET /", 40);
-    for (backend, status, result, count) in
-        [("a", 200, "success", counts["a"]), ("b", 503, "failure", counts["503"])]
-    {
+    for (backend, status, result, count) in [
+        ("a", 200, "success", counts["a"]),
+        ("b", 503, "failure", counts["503"]),
+    ] {
         let labels = format!(
             r#"route="default/canary",backend="default/{backend}:80",status="{status}",grpc_status="",result="{result}""#
         );
@@ -298,14 +377,19 @@ fn explain_follows_one_request_for_the_clients_of_a_namespace() {
         + "{name: canary, matches: [{path: {value: /api}, headers: [{name: x-canary, value: always}]}], timeouts: {request: 2s}, \
            filters: [{type: URLRewrite, urlRewrite: {path: {type: ReplacePrefixMatch, replacePrefixMatch: /new}}}], \
            backendRefs: [{name: b, port: 80, weight: 3}, {name: gone, port: 80}]}";
-    let consumer =
-        route("own, namespace: shop", "{backendRefs: [{name: c, namespace: default, port: 80}]}")
-            .replace("name: web,", "name: web, namespace: default,");
+    let consumer = route(
+        "own, namespace: shop",
+        "{backendRefs: [{name: c, namespace: default, port: 80}]}",
+    )
+    .replace("name: web,", "name: web, namespace: default,");
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, world("http") + &route("r", &rules) + &consumer).unwrap();
     let explain = |more: &[&str]| {
         let mut command = Command::new(BINARY);
-        command.args(["explain", "web.default:80", "--manifests"]).arg(file.path()).args(more);
+        command
+            .args(["explain", "web.default:80", "--manifests"])
+            .arg(file.path())
+            .args(more);
         let output = command.output().unwrap();
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     };

@@ -96,7 +96,12 @@ impl Bytes {
             Self::Text(text) => text.chars().map(|c| u8::try_from(c).unwrap()).collect(),
             Self::Joined(parts) => parts.iter().flat_map(Self::render).collect(),
             Self::Repeated { times, of } => of.render().repeat(*times),
-            Self::Frame { frame, flags, stream, payload } => {
+            Self::Frame {
+                frame,
+                flags,
+                stream,
+                payload,
+            } => {
                 let kind = FRAME_TYPES.iter().position(|it| it == frame).unwrap() as u8;
                 let payload = payload.as_deref().map(Self::render).unwrap_or_default();
                 [
@@ -113,16 +118,20 @@ impl Bytes {
 
 impl Conversation {
     pub fn app_protocol(&self) -> &str {
-        self.port.as_deref().unwrap_or(match self.declared_handling.unwrap_or(self.handling) {
-            Handling::Http1 => "http",
-            Handling::H2c => "kubernetes.io/h2c",
-            Handling::Websocket => "kubernetes.io/ws",
-            Handling::Opaque | Handling::Undecided => "tcp",
-        })
+        self.port
+            .as_deref()
+            .unwrap_or(match self.declared_handling.unwrap_or(self.handling) {
+                Handling::Http1 => "http",
+                Handling::H2c => "kubernetes.io/h2c",
+                Handling::Websocket => "kubernetes.io/ws",
+                Handling::Opaque | Handling::Undecided => "tcp",
+            })
     }
 
     pub fn is_refused(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step, Step::Refused(_)))
+        self.steps
+            .iter()
+            .any(|step| matches!(step, Step::Refused(_)))
     }
 
     /// Plays the steps, closes both ends, and checks that no further byte came to either.
@@ -163,8 +172,11 @@ impl Conversation {
                 Step::Refused(_) => {}
                 Step::Fin(side) => {
                     ends[*side].fin();
-                    let owed =
-                        if *side == Side::Client { std::mem::take(&mut held) } else { Vec::new() };
+                    let owed = if *side == Side::Client {
+                        std::mem::take(&mut held)
+                    } else {
+                        Vec::new()
+                    };
                     assert_eq!(ends[side.other()].rest(), owed);
                     finished[*side] = true;
                 }
@@ -179,9 +191,16 @@ impl Conversation {
                 Step::Pause(milliseconds) => thread::sleep(Duration::from_millis(*milliseconds)),
             }
         }
-        for side in [Side::Client, Side::Server].into_iter().filter(|side| !finished[*side]) {
+        for side in [Side::Client, Side::Server]
+            .into_iter()
+            .filter(|side| !finished[*side])
+        {
             ends[side].fin();
-            assert_eq!(ends[side.other()].rest(), b"", "bytes that the {side} did not send");
+            assert_eq!(
+                ends[side.other()].rest(),
+                b"",
+                "bytes that the {side} did not send"
+            );
         }
         address
     }
@@ -199,7 +218,10 @@ impl Conversation {
             )),
             "{answer}"
         );
-        assert!(head.contains(&format!("Content-Length: {}\r\n", body.len())), "{answer}");
+        assert!(
+            head.contains(&format!("Content-Length: {}\r\n", body.len())),
+            "{answer}"
+        );
         assert!(
             body.starts_with("portwise refused") && body.contains(fault.explanation()),
             "{answer}"
@@ -246,8 +268,11 @@ fn reset(
     last_words: &[u8],
     address: SocketAddr,
 ) -> SocketAddr {
-    let (quitter, mut other) =
-        if side == Side::Client { (ends.client, ends.server) } else { (ends.server, ends.client) };
+    let (quitter, mut other) = if side == Side::Client {
+        (ends.client, ends.server)
+    } else {
+        (ends.server, ends.client)
+    };
     quitter.abort();
     drop(quitter);
     other.expect(last_words);

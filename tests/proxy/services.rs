@@ -31,7 +31,10 @@ fn an_edit_governs_new_connections_and_leaves_open_ones_alone() {
     fs::write(&second, slice("b", port(&proxy), "http")).unwrap();
     wait_for(&proxy, "opaque conflict");
     let warning = proxy.logged("declarations disagree").to_string();
-    assert!(warning.contains("default/a") && warning.contains("default/b"), "{warning}");
+    assert!(
+        warning.contains("default/a") && warning.contains("default/b"),
+        "{warning}"
+    );
     fs::remove_file(second).unwrap();
     fs::remove_file(proxy.manifest_path()).unwrap();
     wait_for(&proxy, "http1 sniffed");
@@ -50,18 +53,27 @@ fn a_broken_edit_is_reported_and_the_last_good_state_stays() {
     let good = slice("a", port(&proxy), "http");
     for (broken, cause) in [
         (format!("{good}oops: [\n"), "app.yaml:6: "),
-        (format!("{good}{}", "# padding\n".repeat(200)), "larger than limits.manifestSize"),
+        (
+            format!("{good}{}", "# padding\n".repeat(200)),
+            "larger than limits.manifestSize",
+        ),
         (String::new(), "has become empty"),
     ] {
         fs::write(proxy.manifest_path(), broken).unwrap();
         assert_eq!(proxy.logged(cause)["level"], "ERROR");
         assert_eq!(probe(&proxy), "opaque declared");
     }
-    assert_eq!((proxy.metric("manifests_stale", ""), proxy.get("/ready").0), (1., 200));
+    assert_eq!(
+        (proxy.metric("manifests_stale", ""), proxy.get("/ready").0),
+        (1., 200)
+    );
     fs::write(proxy.manifest_path(), good).unwrap();
     wait_for(&proxy, "http1 declared");
     assert_eq!(
-        (proxy.metric("manifests_stale", ""), proxy.metric("manifest_errors_total", "")),
+        (
+            proxy.metric("manifests_stale", ""),
+            proxy.metric("manifest_errors_total", "")
+        ),
         (0., 3.)
     );
 }
@@ -72,12 +84,16 @@ fn a_mounted_config_map_swaps_a_symlink() {
     let folder = proxy.folder.path().join("manifests");
     fs::remove_file(proxy.manifest_path()).unwrap();
     symlink("..data/app.yaml", proxy.manifest_path()).unwrap();
-    for (version, app_protocol, expected) in
-        [("..1", "tcp", "opaque declared"), ("..2", "http", "http1 declared")]
-    {
+    for (version, app_protocol, expected) in [
+        ("..1", "tcp", "opaque declared"),
+        ("..2", "http", "http1 declared"),
+    ] {
         fs::create_dir(folder.join(version)).unwrap();
-        fs::write(folder.join(version).join("app.yaml"), slice("a", port(&proxy), app_protocol))
-            .unwrap();
+        fs::write(
+            folder.join(version).join("app.yaml"),
+            slice("a", port(&proxy), app_protocol),
+        )
+        .unwrap();
         symlink(version, folder.join("..next")).unwrap();
         fs::rename(folder.join("..next"), folder.join("..data")).unwrap();
         wait_for(&proxy, expected);
@@ -105,12 +121,17 @@ fn ready_endpoints_take_turns_and_unready_ones_are_reached_only_by_address() {
     destinations.sort();
     expected.sort();
     assert_eq!(destinations, expected);
-    [&first, &first, &second, &second].iter().for_each(|backend| drop(backend.accept().unwrap()));
+    [&first, &first, &second, &second]
+        .iter()
+        .for_each(|backend| drop(backend.accept().unwrap()));
 
     let mut direct = Pair::new(proxy.dial(1), &third);
     direct.exchange(GET, OK);
     assert_eq!(
-        words(&proxy.record(direct.address), &["handling", "reason", "service"]),
+        words(
+            &proxy.record(direct.address),
+            &["handling", "reason", "service"]
+        ),
         "opaque declared default/web"
     );
 }
@@ -121,18 +142,28 @@ fn a_connection_with_nowhere_to_go_is_reset_and_the_record_says_why() {
     let closed = closed.to_string();
     let manifest =
         "kind: Service\nmetadata: {name: empty}\nspec: {ports: [{port: 80, appProtocol: tcp}]}\n";
-    let proxy =
-        Proxy::with_manifest(manifest, &[&closed, "empty:80", "absent:80", "later:web"], "");
+    let proxy = Proxy::with_manifest(
+        manifest,
+        &[&closed, "empty:80", "absent:80", "later:web"],
+        "",
+    );
     fs::write(
         proxy.manifest_path(),
-        format!("{manifest}{}", slice("later", proxy.listeners[3].port(), "tcp")),
+        format!(
+            "{manifest}{}",
+            slice("later", proxy.listeners[3].port(), "tcp")
+        ),
     )
     .unwrap();
     proxy.logged("manifests reloaded");
     for (listener, ending, why) in [
         (0, "server connect-refused", "Connection refused"),
         (1, "proxy no-endpoint", "no EndpointSlice has the label"),
-        (2, "proxy no-endpoint", "no Service or EndpointSlice is known"),
+        (
+            2,
+            "proxy no-endpoint",
+            "no Service or EndpointSlice is known",
+        ),
         (3, "proxy loop", "own listener"),
     ] {
         let client = proxy.expect_turned_away(listener);

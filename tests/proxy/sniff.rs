@@ -24,15 +24,33 @@ fn connection(
     size: usize,
     closes: bool,
 ) -> Vec<Vec<u8>> {
-    let ends = Sides { client: SocketAddr::new(ip, port), server: SocketAddr::new(ip, 80) };
-    let (mut next, mut packets) = (Sides { client: u32::MAX - 9, server: 77 }, Vec::new());
+    let ends = Sides {
+        client: SocketAddr::new(ip, port),
+        server: SocketAddr::new(ip, 80),
+    };
+    let (mut next, mut packets) = (
+        Sides {
+            client: u32::MAX - 9,
+            server: 77,
+        },
+        Vec::new(),
+    );
     let mut send = |from: Side, syn: bool, fin: bool, payload: &[u8]| {
         let builder = match ip {
             IpAddr::V4(ip) => PacketBuilder::ipv4(ip.octets(), ip.octets(), 64),
             IpAddr::V6(ip) => PacketBuilder::ipv6(ip.octets(), ip.octets(), 64),
         };
-        let mut tcp = builder.tcp(ends[from].port(), ends[from.other()].port(), next[from], 1000);
-        tcp = if packets.is_empty() { tcp } else { tcp.ack(next[from.other()]) };
+        let mut tcp = builder.tcp(
+            ends[from].port(),
+            ends[from.other()].port(),
+            next[from],
+            1000,
+        );
+        tcp = if packets.is_empty() {
+            tcp
+        } else {
+            tcp.ack(next[from.other()])
+        };
         tcp = if syn { tcp.syn() } else { tcp };
         tcp = if fin { tcp.fin() } else { tcp };
         let mut packet = Vec::new();
@@ -43,7 +61,9 @@ fn connection(
     send(Side::Client, true, false, b"");
     send(Side::Server, true, false, b"");
     for (from, bytes) in chunks {
-        bytes.chunks(size).for_each(|piece| send(*from, false, false, piece));
+        bytes
+            .chunks(size)
+            .for_each(|piece| send(*from, false, false, piece));
     }
     if closes {
         send(Side::Client, false, true, b"");
@@ -52,19 +72,30 @@ fn connection(
 }
 
 fn capture(packets: &[Vec<u8>], link: u32, is_ng: bool) -> Vec<u8> {
-    let words = |all: &[u32]| all.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>();
+    let words = |all: &[u32]| {
+        all.iter()
+            .flat_map(|it| it.to_le_bytes())
+            .collect::<Vec<_>>()
+    };
     let block = |kind, mut body: Vec<u8>| {
         body.resize(body.len().next_multiple_of(4), 0);
         let length = body.len() as u32 + 12;
         [words(&[kind, length]), body, words(&[length])].concat()
     };
     let mut file = match is_ng {
-        true => [block(0x0a0d_0d0a, words(&[0x1a2b_3c4d, 1, !0, !0])), block(1, words(&[link, 0]))]
-            .concat(),
+        true => [
+            block(0x0a0d_0d0a, words(&[0x1a2b_3c4d, 1, !0, !0])),
+            block(1, words(&[link, 0])),
+        ]
+        .concat(),
         false => words(&[0xa1b2_c3d4, 0x0004_0002, 0, 0, 262_144, link]),
     };
     for packet in packets {
-        let kind: &[u8] = if packet[0] >> 4 == 4 { b"\x08\0" } else { b"\x86\xdd" };
+        let kind: &[u8] = if packet[0] >> 4 == 4 {
+            b"\x08\0"
+        } else {
+            b"\x86\xdd"
+        };
         let frame = match link {
             ETHERNET => [&[0; 12], &b"\x81\0\0\x01"[..], kind, packet].concat(),
             COOKED => [&[0; 14], kind, packet].concat(),
@@ -80,11 +111,21 @@ fn capture(packets: &[Vec<u8>], link: u32, is_ng: bool) -> Vec<u8> {
 }
 
 fn sniff(packets: &[Vec<u8>], flags: &str) -> Vec<Value> {
-    run(&format!("sniff - -o json {flags}"), capture(packets, ETHERNET, false)).list()
+    run(
+        &format!("sniff - -o json {flags}"),
+        capture(packets, ETHERNET, false),
+    )
+    .list()
 }
 
 fn web() -> Vec<Vec<u8>> {
-    connection([127, 0, 0, 1].into(), 40_000, &[(Side::Client, GET), (Side::Server, OK)], 10, true)
+    connection(
+        [127, 0, 0, 1].into(),
+        40_000,
+        &[(Side::Client, GET), (Side::Server, OK)],
+        10,
+        true,
+    )
 }
 
 #[test]
@@ -98,7 +139,11 @@ fn every_opening_gets_its_verdict_in_any_format_and_any_order() {
     ] {
         let mut packets = Vec::new();
         for (port, opening) in (1000..).zip(&all) {
-            let chunks: Vec<_> = opening.chunks.iter().map(|it| (it.from, &it.bytes[..])).collect();
+            let chunks: Vec<_> = opening
+                .chunks
+                .iter()
+                .map(|it| (it.from, &it.bytes[..]))
+                .collect();
             packets.extend(connection(ip, port, &chunks, 1460, opening.client_closes));
             if is_jumbled {
                 // All of it again, cut at other places.
@@ -112,11 +157,25 @@ fn every_opening_gets_its_verdict_in_any_format_and_any_order() {
         assert_eq!(found.len(), all.len());
         for it in found {
             let opening = &all[usize::from(
-                it["client"].as_str().unwrap().parse::<SocketAddr>().unwrap().port() - 1000,
+                it["client"]
+                    .as_str()
+                    .unwrap()
+                    .parse::<SocketAddr>()
+                    .unwrap()
+                    .port()
+                    - 1000,
             )];
-            let sent =
-                opening.chunks.iter().filter(|it| it.from == Side::Client).map(|it| it.bytes.len());
-            assert_eq!(it["handling"], opening.expected().as_str(), "{} {it}", opening.id);
+            let sent = opening
+                .chunks
+                .iter()
+                .filter(|it| it.from == Side::Client)
+                .map(|it| it.bytes.len());
+            assert_eq!(
+                it["handling"],
+                opening.expected().as_str(),
+                "{} {it}",
+                opening.id
+            );
             assert_eq!(
                 it["observed"].as_str(),
                 opening.must_be_named().then(|| opening.name()),
@@ -135,14 +194,23 @@ fn every_opening_gets_its_verdict_in_any_format_and_any_order() {
 fn an_upgrade_to_something_else_than_websocket_is_no_reason_to_declare_http() {
     let request = b"GET / HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: SPDY/3.1\r\n\r\n";
     let response = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: SPDY/3.1\r\n\r\n";
-    let chunks = [(Side::Client, &request[..]), (Side::Server, response), (Side::Client, b"\x80")];
+    let chunks = [
+        (Side::Client, &request[..]),
+        (Side::Server, response),
+        (Side::Client, b"\x80"),
+    ];
     let packets = connection([127, 0, 0, 1].into(), 40_000, &chunks, 1000, true);
     let folder = tempfile::tempdir().unwrap();
     let suggested = |declared: &str| {
         let path = folder.path().join("slice.yaml");
         std::fs::write(&path, crate::harness::slice("web", 80, declared)).unwrap();
-        let all = sniff(&packets, &format!("--suggest --manifests {}", path.display()));
-        all.iter().map(|advice| advice["appProtocol"].clone()).collect::<Vec<_>>()
+        let all = sniff(
+            &packets,
+            &format!("--suggest --manifests {}", path.display()),
+        );
+        all.iter()
+            .map(|advice| advice["appProtocol"].clone())
+            .collect::<Vec<_>>()
     };
     assert_eq!(suggested("null"), ["tcp"]);
     assert!(suggested("http").is_empty());
@@ -153,7 +221,13 @@ fn manifests_say_what_the_proxy_would_do() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("a.yaml");
     std::fs::write(&path, slice("db", 80, "http")).unwrap();
-    let ruok = connection([127, 0, 0, 1].into(), 40_001, &[(Side::Client, b"ruok")], 10, true);
+    let ruok = connection(
+        [127, 0, 0, 1].into(),
+        40_001,
+        &[(Side::Client, b"ruok")],
+        10,
+        true,
+    );
     let verdicts = |flags: &str| {
         let found = sniff(
             &[web(), ruok.clone()].concat(),
@@ -164,9 +238,21 @@ fn manifests_say_what_the_proxy_would_do() {
             .map(|it| words(it, &["observed", "handling", "reason", "action"]))
             .collect::<Vec<_>>()
     };
-    assert_eq!(verdicts(""), ["http1 http1 declared relay", "zookeeper-4lw http1 declared refuse"]);
-    assert_eq!(verdicts("--on-mismatch passthrough")[1], "zookeeper-4lw opaque declared relay");
-    assert_eq!(verdicts("--protocol 80=tcp")[0], "http1 opaque override relay");
+    assert_eq!(
+        verdicts(""),
+        [
+            "http1 http1 declared relay",
+            "zookeeper-4lw http1 declared refuse"
+        ]
+    );
+    assert_eq!(
+        verdicts("--on-mismatch passthrough")[1],
+        "zookeeper-4lw opaque declared relay"
+    );
+    assert_eq!(
+        verdicts("--protocol 80=tcp")[0],
+        "http1 opaque override relay"
+    );
 }
 
 #[test]
@@ -179,8 +265,14 @@ fn a_capture_that_lacks_something_says_so_and_claims_no_more_than_it_knows() {
             it["complete"]
         )
     };
-    assert_eq!(brief(&web()[2..], ""), "127.0.0.1:80 http1 http1 relay false");
-    assert_eq!(brief(&web()[3..], "--protocol 80=http"), "127.0.0.1:80 - http1 relay false");
+    assert_eq!(
+        brief(&web()[2..], ""),
+        "127.0.0.1:80 http1 http1 relay false"
+    );
+    assert_eq!(
+        brief(&web()[3..], "--protocol 80=http"),
+        "127.0.0.1:80 - http1 relay false"
+    );
     assert_eq!(
         brief(&[&web()[..3], &web()[4..]].concat(), ""),
         "127.0.0.1:80 - undecided relay false"
@@ -194,10 +286,19 @@ fn a_capture_that_lacks_something_says_so_and_claims_no_more_than_it_knows() {
         brief(&middle(&[(Side::Client, grpc)]), "--protocol 80=grpc"),
         "127.0.0.1:80 - h2c relay false"
     );
-    assert_eq!(brief(&middle(&[(Side::Client, GET)]), ""), "127.0.0.1:80 http1 http1 relay false");
-    let mail = middle(&[(Side::Server, b"220 a ESMTP\r\n"), (Side::Client, b"EHLO b\r\n")]);
+    assert_eq!(
+        brief(&middle(&[(Side::Client, GET)]), ""),
+        "127.0.0.1:80 http1 http1 relay false"
+    );
+    let mail = middle(&[
+        (Side::Server, b"220 a ESMTP\r\n"),
+        (Side::Client, b"EHLO b\r\n"),
+    ]);
     assert_eq!(brief(&mail, ""), "127.0.0.1:80 smtp opaque relay false");
-    assert_eq!(sniff(&web()[..1], "")[0]["notes"][0], "the SYN got no answer");
+    assert_eq!(
+        sniff(&web()[..1], "")[0]["notes"][0],
+        "the SYN got no answer"
+    );
 
     let whole = capture(&web(), ETHERNET, true);
     let cut = run("sniff - -o json", &whole[..whole.len() - 5]);
@@ -226,7 +327,10 @@ fn bytes_and_hex_are_read_as_people_paste_them() {
     ] {
         let it = run("sniff - -o json", input).list().remove(0);
         assert_eq!(
-            (words(&it, &["observed", "handling"]), &it["detail"]["apiKey"]),
+            (
+                words(&it, &["observed", "handling"]),
+                &it["detail"]["apiKey"]
+            ),
             ("kafka opaque".into(), &18.into())
         );
     }
@@ -243,6 +347,10 @@ fn bytes_and_hex_are_read_as_people_paste_them() {
         ("--hex 0g", b"", 2, "not pairs of hex digits"),
     ] {
         let done = run(&format!("sniff {arguments}"), input);
-        assert!(done.status == status && done.stderr.contains(cause), "{}", done.stderr);
+        assert!(
+            done.status == status && done.stderr.contains(cause),
+            "{}",
+            done.stderr
+        );
     }
 }

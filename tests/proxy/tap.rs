@@ -20,9 +20,15 @@ const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 fn tap(proxy: &Proxy, flags: &str) -> Child {
     let mut command = Command::new(BINARY);
     command.args(format!("tap --admin {} --duration 30s {flags}", proxy.admin).split(' '));
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut line = String::new();
-    BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
+    BufReader::new(child.stderr.as_mut().unwrap())
+        .read_line(&mut line)
+        .unwrap();
     assert!(line.contains("tapping"), "{line}");
     child
 }
@@ -34,7 +40,10 @@ fn output(tap: Child) -> String {
 }
 
 fn events(tap: Child) -> Vec<Value> {
-    output(tap).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    output(tap)
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 /// One connection that says this much, and is over.
@@ -49,10 +58,18 @@ fn say(proxy: &Proxy, listener: usize, bytes: &[u8]) {
 }
 
 fn suggested(proxy: &Proxy) -> Vec<String> {
-    let all = run(&format!("tap --admin {} --suggest -o json", proxy.admin), "").list();
+    let all = run(
+        &format!("tap --admin {} --suggest -o json", proxy.admin),
+        "",
+    )
+    .list();
     all.iter()
         .map(|it| {
-            format!("{} {}", words(&it["object"], &["kind", "name"]), words(it, &["appProtocol"]))
+            format!(
+                "{} {}",
+                words(&it["object"], &["kind", "name"]),
+                words(it, &["appProtocol"])
+            )
         })
         .collect()
 }
@@ -75,24 +92,43 @@ fn connections_and_requests_are_shown_as_they_happen_and_secrets_only_on_request
 
     let (seen, table) = (events(plain), output(table));
     assert_eq!(
-        seen.iter().map(|it| words(it, &["event"])).collect::<Vec<_>>(),
+        seen.iter()
+            .map(|it| words(it, &["event"]))
+            .collect::<Vec<_>>(),
         ["open", "request", "close"]
     );
     assert_eq!(words(&seen[1]["request"], &["method", "path"]), "GET /a");
     let fields = ["declared", "observed", "handling", "closedBy", "closeCause"];
-    assert_eq!(words(&seen[2]["connection"], &fields), "http1 http1 http1 client fin");
-    assert!(table.contains("GET /a 200") && table.contains("fin by client, 46 B from"), "{table}");
+    assert_eq!(
+        words(&seen[2]["connection"], &fields),
+        "http1 http1 http1 client fin"
+    );
+    assert!(
+        table.contains("GET /a 200") && table.contains("fin by client, 46 B from"),
+        "{table}"
+    );
     assert_eq!(events(filtered)[0]["event"], "request");
-    assert!(events(bytes)[1]["bytes"]["hex"].as_str().unwrap().contains(&hex::encode("hidden")));
+    assert!(
+        events(bytes)[1]["bytes"]["hex"]
+            .as_str()
+            .unwrap()
+            .contains(&hex::encode("hidden"))
+    );
     for text in [format!("{seen:?}"), table, proxy.get("/connections").1] {
-        assert!(!text.contains("hidden") && !text.contains(&hex::encode("hidden")), "{text}");
+        assert!(
+            !text.contains("hidden") && !text.contains(&hex::encode("hidden")),
+            "{text}"
+        );
     }
 }
 
 #[test]
 fn text_from_the_wire_stays_text() {
     let proxy = Proxy::start(&["null", "http"], "");
-    let taps = ["--first-bytes --count 12", "--first-bytes --count 12 -o json"];
+    let taps = [
+        "--first-bytes --count 12",
+        "--first-bytes --count 12 -o json",
+    ];
     let taps = taps.map(|flags| tap(&proxy, flags));
     let mut hello = openings::all()
         .into_iter()
@@ -105,7 +141,9 @@ fn text_from_the_wire_stays_text() {
     hello[at..at + 7].copy_from_slice(b"\x1b]0;x\x07\n");
     say(&proxy, 0, &hello);
     say(&proxy, 1, KAFKA);
-    proxy.connect(0).exchange("GET /\u{9b}2J\u{202e} HTTP/1.1\r\n\r\n".as_bytes(), OK);
+    proxy
+        .connect(0)
+        .exchange("GET /\u{9b}2J\u{202e} HTTP/1.1\r\n\r\n".as_bytes(), OK);
 
     let [table, json] = taps.map(output);
     for shown in [
@@ -117,7 +155,9 @@ fn text_from_the_wire_stays_text() {
     }
     let script = run(&format!("tap --admin {} --suggest", proxy.admin), "").stdout;
     assert!(
-        script.lines().all(|it| it.starts_with("# ") || it.starts_with("kubectl "))
+        script
+            .lines()
+            .all(|it| it.starts_with("# ") || it.starts_with("kubectl "))
             && !script.contains("2J")
     );
     let logs = proxy
@@ -133,7 +173,12 @@ fn text_from_the_wire_stays_text() {
 
 #[test]
 fn suggestions_follow_what_each_port_carried() {
-    let proxy = Proxy::start(&["null", "null", "null", "http", "http", "http", "tcp", "null"], "");
+    let proxy = Proxy::start(
+        &[
+            "null", "null", "null", "http", "http", "http", "tcp", "null",
+        ],
+        "",
+    );
     let traffic: [&[&[u8]]; 8] = [
         &[GET],
         &[PREFACE],
@@ -145,12 +190,19 @@ fn suggestions_follow_what_each_port_carried() {
         &[],
     ];
     for (listener, connections) in traffic.into_iter().enumerate() {
-        connections.iter().for_each(|bytes| say(&proxy, listener, bytes));
+        connections
+            .iter()
+            .for_each(|bytes| say(&proxy, listener, bytes));
     }
     // A health check says nothing of a port.
     drop(proxy.connect(0));
-    let values =
-        [(0, "http"), (1, "kubernetes.io/h2c"), (2, "tcp"), (3, "tcp"), (4, "kubernetes.io/h2c")];
+    let values = [
+        (0, "http"),
+        (1, "kubernetes.io/h2c"),
+        (2, "tcp"),
+        (3, "tcp"),
+        (4, "kubernetes.io/h2c"),
+    ];
     let port = |at: usize| proxy.backends[at].local_addr().unwrap().port();
     assert_eq!(
         suggested(&proxy),
@@ -162,9 +214,14 @@ fn suggestions_follow_what_each_port_carried() {
 fn what_was_not_http_still_counts_after_it_has_left_the_history() {
     let proxy = Proxy::start(&["null", "http"], "limits: {history: 1}");
     say(&proxy, 1, KAFKA);
-    [KAFKA, GET, GET].iter().for_each(|bytes| say(&proxy, 0, bytes));
+    [KAFKA, GET, GET]
+        .iter()
+        .for_each(|bytes| say(&proxy, 0, bytes));
     assert_eq!(
-        suggested(&proxy).iter().map(|it| it.ends_with(" tcp")).collect::<Vec<_>>(),
+        suggested(&proxy)
+            .iter()
+            .map(|it| it.ends_with(" tcp"))
+            .collect::<Vec<_>>(),
         [true; 2]
     );
 }
@@ -182,7 +239,11 @@ fn the_patch_names_the_services_own_port() {
     proxy.backends.push(listener);
     say(&proxy, 0, KAFKA);
     assert_eq!(
-        run(&format!("tap --admin {} --suggest --context a;b", proxy.admin), "").stdout,
+        run(
+            &format!("tap --admin {} --suggest --context a;b", proxy.admin),
+            ""
+        )
+        .stdout,
         "# Service default/db port 53 declares \"http\", and carried kafka (1).\n\
          kubectl --context='a;b' --namespace=default patch service/db --type=json -p \
          '[{\"op\":\"test\",\"path\":\"/spec/ports/1/port\",\"value\":53},\

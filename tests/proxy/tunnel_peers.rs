@@ -33,7 +33,11 @@ fn credentials(folder: &Path) -> Credentials {
     let mut roots = RootCertStore::empty();
     roots.add(certificate("ca.crt")).unwrap();
     let key = PrivateKeyDer::from_pem_file(folder.join("tls.key")).unwrap();
-    Credentials { chain: vec![certificate("tls.crt")], key, roots }
+    Credentials {
+        chain: vec![certificate("tls.crt")],
+        key,
+        roots,
+    }
 }
 
 #[expect(deprecated, reason = "the first release uses ring")]
@@ -51,8 +55,10 @@ fn session(pods: &Pods, alpn: Vec<Vec<u8>>) -> ClientConnection {
     let Credentials { chain, key, roots } = credentials(pods.folders[0].path());
     let builder = ClientConfig::builder_with_provider(provider());
     let builder = builder.with_safe_default_protocol_versions().unwrap();
-    let mut config =
-        builder.with_root_certificates(roots).with_client_auth_cert(chain, key).unwrap();
+    let mut config = builder
+        .with_root_certificates(roots)
+        .with_client_auth_cert(chain, key)
+        .unwrap();
     config.alpn_protocols = alpn;
     ClientConnection::new(config.into(), "sidecar".try_into().unwrap()).unwrap()
 }
@@ -95,7 +101,8 @@ fn a_released_client_gets_the_first_version_and_may_change_its_keys() {
 fn a_released_server_gets_a_tunnel_for_each_connection() {
     let pods = Pods::start(&["tcp"]);
     let (listener, address) = backend();
-    pods.client.rewrite(&(pod(address.port()) + &slice("web", port(&pods, 0), "tcp")));
+    pods.client
+        .rewrite(&(pod(address.port()) + &slice("web", port(&pods, 0), "tcp")));
     let Credentials { chain, key, roots } = credentials(pods.folders[1].path());
     let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
     let builder = ServerConfig::builder_with_provider(provider());
@@ -124,7 +131,12 @@ fn a_released_server_gets_a_tunnel_for_each_connection() {
 #[test]
 fn a_kept_tunnel_can_name_no_other_port_and_carries_no_stray_bytes() {
     let pods = Pods::start(&["tcp", "tcp"]);
-    let open = |index| Frame::Open { port: port(&pods, index) }.write(0);
+    let open = |index| {
+        Frame::Open {
+            port: port(&pods, index),
+        }
+        .write(0)
+    };
     let stray = [&Frame::Data { length: 1 }.write(0)[..], b"x", &open(0)].concat();
     for overstep in [&open(1)[..], &stray] {
         let mut tunnel = dial(&pods, "portwise/2");
@@ -146,7 +158,10 @@ fn a_kept_tunnel_can_name_no_other_port_and_carries_no_stray_bytes() {
 #[test]
 fn a_server_takes_no_connection_on_a_tunnel_that_is_two_seconds_old() {
     let pods = Pods::start(&["tcp"]);
-    let open = Frame::Open { port: port(&pods, 0) }.write(0);
+    let open = Frame::Open {
+        port: port(&pods, 0),
+    }
+    .write(0);
     let mut tunnel = dial(&pods, "portwise/2");
     tunnel.write_all(&open).unwrap();
     let mut application = prepared(pods.backends[0].accept().unwrap().0);
@@ -191,5 +206,8 @@ fn a_fin_long_after_close_notify_cuts_no_response_short() {
     }
     // It fails if the sidecar has closed its side already.
     let _ = client.sock.shutdown(std::net::Shutdown::Write);
-    assert_eq!(received + client.read_to_end(&mut Vec::new()).unwrap(), SIZE);
+    assert_eq!(
+        received + client.read_to_end(&mut Vec::new()).unwrap(),
+        SIZE
+    );
 }

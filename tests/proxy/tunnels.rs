@@ -24,7 +24,9 @@ pub fn connects(pods: &Pods, via: &str) -> f64 {
 }
 
 fn settle(proxy: &Proxy) {
-    eventually("the close", || (proxy.metric("open_connections", "") == 0.).then_some(()));
+    eventually("the close", || {
+        (proxy.metric("open_connections", "") == 0.).then_some(())
+    });
 }
 
 fn close(pods: &Pods, Pair { mut ends, .. }: Pair) {
@@ -47,9 +49,15 @@ fn call(pods: &Pods, listener: usize) -> bool {
 #[test]
 fn a_tunnel_serves_one_port_and_each_connection_has_its_own_record() {
     let pods = Pods::start(&["http", "tcp"]);
-    assert_eq!([0, 0, 1, 0, 1].map(|port| call(&pods, port)), [false, true, false, true, true]);
+    assert_eq!(
+        [0, 0, 1, 0, 1].map(|port| call(&pods, port)),
+        [false, true, false, true, true]
+    );
     let records = pods.server.json("/connections");
-    let handlings: Vec<_> = records.iter().map(|it| it["handling"].as_str().unwrap()).collect();
+    let handlings: Vec<_> = records
+        .iter()
+        .map(|it| it["handling"].as_str().unwrap())
+        .collect();
     assert_eq!(handlings, ["http1", "http1", "opaque", "http1", "opaque"]);
     for record in records {
         assert!(record["peerIdentity"] == CLIENT && record["bytesFrom"]["client"] == GET.len());
@@ -94,7 +102,10 @@ fn a_reset_goes_in_band_when_nothing_is_in_flight() {
 fn a_reset_does_not_queue_behind_bytes_that_nobody_reads() {
     let pods = Pods::start(&["tcp"]);
     let mut pair = pods.connect(0);
-    pair.ends.client.set_write_timeout(Some(Duration::from_millis(500))).unwrap();
+    pair.ends
+        .client
+        .set_write_timeout(Some(Duration::from_millis(500)))
+        .unwrap();
     while pair.ends.client.write_all(&[7; 1 << 16]).is_ok() {}
     pair.ends.client.abort();
     drop(pair.ends.client);
@@ -108,9 +119,13 @@ fn each_connection_is_authorized_afresh() {
     let pods = Pods::start(&["tcp"]);
     call(&pods, 0);
     let policy = "---\nkind: AccessPolicy\nmetadata: {name: none}\nspec: {podSelector: {}}\n";
-    pods.server.rewrite(&(pod(mesh_port(&pods.server)) + policy));
+    pods.server
+        .rewrite(&(pod(mesh_port(&pods.server)) + policy));
     pods.expect_refusal("access-denied", "no AccessPolicy");
-    assert_eq!(connects(&pods, "handshake") + connects(&pods, "resumption"), 1.);
+    assert_eq!(
+        connects(&pods, "handshake") + connects(&pods, "resumption"),
+        1.
+    );
 }
 
 #[test]
@@ -131,7 +146,8 @@ fn a_tunnel_is_not_reused_for_another_account_at_its_address() {
     call(&pods, 0);
     let port = pods.backends[0].local_addr().unwrap().port();
     let successor = pod(mesh_port(&pods.server)).replace("AccountName: server", "AccountName: new");
-    pods.client.rewrite(&(successor + &slice("web", port, "tcp")));
+    pods.client
+        .rewrite(&(successor + &slice("web", port, "tcp")));
     pods.expect_refusal("wrong-identity", "sa/new, but it is");
 }
 
@@ -166,7 +182,8 @@ fn a_stale_tunnel_costs_the_client_no_error() {
     let forgotten = Arc::new(AtomicUsize::new(0));
     let firewall = start_firewall(mesh_port(&pods.server), forgotten.clone());
     let port = pods.backends[0].local_addr().unwrap().port();
-    pods.client.rewrite(&(pod(firewall) + &slice("web", port, "tcp")));
+    pods.client
+        .rewrite(&(pod(firewall) + &slice("web", port, "tcp")));
     call(&pods, 0);
     forgotten.store(1, Relaxed);
     assert_eq!([call(&pods, 0), call(&pods, 0)], [false, true]);
@@ -185,7 +202,13 @@ fn a_slow_connect_is_not_taken_for_a_stale_tunnel() {
     thread::sleep(Duration::from_millis(600));
     application.accept().unwrap();
     Pair::new(client, application).exchange(GET, OK);
-    assert_eq!((connects(&pods, "reuse"), pods.client.metric("stale_tunnels_total", "")), (1., 0.));
+    assert_eq!(
+        (
+            connects(&pods, "reuse"),
+            pods.client.metric("stale_tunnels_total", "")
+        ),
+        (1., 0.)
+    );
 }
 
 #[test]
@@ -213,8 +236,9 @@ fn a_second_burst_resumes_every_session() {
         });
         thread::sleep(Duration::from_millis(300));
         signal(rustix::process::Signal::CONT);
-        let mut servers: Vec<_> =
-            (0..BURST).map(|_| pods.backends[0].accept().unwrap().0).collect();
+        let mut servers: Vec<_> = (0..BURST)
+            .map(|_| pods.backends[0].accept().unwrap().0)
+            .collect();
         for server in &mut servers {
             server.send(b"hello");
         }
@@ -239,7 +263,10 @@ fn a_tunnel_takes_no_connection_two_seconds_after_its_dial() {
         if !call(&pods, 0) && age > Duration::from_secs(1) {
             break;
         }
-        assert!(age < Duration::from_secs(2), "a tunnel was reused after {age:?}");
+        assert!(
+            age < Duration::from_secs(2),
+            "a tunnel was reused after {age:?}"
+        );
     }
     assert!(connects(&pods, "reuse") > 0. && connects(&pods, "resumption") > 0.);
 }
@@ -280,7 +307,8 @@ fn a_long_round_trip_makes_no_tunnel_stale() {
     let pods = Pods::start(&["tcp"]);
     let link = start_long_link(mesh_port(&pods.server), Duration::from_millis(150));
     let port = pods.backends[0].local_addr().unwrap().port();
-    pods.client.rewrite(&(pod(link) + &slice("web", port, "tcp")));
+    pods.client
+        .rewrite(&(pod(link) + &slice("web", port, "tcp")));
     let reuses = (0..6).filter(|_| call(&pods, 0)).count();
     assert!(reuses > 0);
     assert_eq!(pods.client.metric("stale_tunnels_total", ""), 0.);

@@ -52,8 +52,10 @@ impl Web {
                         }
                         thread::sleep(delay);
                         // `/echo/TEXT` is answered with the text after the name.
-                        let echo =
-                            head.split(' ').nth(1).and_then(|path| path.strip_prefix("/echo/"));
+                        let echo = head
+                            .split(' ')
+                            .nth(1)
+                            .and_then(|path| path.strip_prefix("/echo/"));
                         let name = format!("{name}{}", echo.unwrap_or_default());
                         let length = name.len();
                         let status = status.load(SeqCst);
@@ -101,10 +103,18 @@ pub fn service(name: &str, app_protocol: &str, spec: &str) -> String {
 fn message(stream: &mut BufReader<TcpStream>) -> Option<(String, String)> {
     let (mut head, mut body) = (String::new(), String::new());
     while !head.ends_with("\r\n\r\n") {
-        stream.read_line(&mut head).ok().filter(|count| *count > 0)?;
+        stream
+            .read_line(&mut head)
+            .ok()
+            .filter(|count| *count > 0)?;
     }
-    let length = head.lines().find_map(|it| it.strip_prefix("Content-Length: ")?.parse().ok());
-    stream.take(length.unwrap_or(0)).read_to_string(&mut body).ok()?;
+    let length = head
+        .lines()
+        .find_map(|it| it.strip_prefix("Content-Length: ")?.parse().ok());
+    stream
+        .take(length.unwrap_or(0))
+        .read_to_string(&mut body)
+        .ok()?;
     Some((head, body))
 }
 
@@ -121,7 +131,9 @@ impl Client {
     pub fn send(&mut self, request: &str) {
         let (line, fields) = request.split_once('\n').unwrap_or((request, "Accept: */*"));
         let fields = fields.replace('\n', "\r\n");
-        self.0.get_mut().send(format!("{line} HTTP/1.1\r\nHost: a\r\n{fields}\r\n\r\n").as_bytes());
+        self.0
+            .get_mut()
+            .send(format!("{line} HTTP/1.1\r\nHost: a\r\n{fields}\r\n\r\n").as_bytes());
     }
 
     /// `None` if the connection has ended first, and not if it is only silent.
@@ -139,7 +151,11 @@ impl Client {
     pub fn ask(&mut self, request: &str) -> String {
         self.send(request);
         let (head, body) = self.response().expect("a response");
-        if head.starts_with("HTTP/1.1 200") { body } else { head[9..12].to_owned() }
+        if head.starts_with("HTTP/1.1 200") {
+            body
+        } else {
+            head[9..12].to_owned()
+        }
     }
 
     pub fn tally(&mut self, request: &str, times: usize) -> BTreeMap<String, usize> {
@@ -150,6 +166,9 @@ impl Client {
 
     /// Who answers, in order and with spaces between.
     pub fn answerers(&mut self, request: &str) -> String {
-        self.tally(request, 150).into_keys().collect::<Vec<_>>().join(" ")
+        self.tally(request, 150)
+            .into_keys()
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 }

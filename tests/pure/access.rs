@@ -13,8 +13,20 @@ use serde_json::{Value, json};
 
 use crate::support::seeded;
 
-const ADDRESSES: [&str; 5] = ["10.8.0.1", "10.8.1.1", "10.9.0.1", "fd00::1", "::ffff:10.8.0.1"];
-const CIDRS: [&str; 5] = ["10.8.0.0/16", "10.8.1.1/32", "0.0.0.0/0", "fd00::/8", "10.8.0.9/24"];
+const ADDRESSES: [&str; 5] = [
+    "10.8.0.1",
+    "10.8.1.1",
+    "10.9.0.1",
+    "fd00::1",
+    "::ffff:10.8.0.1",
+];
+const CIDRS: [&str; 5] = [
+    "10.8.0.0/16",
+    "10.8.1.1/32",
+    "0.0.0.0/0",
+    "fd00::/8",
+    "10.8.0.9/24",
+];
 
 fn source() -> impl Strategy<Value = Value> {
     prop_oneof![
@@ -71,8 +83,18 @@ fn table(labels: &Value, policies: &[Value]) -> AccessTable {
         "status": {"podIP": "10.0.0.1"},
     });
     let all: Value = policies.iter().cloned().chain([pod]).collect();
-    let catalog: Catalog = manifest::object(&all.into(), "").unwrap().objects.into_iter().collect();
-    let told = catalog.policies_of(&Name { namespace: "m".into(), name: "db".into() }, None);
+    let catalog: Catalog = manifest::object(&all.into(), "")
+        .unwrap()
+        .objects
+        .into_iter()
+        .collect();
+    let told = catalog.policies_of(
+        &Name {
+            namespace: "m".into(),
+            name: "db".into(),
+        },
+        None,
+    );
     // As it would reach a sidecar.
     AccessTable::new(serde_json::from_value(json!(told.unwrap())).unwrap())
 }
@@ -106,12 +128,24 @@ fn naively_selects(policy: &Value, labels: &Value) -> bool {
 fn naively_admits(rule: &Value, call: &Call) -> bool {
     let is_caller = |source: &Value| {
         if let Some(cidr) = source["cidr"].as_str() {
-            return cidr.parse::<IpNet>().unwrap().contains(&call.address.unwrap().to_canonical());
+            return cidr
+                .parse::<IpNet>()
+                .unwrap()
+                .contains(&call.address.unwrap().to_canonical());
         }
-        let prefix = format!("spiffe://td/ns/{}/sa/", source["namespace"].as_str().unwrap_or("m"));
-        let account = call.identity.as_deref().and_then(|id| id.strip_prefix(&prefix));
+        let prefix = format!(
+            "spiffe://td/ns/{}/sa/",
+            source["namespace"].as_str().unwrap_or("m")
+        );
+        let account = call
+            .identity
+            .as_deref()
+            .and_then(|id| id.strip_prefix(&prefix));
         account.is_some_and(|own| {
-            !own.contains('/') && source["serviceAccount"].as_str().is_none_or(|name| name == own)
+            !own.contains('/')
+                && source["serviceAccount"]
+                    .as_str()
+                    .is_none_or(|name| name == own)
         })
     };
     let is_port = |port: &Value| *port == call.port || (port == "web" && call.port == 81);
@@ -141,21 +175,38 @@ fn naive_verdict(mode: MeshMode, labels: &Value, policies: &[Value], call: &Call
             }
         }
         if selecting.count() > 0 {
-            return admitting.into_iter().min().map_or(otherwise.to_owned(), |(_, rule)| rule);
+            return admitting
+                .into_iter()
+                .min()
+                .map_or(otherwise.to_owned(), |(_, rule)| rule);
         }
     }
     "Unrestricted".to_owned()
 }
 
 fn calls() -> impl Iterator<Item = Call> {
-    let paths = ["ns/m/sa/a", "ns/m/sa/b", "ns/n/sa/a", "ns/mm/sa/a", "ns/m/sa/a/b", "other"];
-    let identities =
-        paths.map(|path| Some(format!("spiffe://td/{path}").into())).into_iter().chain([None]);
+    let paths = [
+        "ns/m/sa/a",
+        "ns/m/sa/b",
+        "ns/n/sa/a",
+        "ns/mm/sa/a",
+        "ns/m/sa/a/b",
+        "other",
+    ];
+    let identities = paths
+        .map(|path| Some(format!("spiffe://td/{path}").into()))
+        .into_iter()
+        .chain([None]);
     identities.flat_map(|identity| {
         let addresses = ADDRESSES.map(|text| Some(text.parse::<IpAddr>().unwrap()));
-        let ends =
-            addresses.into_iter().flat_map(|address| (80..83).map(move |port| (address, port)));
-        ends.map(move |(address, port)| Call { identity: identity.clone(), address, port })
+        let ends = addresses
+            .into_iter()
+            .flat_map(|address| (80..83).map(move |port| (address, port)));
+        ends.map(move |(address, port)| Call {
+            identity: identity.clone(),
+            address,
+            port,
+        })
     })
 }
 
@@ -184,17 +235,29 @@ proptest! {
 #[test]
 fn past_the_limit_further_policies_admit_nobody_and_the_earlier_ones_hold() {
     let policy = |number: usize| {
-        let from: Value =
-            (0..100).map(|each| json!({"serviceAccount": format!("a{number}-{each}")})).collect();
+        let from: Value = (0..100)
+            .map(|each| json!({"serviceAccount": format!("a{number}-{each}")}))
+            .collect();
         let spec =
             json!({"podSelector": {}, "rules": [{"from": from, "ports": Vec::from_iter(1..=10)}]});
         json!({"kind": "AccessPolicy", "metadata": {"name": format!("p{number:02}"), "namespace": "m"}, "spec": spec})
     };
     let table = table(&json!({}), &Vec::from_iter((0..30).map(policy)));
-    let plaintext = PlaintextPolicy { mode: Strict, excepted_ports: Vec::new() };
+    let plaintext = PlaintextPolicy {
+        mode: Strict,
+        excepted_ports: Vec::new(),
+    };
     let verdict = |number| {
         let identity = Some(format!("spiffe://td/ns/m/sa/a{number}-7").into());
-        authorize(&plaintext, Some(&table), &Call { identity, address: None, port: 10 })
+        authorize(
+            &plaintext,
+            Some(&table),
+            &Call {
+                identity,
+                address: None,
+                port: 10,
+            },
+        )
     };
     let fitting = MAX_GRANTS / 1001;
     assert!(verdict(fitting - 1).admits());
@@ -214,7 +277,10 @@ fn only_permissive_and_strict_replace_each_other_while_a_pod_runs() {
     ] {
         assert_eq!(
             mode::follow(current, default, said),
-            mode::ModeChange { in_force, after_restart }
+            mode::ModeChange {
+                in_force,
+                after_restart
+            }
         );
     }
 }

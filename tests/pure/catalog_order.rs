@@ -101,25 +101,44 @@ fn ips() -> impl Iterator<Item = IpAddr> {
 fn answers_at(catalog: &Catalog, ip: IpAddr) -> Vec<String> {
     let mut answers = Vec::new();
     for address in (80..82).map(|port| SocketAddr::new(ip, port)) {
-        let decision = decide(&Overrides::new(), Some(catalog), Destination::Address(address));
+        let decision = decide(
+            &Overrides::new(),
+            Some(catalog),
+            Destination::Address(address),
+        );
         answers.push(format!("{decision:?}"));
         if catalog.service_at(ip).is_none() {
             answers.push(format!("{:?}", catalog.peer(address)));
         }
-        let Some(port) = catalog.port_at(address) else { continue };
+        let Some(port) = catalog.port_at(address) else {
+            continue;
+        };
         answers.extend(eligible_peers(catalog, port));
-        let mut routes: Vec<_> =
-            catalog.routes_of(port).filter(|route| route.lacking.is_empty()).collect();
+        let mut routes: Vec<_> = catalog
+            .routes_of(port)
+            .filter(|route| route.lacking.is_empty())
+            .collect();
         routes.sort_by_key(|route| &route.name);
         for route in &routes {
-            let rules: Vec<_> =
-                route.rules.iter().map(|rule| (&rule.matches, &rule.backends)).collect();
-            answers.push(format!("{route} {:?} {:?} {rules:?}", route.created, route.parents));
+            let rules: Vec<_> = route
+                .rules
+                .iter()
+                .map(|rule| (&rule.matches, &rule.backends))
+                .collect();
+            answers.push(format!(
+                "{route} {:?} {:?} {rules:?}",
+                route.created, route.parents
+            ));
         }
-        for backend in routes.iter().flat_map(|route| &route.rules).flat_map(|rule| &rule.backends)
+        for backend in routes
+            .iter()
+            .flat_map(|route| &route.rules)
+            .flat_map(|rule| &rule.backends)
         {
             answers.extend(
-                catalog.ports_of(&backend.name).flat_map(|port| eligible_peers(catalog, port)),
+                catalog
+                    .ports_of(&backend.name)
+                    .flat_map(|port| eligible_peers(catalog, port)),
             );
         }
     }
@@ -128,14 +147,23 @@ fn answers_at(catalog: &Catalog, ip: IpAddr) -> Vec<String> {
 
 /// The endpoints that clients in a few places may use, each with the way to reach it.
 fn eligible_peers(catalog: &Catalog, port: ServicePort) -> Vec<String> {
-    let here = Locality { node: Some("x".into()), zone: Some("z".into()) };
+    let here = Locality {
+        node: Some("x".into()),
+        zone: Some("z".into()),
+    };
     // A view has only its Service's slices, so another's cannot make an address pass for a pod.
     let peer = |address: &SocketAddr| match catalog.peer(*address) {
         Peer::Plain(Plaintext::Unknown) => Peer::Plain(Plaintext::NotMeshed),
         peer => peer,
     };
     let answer = |client| {
-        let eligible = port.eligible(Family { is_ipv4: true, may_differ: false }, &client);
+        let eligible = port.eligible(
+            Family {
+                is_ipv4: true,
+                may_differ: false,
+            },
+            &client,
+        );
         let peers: Vec<_> = eligible.iter().flatten().map(peer).collect();
         format!("{eligible:?} {peers:?}")
     };
@@ -155,14 +183,21 @@ fn answers(catalog: &Catalog) -> Vec<String> {
 
 /// What a sidecar makes of the answer for `ip`, in each version of the protocol.
 fn as_received(whole: &Catalog, ip: IpAddr) -> [Catalog; 2] {
-    let manifests: Value = whole.basic_view(ip).objects.iter().map(Object::to_json).collect();
+    let manifests: Value = whole
+        .basic_view(ip)
+        .objects
+        .iter()
+        .map(Object::to_json)
+        .collect();
     let from_manifests = manifest::object(&manifests.into(), "").unwrap().objects;
     let typed: Vec<Object> = serde_json::from_value(json!(whole.view(ip).objects)).unwrap();
     [from_manifests, typed].map(Catalog::from_iter)
 }
 
 fn read(objects: &[String]) -> Vec<Object> {
-    manifest::parse(objects.join("---\n").as_bytes(), &Limits::default()).unwrap().objects
+    manifest::parse(objects.join("---\n").as_bytes(), &Limits::default())
+        .unwrap()
+        .objects
 }
 
 proptest! {

@@ -18,7 +18,9 @@ fn decision(overrides: &Overrides, catalog: &Catalog, target: &str) -> Decision 
 
 /// `HANDLING REASON`.
 fn verdict(catalog: &Catalog, target: &str) -> String {
-    let Decision { handling, reason, .. } = decision(&Overrides::new(), catalog, target);
+    let Decision {
+        handling, reason, ..
+    } = decision(&Overrides::new(), catalog, target);
     format!("{handling} {reason}")
 }
 
@@ -33,18 +35,27 @@ fn slice(service: &str, ports: &str, endpoint: &str) -> String {
 }
 
 fn declaring(service: &str, value: &str, endpoint: &str) -> String {
-    slice(service, &format!("{{port: 80, appProtocol: {value}}}"), endpoint)
+    slice(
+        service,
+        &format!("{{port: 80, appProtocol: {value}}}"),
+        endpoint,
+    )
 }
 
 /// The verdict on 10.0.0.1:80, which must be the same in either order.
 fn together(first: &str, second: &str) -> String {
     let one = verdict(&catalog(&format!("{first}{second}")), "10.0.0.1:80");
-    assert_eq!(one, verdict(&catalog(&format!("{second}{first}")), "10.0.0.1:80"));
+    assert_eq!(
+        one,
+        verdict(&catalog(&format!("{second}{first}")), "10.0.0.1:80")
+    );
     one
 }
 
-const DUMPS: [&str; 2] =
-    [include_str!("../data/cluster-dump.yaml"), include_str!("../data/cluster-dump.json")];
+const DUMPS: [&str; 2] = [
+    include_str!("../data/cluster-dump.yaml"),
+    include_str!("../data/cluster-dump.json"),
+];
 
 #[test]
 fn all_thirteen_kafka_and_zookeeper_ports_of_a_real_cluster() {
@@ -56,11 +67,18 @@ fn all_thirteen_kafka_and_zookeeper_ports_of_a_real_cluster() {
         (&zookeeper, &[2181, 2888, 3888, 7203], "opaque declared"),
         (&zookeeper, &[7777, 7778], "http1 declared"),
     ];
-    assert_eq!(expected.iter().map(|(_, ports, _)| ports.len()).sum::<usize>(), 13);
+    assert_eq!(
+        expected
+            .iter()
+            .map(|(_, ports, _)| ports.len())
+            .sum::<usize>(),
+        13
+    );
     for cluster in DUMPS.map(catalog) {
         for (hosts, ports, handling) in expected {
-            for target in
-                hosts.iter().flat_map(|host| ports.iter().map(move |port| format!("{host}:{port}")))
+            for target in hosts
+                .iter()
+                .flat_map(|host| ports.iter().map(move |port| format!("{host}:{port}")))
             {
                 assert_eq!(verdict(&cluster, &target), handling, "{target}");
             }
@@ -105,8 +123,11 @@ fn each_value_in_any_letter_case() {
         ("tcp-server-first kafka zookeeper mysql redis", "opaque"),
     ] {
         for value in values.split(' ') {
-            let made =
-                decision(&Overrides::new(), &catalog(&declaring("a", value, "")), "10.0.0.1:80");
+            let made = decision(
+                &Overrides::new(),
+                &catalog(&declaring("a", value, "")),
+                "10.0.0.1:80",
+            );
             assert_eq!(
                 (made.handling.as_str(), made.reason.as_str()),
                 (handling, "declared"),
@@ -119,10 +140,20 @@ fn each_value_in_any_letter_case() {
 
 #[test]
 fn a_doubtful_value_is_opaque_with_a_warning() {
-    for (value, cause) in [("HTTP2", "TLS on GKE"), ("htpp", "not a known"), ("''", "not a known")]
-    {
-        let made = decision(&Overrides::new(), &catalog(&declaring("a", value, "")), "10.0.0.1:80");
-        assert_eq!((made.handling.as_str(), made.reason.as_str()), ("opaque", "declared"));
+    for (value, cause) in [
+        ("HTTP2", "TLS on GKE"),
+        ("htpp", "not a known"),
+        ("''", "not a known"),
+    ] {
+        let made = decision(
+            &Overrides::new(),
+            &catalog(&declaring("a", value, "")),
+            "10.0.0.1:80",
+        );
+        assert_eq!(
+            (made.handling.as_str(), made.reason.as_str()),
+            ("opaque", "declared")
+        );
         assert!(made.warnings()[0].contains(cause), "{:?}", made.warnings());
     }
 }
@@ -130,7 +161,10 @@ fn a_doubtful_value_is_opaque_with_a_warning() {
 #[test]
 fn a_port_name_declares_nothing() {
     assert_eq!(
-        verdict(&catalog(&slice("a", "{name: http, port: 80}", "")), "10.0.0.1:80"),
+        verdict(
+            &catalog(&slice("a", "{name: http, port: 80}", "")),
+            "10.0.0.1:80"
+        ),
         "sniff sniffed"
     );
 }
@@ -138,12 +172,28 @@ fn a_port_name_declares_nothing() {
 #[test]
 fn an_override_wins_even_without_discovery() {
     let overrides = Overrides::from([(80, "opaque".parse().unwrap())]);
-    let made = decision(&overrides, &catalog(&declaring("a", "http", "")), "10.0.0.1:80");
-    assert_eq!((made.handling.as_str(), made.reason.as_str()), ("opaque", "override"));
-    for (address, reason) in [("10.0.0.1:80", "override"), ("10.0.0.1:81", "discovery-unavailable")]
-    {
-        let made = decide(&overrides, None, Destination::Address(address.parse().unwrap()));
-        assert_eq!((made.handling.as_str(), made.reason.as_str()), ("opaque", reason));
+    let made = decision(
+        &overrides,
+        &catalog(&declaring("a", "http", "")),
+        "10.0.0.1:80",
+    );
+    assert_eq!(
+        (made.handling.as_str(), made.reason.as_str()),
+        ("opaque", "override")
+    );
+    for (address, reason) in [
+        ("10.0.0.1:80", "override"),
+        ("10.0.0.1:81", "discovery-unavailable"),
+    ] {
+        let made = decide(
+            &overrides,
+            None,
+            Destination::Address(address.parse().unwrap()),
+        );
+        assert_eq!(
+            (made.handling.as_str(), made.reason.as_str()),
+            ("opaque", reason)
+        );
     }
 }
 
@@ -153,13 +203,26 @@ fn the_service_counts_only_where_no_slice_lists_the_port() {
         spec: {clusterIPs: [10.96.0.1, 'fd00::1'], ports: [{name: web, port: 8, appProtocol: http}]}\n";
     for (slices, expected) in [
         (String::new(), "http1 declared"),
-        (slice("a", "{name: other, port: 80, appProtocol: tcp}", ""), "http1 declared"),
         (
-            slice("a", "{name: web, port: 80, protocol: UDP, appProtocol: tcp}", ""),
+            slice("a", "{name: other, port: 80, appProtocol: tcp}", ""),
             "http1 declared",
         ),
-        (slice("b/a", "{name: web, port: 80, appProtocol: tcp}", ""), "http1 declared"),
-        (slice("a", "{name: web, port: 80, appProtocol: tcp}", ""), "opaque declared"),
+        (
+            slice(
+                "a",
+                "{name: web, port: 80, protocol: UDP, appProtocol: tcp}",
+                "",
+            ),
+            "http1 declared",
+        ),
+        (
+            slice("b/a", "{name: web, port: 80, appProtocol: tcp}", ""),
+            "http1 declared",
+        ),
+        (
+            slice("a", "{name: web, port: 80, appProtocol: tcp}", ""),
+            "opaque declared",
+        ),
         (slice("a", "{name: web, port: 80}", ""), "sniff sniffed"),
     ] {
         for target in ["a:8", "a.default:web", "10.96.0.1:8", "[fd00::1]:8"] {
@@ -182,19 +245,33 @@ fn disagreement_is_a_conflict_and_absence_is_not() {
         ("kafka", "tcp", "opaque declared"),
         ("http", "null", "http1 declared"),
     ] {
-        assert_eq!(together(&declaring("a", first, ""), &declaring("b", second, "")), expected);
+        assert_eq!(
+            together(&declaring("a", first, ""), &declaring("b", second, "")),
+            expected
+        );
     }
     let both = catalog(&(declaring("b", "http", "") + &declaring("a", "tcp", "")));
-    let warning = decision(&Overrides::new(), &both, "10.0.0.1:80").warnings().concat();
-    assert!(warning.contains("Service default/a declares \"tcp\""), "{warning}");
-    assert!(warning.contains("Service default/b declares \"http\""), "{warning}");
+    let warning = decision(&Overrides::new(), &both, "10.0.0.1:80")
+        .warnings()
+        .concat();
+    assert!(
+        warning.contains("Service default/a declares \"tcp\""),
+        "{warning}"
+    );
+    assert!(
+        warning.contains("Service default/b declares \"http\""),
+        "{warning}"
+    );
 }
 
 #[test]
 fn only_tcp_ports_with_numbers_count() {
     let ports = "{port: 80, protocol: UDP, appProtocol: http}, {port: 80, protocol: SCTP, appProtocol: ws}, \
         {appProtocol: http}, {port: 80, protocol: tcp, appProtocol: dns}";
-    assert_eq!(verdict(&catalog(&slice("a", ports, "")), "10.0.0.1:80"), "opaque declared");
+    assert_eq!(
+        verdict(&catalog(&slice("a", ports, "")), "10.0.0.1:80"),
+        "opaque declared"
+    );
 }
 
 #[test]
@@ -206,17 +283,33 @@ fn a_reused_address_takes_the_live_pods_declaration() {
     );
     let new = "targetRef: {kind: Pod, name: p, uid: '2'}, conditions: {ready: false}";
     assert_eq!(together(&old, ""), "http1 declared");
-    assert_eq!(together(&old, &declaring("b", "tcp", new)), "opaque declared");
-    assert_eq!(together(&old, &declaring("other/b", "null", new)), "sniff sniffed");
-    assert_eq!(together(&old, &slice("b", "{port: 81}", new)), "sniff sniffed");
+    assert_eq!(
+        together(&old, &declaring("b", "tcp", new)),
+        "opaque declared"
+    );
+    assert_eq!(
+        together(&old, &declaring("other/b", "null", new)),
+        "sniff sniffed"
+    );
+    assert_eq!(
+        together(&old, &slice("b", "{port: 81}", new)),
+        "sniff sniffed"
+    );
 }
 
 #[test]
 fn a_known_pod_takes_declarations_only_from_its_own_namespace() {
-    let kafka = declaring("prod/kafka", "null", "targetRef: {kind: Pod, name: k, namespace: prod}");
+    let kafka = declaring(
+        "prod/kafka",
+        "null",
+        "targetRef: {kind: Pod, name: k, namespace: prod}",
+    );
     for (endpoint, expected) in [
         ("", "sniff sniffed"),
-        ("targetRef: {kind: Pod, name: k, namespace: prod}", "sniff sniffed"),
+        (
+            "targetRef: {kind: Pod, name: k, namespace: prod}",
+            "sniff sniffed",
+        ),
         // A made-up pod cannot be told from a real one, so the safe handling wins.
         ("targetRef: {kind: Pod, name: fake}", "opaque conflict"),
     ] {
@@ -226,13 +319,24 @@ fn a_known_pod_takes_declarations_only_from_its_own_namespace() {
             "{endpoint}"
         );
     }
-    assert_eq!(together(&kafka, &declaring("prod/by-hand", "http", "")), "http1 declared");
+    assert_eq!(
+        together(&kafka, &declaring("prod/by-hand", "http", "")),
+        "http1 declared"
+    );
 }
 
 #[test]
 fn host_network_pods_of_several_namespaces_keep_their_own_ports() {
-    let exporter = declaring("monitoring/a", "http", "targetRef: {kind: Pod, name: exporter}");
-    let other = slice("kube-system/b", "{port: 81}", "targetRef: {kind: Pod, name: other}");
+    let exporter = declaring(
+        "monitoring/a",
+        "http",
+        "targetRef: {kind: Pod, name: exporter}",
+    );
+    let other = slice(
+        "kube-system/b",
+        "{port: 81}",
+        "targetRef: {kind: Pod, name: other}",
+    );
     assert_eq!(together(&exporter, &other), "http1 declared");
 }
 
@@ -245,7 +349,9 @@ fn an_unknown_target_says_what_there_is() {
         ("a:80", "several namespaces (x, y)"),
         ("a.x:81", "has no TCP port 81; it has [80 web]"),
     ] {
-        let Target::Service(service) = target.parse().unwrap() else { panic!("{target}") };
+        let Target::Service(service) = target.parse().unwrap() else {
+            panic!("{target}")
+        };
         let error = known.service_port(&service).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
     }

@@ -13,7 +13,9 @@ fn a_foreign_reply_that_begins_like_settings_is_a_mismatch_however_it_is_split()
         for size in 1..=reply.len() {
             let mut probe = Probe::new(PortHandling::Http1);
             probe.feed(Side::Client, b"GET / HTTP/1.1\r\n\r\n");
-            reply.chunks(size).for_each(|piece| probe.feed(Side::Server, piece));
+            reply
+                .chunks(size)
+                .for_each(|piece| probe.feed(Side::Server, piece));
             assert_eq!(probe.inspector.refusal(), Some(Refusal::Mismatch));
         }
     }

@@ -22,7 +22,12 @@ fn content() -> impl Strategy<Value = String> {
     let piece = prop_oneof![
         "[ -~]{1,40}",
         select(
-            &["GET /inside HTTP/1.1\r\n\r\n", "HTTP/1.1 599 X\r\n\r\n", "0\r\n\r\n", "\r\n"][..]
+            &[
+                "GET /inside HTTP/1.1\r\n\r\n",
+                "HTTP/1.1 599 X\r\n\r\n",
+                "0\r\n\r\n",
+                "\r\n"
+            ][..]
         )
         .prop_map(String::from),
     ];
@@ -39,7 +44,12 @@ prop_compose! {
 /// The fields that frame a body, and the body.
 fn framing() -> impl Strategy<Value = (String, String)> {
     let sized = (content(), "(?i-u)content-length:[ \t]{0,2}0?", 1..3_usize).prop_map(
-        |(content, name, times)| (format!("{name}{}\r\n", content.len()).repeat(times), content),
+        |(content, name, times)| {
+            (
+                format!("{name}{}\r\n", content.len()).repeat(times),
+                content,
+            )
+        },
     );
     let chunked = (
         vec(chunk(), 0..4),
@@ -47,9 +57,16 @@ fn framing() -> impl Strategy<Value = (String, String)> {
         "(X-[a-z]{1,6}: [a-z]{0,9}\r\n){0,2}",
     )
         .prop_map(|(chunks, field, trailers)| {
-            (format!("{field}\r\n"), format!("{}0\r\n{trailers}\r\n", chunks.concat()))
+            (
+                format!("{field}\r\n"),
+                format!("{}0\r\n{trailers}\r\n", chunks.concat()),
+            )
         });
-    prop_oneof![Just(("Content-Length: 0\r\n".to_owned(), String::new())), sized, chunked]
+    prop_oneof![
+        Just(("Content-Length: 0\r\n".to_owned(), String::new())),
+        sized,
+        chunked
+    ]
 }
 
 fn fields() -> impl Strategy<Value = String> {
@@ -89,7 +106,10 @@ async fn hyper_requests(bytes: &[u8]) -> Vec<String> {
         }
     });
     let mut builder = hyper::server::conn::http1::Builder::new();
-    let _ = builder.half_close(true).serve_connection(TokioIo::new(server), service).await;
+    let _ = builder
+        .half_close(true)
+        .serve_connection(TokioIo::new(server), service)
+        .await;
     seen.lock().unwrap().clone()
 }
 
@@ -102,13 +122,17 @@ async fn hyper_statuses(methods: &[&str], responses: Vec<String>) -> Vec<u16> {
             server.write_all(response.as_bytes()).await.unwrap();
         }
     });
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(client)).await.unwrap();
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(client))
+        .await
+        .unwrap();
     tokio::spawn(connection);
     let mut statuses = Vec::new();
     for method in methods {
         sender.ready().await.unwrap();
-        let request = Request::builder().method(*method).body(Empty::<Bytes>::new()).unwrap();
+        let request = Request::builder()
+            .method(*method)
+            .body(Empty::<Bytes>::new())
+            .unwrap();
         let response = sender.send_request(request).await.unwrap();
         statuses.push(response.status().as_u16());
         response.collect().await.unwrap();

@@ -45,7 +45,10 @@ prop_compose! {
 fn header_map(fields: &[(String, String)]) -> HeaderMap {
     let mut map = HeaderMap::new();
     for (name, value) in fields {
-        map.append(name.parse::<hyper::header::HeaderName>().unwrap(), value.parse().unwrap());
+        map.append(
+            name.parse::<hyper::header::HeaderName>().unwrap(),
+            value.parse().unwrap(),
+        );
     }
     map
 }
@@ -85,7 +88,11 @@ async fn serve(io: DuplexStream, table_size: u32, calls: Vec<Call>) {
         let is_bare = call.response_body == 0 && call.grpc_status.is_none();
         let mut body = respond.send_response(response, is_bare).unwrap();
         if call.response_body > 0 {
-            body.send_data(vec![0; call.response_body].into(), call.grpc_status.is_none()).unwrap();
+            body.send_data(
+                vec![0; call.response_body].into(),
+                call.grpc_status.is_none(),
+            )
+            .unwrap();
         }
         if let Some(status) = call.grpc_status {
             let mut trailers = header_map(&call.request_fields);
@@ -117,13 +124,19 @@ async fn converse(calls: Vec<Call>, tables: (u32, u32), batch: usize) -> (Vec<St
         let mut responses = Vec::new();
         for call in calls {
             let uri = format!("http://test{}?secret", call.path);
-            let mut request = Request::builder().method(call.method).uri(uri).body(()).unwrap();
+            let mut request = Request::builder()
+                .method(call.method)
+                .uri(uri)
+                .body(())
+                .unwrap();
             *request.headers_mut() = header_map(&call.request_fields);
             sender = sender.ready().await.unwrap();
-            let (response, mut body) =
-                sender.send_request(request, call.request_body == 0).unwrap();
+            let (response, mut body) = sender
+                .send_request(request, call.request_body == 0)
+                .unwrap();
             if call.request_body > 0 {
-                body.send_data(vec![0; call.request_body].into(), true).unwrap();
+                body.send_data(vec![0; call.request_body].into(), true)
+                    .unwrap();
             }
             responses.push((format!("{} {}", call.method, call.path), response));
         }
@@ -135,7 +148,11 @@ async fn converse(calls: Vec<Call>, tables: (u32, u32), batch: usize) -> (Vec<St
             while response.body_mut().data().await.is_some() {}
             let trailers = response.body_mut().trailers().await.unwrap();
             let grpc = trailers.map(|it| format!(" {}", it["grpc-status"].to_str().unwrap()));
-            seen.push(format!("{line} {}{}", response.status().as_u16(), grpc.unwrap_or_default()));
+            seen.push(format!(
+                "{line} {}{}",
+                response.status().as_u16(),
+                grpc.unwrap_or_default()
+            ));
         }
     }
     (seen, wire)

@@ -19,7 +19,10 @@ fn settings(defaults: &[&str]) -> Settings {
         image: "image".into(),
         image_pull_policy: None,
         controller: "controller:8443".parse().unwrap(),
-        defaults: defaults.iter().map(|it| default_annotation(it).unwrap()).collect(),
+        defaults: defaults
+            .iter()
+            .map(|it| default_annotation(it).unwrap())
+            .collect(),
     }
 }
 
@@ -66,7 +69,10 @@ fn every_kind_gets_the_redirect_and_then_the_proxy_before_all_else() {
         );
         let context = &proxy["securityContext"];
         assert_eq!(context["capabilities"], json!({"drop": ["ALL"]}));
-        assert_eq!([&context["runAsNonRoot"], &context["readOnlyRootFilesystem"]], [true, true]);
+        assert_eq!(
+            [&context["runAsNonRoot"], &context["readOnlyRootFilesystem"]],
+            [true, true]
+        );
         assert_eq!(proxy["restartPolicy"], "Always");
         assert_eq!(pod["metadata"]["labels"]["portwise.io/inject"], "enabled");
     }
@@ -101,7 +107,10 @@ fn a_file_as_people_save_it_gives_the_same_pods() {
     let json = json!({"kind": "Pod", "spec": {"containers": [{"name": "a", "future": [1.5]}]}});
     let output: Value = serde_json::from_str(&inject_text(&json.to_string()).unwrap()).unwrap();
     assert_eq!(output["spec"]["containers"], json["spec"]["containers"]);
-    assert_eq!(pods(&inject_text(&format!("--- {json}")).unwrap()), [output]);
+    assert_eq!(
+        pods(&inject_text(&format!("--- {json}")).unwrap()),
+        [output]
+    );
 }
 
 #[test]
@@ -114,8 +123,16 @@ fn a_file_that_cannot_be_done_is_named_with_its_line() {
             6,
             "Job b has no spec.template",
         ),
-        ("kind: Pod\nspec: 1\n".to_owned(), 1, "has no spec.containers"),
-        (pod.replace("{name: a}\n", "[]\n"), 1, "metadata must be a mapping"),
+        (
+            "kind: Pod\nspec: 1\n".to_owned(),
+            1,
+            "has no spec.containers",
+        ),
+        (
+            pod.replace("{name: a}\n", "[]\n"),
+            1,
+            "metadata must be a mapping",
+        ),
         (
             "kind: Job\nmetadata: {annotations: {portwise.io/log-level: warn}}".to_owned(),
             1,
@@ -123,7 +140,10 @@ fn a_file_that_cannot_be_done_is_named_with_its_line() {
         ),
     ] {
         let problem = inject_text(&text).unwrap_err();
-        assert!(problem.line == line && problem.message.contains(message), "{problem:?}");
+        assert!(
+            problem.line == line && problem.message.contains(message),
+            "{problem:?}"
+        );
     }
 }
 
@@ -135,8 +155,13 @@ fn probes_are_handed_to_the_sidecar_unless_they_go_around_it() {
     pod["spec"]["containers"][1]["readinessProbe"]["tcpSocket"]["port"] = "unknown".into();
     let mut after = injected(pod.clone(), &[]).unwrap();
     assert_eq!(after["spec"]["containers"][1], pod["spec"]["containers"][1]);
-    let args = after["spec"]["initContainers"][1]["args"].as_array().unwrap().iter();
-    let probes: Vec<_> = args.filter_map(|it| it.as_str()?.strip_prefix("--probe=")).collect();
+    let args = after["spec"]["initContainers"][1]["args"]
+        .as_array()
+        .unwrap()
+        .iter();
+    let probes: Vec<_> = args
+        .filter_map(|it| it.as_str()?.strip_prefix("--probe="))
+        .collect();
     assert_eq!(
         probes,
         [
@@ -171,7 +196,11 @@ fn a_pod_that_the_first_release_injected_is_restored() {
         json!({"spec": {"containers": [{"name": "a", "livenessProbe": {"tcpSocket": {"port": "p"}}}]}})
     );
     later["metadata"]["annotations"]["portwise.io/injected"] = r#"{"version":2}"#.into();
-    assert!(inject::remove(&mut later).unwrap_err().contains("has version 2"));
+    assert!(
+        inject::remove(&mut later)
+            .unwrap_err()
+            .contains("has version 2")
+    );
 }
 
 #[test]
@@ -185,8 +214,12 @@ fn annotations_become_flags_and_win_over_defaults() {
         "portwise.io/cpu-limit": "5m",
         "portwise.io/memory-request": "1Gi",
     });
-    let defaults =
-        ["log-level=warn", "access-log=true", "on-mismatch=passthrough", "memory-limit=128Mi"];
+    let defaults = [
+        "log-level=warn",
+        "access-log=true",
+        "on-mismatch=passthrough",
+        "memory-limit=128Mi",
+    ];
     let pod = injected(pod(annotations), &defaults).unwrap();
     let [redirect, proxy] = [0, 1].map(|at| &pod["spec"]["initContainers"][at]);
     assert_eq!(
@@ -209,17 +242,35 @@ fn annotations_become_flags_and_win_over_defaults() {
         ]
     );
     let both = json!({"cpu": "5m", "memory": "1Gi"});
-    assert_eq!(proxy["resources"], json!({"requests": both, "limits": both}));
+    assert_eq!(
+        proxy["resources"],
+        json!({"requests": both, "limits": both})
+    );
 }
 
 #[test]
 fn a_bad_annotation_is_refused_with_its_cause() {
-    let many = (1..=1001).map(|port| port.to_string()).collect::<Vec<_>>().join(",");
+    let many = (1..=1001)
+        .map(|port| port.to_string())
+        .collect::<Vec<_>>()
+        .join(",");
     for (name, value, cause) in [
         ("protocols", "9092", "expected PORT=VALUE"),
-        ("protocols", "80=http,80=tcp", "port 80 two different values"),
-        ("protocol", "80=http", "is unknown: \"protocol\" is not one of protocols, "),
-        ("skip-inbound-ports", "22; flush ruleset", "is not a port number"),
+        (
+            "protocols",
+            "80=http,80=tcp",
+            "port 80 two different values",
+        ),
+        (
+            "protocol",
+            "80=http",
+            "is unknown: \"protocol\" is not one of protocols, ",
+        ),
+        (
+            "skip-inbound-ports",
+            "22; flush ruleset",
+            "is not a port number",
+        ),
         ("skip-inbound-ports", "90-80", "ends before it begins"),
         ("skip-inbound-ports", &many, "more than 1000"),
         ("skip-outbound-cidrs", "10.0.0.0/33", "is not a CIDR"),
@@ -233,7 +284,11 @@ fn a_bad_annotation_is_refused_with_its_cause() {
         assert!(error.contains(&name) && error.contains(cause), "{error}");
     }
     let crossed = json!({"portwise.io/cpu-request": "1", "portwise.io/cpu-limit": "900m"});
-    assert!(injected(pod(crossed), &[]).unwrap_err().ends_with("1 is above the limit, 900m"));
+    assert!(
+        injected(pod(crossed), &[])
+            .unwrap_err()
+            .ends_with("1 is above the limit, 900m")
+    );
 }
 
 #[test]
@@ -251,7 +306,13 @@ fn a_pod_that_cannot_have_a_sidecar_is_skipped_or_refused() {
     assert!(with("securityContext", json!({"runAsUser": 4140})).contains("the proxy's uid"));
     assert!(with("runtimeClassName", json!("gvisor")).contains("not likely to start"));
     assert!(with("initContainers", json!([{"name": "linkerd-init"}])).contains("is Linkerd's"));
-    assert!(with("containers", json!([{"name": "a"}, {"name": "istio-proxy"}])).starts_with("Err"));
+    assert!(
+        with(
+            "containers",
+            json!([{"name": "a"}, {"name": "istio-proxy"}])
+        )
+        .starts_with("Err")
+    );
     assert!(with("containers", json!([{"name": "istio-proxy"}])).starts_with("Ok(Injected"));
     for (script, warns) in [
         ("until nc -z db 5432; do sleep 1; done", true),
@@ -260,7 +321,11 @@ fn a_pod_that_cannot_have_a_sidecar_is_skipped_or_refused() {
         ("rsync -az a b", false),
     ] {
         let waiting = json!([{"name": "wait", "command": ["sh", "-c"], "args": [script]}]);
-        assert_eq!(with("initContainers", waiting).contains("nc -z"), warns, "{script}");
+        assert_eq!(
+            with("initContainers", waiting).contains("nc -z"),
+            warns,
+            "{script}"
+        );
     }
     assert!(with("dnsPolicy", json!("None")).contains("cannot find the controller"));
     let clash = json!([{"name": "a", "ports": [{"containerPort": 4191}]}]);
@@ -294,7 +359,9 @@ fn mutual_tls_is_on_unless_someone_says_otherwise_in_so_many_words() {
         let args = injected(pod, defaults)?["spec"]["initContainers"][1]["args"].take();
         let mut each = args.as_array().unwrap().iter();
         Ok::<_, String>(
-            each.find_map(|it| it.as_str()?.strip_prefix("--mtls=")).unwrap_or("off").to_owned(),
+            each.find_map(|it| it.as_str()?.strip_prefix("--mtls="))
+                .unwrap_or("off")
+                .to_owned(),
         )
     };
     let says = |value| pod(json!({"portwise.io/mtls": value}));
@@ -315,7 +382,11 @@ fn mutual_tls_is_on_unless_someone_says_otherwise_in_so_many_words() {
     ] {
         assert_eq!(mode(pod, defaults).unwrap(), expected);
     }
-    assert!(mode(listening(says("strict")), &[]).unwrap_err().contains("uses port 4144"));
+    assert!(
+        mode(listening(says("strict")), &[])
+            .unwrap_err()
+            .contains("uses port 4144")
+    );
 }
 
 #[test]
@@ -327,13 +398,18 @@ fn ports_name_secrets_that_only_the_sidecar_gets() {
         )
     };
     let spec = with("8443, To=8000, tls-secret=Web\r\n9000,accept-proxy;").unwrap()["spec"].take();
-    let (args, folder) =
-        (spec["initContainers"][1]["args"].as_array().unwrap(), "/var/run/portwise/secrets/web");
+    let (args, folder) = (
+        spec["initContainers"][1]["args"].as_array().unwrap(),
+        "/var/run/portwise/secrets/web",
+    );
     for flag in [
         format!("8443,to=8000,tls-cert={folder}/tls.crt,tls-key={folder}/tls.key"),
         "9000,accept-proxy=true".into(),
     ] {
-        assert!(args.contains(&format!("--inbound-port={flag}").into()), "{args:?}");
+        assert!(
+            args.contains(&format!("--inbound-port={flag}").into()),
+            "{args:?}"
+        );
     }
     let volume = spec["volumes"].as_array().unwrap().last().unwrap();
     assert_eq!(
@@ -344,7 +420,10 @@ fn ports_name_secrets_that_only_the_sidecar_gets() {
         ("443,tls-cert=/etc/a", "give tls-secret"),
         ("443,tls-secret=../a", "not a Kubernetes name"),
         ("443,tls-secrets=a", "one of tls-secret,"),
-        ("443,backend-name=a", "backend-ca-secret and backend-name go together"),
+        (
+            "443,backend-name=a",
+            "backend-ca-secret and backend-name go together",
+        ),
         ("443,to=1;443,to=2", "given twice"),
         ("443,to=4191", "own ports"),
         ("25,accept-proxy", "is skipped"),
@@ -365,10 +444,17 @@ fn a_guaranteed_pod_stays_so_unless_its_own_annotations_forbid_that() {
     };
     for (annotations, cpu, memory) in [
         (json!({}), "250m", "128Mi"),
-        (json!({"portwise.io/cpu-request": "2", "portwise.io/memory-limit": "64Mi"}), "2", "64Mi"),
+        (
+            json!({"portwise.io/cpu-request": "2", "portwise.io/memory-limit": "64Mi"}),
+            "2",
+            "64Mi",
+        ),
     ] {
         let both = json!({"cpu": cpu, "memory": memory});
-        assert_eq!(resources(annotations), (json!({"requests": both, "limits": both}), false));
+        assert_eq!(
+            resources(annotations),
+            (json!({"requests": both, "limits": both}), false)
+        );
     }
     let (small, warns) = resources(json!({"portwise.io/memory-request": "8Mi"}));
     assert!(warns && small["limits"]["memory"].is_null());
@@ -404,7 +490,11 @@ fn only_the_webhook_gives_a_strict_hook_to_the_sidecar_and_under_a_new_secret() 
         );
         let path = pod["spec"]["containers"][0]["lifecycle"]["preStop"]["httpGet"]["path"].clone();
         let name = path.as_str().unwrap().strip_prefix("/probes/").unwrap();
-        assert!(pod["spec"]["initContainers"][1]["args"].to_string().contains(name));
+        assert!(
+            pod["spec"]["initContainers"][1]["args"]
+                .to_string()
+                .contains(name)
+        );
         path
     });
     assert_ne!(paths[0], paths[1]);
@@ -415,11 +505,22 @@ fn only_the_webhook_gives_a_strict_hook_to_the_sidecar_and_under_a_new_secret() 
 #[test]
 fn the_version_label_is_the_tag_of_the_image() {
     let own = env!("CARGO_PKG_VERSION");
-    for (image, version) in
-        [("a:5000/b:v1.2", "v1.2"), ("b:7@sha256:0", "7"), ("a:5000/b", own), ("b:_x", own)]
-    {
+    for (image, version) in [
+        ("a:5000/b:v1.2", "v1.2"),
+        ("b:7@sha256:0", "7"),
+        ("a:5000/b", own),
+        ("b:_x", own),
+    ] {
         let mut pod = pod(json!({}));
-        inject::add(&mut pod, &Settings { image: image.into(), ..settings(&[]) }, None).unwrap();
+        inject::add(
+            &mut pod,
+            &Settings {
+                image: image.into(),
+                ..settings(&[])
+            },
+            None,
+        )
+        .unwrap();
         assert_eq!(pod["metadata"]["labels"]["portwise.io/version"], version);
     }
 }
@@ -428,20 +529,36 @@ fn the_version_label_is_the_tag_of_the_image() {
 fn a_printed_pod_gets_the_privileges_of_the_webhook_s_way_to_redirect() {
     for (printed, admitted, user) in [("init", "cni", 4140), ("cni", "init", 0)] {
         let mut pod = injected(pod(json!({})), &[&format!("redirect={printed}")]).unwrap();
-        inject::admit(&mut pod, &settings(&[&format!("redirect={admitted}")]), "CA").unwrap();
+        inject::admit(
+            &mut pod,
+            &settings(&[&format!("redirect={admitted}")]),
+            "CA",
+        )
+        .unwrap();
         let redirect = &pod["spec"]["initContainers"][0];
-        let is_waiting = redirect["args"].as_array().unwrap().contains(&"--wait".into());
+        let is_waiting = redirect["args"]
+            .as_array()
+            .unwrap()
+            .contains(&"--wait".into());
         assert_eq!(is_waiting, admitted == "cni");
         assert_eq!(redirect["securityContext"]["runAsUser"], user);
-        assert_eq!(redirect["securityContext"]["capabilities"]["add"].is_null(), is_waiting);
+        assert_eq!(
+            redirect["securityContext"]["capabilities"]["add"].is_null(),
+            is_waiting
+        );
     }
 }
 
 #[test]
 fn the_chart_knows_every_setting() {
     let template = include_str!("../../config/helm/portwise/templates/_settings.tpl");
-    let list = template.lines().find(|line| line.contains("$known := list")).unwrap();
-    let keys = portwise::config::annotations::Key::ALL.iter().map(|key| key.as_str());
+    let list = template
+        .lines()
+        .find(|line| line.contains("$known := list"))
+        .unwrap();
+    let keys = portwise::config::annotations::Key::ALL
+        .iter()
+        .map(|key| key.as_str());
     assert!(list.split('"').skip(1).step_by(2).eq(keys));
 }
 
@@ -452,21 +569,38 @@ fn a_pod_of_istios_ambient_mode_is_refused() {
         pod["metadata"]["labels"] = json!({"istio.io/dataplane-mode": mode});
         injected(pod, &[])
     };
-    assert!(with_mode("ambient").unwrap_err().contains("istio.io/dataplane-mode=none"));
+    assert!(
+        with_mode("ambient")
+            .unwrap_err()
+            .contains("istio.io/dataplane-mode=none")
+    );
     assert!(with_mode("none").is_ok());
 }
 
 #[test]
 fn a_pod_that_maps_its_own_ports_is_pointed_to_the_annotation() {
     for (script, warns) in [
-        ("iptables -t nat -A PREROUTING -p tcp --dport 80 -j REDIRECT --to-port 8080", true),
-        ("nft add rule ip nat prerouting tcp dport 80 dnat to :8080", true),
-        ("iptables -t nat -A OUTPUT -d 169.254.169.254 -j DNAT --to 127.0.0.1", false),
+        (
+            "iptables -t nat -A PREROUTING -p tcp --dport 80 -j REDIRECT --to-port 8080",
+            true,
+        ),
+        (
+            "nft add rule ip nat prerouting tcp dport 80 dnat to :8080",
+            true,
+        ),
+        (
+            "iptables -t nat -A OUTPUT -d 169.254.169.254 -j DNAT --to 127.0.0.1",
+            false,
+        ),
     ] {
         let mut pod = pod(Value::Null);
         pod["spec"]["initContainers"] = json!([{"name": "map", "command": ["sh", "-c", script]}]);
         let outcome = inject::add(&mut pod, &settings(&[]), None).unwrap();
-        assert_eq!(format!("{outcome:?}").contains("to=8080"), warns, "{script}");
+        assert_eq!(
+            format!("{outcome:?}").contains("to=8080"),
+            warns,
+            "{script}"
+        );
     }
 }
 
@@ -480,7 +614,9 @@ fn the_mesh_port_needs_a_knock_unless_it_is_said_to_be_open() {
         ("closed", "closed", false),
     ] {
         let pod = injected(pod(json!({"portwise.io/mesh-port": annotation})), &[]).unwrap();
-        let variable = pod["spec"]["initContainers"][0]["env"][0]["value"].as_str().unwrap();
+        let variable = pod["spec"]["initContainers"][0]["env"][0]["value"]
+            .as_str()
+            .unwrap();
         let written: Value = serde_json::from_str(variable).unwrap();
         assert_eq!(written["version"], 1);
         assert_eq!(written["meshPort"], stored);
@@ -492,8 +628,15 @@ fn the_mesh_port_needs_a_knock_unless_it_is_said_to_be_open() {
 fn a_pod_that_may_become_strict_has_what_it_then_needs_and_no_copied_record() {
     let copied = json!({"state.portwise.io/guards": r#"{"version":1}"#});
     let pod = injected(pod(copied), &["mtls=permissive"]).unwrap();
-    assert_eq!(pod["spec"]["initContainers"][1]["readinessProbe"]["httpGet"]["path"], "/ready");
+    assert_eq!(
+        pod["spec"]["initContainers"][1]["readinessProbe"]["httpGet"]["path"],
+        "/ready"
+    );
     let volumes = pod["spec"]["volumes"].to_string();
     assert!(volumes.contains("metadata.annotations['state.portwise.io/guards']"));
-    assert!(pod["metadata"]["annotations"].get("state.portwise.io/guards").is_none());
+    assert!(
+        pod["metadata"]["annotations"]
+            .get("state.portwise.io/guards")
+            .is_none()
+    );
 }

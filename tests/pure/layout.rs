@@ -39,12 +39,21 @@ fn paths_in(folder: &str) -> BTreeSet<(String, String)> {
     let mut found = BTreeSet::new();
     for entry in WalkDir::new(Path::new("src").join(folder)) {
         let file = entry.unwrap().into_path();
-        let Ok(text) = fs::read_to_string(&file) else { continue };
+        let Ok(text) = fs::read_to_string(&file) else {
+            continue;
+        };
         // Unit tests may reach anywhere.
         let code = comments.replace_all(text.split("#[cfg(test)]").next().unwrap(), "");
-        let tokens: Vec<_> = tokens.find_iter(&code).map(|token| token.as_str()).collect();
+        let tokens: Vec<_> = tokens
+            .find_iter(&code)
+            .map(|token| token.as_str())
+            .collect();
         let name = file.display().to_string();
-        found.extend(spell_out(&tokens).iter().map(|path| (name.clone(), resolve(&file, path))));
+        found.extend(
+            spell_out(&tokens)
+                .iter()
+                .map(|path| (name.clone(), resolve(&file, path))),
+        );
     }
     assert!(!found.is_empty(), "nothing was read in {folder}");
     found
@@ -77,7 +86,10 @@ fn spell_out<'a>(tokens: &[&'a str]) -> Vec<Vec<&'a str>> {
 }
 
 fn resolve(file: &Path, path: &[&str]) -> String {
-    let ups = path.iter().take_while(|segment| **segment == "super").count();
+    let ups = path
+        .iter()
+        .take_while(|segment| **segment == "super")
+        .count();
     if ups == 0 {
         return path.join("::") + "::";
     }
@@ -92,28 +104,55 @@ fn resolve(file: &Path, path: &[&str]) -> String {
 
 fn assert_never_names(folder: &str, prefix: &str) {
     let paths = paths_in(folder);
-    let wrong: Vec<_> = paths.iter().filter(|(_, path)| path.starts_with(prefix)).collect();
-    assert!(wrong.is_empty(), "{folder} must not use {prefix}: {wrong:#?}");
+    let wrong: Vec<_> = paths
+        .iter()
+        .filter(|(_, path)| path.starts_with(prefix))
+        .collect();
+    assert!(
+        wrong.is_empty(),
+        "{folder} must not use {prefix}: {wrong:#?}"
+    );
 }
 
 #[test]
 fn the_scan_sees_grouped_and_relative_imports() {
-    let paths: Vec<_> = paths_in("proxy/server").into_iter().map(|(_, path)| path).collect();
-    for wanted in ["crate::proxy::inbound::Inbound::", "crate::proxy::server::capacity::"] {
+    let paths: Vec<_> = paths_in("proxy/server")
+        .into_iter()
+        .map(|(_, path)| path)
+        .collect();
+    for wanted in [
+        "crate::proxy::inbound::Inbound::",
+        "crate::proxy::server::capacity::",
+    ] {
         assert!(paths.iter().any(|path| path == wanted), "{wanted}");
     }
 }
 
 #[test]
 fn the_proxy_imports_one_way() {
-    let listed: BTreeSet<_> = PROXY_LAYERS.concat().into_iter().map(String::from).collect();
-    let entries = fs::read_dir("src/proxy").unwrap().map(|entry| entry.unwrap().file_name());
-    let present = entries.map(|name| name.into_string().unwrap()).filter(|name| name != "mod.rs");
+    let listed: BTreeSet<_> = PROXY_LAYERS
+        .concat()
+        .into_iter()
+        .map(String::from)
+        .collect();
+    let entries = fs::read_dir("src/proxy")
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name());
+    let present = entries
+        .map(|name| name.into_string().unwrap())
+        .filter(|name| name != "mod.rs");
     assert_eq!(listed, present.collect(), "give each module its layer");
     for (row, layer) in PROXY_LAYERS.iter().enumerate() {
         for module in *layer {
-            for other in PROXY_LAYERS[..=row].concat().iter().filter(|other| *other != module) {
-                assert_never_names(&format!("proxy/{module}"), &format!("crate::proxy::{other}::"));
+            for other in PROXY_LAYERS[..=row]
+                .concat()
+                .iter()
+                .filter(|other| *other != module)
+            {
+                assert_never_names(
+                    &format!("proxy/{module}"),
+                    &format!("crate::proxy::{other}::"),
+                );
             }
         }
     }
@@ -131,7 +170,13 @@ fn each_folder_imports_only_what_lies_under_it() {
 
 #[test]
 fn the_core_has_no_socket_runtime_or_file() {
-    for prefix in ["tokio::", "std::fs::", "std::net::Tcp", "Instant::now", "SystemTime::now"] {
+    for prefix in [
+        "tokio::",
+        "std::fs::",
+        "std::net::Tcp",
+        "Instant::now",
+        "SystemTime::now",
+    ] {
         assert_never_names("core", prefix);
     }
 }

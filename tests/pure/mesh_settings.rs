@@ -49,7 +49,10 @@ fn a_permissive_pod_with_no_ca_takes_no_tunnels_in_either_release() {
         let mut pod = injected(json!({}), ca);
         assert_eq!(read(&pod).takes_tunnels(), ca.is_some());
         // The first release has no variable.
-        pod["spec"]["initContainers"][1]["env"].as_array_mut().unwrap().pop();
+        pod["spec"]["initContainers"][1]["env"]
+            .as_array_mut()
+            .unwrap()
+            .pop();
         assert_eq!(read(&pod).takes_tunnels(), ca.is_some());
     }
 }
@@ -65,7 +68,10 @@ fn a_report_counts_only_while_the_proxy_runs_the_image_that_made_it() {
         {"name": "portwise-proxy", "imageID": "new"},
     ]);
     assert!(is_capable(&pod));
-    for edited in ["/spec/initContainers/1/image", "/status/initContainerStatuses/1/imageID"] {
+    for edited in [
+        "/spec/initContainers/1/image",
+        "/status/initContainerStatuses/1/imageID",
+    ] {
         let mut pod = pod.clone();
         *pod.pointer_mut(edited).unwrap() = "old".into();
         assert!(!is_capable(&pod), "{edited}");

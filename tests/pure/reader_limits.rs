@@ -29,9 +29,15 @@ fn fault(bytes: &str) -> Option<Fault> {
         .flat_map(|it| [(it, 1), (it, 7), (it, 5000)])
     {
         let mut probe = Probe::with_limits(port, small());
-        bytes.as_bytes().chunks(size).for_each(|piece| probe.feed(Side::Client, piece));
+        bytes
+            .as_bytes()
+            .chunks(size)
+            .for_each(|piece| probe.feed(Side::Client, piece));
         let is_refused = probe.inspector.refusal().is_some();
-        assert_eq!(is_refused, probe.fault().is_some() && port == PortHandling::Http1);
+        assert_eq!(
+            is_refused,
+            probe.fault().is_some() && port == PortHandling::Http1
+        );
         faults.push(probe.fault());
     }
     faults.dedup();
@@ -40,7 +46,13 @@ fn fault(bytes: &str) -> Option<Fault> {
 }
 
 fn headers(stream: u32, flags: u8, block: &[u8]) -> Vec<u8> {
-    [&(block.len() as u32).to_be_bytes()[1..], &[1, flags], &stream.to_be_bytes(), block].concat()
+    [
+        &(block.len() as u32).to_be_bytes()[1..],
+        &[1, flags],
+        &stream.to_be_bytes(),
+        block,
+    ]
+    .concat()
 }
 
 fn http2() -> Probe {
@@ -55,9 +67,21 @@ fn http1_limits_are_exact() {
     const CHUNKED: &str = "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n";
     type Make = fn(usize) -> String;
     let cases: [(Make, usize, Fault); 4] = [
-        (|n| format!("GET / HTTP/1.1\r\nA: {}\r\n\r\n", "a".repeat(n - 23)), 1000, Fault::HeadSize),
-        (|n| format!("GET / HTTP/1.1\r\n{}\r\n", "A: b\r\n".repeat(n)), 40, Fault::HeadFields),
-        (|n| format!("{CHUNKED}1\r\na\r\n1;{}\r\n", "x".repeat(n - 4)), 50, Fault::ChunkLineSize),
+        (
+            |n| format!("GET / HTTP/1.1\r\nA: {}\r\n\r\n", "a".repeat(n - 23)),
+            1000,
+            Fault::HeadSize,
+        ),
+        (
+            |n| format!("GET / HTTP/1.1\r\n{}\r\n", "A: b\r\n".repeat(n)),
+            40,
+            Fault::HeadFields,
+        ),
+        (
+            |n| format!("{CHUNKED}1\r\na\r\n1;{}\r\n", "x".repeat(n - 4)),
+            50,
+            Fault::ChunkLineSize,
+        ),
         (
             |n| format!("{CHUNKED}0\r\nA: b\r\nA: {}\r\n\r\n", "x".repeat(n - 13)),
             60,
@@ -65,7 +89,10 @@ fn http1_limits_are_exact() {
         ),
     ];
     for (make, limit, past) in cases {
-        assert_eq!((fault(&make(limit)), fault(&make(limit + 1))), (None, Some(past)));
+        assert_eq!(
+            (fault(&make(limit)), fault(&make(limit + 1))),
+            (None, Some(past))
+        );
     }
 }
 
@@ -75,7 +102,9 @@ fn the_largest_head_can_come_one_byte_at_a_time() {
     let fields = format!("A: {}\r\n", "b".repeat(200)).repeat(1000);
     let mut probe = Probe::new(PortHandling::Http1);
     let request = format!("GET /{} HTTP/1.1\r\n{fields}\r\n", "a".repeat(50_000));
-    request.bytes().for_each(|byte| probe.feed(Side::Client, &[byte]));
+    request
+        .bytes()
+        .for_each(|byte| probe.feed(Side::Client, &[byte]));
     format!("HTTP/1.1 204 X\r\n{fields}\r\n")
         .bytes()
         .for_each(|byte| probe.feed(Side::Server, &[byte]));
@@ -87,7 +116,10 @@ fn deep_pipelining_waits_on_a_declared_port_and_ends_observation_on_a_sniffed_on
     let requests = "GET / HTTP/1.1\r\n\r\n".repeat(4);
     let mut sniffed = Probe::with_limits(PortHandling::Sniff, small());
     sniffed.feed(Side::Client, requests.as_bytes());
-    assert_eq!((sniffed.handling(), sniffed.fault()), (Handling::Opaque, Some(Fault::Streams)));
+    assert_eq!(
+        (sniffed.handling(), sniffed.fault()),
+        (Handling::Opaque, Some(Fault::Streams))
+    );
 
     let mut declared = Probe::with_limits(PortHandling::Http1, small());
     declared.feed(Side::Client, requests.as_bytes());
@@ -100,12 +132,22 @@ fn deep_pipelining_waits_on_a_declared_port_and_ends_observation_on_a_sniffed_on
 #[test]
 fn streams_past_the_limit_go_uncounted_and_the_rest_do_not() {
     let mut probe = http2();
-    [1, 3, 5, 7].iter().for_each(|id| probe.feed(Side::Client, &headers(*id, 5, b"\x82\x84")));
-    [1, 3, 5, 7].iter().for_each(|id| probe.feed(Side::Server, &headers(*id, 5, b"\x88")));
+    [1, 3, 5, 7]
+        .iter()
+        .for_each(|id| probe.feed(Side::Client, &headers(*id, 5, b"\x82\x84")));
+    [1, 3, 5, 7]
+        .iter()
+        .for_each(|id| probe.feed(Side::Server, &headers(*id, 5, b"\x88")));
     probe.feed(Side::Client, &headers(9, 5, b"\x83\x84"));
     probe.feed(Side::Server, &headers(9, 5, b"\x8d"));
-    assert_eq!(probe.exchanges(), ["GET / 200", "GET / 200", "GET / 200", "POST / 404"]);
-    assert_eq!((probe.handling(), probe.fault()), (Handling::H2c, Some(Fault::Streams)));
+    assert_eq!(
+        probe.exchanges(),
+        ["GET / 200", "GET / 200", "GET / 200", "POST / 404"]
+    );
+    assert_eq!(
+        (probe.handling(), probe.fault()),
+        (Handling::H2c, Some(Fault::Streams))
+    );
 }
 
 #[test]
@@ -114,12 +156,19 @@ fn a_large_hpack_table_matters_only_when_its_far_end_is_used() {
     // A table of 64 KiB, then 200 entries, more than 4 KiB holds.
     probe.feed(
         Side::Client,
-        &headers(1, 5, &[&b"\x3f\xe1\xff\x03"[..], &b"\x44\x01/".repeat(200)].concat()),
+        &headers(
+            1,
+            5,
+            &[&b"\x3f\xe1\xff\x03"[..], &b"\x44\x01/".repeat(200)].concat(),
+        ),
     );
     probe.feed(Side::Client, &headers(3, 5, b"\x82\xbe"));
     assert_eq!(probe.fault(), None);
     probe.feed(Side::Client, &headers(5, 5, b"\x82\xff\x7f"));
-    assert_eq!((probe.handling(), probe.fault()), (Handling::Opaque, Some(Fault::HpackTable)));
+    assert_eq!(
+        (probe.handling(), probe.fault()),
+        (Handling::Opaque, Some(Fault::HpackTable))
+    );
 }
 
 #[test]
@@ -128,5 +177,8 @@ fn an_endless_header_block_ends_observation() {
     probe.feed(Side::Client, &headers(1, 0, &[0x82; 1000]));
     assert_eq!(probe.fault(), None);
     probe.feed(Side::Client, b"\0\0\x01\x09\0\0\0\0\x01");
-    assert_eq!((probe.fault(), probe.inspector.refusal()), (Some(Fault::HeadSize), None));
+    assert_eq!(
+        (probe.fault(), probe.inspector.refusal()),
+        (Some(Fault::HeadSize), None)
+    );
 }

@@ -17,10 +17,14 @@ fn sniffer() -> Sniffer {
 
 /// The opening's chunks, with the one at `index` cut in two at `at`.
 fn cut(opening: &Opening, index: usize, at: usize) -> impl Iterator<Item = (Side, &[u8])> {
-    opening.chunks.iter().enumerate().flat_map(move |(position, chunk)| {
-        let (first, second) = chunk.bytes.split_at(if position == index { at } else { 0 });
-        [(chunk.from, first), (chunk.from, second)]
-    })
+    opening
+        .chunks
+        .iter()
+        .enumerate()
+        .flat_map(move |(position, chunk)| {
+            let (first, second) = chunk.bytes.split_at(if position == index { at } else { 0 });
+            [(chunk.from, first), (chunk.from, second)]
+        })
 }
 
 #[test]
@@ -35,9 +39,15 @@ fn every_opening_gets_one_verdict_at_every_split_point() {
         for (index, chunk) in opening.chunks.iter().enumerate() {
             for at in 0..chunk.bytes.len() {
                 let mut sniffer = sniffer();
-                let verdict =
-                    cut(&opening, index, at).map(|(from, it)| sniffer.feed(from, it)).last();
-                assert_eq!(verdict, Some(expected), "{} cut in chunk {index} at {at}", opening.id);
+                let verdict = cut(&opening, index, at)
+                    .map(|(from, it)| sniffer.feed(from, it))
+                    .last();
+                assert_eq!(
+                    verdict,
+                    Some(expected),
+                    "{} cut in chunk {index} at {at}",
+                    opening.id
+                );
             }
         }
     }
@@ -88,23 +98,43 @@ fn the_verdict_comes_at_the_first_byte_that_settles_it() {
             "{}",
             bytes.escape_ascii()
         );
-        assert_eq!(sniffer.feed(Side::Client, &[*last]), verdict, "{}", bytes.escape_ascii());
+        assert_eq!(
+            sniffer.feed(Side::Client, &[*last]),
+            verdict,
+            "{}",
+            bytes.escape_ascii()
+        );
     }
 }
 
 #[test]
 fn a_server_that_has_spoken_rules_out_http1_but_not_h2c() {
     let mut sniffer = sniffer();
-    assert_eq!(sniffer.feed(Side::Server, b"\0\0\0\x04\0\0\0\0\0"), Verdict::Undecided);
-    assert_eq!(sniffer.clone().feed(Side::Client, b"GET / HTTP/1.1\r\n"), Verdict::Opaque);
-    assert_eq!(sniffer.feed(Side::Client, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"), Verdict::H2c);
+    assert_eq!(
+        sniffer.feed(Side::Server, b"\0\0\0\x04\0\0\0\0\0"),
+        Verdict::Undecided
+    );
+    assert_eq!(
+        sniffer.clone().feed(Side::Client, b"GET / HTTP/1.1\r\n"),
+        Verdict::Opaque
+    );
+    assert_eq!(
+        sniffer.feed(Side::Client, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"),
+        Verdict::H2c
+    );
 }
 
 #[test]
 fn a_request_line_may_fill_the_head_limit_and_no_more() {
     let line = |length: usize| format!("GET /{} HTTP/1.1\r\n", "a".repeat(length - 16));
-    assert_eq!(Sniffer::new(100).feed(Side::Client, line(100).as_bytes()), Verdict::Http1);
-    assert_eq!(Sniffer::new(100).feed(Side::Client, line(101).as_bytes()), Verdict::Opaque);
+    assert_eq!(
+        Sniffer::new(100).feed(Side::Client, line(100).as_bytes()),
+        Verdict::Http1
+    );
+    assert_eq!(
+        Sniffer::new(100).feed(Side::Client, line(101).as_bytes()),
+        Verdict::Opaque
+    );
 }
 
 /// Bytes that an application chooses, with a liking for ones that look like HTTP.
@@ -120,7 +150,10 @@ fn bait() -> impl Strategy<Value = Vec<u8>> {
 /// Any size at all, and often one that spells the start of a request.
 fn size() -> impl Strategy<Value = [u8; 4]> {
     let words = vec![*b"GET ", *b"POST", *b"PRI ", *b"\r\n\r\n", *b"A / "];
-    prop_oneof![(0..i32::MAX).prop_map(i32::to_be_bytes), proptest::sample::select(words)]
+    prop_oneof![
+        (0..i32::MAX).prop_map(i32::to_be_bytes),
+        proptest::sample::select(words)
+    ]
 }
 
 prop_compose! {
@@ -156,19 +189,42 @@ proptest! {
 
 #[test]
 fn kafka_and_tls_openings_give_their_details_however_they_are_split() {
-    let (mut details, mut rng) = (std::collections::HashMap::new(), fastrand::Rng::with_seed(1));
-    for opening in openings::all().into_iter().filter(|it| ["kafka", "tls"].contains(&it.name())) {
-        for port in [PortHandling::Sniff, PortHandling::Opaque, PortHandling::Http1].repeat(10) {
+    let (mut details, mut rng) = (
+        std::collections::HashMap::new(),
+        fastrand::Rng::with_seed(1),
+    );
+    for opening in openings::all()
+        .into_iter()
+        .filter(|it| ["kafka", "tls"].contains(&it.name()))
+    {
+        for port in [
+            PortHandling::Sniff,
+            PortHandling::Opaque,
+            PortHandling::Http1,
+        ]
+        .repeat(10)
+        {
             let mut probe = Probe::new(port);
             probe.feed_split(Side::Client, &opening.chunks[0].bytes, &mut rng);
-            let detail = probe.detail().unwrap_or_else(|| panic!("{} has no detail", opening.id));
-            assert_eq!(*details.entry(opening.id.clone()).or_insert(detail.clone()), detail);
+            let detail = probe
+                .detail()
+                .unwrap_or_else(|| panic!("{} has no detail", opening.id));
+            assert_eq!(
+                *details.entry(opening.id.clone()).or_insert(detail.clone()),
+                detail
+            );
         }
     }
     for (id, detail) in [
-        ("kafka-kafkajs-produce-first", r#"Produce v7, client id "kafkajs""#),
+        (
+            "kafka-kafkajs-produce-first",
+            r#"Produce v7, client id "kafkajs""#,
+        ),
         ("kafka-kafkajs-null-client-id", "ApiVersions v2"),
-        ("kafka-python2-sasl-plain", r#"SaslHandshake v0, client id "kafka-python-producer-1""#),
+        (
+            "kafka-python2-sasl-plain",
+            r#"SaslHandshake v0, client id "kafka-python-producer-1""#,
+        ),
         ("tls-12-curl", r#"SNI "example.test", ALPN "h2,http/1.1""#),
     ] {
         assert_eq!(details[id], detail);
@@ -200,17 +256,45 @@ fn a_look_alike_gets_no_name() {
 #[test]
 fn the_first_message_of_each_further_protocol_gets_its_name() {
     let openings: [(&str, &[u8], &[u8]); 13] = [
-        ("pulsar", b"", b"\0\0\0\x13\0\0\0\x0f\x08\x02\x12\x0b\x0a\x07Pulsar1\x20\x15"),
-        ("ajp", b"", b"\x12\x34\0\x40\x02\x02\0\x08HTTP/1.1\0\0\x01/\0"),
+        (
+            "pulsar",
+            b"",
+            b"\0\0\0\x13\0\0\0\x0f\x08\x02\x12\x0b\x0a\x07Pulsar1\x20\x15",
+        ),
+        (
+            "ajp",
+            b"",
+            b"\x12\x34\0\x40\x02\x02\0\x08HTTP/1.1\0\0\x01/\0",
+        ),
         ("ajp", b"", b"\x12\x34\0\x01\x0a"),
-        ("fastcgi", b"", b"\x01\x01\0\x01\0\x08\0\0\0\x01\0\0\0\0\0\0"),
-        ("ldap", b"", b"\x30\x1d\x02\x01\x01\x77\x18\x80\x161.3.6.1.4.1.1466.20037"),
+        (
+            "fastcgi",
+            b"",
+            b"\x01\x01\0\x01\0\x08\0\0\0\x01\0\0\0\0\0\0",
+        ),
+        (
+            "ldap",
+            b"",
+            b"\x30\x1d\x02\x01\x01\x77\x18\x80\x161.3.6.1.4.1.1466.20037",
+        ),
         ("openwire", b"\0\0\x01\x52\x01ActiveMQ\0\0\0\x0c", b""),
-        ("oracle-tns", b"", b"\0\xd4\0\0\x01\0\0\0\x01\x3e\x01\x2c\x0c\x41"),
-        ("cassandra-internode", b"", b"\xca\x55\x2d\xfa\x0c\x0a\x0c\x10"),
+        (
+            "oracle-tns",
+            b"",
+            b"\0\xd4\0\0\x01\0\0\0\x01\x3e\x01\x2c\x0c\x41",
+        ),
+        (
+            "cassandra-internode",
+            b"",
+            b"\xca\x55\x2d\xfa\x0c\x0a\x0c\x10",
+        ),
         ("imap", b"* OK ready\r\n", b"A1 CAPABILITY\r\n"),
         ("pop3", b"+OK ready\r\n", b"CAPA\r\n"),
-        ("xmpp", b"", b"<?xml version='1.0'?><stream:stream to='a' xmlns='jabber:client'>"),
+        (
+            "xmpp",
+            b"",
+            b"<?xml version='1.0'?><stream:stream to='a' xmlns='jabber:client'>",
+        ),
         ("rsync", b"@RSYNCD: 31.0\n", b""),
         ("git", b"", b"0022git-upload-pack /a.git\0host=a\0"),
     ];
@@ -222,7 +306,10 @@ fn the_first_message_of_each_further_protocol_gets_its_name() {
                     probe.feed(from, piece);
                 }
             }
-            assert_eq!(probe.observed().map(|protocol| protocol.as_str()), Some(name));
+            assert_eq!(
+                probe.observed().map(|protocol| protocol.as_str()),
+                Some(name)
+            );
         }
     }
 }

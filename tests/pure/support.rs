@@ -11,7 +11,10 @@ use proptest::test_runner::{Config, RngSeed};
 
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` or `PROPTEST_CASES` says otherwise.
 pub fn seeded() -> Config {
-    let mut config = Config { failure_persistence: None, ..Config::default() };
+    let mut config = Config {
+        failure_persistence: None,
+        ..Config::default()
+    };
     if config.rng_seed == RngSeed::Random {
         config.rng_seed = RngSeed::Fixed(9092);
     }
@@ -19,7 +22,11 @@ pub fn seeded() -> Config {
 }
 
 pub fn catalog(yaml: &str) -> Catalog {
-    manifest::parse(yaml.as_bytes(), &Limits::default()).unwrap().objects.into_iter().collect()
+    manifest::parse(yaml.as_bytes(), &Limits::default())
+        .unwrap()
+        .objects
+        .into_iter()
+        .collect()
 }
 
 pub struct Probe {
@@ -46,7 +53,15 @@ impl Probe {
     pub fn with(&mut self, step: impl FnOnce(&mut Inspector, &mut Context)) {
         let emit = &mut |event| self.events.push(event);
         let (limits, now) = (&self.limits, Duration::ZERO);
-        step(&mut self.inspector, &mut Context { limits, now, describe_requests: true, emit });
+        step(
+            &mut self.inspector,
+            &mut Context {
+                limits,
+                now,
+                describe_requests: true,
+                emit,
+            },
+        );
     }
 
     pub fn feed(&mut self, from: Side, bytes: &[u8]) {
@@ -58,23 +73,43 @@ impl Probe {
     /// Feeds `bytes` in pieces of random sizes, from one byte to all of them.
     pub fn feed_split(&mut self, from: Side, mut bytes: &[u8], rng: &mut fastrand::Rng) {
         while !bytes.is_empty() {
-            let most = rng.choice([1, 8, 100, bytes.len()]).unwrap().min(bytes.len());
+            let most = rng
+                .choice([1, 8, 100, bytes.len()])
+                .unwrap()
+                .min(bytes.len());
             self.feed(from, bytes.split_off(..rng.usize(1..=most)).unwrap());
         }
     }
 
     pub fn handling(&self) -> Handling {
-        let last =
-            self.last(|event| if let Event::Handling(it) = event { Some(*it) } else { None });
+        let last = self.last(|event| {
+            if let Event::Handling(it) = event {
+                Some(*it)
+            } else {
+                None
+            }
+        });
         last.unwrap_or(self.port.initial())
     }
 
     pub fn observed(&self) -> Option<Protocol> {
-        self.last(|event| if let Event::Observed(it) = event { Some(*it) } else { None })
+        self.last(|event| {
+            if let Event::Observed(it) = event {
+                Some(*it)
+            } else {
+                None
+            }
+        })
     }
 
     pub fn detail(&self) -> Option<String> {
-        self.last(|event| if let Event::Detail(it) = event { Some(it.to_string()) } else { None })
+        self.last(|event| {
+            if let Event::Detail(it) = event {
+                Some(it.to_string())
+            } else {
+                None
+            }
+        })
     }
 
     pub fn fault(&self) -> Option<Fault> {
@@ -86,15 +121,26 @@ impl Probe {
 
     /// `METHOD PATH STATUS [GRPC-STATUS]` for each finished request.
     pub fn exchanges(&self) -> Vec<String> {
-        let line = |Exchange { request, status, grpc_status, .. }: &Exchange| {
+        let line = |Exchange {
+                        request,
+                        status,
+                        grpc_status,
+                        ..
+                    }: &Exchange| {
             let [method, path] =
                 [&request.method, &request.path].map(|it| it.as_deref().unwrap_or("-"));
             let grpc = grpc_status.map(|it| format!(" {it}")).unwrap_or_default();
             format!("{method} {path} {}{grpc}", status.unwrap_or(0))
         };
         let all = self.events.iter();
-        all.filter_map(|event| if let Event::Exchange(it) = event { Some(line(it)) } else { None })
-            .collect()
+        all.filter_map(|event| {
+            if let Event::Exchange(it) = event {
+                Some(line(it))
+            } else {
+                None
+            }
+        })
+        .collect()
     }
 
     fn last<T>(&self, pick: impl Fn(&Event) -> Option<T>) -> Option<T> {
@@ -103,5 +149,8 @@ impl Probe {
 }
 
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+    tokio::runtime::Builder::new_current_thread()
+        .build()
+        .unwrap()
+        .block_on(future)
 }

@@ -45,10 +45,16 @@ fn a_peer_that_breaks_the_rules_is_heard_no_further() {
     for (frames, violation) in [
         (vec![Frame::Fin.write(0), data], Violation::OutOfTurn),
         (vec![Frame::Reset.write(0), data], Violation::OutOfTurn),
-        (vec![Frame::Open { port: 80 }.write(0), data], Violation::OutOfTurn),
+        (
+            vec![Frame::Open { port: 80 }.write(0), data],
+            Violation::OutOfTurn,
+        ),
         (vec![Frame::End.write(0)], Violation::OutOfTurn),
         (vec![Frame::Fin.write(1)], Violation::BadAcknowledgement),
-        (vec![Frame::Data { length: 0 }.write(0)], Violation::Malformed),
+        (
+            vec![Frame::Data { length: 0 }.write(0)],
+            Violation::Malformed,
+        ),
         (vec![[8, 0, 0, 0, 0, 0, 0, 0]], Violation::Malformed),
     ] {
         let mut server = Channel::new(Side::Server);
@@ -71,7 +77,10 @@ fn acknowledgements_outlast_four_gibibytes() {
         client.data(Frame::MAX_LENGTH as usize).unwrap();
         sent = sent.wrapping_add(Frame::MAX_LENGTH);
         assert!(!client.may_reset_in_band());
-        client.read(&[&Frame::Data { length: 1 }.write(sent)[..], b"x"].concat(), &mut [0]);
+        client.read(
+            &[&Frame::Data { length: 1 }.write(sent)[..], b"x"].concat(),
+            &mut [0],
+        );
         assert!(client.may_reset_in_band());
     }
 }

@@ -23,7 +23,10 @@ const ADDED: &str = "c";
 /// An edited request must be one request still, with its body's length and its other fields.
 pub fn check_request(head: &[u8]) {
     let mut edited = Http1Head::without_http_upgrade(head).unwrap_or_else(|| Http1Head::new(head));
-    assert!(Http1Head::without_http_upgrade(edited.bytes()).is_none(), "an offer of HTTP is left");
+    assert!(
+        Http1Head::without_http_upgrade(edited.bytes()).is_none(),
+        "an offer of HTTP is left"
+    );
     edit(&mut edited);
     edited.set_target(b"/new?query");
     edited.set_host("inner");
@@ -32,13 +35,20 @@ pub fn check_request(head: &[u8]) {
     assert_eq!(edited.values(ADDED).count(), head.values(ADDED).count() + 1);
     assert!(edited.values("host").eq([b"inner"]));
     for name in ["d", "content-length", "transfer-encoding"] {
-        assert!(edited.values(name).eq(head.values(name)), "{name} has changed");
+        assert!(
+            edited.values(name).eq(head.values(name)),
+            "{name} has changed"
+        );
     }
 
     let mut conversation = Conversation::new(Scrutiny::Hold);
     let limits = &Limits::default();
-    let cx =
-        &mut Context { limits, now: Duration::ZERO, describe_requests: false, emit: &mut |_| {} };
+    let cx = &mut Context {
+        limits,
+        now: Duration::ZERO,
+        describe_requests: false,
+        emit: &mut |_| {},
+    };
     assert_eq!(conversation.feed(Side::Client, edited.bytes(), cx), Ok(()));
     assert_eq!(
         conversation.held_request().map(|gate| gate.head_length),
@@ -52,11 +62,16 @@ pub fn check_response(bytes: &[u8], piece: usize, limit: usize) {
     let whole = hold(bytes, usize::MAX, limit);
     assert_eq!(whole, hold(bytes, piece, limit));
     let (held, head) = whole;
-    let Held::Head { status, .. } = held else { return };
+    let Held::Head { status, .. } = held else {
+        return;
+    };
     let mut edited = Http1Head::new(&head);
     edit(&mut edited);
     let length = edited.bytes().len();
-    assert_eq!(hold(edited.bytes(), usize::MAX, usize::MAX).0, Held::Head { status, length });
+    assert_eq!(
+        hold(edited.bytes(), usize::MAX, usize::MAX).0,
+        Held::Head { status, length }
+    );
 }
 
 fn edit(head: &mut Http1Head) {

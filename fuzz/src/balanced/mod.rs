@@ -52,7 +52,10 @@ pub fn check_every_way(data: &[u8]) {
 /// decision must move one request and no more.
 fn check(data: &[u8], piece: usize, on_mismatch: OnMismatch, mode: InspectMode) {
     let limits = &small_limits();
-    let mut connection = Connection { mode, ..Connection::new(limits, on_mismatch) };
+    let mut connection = Connection {
+        mode,
+        ..Connection::new(limits, on_mismatch)
+    };
     connection.unread.extend(b"GET / HTTP/1.1\r\n");
     connection.read_client(usize::MAX);
     for (from, bytes) in turns(data) {
@@ -61,7 +64,9 @@ fn check(data: &[u8], piece: usize, on_mismatch: OnMismatch, mode: InspectMode) 
             Side::Server => {
                 filters::check_response(bytes, piece, limits.head_size);
                 if !connection.retries(bytes) {
-                    bytes.chunks(piece).for_each(|bytes| connection.hear_server(bytes));
+                    bytes
+                        .chunks(piece)
+                        .for_each(|bytes| connection.hear_server(bytes));
                 }
             }
         }
@@ -99,7 +104,12 @@ impl<'a> Connection<'a> {
             }
         };
         let limits = self.limits;
-        let cx = &mut Context { limits, now: Duration::ZERO, describe_requests: false, emit };
+        let cx = &mut Context {
+            limits,
+            now: Duration::ZERO,
+            describe_requests: false,
+            emit,
+        };
         step(&mut self.inspector, cx);
     }
 
@@ -107,13 +117,19 @@ impl<'a> Connection<'a> {
     fn retries(&mut self, bytes: &[u8]) -> bool {
         let is_waiting =
             self.is_followed && self.unanswered > 0 && self.inspector.is_between_responses();
-        assert!(!is_waiting || self.unanswered == 1, "a followed request is not alone");
+        assert!(
+            !is_waiting || self.unanswered == 1,
+            "a followed request is not alone"
+        );
         is_waiting && bytes.starts_with(b"HTTP/1.1 503")
     }
 
     fn hear_server(&mut self, bytes: &[u8]) {
         if self.inspector.is_upstream_idle() {
-            assert_eq!(self.unanswered, 0, "an upstream that owes a response counts as idle");
+            assert_eq!(
+                self.unanswered, 0,
+                "an upstream that owes a response counts as idle"
+            );
             self.upstream = None;
         } else if self.upstream.is_some() && self.inspector.accepts(Side::Server, self.limits) {
             self.inspect(|inspector, cx| inspector.feed(Side::Server, bytes, cx));
@@ -139,10 +155,15 @@ impl<'a> Connection<'a> {
     }
 
     fn commit(&mut self) {
-        let cleared = self.withheld.len().saturating_sub(self.inspector.withheld(Side::Client));
+        let cleared = self
+            .withheld
+            .len()
+            .saturating_sub(self.inspector.withheld(Side::Client));
         let has_receiver = self.upstream.is_some() || self.is_discarding;
         // Empty lines between messages belong to neither.
-        let is_nothing = self.withheld[..cleared].iter().all(|byte| b"\r\n".contains(byte));
+        let is_nothing = self.withheld[..cleared]
+            .iter()
+            .all(|byte| b"\r\n".contains(byte));
         assert!(has_receiver || is_nothing, "bytes were cleared for nobody");
         self.decided.extend(self.withheld.drain(..cleared));
         let has_switched = self.offers_switch && !self.inspector.is_http1();
@@ -159,21 +180,41 @@ impl<'a> Connection<'a> {
         let mut reader = Connection::new(self.limits, OnMismatch::Refuse);
         reader.inspect(|inspector, cx| inspector.feed(Side::Client, decided, cx));
         let mode = InspectMode::Enforce;
-        let release = Release { continuity: Continuity::Same, offers_switch: false, mode };
+        let release = Release {
+            continuity: Continuity::Same,
+            offers_switch: false,
+            mode,
+        };
         reader.inspect(|inspector, cx| inspector.release(decided, release, cx));
         let undecided = reader.inspector.withheld(Side::Client);
-        assert_eq!(undecided, 0, "bytes have left with no decision: {}", decided.escape_ascii());
+        assert_eq!(
+            undecided,
+            0,
+            "bytes have left with no decision: {}",
+            decided.escape_ascii()
+        );
     }
 
     /// Decides for the request at the gate, and returns whether it has gone on.
     fn pass(&mut self, gate: PendingRequest) -> bool {
         let mut alone = Connection::new(self.limits, OnMismatch::Refuse);
         // Between messages a stray CR is passed over, but not at the start of a connection.
-        let line_ends = self.withheld.iter().take_while(|byte| b"\r\n".contains(byte)).count();
+        let line_ends = self
+            .withheld
+            .iter()
+            .take_while(|byte| b"\r\n".contains(byte))
+            .count();
         alone
             .inspect(|inspector, cx| inspector.feed(Side::Client, &self.withheld[line_ends..], cx));
-        let head_length = alone.inspector.held_request().map(|gate| line_ends + gate.head_length);
-        assert_eq!(head_length, Some(gate.head_length), "what is withheld is no request");
+        let head_length = alone
+            .inspector
+            .held_request()
+            .map(|gate| line_ends + gate.head_length);
+        assert_eq!(
+            head_length,
+            Some(gate.head_length),
+            "what is withheld is no request"
+        );
 
         filters::check_request(&self.withheld[line_ends..gate.head_length]);
         if self.is_followed && !gate.is_settled {
@@ -201,11 +242,17 @@ impl<'a> Connection<'a> {
                 return false;
             }
             Next::Close => {
-                assert_eq!(self.unanswered, 0, "a client that is owed a response was left");
+                assert_eq!(
+                    self.unanswered, 0,
+                    "a client that is owed a response was left"
+                );
                 return false;
             }
             Next::Switch | Next::Respond => {
-                assert_eq!(self.unanswered, 0, "an upstream that owes a response was left");
+                assert_eq!(
+                    self.unanswered, 0,
+                    "an upstream that owes a response was left"
+                );
                 self.upstream = (next == Next::Switch).then_some(backend);
             }
         }
@@ -213,8 +260,16 @@ impl<'a> Connection<'a> {
         self.is_discarding = next == Next::Respond;
         self.unanswered += 1;
         let withheld = self.withheld.clone();
-        let continuity = if next == Next::Reuse { Continuity::Same } else { Continuity::Moved };
-        let release = Release { continuity, offers_switch: gate.offers_switch, mode: self.mode };
+        let continuity = if next == Next::Reuse {
+            Continuity::Same
+        } else {
+            Continuity::Moved
+        };
+        let release = Release {
+            continuity,
+            offers_switch: gate.offers_switch,
+            mode: self.mode,
+        };
         self.decided.clear();
         self.offers_switch = gate.offers_switch;
         self.is_holding = false;

@@ -107,7 +107,10 @@ impl AwaitWebhook {
     pub async fn run(self) -> Result<()> {
         let api = Api::connect(&self.access.into()).await?;
         controller::webhook_check::wait(&api, &self.namespace, self.timeout).await?;
-        Ok(writeln!(io::stdout(), "the API server reaches the webhook")?)
+        Ok(writeln!(
+            io::stdout(),
+            "the API server reaches the webhook"
+        )?)
     }
 }
 
@@ -118,14 +121,22 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let keyring = args.keyring_secret.as_ref();
     if keyring.is_some() && [Some(&args.secret), args.mesh_secret.as_ref()].contains(&keyring) {
-        return Err(super::usage("--keyring-secret must differ from the other Secrets"));
+        return Err(super::usage(
+            "--keyring-secret must differ from the other Secrets",
+        ));
     }
-    let injection =
-        inject::Settings { has_mesh: args.mesh_secret.is_some(), ..args.sidecar.into() };
+    let injection = inject::Settings {
+        has_mesh: args.mesh_secret.is_some(),
+        ..args.sidecar.into()
+    };
     let secret = |name, is_supplied| SecretRef {
         namespace: args.namespace.clone(),
         name,
-        owner: if is_supplied { SecretOwner::Supplier } else { SecretOwner::Controller },
+        owner: if is_supplied {
+            SecretOwner::Supplier
+        } else {
+            SecretOwner::Controller
+        },
     };
     let mesh_ca = args.mesh_secret.map(|name| MeshCaSettings {
         secret: secret(name, args.supplied_mesh_ca),
@@ -154,7 +165,10 @@ pub async fn run(args: Args) -> Result<()> {
         cluster_ranges: args.cluster_ranges,
         injection,
         may_patch_pods: !args.no_pod_patches,
-        lease: Name { name: args.lease.into(), namespace: args.namespace.into() },
+        lease: Name {
+            name: args.lease.into(),
+            namespace: args.namespace.into(),
+        },
     };
     let stop = async {
         signals.stop().await;

@@ -56,18 +56,29 @@ impl Status {
     pub async fn run(self) -> Result<ExitCode> {
         let access = Access::from(self.cluster);
         let api = Api::connect(&access).await?;
-        let is_fine =
-            status::run(&api, &self.namespaces.into(), &tools::kubectl(&access), self.output)
-                .await?;
-        Ok(if is_fine { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        let is_fine = status::run(
+            &api,
+            &self.namespaces.into(),
+            &tools::kubectl(&access),
+            self.output,
+        )
+        .await?;
+        Ok(if is_fine {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
     }
 }
 
 impl Edges {
     pub async fn run(self) -> Result<()> {
         let api = Api::connect(&self.cluster.into()).await?;
-        let settings =
-            edges::Settings { format: self.output, interval: self.interval, is_live: self.watch };
+        let settings = edges::Settings {
+            format: self.output,
+            interval: self.interval,
+            is_live: self.watch,
+        };
         let scope = self.namespaces.into();
         let mut signals = Signals::listen()?;
         tokio::select! {

@@ -56,7 +56,11 @@ pub struct Sidecar {
     #[arg(long, value_name = "POLICY", value_parser = ["Always", "IfNotPresent", "Never"])]
     image_pull_policy: Option<String>,
     /// Where sidecars reach the controller
-    #[arg(long, value_name = "HOST:PORT", default_value = "portwise.portwise.svc:8443")]
+    #[arg(
+        long,
+        value_name = "HOST:PORT",
+        default_value = "portwise.portwise.svc:8443"
+    )]
     controller: HostPort,
     /// A portwise.io/ annotation for pods that do not have it, such as log-level=warn. Repeatable
     #[arg(long, value_name = "NAME=VALUE", value_parser = default_annotation)]
@@ -64,8 +68,21 @@ pub struct Sidecar {
 }
 
 impl From<Sidecar> for Settings {
-    fn from(Sidecar { image, image_pull_policy, controller, default }: Sidecar) -> Self {
-        Self { image, image_pull_policy, controller, defaults: default, has_mesh: true }
+    fn from(
+        Sidecar {
+            image,
+            image_pull_policy,
+            controller,
+            default,
+        }: Sidecar,
+    ) -> Self {
+        Self {
+            image,
+            image_pull_policy,
+            controller,
+            defaults: default,
+            has_mesh: true,
+        }
     }
 }
 
@@ -80,12 +97,19 @@ pub fn run(args: Args) -> Result<()> {
     for file in &files {
         let (name, bytes) = read_input(file, &limits)?;
         if !args.paths.contains(file) && !documents::is_for_kubectl(&bytes, &limits) {
-            notes.push(format!("{}: left out, since it has nothing for kubectl", name.display()));
+            notes.push(format!(
+                "{}: left out, since it has nothing for kubectl",
+                name.display()
+            ));
             continue;
         }
         let edited = documents::edit_pods(&bytes, &limits, |name, pod| {
             if args.remove {
-                let done = if inject::remove(pod)? { "sidecar removed" } else { "has no sidecar" };
+                let done = if inject::remove(pod)? {
+                    "sidecar removed"
+                } else {
+                    "has no sidecar"
+                };
                 notes.push(format!("{name}: {done}"));
                 return Ok(());
             }
@@ -93,7 +117,11 @@ pub fn run(args: Args) -> Result<()> {
                 Outcome::Skipped(why) => notes.push(format!("{name}: skipped, since {why}")),
                 Outcome::Injected { warnings } => {
                     notes.push(format!("{name}: injected"));
-                    notes.extend(warnings.iter().map(|text| format!("{name}: warning: {text}")));
+                    notes.extend(
+                        warnings
+                            .iter()
+                            .map(|text| format!("{name}: warning: {text}")),
+                    );
                 }
             }
             Ok(())
@@ -106,7 +134,11 @@ pub fn run(args: Args) -> Result<()> {
         }
         // Even the first has a marker, or kubectl would take a stream that begins with JSON for JSON throughout.
         if files.len() > 1 {
-            output += if output.is_empty() || output.ends_with('\n') { "---\n" } else { "\n---\n" };
+            output += if output.is_empty() || output.ends_with('\n') {
+                "---\n"
+            } else {
+                "\n---\n"
+            };
         }
         output += &edited;
     }
@@ -116,7 +148,9 @@ pub fn run(args: Args) -> Result<()> {
         );
     }
     io::stdout().write_all(output.as_bytes())?;
-    Ok(notes.iter().try_for_each(|note| writeln!(io::stderr(), "{}", printable(note)))?)
+    Ok(notes
+        .iter()
+        .try_for_each(|note| writeln!(io::stderr(), "{}", printable(note)))?)
 }
 
 fn read_ca(path: &Path) -> Result<String> {

@@ -97,14 +97,30 @@ struct Namespaces {
 }
 
 impl From<Namespaces> for Scope {
-    fn from(Namespaces { namespace, all_namespaces }: Namespaces) -> Self {
-        Self { namespace, all: all_namespaces }
+    fn from(
+        Namespaces {
+            namespace,
+            all_namespaces,
+        }: Namespaces,
+    ) -> Self {
+        Self {
+            namespace,
+            all: all_namespaces,
+        }
     }
 }
 
 impl From<Cluster> for Access {
-    fn from(Cluster { kubeconfig, context }: Cluster) -> Self {
-        Self { kubeconfig, context }
+    fn from(
+        Cluster {
+            kubeconfig,
+            context,
+        }: Cluster,
+    ) -> Self {
+        Self {
+            kubeconfig,
+            context,
+        }
     }
 }
 
@@ -112,7 +128,10 @@ impl From<Cluster> for Access {
 pub fn main() -> ExitCode {
     let mut command = Cli::command();
     // kubectl runs a program of this name for `kubectl portwise`.
-    if env::args_os().next().is_some_and(|own| Path::new(&own).ends_with("kubectl-portwise")) {
+    if env::args_os()
+        .next()
+        .is_some_and(|own| Path::new(&own).ends_with("kubectl-portwise"))
+    {
         command = command.bin_name("kubectl portwise");
     }
     let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());

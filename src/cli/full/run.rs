@@ -57,14 +57,22 @@ pub struct Args {
 
 impl Args {
     fn into_config(self) -> Result<Config> {
-        let mut config = self.config.as_deref().map_or(Ok(Config::default()), read_config)?;
+        let mut config = self
+            .config
+            .as_deref()
+            .map_or(Ok(Config::default()), read_config)?;
         config.manifests.extend(self.manifests);
         let kubernetes = &mut config.kubernetes;
-        let Cluster { kubeconfig, context } = self.cluster;
+        let Cluster {
+            kubeconfig,
+            context,
+        } = self.cluster;
         let is_chosen = kubeconfig.is_some() || context.is_some() || !self.namespace.is_empty();
         kubernetes.enabled |= self.kubernetes;
         if is_chosen && !kubernetes.enabled {
-            return Err(usage("--namespace, --kubeconfig and --context need --kubernetes"));
+            return Err(usage(
+                "--namespace, --kubeconfig and --context need --kubernetes",
+            ));
         }
         kubernetes.namespaces.extend(self.namespace);
         kubernetes.access.kubeconfig = kubeconfig.or(kubernetes.access.kubeconfig.take());
@@ -82,7 +90,11 @@ pub async fn run(args: Args) -> Result<()> {
     let has_config_file = args.config.is_some();
     let config = args.into_config()?;
     let is_injected = config.controller.is_some() && !has_config_file;
-    let handover_error = if is_injected { hand_over_to_sidecar() } else { None };
+    let handover_error = if is_injected {
+        hand_over_to_sidecar()
+    } else {
+        None
+    };
     let _log = log::init(config.log);
     if let Some(error) = handover_error {
         warn!("cannot run portwise-proxy, so this larger program serves in its place: {error}");
@@ -92,7 +104,10 @@ pub async fn run(args: Args) -> Result<()> {
     let mut signals = Signals::listen()?;
     let proxy = Proxy::start(&config, &manifests)?;
     drop(manifests);
-    if let Some(source) = proxy.local_source().filter(|_| !config.manifests.is_empty()) {
+    if let Some(source) = proxy
+        .local_source()
+        .filter(|_| !config.manifests.is_empty())
+    {
         source.follow_files(files)?;
     }
     tokio::select! {
@@ -109,12 +124,18 @@ pub async fn run(args: Args) -> Result<()> {
 /// Injection cannot name the small program itself, since an image of the first release lacks it.
 fn hand_over_to_sidecar() -> Option<std::io::Error> {
     let sidecar = env::current_exe().ok()?.with_file_name("portwise-proxy");
-    sidecar.exists().then(|| Command::new(sidecar).args(env::args_os().skip(1)).exec())
+    sidecar
+        .exists()
+        .then(|| Command::new(sidecar).args(env::args_os().skip(1)).exec())
 }
 
 /// Follows the API server, if that is a source. It ends only with a failure at the start.
 async fn follow_cluster(proxy: &Proxy, config: &Config) -> Result<()> {
-    let Some(source) = proxy.local_source().filter(|_| config.kubernetes.enabled).cloned() else {
+    let Some(source) = proxy
+        .local_source()
+        .filter(|_| config.kubernetes.enabled)
+        .cloned()
+    else {
         return future::pending().await;
     };
     let scope = WatchScope {
@@ -123,14 +144,21 @@ async fn follow_cluster(proxy: &Proxy, config: &Config) -> Result<()> {
         denial_timeout: Some(DENIAL_TIMEOUT),
     };
     let work = async move |api| {
-        follow(&api, &scope, &source.discovery, &|change| source.changed(change)).await
+        follow(&api, &scope, &source.discovery, &|change| {
+            source.changed(change)
+        })
+        .await
     };
     on_own_thread(config.kubernetes.access.clone(), work).await
 }
 
 fn read_config(path: &Path) -> Result<Config> {
-    let bytes =
-        read_limited(path, File::open(path), config::MAX_FILE_SIZE, "a config file may be")?;
+    let bytes = read_limited(
+        path,
+        File::open(path),
+        config::MAX_FILE_SIZE,
+        "a config file may be",
+    )?;
     let folder = path.parent().unwrap_or(Path::new(""));
     config::parse(&bytes, folder).map_err(|problem| anyhow!(problem.in_file(path)))
 }

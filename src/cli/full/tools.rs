@@ -222,7 +222,10 @@ impl Common {
         kubernetes: bool,
     ) -> Result<(Option<Source>, Scope, Format)> {
         let access = Access::from(self.cluster);
-        let scope = Scope { namespace: self.namespace, all: self.all_namespaces };
+        let scope = Scope {
+            namespace: self.namespace,
+            all: self.all_namespaces,
+        };
         let source = match (paths.is_empty(), kubernetes || access != Access::default()) {
             (false, true) => return Err(usage("give manifests or a cluster, not both")),
             (false, false) => Some(Source::Files(paths)),
@@ -235,13 +238,22 @@ impl Common {
 
 impl Explain {
     pub async fn run(self) -> Result<()> {
-        let Declarations { manifests, kubernetes, protocol } = self.declarations;
+        let Declarations {
+            manifests,
+            kubernetes,
+            protocol,
+        } = self.declarations;
         let (source, scope, format) = self.common.source(manifests, kubernetes)?;
         let source = source.unwrap_or_else(current_cluster);
-        let request = self.request.map(|line| SampleRequest { line, fields: self.header });
+        let request = self.request.map(|line| SampleRequest {
+            line,
+            fields: self.header,
+        });
         tools::explain::run(
             Question {
-                subject: &self.target.unwrap_or_else(|| Subject::implied(self.selector)),
+                subject: &self
+                    .target
+                    .unwrap_or_else(|| Subject::implied(self.selector)),
                 caller: self.from.as_ref(),
                 request: request.as_ref(),
                 mesh: self.mesh,
@@ -260,14 +272,24 @@ impl Check {
         let (source, scope, format) = self.common.source(self.paths, self.kubernetes)?;
         let source = source.unwrap_or_else(current_cluster);
         let is_fine = tools::check::run(&source, &scope, self.mesh, format).await?;
-        Ok(if is_fine { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if is_fine {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
     }
 }
 
 impl Migrate {
     pub async fn run(self) -> Result<()> {
         let (source, scope, format) = self.common.source(self.paths, false)?;
-        migrate::run(self.from, &source.unwrap_or_else(current_cluster), &scope, format).await
+        migrate::run(
+            self.from,
+            &source.unwrap_or_else(current_cluster),
+            &scope,
+            format,
+        )
+        .await
     }
 }
 
@@ -277,14 +299,41 @@ fn current_cluster() -> Source {
 
 impl Tap {
     pub async fn run(self) -> Result<()> {
-        let Self { port: ports, direction, service, peer, observed, path, problems, .. } = self;
-        let filter = Filter { ports, direction, service, peer, observed, path, problems };
-        let Common { namespace, all_namespaces, cluster, output } = self.common;
+        let Self {
+            port: ports,
+            direction,
+            service,
+            peer,
+            observed,
+            path,
+            problems,
+            ..
+        } = self;
+        let filter = Filter {
+            ports,
+            direction,
+            service,
+            peer,
+            observed,
+            path,
+            problems,
+        };
+        let Common {
+            namespace,
+            all_namespaces,
+            cluster,
+            output,
+        } = self.common;
         let access = Access::from(cluster);
-        let labelled = self.selector.map(|pods| PodTarget::Group(PodGroup::Labelled(pods)));
+        let labelled = self
+            .selector
+            .map(|pods| PodTarget::Group(PodGroup::Labelled(pods)));
         let admins = match self.pod.or(labelled) {
             Some(target) => {
-                let scope = Scope { namespace, all: all_namespaces };
+                let scope = Scope {
+                    namespace,
+                    all: all_namespaces,
+                };
                 Admin::of_pods(Api::connect(&access).await?, &scope, target).await?
             }
             None => self.admin.map(Admin::Address).into_iter().collect(),
@@ -293,8 +342,20 @@ impl Tap {
             tokio::time::sleep(self.duration.unwrap_or_default()).await;
             return tap::suggest::run(&admins, &filter, &tools::kubectl(&access), output).await;
         }
-        let Self { history, first_bytes, duration, count, .. } = self;
-        let watch = Watch { filter, history, first_bytes, duration, count };
+        let Self {
+            history,
+            first_bytes,
+            duration,
+            count,
+            ..
+        } = self;
+        let watch = Watch {
+            filter,
+            history,
+            first_bytes,
+            duration,
+            count,
+        };
         let mut signals = Signals::listen()?;
         tokio::select! {
             ended = tap::watch(&admins, &watch, output) => ended,
@@ -305,13 +366,19 @@ impl Tap {
 
 impl Sniff {
     pub async fn run(self) -> Result<()> {
-        let Declarations { manifests, kubernetes, protocol } = self.declarations;
+        let Declarations {
+            manifests,
+            kubernetes,
+            protocol,
+        } = self.declarations;
         if self
             .file
             .as_ref()
             .is_some_and(|file| file.as_os_str() == "-" && manifests.contains(file))
         {
-            return Err(usage("standard input can hold the bytes or the manifests, not both"));
+            return Err(usage(
+                "standard input can hold the bytes or the manifests, not both",
+            ));
         }
         let (source, scope, format) = self.common.source(manifests, kubernetes)?;
         let (catalog, survey) = match &source {
@@ -319,21 +386,36 @@ impl Sniff {
             Some(source) => (source.catalog(&scope).await?, Survey::default()),
             None => (Catalog::default(), Survey::default()),
         };
-        let kubectl = source.as_ref().map_or("kubectl".to_owned(), Source::kubectl);
-        let report =
-            sniff::Report { format, kubectl: self.suggest.then_some(kubectl), mesh: self.mesh };
+        let kubectl = source
+            .as_ref()
+            .map_or("kubectl".to_owned(), Source::kubectl);
+        let report = sniff::Report {
+            format,
+            kubectl: self.suggest.then_some(kubectl),
+            mesh: self.mesh,
+        };
         let mesh = self.mesh.map(|mesh| sniff::OtherMesh::new(mesh, survey));
         let overrides = overrides(protocol)?;
         let limits = Limits::default();
-        let setting =
-            sniff::Setting { catalog, overrides, on_mismatch: self.on_mismatch, limits, mesh };
-        let mut stream = sniff::SniffedStream { from: self.from, to: self.to };
+        let setting = sniff::Setting {
+            catalog,
+            overrides,
+            on_mismatch: self.on_mismatch,
+            limits,
+            mesh,
+        };
+        let mut stream = sniff::SniffedStream {
+            from: self.from,
+            to: self.to,
+        };
         if let Some(Target::Service(target)) = &mut stream.to {
             target.namespace = target.namespace.take().or(scope.namespace);
         }
         if let Some(path) = self.file {
             // Ctrl-C also ends the tcpdump that feeds the pipe, and what it had sent is then printed.
-            let mut signals = (path.as_os_str() == "-").then(Signals::listen).transpose()?;
+            let mut signals = (path.as_os_str() == "-")
+                .then(Signals::listen)
+                .transpose()?;
             let interrupted = async {
                 signals.as_mut()?.stop().await;
                 tokio::time::sleep(Duration::from_secs(2)).await;

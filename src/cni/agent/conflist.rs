@@ -47,16 +47,25 @@ impl<'a> Conflist<'a> {
             let entry: RawEntry =
                 serde_json::from_str(raw.get()).context("a plugin has no type")?;
             let start = raw.get().as_ptr().addr() - text.as_ptr().addr();
-            plugins.push(Entry { program: entry.r#type, span: start..start + raw.get().len() });
+            plugins.push(Entry {
+                program: entry.r#type,
+                span: start..start + raw.get().len(),
+            });
         }
         let is_led_by_another = plugins.first().is_some_and(|first| first.program != PLUGIN);
-        ensure!(is_led_by_another, "it does not begin with a plugin that makes the network");
+        ensure!(
+            is_led_by_another,
+            "it does not begin with a plugin that makes the network"
+        );
         Ok(Self { text, plugins })
     }
 
     /// The programs that the runtime calls, besides ours.
     pub fn other_programs(&self) -> impl Iterator<Item = &str> {
-        self.plugins.iter().map(|entry| &*entry.program).filter(|program| *program != PLUGIN)
+        self.plugins
+            .iter()
+            .map(|entry| &*entry.program)
+            .filter(|program| *program != PLUGIN)
     }
 
     /// The text with the plugin. It may stand anywhere, since others too want to be last.
@@ -98,7 +107,12 @@ mod tests {
 "#;
 
     fn programs(text: &str) -> Vec<String> {
-        Conflist::parse(text).unwrap().plugins.into_iter().map(|entry| entry.program).collect()
+        Conflist::parse(text)
+            .unwrap()
+            .plugins
+            .into_iter()
+            .map(|entry| entry.program)
+            .collect()
     }
 
     #[test]
@@ -117,7 +131,10 @@ mod tests {
     fn a_plugin_that_came_later_keeps_its_place() {
         let chained = Conflist::parse(FLANNEL).unwrap().chained();
         let mut list: Value = serde_json::from_str(&chained).unwrap();
-        list["plugins"].as_array_mut().unwrap().push(json!({"type": "later"}));
+        list["plugins"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"type": "later"}));
         let text = format!("{list:#}");
         let list = Conflist::parse(&text).unwrap();
         assert_eq!(list.chained(), text);
@@ -132,7 +149,10 @@ mod tests {
             (&format!("\u{feff}{FLANNEL}"), "no list of plugins"),
             (r#"{"type": "multus"}"#, "no list of plugins"),
             (r#"{"plugins": []}"#, "does not begin"),
-            (r#"{"plugins": [{"type": "portwise-cni"}]}"#, "does not begin"),
+            (
+                r#"{"plugins": [{"type": "portwise-cni"}]}"#,
+                "does not begin",
+            ),
             (r#"{"plugins": [7]}"#, "has no type"),
             (&FLANNEL.replace("0.3.1", "0.2.0"), "older than chaining"),
         ] {

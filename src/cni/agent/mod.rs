@@ -35,14 +35,22 @@ pub struct AgentSettings {
 
 /// Runs until `stop`. The plugin is taken off the node only if the DaemonSet is gone by then.
 pub async fn run(settings: AgentSettings, stop: impl Future<Output = ()>) -> Result<()> {
-    let AgentSettings { access, node, files, daemon_set, namespace } = settings;
+    let AgentSettings {
+        access,
+        node,
+        files,
+        daemon_set,
+        namespace,
+    } = settings;
     let api = Api::connect(&access).await?;
     files.copy_plugin()?;
     let pods = Store::new();
     let redirector = Rc::new(Redirector::new(pods.subscribe())?);
     let owner = Owner {
         api: &api,
-        collection: DAEMON_SETS.of(Some(&namespace)).having("metadata.name", &daemon_set),
+        collection: DAEMON_SETS
+            .of(Some(&namespace))
+            .having("metadata.name", &daemon_set),
         name: &daemon_set,
         live: Store::new(),
     };
@@ -110,14 +118,24 @@ struct Owner<'a> {
 
 impl Owner<'_> {
     async fn follow(&self) -> ! {
-        let is_live =
-            |object: &Value| object["metadata"]["deletionTimestamp"].is_null().then_some(());
-        self.live.follow(self.api, self.collection.clone(), is_live).await
+        let is_live = |object: &Value| {
+            object["metadata"]["deletionTimestamp"]
+                .is_null()
+                .then_some(())
+        };
+        self.live
+            .follow(self.api, self.collection.clone(), is_live)
+            .await
     }
 
     /// Tells an uninstall from a restart, an upgrade or a shutdown of the node.
     async fn is_deleted(&self) -> bool {
-        match timeout(VERDICT_TIMEOUT, self.api.get_metadata(&self.collection, self.name)).await {
+        match timeout(
+            VERDICT_TIMEOUT,
+            self.api.get_metadata(&self.collection, self.name),
+        )
+        .await
+        {
             Ok(Ok(metadata)) => return metadata.deletion_timestamp.is_some(),
             Ok(Err(error)) if error.status() == Some(404) => return true,
             _ => {}

@@ -26,7 +26,9 @@ pub struct NodeNetwork {
 impl NodeNetwork {
     pub fn current() -> Result<Self> {
         let metadata = fs::metadata("/proc/self/ns/net").context("cannot read /proc")?;
-        Ok(Self { inode: metadata.ino() })
+        Ok(Self {
+            inode: metadata.ino(),
+        })
     }
 
     /// The network namespace of a running container. Every runtime puts the container's ID into the
@@ -64,7 +66,9 @@ impl NodeNetwork {
                     .context("cannot enter its network namespace, which needs CAP_SYS_ADMIN")?;
                 work()
             })?;
-            worker.join().map_err(|_| anyhow!("a thread has panicked"))?
+            worker
+                .join()
+                .map_err(|_| anyhow!("a thread has panicked"))?
         })
     }
 
@@ -81,6 +85,9 @@ mod tests {
     fn the_network_of_the_node_is_never_entered() {
         let own = File::open("/proc/self/ns/net").unwrap();
         let entered = NodeNetwork::current().unwrap().enter(own.into(), || Ok(()));
-        assert_eq!(entered.unwrap_err().to_string(), "it is on the node's own network");
+        assert_eq!(
+            entered.unwrap_err().to_string(),
+            "it is on the node's own network"
+        );
     }
 }

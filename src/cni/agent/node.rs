@@ -61,18 +61,25 @@ impl NodeFiles {
             self.copy_plugin()?;
         }
         let is_config = |path: &&PathBuf| {
-            path.extension().is_some_and(|end| end == "conflist" || end == "conf" || end == "json")
+            path.extension()
+                .is_some_and(|end| end == "conflist" || end == "conf" || end == "json")
         };
         let files = self.files()?;
-        let path = files.iter().find(is_config).context("the node has no CNI configuration yet")?;
-        self.chain_in(path).with_context(|| format!("cannot chain it in {path:?}"))
+        let path = files
+            .iter()
+            .find(is_config)
+            .context("the node has no CNI configuration yet")?;
+        self.chain_in(path)
+            .with_context(|| format!("cannot chain it in {path:?}"))
     }
 
     /// Takes the plugin out of every file. The network's plugin may have renamed or copied one.
     pub fn unchain(&self) -> Result<()> {
         for path in self.files()? {
             let Ok(text) = read(&path) else { continue };
-            let Ok(list) = Conflist::parse(&text) else { continue };
+            let Ok(list) = Conflist::parse(&text) else {
+                continue;
+            };
             let unchained = list.unchained();
             if unchained != text {
                 replace(&path, &text, &unchained)
@@ -116,7 +123,12 @@ impl NodeFiles {
 }
 
 fn read(path: &Path) -> Result<String> {
-    let bytes = read_limited(path, File::open(path), MAX_CONFLIST_SIZE, "a configuration may be")?;
+    let bytes = read_limited(
+        path,
+        File::open(path),
+        MAX_CONFLIST_SIZE,
+        "a configuration may be",
+    )?;
     Ok(String::from_utf8(bytes)?)
 }
 
@@ -189,7 +201,12 @@ mod tests {
         fs::copy(&first, &backup).unwrap();
         files.unchain().unwrap();
         files.remove_plugin().unwrap();
-        let texts: Vec<_> = files.files().unwrap().iter().map(|path| read(path).unwrap()).collect();
+        let texts: Vec<_> = files
+            .files()
+            .unwrap()
+            .iter()
+            .map(|path| read(path).unwrap())
+            .collect();
         assert_eq!(texts, [LIST; 3]);
         assert_eq!(fs::read_dir(&files.bin_dir).unwrap().count(), 1);
     }
@@ -211,7 +228,13 @@ mod tests {
         let multus = format!(r#"{{"type": "multus", "delegates": [{delegate}]}}"#);
         fs::write(files.conf_dir.join("00-multus.conf"), multus).unwrap();
         files.unchain().unwrap();
-        assert!(files.remove_plugin().unwrap_err().to_string().contains("00-multus.conf"));
+        assert!(
+            files
+                .remove_plugin()
+                .unwrap_err()
+                .to_string()
+                .contains("00-multus.conf")
+        );
         assert!(files.bin_dir.join(PLUGIN).exists());
     }
 

@@ -31,7 +31,10 @@ pub fn read(pod: &Value) -> Option<Claim> {
     if !flags::is_waiting(container) || pod["spec"]["hostNetwork"] == true {
         return None;
     }
-    let mut statuses = pod["status"]["initContainerStatuses"].as_array().into_iter().flatten();
+    let mut statuses = pod["status"]["initContainerStatuses"]
+        .as_array()
+        .into_iter()
+        .flatten();
     let running = statuses.find(|status| is_ours(status) && status["state"]["running"].is_object());
     let id = running.and_then(|status| status["containerID"].as_str()?.split_once("://"));
     Some(Claim {
@@ -94,7 +97,14 @@ mod tests {
         let mut pod = injected("cni");
         let settings = r#"{"version": 2, "hasControllerCa": true}"#;
         pod["spec"]["initContainers"][0]["env"][0]["value"] = settings.into();
-        assert!(read(&pod).unwrap().rules.err().unwrap().contains("later release"));
+        assert!(
+            read(&pod)
+                .unwrap()
+                .rules
+                .err()
+                .unwrap()
+                .contains("later release")
+        );
         pod["spec"]["initContainers"][0]["args"] = json!(["redirect", "--wait", "--new"]);
         assert!(read(&pod).unwrap().rules.err().unwrap().contains("--new"));
     }

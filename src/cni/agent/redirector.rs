@@ -44,7 +44,11 @@ pub struct Redirector {
 
 impl Redirector {
     pub fn new(claims: watch::Receiver<Objects<Claim>>) -> Result<Self> {
-        Ok(Self { claims, node: NodeNetwork::current()?, turn: Mutex::new(()) })
+        Ok(Self {
+            claims,
+            node: NodeNetwork::current()?,
+            turn: Mutex::new(()),
+        })
     }
 
     /// Answers the plugin's calls.
@@ -77,9 +81,10 @@ impl Redirector {
                 }
                 match self.serve_container(&container, &name, claim).await {
                     Ok(()) => _ = served.insert(container),
-                    Err(error) => {
-                        failures.entry(container).or_insert_with(Failure::new).note(&name, &error)
-                    }
+                    Err(error) => failures
+                        .entry(container)
+                        .or_insert_with(Failure::new)
+                        .note(&name, &error),
                 }
             }
             let _ = timeout(RETRY_INTERVAL, claims.changed()).await;
@@ -104,12 +109,17 @@ impl Redirector {
     /// The plugin goes on once `plugin` is closed.
     async fn answer(&self, plugin: UnixStream) -> Result<()> {
         let message = plugin.async_io(Interest::READABLE, || NewSandbox::receive(&plugin));
-        let message =
-            timeout(MESSAGE_TIMEOUT, message).await.unwrap_or_else(|late| Err(late.into()));
+        let message = timeout(MESSAGE_TIMEOUT, message)
+            .await
+            .unwrap_or_else(|late| Err(late.into()));
         let sandbox = message.context("refused a call")?;
         let is_due = |claim: &Claim| claim.uid == sandbox.pod_uid && claim.is_first;
-        let Some((name, claim)) = self.claims_where(is_due).pop() else { return Ok(()) };
-        let installed = self.install(sandbox.netns, &name, claim, "as its network was made").await;
+        let Some((name, claim)) = self.claims_where(is_due).pop() else {
+            return Ok(());
+        };
+        let installed = self
+            .install(sandbox.netns, &name, claim, "as its network was made")
+            .await;
         installed.with_context(|| format!("cannot redirect pod {name}"))
     }
 
@@ -126,7 +136,11 @@ impl Redirector {
         let rules = claim.rules.map_err(|cause| anyhow!(cause))?;
         let node = self.node;
         let install_once = move || {
-            if nft::is_installed()? { Ok(None) } else { nft::install(&rules).map(Some) }
+            if nft::is_installed()? {
+                Ok(None)
+            } else {
+                nft::install(&rules).map(Some)
+            }
         };
         let _turn = self.turn.lock().await;
         if let Some(losses) = spawn_blocking(move || node.enter(netns, install_once)).await?? {
@@ -140,8 +154,13 @@ impl Redirector {
 
     fn claims_where(&self, is_wanted: impl Fn(&Claim) -> bool) -> Vec<(Name, Claim)> {
         let claims = self.claims.borrow();
-        let wanted = claims.iter().flatten().filter(|(_, claim)| is_wanted(claim));
-        wanted.map(|(name, claim)| (name.clone(), claim.clone())).collect()
+        let wanted = claims
+            .iter()
+            .flatten()
+            .filter(|(_, claim)| is_wanted(claim));
+        wanted
+            .map(|(name, claim)| (name.clone(), claim.clone()))
+            .collect()
     }
 }
 
@@ -153,14 +172,20 @@ struct Failure {
 
 impl Failure {
     fn new() -> Self {
-        Self { since: Instant::now(), is_logged: false }
+        Self {
+            since: Instant::now(),
+            is_logged: false,
+        }
     }
 
     /// Logs a failure that lasts, once. A container that has just ended still shows as running.
     fn note(&mut self, name: &Name, error: &anyhow::Error) {
         if !self.is_logged && self.since.elapsed() >= STATUS_LAG {
             self.is_logged = true;
-            warn!("cannot redirect pod {name}: {}", printable(&format!("{error:#}")));
+            warn!(
+                "cannot redirect pod {name}: {}",
+                printable(&format!("{error:#}"))
+            );
         }
     }
 }

@@ -80,7 +80,9 @@ impl<'a> AccessFeed<'a> {
 
     /// Posts each change. It may be cancelled, and called again, at any time.
     pub async fn follow(feed: Option<&mut Self>) -> ! {
-        let Some(feed) = feed else { match pending::<Infallible>().await {} };
+        let Some(feed) = feed else {
+            match pending::<Infallible>().await {}
+        };
         loop {
             feed.push();
             sleep(PAUSE).await;
@@ -97,7 +99,8 @@ impl<'a> AccessFeed<'a> {
         if let Some(mode) = self.controller.inventory.mode(&self.pod.namespace)
             && self.sent_mode.replace(mode) != Some(mode)
         {
-            self.mailbox.post_notice(&ServerMessage::NamespaceMode { mode });
+            self.mailbox
+                .post_notice(&ServerMessage::NamespaceMode { mode });
         }
         self.is_due |= self.pod_changes.borrow_and_update().has_changed();
         let discovery = &self.controller.discovery;
@@ -106,11 +109,16 @@ impl<'a> AccessFeed<'a> {
         }
         self.is_due = false;
         let uid = self.caller.pod_uid.as_deref();
-        let policies = discovery.catalog().and_then(|catalog| catalog.policies_of(self.pod, uid));
+        let policies = discovery
+            .catalog()
+            .and_then(|catalog| catalog.policies_of(self.pod, uid));
         // A pod that the watch has yet to show gets its answer when it has.
-        let Some(access) = policies.map(|policies| PodAccess { policies }) else { return };
+        let Some(access) = policies.map(|policies| PodAccess { policies }) else {
+            return;
+        };
         if self.sent_access.as_ref() != Some(&access) {
-            self.mailbox.post_notice(&ServerMessage::Access(access.clone()));
+            self.mailbox
+                .post_notice(&ServerMessage::Access(access.clone()));
             self.sent_access = Some(access);
         }
     }
@@ -119,7 +127,10 @@ impl<'a> AccessFeed<'a> {
 impl Drop for AccessFeed<'_> {
     fn drop(&mut self) {
         let mut signals = lock(&self.controller.pod_signals.by_pod);
-        if signals.get(self.pod).is_some_and(|signal| signal.receiver_count() == 1) {
+        if signals
+            .get(self.pod)
+            .is_some_and(|signal| signal.receiver_count() == 1)
+        {
             signals.remove(self.pod);
         }
     }

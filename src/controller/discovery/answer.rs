@@ -55,7 +55,10 @@ struct Bounded {
 
 impl Encoder {
     pub fn new(pods: PodWatch) -> Self {
-        Self { pods, warnings: Throttle::default() }
+        Self {
+            pods,
+            warnings: Throttle::default(),
+        }
     }
 
     /// Returns a message of at most [`MAX_SERVER_MESSAGE_SIZE`] bytes.
@@ -72,10 +75,15 @@ impl Encoder {
         };
         encoded.unwrap_or_else(|| {
             self.warn(question, "everything");
-            let nothing = AddressView { objects: Vec::new(), has_endpoints: false };
+            let nothing = AddressView {
+                objects: Vec::new(),
+                has_endpoints: false,
+            };
             // With the pod left out too, the address must not pass for one outside the mesh.
             let encoder = Self::new(PodWatch::Off);
-            encoder.within(MAX_SERVER_MESSAGE_SIZE, question, &nothing).unwrap_or_default()
+            encoder
+                .within(MAX_SERVER_MESSAGE_SIZE, question, &nothing)
+                .unwrap_or_default()
         })
     }
 
@@ -106,33 +114,49 @@ impl Encoder {
         shares.sort_by_key(|share| (Some(&share.objects[0].name().namespace) != home, share.size));
 
         let mut shares = shares.into_iter();
-        let mut kept = AddressView { objects: shares.next()?.objects, has_endpoints: true };
+        let mut kept = AddressView {
+            objects: shares.next()?.objects,
+            has_endpoints: true,
+        };
         let mut foreign_size = 0;
         for share in shares {
             foreign_size += share.size;
             if foreign_size > MAX_FOREIGN_SIZE {
-                self.warn(question, &format!("{} and its like", share.objects[0].name()));
+                self.warn(
+                    question,
+                    &format!("{} and its like", share.objects[0].name()),
+                );
                 break;
             }
             kept.objects.extend(share.objects);
         }
-        self.within(MAX_SERVER_MESSAGE_SIZE, question, &kept).or_else(|| {
-            self.warn(question, "the slices");
-            kept.objects = workload.cloned().map(Object::Member).into_iter().collect();
-            self.within(MAX_SERVER_MESSAGE_SIZE, question, &kept)
-        })
+        self.within(MAX_SERVER_MESSAGE_SIZE, question, &kept)
+            .or_else(|| {
+                self.warn(question, "the slices");
+                kept.objects = workload.cloned().map(Object::Member).into_iter().collect();
+                self.within(MAX_SERVER_MESSAGE_SIZE, question, &kept)
+            })
     }
 
     fn shares(&self, question: Question, view: AddressView) -> Vec<Share> {
         let mut namespaces = BTreeMap::<_, Vec<_>>::new();
         for object in view.objects {
-            namespaces.entry(object.name().namespace.clone()).or_default().push(object);
+            namespaces
+                .entry(object.name().namespace.clone())
+                .or_default()
+                .push(object);
         }
         let measure = |objects| {
-            let part = AddressView { objects, has_endpoints: true };
+            let part = AddressView {
+                objects,
+                has_endpoints: true,
+            };
             let encoded = self.within(MAX_FOREIGN_SIZE, question, &part);
             let size = encoded.map_or(MAX_FOREIGN_SIZE + 1, |text| text.len());
-            Share { objects: part.objects, size }
+            Share {
+                objects: part.objects,
+                size,
+            }
         };
         namespaces.into_values().map(measure).collect()
     }
@@ -148,7 +172,10 @@ impl Encoder {
                 ServerMessage::Answer(self.answer(question, view, Manifests { objects }))
             }
         };
-        let mut buffer = Bounded { bytes: Vec::new(), limit };
+        let mut buffer = Bounded {
+            bytes: Vec::new(),
+            limit,
+        };
         serde_json::to_writer(&mut buffer, &message).ok()?;
         buffer.bytes.shrink_to_fit();
         String::from_utf8(buffer.bytes).ok()
@@ -165,7 +192,10 @@ impl Encoder {
 
     fn warn(&self, question: Question, left_out: &str) {
         if self.warnings.admit() {
-            warn!("the answer for {} is too large, and leaves out {left_out}", question.address);
+            warn!(
+                "the answer for {} is too large, and leaves out {left_out}",
+                question.address
+            );
         }
     }
 }
@@ -197,7 +227,10 @@ mod tests {
     const FORMATS: [AnswerFormat; 2] = [AnswerFormat::Typed, AnswerFormat::Manifests];
 
     fn read(object: Value) -> Object {
-        manifest::object(&object.into(), "").unwrap().objects.remove(0)
+        manifest::object(&object.into(), "")
+            .unwrap()
+            .objects
+            .remove(0)
     }
 
     /// A slice of Service `web` with long ports, which lists [`POD`] under many names.
@@ -217,8 +250,12 @@ mod tests {
     }
 
     fn copies(object: &Object, count: usize) -> Vec<Object> {
-        let Object::Slice(slice) = object else { panic!("not a slice") };
-        (0..count).map(|_| Object::Slice(Arc::new(Slice::clone(slice)))).collect()
+        let Object::Slice(slice) = object else {
+            panic!("not a slice")
+        };
+        (0..count)
+            .map(|_| Object::Slice(Arc::new(Slice::clone(slice))))
+            .collect()
     }
 
     fn pod() -> Object {
@@ -228,7 +265,10 @@ mod tests {
 
     /// The names of the objects in the answer, and whether it has endpoints.
     fn ask(objects: &[Object], address: [u8; 4], format: AnswerFormat) -> (Vec<String>, bool) {
-        let question = Question { address: address.into(), format };
+        let question = Question {
+            address: address.into(),
+            format,
+        };
         let text = Encoder::new(PodWatch::On).encode(&objects.iter().cloned().collect(), question);
         assert!(text.len() <= MAX_SERVER_MESSAGE_SIZE);
         let (objects, has_endpoints) = match serde_json::from_str(&text).unwrap() {
@@ -236,7 +276,13 @@ mod tests {
             ServerMessage::Answer(answer) => (answer.objects.objects, answer.has_endpoints),
             other => panic!("{other:?}"),
         };
-        (objects.iter().map(|object| object.name().to_string()).collect(), has_endpoints)
+        (
+            objects
+                .iter()
+                .map(|object| object.name().to_string())
+                .collect(),
+            has_endpoints,
+        )
     }
 
     #[test]
@@ -273,7 +319,9 @@ mod tests {
         let mut objects = copies(&slice("home", 100, 1), 600);
         let metadata = json!({"name": "web", "namespace": "home"});
         let spec = json!({"clusterIP": "10.96.0.1"});
-        objects.push(read(json!({"kind": "Service", "metadata": metadata, "spec": spec})));
+        objects.push(read(
+            json!({"kind": "Service", "metadata": metadata, "spec": spec}),
+        ));
         let answer = ask(&objects, CLUSTER_IP, AnswerFormat::Typed);
         assert_eq!(answer, (vec!["home/web".to_owned()], false));
     }

@@ -66,18 +66,29 @@ pub struct Subscriber<'a> {
 
 impl Fanout {
     pub fn new(pods: PodWatch) -> Self {
-        Self { topics: Mutex::default(), encoder: Encoder::new(pods) }
+        Self {
+            topics: Mutex::default(),
+            encoder: Encoder::new(pods),
+        }
     }
 
     /// Makes a subscriber that counts as a released sidecar until it says otherwise.
     pub fn subscriber(&self, mailbox: Arc<Mailbox>, namespace: Arc<str>) -> Subscriber<'_> {
         let format = AnswerFormat::Manifests;
-        Subscriber { fanout: self, mailbox, namespace, format, addresses: HashSet::new() }
+        Subscriber {
+            fanout: self,
+            mailbox,
+            namespace,
+            format,
+            addresses: HashSet::new(),
+        }
     }
 
     /// Posts the answers that `change`, which is already in the catalog, has changed.
     pub fn publish(&self, discovery: &Discovery, change: &Change) {
-        let Some(catalog) = discovery.catalog() else { return };
+        let Some(catalog) = discovery.catalog() else {
+            return;
+        };
         for address in catalog.touched_by(change) {
             for format in AnswerFormat::ALL {
                 self.refresh(&catalog, Question { address, format });
@@ -87,7 +98,9 @@ impl Fanout {
 
     fn refresh(&self, catalog: &Catalog, question: Question) {
         let mut topics = lock(&self.topics);
-        let Some(topic) = topics.get_mut(&question) else { return };
+        let Some(topic) = topics.get_mut(&question) else {
+            return;
+        };
         let earlier = mem::take(&mut topic.answers);
         let mut is_news = HashMap::new();
         for follower in topic.followers.values_mut() {
@@ -110,14 +123,19 @@ impl Fanout {
         audience: &Audience,
     ) -> &'a Message {
         answers.entry(audience.clone()).or_insert_with(|| {
-            Message::text(self.encoder.encode(&catalog.seen_from(audience.clone()), question))
+            Message::text(
+                self.encoder
+                    .encode(&catalog.seen_from(audience.clone()), question),
+            )
         })
     }
 }
 
 fn audience(catalog: &Catalog, question: Question, namespace: &Arc<str>) -> Audience {
     let service = catalog.service_at(question.address)?;
-    catalog.has_consumer_routes(service, namespace).then(|| namespace.clone())
+    catalog
+        .has_consumer_routes(service, namespace)
+        .then(|| namespace.clone())
 }
 
 impl Subscriber<'_> {
@@ -135,23 +153,39 @@ impl Subscriber<'_> {
     pub fn subscribe(&mut self, discovery: &Discovery, address: IpAddr) {
         // The catalog is read under the lock, so that a change is in it or yet to be published.
         let mut topics = lock(&self.fanout.topics);
-        let Some(catalog) = discovery.catalog() else { return };
-        let question = Question { address, format: self.format };
+        let Some(catalog) = discovery.catalog() else {
+            return;
+        };
+        let question = Question {
+            address,
+            format: self.format,
+        };
         let topic = topics.entry(question).or_default();
         let audience = audience(&catalog, question, &self.namespace);
-        self.mailbox
-            .post(address, self.fanout.answer(&mut topic.answers, &catalog, question, &audience));
-        let follower =
-            Follower { mailbox: self.mailbox.clone(), namespace: self.namespace.clone(), audience };
+        self.mailbox.post(
+            address,
+            self.fanout
+                .answer(&mut topic.answers, &catalog, question, &audience),
+        );
+        let follower = Follower {
+            mailbox: self.mailbox.clone(),
+            namespace: self.namespace.clone(),
+            audience,
+        };
         topic.followers.insert(self.mailbox.id(), follower);
         self.addresses.insert(address);
     }
 
     pub fn unsubscribe(&mut self, address: IpAddr) {
         self.addresses.remove(&address);
-        let question = Question { address, format: self.format };
+        let question = Question {
+            address,
+            format: self.format,
+        };
         let mut topics = lock(&self.fanout.topics);
-        let Some(topic) = topics.get_mut(&question) else { return };
+        let Some(topic) = topics.get_mut(&question) else {
+            return;
+        };
         topic.followers.remove(&self.mailbox.id());
         if topic.followers.is_empty() {
             topics.remove(&question);
@@ -215,8 +249,13 @@ mod tests {
             "{{kind: EndpointSlice, metadata: {{name: a}}, ports: [{{port: 80, appProtocol: {value}}}], \
              endpoints: [{{addresses: [10.0.0.1]}}, {{addresses: [10.0.0.{other}]}}]}}"
         );
-        let added = manifest::parse(slice.as_bytes(), &Limits::default()).unwrap().objects;
-        let change = Change { removed: mem::replace(last, added.clone()), added };
+        let added = manifest::parse(slice.as_bytes(), &Limits::default())
+            .unwrap()
+            .objects;
+        let change = Change {
+            removed: mem::replace(last, added.clone()),
+            added,
+        };
         discovery.apply(&change);
         fanout.publish(discovery, &change);
     }

@@ -22,9 +22,7 @@ pub struct Feed<'a> {
 
 enum Way {
     /// A sidecar of the first release gets the mesh's roots with each certificate, and no others.
-    WithCertificate {
-        roots: Option<Arc<str>>,
-    },
+    WithCertificate { roots: Option<Arc<str>> },
     Pushed {
         serial: u64,
         roots: Option<Arc<Roots>>,
@@ -35,13 +33,22 @@ enum Way {
 impl<'a> Feed<'a> {
     pub fn new(controller: &'a Controller, mailbox: &'a Mailbox, pod: Option<Name>) -> Self {
         let receipt = controller.trust.receipt(pod);
-        Self { controller, mailbox, receipt, way: Way::WithCertificate { roots: None } }
+        Self {
+            controller,
+            mailbox,
+            receipt,
+            way: Way::WithCertificate { roots: None },
+        }
     }
 
     /// Begins to push, since the sidecar has said that it takes that.
     pub fn start_pushing(&mut self) {
         if matches!(self.way, Way::WithCertificate { .. }) {
-            self.way = Way::Pushed { serial: 0, roots: None, network: None };
+            self.way = Way::Pushed {
+                serial: 0,
+                roots: None,
+                network: None,
+            };
         }
         self.push();
     }
@@ -55,11 +62,18 @@ impl<'a> Feed<'a> {
 
     /// Takes the sidecar's word that it trusts what it was sent under this number.
     pub fn acknowledged(&self, number: u64) {
-        if let Way::Pushed { serial, roots: Some(roots), .. } = &self.way
+        if let Way::Pushed {
+            serial,
+            roots: Some(roots),
+            ..
+        } = &self.way
             && *serial == number
         {
             let share = |pem| self.controller.trust.share(pem);
-            self.receipt.note(roots.mesh.as_deref().map(share), Some(share(&roots.controller)));
+            self.receipt.note(
+                roots.mesh.as_deref().map(share),
+                Some(share(&roots.controller)),
+            );
         }
     }
 
@@ -69,26 +83,45 @@ impl<'a> Feed<'a> {
         if let Way::WithCertificate { roots: Some(sent) } = &self.way {
             let current = self.controller.trust.roots();
             let is_current = current.is_some_and(|roots| roots.mesh.as_deref() == Some(sent));
-            ensure!(is_current, "it gets the new roots only when it connects again");
+            ensure!(
+                is_current,
+                "it gets the new roots only when it connects again"
+            );
             self.receipt.note(Some(sent.clone()), None);
         }
         Ok(())
     }
 
     fn push(&mut self) {
-        let Way::Pushed { serial, roots, network } = &mut self.way else { return };
-        if let Some(current) =
-            self.controller.trust.roots().filter(|current| roots.as_ref() != Some(current))
+        let Way::Pushed {
+            serial,
+            roots,
+            network,
+        } = &mut self.way
+        else {
+            return;
+        };
+        if let Some(current) = self
+            .controller
+            .trust
+            .roots()
+            .filter(|current| roots.as_ref() != Some(current))
         {
             *serial += 1;
-            self.mailbox
-                .post_notice(&ServerMessage::Trust { serial: *serial, roots: (*current).clone() });
+            self.mailbox.post_notice(&ServerMessage::Trust {
+                serial: *serial,
+                roots: (*current).clone(),
+            });
             *roots = Some(current);
         }
-        if let Some(current) =
-            self.controller.network.load_full().filter(|current| network.as_ref() != Some(current))
+        if let Some(current) = self
+            .controller
+            .network
+            .load_full()
+            .filter(|current| network.as_ref() != Some(current))
         {
-            self.mailbox.post_notice(&ServerMessage::Network((*current).clone()));
+            self.mailbox
+                .post_notice(&ServerMessage::Network((*current).clone()));
             *network = Some(current);
         }
     }

@@ -40,14 +40,21 @@ async fn fill_in(
     caller: &mut Caller,
     pod: Option<&Name>,
 ) -> Result<(), ApiError> {
-    let Controller { api, inventory, locality_lookups, .. } = controller;
+    let Controller {
+        api,
+        inventory,
+        locality_lookups,
+        ..
+    } = controller;
     // Before Kubernetes 1.30, a token names no node.
     if let (None, Some(pod)) = (&caller.node, pod) {
         let _permit = locality_lookups.acquire().await;
         let object: Value = api.get(&PODS.of(Some(&pod.namespace)), &pod.name).await?;
         caller.node = object["spec"]["nodeName"].as_str().map(String::from);
     }
-    let Some(node) = &caller.node else { return Ok(()) };
+    let Some(node) = &caller.node else {
+        return Ok(());
+    };
     caller.zone = match inventory.zone(node) {
         Some(zone) => zone,
         None => {

@@ -59,7 +59,10 @@ pub async fn reconcile_forever(controller: &Controller, given: &[IpNet]) -> ! {
 }
 
 fn api_server(catalog: &Catalog) -> Vec<IpAddr> {
-    let service = Name { namespace: "default".into(), name: "kubernetes".into() };
+    let service = Name {
+        namespace: "default".into(),
+        name: "kubernetes".into(),
+    };
     let mut addresses = BTreeSet::new();
     for port in catalog.ports_of(&service) {
         addresses.extend(port.cluster_ips());
@@ -75,11 +78,19 @@ fn ranges(
 ) -> Result<Vec<IpNet>, &'static str> {
     let mut ranges = given.to_vec();
     let mut node_addresses = HashSet::new();
-    controller.inventory.service_ranges.read(|all| ranges.extend(all.values().flatten()));
+    controller
+        .inventory
+        .service_ranges
+        .read(|all| ranges.extend(all.values().flatten()));
     controller.inventory.nodes.read(|all| {
         for node in all.values() {
             node_addresses.extend(node.addresses.iter().copied());
-            ranges.extend(node.pod_ranges.iter().filter(|_| given.is_empty()).map(widened));
+            ranges.extend(
+                node.pod_ranges
+                    .iter()
+                    .filter(|_| given.is_empty())
+                    .map(widened),
+            );
         }
     });
     let ranges = IpNet::aggregate(&ranges);
@@ -92,13 +103,20 @@ fn ranges(
     if (pods.peek().is_none() && given.is_empty()) || !pods.all(is_covered) {
         return Err("the known ranges do not cover every pod");
     }
-    if !catalog.service_ports().all(|port| port.cluster_ips().iter().all(is_covered)) {
+    if !catalog
+        .service_ports()
+        .all(|port| port.cluster_ips().iter().all(is_covered))
+    {
         return Err("the known ranges do not cover every Service");
     }
     Ok(ranges)
 }
 
 fn widened(range: &IpNet) -> IpNet {
-    let prefix = if range.addr().is_ipv4() { IPV4_POOL_PREFIX } else { IPV6_POOL_PREFIX };
+    let prefix = if range.addr().is_ipv4() {
+        IPV4_POOL_PREFIX
+    } else {
+        IPV6_POOL_PREFIX
+    };
     IpNet::new(range.addr(), prefix.min(range.prefix_len())).map_or(*range, |wider| wider.trunc())
 }

@@ -98,11 +98,23 @@ async fn start(
     if controller.discovery.catalog().is_none() || controller.trust.roots().is_none() {
         return Err(SessionError::Unavailable("waiting for the first sync"));
     }
-    let permit = controller.sidecars.clone().try_acquire_owned().map_err(|_| {
-        SessionError::Unavailable("this replica has all the sidecars that it can take; run more")
-    })?;
+    let permit = controller
+        .sidecars
+        .clone()
+        .try_acquire_owned()
+        .map_err(|_| {
+            SessionError::Unavailable(
+                "this replica has all the sidecars that it can take; run more",
+            )
+        })?;
     let upgrade = hyper::upgrade::on(&mut request);
-    let session = Session { controller, caller, pod, token, mailbox: Arc::default() };
+    let session = Session {
+        controller,
+        caller,
+        pod,
+        token,
+        mailbox: Arc::default(),
+    };
     tokio::spawn(async move {
         session.run(upgrade).await;
         drop(permit);
@@ -111,7 +123,11 @@ async fn start(
 }
 
 fn bearer_token(request: &HttpRequest) -> Option<String> {
-    let value = request.headers().get(header::AUTHORIZATION)?.to_str().ok()?;
+    let value = request
+        .headers()
+        .get(header::AUTHORIZATION)?
+        .to_str()
+        .ok()?;
     let (scheme, token) = value.split_once(' ')?;
     let fits = scheme.eq_ignore_ascii_case("Bearer") && (1..=MAX_TOKEN_SIZE).contains(&token.len());
     fits.then(|| token.to_owned())
@@ -125,21 +141,30 @@ async fn authenticate(controller: &Controller, token: &str) -> Result<Bearer, Se
         Ok(Ok(caller)) => caller.ok_or(SessionError::Unauthenticated),
         Ok(Err(error)) => {
             warn!("{error}");
-            Err(SessionError::Unavailable("the API server cannot check the token"))
+            Err(SessionError::Unavailable(
+                "the API server cannot check the token",
+            ))
         }
-        Err(_) => Err(SessionError::Unavailable("the API server is slow to check the token")),
+        Err(_) => Err(SessionError::Unavailable(
+            "the API server is slow to check the token",
+        )),
     }
 }
 
 fn welcome(caller: Caller) -> ServerMessage {
-    ServerMessage::Welcome { caller, hello: Some(Hello::own()) }
+    ServerMessage::Welcome {
+        caller,
+        hello: Some(Hello::own()),
+    }
 }
 
 impl Session {
     async fn run(self, upgrade: OnUpgrade) {
         self.controller.metrics.sidecars.inc();
         let Err(error) = self.converse(upgrade).await;
-        let Caller { namespace, pod_uid, .. } = &self.caller;
+        let Caller {
+            namespace, pod_uid, ..
+        } = &self.caller;
         debug!(namespace, pod = pod_uid, "a sidecar has left: {error:#}");
         self.controller.metrics.sidecars.dec();
     }
@@ -150,8 +175,11 @@ impl Session {
         let socket = WebSocket::from_raw_socket(stream, Role::Server, Some(settings)).await;
         let (sink, stream) = socket.split();
         // Boxed, so that an idle session does not carry the calls' memory.
-        let mut locating =
-            Box::pin(locality::locate(&self.controller, self.caller.clone(), self.pod.as_ref()));
+        let mut locating = Box::pin(locality::locate(
+            &self.controller,
+            self.caller.clone(),
+            self.pod.as_ref(),
+        ));
         let located = timeout(locality::WELCOME_TIMEOUT, &mut locating).await.ok();
         let locating = located.is_none().then_some(locating);
         let welcome_again = async {
@@ -179,7 +207,9 @@ impl Session {
         let mut messages = vec![websocket::encode(&welcome(caller))];
         loop {
             let mut unsent = stream::iter(messages).map(Ok);
-            timeout(SILENCE, sink.send_all(&mut unsent)).await.context("it does not read")??;
+            timeout(SILENCE, sink.send_all(&mut unsent))
+                .await
+                .context("it does not read")??;
             messages = tokio::select! {
                 mail = self.mailbox.take() => mail,
                 _ = heartbeats.tick() => vec![self.heartbeat()],
@@ -189,12 +219,16 @@ impl Session {
 
     fn heartbeat(&self) -> Message {
         let age = self.controller.discovery.health.age().as_millis();
-        websocket::encode(&ServerMessage::Heartbeat { age: age.try_into().unwrap_or(u32::MAX) })
+        websocket::encode(&ServerMessage::Heartbeat {
+            age: age.try_into().unwrap_or(u32::MAX),
+        })
     }
 
     /// Does what the sidecar asks for.
     async fn receive(&self, mut stream: SplitStream<WebSocket>) -> Result<Infallible> {
-        let Controller { fanout, discovery, .. } = &*self.controller;
+        let Controller {
+            fanout, discovery, ..
+        } = &*self.controller;
         let mut subscriber =
             fanout.subscriber(self.mailbox.clone(), self.caller.namespace.as_str().into());
         let mut feed = Feed::new(&self.controller, &self.mailbox, self.pod.clone());
@@ -206,9 +240,15 @@ impl Session {
                 message = timeout(SILENCE, stream.next()) => message.context("it has gone silent")?,
                 never = AccessFeed::follow(access.as_mut()) => never,
             };
-            let Message::Text(text) = message.context("it has hung up")?? else { continue };
+            let Message::Text(text) = message.context("it has hung up")?? else {
+                continue;
+            };
             match serde_json::from_str(&text)? {
-                ClientMessage::Hello(Hello { version, release, capabilities }) => {
+                ClientMessage::Hello(Hello {
+                    version,
+                    release,
+                    capabilities,
+                }) => {
                     let pod = &self.caller.pod_uid;
                     debug!(pod, version, ?release, %capabilities, "a sidecar has said hello");
                     subscriber.set_format(AnswerFormat::of(&capabilities));
@@ -233,7 +273,10 @@ impl Session {
                 ClientMessage::Trusted { serial } => feed.acknowledged(serial),
                 ClientMessage::Alive => feed.refresh()?,
             }
-            ensure!(subscriber.count() <= MAX_SUBSCRIPTIONS, "it follows too many addresses");
+            ensure!(
+                subscriber.count() <= MAX_SUBSCRIPTIONS,
+                "it follows too many addresses"
+            );
             // One read can hold hundreds of requests.
             tokio::task::coop::consume_budget().await;
         }
@@ -241,18 +284,32 @@ impl Session {
 
     /// Policies are for pods, which a controller with no mesh does not watch.
     fn start_access_feed(&self) -> Option<AccessFeed<'_>> {
-        let pod = self.pod.as_ref().filter(|_| self.controller.mesh_ca.is_some())?;
-        Some(AccessFeed::start(&self.controller, &self.mailbox, &self.caller, pod))
+        let pod = self
+            .pod
+            .as_ref()
+            .filter(|_| self.controller.mesh_ca.is_some())?;
+        Some(AccessFeed::start(
+            &self.controller,
+            &self.mailbox,
+            &self.caller,
+            pod,
+        ))
     }
 
     fn sign(&self, request: &str) -> ServerMessage {
-        let Controller { mesh_ca, metrics, .. } = &*self.controller;
+        let Controller {
+            mesh_ca, metrics, ..
+        } = &*self.controller;
         let signed = mesh_ca
             .as_ref()
             .context("the controller has no CA for the mesh; give it --mesh-secret")
             .and_then(|ca| ca.sign(&self.caller, request));
-        metrics.signings.count(if signed.is_ok() { "signed" } else { "refused" });
-        signed.unwrap_or_else(|why| ServerMessage::Unsigned { why: format!("{why:#}") })
+        metrics
+            .signings
+            .count(if signed.is_ok() { "signed" } else { "refused" });
+        signed.unwrap_or_else(|why| ServerMessage::Unsigned {
+            why: format!("{why:#}"),
+        })
     }
 
     /// Ends once the token is no longer valid. While the API server cannot say, it goes on.

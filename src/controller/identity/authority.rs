@@ -28,7 +28,10 @@ impl CertifiedKey {
         let mut params = params("portwise", now, CA_LIFETIME, Vec::new())?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+        Ok(Self {
+            certificate: params.self_signed(&key)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 
     /// Returns the CA that is `known`, unless that is half over or there is none. The key stays, so that
@@ -49,7 +52,10 @@ impl CertifiedKey {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
-        Ok(Self { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
+        Ok(Self {
+            certificate: params.signed_by(&key, &issuer)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 
     /// Signs a sidecar's certificate with this CA. Of the request, only the key is taken.
@@ -67,8 +73,10 @@ impl CertifiedKey {
         params.subject_alt_names = vec![SanType::URI(spiffe_id.try_into()?)];
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        params.extended_key_usages =
-            vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        params.extended_key_usages = vec![
+            ExtendedKeyUsagePurpose::ServerAuth,
+            ExtendedKeyUsagePurpose::ClientAuth,
+        ];
         params.use_authority_key_identifier_extension = true;
         request.params = params;
         Ok(request.signed_by(&self.issuer()?)?.pem())
@@ -76,7 +84,9 @@ impl CertifiedKey {
 
     /// Cuts a leaf's `lifetime` short, so that it does not outlive this CA or one above it.
     fn at_most(&self, now: SystemTime, lifetime: Duration) -> Result<Duration> {
-        let left = Validity::of_chain(&self.certificate)?.until.duration_since(now);
+        let left = Validity::of_chain(&self.certificate)?
+            .until
+            .duration_since(now);
         Ok(left.context("the CA has expired")?.min(lifetime))
     }
 

@@ -35,8 +35,17 @@ impl<'a> StoredKeyring<'a> {
             Err(error) if error.status() == Some(404) => None,
             other => Some(other?),
         };
-        let keyring = secret.as_ref().map(parse).transpose().context(place.clone())?.flatten();
-        Ok(Self { place, secret, keyring })
+        let keyring = secret
+            .as_ref()
+            .map(parse)
+            .transpose()
+            .context(place.clone())?
+            .flatten();
+        Ok(Self {
+            place,
+            secret,
+            keyring,
+        })
     }
 
     /// Stores `keyring`, unless another replica has written since this was read. So of all that
@@ -49,9 +58,17 @@ impl<'a> StoredKeyring<'a> {
         if let Some(secret) = self.secret {
             return Ok(self.place.store(api, secret, &fields).await?);
         }
-        let metadata = ObjectMeta { name: Some(self.place.name.clone()), ..ObjectMeta::default() };
-        let secret = Secret { metadata, data: Some(secret::data(&fields)), ..Secret::default() };
-        api.create(&SECRETS.of(Some(&self.place.namespace)), &secret).await?;
+        let metadata = ObjectMeta {
+            name: Some(self.place.name.clone()),
+            ..ObjectMeta::default()
+        };
+        let secret = Secret {
+            metadata,
+            data: Some(secret::data(&fields)),
+            ..Secret::default()
+        };
+        api.create(&SECRETS.of(Some(&self.place.namespace)), &secret)
+            .await?;
         Ok(())
     }
 }

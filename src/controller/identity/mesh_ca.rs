@@ -47,27 +47,46 @@ struct Authority {
 
 impl MeshCa {
     pub fn new(settings: MeshCaSettings) -> Self {
-        Self { settings, authority: ArcSwapOption::empty() }
+        Self {
+            settings,
+            authority: ArcSwapOption::empty(),
+        }
     }
 
     /// Signs a request. The identity is the token's, whatever the request says.
     pub fn sign(&self, caller: &Caller, request: &str) -> Result<ServerMessage> {
-        let authority =
-            self.authority.load_full().context("the controller has not read its CA yet")?;
+        let authority = self
+            .authority
+            .load_full()
+            .context("the controller has not read its CA yet")?;
         // Unlike a pod's, a token from a Secret may never end.
-        caller.pod_uid.as_ref().context("the token is bound to no pod")?;
+        caller
+            .pod_uid
+            .as_ref()
+            .context("the token is bound to no pod")?;
         let account = Account {
             namespace: (*caller.namespace).into(),
             name: (*caller.service_account).into(),
         };
         let id = account.spiffe_id(&self.settings.trust_domain);
         let chain = self.chain(&authority.signer, request, &id)?;
-        Ok(ServerMessage::Certificate { chain, ca: authority.roots.clone() })
+        Ok(ServerMessage::Certificate {
+            chain,
+            ca: authority.roots.clone(),
+        })
     }
 
     pub(super) fn put_in_force(&self, rotation: &Rotation) {
-        let authority = Authority { signer: rotation.active.clone(), roots: rotation.roots() };
-        if self.authority.load().as_ref().is_none_or(|earlier| earlier.signer != authority.signer) {
+        let authority = Authority {
+            signer: rotation.active.clone(),
+            roots: rotation.roots(),
+        };
+        if self
+            .authority
+            .load()
+            .as_ref()
+            .is_none_or(|earlier| earlier.signer != authority.signer)
+        {
             info!("signing with the CA in {}", self.settings.secret);
         }
         self.authority.store(Some(authority.into()));
@@ -79,27 +98,49 @@ impl MeshCa {
         let mut secret = place.get(api).await?;
         if place.owner == SecretOwner::Supplier {
             let credentials = supplied(&secret).context(place.clone())?;
-            return Ok(Wanted { credentials, is_of_first_release: false });
+            return Ok(Wanted {
+                credentials,
+                is_of_first_release: false,
+            });
         }
         let found = read_own(&secret).context(place.clone())?;
         // If the Secret has been emptied, the CA that the sidecars trust goes back into it.
-        let mut kept = evidence.rotation.into_iter().flat_map(Rotation::credentials);
-        let mut known = found.as_ref().or(kept.find_map(|credentials| credentials.own_ca.as_ref()));
+        let mut kept = evidence
+            .rotation
+            .into_iter()
+            .flat_map(Rotation::credentials);
+        let mut known = found
+            .as_ref()
+            .or(kept.find_map(|credentials| credentials.own_ca.as_ref()));
         let mut is_of_first_release = secret::is_of_first_release(&secret);
         if new_ca::take_request(&mut secret) {
             known = None;
             is_of_first_release = false;
         } else if known.is_none() {
-            evidence.allow_new_ca(Ca::Mesh, &secret).context(place.clone())?;
+            evidence
+                .allow_new_ca(Ca::Mesh, &secret)
+                .context(place.clone())?;
         }
         let ca = CertifiedKey::renewed(known, SystemTime::now())?;
         if found.as_ref() != Some(&ca) {
-            place.store(api, secret, &[("ca.crt", &ca.certificate), ("ca.key", &ca.key)]).await?;
+            place
+                .store(
+                    api,
+                    secret,
+                    &[("ca.crt", &ca.certificate), ("ca.key", &ca.key)],
+                )
+                .await?;
             info!("stored the mesh's CA in {place}");
         }
-        let credentials =
-            Credentials { roots: ca.certificate.clone(), certified: ca.clone(), own_ca: Some(ca) };
-        Ok(Wanted { credentials, is_of_first_release })
+        let credentials = Credentials {
+            roots: ca.certificate.clone(),
+            certified: ca.clone(),
+            own_ca: Some(ca),
+        };
+        Ok(Wanted {
+            credentials,
+            is_of_first_release,
+        })
     }
 
     /// Signs a sidecar's certificate for a trial, and makes a handshake with it. A CA that cannot
@@ -107,7 +148,10 @@ impl MeshCa {
     pub(super) fn check(&self, signer: &Credentials) -> Result<()> {
         pki::Validity::of_chain(&signer.certified.certificate)?.current()?;
         let request = SigningRequest::generate()?;
-        let account = Account { namespace: "trial".into(), name: "trial".into() };
+        let account = Account {
+            namespace: "trial".into(),
+            name: "trial".into(),
+        };
         let id = account.spiffe_id(&self.settings.trust_domain);
         let chain = self.chain(signer, &request.pem, &id)?;
         Identity::new(&chain, &request.key, &signer.roots)?.check_handshake().context(
@@ -118,22 +162,36 @@ impl MeshCa {
 
     /// Signs a request, and puts the certificates up to a root after the new one.
     fn chain(&self, signer: &Credentials, request: &str, id: &str) -> Result<String> {
-        let Credentials { certified, roots, .. } = signer;
+        let Credentials {
+            certified, roots, ..
+        } = signer;
         let own = certified.sign(request, id, SystemTime::now(), self.settings.lifetime)?;
-        Ok(if certified.certificate == *roots { own } else { own + &certified.certificate })
+        Ok(if certified.certificate == *roots {
+            own
+        } else {
+            own + &certified.certificate
+        })
     }
 }
 
 /// Reads the CA that the controller has stored. `None` if the Secret is empty.
 fn read_own(secret: &Secret) -> Result<Option<CertifiedKey>> {
-    secret::is_filled(secret)?.then(|| secret::certified_key(secret, "ca")).transpose()
+    secret::is_filled(secret)?
+        .then(|| secret::certified_key(secret, "ca"))
+        .transpose()
 }
 
 fn supplied(secret: &Secret) -> Result<Credentials> {
     let certified = secret::certified_key(secret, "tls")?;
-    let roots = secret::field(secret, "ca.crt").ok().filter(|pem| !pem.trim().is_empty());
+    let roots = secret::field(secret, "ca.crt")
+        .ok()
+        .filter(|pem| !pem.trim().is_empty());
     let roots = roots.unwrap_or_else(|| certified.certificate.clone());
-    Ok(Credentials { certified, roots, own_ca: None })
+    Ok(Credentials {
+        certified,
+        roots,
+        own_ca: None,
+    })
 }
 
 #[cfg(test)]
@@ -177,7 +235,11 @@ mod tests {
             ("tls.key", &key.key),
             ("ca.crt", roots),
         ]);
-        super::supplied(&Secret { data: Some(data), ..Secret::default() }).unwrap()
+        super::supplied(&Secret {
+            data: Some(data),
+            ..Secret::default()
+        })
+        .unwrap()
     }
 
     #[test]
@@ -186,17 +248,33 @@ mod tests {
         let other = new_ca(|_| {});
         mesh().check(&supplied(&one, &one, "")).unwrap();
         mesh()
-            .check(&supplied(&one, &one, &format!("{}{}", other.certificate, one.certificate)))
+            .check(&supplied(
+                &one,
+                &one,
+                &format!("{}{}", other.certificate, one.certificate),
+            ))
             .unwrap();
-        for wrong in [supplied(&one, &other, ""), supplied(&one, &one, &other.certificate)] {
-            assert!(mesh().check(&wrong).unwrap_err().to_string().contains("would not be trusted"));
+        for wrong in [
+            supplied(&one, &other, ""),
+            supplied(&one, &one, &other.certificate),
+        ] {
+            assert!(
+                mesh()
+                    .check(&wrong)
+                    .unwrap_err()
+                    .to_string()
+                    .contains("would not be trusted")
+            );
         }
     }
 
     #[test]
     fn a_constraint_on_dns_names_is_no_obstacle() {
         let permitted_subtrees = vec![GeneralSubtree::DnsName("corp.example".into())];
-        let constraints = NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() };
+        let constraints = NameConstraints {
+            permitted_subtrees,
+            excluded_subtrees: Vec::new(),
+        };
         let ca = new_ca(|params| params.name_constraints = Some(constraints));
         mesh().check(&supplied(&ca, &ca, "")).unwrap();
     }
@@ -205,7 +283,9 @@ mod tests {
     fn a_leaf_does_not_outlive_its_issuer() {
         let ca = new_ca(|params| params.not_after = (SystemTime::now() + LIFETIME / 10).into());
         let request = SigningRequest::generate().unwrap().pem;
-        let leaf = mesh().chain(&supplied(&ca, &ca, ""), &request, "spiffe://a/b").unwrap();
+        let leaf = mesh()
+            .chain(&supplied(&ca, &ca, ""), &request, "spiffe://a/b")
+            .unwrap();
         let ends = [&leaf, &ca.certificate].map(|pem| pki::Validity::of(pem).unwrap().until);
         assert_eq!(ends[0], ends[1]);
     }

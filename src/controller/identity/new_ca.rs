@@ -41,7 +41,11 @@ pub struct NotYet(pub &'static str);
 
 /// Takes an operator's request off `secret`, and returns whether there was one.
 pub fn take_request(secret: &mut Secret) -> bool {
-    secret.metadata.annotations.as_mut().is_some_and(|all| all.remove(REQUEST).is_some())
+    secret
+        .metadata
+        .annotations
+        .as_mut()
+        .is_some_and(|all| all.remove(REQUEST).is_some())
 }
 
 impl Evidence<'_> {
@@ -52,9 +56,17 @@ impl Evidence<'_> {
             return Ok(());
         }
         let catalog = self.catalog.context(NotYet("waiting for the first sync"))?;
-        let injected = catalog.workloads().filter(|workload| ca.is_used_by(workload));
-        let Some(newest) = injected.max_by_key(|workload| &workload.created) else { return Ok(()) };
-        let made = secret.metadata.creation_timestamp.as_ref().map(|time| time.0.to_string());
+        let injected = catalog
+            .workloads()
+            .filter(|workload| ca.is_used_by(workload));
+        let Some(newest) = injected.max_by_key(|workload| &workload.created) else {
+            return Ok(());
+        };
+        let made = secret
+            .metadata
+            .creation_timestamp
+            .as_ref()
+            .map(|time| time.0.to_string());
         ensure!(
             made.is_none_or(|made| *newest.created < *made),
             "it has been emptied, and pod {} trusts the CA that was in it; restore it from a backup, \

@@ -35,14 +35,20 @@ pub struct Sweep {
 
 impl PodRoots {
     pub fn new() -> Self {
-        Self { wanted: watch::Sender::new(None), latest: watch::Sender::new(None) }
+        Self {
+            wanted: watch::Sender::new(None),
+            latest: watch::Sender::new(None),
+        }
     }
 
     /// Asks that every pod get these roots. It returns the pass that has tried, once there is one.
     pub fn spread(&self, roots: &str) -> Option<Sweep> {
         self.wanted
             .send_if_modified(|wanted| wanted.replace(roots.to_owned()).as_deref() != Some(roots));
-        self.latest.borrow().clone().filter(|sweep| sweep.roots == roots)
+        self.latest
+            .borrow()
+            .clone()
+            .filter(|sweep| sweep.roots == roots)
     }
 
     pub async fn run(&self, api: &Api) -> ! {
@@ -51,7 +57,10 @@ impl PodRoots {
             let roots = wanted.borrow_and_update().clone();
             let mut is_done = true;
             if let Some(roots) = roots {
-                let missed = sweep(api, &roots).await.inspect_err(|error| warn!("{error}")).ok();
+                let missed = sweep(api, &roots)
+                    .await
+                    .inspect_err(|error| warn!("{error}"))
+                    .ok();
                 is_done = missed.as_ref().is_some_and(Vec::is_empty);
                 self.latest.send_replace(missed.map(|missed| Sweep {
                     roots,
@@ -67,15 +76,26 @@ impl PodRoots {
 /// Returns the pods that could not be changed.
 async fn sweep(api: &Api, roots: &str) -> Result<Vec<Name>, ApiError> {
     let mut behind = Vec::new();
-    api.list(&PODS.of(None), |pod| behind.extend(name_if_behind(&pod, roots))).await?;
+    api.list(&PODS.of(None), |pod| {
+        behind.extend(name_if_behind(&pod, roots))
+    })
+    .await?;
     let count = behind.len();
     let change = &json!({"metadata": {"annotations": {sidecar::CA: roots}}});
     let patches = stream::iter(behind).map(|pod| async move {
-        let outcome = api.patch(&PODS.of(Some(&pod.namespace)), &pod.name, change).await;
-        outcome.err().filter(|error| error.status() != Some(404)).map(|error| (pod, error))
+        let outcome = api
+            .patch(&PODS.of(Some(&pod.namespace)), &pod.name, change)
+            .await;
+        outcome
+            .err()
+            .filter(|error| error.status() != Some(404))
+            .map(|error| (pod, error))
     });
-    let failures: Vec<_> =
-        patches.buffer_unordered(MAX_PATCHES).filter_map(async |failure| failure).collect().await;
+    let failures: Vec<_> = patches
+        .buffer_unordered(MAX_PATCHES)
+        .filter_map(async |failure| failure)
+        .collect()
+        .await;
     match failures.first() {
         Some((_, error)) => warn!("{error}"),
         None => info!("gave {count} pods the controller's roots"),
@@ -86,7 +106,10 @@ async fn sweep(api: &Api, roots: &str) -> Result<Vec<Name>, ApiError> {
 /// A pod that trusts none of `roots` belongs to another installation.
 fn name_if_behind(pod: &Value, roots: &str) -> Option<Name> {
     let metadata = &pod["metadata"];
-    let has_ended = matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
+    let has_ended = matches!(
+        pod["status"]["phase"].as_str(),
+        Some("Succeeded" | "Failed")
+    );
     let own = metadata["annotations"][sidecar::CA].as_str()?;
     let name = Name {
         namespace: metadata["namespace"].as_str()?.into(),

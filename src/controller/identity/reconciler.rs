@@ -84,9 +84,15 @@ pub async fn run(
     let webhooks = Store::new();
     let mut edits = webhooks.subscribe();
     let watch = async {
-        let Some(name) = &certificate.webhook_configuration else { return future::pending().await };
+        let Some(name) = &certificate.webhook_configuration else {
+            return future::pending().await;
+        };
         webhooks
-            .follow(&controller.api, WEBHOOKS.of(None).having("metadata.name", name), |_| Some(()))
+            .follow(
+                &controller.api,
+                WEBHOOKS.of(None).having("metadata.name", name),
+                |_| Some(()),
+            )
             .await
     };
     let reconcile = async {
@@ -111,7 +117,12 @@ pub async fn run(
 
 impl Reconciler<'_> {
     async fn reconcile(&mut self) -> Result<()> {
-        let Controller { api, mesh_ca, discovery, .. } = self.controller;
+        let Controller {
+            api,
+            mesh_ca,
+            discovery,
+            ..
+        } = self.controller;
         let stored = match &self.settings.keyring {
             Some(place) => Some(StoredKeyring::read(api, place).await?),
             None => None,
@@ -120,15 +131,35 @@ impl Reconciler<'_> {
         let found = stored.as_ref().and_then(|stored| stored.keyring.clone());
         let mut keyring = found.or_else(|| self.held.clone()).unwrap_or_default();
         let catalog = discovery.catalog();
-        let evidence =
-            Evidence { rotation: None, catalog: catalog.as_deref(), started: self.started };
+        let evidence = Evidence {
+            rotation: None,
+            catalog: catalog.as_deref(),
+            started: self.started,
+        };
 
         let rotation = keyring.serving.as_ref();
-        let wanted = self.certificate.wanted(api, Evidence { rotation, ..evidence }).await;
+        let wanted = self
+            .certificate
+            .wanted(
+                api,
+                Evidence {
+                    rotation,
+                    ..evidence
+                },
+            )
+            .await;
         self.step(Ca::Serving, &mut keyring.serving, wanted, evidence.catalog);
         if let Some(mesh_ca) = mesh_ca {
             let rotation = keyring.mesh.as_ref();
-            let wanted = mesh_ca.wanted(api, Evidence { rotation, ..evidence }).await;
+            let wanted = mesh_ca
+                .wanted(
+                    api,
+                    Evidence {
+                        rotation,
+                        ..evidence
+                    },
+                )
+                .await;
             self.step(Ca::Mesh, &mut keyring.mesh, wanted, evidence.catalog);
         }
         if keyring == Keyring::default() {
@@ -151,7 +182,10 @@ impl Reconciler<'_> {
     ) {
         let now = SystemTime::now();
         let is_known = |wanted: &Credentials| {
-            rotation.iter().flat_map(Rotation::credentials).any(|known| known == wanted)
+            rotation
+                .iter()
+                .flat_map(Rotation::credentials)
+                .any(|known| known == wanted)
         };
         let checked = wanted.and_then(|wanted| {
             if !is_known(&wanted.credentials) {
@@ -167,13 +201,20 @@ impl Reconciler<'_> {
             }
             (Ok(wanted), Some(rotation)) => {
                 // A pod that misses the controller's next root is cut off for good.
-                let timeout = if ca == Ca::Mesh { self.settings.timeout } else { Duration::MAX };
+                let timeout = if ca == Ca::Mesh {
+                    self.settings.timeout
+                } else {
+                    Duration::MAX
+                };
                 rotation.aim_at(wanted.credentials, timeout, now);
             }
         }
         let Some(rotation) = rotation else { return };
         let mesh_ca = self.controller.mesh_ca.as_ref().filter(|_| ca == Ca::Mesh);
-        rotation.maintain(mesh_ca.map_or(Duration::ZERO, |mesh_ca| mesh_ca.settings.lifetime), now);
+        rotation.maintain(
+            mesh_ca.map_or(Duration::ZERO, |mesh_ca| mesh_ca.settings.lifetime),
+            now,
+        );
         let roots = rotation.roots();
         let awaited = match (&mut rotation.next, catalog) {
             (Some(next), Some(catalog)) => self.awaited(ca, next, catalog, &roots),
@@ -188,10 +229,13 @@ impl Reconciler<'_> {
 
     fn check(&self, ca: Ca, credentials: &Credentials) -> Result<()> {
         match &self.controller.mesh_ca {
-            Some(mesh_ca) if ca == Ca::Mesh => {
-                mesh_ca.check(credentials).context(mesh_ca.settings.secret.clone())
-            }
-            _ => self.certificate.check(credentials).context(self.certificate.secret.clone()),
+            Some(mesh_ca) if ca == Ca::Mesh => mesh_ca
+                .check(credentials)
+                .context(mesh_ca.settings.secret.clone()),
+            _ => self
+                .certificate
+                .check(credentials)
+                .context(self.certificate.secret.clone()),
         }
     }
 
@@ -201,8 +245,9 @@ impl Reconciler<'_> {
         if rotation.active == wanted.credentials {
             return false;
         }
-        let is_known =
-            rotation.credentials().any(|known| known.own_ca == wanted.credentials.own_ca);
+        let is_known = rotation
+            .credentials()
+            .any(|known| known.own_ca == wanted.credentials.own_ca);
         let was_replaced = wanted.is_of_first_release && !is_known && self.held.is_none();
         was_replaced || self.check(ca, &rotation.active).is_err()
     }
@@ -218,14 +263,20 @@ impl Reconciler<'_> {
     ) -> Option<usize> {
         let key = |name: &Name| pod_key(&name.to_string());
         next.acknowledge(
-            self.controller.trust.holders_of(ca, &next.credentials.roots).iter().map(key),
+            self.controller
+                .trust
+                .holders_of(ca, &next.credentials.roots)
+                .iter()
+                .map(key),
         );
         let names = catalog
             .workloads()
             .filter(|workload| ca.is_used_by(workload))
             .map(|workload| &workload.name);
-        let mut awaited: Vec<_> =
-            names.filter(|name| !next.acknowledged.contains(&key(name))).cloned().collect();
+        let mut awaited: Vec<_> = names
+            .filter(|name| !next.acknowledged.contains(&key(name)))
+            .cloned()
+            .collect();
         let is_settled = next.since.elapsed().is_ok_and(|waited| waited > SETTLING);
         let mut advice = "They have not been connected";
         if ca == Ca::Serving {
@@ -233,15 +284,22 @@ impl Reconciler<'_> {
             let is_due = is_settled && self.published.as_deref() == Some(roots);
             let sweep = is_due.then(|| self.pod_roots.spread(roots)).flatten()?;
             if sweep.missed.is_empty() {
-                return Some(if sweep.ended.elapsed() < KUBELET_DELAY { awaited.len() } else { 0 });
+                return Some(if sweep.ended.elapsed() < KUBELET_DELAY {
+                    awaited.len()
+                } else {
+                    0
+                });
             }
             awaited = sweep.missed;
             advice = "Recreate them by then";
         }
         awaited.sort();
         if !awaited.is_empty() && is_settled {
-            let named: Vec<_> =
-                awaited.iter().take(MAX_NAMED_PODS).map(ToString::to_string).collect();
+            let named: Vec<_> = awaited
+                .iter()
+                .take(MAX_NAMED_PODS)
+                .map(ToString::to_string)
+                .collect();
             let text = format!(
                 "the next {} CA takes over by {}, and {} pods do not trust it yet. {advice}: {}",
                 ca.as_str(),
@@ -257,15 +315,24 @@ impl Reconciler<'_> {
     }
 
     async fn put_in_force(&mut self, keyring: &Keyring) -> Result<()> {
-        let Controller { api, mesh_ca, trust, .. } = self.controller;
-        let Some(serving) = &keyring.serving else { return Ok(()) };
+        let Controller {
+            api,
+            mesh_ca,
+            trust,
+            ..
+        } = self.controller;
+        let Some(serving) = &keyring.serving else {
+            return Ok(());
+        };
         let mesh = match (mesh_ca, &keyring.mesh) {
             (Some(mesh_ca), Some(rotation)) => Some((mesh_ca, rotation)),
             (Some(_), None) => return Ok(()),
             (None, _) => None,
         };
-        let roots =
-            Roots { mesh: mesh.map(|(_, rotation)| rotation.roots()), controller: serving.roots() };
+        let roots = Roots {
+            mesh: mesh.map(|(_, rotation)| rotation.roots()),
+            controller: serving.roots(),
+        };
         let publication = match &self.certificate.webhook_configuration {
             Some(name) => serving::publish(api, name, &roots.controller).await,
             None => Ok(()),
@@ -284,8 +351,9 @@ impl Reconciler<'_> {
             self.certificate.serve(self.controller, server)?;
             self.served = Some(server.clone());
         }
-        let has_changed =
-            trust.roots().is_some_and(|earlier| earlier.controller != roots.controller);
+        let has_changed = trust
+            .roots()
+            .is_some_and(|earlier| earlier.controller != roots.controller);
         if has_changed && serving.next.is_none() {
             self.pod_roots.spread(&roots.controller);
         }
@@ -299,7 +367,10 @@ impl Reconciler<'_> {
             return;
         }
         let is_fault = !error.is::<NotYet>();
-        self.controller.metrics.certificate_errors.inc_by(is_fault.into());
+        self.controller
+            .metrics
+            .certificate_errors
+            .inc_by(is_fault.into());
         let text = printable(&format!("{error:#}"));
         match (self.is_news(&text), is_fault) {
             (true, true) => error!("{text}"),
@@ -310,9 +381,11 @@ impl Reconciler<'_> {
 
     /// Whether `text` has not been logged lately.
     fn is_news(&mut self, text: &str) -> bool {
-        self.said.retain(|(_, when)| when.elapsed() < REMINDER_INTERVAL);
+        self.said
+            .retain(|(_, when)| when.elapsed() < REMINDER_INTERVAL);
         let is_news = self.said.iter().all(|(said, _)| said != text);
-        self.said.extend(is_news.then(|| (text.to_owned(), Instant::now())));
+        self.said
+            .extend(is_news.then(|| (text.to_owned(), Instant::now())));
         is_news
     }
 }

@@ -61,7 +61,12 @@ struct Retired {
 
 impl Rotation {
     pub fn new(active: Credentials) -> Self {
-        Self { active, leaf_lifetime: Duration::ZERO, next: None, retired: Vec::new() }
+        Self {
+            active,
+            leaf_lifetime: Duration::ZERO,
+            next: None,
+            retired: Vec::new(),
+        }
     }
 
     /// All that is to be trusted now, in PEM.
@@ -78,7 +83,10 @@ impl Rotation {
 
     /// The credentials that it has, the newest first.
     pub fn credentials(&self) -> impl Iterator<Item = &Credentials> {
-        self.next.iter().map(|next| &next.credentials).chain([&self.active])
+        self.next
+            .iter()
+            .map(|next| &next.credentials)
+            .chain([&self.active])
     }
 
     /// Sets out for `wanted`. Pods have `timeout` to take its roots, or half of the time that the
@@ -110,7 +118,10 @@ impl Rotation {
         let earlier = mem::replace(&mut self.active, credentials);
         if !includes(&self.active.roots, &earlier.roots) {
             let until = now + mem::take(&mut self.leaf_lifetime) + RETIREMENT_MARGIN;
-            self.retired.push(Retired { roots: earlier.roots, until });
+            self.retired.push(Retired {
+                roots: earlier.roots,
+                until,
+            });
         }
     }
 
@@ -144,7 +155,11 @@ impl Next {
 /// A short stand-in for a pod's `NAMESPACE/NAME`: the first 48 bits of its SHA-256.
 pub fn pod_key(name: &str) -> u64 {
     let digest = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());
-    digest.as_ref().iter().take(6).fold(0, |key, byte| key << 8 | u64::from(*byte))
+    digest
+        .as_ref()
+        .iter()
+        .take(6)
+        .fold(0, |key, byte| key << 8 | u64::from(*byte))
 }
 
 /// Whether `bundle` has each certificate of `roots`.
@@ -166,7 +181,11 @@ mod tests {
 
     fn new_ca() -> Credentials {
         let ca = CertifiedKey::authority(None, SystemTime::now()).unwrap();
-        Credentials { roots: ca.certificate.clone(), certified: ca, own_ca: None }
+        Credentials {
+            roots: ca.certificate.clone(),
+            certified: ca,
+            own_ca: None,
+        }
     }
 
     fn trusts(rotation: &Rotation, all: [&Credentials; 2]) -> [bool; 2] {
@@ -214,7 +233,10 @@ mod tests {
     fn what_is_trusted_already_takes_over_at_once_and_a_step_back_ends_the_rotation() {
         let [old, new] = [new_ca(), new_ca()];
         let now = SystemTime::now();
-        let both = Credentials { roots: format!("{}{}", new.roots, old.roots), ..old.clone() };
+        let both = Credentials {
+            roots: format!("{}{}", new.roots, old.roots),
+            ..old.clone()
+        };
         let mut rotation = Rotation::new(both);
         rotation.aim_at(new.clone(), HOUR, now);
         assert!(rotation.active == new);

@@ -30,7 +30,8 @@ pub enum SecretOwner {
 
 impl SecretRef {
     pub async fn get(&self, api: &Api) -> Result<Secret, ApiError> {
-        api.get(&SECRETS.of(Some(&self.namespace)), &self.name).await
+        api.get(&SECRETS.of(Some(&self.namespace)), &self.name)
+            .await
     }
 
     /// Replaces all the data of `secret`, unless that has changed since it was read.
@@ -41,7 +42,8 @@ impl SecretRef {
         fields: &[(&str, &str)],
     ) -> Result<(), ApiError> {
         secret.data = Some(data(fields));
-        api.replace(&SECRETS.of(Some(&self.namespace)), &self.name, &secret).await?;
+        api.replace(&SECRETS.of(Some(&self.namespace)), &self.name, &secret)
+            .await?;
         Ok(())
     }
 }
@@ -63,7 +65,10 @@ pub fn is_filled(secret: &Secret) -> Result<bool> {
             "it holds data that the controller did not write; to use that, say that it is supplied"
         );
     };
-    ensure!(format == FORMAT, "its format is {format:?}, and this release reads only {FORMAT}");
+    ensure!(
+        format == FORMAT,
+        "its format is {format:?}, and this release reads only {FORMAT}"
+    );
     Ok(true)
 }
 
@@ -87,6 +92,9 @@ pub fn certified_key(secret: &Secret, stem: &str) -> Result<CertifiedKey> {
 
 /// Makes a Secret's data of these fields and the format.
 pub fn data(fields: &[(&str, &str)]) -> BTreeMap<String, ByteString> {
-    let all = fields.iter().chain(&[("format", FORMAT), (WRITER, env!("CARGO_PKG_VERSION"))]);
-    all.map(|&(key, text)| (key.to_owned(), ByteString(text.into()))).collect()
+    let all = fields
+        .iter()
+        .chain(&[("format", FORMAT), (WRITER, env!("CARGO_PKG_VERSION"))]);
+    all.map(|&(key, text)| (key.to_owned(), ByteString(text.into())))
+        .collect()
 }

@@ -48,19 +48,31 @@ impl CertificateSettings {
         if place.owner == SecretOwner::Supplier {
             let certified = secret::certified_key(&secret, "tls").context(place.clone())?;
             let roots = secret::field(&secret, "ca.crt").context(place.clone())?;
-            let credentials = Credentials { certified, roots, own_ca: None };
-            return Ok(Wanted { credentials, is_of_first_release: false });
+            let credentials = Credentials {
+                certified,
+                roots,
+                own_ca: None,
+            };
+            return Ok(Wanted {
+                credentials,
+                is_of_first_release: false,
+            });
         }
         let found = Stored::own(&secret).context(place.clone())?;
         // If the Secret has been emptied, the CA that the sidecars trust goes back into it.
-        let mut kept = evidence.rotation.into_iter().flat_map(Rotation::credentials);
+        let mut kept = evidence
+            .rotation
+            .into_iter()
+            .flat_map(Rotation::credentials);
         let mut known = found.clone().or_else(|| kept.find_map(Stored::kept));
         let mut is_of_first_release = secret::is_of_first_release(&secret);
         if new_ca::take_request(&mut secret) {
             known = None;
             is_of_first_release = false;
         } else if known.is_none() {
-            evidence.allow_new_ca(Ca::Serving, &secret).context(place.clone())?;
+            evidence
+                .allow_new_ca(Ca::Serving, &secret)
+                .context(place.clone())?;
         }
         let stored = renew(known.as_ref(), self, SystemTime::now()).context(place.clone())?;
         if found.as_ref() != Some(&stored) {
@@ -68,14 +80,22 @@ impl CertificateSettings {
             info!("stored a new certificate in {place}");
         }
         let Stored { ca, server } = stored;
-        let credentials =
-            Credentials { certified: server, roots: ca.certificate.clone(), own_ca: Some(ca) };
-        Ok(Wanted { credentials, is_of_first_release })
+        let credentials = Credentials {
+            certified: server,
+            roots: ca.certificate.clone(),
+            own_ca: Some(ca),
+        };
+        Ok(Wanted {
+            credentials,
+            is_of_first_release,
+        })
     }
 
     /// Checks that a certificate can be served, and would be trusted.
     pub(super) fn check(&self, credentials: &Credentials) -> Result<()> {
-        let Credentials { certified, roots, .. } = credentials;
+        let Credentials {
+            certified, roots, ..
+        } = credentials;
         pki::verify(&certified.certificate, roots, &self.host)
             .with_context(|| format!("tls.crt is not valid for {} under ca.crt", self.host))?;
         pki::acceptor(&certified.certificate, &certified.key).map(drop)
@@ -83,7 +103,9 @@ impl CertificateSettings {
 
     pub(super) fn serve(&self, controller: &Controller, server: &CertifiedKey) -> Result<()> {
         let until = Validity::of(&server.certificate)?.until;
-        controller.acceptor.store(Some(pki::acceptor(&server.certificate, &server.key)?.into()));
+        controller.acceptor.store(Some(
+            pki::acceptor(&server.certificate, &server.key)?.into(),
+        ));
         set_time(&controller.metrics.certificate_expiry, until);
         info!(until = %humantime::format_rfc3339_seconds(until), "serving a certificate for {}", self.host);
         Ok(())
@@ -126,7 +148,11 @@ pub(super) async fn publish(api: &Api, name: &str, ca: &str) -> Result<()> {
     let bundle = Value::from(BASE64_STANDARD.encode(ca));
     let before: Value = api.get(&collection, name).await?;
     let mut after = before.clone();
-    let webhooks = after.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten();
+    let webhooks = after
+        .get_mut("webhooks")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten();
     for client in webhooks.filter_map(|webhook| webhook.get_mut("clientConfig")?.as_object_mut()) {
         client.insert("caBundle".into(), bundle.clone());
     }
@@ -144,11 +170,17 @@ impl Stored {
             return Ok(None);
         }
         let ca = secret::certified_key(secret, "ca")?;
-        Ok(Some(Self { ca, server: secret::certified_key(secret, "tls")? }))
+        Ok(Some(Self {
+            ca,
+            server: secret::certified_key(secret, "tls")?,
+        }))
     }
 
     fn kept(credentials: &Credentials) -> Option<Self> {
-        Some(Self { ca: credentials.own_ca.clone()?, server: credentials.certified.clone() })
+        Some(Self {
+            ca: credentials.own_ca.clone()?,
+            server: credentials.certified.clone(),
+        })
     }
 
     fn fields(&self) -> [(&str, &str); 4] {
@@ -183,7 +215,12 @@ mod tests {
     }
 
     fn made(days_ago: u32) -> Stored {
-        renew(None, &settings("a.b.svc"), SystemTime::now() - days_ago * DAY).unwrap()
+        renew(
+            None,
+            &settings("a.b.svc"),
+            SystemTime::now() - days_ago * DAY,
+        )
+        .unwrap()
     }
 
     #[test]
@@ -197,7 +234,10 @@ mod tests {
         ] {
             let old = made(days_ago);
             let new = renew(Some(&old), &settings(host), SystemTime::now()).unwrap();
-            assert_eq!((new.ca == old.ca, new.server == old.server), (same_ca, same_server));
+            assert_eq!(
+                (new.ca == old.ca, new.server == old.server),
+                (same_ca, same_server)
+            );
             for ca in [&old.ca, &new.ca] {
                 pki::verify(&new.server.certificate, &ca.certificate, host).unwrap();
             }
@@ -208,12 +248,20 @@ mod tests {
     fn reads_what_it_wrote_and_refuses_the_rest() {
         let stored = made(0);
         let mut data = secret::data(&stored.fields());
-        let read = |data| Stored::own(&Secret { data, ..Secret::default() });
+        let read = |data| {
+            Stored::own(&Secret {
+                data,
+                ..Secret::default()
+            })
+        };
         assert!(read(Some(data.clone())).unwrap() == Some(stored));
         assert!(read(None).unwrap().is_none());
         let error = |data| read(Some(data)).err().unwrap().to_string();
         data.insert("format".into(), ByteString("2".into()));
-        assert_eq!(error(data.clone()), "its format is \"2\", and this release reads only 1");
+        assert_eq!(
+            error(data.clone()),
+            "its format is \"2\", and this release reads only 1"
+        );
         data.remove("format");
         assert!(error(data).contains("did not write"));
     }

@@ -22,22 +22,38 @@ pub async fn review(controller: &Controller, token: &str) -> Result<Option<Beare
         token: Some(token.to_owned()),
         audiences: Some(vec![AUDIENCE.to_owned()]),
     };
-    let review = TokenReview { spec, ..TokenReview::default() };
-    let review = controller.api.create(&TOKEN_REVIEWS.of(None), &review).await?;
+    let review = TokenReview {
+        spec,
+        ..TokenReview::default()
+    };
+    let review = controller
+        .api
+        .create(&TOKEN_REVIEWS.of(None), &review)
+        .await?;
     Ok(review.status.and_then(|status| bearer(controller, status)))
 }
 
 fn bearer(controller: &Controller, status: TokenReviewStatus) -> Option<Bearer> {
     // An authenticator that knows nothing of audiences accepts a token that is meant for others.
-    let is_for_us = status.audiences?.iter().any(|audience| audience == AUDIENCE);
+    let is_for_us = status
+        .audiences?
+        .iter()
+        .any(|audience| audience == AUDIENCE);
     if status.authenticated != Some(true) || !is_for_us {
         return None;
     }
     let user = status.user?;
     let name = user.username?;
-    let (namespace, account) = name.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+    let (namespace, account) = name
+        .strip_prefix("system:serviceaccount:")?
+        .split_once(':')?;
     let extra = user.extra.unwrap_or_default();
-    let claim = |key| extra.get(&format!("authentication.kubernetes.io/{key}"))?.first().cloned();
+    let claim = |key| {
+        extra
+            .get(&format!("authentication.kubernetes.io/{key}"))?
+            .first()
+            .cloned()
+    };
     let caller = Caller {
         namespace: namespace.to_owned(),
         service_account: account.to_owned(),
@@ -46,6 +62,9 @@ fn bearer(controller: &Controller, status: TokenReviewStatus) -> Option<Bearer> 
         zone: None,
         may_enrol: controller.mesh_ca.is_some(),
     };
-    let pod = claim("pod-name").map(|name| Name { namespace: namespace.into(), name: name.into() });
+    let pod = claim("pod-name").map(|name| Name {
+        namespace: namespace.into(),
+        name: name.into(),
+    });
     Some(Bearer { caller, pod })
 }

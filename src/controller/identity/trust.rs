@@ -80,15 +80,23 @@ impl Trust {
     pub fn share(&self, bundle: &str) -> Arc<str> {
         let mut bundles = lock(&self.bundles);
         bundles.retain(|held| Arc::strong_count(held) > 1);
-        bundles.iter().find(|held| ***held == *bundle).cloned().unwrap_or_else(|| {
-            let shared = Arc::<str>::from(bundle);
-            bundles.push(shared.clone());
-            shared
-        })
+        bundles
+            .iter()
+            .find(|held| ***held == *bundle)
+            .cloned()
+            .unwrap_or_else(|| {
+                let shared = Arc::<str>::from(bundle);
+                bundles.push(shared.clone());
+                shared
+            })
     }
 
     pub fn receipt(&self, pod: Option<Name>) -> Receipt<'_> {
-        Receipt { trust: self, session: self.last_session.fetch_add(1, Relaxed), pod }
+        Receipt {
+            trust: self,
+            session: self.last_session.fetch_add(1, Relaxed),
+            pod,
+        }
     }
 
     /// The connected pods that trust these roots of `ca`.
@@ -96,10 +104,19 @@ impl Trust {
         let mut bundles = lock(&self.bundles).clone();
         bundles.retain(|bundle| includes(bundle, roots));
         let has_roots = |holder: &&Holder| {
-            let held = if ca == Ca::Mesh { &holder.mesh } else { &holder.serving };
-            held.as_ref().is_some_and(|held| bundles.iter().any(|bundle| Arc::ptr_eq(bundle, held)))
+            let held = if ca == Ca::Mesh {
+                &holder.mesh
+            } else {
+                &holder.serving
+            };
+            held.as_ref()
+                .is_some_and(|held| bundles.iter().any(|bundle| Arc::ptr_eq(bundle, held)))
         };
-        lock(&self.holders).values().filter(has_roots).map(|holder| holder.pod.clone()).collect()
+        lock(&self.holders)
+            .values()
+            .filter(has_roots)
+            .map(|holder| holder.pod.clone())
+            .collect()
     }
 }
 

@@ -27,21 +27,29 @@ pub struct Finding {
 impl Finding {
     /// One that holds if its reason is its type.
     pub fn new(kind: &'static str, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { kind, holds: reason == kind, reason, message: message.into() }
+        Self {
+            kind,
+            holds: reason == kind,
+            reason,
+            message: message.into(),
+        }
     }
 
     /// The condition that follows the `earlier` ones, `now`.
     pub fn condition(self, generation: Option<u64>, earlier: &[Condition], now: &str) -> Condition {
         let status = if self.holds { "True" } else { "False" };
-        let same =
-            earlier.iter().find(|earlier| earlier.r#type == self.kind && earlier.status == status);
+        let same = earlier
+            .iter()
+            .find(|earlier| earlier.r#type == self.kind && earlier.status == status);
         Condition {
             r#type: self.kind.to_owned(),
             status: status.to_owned(),
             reason: self.reason.to_owned(),
             message: self.message,
             observed_generation: generation,
-            last_transition_time: same.map_or(now, |same| &same.last_transition_time).to_owned(),
+            last_transition_time: same
+                .map_or(now, |same| &same.last_transition_time)
+                .to_owned(),
         }
     }
 }

@@ -31,10 +31,18 @@ pub struct Election<'a> {
 
 impl<'a> Election<'a> {
     pub fn new(api: &'a Api, lease: &'a Name) -> Self {
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let host = rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned();
         // Replicas with hostNetwork can share a name.
         let identity = format!("{host}_{:08x}", fastrand::u32(..));
-        Self { api, lease, identity, last_error: None }
+        Self {
+            api,
+            lease,
+            identity,
+            last_error: None,
+        }
     }
 
     /// Completes when this replica has become the leader.
@@ -66,7 +74,10 @@ impl<'a> Election<'a> {
             Err(error) => {
                 let error = Some(error.to_string());
                 if self.last_error != error {
-                    warn!("{}; no status is written", error.as_deref().unwrap_or_default());
+                    warn!(
+                        "{}; no status is written",
+                        error.as_deref().unwrap_or_default()
+                    );
                     self.last_error = error;
                 }
                 None
@@ -85,12 +96,24 @@ impl<'a> Election<'a> {
             ..LeaseSpec::default()
         });
         match self.api.get::<Lease>(&leases, name).await {
-            Ok(lease) if lease.spec.as_ref().is_some_and(|held| self.is_anothers(held, now)) => {
+            Ok(lease)
+                if lease
+                    .spec
+                    .as_ref()
+                    .is_some_and(|held| self.is_anothers(held, now)) =>
+            {
                 return Ok(false);
             }
-            Ok(lease) => self.api.replace(&leases, name, &Lease { spec, ..lease }).await?,
+            Ok(lease) => {
+                self.api
+                    .replace(&leases, name, &Lease { spec, ..lease })
+                    .await?
+            }
             Err(error) if error.status() == Some(404) => {
-                let mut lease = Lease { spec, ..Lease::default() };
+                let mut lease = Lease {
+                    spec,
+                    ..Lease::default()
+                };
                 lease.metadata.name = Some(name.to_owned());
                 self.api.create(&leases, &lease).await?
             }
@@ -100,7 +123,9 @@ impl<'a> Election<'a> {
     }
 
     fn is_anothers(&self, held: &LeaseSpec, now: Timestamp) -> bool {
-        let Some(MicroTime(renewed)) = held.renew_time else { return false };
+        let Some(MicroTime(renewed)) = held.renew_time else {
+            return false;
+        };
         let age = now.as_second() - renewed.as_second();
         held.holder_identity.as_ref() != Some(&self.identity) && age.abs() <= LEASE_SECONDS.into()
     }

@@ -40,7 +40,13 @@ impl<'a> StatusWriter<'a> {
         let policies = PolicyWriter::new(api, discovery);
         let routes =
             [RouteKind::Http, RouteKind::Grpc].map(|kind| RouteWriter::new(api, discovery, kind));
-        Self { api, discovery, lease, policies, routes }
+        Self {
+            api,
+            discovery,
+            lease,
+            policies,
+            routes,
+        }
     }
 
     /// Follows up a change that is in `catalog` already.
@@ -53,7 +59,8 @@ impl<'a> StatusWriter<'a> {
 
     pub async fn run(&self) -> ! {
         // A cluster with no policy and no route needs no Lease, and no right to one.
-        self.await_catalog(|catalog| has_policies(catalog) || catalog.has_routes()).await;
+        self.await_catalog(|catalog| has_policies(catalog) || catalog.has_routes())
+            .await;
         let mut election = Election::new(self.api, &self.lease);
         let [http, grpc] = &self.routes;
         loop {
@@ -85,7 +92,11 @@ impl<'a> StatusWriter<'a> {
     }
 
     async fn await_catalog(&self, is_wanted: impl Fn(&Catalog) -> bool) {
-        while self.discovery.catalog().is_none_or(|catalog| !is_wanted(&catalog)) {
+        while self
+            .discovery
+            .catalog()
+            .is_none_or(|catalog| !is_wanted(&catalog))
+        {
             sleep(PAUSE).await;
         }
     }

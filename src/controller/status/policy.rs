@@ -32,13 +32,19 @@ impl PolicyStatus {
     pub fn new(policy: &AccessPolicy, catalog: &Catalog, earlier: &Self, now: &str) -> Self {
         let pods = catalog.pods_in(&policy.name.namespace);
         let selected = pods.filter(|(_, pod)| !pod.is_pending && policy.selects(&pod.labels));
-        let mut status = Self { observed_generation: policy.generation, ..Self::default() };
+        let mut status = Self {
+            observed_generation: policy.generation,
+            ..Self::default()
+        };
         for (name, pod) in selected {
             status.selected_pods += 1;
             match pod.gap {
                 None => status.enforcing_pods += 1,
                 Some(reason) if status.not_enforcing.len() < MAX_LISTED => {
-                    status.not_enforcing.push(Exception { pod: name.name.to_string(), reason });
+                    status.not_enforcing.push(Exception {
+                        pod: name.name.to_string(),
+                        reason,
+                    });
                 }
                 Some(_) => {}
             }
@@ -51,7 +57,11 @@ impl PolicyStatus {
     }
 
     fn enforcement(&self, policy: &AccessPolicy) -> Finding {
-        let Self { selected_pods: selected, enforcing_pods: enforcing, .. } = self;
+        let Self {
+            selected_pods: selected,
+            enforcing_pods: enforcing,
+            ..
+        } = self;
         if *selected == 0 {
             Finding::new("Enforced", "NoPods", "it selects no running pod")
         } else if let Some(Exception { pod, reason }) = self.not_enforcing.first() {

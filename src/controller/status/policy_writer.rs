@@ -33,7 +33,11 @@ type Written = HashMap<Box<str>, PolicyStatus>;
 
 impl<'a> PolicyWriter<'a> {
     pub fn new(api: &'a Api, discovery: &'a Discovery) -> Self {
-        Self { api, discovery, due: Mutex::default() }
+        Self {
+            api,
+            discovery,
+            due: Mutex::default(),
+        }
     }
 
     /// Follows up a change that is in `catalog` already.
@@ -61,7 +65,10 @@ impl<'a> PolicyWriter<'a> {
             if self.discovery.has_current_policies() {
                 let due = mem::take(&mut *lock(&self.due));
                 let catalog = self.discovery.catalog().unwrap_or_default();
-                for policy in due.iter().flat_map(|namespace| catalog.policies_in(namespace)) {
+                for policy in due
+                    .iter()
+                    .flat_map(|namespace| catalog.policies_in(namespace))
+                {
                     self.write(policy, &catalog, &mut written).await?;
                 }
             }
@@ -78,14 +85,20 @@ impl<'a> PolicyWriter<'a> {
     ) -> Result<(), ApiError> {
         // This thread also follows the cluster.
         tokio::task::coop::consume_budget().await;
-        let earlier = written.entry(policy.uid.clone().unwrap_or_default()).or_default();
+        let earlier = written
+            .entry(policy.uid.clone().unwrap_or_default())
+            .or_default();
         let status = PolicyStatus::new(policy, catalog, earlier, &condition::now());
         if status == *earlier {
             return Ok(());
         }
         let Name { name, namespace } = &policy.name;
         let change = json!({"status": status});
-        match self.api.patch_status(&POLICIES.of(Some(namespace)), name, &change).await {
+        match self
+            .api
+            .patch_status(&POLICIES.of(Some(namespace)), name, &change)
+            .await
+        {
             Ok(()) => *earlier = status,
             Err(error) => skip_object(error)?,
         }

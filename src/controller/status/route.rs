@@ -27,12 +27,18 @@ pub fn next_parents(
     catalog: &Catalog,
     now: &str,
 ) -> Option<Vec<Value>> {
-    let earlier = object["status"]["parents"].as_array().map_or(&[][..], Vec::as_slice);
+    let earlier = object["status"]["parents"]
+        .as_array()
+        .map_or(&[][..], Vec::as_slice);
     let is_ours = |entry: &Value| entry["controllerName"] == CONTROLLER_NAME;
     let mut ours = Vec::new();
     let name = name_of(object);
     let route = route_manifest::read(name.clone(), kind, &Node::from(object.clone()));
-    for reference in object["spec"]["parentRefs"].as_array().into_iter().flatten() {
+    for reference in object["spec"]["parentRefs"]
+        .as_array()
+        .into_iter()
+        .flatten()
+    {
         let Ok(Some((parent, lacking))) =
             route_manifest::parent(&name, &Node::from(reference.clone()))
         else {
@@ -43,13 +49,16 @@ pub fn next_parents(
             (_, Some(lacking)) => vec![unsupported(list([format!("portwise lacks {lacking}")]))],
             (Ok(route), None) => findings(route, &parent, catalog),
         };
-        let same = earlier.iter().find(|entry| is_ours(entry) && entry["parentRef"] == *reference);
+        let same = earlier
+            .iter()
+            .find(|entry| is_ours(entry) && entry["parentRef"] == *reference);
         let before =
             same.and_then(|entry| Vec::<Condition>::deserialize(&entry["conditions"]).ok());
         let before = before.unwrap_or_default();
         let generation = object["metadata"]["generation"].as_u64();
-        let conditions =
-            findings.into_iter().map(|finding| finding.condition(generation, &before, now));
+        let conditions = findings
+            .into_iter()
+            .map(|finding| finding.condition(generation, &before, now));
         let conditions: Vec<_> = conditions.collect();
         ours.push(json!({"parentRef": reference, "controllerName": CONTROLLER_NAME, "conditions": conditions}));
     }
@@ -58,12 +67,22 @@ pub fn next_parents(
     if written.len() == ours.len() && ours.iter().all(|entry| written.contains(&entry)) {
         return None;
     }
-    Some(earlier.iter().filter(|entry| !is_ours(entry)).cloned().chain(ours).collect())
+    Some(
+        earlier
+            .iter()
+            .filter(|entry| !is_ours(entry))
+            .cloned()
+            .chain(ours)
+            .collect(),
+    )
 }
 
 pub fn name_of(object: &Value) -> Name {
     let text = |key| object["metadata"][key].as_str().unwrap_or_default().into();
-    Name { name: text("name"), namespace: text("namespace") }
+    Name {
+        name: text("name"),
+        namespace: text("namespace"),
+    }
 }
 
 /// What there is to say of `route` under one of its parents.
@@ -71,7 +90,11 @@ pub fn findings(route: &HttpRoute, parent: &Parent, catalog: &Catalog) -> Vec<Fi
     let overrides = Overrides::default();
     let decider = Decider::plain(&overrides);
     let flaws = route.rules.iter().enumerate().filter_map(|(index, rule)| {
-        let effect = if rule.matches.is_empty() { "matches nothing" } else { "answers 500" };
+        let effect = if rule.matches.is_empty() {
+            "matches nothing"
+        } else {
+            "answers 500"
+        };
         Some(format!("{index}, which {effect}: {}", rule.flaw.as_ref()?))
     });
     let flaws: Vec<_> = flaws.collect();
@@ -80,16 +103,22 @@ pub fn findings(route: &HttpRoute, parent: &Parent, catalog: &Catalog) -> Vec<Fi
         // Such a route still governs its port, and `Accepted: False` would say that it does not.
         None if !flaws.is_empty() => {
             let rules = list(flaws.iter().map(|flaw| format!("rule {flaw}")));
-            Finding::new("Accepted", "Accepted", format!("it is in force, with {rules}"))
+            Finding::new(
+                "Accepted",
+                "Accepted",
+                format!("it is in force, with {rules}"),
+            )
         }
         None => Finding::new("Accepted", "Accepted", applied(route, parent)),
     };
     let has_sound_rule = flaws.len() < route.rules.len();
     let unresolved = unresolved(decider, catalog, route, parent);
     let resolved = match unresolved.first().map(|first| first.reason.as_str()) {
-        Some(reason) => {
-            Finding::new("ResolvedRefs", reason, list(unresolved.into_iter().map(|each| each.why)))
-        }
+        Some(reason) => Finding::new(
+            "ResolvedRefs",
+            reason,
+            list(unresolved.into_iter().map(|each| each.why)),
+        ),
         None if !has_sound_rule => {
             let rules = list(flaws.iter().map(|flaw| format!("rule {flaw}")));
             let message = format!("no request reaches a backend: {rules}");
@@ -103,7 +132,12 @@ pub fn findings(route: &HttpRoute, parent: &Parent, catalog: &Catalog) -> Vec<Fi
         // Gateway API prescribes the first two words.
         let message = list(flaws.iter().map(|flaw| format!("Dropped Rule {flaw}")));
         let reason = "UnsupportedValue";
-        findings.push(Finding { kind: "PartiallyInvalid", holds: true, reason, message });
+        findings.push(Finding {
+            kind: "PartiallyInvalid",
+            holds: true,
+            reason,
+            message,
+        });
     }
     findings
 }
@@ -141,7 +175,12 @@ fn unsupported(message: String) -> Finding {
 
 fn list(causes: impl IntoIterator<Item = String>) -> String {
     let shorten = |cause: String| cause.chars().take(MAX_CAUSE_LENGTH).collect::<String>();
-    causes.into_iter().take(MAX_CAUSES).map(shorten).collect::<Vec<_>>().join("; ")
+    causes
+        .into_iter()
+        .take(MAX_CAUSES)
+        .map(shorten)
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 #[cfg(test)]
@@ -153,29 +192,47 @@ mod tests {
     fn status(rules: Value) -> (Vec<String>, String) {
         let service = json!({"kind": "Service", "metadata": {"name": "web", "namespace": "shop"},
             "spec": {"ports": [{"port": 80, "appProtocol": "http"}]}});
-        let catalog = manifest::object(&service.into(), "").unwrap().objects.into_iter().collect();
+        let catalog = manifest::object(&service.into(), "")
+            .unwrap()
+            .objects
+            .into_iter()
+            .collect();
         let route = json!({"metadata": {"name": "r", "namespace": "shop"},
             "spec": {"parentRefs": [{"group": "", "kind": "Service", "name": "web"}], "rules": rules}});
         let parents = next_parents(&route, RouteKind::Http, &catalog, "now").unwrap();
         let conditions = parents[0]["conditions"].as_array().unwrap();
         let words = |condition: &Value| {
-            ["type", "status", "reason"].map(|key| condition[key].as_str().unwrap()).join(" ")
+            ["type", "status", "reason"]
+                .map(|key| condition[key].as_str().unwrap())
+                .join(" ")
         };
-        (conditions.iter().map(words).collect(), conditions[0]["message"].to_string())
+        (
+            conditions.iter().map(words).collect(),
+            conditions[0]["message"].to_string(),
+        )
     }
 
     #[test]
     fn a_route_that_answers_500_is_accepted_and_says_so() {
         let flawed = json!({"filters": [{"type": "ExtensionRef"}]});
         let (conditions, message) = status(json!([flawed]));
-        assert_eq!(conditions, ["Accepted True Accepted", "ResolvedRefs False UnsupportedValue"]);
+        assert_eq!(
+            conditions,
+            [
+                "Accepted True Accepted",
+                "ResolvedRefs False UnsupportedValue"
+            ]
+        );
         assert!(message.contains("rule 0, which answers 500"), "{message}");
 
         let sound = json!({"backendRefs": [{"name": "web", "port": 80}]});
         let (conditions, message) = status(json!([sound, flawed]));
         assert_eq!(
             conditions[1..],
-            ["ResolvedRefs True ResolvedRefs", "PartiallyInvalid True UnsupportedValue"]
+            [
+                "ResolvedRefs True ResolvedRefs",
+                "PartiallyInvalid True UnsupportedValue"
+            ]
         );
         assert!(message.contains("rule 1, which answers 500"), "{message}");
     }

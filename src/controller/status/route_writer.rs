@@ -49,7 +49,13 @@ struct Basis {
 
 impl<'a> RouteWriter<'a> {
     pub fn new(api: &'a Api, discovery: &'a Discovery, kind: RouteKind) -> Self {
-        Self { api, discovery, kind, due: Mutex::default(), written: Mutex::default() }
+        Self {
+            api,
+            discovery,
+            kind,
+            due: Mutex::default(),
+            written: Mutex::default(),
+        }
     }
 
     pub fn has_routes(&self, catalog: &Catalog) -> bool {
@@ -78,7 +84,9 @@ impl<'a> RouteWriter<'a> {
                 Object::Slice(slice) => Vec::from_iter(&slice.service),
                 Object::Member(_) | Object::Policy(_) => continue,
             };
-            let routes = services.into_iter().flat_map(|service| catalog.routes_naming(service));
+            let routes = services
+                .into_iter()
+                .flat_map(|service| catalog.routes_naming(service));
             let routes = routes.filter(|route| route.kind == self.kind);
             due.extend(routes.map(|route| (route.name.clone(), Some(route.clone()))));
         }
@@ -115,14 +123,23 @@ impl<'a> RouteWriter<'a> {
         tokio::task::coop::consume_budget().await;
         let catalog = self.discovery.catalog().unwrap_or_default();
         let basis = route.map(|route| {
-            let findings =
-                route.parents.iter().flat_map(|parent| findings(&route, parent, &catalog));
-            Basis { findings: findings.collect(), route }
+            let findings = route
+                .parents
+                .iter()
+                .flat_map(|parent| findings(&route, parent, &catalog));
+            Basis {
+                findings: findings.collect(),
+                route,
+            }
         });
         let earlier = lock(&self.written).remove(&name).flatten();
         let is_same = basis.is_some() && basis == earlier;
         lock(&self.written).extend(basis.map(|basis| (name.clone(), Some(basis))));
-        if is_same { Ok(()) } else { self.write(&name).await.or_else(skip_object) }
+        if is_same {
+            Ok(())
+        } else {
+            self.write(&name).await.or_else(skip_object)
+        }
     }
 
     /// Other controllers write to the same list, so it is replaced only as it was read.
@@ -139,7 +156,11 @@ impl<'a> RouteWriter<'a> {
             let version = &object["metadata"]["resourceVersion"];
             let change =
                 json!({"metadata": {"resourceVersion": version}, "status": {"parents": parents}});
-            match self.api.patch_status(&collection, &name.name, &change).await {
+            match self
+                .api
+                .patch_status(&collection, &name.name, &change)
+                .await
+            {
                 Err(error) if error.status() == Some(409) && conflicts < MAX_CONFLICTS => {
                     conflicts += 1
                 }

@@ -81,8 +81,12 @@ pub fn authorize(plaintext: &PlaintextPolicy, table: Option<&AccessTable>, call:
     if call.identity.is_none() && !plaintext.admits(call.port) {
         return Verdict::Denied(Denial::Plaintext);
     }
-    let Some(table) = table else { return Verdict::Denied(Denial::PoliciesUnknown) };
-    let Some(mode) = table.mode else { return Verdict::Unrestricted };
+    let Some(table) = table else {
+        return Verdict::Denied(Denial::PoliciesUnknown);
+    };
+    let Some(mode) = table.mode else {
+        return Verdict::Unrestricted;
+    };
     match (table.rule_for(call), mode) {
         (Some(rule), _) => Verdict::Allowed(rule.clone()),
         (None, PolicyMode::Audit) => Verdict::Audited,
@@ -120,9 +124,16 @@ impl Verdict {
 impl AccessTable {
     pub fn new(policies: PodPolicies) -> Self {
         let mode = policies.all.iter().map(|policy| policy.mode).min();
-        let mut table = Self { mode, ..Self::default() };
+        let mut table = Self {
+            mode,
+            ..Self::default()
+        };
         // Beside a policy that enforces, an audit must admit nobody, and could deny nobody more.
-        for policy in policies.all.iter().filter(|policy| Some(policy.mode) == mode) {
+        for policy in policies
+            .all
+            .iter()
+            .filter(|policy| Some(policy.mode) == mode)
+        {
             table.add(policy);
         }
         Self { policies, ..table }
@@ -135,22 +146,39 @@ impl AccessTable {
 
     /// Those whose rules count.
     pub fn deciding(&self) -> impl Iterator<Item = &PodPolicy> {
-        self.policies.all.iter().filter(|policy| Some(policy.mode) == self.mode)
+        self.policies
+            .all
+            .iter()
+            .filter(|policy| Some(policy.mode) == self.mode)
     }
 
     /// Says that no rule admits `call`, and where to look.
     fn why_no_rule(&self, call: &Call) -> String {
-        let named: Vec<_> = self.deciding().take(MAX_NAMED).map(|policy| &*policy.name).collect();
+        let named: Vec<_> = self
+            .deciding()
+            .take(MAX_NAMED)
+            .map(|policy| &*policy.name)
+            .collect();
         let named = named.join(", ");
-        let more = if self.deciding().nth(MAX_NAMED).is_some() { " and others" } else { "" };
-        let flaw = self.policies.first_flaw().map(|(name, flaw)| format!("; {name}: {flaw}"));
+        let more = if self.deciding().nth(MAX_NAMED).is_some() {
+            " and others"
+        } else {
+            ""
+        };
+        let flaw = self
+            .policies
+            .first_flaw()
+            .map(|(name, flaw)| format!("; {name}: {flaw}"));
         let flaw = flaw.unwrap_or_default();
         format!("no rule of AccessPolicy {named}{more} admits {call}{flaw}")
     }
 
     fn add(&mut self, policy: &PodPolicy) {
         for (index, rule) in policy.rules.iter().enumerate() {
-            let rule_ref = Arc::new(RuleRef { policy: policy.name.clone(), index });
+            let rule_ref = Arc::new(RuleRef {
+                policy: policy.name.clone(),
+                index,
+            });
             for source in &rule.from {
                 if let Source::Cidr(network) = source {
                     self.prefix_lengths.insert(network.prefix_len());
@@ -161,7 +189,10 @@ impl AccessTable {
                     continue;
                 };
                 for port in ports {
-                    grants.by_port.entry(*port).or_insert_with(|| rule_ref.clone());
+                    grants
+                        .by_port
+                        .entry(*port)
+                        .or_insert_with(|| rule_ref.clone());
                 }
             }
         }
@@ -171,13 +202,18 @@ impl AccessTable {
     fn rule_for(&self, call: &Call) -> Option<&Arc<RuleRef>> {
         let account = call.identity.as_deref().and_then(Account::from_spiffe_id);
         let by_identity = account.into_iter().flat_map(|Account { namespace, name }| {
-            [Source::Namespace(namespace.clone()), Source::ServiceAccount { namespace, name }]
+            [
+                Source::Namespace(namespace.clone()),
+                Source::ServiceAccount { namespace, name },
+            ]
         });
         let by_address = self.prefix_lengths.iter().filter_map(|length| {
             let network = IpNet::new(call.address?.to_canonical(), *length).ok()?;
             Some(Source::Cidr(network.trunc()))
         });
-        let grants = by_identity.chain(by_address).filter_map(|source| self.grants.get(&source));
+        let grants = by_identity
+            .chain(by_address)
+            .filter_map(|source| self.grants.get(&source));
         let rules =
             grants.map(|grants| [grants.by_port.get(&call.port), grants.every_port.as_ref()]);
         rules.flatten().flatten().min()
@@ -186,7 +222,11 @@ impl AccessTable {
 
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.identity.as_deref().map(|id| Account::from_spiffe_id(id).ok_or(id)) {
+        match self
+            .identity
+            .as_deref()
+            .map(|id| Account::from_spiffe_id(id).ok_or(id))
+        {
             Some(Ok(account)) => account.fmt(f)?,
             Some(Err(id)) => f.write_str(id)?,
             None => f.write_str("plaintext")?,

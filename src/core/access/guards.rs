@@ -44,7 +44,10 @@ pub struct GuardRecord {
 impl Guards {
     const VERSION: u32 = 1;
     /// What a record that cannot be understood stands for.
-    pub const ALL: Self = Self { is_guarded: true, is_strict: true };
+    pub const ALL: Self = Self {
+        is_guarded: true,
+        is_strict: true,
+    };
 
     /// Reads the annotation. A pod that has none gets an empty file.
     pub fn parse(text: &str) -> Self {
@@ -52,7 +55,10 @@ impl Guards {
             return Self::default();
         }
         match serde_json::from_str(text) {
-            Ok(Stored { version: Self::VERSION, guards }) => guards,
+            Ok(Stored {
+                version: Self::VERSION,
+                guards,
+            }) => guards,
             _ => Self::ALL,
         }
     }
@@ -62,7 +68,13 @@ impl Guards {
         if self == Self::default() {
             return None;
         }
-        Some(serde_json::json!(Stored { version: Self::VERSION, guards: self }).to_string())
+        Some(
+            serde_json::json!(Stored {
+                version: Self::VERSION,
+                guards: self
+            })
+            .to_string(),
+        )
     }
 
     /// Every guard that either has.
@@ -85,7 +97,11 @@ impl GuardRecord {
         Some(Self {
             recorded: Guards::parse(annotation.and_then(Node::as_str).unwrap_or_default()),
             is_guarded_by_spec: settings.is_guarded,
-            default_mode: if is_permissive { settings.default_mode } else { None },
+            default_mode: if is_permissive {
+                settings.default_mode
+            } else {
+                None
+            },
         })
     }
 
@@ -96,7 +112,9 @@ impl GuardRecord {
 
     /// Whether the annotation must say that the pod is strict, given its namespace's setting.
     pub fn needs_strict_recorded(self, of_namespace: Option<MeshMode>) -> bool {
-        let Some(default) = self.default_mode else { return false };
+        let Some(default) = self.default_mode else {
+            return false;
+        };
         match of_namespace.unwrap_or(default) {
             MeshMode::Strict => true,
             MeshMode::Permissive => false,

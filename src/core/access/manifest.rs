@@ -37,23 +37,36 @@ pub fn read(name: Name, object: &Node) -> AccessPolicy {
 /// Opens `policy` up step by step, from the strictest that there is, and stops at the first flaw.
 fn fill(policy: &mut AccessPolicy, object: &Node) -> Result<(), Problem> {
     check_type(object)?;
-    let spec = object.get("spec")?.ok_or_else(|| object.problem("spec is missing"))?;
+    let spec = object
+        .get("spec")?
+        .ok_or_else(|| object.problem("spec is missing"))?;
     let mode = spec.read("mode", str::parse);
     if let Ok(Some(mode)) = mode {
         policy.mode = mode;
     }
     let missing = || spec.problem("podSelector is missing ({} stands for every pod)");
-    policy.selector = Some(LabelSelector::read(spec.get("podSelector")?.ok_or_else(missing)?)?);
+    policy.selector = Some(LabelSelector::read(
+        spec.get("podSelector")?.ok_or_else(missing)?,
+    )?);
     mode?;
-    check_keys(object, "a policy", &["apiVersion", "kind", "metadata", "spec", "status"])?;
+    check_keys(
+        object,
+        "a policy",
+        &["apiVersion", "kind", "metadata", "spec", "status"],
+    )?;
     check_keys(spec, "spec", &["podSelector", "mode", "rules"])?;
-    let rules = list(spec, "rules")?.iter().map(|rule| read_rule(rule, &policy.name.namespace));
+    let rules = list(spec, "rules")?
+        .iter()
+        .map(|rule| read_rule(rule, &policy.name.namespace));
     policy.rules = rules.collect::<Result<_, _>>()?;
     Ok(())
 }
 
 fn check_type(object: &Node) -> Result<(), Problem> {
-    let known = [("kind", KIND.to_owned()), ("apiVersion", format!("{GROUP}/{VERSION}"))];
+    let known = [
+        ("kind", KIND.to_owned()),
+        ("apiVersion", format!("{GROUP}/{VERSION}")),
+    ];
     for (key, known) in known {
         object.read(key, |text| match text.eq_ignore_ascii_case(&known) {
             true => Ok(()),
@@ -65,18 +78,27 @@ fn check_type(object: &Node) -> Result<(), Problem> {
 
 fn read_rule(rule: &Node, namespace: &Arc<str>) -> Result<Rule, Problem> {
     check_keys(rule, "a rule", &["from", "ports"])?;
-    let sources = list(rule, "from")?.iter().map(|source| read_source(source, namespace));
+    let sources = list(rule, "from")?
+        .iter()
+        .map(|source| read_source(source, namespace));
     let from = sources.collect::<Result<Vec<_>, _>>()?;
     if from.is_empty() {
         return Err(rule.problem("this rule names no caller in from"));
     }
-    let Some(written) = rule.entries("ports").next() else { return Ok(Rule { from, ports: None }) };
-    let ports = list(rule, "ports")?.iter().map(|port| port.scalar("ports", read_port));
+    let Some(written) = rule.entries("ports").next() else {
+        return Ok(Rule { from, ports: None });
+    };
+    let ports = list(rule, "ports")?
+        .iter()
+        .map(|port| port.scalar("ports", read_port));
     let ports = ports.collect::<Result<Vec<_>, _>>()?;
     if ports.is_empty() {
         return Err(written.problem("ports is empty (leave it out for every port)"));
     }
-    Ok(Rule { from, ports: Some(ports) })
+    Ok(Rule {
+        from,
+        ports: Some(ports),
+    })
 }
 
 fn read_source(source: &Node, own_namespace: &Arc<str>) -> Result<Source, Problem> {

@@ -17,8 +17,14 @@ pub struct ModeChange {
 pub fn follow(current: MeshMode, default: MeshMode, of_namespace: Option<MeshMode>) -> ModeChange {
     let wanted = of_namespace.unwrap_or(default);
     if (wanted == MeshMode::Off) == (current == MeshMode::Off) {
-        ModeChange { in_force: wanted, after_restart: None }
+        ModeChange {
+            in_force: wanted,
+            after_restart: None,
+        }
     } else {
-        ModeChange { in_force: current, after_restart: Some(wanted) }
+        ModeChange {
+            in_force: current,
+            after_restart: Some(wanted),
+        }
     }
 }

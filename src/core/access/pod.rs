@@ -66,7 +66,10 @@ impl PodProfile {
 
     /// The ports of this name. Each container can have one.
     pub fn ports_named(&self, wanted: &str) -> impl Iterator<Item = u16> {
-        let named = self.named_ports.iter().filter(|(name, _)| name.eq_ignore_ascii_case(wanted));
+        let named = self
+            .named_ports
+            .iter()
+            .filter(|(name, _)| name.eq_ignore_ascii_case(wanted));
         named.map(|(_, number)| *number)
     }
 }

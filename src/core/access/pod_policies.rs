@@ -46,7 +46,9 @@ impl PodPolicies {
         policies: impl Iterator<Item = &'a Arc<AccessPolicy>>,
         pod: &PodProfile,
     ) -> Self {
-        let mut selecting: Vec<_> = policies.filter(|policy| policy.selects(&pod.labels)).collect();
+        let mut selecting: Vec<_> = policies
+            .filter(|policy| policy.selects(&pod.labels))
+            .collect();
         selecting.sort_by_key(|policy| (policy.mode, &policy.name));
         let mut all = Vec::new();
         let mut grants = 0;
@@ -54,7 +56,11 @@ impl PodPolicies {
             let mut resolved = PodPolicy {
                 name: policy.name.to_string().into(),
                 mode: policy.mode,
-                rules: policy.rules.iter().map(|rule| PodRule::resolve(rule, pod)).collect(),
+                rules: policy
+                    .rules
+                    .iter()
+                    .map(|rule| PodRule::resolve(rule, pod))
+                    .collect(),
                 flaw: policy.flaw_and_effect(),
             };
             grants += 1 + resolved.rules.iter().map(PodRule::grants).sum::<usize>();
@@ -75,17 +81,28 @@ impl PodPolicies {
     pub fn closed(name: &str, why: &str) -> Self {
         let flaw = Some(format!("{why}, so nobody is admitted"));
         let mode = PolicyMode::Enforce;
-        Self { all: vec![PodPolicy { name: name.into(), mode, rules: Vec::new(), flaw }] }
+        Self {
+            all: vec![PodPolicy {
+                name: name.into(),
+                mode,
+                rules: Vec::new(),
+                flaw,
+            }],
+        }
     }
 
     /// Whether any of them is more than an audit.
     pub fn enforces(&self) -> bool {
-        self.all.iter().any(|policy| policy.mode == PolicyMode::Enforce)
+        self.all
+            .iter()
+            .any(|policy| policy.mode == PolicyMode::Enforce)
     }
 
     /// The name of the first policy that has a flaw, and that flaw.
     pub fn first_flaw(&self) -> Option<(&str, &str)> {
-        self.all.iter().find_map(|policy| Some((&*policy.name, policy.flaw.as_deref()?)))
+        self.all
+            .iter()
+            .find_map(|policy| Some((&*policy.name, policy.flaw.as_deref()?)))
     }
 }
 
@@ -95,12 +112,20 @@ impl PodRule {
             PortRef::Number(number) => vec![*number],
             PortRef::Name(name) => pod.ports_named(name).collect(),
         };
-        let ports = rule.ports.as_ref().map(|ports| ports.iter().flat_map(numbers).collect());
-        Self { from: rule.from.clone(), ports }
+        let ports = rule
+            .ports
+            .as_ref()
+            .map(|ports| ports.iter().flat_map(numbers).collect());
+        Self {
+            from: rule.from.clone(),
+            ports,
+        }
     }
 
     pub fn covers(&self, port: u16) -> bool {
-        self.ports.as_ref().is_none_or(|ports| ports.contains(&port))
+        self.ports
+            .as_ref()
+            .is_none_or(|ports| ports.contains(&port))
     }
 
     fn grants(&self) -> usize {

@@ -62,7 +62,9 @@ pub enum Source {
 impl AccessPolicy {
     /// Whether it selects a pod of its namespace that has these labels.
     pub fn selects(&self, labels: &Labels) -> bool {
-        self.selector.as_ref().is_none_or(|selector| selector.matches(labels))
+        self.selector
+            .as_ref()
+            .is_none_or(|selector| selector.matches(labels))
     }
 
     /// Whether it selects such a pod, and is no mere audit.
@@ -73,7 +75,11 @@ impl AccessPolicy {
     /// What its flaw leads to, in words.
     pub fn flaw_and_effect(&self) -> Option<String> {
         let flaw = &self.flaw.as_ref()?.message;
-        let reach = if self.selector.is_none() { "selects its whole namespace, and " } else { "" };
+        let reach = if self.selector.is_none() {
+            "selects its whole namespace, and "
+        } else {
+            ""
+        };
         Some(format!("{flaw}, so the policy {reach}admits nobody"))
     }
 }

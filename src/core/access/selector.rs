@@ -44,10 +44,17 @@ impl LabelSelector {
             for (key, value) in labels.pairs("matchLabels")? {
                 let key = label_key(key).map_err(|cause| value.problem(cause))?;
                 let text = value.scalar(&key, label_value)?;
-                if seen.insert(key.clone(), text.clone()).is_some_and(|earlier| earlier != text) {
+                if seen
+                    .insert(key.clone(), text.clone())
+                    .is_some_and(|earlier| earlier != text)
+                {
                     return Err(value.problem(format!("matchLabels has {key} twice")));
                 }
-                requirements.push(Requirement { key, operator: Operator::In, values: vec![text] });
+                requirements.push(Requirement {
+                    key,
+                    operator: Operator::In,
+                    values: vec![text],
+                });
             }
         }
         for expression in list(node, "matchExpressions")? {
@@ -63,11 +70,15 @@ impl LabelSelector {
             operator: Operator::In,
             values: vec![value],
         });
-        Self { requirements: each.collect() }
+        Self {
+            requirements: each.collect(),
+        }
     }
 
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.requirements.iter().all(|requirement| requirement.is_met_by(labels))
+        self.requirements
+            .iter()
+            .all(|requirement| requirement.is_met_by(labels))
     }
 }
 
@@ -82,7 +93,9 @@ impl FromStr for LabelSelector {
             c == ',' && !is_in_set
         });
         let requirements = terms.map(|term| Requirement::parse(term.trim()));
-        Ok(Self { requirements: requirements.collect::<Result<_, _>>()? })
+        Ok(Self {
+            requirements: requirements.collect::<Result<_, _>>()?,
+        })
     }
 }
 
@@ -115,15 +128,23 @@ impl Requirement {
         check_keys(node, "an expression", &["key", "operator", "values"])?;
         let missing = |key| node.problem(format!("this expression has no {key}"));
         let key = node.read("key", label_key)?.ok_or_else(|| missing("key"))?;
-        let operator = node.read("operator", str::parse)?.ok_or_else(|| missing("operator"))?;
-        let values = list(node, "values")?.iter().map(|value| value.scalar("values", label_value));
+        let operator = node
+            .read("operator", str::parse)?
+            .ok_or_else(|| missing("operator"))?;
+        let values = list(node, "values")?
+            .iter()
+            .map(|value| value.scalar("values", label_value));
         let values = values.collect::<Result<Vec<_>, _>>()?;
         match (operator, values.is_empty()) {
             (Operator::In | Operator::NotIn, true) => Err(missing("values")),
             (Operator::Exists | Operator::DoesNotExist, false) => {
                 Err(node.problem(format!("operator {operator} takes no values")))
             }
-            _ => Ok(Self { key, operator, values }),
+            _ => Ok(Self {
+                key,
+                operator,
+                values,
+            }),
         }
     }
 

@@ -42,7 +42,10 @@ pub struct Manifests {
 impl<Objects> Answer<Objects> {
     /// What it leaves out.
     pub fn gaps(&self) -> Gaps {
-        Gaps { endpoints: !self.has_endpoints, pods: !self.has_pods }
+        Gaps {
+            endpoints: !self.has_endpoints,
+            pods: !self.has_pods,
+        }
     }
 }
 
@@ -71,6 +74,8 @@ impl<'de> Deserialize<'de> for Manifests {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let list = Value::deserialize(deserializer)?.into();
         let read = manifest::object(&list, "").map_err(|problem| D::Error::custom(problem.message));
-        Ok(Self { objects: read?.objects })
+        Ok(Self {
+            objects: read?.objects,
+        })
     }
 }

@@ -31,8 +31,13 @@ impl ServicePort<'_> {
         if !found.is_empty() {
             return Ok(found.into_iter().collect());
         }
-        let Self { service, number, .. } = self;
-        let mut ready = self.listed().filter(|(_, endpoint)| endpoint.ready).peekable();
+        let Self {
+            service, number, ..
+        } = self;
+        let mut ready = self
+            .listed()
+            .filter(|(_, endpoint)| endpoint.ready)
+            .peekable();
         let lack = match (ready.peek(), &client.node) {
             (None, _) => String::new(),
             (_, Some(node)) if self.policy().is_local => {
@@ -73,7 +78,11 @@ fn hinted(
     let place = place?;
     let mut near = BTreeSet::new();
     for (address, endpoint) in ready {
-        let places = endpoint.hints.as_deref().map(kind).filter(|it| !it.is_empty())?;
+        let places = endpoint
+            .hints
+            .as_deref()
+            .map(kind)
+            .filter(|it| !it.is_empty())?;
         near.extend(places.iter().any(|it| &**it == place).then_some(*address));
     }
     (!near.is_empty()).then_some(near)

@@ -121,14 +121,20 @@ impl HttpRoute {
     /// Every Service that it names, as a parent, a backend or a mirror.
     pub fn services(&self) -> BTreeSet<&Name> {
         let backends = self.references().map(|reference| &reference.name);
-        self.parents.iter().map(|parent| &parent.service).chain(backends).collect()
+        self.parents
+            .iter()
+            .map(|parent| &parent.service)
+            .chain(backends)
+            .collect()
     }
 
     /// Its backends and its mirrors.
     pub fn references(&self) -> impl Iterator<Item = &BackendRef> {
         self.rules.iter().flat_map(|rule| {
             let mirrors = rule.all_filters().filter_map(Filter::mirror);
-            rule.backends.iter().chain(mirrors.map(|mirror| &mirror.backend))
+            rule.backends
+                .iter()
+                .chain(mirrors.map(|mirror| &mirror.backend))
         })
     }
 
@@ -139,13 +145,19 @@ impl HttpRoute {
     /// What is wrong with single rules and parents, in words.
     pub fn flaws(&self) -> impl Iterator<Item = String> {
         let of_rules = self.rules.iter().enumerate().filter_map(|(index, rule)| {
-            let effect = if rule.matches.is_empty() { "matches nothing" } else { "answers 500" };
+            let effect = if rule.matches.is_empty() {
+                "matches nothing"
+            } else {
+                "answers 500"
+            };
             Some(format!("rules[{index}] {effect}: {}", rule.flaw.as_ref()?))
         });
-        let of_parents = self
-            .ignored_parents
-            .iter()
-            .map(|what| format!("a parent is ignored, since portwise lacks {}", printable(what)));
+        let of_parents = self.ignored_parents.iter().map(|what| {
+            format!(
+                "a parent is ignored, since portwise lacks {}",
+                printable(what)
+            )
+        });
         of_rules.chain(of_parents)
     }
 
@@ -164,15 +176,27 @@ impl fmt::Display for HttpRoute {
 
 impl Rule {
     pub fn redirects(&self) -> bool {
-        self.filters.iter().any(|filter| matches!(filter, Filter::Redirect(_)))
+        self.filters
+            .iter()
+            .any(|filter| matches!(filter, Filter::Redirect(_)))
     }
 
     /// What is left of it when something in it cannot be done. An earlier flaw stands, and so does
     /// CORS, so that a page can read the 500.
     pub(super) fn flawed(self, why: &str) -> Self {
         let flaw = self.flaw.or_else(|| Some(printable(why).into()));
-        let filters = self.filters.into_iter().filter(|filter| filter.cors().is_some()).collect();
-        Self { name: self.name, matches: self.matches, filters, flaw, ..Self::default() }
+        let filters = self
+            .filters
+            .into_iter()
+            .filter(|filter| filter.cors().is_some())
+            .collect();
+        Self {
+            name: self.name,
+            matches: self.matches,
+            filters,
+            flaw,
+            ..Self::default()
+        }
     }
 
     /// The backends that get any requests.
@@ -182,7 +206,9 @@ impl Rule {
 
     /// Its own, and those of each backend.
     pub fn all_filters(&self) -> impl Iterator<Item = &Filter> {
-        self.filters.iter().chain(self.backends.iter().flat_map(|backend| &backend.filters))
+        self.filters
+            .iter()
+            .chain(self.backends.iter().flat_map(|backend| &backend.filters))
     }
 
     /// Its own, and then those of one backend.
@@ -190,7 +216,9 @@ impl Rule {
         &'a self,
         backend: Option<&'a BackendRef>,
     ) -> impl Iterator<Item = &'a Filter> {
-        self.filters.iter().chain(backend.into_iter().flat_map(|backend| &backend.filters))
+        self.filters
+            .iter()
+            .chain(backend.into_iter().flat_map(|backend| &backend.filters))
     }
 }
 
@@ -213,23 +241,39 @@ impl Parent {
 impl Default for Match {
     fn default() -> Self {
         let path = Pattern::Prefix("".into());
-        Self { path, method: None, headers: Vec::new(), query: Vec::new(), grpc_rank: None }
+        Self {
+            path,
+            method: None,
+            headers: Vec::new(),
+            query: Vec::new(),
+            grpc_rank: None,
+        }
     }
 }
 
 impl Match {
     /// How many bytes of a path it matches as a prefix.
     pub fn prefix_length(&self) -> usize {
-        if let Pattern::Prefix(prefix) = &self.path { prefix.len() } else { 0 }
+        if let Pattern::Prefix(prefix) = &self.path {
+            prefix.len()
+        } else {
+            0
+        }
     }
 
     /// Each of its regular expressions, with its text.
     pub fn regexes(&self) -> impl Iterator<Item = (&str, &LazyRegex)> {
-        let named = self.headers.iter().chain(&self.query).map(|(_, pattern)| pattern);
-        named.chain([&self.path]).filter_map(|pattern| match pattern {
-            Pattern::Regex(text, regex) => Some((&**text, regex)),
-            Pattern::Exact(_) | Pattern::Prefix(_) => None,
-        })
+        let named = self
+            .headers
+            .iter()
+            .chain(&self.query)
+            .map(|(_, pattern)| pattern);
+        named
+            .chain([&self.path])
+            .filter_map(|pattern| match pattern {
+                Pattern::Regex(text, regex) => Some((&**text, regex)),
+                Pattern::Exact(_) | Pattern::Prefix(_) => None,
+            })
     }
 }
 

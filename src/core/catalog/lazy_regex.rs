@@ -42,7 +42,11 @@ impl LazyRegex {
         if cost > MAX_COST {
             return Err(format!("it would compile to more than {MAX_COST} states"));
         }
-        Ok(Self(Arc::new(Inner { anchored: anchored.into(), cost, compiled: OnceLock::new() })))
+        Ok(Self(Arc::new(Inner {
+            anchored: anchored.into(),
+            cost,
+            compiled: OnceLock::new(),
+        })))
     }
 
     pub fn cost(&self) -> usize {
@@ -55,7 +59,12 @@ impl LazyRegex {
 
     /// Compiles it, unless that has been done.
     pub fn compile(&self) -> Option<&Regex> {
-        let build = || RegexBuilder::new(&self.0.anchored).unicode(false).build().ok();
+        let build = || {
+            RegexBuilder::new(&self.0.anchored)
+                .unicode(false)
+                .build()
+                .ok()
+        };
         self.0.compiled.get_or_init(build).as_ref()
     }
 
@@ -68,10 +77,20 @@ impl LazyRegex {
 }
 
 fn parse(text: &str) -> Result<Hir, String> {
-    ParserBuilder::new().unicode(false).utf8(false).build().parse(text).map_err(|error| {
-        let message = error.to_string();
-        message.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
-    })
+    ParserBuilder::new()
+        .unicode(false)
+        .utf8(false)
+        .build()
+        .parse(text)
+        .map_err(|error| {
+            let message = error.to_string();
+            message
+                .lines()
+                .last()
+                .unwrap_or_default()
+                .trim_start_matches("error: ")
+                .to_owned()
+        })
 }
 
 /// An estimate of the states that `tree` compiles to. The parser has bounded its depth.
@@ -87,8 +106,12 @@ fn states(tree: &Hir) -> usize {
         HirKind::Alternation(parts) => sum(parts).saturating_add(1),
         HirKind::Repetition(repetition) => {
             let copies = repetition.max.unwrap_or(repetition.min).max(1);
-            let choices = repetition.max.map_or(1, |max| max.saturating_sub(repetition.min));
-            states(&repetition.sub).saturating_mul(copies as usize).saturating_add(choices as usize)
+            let choices = repetition
+                .max
+                .map_or(1, |max| max.saturating_sub(repetition.min));
+            states(&repetition.sub)
+                .saturating_mul(copies as usize)
+                .saturating_add(choices as usize)
         }
     }
 }
@@ -110,10 +133,20 @@ mod tests {
 
     #[test]
     fn what_would_be_huge_or_is_malformed_is_refused_unbuilt() {
-        for text in ["((a{1000}){1000}){1000}", r"(?u)\w{500}", "a)(b", "(?x)a#", "[z-a]"] {
+        for text in [
+            "((a{1000}){1000}){1000}",
+            r"(?u)\w{500}",
+            "a)(b",
+            "(?x)a#",
+            "[z-a]",
+        ] {
             assert!(LazyRegex::new(text).is_err(), "{text}");
         }
-        for text in ["[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", ".{0,2000}", r"(?u)\w+"] {
+        for text in [
+            "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+            ".{0,2000}",
+            r"(?u)\w+",
+        ] {
             assert!(LazyRegex::new(text).unwrap().compile().is_some(), "{text}");
         }
     }

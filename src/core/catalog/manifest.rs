@@ -63,7 +63,9 @@ pub fn walk(
         Value::Null => return Ok(()),
         Value::Scalar { .. } => return Err(node.problem("expected a Kubernetes object")),
         Value::List(items) => {
-            let mut objects = items.iter().filter(|it| !matches!(it.value, Value::Scalar { .. }));
+            let mut objects = items
+                .iter()
+                .filter(|it| !matches!(it.value, Value::Scalar { .. }));
             return objects.try_for_each(|item| walk(item, implied, visit));
         }
         Value::Map(_) => {}
@@ -73,17 +75,30 @@ pub fn walk(
     if kind.is_empty() && node.get("metadata")?.is_some() {
         return Err(node.problem("this object has no kind"));
     }
-    let version = if kind.is_empty() { None } else { node.text("apiVersion")? };
-    let entry = Entry { kind, group: group(version), node };
+    let version = if kind.is_empty() {
+        None
+    } else {
+        node.text("apiVersion")?
+    };
+    let entry = Entry {
+        kind,
+        group: group(version),
+        node,
+    };
     let is_known = is_built_in(entry.group) || is_gateway_api(entry.group) || is_own(entry.group);
     match kind.strip_suffix("list").filter(|_| is_known) {
-        Some(kind) => node.list("items")?.iter().try_for_each(|item| walk(item, kind, visit)),
+        Some(kind) => node
+            .list("items")?
+            .iter()
+            .try_for_each(|item| walk(item, kind, visit)),
         None => visit(entry),
     }
 }
 
 pub fn group(api_version: Option<&str>) -> &str {
-    api_version.and_then(|it| it.split_once('/')).map_or("", |(group, _)| group)
+    api_version
+        .and_then(|it| it.split_once('/'))
+        .map_or("", |(group, _)| group)
 }
 
 /// Other API groups reuse the names: Knative has a Service too, and Volcano a Job.
@@ -126,7 +141,9 @@ impl Entry<'_> {
 /// kubectl would silently drop the first of two objects that have no `---` between them.
 pub fn check_is_one_object(node: &Node) -> Result<(), Problem> {
     if node.entries("kind").nth(1).is_some() && node.entries("metadata").nth(1).is_some() {
-        let repeats = ["apiVersion", "kind"].iter().filter_map(|key| node.entries(key).nth(1));
+        let repeats = ["apiVersion", "kind"]
+            .iter()
+            .filter_map(|key| node.entries(key).nth(1));
         let start = repeats.min_by_key(|repeat| repeat.line).unwrap_or(node);
         return Err(start.problem("a second object begins here; insert a line of --- before it"));
     }
@@ -153,13 +170,20 @@ impl Manifest {
                 Ok(())
             }
             None if entry.kind == "pod" && entry.node.at(&["status"]).is_some() => {
-                let workload =
-                    self.name(entry.node).ok().and_then(|name| Workload::read(name, entry.node));
-                self.objects.extend(workload.map(|it| Object::Member(it.into())));
+                let workload = self
+                    .name(entry.node)
+                    .ok()
+                    .and_then(|name| Workload::read(name, entry.node));
+                self.objects
+                    .extend(workload.map(|it| Object::Member(it.into())));
                 Ok(())
             }
             None => {
-                let skipped = || entry.node.problem("skipped: no kind, so not a Kubernetes object");
+                let skipped = || {
+                    entry
+                        .node
+                        .problem("skipped: no kind, so not a Kubernetes object")
+                };
                 self.warnings.extend(entry.kind.is_empty().then(skipped));
                 Ok(())
             }
@@ -172,13 +196,25 @@ impl Manifest {
         let kind = node.at(&["spec", "type"]).and_then(Node::as_str);
         let is_external_name =
             kind.is_some_and(|kind| kind.trim().eq_ignore_ascii_case("ExternalName"));
-        let mut service =
-            Service { name, cluster_ips: Vec::new(), ports: Vec::new(), policy, is_external_name };
+        let mut service = Service {
+            name,
+            cluster_ips: Vec::new(),
+            ports: Vec::new(),
+            policy,
+            is_external_name,
+        };
         if let Some(spec) = node.get("spec")? {
-            for address in spec.list("clusterIPs")?.iter().chain(spec.get("clusterIP")?) {
-                service.policy.is_headless |=
-                    address.scalar("clusterIP", Ok)?.eq_ignore_ascii_case("None");
-                service.cluster_ips.extend(address.scalar("clusterIP", cluster_ip)?);
+            for address in spec
+                .list("clusterIPs")?
+                .iter()
+                .chain(spec.get("clusterIP")?)
+            {
+                service.policy.is_headless |= address
+                    .scalar("clusterIP", Ok)?
+                    .eq_ignore_ascii_case("None");
+                service
+                    .cluster_ips
+                    .extend(address.scalar("clusterIP", cluster_ip)?);
             }
             service.cluster_ips.sort();
             service.cluster_ips.dedup();
@@ -193,15 +229,25 @@ impl Manifest {
             let value = service.at(&["spec", key]).and_then(Node::as_str);
             value.is_some_and(|it| it.trim().eq_ignore_ascii_case(word))
         };
-        let seconds = service.at(&["spec", "sessionAffinityConfig", "clientIP", "timeoutSeconds"]);
-        let number =
-            |it: &str| it.parse().map_err(|_| format!("{it:?} is not a number of seconds"));
-        let seconds = seconds.map(|it| it.scalar("timeoutSeconds", number)).transpose()?;
+        let seconds = service.at(&[
+            "spec",
+            "sessionAffinityConfig",
+            "clientIP",
+            "timeoutSeconds",
+        ]);
+        let number = |it: &str| {
+            it.parse()
+                .map_err(|_| format!("{it:?} is not a number of seconds"))
+        };
+        let seconds = seconds
+            .map(|it| it.scalar("timeoutSeconds", number))
+            .transpose()?;
         let mut is_pinned = false;
         if let Some(node) = service.at(&["metadata", "annotations", TrafficPolicy::ANNOTATION]) {
             let pins = TrafficPolicy::pins(node.as_str().unwrap_or_default());
-            is_pinned =
-                pins.map_err(|cause| self.warnings.push(node.problem(cause))).unwrap_or(true);
+            is_pinned = pins
+                .map_err(|cause| self.warnings.push(node.problem(cause)))
+                .unwrap_or(true);
         }
         Ok(TrafficPolicy {
             is_headless: false,
@@ -223,19 +269,28 @@ impl Manifest {
     fn add_policy(&mut self, name: Name, node: &Node) {
         let policy = access::manifest::read(name, node);
         if let (Some(flaw), Some(message)) = (&policy.flaw, policy.flaw_and_effect()) {
-            self.warnings.push(Problem { line: flaw.line, message });
+            self.warnings.push(Problem {
+                line: flaw.line,
+                message,
+            });
         }
         self.objects.push(Object::Policy(policy.into()));
     }
 
     fn add_slice(&mut self, node: &Node) -> Result<(), Problem> {
-        if node.text("addressType")?.is_some_and(|it| it.eq_ignore_ascii_case("FQDN")) {
+        if node
+            .text("addressType")?
+            .is_some_and(|it| it.eq_ignore_ascii_case("FQDN"))
+        {
             return Ok(());
         }
         let name = self.name(node)?;
         let labels = metadata(node)?.get("labels")?;
         let service = labels.map_or(Ok(None), |labels| self.identifier(labels, SERVICE_LABEL))?;
-        let service = service.map(|it| Name { name: it, namespace: name.namespace.clone() });
+        let service = service.map(|it| Name {
+            name: it,
+            namespace: name.namespace.clone(),
+        });
         let source = Source::of(labels.map_or(Ok(None), |labels| labels.text(Source::LABEL))?);
         let mut endpoints = Vec::new();
         for entry in node.list("endpoints")? {
@@ -253,14 +308,31 @@ impl Manifest {
             // Kubernetes gives the others no meaning, and kube-proxy does not look at them.
             if let Some(address) = entry.list("addresses")?.first() {
                 let address = address.scalar("addresses", ip)?;
-                endpoints.push(Endpoint { address, ready, serving, terminating, pod, node, hints });
+                endpoints.push(Endpoint {
+                    address,
+                    ready,
+                    serving,
+                    terminating,
+                    pod,
+                    node,
+                    hints,
+                });
             }
         }
         endpoints.shrink_to_fit();
         let kind = Kind::EndpointSlice;
         let ports = self.ports(node)?;
-        self.objects
-            .push(Object::Slice(Slice { kind, name, service, source, ports, endpoints }.into()));
+        self.objects.push(Object::Slice(
+            Slice {
+                kind,
+                name,
+                service,
+                source,
+                ports,
+                endpoints,
+            }
+            .into(),
+        ));
         Ok(())
     }
 
@@ -293,7 +365,15 @@ impl Manifest {
             let source = Source::Endpoints;
             let ports = self.ports(subset)?;
             self.objects.push(Object::Slice(
-                Slice { kind, name, service, source, ports, endpoints }.into(),
+                Slice {
+                    kind,
+                    name,
+                    service,
+                    source,
+                    ports,
+                    endpoints,
+                }
+                .into(),
             ));
         }
         Ok(())
@@ -301,17 +381,22 @@ impl Manifest {
 
     pub fn name(&mut self, object: &Node) -> Result<Name, Problem> {
         let metadata = metadata(object)?;
-        let name =
-            self.identifier(metadata, "name")?.or(self.identifier(metadata, "generateName")?);
+        let name = self
+            .identifier(metadata, "name")?
+            .or(self.identifier(metadata, "generateName")?);
         let name = name.ok_or_else(|| metadata.problem("this object has no metadata.name"))?;
-        let namespace = self.identifier(metadata, "namespace")?.or(self.namespace.clone());
+        let namespace = self
+            .identifier(metadata, "namespace")?
+            .or(self.namespace.clone());
         let namespace = namespace.unwrap_or_else(|| "default".into());
         Ok(Name { name, namespace })
     }
 
     /// Objects are joined by their names, so a stray character would part them without a word.
     fn identifier(&mut self, parent: &Node, key: &str) -> Result<Option<Arc<str>>, Problem> {
-        let Some(node) = parent.get(key)? else { return Ok(None) };
+        let Some(node) = parent.get(key)? else {
+            return Ok(None);
+        };
         let text = node.scalar(key, Ok)?;
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '.';
         if !text.chars().all(is_allowed) || text.ends_with('.') {
@@ -326,27 +411,45 @@ impl Manifest {
         let mut ports = Vec::new();
         for (index, entry) in (0..=u16::MAX).zip(parent.list("ports")?) {
             let is_tcp = entry.read("protocol", is_tcp)?.unwrap_or(true);
-            let Some(number) = entry.read("port", parse_port)?.filter(|_| is_tcp) else { continue };
+            let Some(number) = entry.read("port", parse_port)?.filter(|_| is_tcp) else {
+                continue;
+            };
             let app_protocol = entry.text("appProtocol")?;
             if let Some((value, node)) = app_protocol.zip(entry.get("appProtocol")?)
                 && let Err(doubt) = app_protocol::handling(value)
             {
                 self.warnings.push(node.problem(doubt.warning(value)));
             }
-            let name = entry.text("name")?.unwrap_or_default().to_ascii_lowercase().into();
-            ports.push(Port { name, number, index, app_protocol: app_protocol.map(Arc::from) });
+            let name = entry
+                .text("name")?
+                .unwrap_or_default()
+                .to_ascii_lowercase()
+                .into();
+            ports.push(Port {
+                name,
+                number,
+                index,
+                app_protocol: app_protocol.map(Arc::from),
+            });
         }
         Ok(ports)
     }
 }
 
 fn metadata(object: &Node) -> Result<&Node, Problem> {
-    object.get("metadata")?.ok_or_else(|| object.problem("this object has no metadata"))
+    object
+        .get("metadata")?
+        .ok_or_else(|| object.problem("this object has no metadata"))
 }
 
 fn pod(endpoint: &Node, slice: &Name) -> Result<Option<Pod>, Problem> {
-    let Some(target) = endpoint.get("targetRef")? else { return Ok(None) };
-    if target.text("kind")?.is_some_and(|kind| !kind.eq_ignore_ascii_case("Pod")) {
+    let Some(target) = endpoint.get("targetRef")? else {
+        return Ok(None);
+    };
+    if target
+        .text("kind")?
+        .is_some_and(|kind| !kind.eq_ignore_ascii_case("Pod"))
+    {
         return Ok(None);
     }
     let namespace = target.text("namespace")?;
@@ -356,20 +459,33 @@ fn pod(endpoint: &Node, slice: &Name) -> Result<Option<Pod>, Problem> {
         name: lower(target.text("name")?.unwrap_or_default()),
         namespace: namespace.map_or_else(|| slice.namespace.clone(), lower),
     };
-    Ok(Some(Pod { name, uid: target.text("uid")?.map(Box::from) }))
+    Ok(Some(Pod {
+        name,
+        uid: target.text("uid")?.map(Box::from),
+    }))
 }
 
 fn node_name(endpoint: &Node) -> Result<Option<Box<str>>, Problem> {
-    Ok(endpoint.text("nodeName")?.map(|it| it.to_ascii_lowercase().into()))
+    Ok(endpoint
+        .text("nodeName")?
+        .map(|it| it.to_ascii_lowercase().into()))
 }
 
 fn hints(endpoint: &Node) -> Result<Option<Box<Hints>>, Problem> {
-    let Some(hints) = endpoint.get("hints")? else { return Ok(None) };
+    let Some(hints) = endpoint.get("hints")? else {
+        return Ok(None);
+    };
     let names = |key| -> Result<_, Problem> {
-        let each = hints.list(key)?.iter().filter_map(|it| it.text("name").transpose());
+        let each = hints
+            .list(key)?
+            .iter()
+            .filter_map(|it| it.text("name").transpose());
         each.map(|name| Ok(name?.into())).collect()
     };
-    Ok(Some(Box::new(Hints { nodes: names("forNodes")?, zones: names("forZones")? })))
+    Ok(Some(Box::new(Hints {
+        nodes: names("forNodes")?,
+        zones: names("forZones")?,
+    })))
 }
 
 /// Kubernetes names have no upper case, so it can only be a slip.
@@ -378,18 +494,26 @@ fn lower(name: &str) -> Arc<str> {
 }
 
 fn ip(text: &str) -> Result<IpAddr, String> {
-    let address = text.parse().map_err(|_| format!("{text:?} is not an IP address"));
+    let address = text
+        .parse()
+        .map_err(|_| format!("{text:?} is not an IP address"));
     address.map(|address: IpAddr| address.to_canonical())
 }
 
 fn cluster_ip(text: &str) -> Result<Option<IpAddr>, String> {
-    if text.is_empty() || text.eq_ignore_ascii_case("None") { Ok(None) } else { ip(text).map(Some) }
+    if text.is_empty() || text.eq_ignore_ascii_case("None") {
+        Ok(None)
+    } else {
+        ip(text).map(Some)
+    }
 }
 
 fn is_tcp(text: &str) -> Result<bool, String> {
     match &*text.to_ascii_uppercase() {
         "TCP" | "" => Ok(true),
         "UDP" | "SCTP" => Ok(false),
-        _ => Err(format!("{text:?} is not TCP, UDP or SCTP; was appProtocol meant?")),
+        _ => Err(format!(
+            "{text:?} is not TCP, UDP or SCTP; was appProtocol meant?"
+        )),
     }
 }

@@ -47,23 +47,39 @@ impl MeshSettings {
     pub fn read(pod: &Node) -> Option<Self> {
         let proxy = container(pod, sidecar::CONTAINER)?;
         let redirect = container(pod, sidecar::REDIRECT_CONTAINER);
-        let mode = flag(proxy, "--mtls").next().and_then(|mode| mode.parse().ok());
-        let mesh_port = flag(proxy, "--mesh-port").next().and_then(|port| parse_port(port).ok());
+        let mode = flag(proxy, "--mtls")
+            .next()
+            .and_then(|mode| mode.parse().ok());
+        let mesh_port = flag(proxy, "--mesh-port")
+            .next()
+            .and_then(|port| parse_port(port).ok());
         let skipped = |name| redirect.into_iter().flat_map(move |node| flag(node, name));
         let unflagged = variable(proxy);
         Some(Self {
             mode: mode.unwrap_or(MeshMode::Off),
             mesh_port: mesh_port.unwrap_or(sidecar::MESH_PORT),
-            skipped_inbound: skipped("--skip-inbound-ports").flat_map(port_range).collect(),
-            skipped_sources: skipped("--skip-inbound-cidrs").flat_map(values::cidr).collect(),
-            plaintext_ports: flag(proxy, "--plaintext-ports").flat_map(port_range).collect(),
-            default_mode: unflagged.as_ref().and_then(|settings| settings.default_mode),
-            is_guarded: unflagged.as_ref().is_some_and(|settings| settings.is_guarded),
+            skipped_inbound: skipped("--skip-inbound-ports")
+                .flat_map(port_range)
+                .collect(),
+            skipped_sources: skipped("--skip-inbound-cidrs")
+                .flat_map(values::cidr)
+                .collect(),
+            plaintext_ports: flag(proxy, "--plaintext-ports")
+                .flat_map(port_range)
+                .collect(),
+            default_mode: unflagged
+                .as_ref()
+                .and_then(|settings| settings.default_mode),
+            is_guarded: unflagged
+                .as_ref()
+                .is_some_and(|settings| settings.is_guarded),
             has_guards_file: has_guards_file(pod),
             lacks_cluster_dns: unflagged
                 .as_ref()
                 .is_some_and(|settings| settings.lacks_cluster_dns),
-            overrides: flag(proxy, "--protocol").flat_map(values::protocol_override).collect(),
+            overrides: flag(proxy, "--protocol")
+                .flat_map(values::protocol_override)
+                .collect(),
             has_controller_ca: has_controller_ca(pod, unflagged.as_ref()),
             is_native: init_container(pod, sidecar::CONTAINER).is_some(),
             capabilities: capabilities(pod).unwrap_or_default(),
@@ -89,7 +105,9 @@ fn init_container<'a>(pod: &'a Node, name: &str) -> Option<&'a Node> {
 }
 
 fn named<'a>(list: &'a Node, name: &str) -> Option<&'a Node> {
-    list.items().iter().find(|item| text(item, &["name"]) == Some(name))
+    list.items()
+        .iter()
+        .find(|item| text(item, &["name"]) == Some(name))
 }
 
 fn text<'a>(node: &'a Node, keys: &[&str]) -> Option<&'a str> {
@@ -98,7 +116,11 @@ fn text<'a>(node: &'a Node, keys: &[&str]) -> Option<&'a str> {
 
 /// The values of a flag as injection writes it: `--name=one,two`, any number of times.
 fn flag<'a>(container: &'a Node, name: &'a str) -> impl Iterator<Item = &'a str> {
-    let args = container.at(&["args"]).into_iter().flat_map(Node::items).filter_map(Node::as_str);
+    let args = container
+        .at(&["args"])
+        .into_iter()
+        .flat_map(Node::items)
+        .filter_map(Node::as_str);
     let lists = args.filter_map(move |arg| arg.strip_prefix(name)?.strip_prefix('='));
     lists.flat_map(|list| list.split(','))
 }

@@ -108,7 +108,11 @@ pub enum NotFound {
     #[error("a Service {name:?} is in several namespaces ({namespaces}); write {name}.NAMESPACE")]
     Ambiguous { name: String, namespaces: String },
     #[error("Service {service} has no TCP port {port}; it has [{known}]")]
-    Port { service: Name, port: PortRef, known: String },
+    Port {
+        service: Name,
+        port: PortRef,
+        known: String,
+    },
 }
 
 impl Catalog {
@@ -116,30 +120,52 @@ impl Catalog {
     pub fn claims(&self, address: SocketAddr) -> Claims<'_> {
         let ip = address.ip().to_canonical();
         if let Some(services) = self.cluster_ips.get(&ip) {
-            let ports = services.iter().flat_map(|service| self.ports_of(&service.name));
-            let all =
-                ports.filter(|port| port.number == address.port()).flat_map(ServicePort::claims);
-            return Claims { all: all.collect(), contested: false };
+            let ports = services
+                .iter()
+                .flat_map(|service| self.ports_of(&service.name));
+            let all = ports
+                .filter(|port| port.number == address.port())
+                .flat_map(ServicePort::claims);
+            return Claims {
+                all: all.collect(),
+                contested: false,
+            };
         }
-        self.listings.get(&ip).map(|all| owner::claims(all, address.port())).unwrap_or_default()
+        self.listings
+            .get(&ip)
+            .map(|all| owner::claims(all, address.port()))
+            .unwrap_or_default()
     }
 
     /// What lists a pod's address and port but may not speak for it, and why.
     pub fn silenced(&self, address: SocketAddr) -> Vec<(Claim<'_>, &'static str)> {
         let ip = address.ip().to_canonical();
-        let listings = self.listings.get(&ip).filter(|_| !self.cluster_ips.contains_key(&ip));
-        listings.map(|all| owner::silenced(all, address.port())).unwrap_or_default()
+        let listings = self
+            .listings
+            .get(&ip)
+            .filter(|_| !self.cluster_ips.contains_key(&ip));
+        listings
+            .map(|all| owner::silenced(all, address.port()))
+            .unwrap_or_default()
     }
 
     /// The ports of this name that a Service itself has.
     pub fn declared_ports(&self, service: &Name, name: &str) -> impl Iterator<Item = &Port> {
-        let services = self.groups.get(service).into_iter().flat_map(|group| &group.services);
-        services.flat_map(|it| &it.ports).filter(move |port| &*port.name == name)
+        let services = self
+            .groups
+            .get(service)
+            .into_iter()
+            .flat_map(|group| &group.services);
+        services
+            .flat_map(|it| &it.ports)
+            .filter(move |port| &*port.name == name)
     }
 
     /// Each address that a slice lists for a pod, with that pod.
     pub fn pods(&self) -> impl Iterator<Item = (IpAddr, &Name)> {
-        self.listings.keys().flat_map(|ip| self.pods_at(*ip).map(|pod| (*ip, pod)))
+        self.listings
+            .keys()
+            .flat_map(|ip| self.pods_at(*ip).map(|pod| (*ip, pod)))
     }
 
     pub fn pods_at(&self, ip: IpAddr) -> impl Iterator<Item = &Name> {
@@ -163,17 +189,25 @@ impl Catalog {
 
     /// With no namespace: `default`, or else the only namespace that has the name.
     pub fn service(&self, name: &str, namespace: Option<&str>) -> Result<&Name, NotFound> {
-        let first = Name { name: name.into(), namespace: "".into() };
+        let first = Name {
+            name: name.into(),
+            namespace: "".into(),
+        };
         let named = self.groups.range(first..).map(|(name, _)| name);
         let named: Vec<_> = named.take_while(|it| &*it.name == name).collect();
-        let exact = named.iter().find(|it| &*it.namespace == namespace.unwrap_or("default"));
+        let exact = named
+            .iter()
+            .find(|it| &*it.namespace == namespace.unwrap_or("default"));
         match (exact, namespace, &named[..]) {
             (Some(found), ..) | (None, None, [found]) => Ok(found),
             (None, Some(namespace), _) => Err(NotFound::Service(format!("{name}.{namespace}"))),
             (None, None, []) => Err(NotFound::Service(name.to_owned())),
             (None, None, _) => {
                 let namespaces = list(named.iter().map(|it| printable(&it.namespace)));
-                Err(NotFound::Ambiguous { name: name.to_owned(), namespaces })
+                Err(NotFound::Ambiguous {
+                    name: name.to_owned(),
+                    namespaces,
+                })
             }
         }
     }
@@ -188,7 +222,9 @@ impl Catalog {
             service: service.clone(),
             port: target.port.clone(),
             known: list(self.ports_of(service).map(|port| {
-                format!("{} {}", port.number, printable(port.name)).trim_end().to_owned()
+                format!("{} {}", port.number, printable(port.name))
+                    .trim_end()
+                    .to_owned()
             })),
         })
     }
@@ -196,11 +232,16 @@ impl Catalog {
     /// The Service port that a ClusterIP and port stand for.
     pub fn port_at(&self, address: SocketAddr) -> Option<ServicePort<'_>> {
         let service = self.service_at(address.ip().to_canonical())?;
-        self.ports_of(service).find(|port| port.number == address.port())
+        self.ports_of(service)
+            .find(|port| port.number == address.port())
     }
 
     pub fn is_external_name(&self, service: &Name) -> bool {
-        let mut services = self.groups.get(service).into_iter().flat_map(|group| &group.services);
+        let mut services = self
+            .groups
+            .get(service)
+            .into_iter()
+            .flat_map(|group| &group.services);
         services.any(|service| service.is_external_name)
     }
 
@@ -210,20 +251,33 @@ impl Catalog {
 
     /// The Service's ports, or its slices' where there is no Service.
     pub fn ports_of<'a>(&'a self, name: &Name) -> impl Iterator<Item = ServicePort<'a>> + use<'a> {
-        self.groups.get_key_value(name).into_iter().flat_map(|(service, group)| {
-            let key = |port: &'a Port| (port.number, &*port.name);
-            let ports: BTreeSet<_> = if group.services.is_empty() {
-                group.slices.iter().flat_map(|slice| &slice.ports).map(key).collect()
-            } else {
-                group.services.iter().flat_map(|service| &service.ports).map(key).collect()
-            };
-            ports.into_iter().map(move |(number, name)| ServicePort {
-                service,
-                name,
-                number,
-                group,
+        self.groups
+            .get_key_value(name)
+            .into_iter()
+            .flat_map(|(service, group)| {
+                let key = |port: &'a Port| (port.number, &*port.name);
+                let ports: BTreeSet<_> = if group.services.is_empty() {
+                    group
+                        .slices
+                        .iter()
+                        .flat_map(|slice| &slice.ports)
+                        .map(key)
+                        .collect()
+                } else {
+                    group
+                        .services
+                        .iter()
+                        .flat_map(|service| &service.ports)
+                        .map(key)
+                        .collect()
+                };
+                ports.into_iter().map(move |(number, name)| ServicePort {
+                    service,
+                    name,
+                    number,
+                    group,
+                })
             })
-        })
     }
 }
 

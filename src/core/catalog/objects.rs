@@ -196,7 +196,12 @@ impl Object {
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", printable(&self.namespace), printable(&self.name))
+        write!(
+            f,
+            "{}/{}",
+            printable(&self.namespace),
+            printable(&self.name)
+        )
     }
 }
 
@@ -229,7 +234,9 @@ pub(super) mod wire_name {
             name: &Option<Name>,
             serializer: S,
         ) -> Result<S::Ok, S::Error> {
-            name.as_ref().map(|name| [&name.namespace, &name.name]).serialize(serializer)
+            name.as_ref()
+                .map(|name| [&name.namespace, &name.name])
+                .serialize(serializer)
         }
 
         pub fn deserialize<'de, D: Deserializer<'de>>(

@@ -26,24 +26,35 @@ struct Owners<'a> {
 /// The claims on `port`, out of all the listings of one IP address.
 pub fn claims(listings: &[Listing], port: u16) -> Claims<'_> {
     let owners = Owners::of(listings);
-    let speakers = listings.iter().filter(|listing| owners.objection(listing).is_none());
+    let speakers = listings
+        .iter()
+        .filter(|listing| owners.objection(listing).is_none());
     let all: Vec<_> = speakers.flat_map(|listing| listing.claims(port)).collect();
     let contested = owners.homes.len() > 1
-        && all.windows(2).any(|pair| pair[0].object.namespace != pair[1].object.namespace);
+        && all
+            .windows(2)
+            .any(|pair| pair[0].object.namespace != pair[1].object.namespace);
     Claims { all, contested }
 }
 
 /// The claims that do not count, each with the reason.
 pub fn silenced(listings: &[Listing], port: u16) -> Vec<(Claim<'_>, &'static str)> {
     let owners = Owners::of(listings);
-    let each = listings.iter().filter_map(|listing| Some((listing, owners.objection(listing)?)));
-    each.flat_map(|(listing, why)| listing.claims(port).map(move |claim| (claim, why))).collect()
+    let each = listings
+        .iter()
+        .filter_map(|listing| Some((listing, owners.objection(listing)?)));
+    each.flat_map(|(listing, why)| listing.claims(port).map(move |claim| (claim, why)))
+        .collect()
 }
 
 impl<'a> Owners<'a> {
     fn of(listings: &'a [Listing]) -> Self {
-        let trusted =
-            || listings.iter().filter(|it| !it.names_foreign_pod()).map(Listing::endpoint);
+        let trusted = || {
+            listings
+                .iter()
+                .filter(|it| !it.names_foreign_pod())
+                .map(Listing::endpoint)
+        };
         let pods = || trusted().filter_map(|endpoint| endpoint.pod.as_ref());
         // Slices are updated one by one, so a pod is terminating as soon as any of them says so.
         let terminating = trusted().filter(|endpoint| endpoint.terminating);
@@ -51,8 +62,10 @@ impl<'a> Owners<'a> {
         if pods().all(|pod| former.contains(pod)) {
             former.clear();
         }
-        let homes =
-            pods().filter(|pod| !former.contains(pod)).map(|it| &it.name.namespace).collect();
+        let homes = pods()
+            .filter(|pod| !former.contains(pod))
+            .map(|it| &it.name.namespace)
+            .collect();
         Self { former, homes }
     }
 
@@ -76,7 +89,11 @@ impl Listing {
     }
 
     fn claims(&self, port: u16) -> impl Iterator<Item = Claim<'_>> {
-        self.slice.ports.iter().filter(move |it| it.number == port).map(|it| self.slice.claim(it))
+        self.slice
+            .ports
+            .iter()
+            .filter(move |it| it.number == port)
+            .map(|it| self.slice.claim(it))
     }
 
     fn names_foreign_pod(&self) -> bool {

@@ -19,7 +19,10 @@ pub(super) type ByNamespace<T> = OrdMap<InNamespace, Arc<Vec<Arc<T>>>>;
 impl Catalog {
     /// Those of every namespace.
     pub fn policies(&self) -> impl Iterator<Item = &AccessPolicy> {
-        self.policies.values().flat_map(|same_name| same_name.iter()).map(Arc::as_ref)
+        self.policies
+            .values()
+            .flat_map(|same_name| same_name.iter())
+            .map(Arc::as_ref)
     }
 
     pub fn policies_in<'a>(
@@ -46,12 +49,19 @@ impl Catalog {
 
     /// The policies of the running pod that has this name and, if that is given, this UID.
     pub fn policies_of(&self, pod: &Name, uid: Option<&str>) -> Option<PodPolicies> {
-        let mut profiles =
-            self.profiles.get(&InNamespace::from(pod))?.iter().flat_map(|pod| &pod.profile);
+        let mut profiles = self
+            .profiles
+            .get(&InNamespace::from(pod))?
+            .iter()
+            .flat_map(|pod| &pod.profile);
         let profile = profiles.find(|profile| {
-            uid.zip(profile.uid.as_deref()).is_none_or(|(wanted, own)| wanted == own)
+            uid.zip(profile.uid.as_deref())
+                .is_none_or(|(wanted, own)| wanted == own)
         })?;
-        Some(PodPolicies::select(self.policies_in(&pod.namespace), profile))
+        Some(PodPolicies::select(
+            self.policies_in(&pod.namespace),
+            profile,
+        ))
     }
 
     /// The pods whose policies `change` may have changed.
@@ -76,13 +86,19 @@ impl Workload {
     /// The policies that select it in `catalog`.
     pub fn policies(&self, catalog: &Catalog) -> Option<PodPolicies> {
         let profile = self.profile.as_deref()?;
-        Some(PodPolicies::select(catalog.policies_in(&self.name.namespace), profile))
+        Some(PodPolicies::select(
+            catalog.policies_in(&self.name.namespace),
+            profile,
+        ))
     }
 }
 
 impl From<&Name> for InNamespace {
     fn from(Name { name, namespace }: &Name) -> Self {
-        Self { namespace: namespace.clone(), name: name.clone() }
+        Self {
+            namespace: namespace.clone(),
+            name: name.clone(),
+        }
     }
 }
 
@@ -90,7 +106,12 @@ fn within<'a, T>(
     index: &'a ByNamespace<T>,
     namespace: &'a str,
 ) -> impl Iterator<Item = &'a Arc<T>> {
-    let first = InNamespace { namespace: namespace.into(), name: "".into() };
-    let entries = index.range(first..).take_while(move |(key, _)| *key.namespace == *namespace);
+    let first = InNamespace {
+        namespace: namespace.into(),
+        name: "".into(),
+    };
+    let entries = index
+        .range(first..)
+        .take_while(move |(key, _)| *key.namespace == *namespace);
     entries.flat_map(|(_, same_name)| same_name.iter())
 }

@@ -47,7 +47,8 @@ checked_text!(
     |text| !text.is_empty() && text.bytes().all(crate::core::wire::http1::is_token)
 );
 checked_text!(FieldValue, "a field's value", |text| {
-    text.bytes().all(|byte| byte == b'\t' || !byte.is_ascii_control())
+    text.bytes()
+        .all(|byte| byte == b'\t' || !byte.is_ascii_control())
 });
 checked_text!(
     /// It may have a port.
@@ -173,11 +174,19 @@ pub struct Retry {
 
 impl Filter {
     pub fn mirror(&self) -> Option<&Mirror> {
-        if let Self::Mirror(mirror) = self { Some(mirror) } else { None }
+        if let Self::Mirror(mirror) = self {
+            Some(mirror)
+        } else {
+            None
+        }
     }
 
     pub fn cors(&self) -> Option<&Cors> {
-        if let Self::Cors(cors) = self { Some(cors) } else { None }
+        if let Self::Cors(cors) = self {
+            Some(cors)
+        } else {
+            None
+        }
     }
 }
 

@@ -51,26 +51,39 @@ impl Workload {
     /// `None` for a pod that has no address, or has ended and given it up.
     pub(super) fn read(name: Name, pod: &Node) -> Option<Self> {
         let text = |keys: &[&str]| pod.at(keys).and_then(Node::as_str);
-        let mut ips: Vec<_> = Template(pod).ips().iter().map(IpAddr::to_canonical).collect();
+        let mut ips: Vec<_> = Template(pod)
+            .ips()
+            .iter()
+            .map(IpAddr::to_canonical)
+            .collect();
         ips.sort();
         ips.dedup();
-        let phase = text(&["status", "phase"]).unwrap_or_default().to_ascii_lowercase();
+        let phase = text(&["status", "phase"])
+            .unwrap_or_default()
+            .to_ascii_lowercase();
         if ips.is_empty() || matches!(&*phase, "succeeded" | "failed") {
             return None;
         }
         let settings = MeshSettings::read(pod);
-        let mesh = settings.as_ref().filter(|settings| settings.takes_tunnels()).map(|settings| {
-            Box::new(TunnelTarget {
-                account: text(&["spec", "serviceAccountName"]).unwrap_or("default").into(),
-                port: settings.mesh_port,
-                skipped: settings.skipped_inbound.clone(),
-            })
-        });
+        let mesh = settings
+            .as_ref()
+            .filter(|settings| settings.takes_tunnels())
+            .map(|settings| {
+                Box::new(TunnelTarget {
+                    account: text(&["spec", "serviceAccountName"])
+                        .unwrap_or("default")
+                        .into(),
+                    port: settings.mesh_port,
+                    skipped: settings.skipped_inbound.clone(),
+                })
+            });
         Some(Self {
             name,
             ips: ips.into(),
             terminating: text(&["metadata", "deletionTimestamp"]).is_some(),
-            created: text(&["metadata", "creationTimestamp"]).unwrap_or_default().into(),
+            created: text(&["metadata", "creationTimestamp"])
+                .unwrap_or_default()
+                .into(),
             mesh,
             profile: Some(PodProfile::read(pod, settings.as_ref()).into()),
             capabilities: settings.map(|settings| settings.capabilities),
@@ -88,8 +101,16 @@ impl Workload {
     }
 
     fn tie_breaker(&self) -> Option<impl Ord> {
-        let TunnelTarget { account, port, skipped } = self.mesh.as_deref()?;
-        Some((skipped.iter().map(show_port_range).collect::<Vec<_>>(), account, port))
+        let TunnelTarget {
+            account,
+            port,
+            skipped,
+        } = self.mesh.as_deref()?;
+        Some((
+            skipped.iter().map(show_port_range).collect::<Vec<_>>(),
+            account,
+            port,
+        ))
     }
 }
 
@@ -101,16 +122,27 @@ impl Catalog {
         let Some(workload) = self.workload_at(ip) else {
             // A slice can tell of a pod a moment before the watch on pods does.
             let is_unknown = self.gaps.pods || self.pods_at(ip).next().is_some();
-            return Peer::Plain(if is_unknown { Plaintext::Unknown } else { Plaintext::NotMeshed });
+            return Peer::Plain(if is_unknown {
+                Plaintext::Unknown
+            } else {
+                Plaintext::NotMeshed
+            });
         };
-        let Some(mesh) = &workload.mesh else { return Peer::Plain(Plaintext::NotMeshed) };
+        let Some(mesh) = &workload.mesh else {
+            return Peer::Plain(Plaintext::NotMeshed);
+        };
         // Prometheus may be meshed too, and scrapes the health port.
         if port == sidecar::HEALTH_PORT || mesh.skipped.iter().any(|range| range.contains(&port)) {
             return Peer::Plain(Plaintext::SkippedPort);
         }
-        let account =
-            Account { namespace: workload.name.namespace.clone(), name: mesh.account.clone() };
-        Peer::Meshed { account, mesh_port: mesh.port }
+        let account = Account {
+            namespace: workload.name.namespace.clone(),
+            name: mesh.account.clone(),
+        };
+        Peer::Meshed {
+            account,
+            mesh_port: mesh.port,
+        }
     }
 
     /// Where the meshed pod at `ip` prefers to take its tunnels.
@@ -132,7 +164,9 @@ impl Catalog {
     /// Each running pod, once.
     pub fn workloads(&self) -> impl Iterator<Item = &Arc<Workload>> {
         self.workloads.iter().flat_map(|(ip, workloads)| {
-            workloads.iter().filter(move |workload| workload.ips.first() == Some(ip))
+            workloads
+                .iter()
+                .filter(move |workload| workload.ips.first() == Some(ip))
         })
     }
 }

@@ -20,7 +20,10 @@ pub struct ServicePort<'a> {
 impl<'a> ServicePort<'a> {
     /// What the slices say of this port or, where none lists it, what the Service says.
     pub fn claims(self) -> Vec<Claim<'a>> {
-        let listed: Vec<_> = self.slice_ports().map(|(slice, port)| slice.claim(port)).collect();
+        let listed: Vec<_> = self
+            .slice_ports()
+            .map(|(slice, port)| slice.claim(port))
+            .collect();
         if !listed.is_empty() {
             return listed;
         }
@@ -36,10 +39,14 @@ impl<'a> ServicePort<'a> {
 
     /// The Service's values that a slice which lists the port does not repeat.
     pub fn overruled(self) -> impl Iterator<Item = &'a str> {
-        let values = self.own_ports().filter_map(|port| port.app_protocol.as_deref());
+        let values = self
+            .own_ports()
+            .filter_map(|port| port.app_protocol.as_deref());
         values.filter(move |value| {
             let repeats = |port: &Port| {
-                port.app_protocol.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(value))
+                port.app_protocol
+                    .as_ref()
+                    .is_some_and(|it| it.eq_ignore_ascii_case(value))
             };
             !self.slice_ports().all(|(_, port)| repeats(port))
         })
@@ -47,7 +54,12 @@ impl<'a> ServicePort<'a> {
 
     /// Why no slice lists this port, unless the Service simply has no pods.
     pub fn why_unlisted(self) -> Option<String> {
-        let Self { service, name, group, .. } = self;
+        let Self {
+            service,
+            name,
+            group,
+            ..
+        } = self;
         if group.slices.is_empty() {
             return Some(format!(
                 "no EndpointSlice has the label {} of Service {service}",
@@ -74,26 +86,41 @@ impl<'a> ServicePort<'a> {
 
     /// Of two Services with one name, each has its wishes granted, whatever their order.
     pub fn policy(self) -> TrafficPolicy {
-        self.group.services.iter().fold(TrafficPolicy::default(), |all, it| TrafficPolicy {
-            is_headless: all.is_headless || it.policy.is_headless,
-            is_pinned: all.is_pinned || it.policy.is_pinned,
-            is_local: all.is_local || it.policy.is_local,
-            affinity: all.affinity.max(it.policy.affinity),
-        })
+        self.group
+            .services
+            .iter()
+            .fold(TrafficPolicy::default(), |all, it| TrafficPolicy {
+                is_headless: all.is_headless || it.policy.is_headless,
+                is_pinned: all.is_pinned || it.policy.is_pinned,
+                is_local: all.is_local || it.policy.is_local,
+                affinity: all.affinity.max(it.policy.affinity),
+            })
     }
 
     pub(super) fn listed(self) -> impl Iterator<Item = (SocketAddr, &'a Endpoint)> {
         self.slice_ports().flat_map(|(slice, port)| {
-            slice.endpoints.iter().map(|it| ((it.address, port.number).into(), it))
+            slice
+                .endpoints
+                .iter()
+                .map(|it| ((it.address, port.number).into(), it))
         })
     }
 
     pub fn cluster_ips(self) -> BTreeSet<IpAddr> {
-        self.group.services.iter().flat_map(|service| &service.cluster_ips).copied().collect()
+        self.group
+            .services
+            .iter()
+            .flat_map(|service| &service.cluster_ips)
+            .copied()
+            .collect()
     }
 
     fn own_ports(self) -> impl Iterator<Item = &'a Port> {
-        let ports = self.group.services.iter().flat_map(|service| &service.ports);
+        let ports = self
+            .group
+            .services
+            .iter()
+            .flat_map(|service| &service.ports);
         ports.filter(move |port| (&*port.name, port.number) == (self.name, self.number))
     }
 

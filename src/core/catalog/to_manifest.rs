@@ -32,7 +32,12 @@ impl Object {
 
 fn service(service: &Service, mut metadata: Value) -> Value {
     let mut spec = json!({"clusterIPs": service.cluster_ips, "ports": ports(&service.ports)});
-    let TrafficPolicy { is_headless, is_pinned, is_local, affinity } = service.policy;
+    let TrafficPolicy {
+        is_headless,
+        is_pinned,
+        is_local,
+        affinity,
+    } = service.policy;
     if is_headless {
         spec["clusterIP"] = "None".into();
     }
@@ -75,7 +80,15 @@ fn ports(ports: &[Port]) -> Vec<Value> {
 }
 
 fn endpoint(endpoint: &Endpoint) -> Value {
-    let Endpoint { address, ready, serving, terminating, pod, node, hints } = endpoint;
+    let Endpoint {
+        address,
+        ready,
+        serving,
+        terminating,
+        pod,
+        node,
+        hints,
+    } = endpoint;
     let target = pod
         .as_ref()
         .map(|pod| json!({"name": pod.name.name, "namespace": pod.name.namespace, "uid": pod.uid}));
@@ -96,10 +109,18 @@ fn endpoint(endpoint: &Endpoint) -> Value {
 fn pod(workload: &Workload, metadata: Value) -> Value {
     let ips = list(&workload.ips, |ip| json!({"ip": ip}));
     let mut pod = json!({"kind": "Pod", "metadata": metadata, "status": {"podIPs": ips}});
-    let Some(TunnelTarget { account, port, skipped }) = workload.mesh.as_deref() else {
+    let Some(TunnelTarget {
+        account,
+        port,
+        skipped,
+    }) = workload.mesh.as_deref()
+    else {
         return pod;
     };
-    let args = ["--mtls=permissive".to_owned(), format!("--mesh-port={port}")];
+    let args = [
+        "--mtls=permissive".to_owned(),
+        format!("--mesh-port={port}"),
+    ];
     let mut containers = vec![json!({"name": sidecar::CONTAINER, "args": args})];
     if !skipped.is_empty() {
         let ranges: Vec<_> = skipped.iter().map(show_port_range).collect();

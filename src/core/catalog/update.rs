@@ -50,7 +50,10 @@ impl Catalog {
             }
             Object::Slice(slice) => {
                 for (index, endpoint) in slice.endpoints.iter().enumerate() {
-                    let listing = Listing { slice: slice.clone(), index };
+                    let listing = Listing {
+                        slice: slice.clone(),
+                        index,
+                    };
                     push(&mut self.listings, endpoint.address, listing);
                 }
                 if let Some(service) = &slice.service {
@@ -67,7 +70,11 @@ impl Catalog {
                     push(&mut self.workloads, *ip, workload.clone());
                 }
                 if workload.profile.is_some() {
-                    push(&mut self.profiles, (&workload.name).into(), workload.clone());
+                    push(
+                        &mut self.profiles,
+                        (&workload.name).into(),
+                        workload.clone(),
+                    );
                 }
             }
             Object::Policy(policy) => {
@@ -88,7 +95,9 @@ impl Catalog {
             Object::Slice(slice) => {
                 let is_other = |it: &_| !Arc::ptr_eq(it, slice);
                 for endpoint in &slice.endpoints {
-                    retain(&mut self.listings, endpoint.address, |it| is_other(&it.slice));
+                    retain(&mut self.listings, endpoint.address, |it| {
+                        is_other(&it.slice)
+                    });
                 }
                 if let Some(service) = &slice.service {
                     self.edit_group(service, |group| group.slices.retain(is_other));
@@ -96,7 +105,9 @@ impl Catalog {
             }
             Object::Route(route) => {
                 for service in route.services() {
-                    retain(&mut self.routes, service.clone(), |it| !Arc::ptr_eq(it, route));
+                    retain(&mut self.routes, service.clone(), |it| {
+                        !Arc::ptr_eq(it, route)
+                    });
                 }
             }
             Object::Member(workload) => {
@@ -126,12 +137,16 @@ type Index<K, T> = OrdMap<K, Arc<Vec<T>>>;
 
 fn push<K: Ord + Clone, T: Clone>(index: &mut Index<K, T>, key: K, item: T) {
     // Nearly every key has one.
-    let items = index.entry(key).or_insert_with(|| Arc::new(Vec::with_capacity(1)));
+    let items = index
+        .entry(key)
+        .or_insert_with(|| Arc::new(Vec::with_capacity(1)));
     Arc::make_mut(items).push(item);
 }
 
 fn retain<K: Ord + Clone, T: Clone>(index: &mut Index<K, T>, key: K, keep: impl Fn(&T) -> bool) {
-    let Some(items) = index.get_mut(&key).map(Arc::make_mut) else { return };
+    let Some(items) = index.get_mut(&key).map(Arc::make_mut) else {
+        return;
+    };
     items.retain(keep);
     items.shrink_to_fit();
     if items.is_empty() {

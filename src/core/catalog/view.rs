@@ -33,7 +33,8 @@ impl Catalog {
             None => self.pod_view(ip),
         };
         // An updated slice moves to the end of its list, which is no news.
-        view.objects.sort_by(|one, other| one.name().cmp(other.name()));
+        view.objects
+            .sort_by(|one, other| one.name().cmp(other.name()));
         view
     }
 
@@ -45,22 +46,37 @@ impl Catalog {
 
     fn cluster_ip_view(&self, services: &[Arc<Service>]) -> AddressView {
         let mut names: BTreeSet<_> = services.iter().map(|service| &service.name).collect();
-        let routes: Vec<_> = names.iter().flat_map(|name| self.applied_routes(name)).collect();
+        let routes: Vec<_> = names
+            .iter()
+            .flat_map(|name| self.applied_routes(name))
+            .collect();
         names.extend(routes.iter().flat_map(|route| route.services()));
         let groups = || names.iter().filter_map(|name| self.groups.get(*name));
         let slices = || groups().flat_map(|group| &group.slices);
         let endpoints = || slices().flat_map(|slice| &slice.endpoints);
 
         let mut objects: Vec<_> = routes.into_iter().cloned().map(Object::Route).collect();
-        objects.extend(groups().flat_map(|group| &group.services).cloned().map(Object::Service));
+        objects.extend(
+            groups()
+                .flat_map(|group| &group.services)
+                .cloned()
+                .map(Object::Service),
+        );
         objects.extend(slices().cloned().map(Object::Slice));
         if endpoints().nth(MAX_ENDPOINTS).is_some() {
-            return AddressView { objects, has_endpoints: true }.without_endpoints();
+            return AddressView {
+                objects,
+                has_endpoints: true,
+            }
+            .without_endpoints();
         }
         let ips: BTreeSet<_> = endpoints().map(|endpoint| endpoint.address).collect();
         let workloads = ips.into_iter().filter_map(|ip| self.workload_at(ip));
         objects.extend(workloads.cloned().map(Object::Member));
-        AddressView { objects, has_endpoints: true }
+        AddressView {
+            objects,
+            has_endpoints: true,
+        }
     }
 
     fn applied_routes<'a>(&'a self, parent: &'a Name) -> impl Iterator<Item = &'a Arc<HttpRoute>> {
@@ -75,9 +91,13 @@ impl Catalog {
     /// [`Self::view`], for a sidecar that has only [basic routes](Self::basic_route).
     pub fn basic_view(&self, ip: IpAddr) -> AddressView {
         let mut view = self.view(ip);
-        let Some(service) = self.service_at(ip) else { return view };
+        let Some(service) = self.service_at(ip) else {
+            return view;
+        };
         view.objects.retain_mut(|object| {
-            let Object::Route(route) = object else { return true };
+            let Object::Route(route) = object else {
+                return true;
+            };
             *route = self.basic_route(route, service).into();
             !route.parents.is_empty()
         });
@@ -92,19 +112,36 @@ impl Catalog {
             let slice = &same_slice[0].slice;
             let mut seen = HashSet::new();
             let endpoints = same_slice.iter().map(|listing| listing.endpoint());
-            let endpoints: Vec<_> = endpoints.filter(|each| seen.insert(*each)).cloned().collect();
+            let endpoints: Vec<_> = endpoints
+                .filter(|each| seen.insert(*each))
+                .cloned()
+                .collect();
             if endpoints.len() <= MAX_SEPARATE_LISTINGS {
-                objects.extend(endpoints.into_iter().map(|one| slice.with_endpoints(vec![one])));
+                objects.extend(
+                    endpoints
+                        .into_iter()
+                        .map(|one| slice.with_endpoints(vec![one])),
+                );
             } else {
                 objects.push(slice.with_endpoints(endpoints));
             }
             services.extend(&slice.service);
         }
         // The Services do not decide, but are where the declarations are edited.
-        let groups = services.into_iter().filter_map(|name| self.groups.get(name));
-        objects.extend(groups.flat_map(|group| &group.services).cloned().map(Object::Service));
+        let groups = services
+            .into_iter()
+            .filter_map(|name| self.groups.get(name));
+        objects.extend(
+            groups
+                .flat_map(|group| &group.services)
+                .cloned()
+                .map(Object::Service),
+        );
         objects.extend(self.workload_at(ip).cloned().map(Object::Member));
-        AddressView { objects, has_endpoints: true }
+        AddressView {
+            objects,
+            has_endpoints: true,
+        }
     }
 
     /// The addresses whose views `change` may have changed.
@@ -162,7 +199,10 @@ impl AddressView {
             Object::Member(_) | Object::Policy(_) => None,
             Object::Service(_) | Object::Route(_) => Some(object),
         };
-        Self { objects: self.objects.into_iter().filter_map(strip).collect(), has_endpoints: false }
+        Self {
+            objects: self.objects.into_iter().filter_map(strip).collect(),
+            has_endpoints: false,
+        }
     }
 }
 
@@ -187,8 +227,13 @@ impl Object {
     /// Whether this, from the view of one of a pod's own addresses, is about that pod. Until its
     /// slices catch up, the address is still listed for the pod that had it before.
     pub fn speaks_for(&self, namespace: &str, uid: &str) -> bool {
-        let Self::Slice(slice) = self else { return true };
-        let pods = slice.endpoints.iter().filter_map(|endpoint| endpoint.pod.as_ref());
+        let Self::Slice(slice) = self else {
+            return true;
+        };
+        let pods = slice
+            .endpoints
+            .iter()
+            .filter_map(|endpoint| endpoint.pod.as_ref());
         let mut uids = pods.filter_map(|pod| pod.uid.as_deref());
         &*slice.name.namespace == namespace && uids.all(|listed| listed == uid)
     }

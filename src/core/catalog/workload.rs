@@ -25,23 +25,34 @@ pub fn path_to_pod(kind: &str) -> Option<&'static [&'static str]> {
 
 impl<'a> Template<'a> {
     pub fn of(entry: Entry<'a>) -> Option<Self> {
-        entry.node.at(path_to_pod(entry.kind).filter(|_| is_built_in(entry.group))?).map(Self)
+        entry
+            .node
+            .at(path_to_pod(entry.kind).filter(|_| is_built_in(entry.group))?)
+            .map(Self)
     }
 
     /// Its `labels` or its `annotations`.
     pub fn metadata(self, key: &str) -> BTreeMap<String, String> {
-        self.0.at(&["metadata", key]).map(Node::strings).unwrap_or_default()
+        self.0
+            .at(&["metadata", key])
+            .map(Node::strings)
+            .unwrap_or_default()
     }
 
     pub fn containers(self) -> impl Iterator<Item = &'a Node> {
         let lists = ["initContainers", "containers"].into_iter();
-        lists.filter_map(move |key| self.0.at(&["spec", key])).flat_map(Node::items)
+        lists
+            .filter_map(move |key| self.0.at(&["spec", key]))
+            .flat_map(Node::items)
     }
 
     /// Each TCP container port's name, which may be empty, and its number.
     pub fn ports(self) -> Vec<(String, u16)> {
         let text = |node: &'a Node, key| node.at(&[key]).and_then(Node::as_str);
-        let all = self.containers().filter_map(|it| it.at(&["ports"])).flat_map(Node::items);
+        let all = self
+            .containers()
+            .filter_map(|it| it.at(&["ports"]))
+            .flat_map(Node::items);
         let tcp =
             all.filter(|it| text(it, "protocol").is_none_or(|it| it.eq_ignore_ascii_case("TCP")));
         tcp.filter_map(|it| {
@@ -54,8 +65,16 @@ impl<'a> Template<'a> {
     }
 
     pub fn ips(self) -> Vec<IpAddr> {
-        let listed = self.0.at(&["status", "podIPs"]).into_iter().flat_map(Node::items);
-        let nodes = listed.filter_map(|it| it.at(&["ip"])).chain(self.0.at(&["status", "podIP"]));
-        nodes.filter_map(|it| it.as_str()?.trim().parse().ok()).collect()
+        let listed = self
+            .0
+            .at(&["status", "podIPs"])
+            .into_iter()
+            .flat_map(Node::items);
+        let nodes = listed
+            .filter_map(|it| it.at(&["ip"]))
+            .chain(self.0.at(&["status", "podIP"]));
+        nodes
+            .filter_map(|it| it.as_str()?.trim().parse().ok())
+            .collect()
     }
 }

@@ -72,7 +72,10 @@ impl PortSettings {
             }
             seen.push(setting);
             let value = value.or((setting == Setting::AcceptProxy).then_some("true"));
-            let set = edge.set(setting, value.ok_or_else(|| format!("{setting} needs =VALUE"))?);
+            let set = edge.set(
+                setting,
+                value.ok_or_else(|| format!("{setting} needs =VALUE"))?,
+            );
             set.map_err(|cause| format!("{setting}: {cause}"))?;
         }
         edge.checked(Setting::as_str)
@@ -80,8 +83,9 @@ impl PortSettings {
 
     /// With its paths taken as relative to `folder`.
     pub fn within(mut self, folder: &Path) -> Self {
-        for path in
-            [&mut self.certificate, &mut self.key, &mut self.backend_ca].into_iter().flatten()
+        for path in [&mut self.certificate, &mut self.key, &mut self.backend_ca]
+            .into_iter()
+            .flatten()
         {
             *path = folder.join(&path);
         }
@@ -89,8 +93,13 @@ impl PortSettings {
     }
 
     pub fn set(&mut self, setting: Setting, value: &str) -> Result<(), String> {
-        let path =
-            || if value.is_empty() { Err("the path is empty") } else { Ok(Some(value.into())) };
+        let path = || {
+            if value.is_empty() {
+                Err("the path is empty")
+            } else {
+                Ok(Some(value.into()))
+            }
+        };
         match setting {
             Setting::TlsCert => self.certificate = path()?,
             Setting::TlsKey => self.key = path()?,
@@ -110,7 +119,11 @@ impl PortSettings {
     /// `name` gives a setting's name as the user writes it.
     pub fn checked(self, name: fn(Setting) -> &'static str) -> Result<Self, String> {
         let pairs = [
-            (self.certificate.is_some() == self.key.is_some(), Setting::TlsCert, Setting::TlsKey),
+            (
+                self.certificate.is_some() == self.key.is_some(),
+                Setting::TlsCert,
+                Setting::TlsKey,
+            ),
             (
                 self.backend_ca.is_some() == self.backend_name.is_some(),
                 Setting::BackendCa,
@@ -137,10 +150,16 @@ impl fmt::Display for PortSettings {
         let path = |path: &Option<PathBuf>| path.as_ref().map(|it| it.display().to_string());
         let all = [
             (Setting::To, self.to.map(|it| it.to_string())),
-            (Setting::AcceptProxy, self.accepts_proxy.then(|| "true".into())),
+            (
+                Setting::AcceptProxy,
+                self.accepts_proxy.then(|| "true".into()),
+            ),
             (Setting::TlsCert, path(&self.certificate)),
             (Setting::TlsKey, path(&self.key)),
-            (Setting::SendProxy, self.sends_proxy.map(|it| it.to_string())),
+            (
+                Setting::SendProxy,
+                self.sends_proxy.map(|it| it.to_string()),
+            ),
             (Setting::BackendCa, path(&self.backend_ca)),
             (Setting::BackendName, self.backend_name.clone()),
         ];
@@ -154,7 +173,10 @@ impl FromStr for InboundPort {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut items = text.split(',');
-        Ok(Self(parse_port(items.next().unwrap_or_default().trim())?, PortSettings::read(items)?))
+        Ok(Self(
+            parse_port(items.next().unwrap_or_default().trim())?,
+            PortSettings::read(items)?,
+        ))
     }
 }
 

@@ -37,36 +37,60 @@ fn read(root: &Node, folder: &Path) -> Result<Config, Problem> {
     let mut config = Config::default();
     let mut top = Section::new(Some(root));
     for path in top.list("manifests")? {
-        config.manifests.push(path.scalar("manifests", |path| match path {
-            "" => Err("the path is empty".to_owned()),
-            "-" => Ok(PathBuf::from(path)),
-            _ => Ok(folder.join(path)),
-        })?);
+        config
+            .manifests
+            .push(path.scalar("manifests", |path| match path {
+                "" => Err("the path is empty".to_owned()),
+                "-" => Ok(PathBuf::from(path)),
+                _ => Ok(folder.join(path)),
+            })?);
     }
-    config.forwards =
-        top.list("forward")?.iter().map(|it| forward(it, folder)).collect::<Result<_, _>>()?;
-    let ports = top.list("inboundPorts")?.iter().map(|it| inbound_port(it, folder));
+    config.forwards = top
+        .list("forward")?
+        .iter()
+        .map(|it| forward(it, folder))
+        .collect::<Result<_, _>>()?;
+    let ports = top
+        .list("inboundPorts")?
+        .iter()
+        .map(|it| inbound_port(it, folder));
     config.inbound_ports = edge::by_port(ports.collect::<Result<Vec<_>, _>>()?)
         .map_err(|cause| root.problem(cause))?;
     config.mesh = mesh(Section::new(top.get("mtls")?), folder)?;
-    top.set("node", &mut config.locality.node, |name| Ok(Some(name.to_owned())))?;
-    top.set("zone", &mut config.locality.zone, |name| Ok(Some(name.to_owned())))?;
+    top.set("node", &mut config.locality.node, |name| {
+        Ok(Some(name.to_owned()))
+    })?;
+    top.set("zone", &mut config.locality.zone, |name| {
+        Ok(Some(name.to_owned()))
+    })?;
     if let Some(protocols) = top.get("protocols")? {
         for (port, value) in protocols.pairs("protocols")? {
             let port =
                 parse_port(port).map_err(|cause| value.problem(format!("protocols: {cause}")))?;
             let handling = value.scalar("protocols", values::protocol)?;
-            if config.protocols.insert(port, handling).is_some_and(|other| other != handling) {
+            if config
+                .protocols
+                .insert(port, handling)
+                .is_some_and(|other| other != handling)
+            {
                 return Err(value.problem(format!("protocols: port {port} is given twice")));
             }
         }
     }
     top.set("onMismatch", &mut config.on_mismatch, str::parse)?;
-    top.set("admin", &mut config.admin, |text| values::listen_address(text).map(Some))?;
+    top.set("admin", &mut config.admin, |text| {
+        values::listen_address(text).map(Some)
+    })?;
     config.kubernetes = kubernetes(top.get("kubernetes")?, folder)?;
-    top.set("inbound", &mut config.inbound, |text| parse_port(text).map(Some))?;
-    top.set("outbound", &mut config.outbound, |text| parse_port(text).map(Some))?;
-    top.set("health", &mut config.health, |text| parse_port(text).map(Some))?;
+    top.set("inbound", &mut config.inbound, |text| {
+        parse_port(text).map(Some)
+    })?;
+    top.set("outbound", &mut config.outbound, |text| {
+        parse_port(text).map(Some)
+    })?;
+    top.set("health", &mut config.health, |text| {
+        parse_port(text).map(Some)
+    })?;
     top.set("workers", &mut config.workers, count::<1, MAX_WORKERS>)?;
 
     let mut log = Section::new(top.get("log")?);
@@ -88,19 +112,33 @@ fn read(root: &Node, folder: &Path) -> Result<Config, Problem> {
 
 /// `true`, `false`, or a mapping, which means yes unless it says otherwise.
 fn kubernetes(node: Option<&Node>, folder: &Path) -> Result<Kubernetes, Problem> {
-    let mut settings = Kubernetes { enabled: node.is_some(), ..Kubernetes::default() };
-    if let Some(node @ Node { value: Value::Scalar { .. }, .. }) = node {
+    let mut settings = Kubernetes {
+        enabled: node.is_some(),
+        ..Kubernetes::default()
+    };
+    if let Some(
+        node @ Node {
+            value: Value::Scalar { .. },
+            ..
+        },
+    ) = node
+    {
         settings.enabled = node.scalar("kubernetes", yaml::boolean)?;
         return Ok(settings);
     }
     let mut section = Section::new(node);
     section.set("enabled", &mut settings.enabled, yaml::boolean)?;
     for namespace in section.list("namespaces")? {
-        settings.namespaces.insert(namespace.scalar("namespaces", values::namespace)?);
+        settings
+            .namespaces
+            .insert(namespace.scalar("namespaces", values::namespace)?);
     }
-    section
-        .set("kubeconfig", &mut settings.access.kubeconfig, |path| Ok(Some(folder.join(path))))?;
-    section.set("context", &mut settings.access.context, |name| Ok(Some(name.to_owned())))?;
+    section.set("kubeconfig", &mut settings.access.kubeconfig, |path| {
+        Ok(Some(folder.join(path)))
+    })?;
+    section.set("context", &mut settings.access.context, |name| {
+        Ok(Some(name.to_owned()))
+    })?;
     section.finish()?;
     Ok(settings)
 }
@@ -111,9 +149,12 @@ fn mesh(mut section: Section, folder: &Path) -> Result<Mesh, Problem> {
     section.set("port", &mut mesh.port, |text| {
         count::<0, 65_535>(text).map(|it| it.try_into().ok())
     })?;
-    section.set("identity", &mut mesh.identity, |path| Ok(Some(folder.join(path))))?;
+    section.set("identity", &mut mesh.identity, |path| {
+        Ok(Some(folder.join(path)))
+    })?;
     for ports in section.list("plaintextPorts")? {
-        mesh.plaintext_ports.push(ports.scalar("plaintextPorts", port_range)?);
+        mesh.plaintext_ports
+            .push(ports.scalar("plaintextPorts", port_range)?);
     }
     section.finish()?;
     Ok(mesh)
@@ -123,21 +164,53 @@ fn limits(mut section: Section) -> Result<Limits, Problem> {
     let mut limits = Limits::default();
     section.set("headSize", &mut limits.head_size, size::<64, { 16 * MIB }>)?;
     section.set("headFields", &mut limits.head_fields, count::<1, 100_000>)?;
-    section.set("chunkLineSize", &mut limits.chunk_line_size, size::<32, { 16 * MIB }>)?;
-    section.set("trailerSize", &mut limits.trailer_size, size::<32, { 16 * MIB }>)?;
+    section.set(
+        "chunkLineSize",
+        &mut limits.chunk_line_size,
+        size::<32, { 16 * MIB }>,
+    )?;
+    section.set(
+        "trailerSize",
+        &mut limits.trailer_size,
+        size::<32, { 16 * MIB }>,
+    )?;
     section.set(
         "hpackTableSize",
         &mut limits.hpack_table_size,
         size::<{ 4 * KIB }, { 64 * MIB }>,
     )?;
-    section.set("observedStreams", &mut limits.observed_streams, count::<1, 1_000_000>)?;
-    section.set("connections", &mut limits.connections, count::<1, 10_000_000>)?;
+    section.set(
+        "observedStreams",
+        &mut limits.observed_streams,
+        count::<1, 1_000_000>,
+    )?;
+    section.set(
+        "connections",
+        &mut limits.connections,
+        count::<1, 10_000_000>,
+    )?;
     section.set("history", &mut limits.history, count::<0, 1_000_000>)?;
-    section.set("metricSeries", &mut limits.metric_series, count::<1, 1_000_000>)?;
-    section.set("manifestSize", &mut limits.manifest_size, size::<KIB, { 2048 * MIB }>)?;
-    section.set("manifestFiles", &mut limits.manifest_files, count::<1, 1_000_000>)?;
+    section.set(
+        "metricSeries",
+        &mut limits.metric_series,
+        count::<1, 1_000_000>,
+    )?;
+    section.set(
+        "manifestSize",
+        &mut limits.manifest_size,
+        size::<KIB, { 2048 * MIB }>,
+    )?;
+    section.set(
+        "manifestFiles",
+        &mut limits.manifest_files,
+        count::<1, 1_000_000>,
+    )?;
     section.set("yamlDepth", &mut limits.yaml_depth, count::<8, 200>)?;
-    section.set("yamlAliasNodes", &mut limits.yaml_alias_nodes, count::<0, 100_000_000>)?;
+    section.set(
+        "yamlAliasNodes",
+        &mut limits.yaml_alias_nodes,
+        count::<0, 100_000_000>,
+    )?;
     section.finish()?;
     Ok(limits)
 }
@@ -146,18 +219,27 @@ fn limits(mut section: Section) -> Result<Limits, Problem> {
 fn forward(node: &Node, folder: &Path) -> Result<Forward, Problem> {
     if matches!(node.value, Value::Scalar { .. }) {
         let forward: Forward = node.scalar("forward", str::parse)?;
-        return Ok(Forward { edge: forward.edge.within(folder), ..forward });
+        return Ok(Forward {
+            edge: forward.edge.within(folder),
+            ..forward
+        });
     }
     let mut section = Section::new(Some(node));
     let mut listen = None;
     let mut target = None;
-    section.set("listen", &mut listen, |text| values::listen_address(text).map(Some))?;
+    section.set("listen", &mut listen, |text| {
+        values::listen_address(text).map(Some)
+    })?;
     section.set("target", &mut target, |text| text.parse().map(Some))?;
     let edge = read_edge(section, node)?
         .within(folder)
         .of_forward()
         .map_err(|cause| node.problem(cause))?;
-    let forward = listen.zip(target).map(|(listen, target)| Forward { listen, target, edge });
+    let forward = listen.zip(target).map(|(listen, target)| Forward {
+        listen,
+        target,
+        edge,
+    });
     forward.ok_or_else(|| node.problem("a forward needs both listen and target"))
 }
 
@@ -170,7 +252,10 @@ fn inbound_port(node: &Node, folder: &Path) -> Result<InboundPort, Problem> {
         let mut port = None;
         section.set("port", &mut port, |text| parse_port(text).map(Some))?;
         let edge = read_edge(section, node)?;
-        InboundPort(port.ok_or_else(|| node.problem("an inbound port needs a port"))?, edge)
+        InboundPort(
+            port.ok_or_else(|| node.problem("an inbound port needs a port"))?,
+            edge,
+        )
     };
     Ok(InboundPort(port, edge.within(folder)))
 }
@@ -182,7 +267,8 @@ fn read_edge(mut section: Section, node: &Node) -> Result<PortSettings, Problem>
         section.set(setting.key(), &mut (), |value| edge.set(setting, value))?;
     }
     section.finish()?;
-    edge.checked(Setting::key).map_err(|cause| node.problem(cause))
+    edge.checked(Setting::key)
+        .map_err(|cause| node.problem(cause))
 }
 
 /// A mapping that remembers which keys were asked for, so that any other can be refused.
@@ -193,7 +279,10 @@ struct Section<'a> {
 
 impl<'a> Section<'a> {
     fn new(node: Option<&'a Node>) -> Self {
-        Self { node, known: Vec::new() }
+        Self {
+            node,
+            known: Vec::new(),
+        }
     }
 
     fn get(&mut self, key: &'static str) -> Result<Option<&'a Node>, Problem> {
@@ -220,7 +309,11 @@ impl<'a> Section<'a> {
 
     fn finish(self) -> Result<(), Problem> {
         let Some(node) = self.node else { return Ok(()) };
-        let is_known = |key: &str| self.known.iter().any(|known| known.eq_ignore_ascii_case(key));
+        let is_known = |key: &str| {
+            self.known
+                .iter()
+                .any(|known| known.eq_ignore_ascii_case(key))
+        };
         match node.pairs("this section")?.find(|(key, _)| !is_known(key)) {
             None => Ok(()),
             Some((key, value)) => {

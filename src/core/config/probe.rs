@@ -20,8 +20,14 @@ pub struct Probe {
 #[serde(tag = "type", rename_all = "camelCase")]
 pub enum Action {
     Tcp,
-    Http { https: bool, path: String, headers: Vec<Header> },
-    Grpc { service: String },
+    Http {
+        https: bool,
+        path: String,
+        headers: Vec<Header>,
+    },
+    Grpc {
+        service: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,7 +40,11 @@ pub struct Header {
 impl Probe {
     /// The name with no secret in it.
     pub fn public_name(&self) -> &str {
-        let end = self.name.match_indices('/').nth(1).map_or(self.name.len(), |(at, _)| at);
+        let end = self
+            .name
+            .match_indices('/')
+            .nth(1)
+            .map_or(self.name.len(), |(at, _)| at);
         &self.name[..end]
     }
 }

@@ -39,7 +39,9 @@ pub struct Advice {
 
 impl Traffic {
     pub fn carries_other(&self) -> bool {
-        self.carried.keys().any(|name| !is_http(name) && name != TUNNEL)
+        self.carried
+            .keys()
+            .any(|name| !is_http(name) && name != TUNNEL)
     }
 }
 
@@ -52,7 +54,10 @@ pub fn advise(all: &[Traffic]) -> Vec<Advice> {
     let mut by_place = BTreeMap::<_, (Carried, bool)>::new();
     for traffic in all {
         // Beside a declaration that makes the port opaque, a new one for HTTP would be a conflict.
-        let is_opaque = traffic.places.iter().any(|it| it.handling() == PortHandling::Opaque);
+        let is_opaque = traffic
+            .places
+            .iter()
+            .any(|it| it.handling() == PortHandling::Opaque);
         for place in &traffic.places {
             let (carried, no_http) = by_place.entry(place).or_default();
             *no_http |= traffic.other_before || is_opaque;
@@ -62,13 +67,15 @@ pub fn advise(all: &[Traffic]) -> Vec<Advice> {
             }
         }
     }
-    let each = by_place.into_iter().filter_map(|(place, (carried, no_http))| {
-        Some(Advice {
-            value: value(place.handling(), &carried, no_http)?,
-            place: place.clone(),
-            carried,
-        })
-    });
+    let each = by_place
+        .into_iter()
+        .filter_map(|(place, (carried, no_http))| {
+            Some(Advice {
+                value: value(place.handling(), &carried, no_http)?,
+                place: place.clone(),
+                carried,
+            })
+        });
     each.collect()
 }
 

@@ -23,7 +23,10 @@ pub struct Decider<'a> {
 impl<'a> Decider<'a> {
     /// The decider of a listener with no TLS of its own, like a sidecar's.
     pub fn plain(overrides: &'a Overrides) -> Self {
-        Self { overrides, tls: ListenerTls::Passthrough }
+        Self {
+            overrides,
+            tls: ListenerTls::Passthrough,
+        }
     }
 
     /// Decides for a connection to `to`. The answer is final: no caller changes it.

@@ -61,7 +61,10 @@ pub fn decide(overrides: &Overrides, catalog: Option<&Catalog>, to: Destination)
     };
     let claims = match (address, catalog, service_port) {
         (Some(address), Some(catalog), _) => catalog.claims(address),
-        (None, _, Some(port)) => Claims { all: port.claims(), contested: false },
+        (None, _, Some(port)) => Claims {
+            all: port.claims(),
+            contested: false,
+        },
         _ => Claims::default(),
     };
     let declarations = declarations(&claims);
@@ -75,7 +78,12 @@ pub fn decide(overrides: &Overrides, catalog: Option<&Catalog>, to: Destination)
     };
     let service = service_port.map(|port| port.service);
     let service = service.or_else(|| claims.all.iter().filter_map(|claim| claim.service).min());
-    Decision { handling, reason, declarations, service: service.cloned() }
+    Decision {
+        handling,
+        reason,
+        declarations,
+        service: service.cloned(),
+    }
 }
 
 fn declarations(claims: &Claims) -> Box<[Declaration]> {
@@ -126,7 +134,10 @@ impl Destination<'_> {
             Self::Endpoint(port, address) => (address.port(), Some(port.number)),
             Self::Service(port) => (port.number, None),
         };
-        overrides.get(&first).or_else(|| overrides.get(&second?)).copied()
+        overrides
+            .get(&first)
+            .or_else(|| overrides.get(&second?))
+            .copied()
     }
 }
 
@@ -137,7 +148,10 @@ impl Decision {
         let inside = |it: &Declaration| app_protocol::decrypted(&it.app_protocol);
         let is_encrypted = self.declares_tls();
         if is_encrypted && self.reason == Reason::Declared {
-            let each = self.declarations.iter().map(|it| inside(it).unwrap_or(it.handling()));
+            let each = self
+                .declarations
+                .iter()
+                .map(|it| inside(it).unwrap_or(it.handling()));
             (self.handling, self.reason) = agree(each);
         }
         is_encrypted
@@ -165,7 +179,11 @@ impl Decision {
             } else {
                 "declarations disagree"
             };
-            format!("{cause}, so the port is {}: {}", self.handling, self.grounds())
+            format!(
+                "{cause}, so the port is {}: {}",
+                self.handling,
+                self.grounds()
+            )
         });
         doubts.chain(conflict).collect()
     }
@@ -192,7 +210,11 @@ impl Decision {
         if self.reason == Reason::Override {
             return format!("the operator's override says {}", self.handling);
         }
-        let each: Vec<_> = self.declarations.iter().map(Declaration::to_string).collect();
+        let each: Vec<_> = self
+            .declarations
+            .iter()
+            .map(Declaration::to_string)
+            .collect();
         each.join("; ")
     }
 }
@@ -206,7 +228,11 @@ impl Declaration {
 impl fmt::Display for Declaration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind, self.object)?;
-        if let Some(service) = self.service.as_ref().filter(|_| self.kind == Kind::EndpointSlice) {
+        if let Some(service) = self
+            .service
+            .as_ref()
+            .filter(|_| self.kind == Kind::EndpointSlice)
+        {
             write!(f, " of Service {service}")?;
         }
         write!(f, " declares {:?}", self.app_protocol)

@@ -31,7 +31,10 @@ pub fn places(catalog: &Catalog, to: Destination) -> Vec<Place> {
         }
         Destination::Service(port) => port.claims(),
     };
-    let mut places: Vec<_> = claims.iter().flat_map(|claim| of_claim(catalog, claim)).collect();
+    let mut places: Vec<_> = claims
+        .iter()
+        .flat_map(|claim| of_claim(catalog, claim))
+        .collect();
     places.sort();
     places.dedup();
     places
@@ -45,9 +48,9 @@ fn of_claim(catalog: &Catalog, claim: &Claim) -> Vec<Place> {
     });
     let own = match claim.source {
         Source::Service => None,
-        Source::Endpoints => {
-            claim.service.map(|name| Place::new(Kind::Endpoints, name, claim.port))
-        }
+        Source::Endpoints => claim
+            .service
+            .map(|name| Place::new(Kind::Endpoints, name, claim.port)),
         Source::Itself => Some(Place::new(claim.kind, claim.object, claim.port)),
     };
     of_service.chain(own).collect()
@@ -81,8 +84,11 @@ impl Place {
             {"op": "test", "path": format!("{ports}/{}/port", self.index), "value": self.port},
             {"op": "add", "path": format!("{ports}/{}/appProtocol", self.index), "value": value},
         ]);
-        let object =
-            shell_word(&format!("{}/{}", self.kind.as_str().to_ascii_lowercase(), self.name));
+        let object = shell_word(&format!(
+            "{}/{}",
+            self.kind.as_str().to_ascii_lowercase(),
+            self.name
+        ));
         let namespace = shell_word(&self.namespace);
         let patch = shell_word(&patch.to_string());
         format!("{kubectl} --namespace={namespace} patch {object} --type=json -p {patch}")
@@ -91,8 +97,10 @@ impl Place {
 
 impl std::fmt::Display for Place {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let name =
-            Name { name: self.name.as_str().into(), namespace: self.namespace.as_str().into() };
+        let name = Name {
+            name: self.name.as_str().into(),
+            namespace: self.namespace.as_str().into(),
+        };
         write!(f, "{} {name} port {}", self.kind, self.port)
     }
 }

@@ -58,13 +58,20 @@ pub fn candidates(
         let (result, why) = standing(claim, decision);
         all.push(candidate(claim, result, why));
         // What a slice's Service says counts only where no slice lists the port.
-        let Some(service) = claim.service.filter(|_| claim.kind != Kind::Service) else { continue };
+        let Some(service) = claim.service.filter(|_| claim.kind != Kind::Service) else {
+            continue;
+        };
         for port in catalog.declared_ports(service, &claim.port.name) {
             let lower = |it: Option<&str>| it.map(str::to_ascii_lowercase);
             if port.app_protocol.is_some()
                 && lower(port.app_protocol.as_deref()) != lower(claim.app_protocol())
             {
-                let own = Claim { kind: Kind::Service, object: service, port, ..*claim };
+                let own = Claim {
+                    kind: Kind::Service,
+                    object: service,
+                    port,
+                    ..*claim
+                };
                 all.push(candidate(
                     &own,
                     Outcome::Lost,
@@ -73,7 +80,9 @@ pub fn candidates(
             }
         }
     }
-    let declared = silenced.iter().filter(|(claim, _)| claim.app_protocol().is_some());
+    let declared = silenced
+        .iter()
+        .filter(|(claim, _)| claim.app_protocol().is_some());
     all.extend(declared.map(|(claim, why)| candidate(claim, Outcome::Lost, why)));
     all.sort();
     all.dedup();
@@ -89,13 +98,17 @@ fn standing(claim: &Claim, decision: &Decision) -> (Outcome, &'static str) {
         Reason::Conflict if decision.handling == PortHandling::Opaque => {
             (Outcome::Conflict, "not all agree, so the port is opaque")
         }
-        Reason::Conflict => (Outcome::Conflict, "all name a kind of HTTP, so the port is http1"),
+        Reason::Conflict => (
+            Outcome::Conflict,
+            "all name a kind of HTTP, so the port is http1",
+        ),
         _ if app_protocol::handling(value).is_err() => {
             (Outcome::Won, "its value is in doubt, so the port is opaque")
         }
-        _ if claim.kind == Kind::Service => {
-            (Outcome::Won, "no slice lists the port, so the Service speaks")
-        }
+        _ if claim.kind == Kind::Service => (
+            Outcome::Won,
+            "no slice lists the port, so the Service speaks",
+        ),
         _ => (Outcome::Won, "it declares the port"),
     }
 }
@@ -103,5 +116,11 @@ fn standing(claim: &Claim, decision: &Decision) -> (Outcome, &'static str) {
 fn candidate(claim: &Claim, result: Outcome, why: &'static str) -> Candidate {
     let kind = Some(claim.kind);
     let object = Some(claim.object.clone());
-    Candidate { result, kind, object, app_protocol: claim.app_protocol().map(Into::into), why }
+    Candidate {
+        result,
+        kind,
+        object,
+        app_protocol: claim.app_protocol().map(Into::into),
+        why,
+    }
 }

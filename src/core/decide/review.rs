@@ -15,17 +15,28 @@ pub struct Review {
 
 pub fn review(overrides: &Overrides, catalog: &Catalog, port: ServicePort) -> Review {
     let own = decide(overrides, Some(catalog), Destination::Service(port));
-    let mut warnings: BTreeSet<_> = own.warnings().into_iter().chain(port.why_unlisted()).collect();
+    let mut warnings: BTreeSet<_> = own
+        .warnings()
+        .into_iter()
+        .chain(port.why_unlisted())
+        .collect();
     for value in port.overruled() {
         let service = port.service;
         warnings.insert(format!(
             "Service {service} declares {value:?}, but its slices do not, and they win"
         ));
     }
-    let is_declared_throughout = port.claims().iter().all(|claim| claim.app_protocol().is_some());
+    let is_declared_throughout = port
+        .claims()
+        .iter()
+        .all(|claim| claim.app_protocol().is_some());
     let mut endpoints = Vec::new();
     for (address, ready) in port.endpoints() {
-        let decision = decide(overrides, Some(catalog), Destination::Endpoint(port, address));
+        let decision = decide(
+            overrides,
+            Some(catalog),
+            Destination::Endpoint(port, address),
+        );
         warnings.extend(decision.warnings());
         if decision.declarations.is_empty() && is_declared_throughout {
             warnings.insert(format!(
@@ -39,5 +50,9 @@ pub fn review(overrides: &Overrides, catalog: &Catalog, port: ServicePort) -> Re
         .next()
         .filter(|first| each.all(|it| (it.handling, it.reason) == (first.handling, first.reason)));
     let differs = |it: &&Decision| (it.handling, it.reason) != (own.handling, own.reason);
-    Review { decision: agreed.filter(differs).cloned().unwrap_or(own), endpoints, warnings }
+    Review {
+        decision: agreed.filter(differs).cloned().unwrap_or(own),
+        endpoints,
+        warnings,
+    }
 }

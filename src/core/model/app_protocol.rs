@@ -76,7 +76,9 @@ pub fn handling(value: &str) -> Result<PortHandling, Doubt> {
 
 /// What a port with this value, or with none, gets.
 pub fn handling_or_opaque(value: Option<&str>) -> PortHandling {
-    value.map_or(PortHandling::Sniff, |value| handling(value).unwrap_or(PortHandling::Opaque))
+    value.map_or(PortHandling::Sniff, |value| {
+        handling(value).unwrap_or(PortHandling::Opaque)
+    })
 }
 
 /// What a value that means HTTP or WebSocket in TLS stands for, once the TLS is taken off.

@@ -34,7 +34,9 @@ pub struct Capabilities {
 impl Capabilities {
     /// Those of this release.
     pub fn own() -> Self {
-        Self { set: Capability::ALL.iter().copied().collect() }
+        Self {
+            set: Capability::ALL.iter().copied().collect(),
+        }
     }
 
     pub fn contains(&self, capability: Capability) -> bool {
@@ -60,7 +62,9 @@ impl Capabilities {
 impl<'de> Deserialize<'de> for Capabilities {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let names = Vec::<String>::deserialize(deserializer)?;
-        Ok(Self { set: names.iter().filter_map(|name| name.parse().ok()).collect() })
+        Ok(Self {
+            set: names.iter().filter_map(|name| name.parse().ok()).collect(),
+        })
     }
 }
 

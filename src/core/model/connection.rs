@@ -150,7 +150,10 @@ pub struct Sides<T> {
 
 impl<T> Sides<T> {
     pub fn from_fn(mut make: impl FnMut(Side) -> T) -> Self {
-        Self { client: make(Side::Client), server: make(Side::Server) }
+        Self {
+            client: make(Side::Client),
+            server: make(Side::Server),
+        }
     }
 }
 
@@ -245,7 +248,11 @@ pub struct ConnectError {
 impl CloseCause {
     /// The proxy's own refusal.
     pub fn because(self, why: impl Into<String>) -> ConnectError {
-        ConnectError { by: Closer::Proxy, cause: self, why: why.into() }
+        ConnectError {
+            by: Closer::Proxy,
+            cause: self,
+            why: why.into(),
+        }
     }
 }
 

@@ -23,7 +23,10 @@ pub struct Limits {
 impl Limits {
     /// The most that a decoded HTTP/2 header block may have, be it a head or trailers.
     pub fn header_list_size(&self) -> u32 {
-        self.head_size.max(self.trailer_size).try_into().unwrap_or(u32::MAX)
+        self.head_size
+            .max(self.trailer_size)
+            .try_into()
+            .unwrap_or(u32::MAX)
     }
 }
 

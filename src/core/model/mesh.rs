@@ -57,15 +57,23 @@ pub enum TlsStatus {
 
 impl Account {
     pub fn spiffe_id(&self, trust_domain: &str) -> String {
-        format!("spiffe://{trust_domain}/ns/{}/sa/{}", self.namespace, self.name)
+        format!(
+            "spiffe://{trust_domain}/ns/{}/sa/{}",
+            self.namespace, self.name
+        )
     }
 
     /// The reverse. `None` for an ID of another form.
     pub fn from_spiffe_id(id: &str) -> Option<Self> {
         let (_trust_domain, path) = id.strip_prefix("spiffe://")?.split_once('/')?;
         let (namespace, rest) = path.strip_prefix("ns/")?.split_once('/')?;
-        let name = rest.strip_prefix("sa/").filter(|name| !name.contains('/'))?;
-        Some(Self { namespace: namespace.into(), name: name.into() })
+        let name = rest
+            .strip_prefix("sa/")
+            .filter(|name| !name.contains('/'))?;
+        Some(Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        })
     }
 }
 
@@ -77,11 +85,19 @@ impl fmt::Display for Account {
 
 impl TlsStatus {
     pub fn identity(&self) -> Option<&Arc<str>> {
-        if let Self::Mutual(identity) = self { Some(identity) } else { None }
+        if let Self::Mutual(identity) = self {
+            Some(identity)
+        } else {
+            None
+        }
     }
 
     pub fn plaintext(&self) -> Option<Plaintext> {
-        if let Self::Plain(why) = self { Some(*why) } else { None }
+        if let Self::Plain(why) = self {
+            Some(*why)
+        } else {
+            None
+        }
     }
 }
 

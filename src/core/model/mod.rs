@@ -69,7 +69,9 @@ pub use text::{printable, shell_word};
 
 /// No holder of a lock leaves its data half changed, so a panic elsewhere need not spread.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 // The names that the first release had.

@@ -14,7 +14,11 @@ pub struct Problem {
 impl Problem {
     /// `FILE:LINE: MESSAGE`, safe to print.
     pub fn in_file(&self, path: &Path) -> String {
-        let line = if self.line == 0 { String::new() } else { format!(":{}", self.line) };
+        let line = if self.line == 0 {
+            String::new()
+        } else {
+            format!(":{}", self.line)
+        };
         printable(&format!("{}{line}: {}", path.display(), self.message))
     }
 }

@@ -109,9 +109,15 @@ pub struct StoredMeshPort {
 impl From<MeshPortAccess> for StoredMeshPort {
     fn from(access: MeshPortAccess) -> Self {
         if access == MeshPortAccess::Knock {
-            return Self { mesh_port: MeshPortAccess::Open, needs_knock: true };
+            return Self {
+                mesh_port: MeshPortAccess::Open,
+                needs_knock: true,
+            };
         }
-        Self { mesh_port: access, needs_knock: false }
+        Self {
+            mesh_port: access,
+            needs_knock: false,
+        }
     }
 }
 

@@ -31,13 +31,21 @@ pub fn parse_port(text: &str) -> Result<u16, String> {
 pub fn port_range(text: &str) -> Result<RangeInclusive<u16>, String> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let range = parse_port(first.trim())?..=parse_port(last.trim())?;
-    if range.is_empty() { Err(format!("{text:?} ends before it begins")) } else { Ok(range) }
+    if range.is_empty() {
+        Err(format!("{text:?} ends before it begins"))
+    } else {
+        Ok(range)
+    }
 }
 
 pub fn show_port_range(range: &RangeInclusive<u16>) -> String {
     let first = range.start();
     let last = range.end();
-    if first == last { first.to_string() } else { format!("{first}-{last}") }
+    if first == last {
+        first.to_string()
+    } else {
+        format!("{first}-{last}")
+    }
 }
 
 impl FromStr for PortRef {
@@ -75,7 +83,11 @@ impl FromStr for Target {
             return Err(malformed());
         }
         let namespace = namespace.map(str::to_owned);
-        Ok(Self::Service(ServiceTarget { name: name.to_owned(), namespace, port }))
+        Ok(Self::Service(ServiceTarget {
+            name: name.to_owned(),
+            namespace,
+            port,
+        }))
     }
 }
 
@@ -90,10 +102,18 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Address(address) => address.fmt(f),
-            Self::Service(ServiceTarget { name, namespace: None, port }) => {
+            Self::Service(ServiceTarget {
+                name,
+                namespace: None,
+                port,
+            }) => {
                 write!(f, "{name}:{port}")
             }
-            Self::Service(ServiceTarget { name, namespace: Some(namespace), port }) => {
+            Self::Service(ServiceTarget {
+                name,
+                namespace: Some(namespace),
+                port,
+            }) => {
                 write!(f, "{name}.{namespace}:{port}")
             }
         }

@@ -33,7 +33,10 @@ mod tests {
 
     #[test]
     fn escapes_controls_and_keeps_words() {
-        assert_eq!(printable("a\n\x1b[2J\u{202e}\u{9b}"), r"a\n\u{1b}[2J\u{202e}\u{9b}");
+        assert_eq!(
+            printable("a\n\x1b[2J\u{202e}\u{9b}"),
+            r"a\n\u{1b}[2J\u{202e}\u{9b}"
+        );
         assert_eq!(printable("café \"x\""), "café \"x\"");
     }
 }

@@ -65,7 +65,10 @@ impl Action {
                 (None, Some(flaw)) => Err(format!("rules[{rule_index}] cannot be applied: {flaw}")),
                 (None, None) => Err("the rule has no backend with a weight".to_owned()),
             },
-            backend_name: reference.map(ToString::to_string).unwrap_or_default().into(),
+            backend_name: reference
+                .map(ToString::to_string)
+                .unwrap_or_default()
+                .into(),
             edits_request: filters()
                 .any(|filter| !matches!(filter, Filter::ResponseHeaders(_) | Filter::Mirror(_))),
             edits_response,
@@ -106,6 +109,7 @@ impl Action {
     }
 
     pub fn has_cors(&self) -> bool {
-        self.filters().any(|filter| matches!(filter, Filter::Cors(_)))
+        self.filters()
+            .any(|filter| matches!(filter, Filter::Cors(_)))
     }
 }

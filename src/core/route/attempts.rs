@@ -91,7 +91,9 @@ impl Attempts {
     pub fn start(&mut self, now: Instant) {
         let timeouts = self.action.rule().timeouts;
         self.request_deadline = timeouts.request.and_then(|length| now.checked_add(length));
-        self.attempt_deadline = timeouts.backend_request.and_then(|length| now.checked_add(length));
+        self.attempt_deadline = timeouts
+            .backend_request
+            .and_then(|length| now.checked_add(length));
     }
 
     pub fn action(&self) -> &Arc<Action> {
@@ -100,7 +102,10 @@ impl Attempts {
 
     /// When the time of the present attempt is up.
     pub fn deadline(&self) -> Option<Instant> {
-        self.request_deadline.into_iter().chain(self.attempt_deadline).min()
+        self.request_deadline
+            .into_iter()
+            .chain(self.attempt_deadline)
+            .min()
     }
 
     /// The answer for a request whose [deadline](Self::deadline) has passed.
@@ -111,12 +116,19 @@ impl Attempts {
         } else {
             ("backendRequest", timeouts.backend_request)
         };
-        let Action { route, backend_name, .. } = &*self.action;
+        let Action {
+            route,
+            backend_name,
+            ..
+        } = &*self.action;
         let length = format_duration(length.unwrap_or_default());
         let why = format!(
             "{backend_name} has not answered within {length}, the {field} timeout of {route}"
         );
-        LocalError { cause: LocalErrorCause::Timeout, why }
+        LocalError {
+            cause: LocalErrorCause::Timeout,
+            why,
+        }
     }
 
     /// Whether the rule asks for retries at all.
@@ -136,7 +148,9 @@ impl Attempts {
 
     /// Whether a gRPC call that ended as `UNAVAILABLE` could have another attempt.
     pub fn may_retry_unavailable(&self) -> bool {
-        let Some(retry) = &self.action.rule().retry else { return false };
+        let Some(retry) = &self.action.rule().retry else {
+            return false;
+        };
         self.is_replayable && self.retries < retry.attempts && retry.codes.contains(&503)
     }
 
@@ -163,7 +177,9 @@ impl Attempts {
         withdraw: impl FnOnce() -> bool,
     ) -> NextAttempt {
         let rule = self.action.rule();
-        let Some(retry) = &rule.retry else { return NextAttempt::NotWanted };
+        let Some(retry) = &rule.retry else {
+            return NextAttempt::NotWanted;
+        };
         if !is_wanted(retry, end) {
             return NextAttempt::NotWanted;
         }
@@ -188,14 +204,18 @@ impl Attempts {
             return NextAttempt::RuledOut(RetryOutcome::OverBudget);
         }
         self.retries += 1;
-        self.attempt_deadline =
-            rule.timeouts.backend_request.and_then(|length| at.checked_add(length));
+        self.attempt_deadline = rule
+            .timeouts
+            .backend_request
+            .and_then(|length| at.checked_add(length));
         NextAttempt::At(at)
     }
 
     /// The rule's backoff is a minimum, so jitter only adds to it.
     fn backoff(&self, retry: &Retry) -> Duration {
-        let factor = 2_u32.saturating_pow(self.retries.into()).min(MAX_BACKOFF_FACTOR);
+        let factor = 2_u32
+            .saturating_pow(self.retries.into())
+            .min(MAX_BACKOFF_FACTOR);
         let backoff = retry.backoff.saturating_mul(factor);
         backoff.saturating_add((backoff / 200).saturating_mul(fastrand::u32(..100)))
     }
@@ -203,7 +223,10 @@ impl Attempts {
 
 fn is_wanted(retry: &Retry, end: AttemptEnd) -> bool {
     match end {
-        AttemptEnd::Response { status, grpc_status } => {
+        AttemptEnd::Response {
+            status,
+            grpc_status,
+        } => {
             let is_unavailable = grpc_status == Some(GRPC_UNAVAILABLE);
             retry.codes.contains(&status) || is_unavailable && retry.codes.contains(&503)
         }
@@ -226,10 +249,16 @@ mod tests {
         yaml::Node,
     };
 
-    const BUSY: AttemptEnd = Response { status: 503, grpc_status: None };
+    const BUSY: AttemptEnd = Response {
+        status: 503,
+        grpc_status: None,
+    };
 
     fn attempts(rule: Value, now: Instant) -> Attempts {
-        let name = Name { name: "r".into(), namespace: "shop".into() };
+        let name = Name {
+            name: "r".into(),
+            namespace: "shop".into(),
+        };
         let object = Node::from(json!({"spec": {"rules": [rule]}}));
         let route = Arc::new(route_manifest::read(name, RouteKind::Http, &object).unwrap());
         Attempts::new(Arc::new(Action::new(&route, 0, None, &mut |_| Ok(0))), now)
@@ -238,22 +267,40 @@ mod tests {
     #[test]
     fn a_retry_needs_a_server_that_has_failed_and_a_client_that_waits() {
         let now = Instant::now();
-        let grpc = |code| Response { status: 200, grpc_status: Some(code) };
+        let grpc = |code| Response {
+            status: 200,
+            grpc_status: Some(code),
+        };
         for (end, client, expected) in [
             (BUSY, Waiting, At(now)),
             (BUSY, Sending, At(now)),
             (BUSY, Gone, RuledOut(RetryOutcome::ClientGone)),
-            (Response { status: 413, grpc_status: None }, Sending, NotWanted),
+            (
+                Response {
+                    status: 413,
+                    grpc_status: None,
+                },
+                Sending,
+                NotWanted,
+            ),
             (grpc(GRPC_UNAVAILABLE), Waiting, At(now)),
             (grpc(13), Waiting, NotWanted),
             (NoResponse(Unreachable), Sending, At(now)),
-            (NoResponse(Unreachable), Gone, RuledOut(RetryOutcome::ClientGone)),
+            (
+                NoResponse(Unreachable),
+                Gone,
+                RuledOut(RetryOutcome::ClientGone),
+            ),
             (NoResponse(Timeout), Waiting, At(now)),
             (NoResponse(Timeout), Sending, NotWanted),
             (NoResponse(AccessDenied), Waiting, NotWanted),
         ] {
             let mut attempts = attempts(json!({"retry": {"codes": [503], "backoff": "0s"}}), now);
-            assert_eq!(attempts.next(end, now, || client, || true), expected, "{end:?} {client:?}");
+            assert_eq!(
+                attempts.next(end, now, || client, || true),
+                expected,
+                "{end:?} {client:?}"
+            );
         }
     }
 
@@ -261,7 +308,10 @@ mod tests {
     fn unavailable_is_retried_only_with_503() {
         let now = Instant::now();
         let mut attempts = attempts(json!({"retry": {"codes": [502]}}), now);
-        let end = Response { status: 200, grpc_status: Some(GRPC_UNAVAILABLE) };
+        let end = Response {
+            status: 200,
+            grpc_status: Some(GRPC_UNAVAILABLE),
+        };
         assert!(!attempts.may_retry_unavailable());
         assert_eq!(attempts.next(end, now, || Waiting, || true), NotWanted);
     }
@@ -272,14 +322,25 @@ mod tests {
         let retry = json!({"codes": [503], "attempts": 1, "backoff": "100ms"});
         let fresh = || attempts(json!({"retry": retry, "timeouts": {"request": "1s"}}), now);
         let mut counted = fresh();
-        let At(at) = counted.next(BUSY, now, || Waiting, || true) else { panic!("no retry") };
+        let At(at) = counted.next(BUSY, now, || Waiting, || true) else {
+            panic!("no retry")
+        };
         assert!((100..150).contains(&(at - now).as_millis()));
         let next =
             |mut attempts: Attempts, now, can_pay| attempts.next(BUSY, now, || Waiting, || can_pay);
-        assert_eq!(next(counted, now, true), RuledOut(RetryOutcome::NoAttemptLeft));
+        assert_eq!(
+            next(counted, now, true),
+            RuledOut(RetryOutcome::NoAttemptLeft)
+        );
         let late = now + Duration::from_millis(950);
-        assert_eq!(next(fresh(), late, true), RuledOut(RetryOutcome::NoTimeLeft));
-        assert_eq!(next(fresh(), now, false), RuledOut(RetryOutcome::OverBudget));
+        assert_eq!(
+            next(fresh(), late, true),
+            RuledOut(RetryOutcome::NoTimeLeft)
+        );
+        assert_eq!(
+            next(fresh(), now, false),
+            RuledOut(RetryOutcome::OverBudget)
+        );
         let mut unkept = fresh();
         unkept.forbid_retries();
         assert_eq!(next(unkept, now, true), RuledOut(RetryOutcome::NotKept));

@@ -38,10 +38,13 @@ pub(super) fn resolve<'a>(
         return Err(RefReason::InvalidKind
             .because(format!("backend Service {name} is of type ExternalName")));
     }
-    let number =
-        reference.port.ok_or_else(|| not_found(format!("backend {name} is given no port")))?;
+    let number = reference
+        .port
+        .ok_or_else(|| not_found(format!("backend {name} is given no port")))?;
     let mut ports = catalog.ports_of(name).peekable();
-    ports.peek().ok_or_else(|| not_found(format!("backend Service {name} is not known")))?;
+    ports
+        .peek()
+        .ok_or_else(|| not_found(format!("backend Service {name} is not known")))?;
     let port = ports.find(|port| port.number == number);
     let port =
         port.ok_or_else(|| not_found(format!("backend Service {name} has no TCP port {number}")))?;

@@ -37,9 +37,15 @@ pub struct Baseline {
 impl Baseline {
     pub fn of(standings: &[Standing]) -> Self {
         let has_sound = standings.iter().any(|standing| !standing.is_failing);
-        let rivals = || standings.iter().filter(|standing| !has_sound || !standing.is_failing);
+        let rivals = || {
+            standings
+                .iter()
+                .filter(|standing| !has_sound || !standing.is_failing)
+        };
         let mut baseline = Self {
-            latency: rivals().filter_map(|rival| rival.latency).fold(f64::INFINITY, f64::min),
+            latency: rivals()
+                .filter_map(|rival| rival.latency)
+                .fold(f64::INFINITY, f64::min),
             failure_rate: rivals().map(|rival| rival.failure_rate).fold(1., f64::min),
             has_sound,
             warm_cost: None,
@@ -51,7 +57,10 @@ impl Baseline {
 
     /// The index of the cheapest of `standings`. Of equals, the first wins.
     pub fn best(&self, standings: &[Standing]) -> Option<usize> {
-        let costs = standings.iter().map(|standing| self.cost(standing)).enumerate();
+        let costs = standings
+            .iter()
+            .map(|standing| self.cost(standing))
+            .enumerate();
         let (index, _) = costs.min_by(|(_, one), (_, other)| one.total_cmp(other))?;
         Some(index)
     }

@@ -29,7 +29,10 @@ impl<'a, R: Request + ?Sized> Announced<'a, R> {
             return None;
         }
         let method = request.values("access-control-request-method").next()?;
-        Some(Self { preflight: request, method })
+        Some(Self {
+            preflight: request,
+            method,
+        })
     }
 
     /// Whether it can be as `wanted`. A preflight names the fields, and not their values.
@@ -63,13 +66,32 @@ pub fn preflight(cors: &Cors, request: &impl Request) -> Option<LocalResponse> {
     let Announced { method, .. } = Announced::by(request)?;
     let origin = request.values("origin").next()?;
     let mut response = LocalResponse::empty(204);
-    response.add("Vary", b"Origin, Access-Control-Request-Method, Access-Control-Request-Headers");
+    response.add(
+        "Vary",
+        b"Origin, Access-Control-Request-Method, Access-Control-Request-Headers",
+    );
     mark(cors, origin, &mut response);
     if allows(cors, origin) {
-        let headers = request.values(REQUEST_HEADERS).collect::<Vec<_>>().join(&b", "[..]);
-        set_list(&mut response, "Access-Control-Allow-Methods", &cors.methods, method);
-        set_list(&mut response, "Access-Control-Allow-Headers", &cors.headers, &headers);
-        response.set("Access-Control-Max-Age", cors.max_age.to_string().as_bytes());
+        let headers = request
+            .values(REQUEST_HEADERS)
+            .collect::<Vec<_>>()
+            .join(&b", "[..]);
+        set_list(
+            &mut response,
+            "Access-Control-Allow-Methods",
+            &cors.methods,
+            method,
+        );
+        set_list(
+            &mut response,
+            "Access-Control-Allow-Headers",
+            &cors.headers,
+            &headers,
+        );
+        response.set(
+            "Access-Control-Max-Age",
+            cors.max_age.to_string().as_bytes(),
+        );
     }
     Some(response)
 }
@@ -94,12 +116,23 @@ pub fn mark(cors: &Cors, origin: &[u8], response: &mut impl Fields) {
     } else {
         response.remove(ALLOW_CREDENTIALS);
     }
-    set_list(response, "Access-Control-Expose-Headers", &cors.exposed, wildcard.as_bytes());
+    set_list(
+        response,
+        "Access-Control-Expose-Headers",
+        &cors.exposed,
+        wildcard.as_bytes(),
+    );
 }
 
 /// A `*` is no wildcard beside credentials, so the names themselves stand in.
 fn set_list(response: &mut impl Fields, name: &str, items: &[Token], for_wildcard: &[u8]) {
-    let each = items.iter().map(|item| if &**item == "*" { for_wildcard } else { item.as_bytes() });
+    let each = items.iter().map(|item| {
+        if &**item == "*" {
+            for_wildcard
+        } else {
+            item.as_bytes()
+        }
+    });
     let each: Vec<_> = each.filter(|item| !item.is_empty()).collect();
     if !each.is_empty() {
         response.set(name, &each.join(&b", "[..]));
@@ -131,10 +164,16 @@ struct Origin<'a> {
 impl<'a> Origin<'a> {
     fn read(text: &'a [u8]) -> Option<Self> {
         Scheme::ALL.iter().find_map(|&scheme| {
-            let authority = text.strip_prefix(scheme.as_str().as_bytes())?.strip_prefix(b"://")?;
+            let authority = text
+                .strip_prefix(scheme.as_str().as_bytes())?
+                .strip_prefix(b"://")?;
             let (host, port) = split_port(authority);
             let is_host = !host.iter().any(|byte| b"/?#@\\ ".contains(byte));
-            is_host.then(|| Self { scheme, host, port: port.unwrap_or(scheme.usual_port()) })
+            is_host.then(|| Self {
+                scheme,
+                host,
+                port: port.unwrap_or(scheme.usual_port()),
+            })
         })
     }
 }

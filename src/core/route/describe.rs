@@ -12,19 +12,38 @@ pub fn rule(route: &HttpRoute, rule: &Rule) -> String {
     let matches: Vec<_> = rule.matches.iter().map(condition).collect();
     let backends = rule.backends.iter().map(|backend| {
         let own: Vec<_> = backend.filters.iter().map(filter).collect();
-        let own = if own.is_empty() { String::new() } else { format!(" ({})", own.join("; ")) };
-        format!("{}% {}{own}", percent(rule, backend), backend_name(route, backend))
+        let own = if own.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", own.join("; "))
+        };
+        format!(
+            "{}% {}{own}",
+            percent(rule, backend),
+            backend_name(route, backend)
+        )
     });
     let backends = backends.collect::<Vec<_>>().join(", ");
     let flaw = rule.flaw.as_ref().map(|flaw| format!("500, since {flaw}"));
-    let parts =
-        [backends].into_iter().filter(|text| !text.is_empty()).chain(flaw).chain(actions(rule));
-    format!("{} -> {}", matches.join(" or "), parts.collect::<Vec<_>>().join("; "))
+    let parts = [backends]
+        .into_iter()
+        .filter(|text| !text.is_empty())
+        .chain(flaw)
+        .chain(actions(rule));
+    format!(
+        "{} -> {}",
+        matches.join(" or "),
+        parts.collect::<Vec<_>>().join("; ")
+    )
 }
 
 /// A backend's share of its rule's requests, to a tenth.
 pub fn percent(rule: &Rule, backend: &BackendRef) -> f64 {
-    let total: f64 = rule.backends.iter().map(|backend| f64::from(backend.weight)).sum();
+    let total: f64 = rule
+        .backends
+        .iter()
+        .map(|backend| f64::from(backend.weight))
+        .sum();
     (f64::from(backend.weight) * 1000. / total.max(1.)).round() / 10.
 }
 
@@ -41,7 +60,10 @@ pub fn actions(rule: &Rule) -> Vec<String> {
     all.extend(rule.retry.as_ref().map(|retry| {
         let codes: String = retry.codes.iter().map(|code| format!("{code}, ")).collect();
         let backoff = format_duration(retry.backoff);
-        format!("retry on {codes}no answer, up to {} times, after {backoff}", retry.attempts)
+        format!(
+            "retry on {codes}no answer, up to {} times, after {backoff}",
+            retry.attempts
+        )
     }));
     all
 }
@@ -58,17 +80,29 @@ pub fn filter(filter: &Filter) -> String {
         Filter::Redirect(redirect) => {
             let parts = [
                 redirect.scheme.map(|scheme| scheme.to_string()),
-                redirect.hostname.as_ref().map(|name| format!("host {}", &**name)),
+                redirect
+                    .hostname
+                    .as_ref()
+                    .map(|name| format!("host {}", &**name)),
                 redirect.port.map(|port| format!("port {port}")),
                 redirect.path.as_ref().map(new_path),
                 redirect.query.as_ref().map(new_query),
-                redirect.fragment.as_ref().map(|fragment| format!("fragment {}", &**fragment)),
+                redirect
+                    .fragment
+                    .as_ref()
+                    .map(|fragment| format!("fragment {}", &**fragment)),
             ];
-            (format!("redirect {}", redirect.status), parts.into_iter().flatten().collect())
+            (
+                format!("redirect {}", redirect.status),
+                parts.into_iter().flatten().collect(),
+            )
         }
         Filter::Rewrite(rewrite) => {
             let parts = [
-                rewrite.hostname.as_ref().map(|name| format!("host {}", &**name)),
+                rewrite
+                    .hostname
+                    .as_ref()
+                    .map(|name| format!("host {}", &**name)),
                 rewrite.path.as_ref().map(new_path),
                 rewrite.query.as_ref().map(new_query),
             ];
@@ -78,24 +112,41 @@ pub fn filter(filter: &Filter) -> String {
             let percent = f64::from(mirror.numerator) * 100. / f64::from(mirror.denominator);
             return format!("mirror {percent}% to {}", mirror.backend);
         }
-        Filter::Cors(cors) => {
-            ("CORS".to_owned(), cors.origins.iter().map(ToString::to_string).collect())
-        }
+        Filter::Cors(cors) => (
+            "CORS".to_owned(),
+            cors.origins.iter().map(ToString::to_string).collect(),
+        ),
     };
-    if parts.is_empty() { name } else { format!("{name}: {}", parts.join(", ")) }
+    if parts.is_empty() {
+        name
+    } else {
+        format!("{name}: {}", parts.join(", "))
+    }
 }
 
 /// Only the names, since a value may be a secret.
 fn edits(modifier: &HeaderModifier) -> Vec<String> {
-    let removed = modifier.remove.iter().map(|name| format!("remove {}", &**name));
-    let set = modifier.set.iter().map(|field| format!("set {}", &*field.name));
-    let added = modifier.add.iter().map(|field| format!("add {}", &*field.name));
+    let removed = modifier
+        .remove
+        .iter()
+        .map(|name| format!("remove {}", &**name));
+    let set = modifier
+        .set
+        .iter()
+        .map(|field| format!("set {}", &*field.name));
+    let added = modifier
+        .add
+        .iter()
+        .map(|field| format!("add {}", &*field.name));
     removed.chain(set).chain(added).collect()
 }
 
 fn backend_name(route: &HttpRoute, backend: &BackendRef) -> String {
     let name = &backend.name;
-    let port = backend.port.map(|port| format!(":{port}")).unwrap_or_default();
+    let port = backend
+        .port
+        .map(|port| format!(":{port}"))
+        .unwrap_or_default();
     match name.namespace == route.name.namespace {
         true => format!("{}{port}", name.name),
         false => format!("{}.{}{port}", name.name, name.namespace),
@@ -112,8 +163,19 @@ pub fn condition(wanted: &Match) -> String {
         Pattern::Prefix(prefix) => format!("{prefix}/*"),
         regex => test(regex),
     };
-    let headers = wanted.headers.iter().map(|(name, pattern)| format!("{name}{}", test(pattern)));
-    let query = wanted.query.iter().map(|(name, pattern)| format!("?{name}{}", test(pattern)));
+    let headers = wanted
+        .headers
+        .iter()
+        .map(|(name, pattern)| format!("{name}{}", test(pattern)));
+    let query = wanted
+        .query
+        .iter()
+        .map(|(name, pattern)| format!("?{name}{}", test(pattern)));
     let method = wanted.method.iter().map(ToString::to_string);
-    method.chain([path]).chain(headers).chain(query).collect::<Vec<_>>().join(" ")
+    method
+        .chain([path])
+        .chain(headers)
+        .chain(query)
+        .collect::<Vec<_>>()
+        .join(" ")
 }

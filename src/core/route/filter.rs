@@ -82,7 +82,10 @@ pub fn apply(action: &Arc<Action>, arrival: Arrival, request: &mut impl RequestM
 impl ResponseFilter {
     /// That of a request which no filter has needed to see.
     pub fn of(action: &Arc<Action>) -> Option<Self> {
-        action.edits_response.then(|| Self { action: action.clone(), origin: None })
+        action.edits_response.then(|| Self {
+            action: action.clone(),
+            origin: None,
+        })
     }
 
     pub fn apply(&self, response: &mut impl Fields) {
@@ -152,18 +155,25 @@ fn split_query(target: &[u8]) -> (&[u8], &[u8]) {
 fn new_path(modifier: &PathModifier, path: &[u8], prefix_length: &mut usize) -> Vec<u8> {
     let (start, rest) = match modifier {
         PathModifier::Full(full) => (&**full, &b""[..]),
-        PathModifier::Prefix(prefix) => {
-            (prefix.trim_end_matches('/'), path.get(*prefix_length..).unwrap_or_default())
-        }
+        PathModifier::Prefix(prefix) => (
+            prefix.trim_end_matches('/'),
+            path.get(*prefix_length..).unwrap_or_default(),
+        ),
     };
     *prefix_length = start.len();
-    let slash = if start.is_empty() && !rest.starts_with(b"/") { "/" } else { "" };
+    let slash = if start.is_empty() && !rest.starts_with(b"/") {
+        "/"
+    } else {
+        ""
+    };
     [slash.as_bytes(), start.as_bytes(), rest].concat()
 }
 
 /// Appends the parameters that a filter has `added`, and then the request's `own` query.
 fn append_query(target: &mut Vec<u8>, added: Option<&str>, own: &[u8]) {
-    let Some(added) = added else { return target.extend(own) };
+    let Some(added) = added else {
+        return target.extend(own);
+    };
     target.push(b'?');
     target.extend(added.bytes());
     if let [b'?', parameters @ ..] = own
@@ -178,12 +188,18 @@ fn append_query(target: &mut Vec<u8>, added: Option<&str>, own: &[u8]) {
 
 /// Where a redirect leads, without the scheme and the host.
 fn redirect_target(redirect: &Redirect, mut arrival: Arrival, target: &[u8]) -> Vec<u8> {
-    let Some(modifier) = &redirect.path else { return target.to_vec() };
+    let Some(modifier) = &redirect.path else {
+        return target.to_vec();
+    };
     let (path, own_query) = split_query(target);
     // A whole path with a query of its own is the whole target, as in Envoy.
     let is_whole = matches!(modifier, PathModifier::Full(_)) && redirect.query.is_some();
     let mut target = new_path(modifier, path, &mut arrival.prefix_length);
-    append_query(&mut target, redirect.query.as_deref(), if is_whole { b"" } else { own_query });
+    append_query(
+        &mut target,
+        redirect.query.as_deref(),
+        if is_whole { b"" } else { own_query },
+    );
     if let Some(fragment) = &redirect.fragment {
         target.push(b'#');
         target.extend(fragment.bytes());
@@ -194,7 +210,10 @@ fn redirect_target(redirect: &Redirect, mut arrival: Arrival, target: &[u8]) -> 
 fn location(redirect: &Redirect, arrival: Arrival, request: &impl Request) -> Vec<u8> {
     let target = redirect_target(redirect, arrival, request.target());
     let (own_host, own_port) = split_port(request.values("host").next().unwrap_or_default());
-    let host = redirect.hostname.as_ref().map_or(own_host, |name| name.as_bytes());
+    let host = redirect
+        .hostname
+        .as_ref()
+        .map_or(own_host, |name| name.as_bytes());
     // An HTTP/1.0 request need not name a host.
     if host.is_empty() {
         return target;
@@ -204,15 +223,30 @@ fn location(redirect: &Redirect, arrival: Arrival, request: &impl Request) -> Ve
         .or(redirect.scheme.map(Scheme::usual_port))
         .or(own_port)
         .unwrap_or(arrival.port);
-    let port = if port == scheme.usual_port() { String::new() } else { format!(":{port}") };
+    let port = if port == scheme.usual_port() {
+        String::new()
+    } else {
+        format!(":{port}")
+    };
     // Or a target such as `@elsewhere` would change the host.
     let slash = if target.starts_with(b"/") { "" } else { "/" };
-    [scheme.as_str().as_bytes(), b"://", host, port.as_bytes(), slash.as_bytes(), &target].concat()
+    [
+        scheme.as_str().as_bytes(),
+        b"://",
+        host,
+        port.as_bytes(),
+        slash.as_bytes(),
+        &target,
+    ]
+    .concat()
 }
 
 pub(super) fn split_port(authority: &[u8]) -> (&[u8], Option<u16>) {
     let split = memchr::memrchr(b':', authority).and_then(|colon| {
-        let port = std::str::from_utf8(&authority[colon + 1..]).ok()?.parse().ok()?;
+        let port = std::str::from_utf8(&authority[colon + 1..])
+            .ok()?
+            .parse()
+            .ok()?;
         Some((&authority[..colon], Some(port)))
     });
     split.unwrap_or((authority, None))

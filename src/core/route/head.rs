@@ -42,7 +42,9 @@ impl Http1Head {
     pub fn without_http_upgrade(head: &[u8]) -> Option<Self> {
         let is_http = |protocol: &&[u8]| {
             let lower = protocol.to_ascii_lowercase();
-            ["h2", "http/", "tls"].iter().any(|start| lower.starts_with(start.as_bytes()))
+            ["h2", "http/", "tls"]
+                .iter()
+                .any(|start| lower.starts_with(start.as_bytes()))
         };
         let (declined, kept): (Vec<_>, Vec<_>) = items(head, "upgrade").partition(is_http);
         if declined.is_empty() {
@@ -68,16 +70,24 @@ impl Http1Head {
             let start = from;
             from = self.line_end(start);
             let line = &self.bytes[start..from];
-            let Some((own, rest)) = line.split_at_checked(name.len()) else { continue };
+            let Some((own, rest)) = line.split_at_checked(name.len()) else {
+                continue;
+            };
             if !own.eq_ignore_ascii_case(name.as_bytes()) {
                 continue;
             }
-            let Some(value) = rest.trim_ascii_start().strip_prefix(b":") else { continue };
+            let Some(value) = rest.trim_ascii_start().strip_prefix(b":") else {
+                continue;
+            };
             let value = from - value.len();
             while matches!(self.bytes.get(from), Some(b' ' | b'\t')) {
                 from = self.line_end(from);
             }
-            return Some(FieldSpan { start, value, end: from });
+            return Some(FieldSpan {
+                start,
+                value,
+                end: from,
+            });
         }
         None
     }
@@ -88,7 +98,9 @@ impl Http1Head {
 
     /// It moves each byte once, however many fields go.
     fn remove_from(&mut self, name: &str, from: usize) {
-        let Some(first) = self.find(name, from) else { return };
+        let Some(first) = self.find(name, from) else {
+            return;
+        };
         let mut length = first.start;
         let mut kept_from = first.end;
         while let Some(next) = self.find(name, kept_from) {
@@ -112,7 +124,10 @@ impl Http1Head {
 
     /// Where a part of the request line stands.
     fn range_of(&self, part: &[u8]) -> Range<usize> {
-        let start = part.as_ptr().addr().saturating_sub(self.bytes.as_ptr().addr());
+        let start = part
+            .as_ptr()
+            .addr()
+            .saturating_sub(self.bytes.as_ptr().addr());
         start..start + part.len()
     }
 }
@@ -122,7 +137,9 @@ impl Fields for Http1Head {
         let lines = self.bytes.split(|byte| *byte == b'\n').skip(1);
         let names = lines.filter_map(|line| Some(&line[..memchr::memchr(b':', line)?]));
         let tokens = names.filter(|name| !name.is_empty() && name.iter().copied().all(is_token));
-        tokens.filter_map(|name| str::from_utf8(name).ok()).collect()
+        tokens
+            .filter_map(|name| str::from_utf8(name).ok())
+            .collect()
     }
 
     fn remove(&mut self, name: &str) {
@@ -130,13 +147,19 @@ impl Fields for Http1Head {
     }
 
     fn set(&mut self, name: &str, value: &[u8]) {
-        let Some(first) = self.find(name, self.line_end(0)) else { return self.add(name, value) };
+        let Some(first) = self.find(name, self.line_end(0)) else {
+            return self.add(name, value);
+        };
         let end = self.replace(first.value..first.end, &[b" ", value, b"\r\n"]);
         self.remove_from(name, end);
     }
 
     fn add(&mut self, name: &str, value: &[u8]) {
-        let empty_line = if self.bytes.ends_with(b"\n\r\n") { 2 } else { 1 };
+        let empty_line = if self.bytes.ends_with(b"\n\r\n") {
+            2
+        } else {
+            1
+        };
         let end = self.bytes.len().saturating_sub(empty_line);
         self.replace(end..end, &[name.as_bytes(), b": ", value, b"\r\n"]);
     }

@@ -84,7 +84,10 @@ impl Load {
             self.probes = self.probes.saturating_add(1);
         }
         self.missed_turns = 0;
-        let ticket = Ticket { sent: now, serial: self.next_serial };
+        let ticket = Ticket {
+            sent: now,
+            serial: self.next_serial,
+        };
         self.next_serial = self.next_serial.wrapping_add(1);
         self.unanswered.insert(ticket);
         ticket
@@ -99,7 +102,9 @@ impl Load {
             self.answers = self.answers.saturating_add(1);
             self.probes = 0;
         }
-        let stream_age = STREAM_AGE.as_secs_f64().max(STREAM_FACTOR * self.latency.seconds);
+        let stream_age = STREAM_AGE
+            .as_secs_f64()
+            .max(STREAM_FACTOR * self.latency.seconds);
         while let Some(oldest) = self.unanswered.first()
             && *oldest < ticket
             && (now - oldest.sent).as_secs_f64() > stream_age
@@ -122,8 +127,11 @@ impl Load {
     }
 
     pub fn succeed(&mut self) {
-        let streak_weight =
-            if self.is_failing() { OUTAGE_WEIGHT } else { f64::from(self.streak) * FAILURE_WEIGHT };
+        let streak_weight = if self.is_failing() {
+            OUTAGE_WEIGHT
+        } else {
+            f64::from(self.streak) * FAILURE_WEIGHT
+        };
         self.failure_rate += (1. - self.failure_rate) * streak_weight;
         self.failure_rate -= self.failure_rate * FAILURE_WEIGHT;
         self.streak = 0;
@@ -146,7 +154,9 @@ impl Load {
     /// the same, as a probe. Each probe that brings no success doubles the `patience`, up to `most`.
     pub fn miss_turn(&mut self, patience: u32, most: u32) -> bool {
         self.missed_turns = self.missed_turns.saturating_add(1);
-        let patience = patience.saturating_mul(2_u32.saturating_pow(self.probes)).min(most);
+        let patience = patience
+            .saturating_mul(2_u32.saturating_pow(self.probes))
+            .min(most);
         self.is_probe_due = self.missed_turns >= patience;
         self.is_probe_due
     }
@@ -173,7 +183,11 @@ impl Load {
 
 impl Latency {
     fn mean(&self) -> Option<f64> {
-        if self.samples == 0 { None } else { Some(self.seconds) }
+        if self.samples == 0 {
+            None
+        } else {
+            Some(self.seconds)
+        }
     }
 
     fn is_exceeded_by(&self, span: Duration) -> bool {

@@ -77,7 +77,9 @@ pub fn balancing(catalog: &Catalog, port: ServicePort, handling: PortHandling) -
 
 /// The handling of a Service port as a whole.
 fn handling(decider: Decider, catalog: &Catalog, port: ServicePort) -> PortHandling {
-    decider.decide(Some(catalog), Destination::Service(port)).handling
+    decider
+        .decide(Some(catalog), Destination::Service(port))
+        .handling
 }
 
 /// Why no route can govern this port.
@@ -86,21 +88,38 @@ fn why_pinned(port: ServicePort, handling: PortHandling) -> Option<&'static str>
     let causes = [
         (handling == PortHandling::Opaque, "the port is opaque"),
         (policy.is_headless, "the Service is headless"),
-        (policy.is_pinned, "the Service's annotation asks for pinning"),
+        (
+            policy.is_pinned,
+            "the Service's annotation asks for pinning",
+        ),
     ];
-    causes.into_iter().find_map(|(holds, why)| holds.then_some(why))
+    causes
+        .into_iter()
+        .find_map(|(holds, why)| holds.then_some(why))
 }
 
 impl Resolution {
     pub fn new(catalog: &Catalog, port: ServicePort, client: Client) -> Self {
         let decider = client.decider();
-        let mut peers = Peers { catalog, outside: HashMap::new() };
+        let mut peers = Peers {
+            catalog,
+            outside: HashMap::new(),
+        };
         let mut backends = vec![Backend::new(port, client, &mut peers)];
         let mut indexes = HashMap::from([((port.service.clone(), Some(port.number)), Ok(0))]);
         let is_routed = why_pinned(port, handling(decider, catalog, port)).is_none();
-        let routes = catalog.governing_routes(port).into_iter().filter(|_| is_routed);
+        let routes = catalog
+            .governing_routes(port)
+            .into_iter()
+            .filter(|_| is_routed);
         // A single-stack backend behind a dual-stack parent should work.
-        let client = Client { family: Family { may_differ: true, ..client.family }, ..client };
+        let client = Client {
+            family: Family {
+                may_differ: true,
+                ..client.family
+            },
+            ..client
+        };
         let table = Table::new(port.number, routes.cloned().collect(), |reference| {
             let mut add = || {
                 backends.push(Backend::new(
@@ -113,15 +132,25 @@ impl Resolution {
             if reference.other_kind.is_some() {
                 return add();
             }
-            indexes.entry((reference.name.clone(), reference.port)).or_insert_with(add).clone()
+            indexes
+                .entry((reference.name.clone(), reference.port))
+                .or_insert_with(add)
+                .clone()
         });
         Self { table, backends }
     }
 
     /// For a Service port that is not known.
     pub fn nowhere(why: String) -> Self {
-        let backend = Backend { name: String::new(), endpoints: Err(why), affinity: None };
-        Self { table: Table::default(), backends: vec![backend] }
+        let backend = Backend {
+            name: String::new(),
+            endpoints: Err(why),
+            affinity: None,
+        };
+        Self {
+            table: Table::default(),
+            backends: vec![backend],
+        }
     }
 }
 
@@ -132,7 +161,10 @@ impl Backend {
         Self {
             name: port.to_string(),
             endpoints: addresses.map(|all| all.into_iter().map(with_peer).collect()),
-            affinity: port.policy().affinity.map(|seconds| Duration::from_secs(seconds.into())),
+            affinity: port
+                .policy()
+                .affinity
+                .map(|seconds| Duration::from_secs(seconds.into())),
         }
     }
 }
@@ -155,7 +187,10 @@ impl<'a> Client<'a> {
             (true, false) => ListenerTls::Terminate,
             (true, true) => ListenerTls::Reencrypt,
         };
-        Decider { overrides: self.overrides, tls }
+        Decider {
+            overrides: self.overrides,
+            tls,
+        }
     }
 }
 

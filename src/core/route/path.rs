@@ -28,15 +28,27 @@ impl<'a, R: Request + ?Sized> Normalized<'a, R> {
         let mut segments = Vec::new();
         let mut has_climbed = false;
         for segment in decoded.split(|byte| b"/\\".contains(byte)) {
-            match segment.split(|byte| b";?".contains(byte)).next().unwrap_or_default() {
+            match segment
+                .split(|byte| b";?".contains(byte))
+                .next()
+                .unwrap_or_default()
+            {
                 b"" | b"." => {}
                 b".." => has_climbed |= segments.pop().is_some(),
                 name => segments.push(name),
             }
         }
-        let end = if decoded.ends_with(b"/") && !segments.is_empty() { "/" } else { "" };
+        let end = if decoded.ends_with(b"/") && !segments.is_empty() {
+            "/"
+        } else {
+            ""
+        };
         let target = [b"/", &segments.join(&b'/')[..], end.as_bytes(), query].concat();
-        Some(Self { request, target, has_climbed })
+        Some(Self {
+            request,
+            target,
+            has_climbed,
+        })
     }
 }
 

@@ -25,14 +25,21 @@ impl Request for [u8] {
 
     /// An absolute target's authority stands in for `Host` (RFC 9112, section 3.2.2).
     fn values(&self, name: &str) -> impl Iterator<Item = &[u8]> {
-        let authority = if name == "host" { Target::of(self).authority } else { None };
+        let authority = if name == "host" {
+            Target::of(self).authority
+        } else {
+            None
+        };
         let lines = self.trim_ascii_start().split(|byte| *byte == b'\n').skip(1);
         let fields = lines.filter_map(move |line| {
             let (own, rest) = line.split_at_checked(name.len())?;
             let value = rest.strip_prefix(b":")?;
-            own.eq_ignore_ascii_case(name.as_bytes()).then(|| value.trim_ascii())
+            own.eq_ignore_ascii_case(name.as_bytes())
+                .then(|| value.trim_ascii())
         });
-        authority.into_iter().chain(fields.take_while(move |_| authority.is_none()))
+        authority
+            .into_iter()
+            .chain(fields.take_while(move |_| authority.is_none()))
     }
 }
 
@@ -41,8 +48,12 @@ pub(super) fn items<'a>(
     request: &'a (impl Request + ?Sized),
     name: &'a str,
 ) -> impl Iterator<Item = &'a [u8]> {
-    let items = request.values(name).flat_map(|value| value.split(|byte| *byte == b','));
-    items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
+    let items = request
+        .values(name)
+        .flat_map(|value| value.split(|byte| *byte == b','));
+    items
+        .map(<[u8]>::trim_ascii)
+        .filter(|item| !item.is_empty())
 }
 
 /// An HTTP/1 request's target, in its parts.
@@ -58,11 +69,17 @@ impl<'a> Target<'a> {
         let target = words(head).nth(1).unwrap_or_default();
         let scheme = memchr::memmem::find(target, b"://").filter(|_| !target.starts_with(b"/"));
         let Some(rest) = scheme.map(|length| &target[length + 3..]) else {
-            return Self { authority: None, path: target };
+            return Self {
+                authority: None,
+                path: target,
+            };
         };
         let (authority, path) =
             rest.split_at(memchr::memchr2(b'/', b'?', rest).unwrap_or(rest.len()));
-        Self { authority: authority.rsplit(|byte| *byte == b'@').next(), path }
+        Self {
+            authority: authority.rsplit(|byte| *byte == b'@').next(),
+            path,
+        }
     }
 }
 
@@ -72,7 +89,10 @@ fn words(head: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 pub(super) fn fits(request: &(impl Request + ?Sized), wanted: &Match) -> bool {
     fits_line(request, wanted)
-        && wanted.headers.iter().all(|(name, pattern)| has_field(request, name, pattern))
+        && wanted
+            .headers
+            .iter()
+            .all(|(name, pattern)| has_field(request, name, pattern))
 }
 
 pub(super) fn has_field(request: &(impl Request + ?Sized), name: &str, pattern: &Pattern) -> bool {
@@ -84,11 +104,17 @@ pub(super) fn fits_line(request: &(impl Request + ?Sized), wanted: &Match) -> bo
     let parts = || {
         let target = request.target();
         let (path, query) = target.split_at(memchr::memchr(b'?', target).unwrap_or(target.len()));
-        (if path.is_empty() { b"/" } else { path }, query.get(1..).unwrap_or_default())
+        (
+            if path.is_empty() { b"/" } else { path },
+            query.get(1..).unwrap_or_default(),
+        )
     };
     let is_any_path = matches!(&wanted.path, Pattern::Prefix(prefix) if prefix.is_empty());
     (is_any_path || wanted.path.admits(parts().0))
-        && wanted.method.as_ref().is_none_or(|it| it.as_bytes() == request.method())
+        && wanted
+            .method
+            .as_ref()
+            .is_none_or(|it| it.as_bytes() == request.method())
         && wanted
             .query
             .iter()
@@ -100,7 +126,10 @@ fn parameter(query: &[u8], name: &str) -> Option<Vec<u8>> {
     query.split(|byte| *byte == b'&').find_map(|pair| {
         let (own, value) = pair.split_at(memchr::memchr(b'=', pair).unwrap_or(pair.len()));
         let value = || {
-            let spaced = value.iter().skip(1).map(|&byte| if byte == b'+' { b' ' } else { byte });
+            let spaced = value
+                .iter()
+                .skip(1)
+                .map(|&byte| if byte == b'+' { b' ' } else { byte });
             percent_decode(&spaced.collect::<Vec<_>>()).collect()
         };
         percent_decode(own).eq(name.bytes()).then(value)

@@ -20,7 +20,11 @@ pub struct LocalResponse {
 
 impl LocalResponse {
     pub fn empty(status: u16) -> Self {
-        Self { status, fields: Vec::new(), error: None }
+        Self {
+            status,
+            fields: Vec::new(),
+            error: None,
+        }
     }
 
     /// An error names the proxy and the cause, in `Proxy-Status` (RFC 9209) for programs and in the
@@ -69,7 +73,8 @@ impl Fields for LocalResponse {
     }
 
     fn remove(&mut self, name: &str) {
-        self.fields.retain(|(own, _)| !own.eq_ignore_ascii_case(name));
+        self.fields
+            .retain(|(own, _)| !own.eq_ignore_ascii_case(name));
     }
 
     fn set(&mut self, name: &str, value: &[u8]) {
@@ -97,7 +102,9 @@ mod tests {
     fn only_the_servers_faults_count() {
         let statuses = [200, 404, 408, 429, 500, 503].map(|status| is_server_failure(status, None));
         assert_eq!(statuses, [false, false, false, true, true, true]);
-        let blaming: Vec<_> = (0..=16).filter(|code| is_server_failure(200, Some(*code))).collect();
+        let blaming: Vec<_> = (0..=16)
+            .filter(|code| is_server_failure(200, Some(*code)))
+            .collect();
         assert_eq!(blaming, [2, 4, 8, 12, 13, 14, 15]);
     }
 }

@@ -63,11 +63,17 @@ impl Routing {
             (Balancing::Balanced, false) => "a route governs the connections that prove to be HTTP",
             _ => "the port is not declared as HTTP, and has no route",
         });
-        Self { balancing: Some(balancing), routes: summarize(decider, catalog, port), why }
+        Self {
+            balancing: Some(balancing),
+            routes: summarize(decider, catalog, port),
+            why,
+        }
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.routes.iter().flat_map(|it| it.warnings.iter().cloned())
+        self.routes
+            .iter()
+            .flat_map(|it| it.warnings.iter().cloned())
     }
 }
 
@@ -117,24 +123,33 @@ pub fn detached(
     // A parent with no port means those of its ports that can be routed.
     for port in ports_of(catalog, parent) {
         let rival = || {
-            let mut others = catalog.routes_of(port).filter(|other| other.lacking.is_empty());
+            let mut others = catalog
+                .routes_of(port)
+                .filter(|other| other.lacking.is_empty());
             others.find(|other| {
                 other.kind == RouteKind::Grpc && other.name.namespace == route.name.namespace
             })
         };
         let detached = match why_pinned(port, super::handling(decider, catalog, port)) {
-            Some(why) => {
-                Detached { reason: ParentReason::NotAllowedByListeners, why: why.to_owned() }
-            }
+            Some(why) => Detached {
+                reason: ParentReason::NotAllowedByListeners,
+                why: why.to_owned(),
+            },
             None => {
                 let rival = rival().filter(|_| route.kind == RouteKind::Http)?;
-                Detached { reason: ParentReason::Conflicted, why: format!("{rival} comes first") }
+                Detached {
+                    reason: ParentReason::Conflicted,
+                    why: format!("{rival} comes first"),
+                }
             }
         };
         first.get_or_insert(detached);
     }
     let why = "no such TCP port is known".to_owned();
-    first.or(Some(Detached { reason: ParentReason::NoMatchingParent, why }))
+    first.or(Some(Detached {
+        reason: ParentReason::NoMatchingParent,
+        why,
+    }))
 }
 
 /// The references that lead nowhere, whatever their weight, and those that `parent` cannot honour.
@@ -147,7 +162,8 @@ pub fn unresolved(
     let each = route
         .references()
         .filter_map(|reference| backend::resolve(decider, catalog, reference).err());
-    each.chain(other_versions(decider, catalog, route, parent)).collect()
+    each.chain(other_versions(decider, catalog, route, parent))
+        .collect()
 }
 
 fn ports_of<'a>(catalog: &'a Catalog, parent: &'a Parent) -> impl Iterator<Item = ServicePort<'a>> {
@@ -165,8 +181,13 @@ fn other_versions<'a>(
     parent: &'a Parent,
 ) -> impl Iterator<Item = Unresolved> {
     let handling = move |port| super::handling(decider, catalog, port);
-    let used =
-        move |port| if route.kind == RouteKind::Grpc { PortHandling::H2c } else { handling(port) };
+    let used = move |port| {
+        if route.kind == RouteKind::Grpc {
+            PortHandling::H2c
+        } else {
+            handling(port)
+        }
+    };
     route.references().filter_map(move |reference| {
         let backend = backend::resolve(decider, catalog, reference).ok()?;
         let declared = Some(handling(backend)).filter(|declared| declared.is_http())?.initial();
@@ -193,17 +214,27 @@ fn summarize(decider: Decider, catalog: &Catalog, port: ServicePort) -> Vec<Summ
             .filter(|_| !applied)
             .map(|rival| format!("{rival} comes first"));
         // A consumer route that is for other clients, or replaces this one, does as it is meant to.
-        let cause =
-            pinned.map(String::from).or(rival).map(|why| format!("it is not applied, since {why}"));
-        let of_rules =
-            route.flaws().chain(invalid_backends(decider, catalog, route)).filter(|_| applied);
+        let cause = pinned
+            .map(String::from)
+            .or(rival)
+            .map(|why| format!("it is not applied, since {why}"));
+        let of_rules = route
+            .flaws()
+            .chain(invalid_backends(decider, catalog, route))
+            .filter(|_| applied);
         let warnings = route.why_unapplied().or(cause).into_iter().chain(of_rules);
         Summary {
             name: route.name.clone(),
             kind: route.kind,
             applied,
-            rules: route.rules.iter().map(|rule| describe::rule(route, rule)).collect(),
-            warnings: warnings.map(|warning| format!("{route}: {warning}")).collect(),
+            rules: route
+                .rules
+                .iter()
+                .map(|rule| describe::rule(route, rule))
+                .collect(),
+            warnings: warnings
+                .map(|warning| format!("{route}: {warning}"))
+                .collect(),
         }
     };
     let mut all: Vec<_> = catalog.routes_of(port).map(summary).collect();
@@ -218,15 +249,19 @@ fn invalid_backends(
 ) -> impl Iterator<Item = String> {
     let why_invalid =
         move |reference| Some(backend::resolve(decider, catalog, reference).err()?.why);
-    route.rules.iter().filter(|rule| rule.flaw.is_none()).flat_map(move |rule| {
-        let none = (rule.weighted().next().is_none() && !rule.redirects())
-            .then(|| "a rule has no backend with a weight".into());
-        let failing = rule.weighted().filter_map(why_invalid).chain(none);
-        let mirrors = rule
-            .all_filters()
-            .filter_map(Filter::mirror)
-            .filter_map(move |mirror| why_invalid(&mirror.backend));
-        let failing = failing.map(|why| format!("{why}, so its requests get a 500"));
-        failing.chain(mirrors.map(|why| format!("{why}, so nothing is mirrored to it")))
-    })
+    route
+        .rules
+        .iter()
+        .filter(|rule| rule.flaw.is_none())
+        .flat_map(move |rule| {
+            let none = (rule.weighted().next().is_none() && !rule.redirects())
+                .then(|| "a rule has no backend with a weight".into());
+            let failing = rule.weighted().filter_map(why_invalid).chain(none);
+            let mirrors = rule
+                .all_filters()
+                .filter_map(Filter::mirror)
+                .filter_map(move |mirror| why_invalid(&mirror.backend));
+            let failing = failing.map(|why| format!("{why}, so its requests get a 500"));
+            failing.chain(mirrors.map(|why| format!("{why}, so nothing is mirrored to it")))
+        })
 }

@@ -63,14 +63,23 @@ impl Table {
         mut resolve: impl FnMut(&BackendRef) -> Result<usize, String>,
     ) -> Self {
         routes.sort_by_cached_key(|it| {
-            (it.created.is_none(), it.created.clone(), it.name.to_string())
+            (
+                it.created.is_none(),
+                it.created.clone(),
+                it.name.to_string(),
+            )
         });
-        let mut table = Self { port, ..Self::default() };
+        let mut table = Self {
+            port,
+            ..Self::default()
+        };
         for route in &routes {
             for (rule_index, rule) in route.rules.iter().enumerate() {
-                table
-                    .matches
-                    .extend(rule.matches.iter().map(|it| (it.clone(), table.splits.len())));
+                table.matches.extend(
+                    rule.matches
+                        .iter()
+                        .map(|it| (it.clone(), table.splits.len())),
+                );
                 let mut action =
                     |backend| Arc::new(Action::new(route, rule_index, backend, &mut resolve));
                 let backends = rule.backends.iter().enumerate();
@@ -90,7 +99,10 @@ impl Table {
         table.reads_paths = !table.matches.iter().all(|(wanted, _)| is_any_path(wanted));
         let actions = || table.splits.iter().flat_map(Split::possible_actions);
         table.has_cors = actions().any(|action| action.has_cors());
-        table.is_guarding = table.matches.iter().any(|(wanted, _)| *wanted != Match::default())
+        table.is_guarding = table
+            .matches
+            .iter()
+            .any(|(wanted, _)| *wanted != Match::default())
             || actions().any(|action| action.edits_request || action.backend.is_err());
         table
     }
@@ -113,7 +125,10 @@ impl Table {
     /// at one place would send their first requests to one backend.
     pub fn resume(&self, earlier: &Self, chance: u64) {
         for (index, split) in self.splits.iter().enumerate() {
-            let position = earlier.splits.get(index).map_or(chance, |it| it.position.load(Relaxed));
+            let position = earlier
+                .splits
+                .get(index)
+                .map_or(chance, |it| it.position.load(Relaxed));
             split.position.store(position, Relaxed);
         }
     }
@@ -143,7 +158,9 @@ impl Table {
         &self,
         request: &(impl Request + ?Sized),
     ) -> Result<Option<Selected<'_>>, LocalError> {
-        let Some(first) = self.splits.first() else { return Ok(None) };
+        let Some(first) = self.splits.first() else {
+            return Ok(None);
+        };
         let mut found = self.find(request);
         if self.has_cors
             && let Some(selected) = self.select_for_preflight(request, found)
@@ -163,14 +180,25 @@ impl Table {
         }
         let (wanted, index) = found.map(|place| &self.matches[place]).ok_or_else(|| {
             let route = &first.fallback.route;
-            let others = self.splits.iter().any(|split| split.fallback.route.name != route.name);
-            let others = if others { " or of the port's other routes" } else { "" };
+            let others = self
+                .splits
+                .iter()
+                .any(|split| split.fallback.route.name != route.name);
+            let others = if others {
+                " or of the port's other routes"
+            } else {
+                ""
+            };
             LocalError {
                 cause: LocalErrorCause::NoRule,
                 why: format!("no rule of {route}{others} matches"),
             }
         })?;
-        Ok(Some(Selected { wanted, split: &self.splits[*index], preflight: None }))
+        Ok(Some(Selected {
+            wanted,
+            split: &self.splits[*index],
+            preflight: None,
+        }))
     }
 
     /// Finds the CORS rule that the request which a preflight announces would get. A rule that
@@ -184,11 +212,19 @@ impl Table {
         if as_sent.is_some_and(|place| self.matches[place].0.method.is_some()) {
             return None;
         }
-        for (wanted, index) in self.matches.iter().filter(|(wanted, _)| announced.may_fit(wanted)) {
+        for (wanted, index) in self
+            .matches
+            .iter()
+            .filter(|(wanted, _)| announced.may_fit(wanted))
+        {
             let split = &self.splits[*index];
             let preflight = split.possible_actions().find(|action| action.has_cors());
             if preflight.is_some() {
-                return Some(Selected { wanted, split, preflight });
+                return Some(Selected {
+                    wanted,
+                    split,
+                    preflight,
+                });
             }
             if fits(&announced, wanted) {
                 return None;
@@ -198,7 +234,9 @@ impl Table {
     }
 
     fn find(&self, request: &(impl Request + ?Sized)) -> Option<usize> {
-        self.matches.iter().position(|(wanted, _)| fits(request, wanted))
+        self.matches
+            .iter()
+            .position(|(wanted, _)| fits(request, wanted))
     }
 }
 
@@ -232,14 +270,18 @@ impl Split {
 
     /// Those that a request can get.
     pub fn possible_actions(&self) -> impl Iterator<Item = &Arc<Action>> {
-        let weighted =
-            self.shares.iter().filter(|(weight, _)| *weight > 0).map(|(_, action)| action);
+        let weighted = self
+            .shares
+            .iter()
+            .filter(|(weight, _)| *weight > 0)
+            .map(|(_, action)| action);
         weighted.chain((self.total == 0).then_some(&self.fallback))
     }
 
     /// The index of each valid backend, whatever its weight.
     pub fn backends(&self) -> impl Iterator<Item = usize> {
-        self.actions().filter_map(|action| action.backend.as_ref().ok().copied())
+        self.actions()
+            .filter_map(|action| action.backend.as_ref().ok().copied())
     }
 }
 
@@ -251,5 +293,10 @@ fn precedence(wanted: &Match) -> impl Ord + use<> {
         (Pattern::Regex(..), None) => (1, 0),
         (Pattern::Prefix(prefix), None) => (0, prefix.len()),
     };
-    (path, wanted.method.is_some(), wanted.headers.len(), wanted.query.len())
+    (
+        path,
+        wanted.method.is_some(),
+        wanted.headers.len(),
+        wanted.query.len(),
+    )
 }

@@ -111,8 +111,10 @@ mod tests {
             (Sniff, vec![(Client, b"\0\0\0\x1c")], Other),
         ] {
             let mut detector = Detector::new(handling, 1024);
-            let each: Vec<_> =
-                script.iter().map(|(from, bytes)| detector.feed(*from, bytes)).collect();
+            let each: Vec<_> = script
+                .iter()
+                .map(|(from, bytes)| detector.feed(*from, bytes))
+                .collect();
             assert_eq!(each.last(), Some(&expected), "{handling} {script:?}");
         }
     }

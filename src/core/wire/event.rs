@@ -68,7 +68,10 @@ pub struct Request {
 
 impl Request {
     pub fn new(method: &[u8], target: &[u8]) -> Self {
-        Self { method: Some(loggable(method)), path: Some(loggable(target)) }
+        Self {
+            method: Some(loggable(method)),
+            path: Some(loggable(target)),
+        }
     }
 }
 
@@ -83,7 +86,11 @@ pub(super) fn loggable(bytes: &[u8]) -> Arc<str> {
         rest = &rest[at + 1..];
     }
     let escaped = scheme.escape_ascii().chain(rest.escape_ascii());
-    escaped.take(MAX_TEXT).map(char::from).collect::<String>().into()
+    escaped
+        .take(MAX_TEXT)
+        .map(char::from)
+        .collect::<String>()
+        .into()
 }
 
 #[cfg(test)]

@@ -4,8 +4,17 @@ use std::ops::RangeInclusive;
 
 /// The header of a first SETTINGS frame: a length that fits the default frame size, type 4, no
 /// flags, stream 0 (RFC 9113, sections 3.4 and 6.5).
-const SETTINGS: [RangeInclusive<u8>; 9] =
-    [0..=0, 0..=0x40, 0..=0xff, 4..=4, 0..=0, 0..=0, 0..=0, 0..=0, 0..=0];
+const SETTINGS: [RangeInclusive<u8>; 9] = [
+    0..=0,
+    0..=0x40,
+    0..=0xff,
+    4..=4,
+    0..=0,
+    0..=0,
+    0..=0,
+    0..=0,
+    0..=0,
+];
 const MAX_LINE_ENDS: u8 = 16;
 const RESPONSE: &[u8] = b"HTTP/";
 

@@ -79,13 +79,17 @@ impl Inspector {
     }
 
     pub fn held_request(&self) -> Option<http1::PendingRequest> {
-        let Stage::Http1(conversation) = &self.stage else { return None };
+        let Stage::Http1(conversation) = &self.stage else {
+            return None;
+        };
         conversation.held_request()
     }
 
     /// Lets the held request go on. `withheld` are the client's bytes from its start on.
     pub fn release(&mut self, withheld: &[u8], release: Release, cx: &mut Context) {
-        self.step_http1(&[], cx, |conversation, cx| conversation.release(withheld, release, cx));
+        self.step_http1(&[], cx, |conversation, cx| {
+            conversation.release(withheld, release, cx)
+        });
     }
 
     /// Whether the upstream could go without the client's knowing.
@@ -114,7 +118,10 @@ impl Inspector {
 
     /// Whether the client has had no byte of an HTTP/1 response that is still under way.
     pub fn is_between_responses(&self) -> bool {
-        let is_greeting = self.greeting.as_ref().is_some_and(|(_, earlier)| !earlier.is_empty());
+        let is_greeting = self
+            .greeting
+            .as_ref()
+            .is_some_and(|(_, earlier)| !earlier.is_empty());
         !is_greeting
             && matches!(&self.stage, Stage::Http1(conversation) if conversation.is_between_responses())
     }
@@ -134,7 +141,8 @@ impl Inspector {
             Side::Server if self.greeting.is_some() => self.greet(bytes, cx),
             _ => self.dispatch(from, bytes, cx),
         }
-        self.namer.take_if(|namer| !namer.feed(from, bytes, cx.emit));
+        self.namer
+            .take_if(|namer| !namer.feed(from, bytes, cx.emit));
     }
 
     /// Whether nothing is left to look for, so that `feed` may be left out.
@@ -144,7 +152,10 @@ impl Inspector {
 
     /// Whether [`Context::now`] is read. Only requests are timed.
     pub fn needs_time(&self) -> bool {
-        matches!(self.stage, Stage::Opening(_) | Stage::Http1(_) | Stage::H2c(_))
+        matches!(
+            self.stage,
+            Stage::Opening(_) | Stage::Http1(_) | Stage::H2c(_)
+        )
     }
 
     /// How many of the next bytes from `from` may be relayed unseen, and then [skipped](Self::skip).
@@ -157,7 +168,9 @@ impl Inspector {
     }
 
     pub fn skip(&mut self, from: Side, count: u64, cx: &mut Context) {
-        self.step_http1(&[], cx, |conversation, cx| conversation.skip(from, count, cx));
+        self.step_http1(&[], cx, |conversation, cx| {
+            conversation.skip(from, count, cx)
+        });
     }
 
     /// `from` has sent FIN.
@@ -245,7 +258,9 @@ impl Inspector {
     /// No reader sees the server's bytes before this check is over, or a split could decide
     /// whether they are a mismatch or merely a response that cannot be followed.
     fn greet(&mut self, bytes: &[u8], cx: &mut Context) {
-        let Some((mut greeting, mut earlier)) = self.greeting.take() else { return };
+        let Some((mut greeting, mut earlier)) = self.greeting.take() else {
+            return;
+        };
         greeting.feed(bytes);
         if !greeting.is_settled() {
             earlier.extend_from_slice(bytes);
@@ -281,7 +296,9 @@ impl Inspector {
 
     fn open(&mut self, from: Side, bytes: &[u8], cx: &mut Context) {
         let refuses = self.refuses_mismatch();
-        let Stage::Opening(opening) = &mut self.stage else { return };
+        let Stage::Opening(opening) = &mut self.stage else {
+            return;
+        };
         let is_h2c = match opening.feed(from, bytes) {
             Verdict::Undecided if opening.seen.server.len() > cx.limits.head_size => {
                 return self.lose(Fault::HeadSize, cx);
@@ -318,25 +335,43 @@ impl Inspector {
         cx: &mut Context,
         step: impl FnOnce(&mut http1::Conversation, &mut Context) -> Result<(), Departure>,
     ) {
-        let Stage::Http1(conversation) = &mut self.stage else { return };
+        let Stage::Http1(conversation) = &mut self.stage else {
+            return;
+        };
         match step(conversation, cx) {
             Ok(()) => {}
             Err(Departure::Lost(fault)) => self.lose(fault, cx),
-            Err(Departure::Refused { fault, answer, rest }) => {
-                let dropped = Sides { client: conversation.withheld(), server: rest };
+            Err(Departure::Refused {
+                fault,
+                answer,
+                rest,
+            }) => {
+                let dropped = Sides {
+                    client: conversation.withheld(),
+                    server: rest,
+                };
                 let refusal = Refusal::BadRequest { fault, answer };
                 self.enter(Stage::Refused { refusal, dropped }, cx);
             }
             Err(Departure::Aborted) => {
-                let dropped = Sides { client: conversation.withheld(), server: 0 };
-                self.enter(Stage::Refused { refusal: Refusal::LostFraming, dropped }, cx);
+                let dropped = Sides {
+                    client: conversation.withheld(),
+                    server: 0,
+                };
+                self.enter(
+                    Stage::Refused {
+                        refusal: Refusal::LostFraming,
+                        dropped,
+                    },
+                    cx,
+                );
             }
             Err(Departure::Switched { to, early, rest }) => {
                 let stage = match to {
                     Upgrade::Websocket => Stage::Websocket(Sides::default()),
-                    Upgrade::H2c => {
-                        Stage::H2c(Box::new(http2::Observer::upgraded(conversation.take_request())))
-                    }
+                    Upgrade::H2c => Stage::H2c(Box::new(http2::Observer::upgraded(
+                        conversation.take_request(),
+                    ))),
                     Upgrade::Tunnel => Stage::Tunnel,
                 };
                 self.enter(stage, cx);
@@ -366,7 +401,10 @@ impl Inspector {
             });
         }
         let stage = if self.refuses_mismatch() {
-            Stage::Refused { refusal: Refusal::Mismatch, dropped: Sides::from_fn(|_| usize::MAX) }
+            Stage::Refused {
+                refusal: Refusal::Mismatch,
+                dropped: Sides::from_fn(|_| usize::MAX),
+            }
         } else {
             Stage::Opaque
         };

@@ -14,7 +14,11 @@ pub struct Opening {
 
 impl Opening {
     pub fn new(declared: bool, limits: &Limits) -> Self {
-        Self { sniffer: Sniffer::new(limits.head_size), declared, seen: Sides::default() }
+        Self {
+            sniffer: Sniffer::new(limits.head_size),
+            declared,
+            seen: Sides::default(),
+        }
     }
 
     /// `bytes` are added to `seen` only if the verdict is `Undecided`.

@@ -44,12 +44,14 @@ pub fn read(bytes: &[u8]) -> Result<Progress, String> {
 fn read_v1(line: &[u8]) -> Result<Progress, String> {
     let header = v1::Header::try_from(line).map_err(|error| error.to_string())?;
     Ok(Progress::Done(match header.addresses {
-        v1::Addresses::Tcp4(it) => {
-            ends((it.source_address, it.source_port), (it.destination_address, it.destination_port))
-        }
-        v1::Addresses::Tcp6(it) => {
-            ends((it.source_address, it.source_port), (it.destination_address, it.destination_port))
-        }
+        v1::Addresses::Tcp4(it) => ends(
+            (it.source_address, it.source_port),
+            (it.destination_address, it.destination_port),
+        ),
+        v1::Addresses::Tcp6(it) => ends(
+            (it.source_address, it.source_port),
+            (it.destination_address, it.destination_port),
+        ),
         v1::Addresses::Unknown => None,
     }))
 }
@@ -68,23 +70,36 @@ fn read_v2(bytes: &[u8]) -> Result<Progress, String> {
     }
     let header = v2::Header::try_from(bytes).map_err(|error| error.to_string())?;
     Ok(Progress::Done(match header.addresses {
-        v2::Addresses::IPv4(it) => {
-            ends((it.source_address, it.source_port), (it.destination_address, it.destination_port))
-        }
-        v2::Addresses::IPv6(it) => {
-            ends((it.source_address, it.source_port), (it.destination_address, it.destination_port))
-        }
+        v2::Addresses::IPv4(it) => ends(
+            (it.source_address, it.source_port),
+            (it.destination_address, it.destination_port),
+        ),
+        v2::Addresses::IPv6(it) => ends(
+            (it.source_address, it.source_port),
+            (it.destination_address, it.destination_port),
+        ),
         _ => None,
     }))
 }
 
 fn ends(source: impl Into<SocketAddr>, destination: impl Into<SocketAddr>) -> Option<Ends> {
-    Some(Ends { source: source.into(), destination: destination.into() })
+    Some(Ends {
+        source: source.into(),
+        destination: destination.into(),
+    })
 }
 
-pub fn write(version: ProxyVersion, Ends { source, destination }: Ends) -> Vec<u8> {
+pub fn write(
+    version: ProxyVersion,
+    Ends {
+        source,
+        destination,
+    }: Ends,
+) -> Vec<u8> {
     // A header has one family.
-    let is_ipv4 = [source, destination].iter().all(|it| it.ip().to_canonical().is_ipv4());
+    let is_ipv4 = [source, destination]
+        .iter()
+        .all(|it| it.ip().to_canonical().is_ipv4());
     let fit = |address: SocketAddr| match address.ip().to_canonical() {
         IpAddr::V4(ip) if !is_ipv4 => SocketAddr::from((ip.to_ipv6_mapped(), address.port())),
         ip => (ip, address.port()).into(),
@@ -130,9 +145,14 @@ mod tests {
             ("[fd00::1]:65535", "[fd00::2]:80", "[fd00::1]:65535"),
             ("10.0.0.1:12", "[fd00::2]:80", "[::ffff:10.0.0.1]:12"),
         ] {
-            let ends =
-                Ends { source: source.parse().unwrap(), destination: destination.parse().unwrap() };
-            let expected = Ends { source: read_source.parse().unwrap(), ..ends };
+            let ends = Ends {
+                source: source.parse().unwrap(),
+                destination: destination.parse().unwrap(),
+            };
+            let expected = Ends {
+                source: read_source.parse().unwrap(),
+                ..ends
+            };
             for (&version, step) in ProxyVersion::ALL.iter().flat_map(|it| [(it, 1), (it, 999)]) {
                 let stream = [write(version, ends), b"GET".to_vec()].concat();
                 assert_eq!(take(&stream, step), Ok((Some(expected), &b"GET"[..])));

@@ -30,7 +30,9 @@ impl Frames {
     pub fn feed(&mut self, from: Side, mut bytes: &[u8], cx: &mut Context) -> Result<(), Fault> {
         loop {
             let Some(frame) = &mut self.frame else {
-                let Some((&byte, rest)) = bytes.split_first() else { return Ok(()) };
+                let Some((&byte, rest)) = bytes.split_first() else {
+                    return Ok(());
+                };
                 bytes = rest;
                 self.header[usize::from(self.header_len)] = byte;
                 self.header_len += 1;
@@ -40,7 +42,10 @@ impl Frames {
             let (payload, rest) = bytes.split_at(frame.remaining.min(bytes.len() as u64) as usize);
             bytes = rest;
             frame.remaining -= payload.len() as u64;
-            for (code, byte) in frame.code[usize::from(frame.code_len)..].iter_mut().zip(payload) {
+            for (code, byte) in frame.code[usize::from(frame.code_len)..]
+                .iter_mut()
+                .zip(payload)
+            {
                 *code ^= byte;
                 frame.code_len += 1;
             }
@@ -73,7 +78,9 @@ impl Frames {
         let (length, mask) = rest.split_at(length_size);
         let remaining = match length {
             [] => u64::from(second & 0x7f),
-            _ => length.iter().fold(0, |sum, byte| sum << 8 | u64::from(*byte)),
+            _ => length
+                .iter()
+                .fold(0, |sum, byte| sum << 8 | u64::from(*byte)),
         };
         let last = first & 0x80 != 0;
         let kind = match first & 0x0f {
@@ -90,6 +97,11 @@ impl Frames {
         }
         let code = mask.first_chunk().copied().unwrap_or_default();
         self.header_len = 0;
-        Ok(Some(Frame { remaining, completes: last.then_some(kind), code, code_len: 0 }))
+        Ok(Some(Frame {
+            remaining,
+            completes: last.then_some(kind),
+            code,
+            code_len: 0,
+        }))
     }
 }

@@ -47,9 +47,18 @@ impl<'a> JsonList<'a> {
         }
         let text = str::from_utf8(bytes).ok()?.trim_start_matches('\u{feff}');
         if text.trim_start().starts_with('[') {
-            return Some(Self { text, items: serde_json::from_str(text).ok()?, head: None });
+            return Some(Self {
+                text,
+                items: serde_json::from_str(text).ok()?,
+                head: None,
+            });
         }
-        let ListObject { api_version, kind, items, .. } = serde_json::from_str(text).ok()?;
+        let ListObject {
+            api_version,
+            kind,
+            items,
+            ..
+        } = serde_json::from_str(text).ok()?;
         let head = Some(Head { api_version, kind });
         kind.ends_with("List").then_some(Self { text, items, head })
     }
@@ -77,11 +86,23 @@ impl<'a> JsonList<'a> {
         move_down(&mut node, item.lines_before);
         let at_top = |value| Node { line: 1, value };
         let items = at_top(Value::List([node].into()));
-        let Some(Head { api_version, kind }) = self.head else { return items };
-        let string = |text: &str| at_top(Value::Scalar { text: text.into(), is_string: true });
-        let entries =
-            [("apiVersion", string(api_version)), ("kind", string(kind)), ("items", items)];
-        at_top(Value::Map(entries.map(|(key, node)| (key.into(), node)).into()))
+        let Some(Head { api_version, kind }) = self.head else {
+            return items;
+        };
+        let string = |text: &str| {
+            at_top(Value::Scalar {
+                text: text.into(),
+                is_string: true,
+            })
+        };
+        let entries = [
+            ("apiVersion", string(api_version)),
+            ("kind", string(kind)),
+            ("items", items),
+        ];
+        at_top(Value::Map(
+            entries.map(|(key, node)| (key.into(), node)).into(),
+        ))
     }
 }
 

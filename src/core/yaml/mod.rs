@@ -47,13 +47,23 @@ pub fn boolean(text: &str) -> Result<bool, String> {
 
 impl Node {
     pub fn problem(&self, message: impl Into<String>) -> Problem {
-        Problem { line: self.line, message: message.into() }
+        Problem {
+            line: self.line,
+            message: message.into(),
+        }
     }
 
     /// The entries under `key`, in any letter case.
     pub fn entries<'a, 'k>(&'a self, key: &'k str) -> impl Iterator<Item = &'a Node> + use<'a, 'k> {
-        let entries = if let Value::Map(entries) = &self.value { &entries[..] } else { &[] };
-        entries.iter().filter(move |(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, node)| node)
+        let entries = if let Value::Map(entries) = &self.value {
+            &entries[..]
+        } else {
+            &[]
+        };
+        entries
+            .iter()
+            .filter(move |(name, _)| name.eq_ignore_ascii_case(key))
+            .map(|(_, node)| node)
     }
 
     /// All the entries of this mapping, which is called `what` in an error.
@@ -70,12 +80,15 @@ impl Node {
             return Err(self.problem(format!("expected a mapping, with keys such as {key}")));
         }
         let mut entries = self.entries(key);
-        let Some(first) = entries.next() else { return Ok(None) };
+        let Some(first) = entries.next() else {
+            return Ok(None);
+        };
         let is_same = |other: &Node| matches!((&first.value, &other.value), (Value::Scalar { text: a, .. }, Value::Scalar { text: b, .. }) if a == b);
         if let Some(second) = entries.find(|other| !is_same(other)) {
-            return Err(
-                second.problem(format!("{key} is given twice (first on line {})", first.line))
-            );
+            return Err(second.problem(format!(
+                "{key} is given twice (first on line {})",
+                first.line
+            )));
         }
         Ok(Some(first).filter(|node| !matches!(node.value, Value::Null)))
     }
@@ -83,7 +96,10 @@ impl Node {
     pub fn list(&self, key: &str) -> Result<&[Node], Problem> {
         match self.get(key)? {
             None => Ok(&[]),
-            Some(Node { value: Value::List(items), .. }) => Ok(items),
+            Some(Node {
+                value: Value::List(items),
+                ..
+            }) => Ok(items),
             Some(node) => Err(node.problem(format!("{key} must be a list"))),
         }
     }
@@ -94,7 +110,9 @@ impl Node {
         key: &str,
         parse: impl FnOnce(&'a str) -> Result<T, String>,
     ) -> Result<Option<T>, Problem> {
-        self.get(key)?.map(|node| node.scalar(key, parse)).transpose()
+        self.get(key)?
+            .map(|node| node.scalar(key, parse))
+            .transpose()
     }
 
     /// Reads this scalar, which is called `what` in an error.
@@ -116,23 +134,34 @@ impl Node {
 
     /// The value at the end of `keys`, if all on the way there is as it should be.
     pub fn at(&self, keys: &[&str]) -> Option<&Node> {
-        keys.iter().try_fold(self, |node, key| node.get(key).ok().flatten())
+        keys.iter()
+            .try_fold(self, |node, key| node.get(key).ok().flatten())
     }
 
     /// This scalar as it was written.
     pub fn as_str(&self) -> Option<&str> {
-        if let Value::Scalar { text, .. } = &self.value { Some(text) } else { None }
+        if let Value::Scalar { text, .. } = &self.value {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     /// This list's items, or none if it is no list.
     pub fn items(&self) -> &[Node] {
-        if let Value::List(items) = &self.value { items } else { &[] }
+        if let Value::List(items) = &self.value {
+            items
+        } else {
+            &[]
+        }
     }
 
     /// The scalars of this mapping.
     pub fn strings(&self) -> BTreeMap<String, String> {
         let pairs = self.pairs("").into_iter().flatten();
-        pairs.filter_map(|(key, node)| Some((key.to_owned(), node.as_str()?.to_owned()))).collect()
+        pairs
+            .filter_map(|(key, node)| Some((key.to_owned(), node.as_str()?.to_owned())))
+            .collect()
     }
 
     pub fn text(&self, key: &str) -> Result<Option<&str>, Problem> {
@@ -146,14 +175,21 @@ impl From<serde_json::Value> for Node {
         use serde_json::Value as Json;
         let value = match json {
             Json::Null => Value::Null,
-            Json::String(text) => Value::Scalar { text: text.into(), is_string: true },
-            Json::Bool(_) | Json::Number(_) => {
-                Value::Scalar { text: json.to_string().into(), is_string: false }
-            }
+            Json::String(text) => Value::Scalar {
+                text: text.into(),
+                is_string: true,
+            },
+            Json::Bool(_) | Json::Number(_) => Value::Scalar {
+                text: json.to_string().into(),
+                is_string: false,
+            },
             Json::Array(items) => Value::List(items.into_iter().map(Self::from).collect()),
-            Json::Object(entries) => {
-                Value::Map(entries.into_iter().map(|(key, it)| (key.into(), it.into())).collect())
-            }
+            Json::Object(entries) => Value::Map(
+                entries
+                    .into_iter()
+                    .map(|(key, it)| (key.into(), it.into()))
+                    .collect(),
+            ),
         };
         Self { line: 0, value }
     }

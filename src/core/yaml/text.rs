@@ -61,17 +61,24 @@ fn read_in_pieces(
     booleans: Booleans,
     mut visit: impl FnMut(Node) -> Result<(), Problem>,
 ) -> Result<(), Problem> {
-    let Some(list) = JsonList::find(bytes) else { return read(bytes, limits, booleans, visit) };
+    let Some(list) = JsonList::find(bytes) else {
+        return read(bytes, limits, booleans, visit);
+    };
     let yaml_depth = limits.yaml_depth.saturating_sub(list.depth());
-    let limits = Limits { yaml_depth, ..limits.clone() };
+    let limits = Limits {
+        yaml_depth,
+        ..limits.clone()
+    };
     for item in list.items() {
         let mut node = None;
         let keep = |read| {
             node = Some(read);
             Ok(())
         };
-        read(item.text.as_bytes(), &limits, booleans, keep)
-            .map_err(|problem| Problem { line: problem.line + item.lines_before, ..problem })?;
+        read(item.text.as_bytes(), &limits, booleans, keep).map_err(|problem| Problem {
+            line: problem.line + item.lines_before,
+            ..problem
+        })?;
         if let Some(node) = node {
             visit(list.with_only(node, &item))?;
         }
@@ -123,8 +130,11 @@ fn options(limits: &Limits) -> serde_saphyr::Options {
     budget.max_total_scalar_bytes = limits.manifest_size;
     budget.max_recorded_anchor_bytes = limits.manifest_size;
     budget.max_recorded_anchor_events = limits.yaml_alias_nodes;
-    (budget.max_aliases, budget.max_anchors, budget.max_merge_keys) =
-        (usize::MAX, usize::MAX, usize::MAX);
+    (
+        budget.max_aliases,
+        budget.max_anchors,
+        budget.max_merge_keys,
+    ) = (usize::MAX, usize::MAX, usize::MAX);
     budget.max_reader_input_bytes = None;
     budget.enforce_alias_anchor_ratio = false;
     (budget.max_events, budget.max_nodes, budget.max_documents) =
@@ -151,7 +161,11 @@ fn explain(error: &Error) -> Problem {
     while let Error::AliasError { error, .. } | Error::WithSnippet { error, .. } = cause {
         cause = error;
     }
-    let breach = if let Error::Budget { breach, .. } = cause { Some(breach) } else { None };
+    let breach = if let Error::Budget { breach, .. } = cause {
+        Some(breach)
+    } else {
+        None
+    };
     let message = match (breach, cause) {
         (Some(BudgetBreach::Depth { .. }), _) => TOO_DEEP,
         (Some(BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. }), _) => {
@@ -164,14 +178,26 @@ fn explain(error: &Error) -> Problem {
         (_, error) => &UserMessageFormatter.format_message(error),
     };
     // The scanner looks ahead through brackets, and has its own word for too many.
-    let message = if message == "recursion limit exceeded" { TOO_DEEP } else { message };
-    Problem { line: error.location().map_or(0, |at| at.line()), message: message.to_owned() }
+    let message = if message == "recursion limit exceeded" {
+        TOO_DEEP
+    } else {
+        message
+    };
+    Problem {
+        line: error.location().map_or(0, |at| at.line()),
+        message: message.to_owned(),
+    }
 }
 
 impl<'de> Deserialize<'de> for Node {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Spanned { value, referenced, .. } = Spanned::<Value>::deserialize(deserializer)?;
-        Ok(Self { line: referenced.line(), value })
+        let Spanned {
+            value, referenced, ..
+        } = Spanned::<Value>::deserialize(deserializer)?;
+        Ok(Self {
+            line: referenced.line(),
+            value,
+        })
     }
 }
 
@@ -199,7 +225,10 @@ impl<'de> Visitor<'de> for ValueVisitor {
     }
 
     fn visit_str<E>(self, value: &str) -> Result<Value, E> {
-        Ok(Value::Scalar { text: value.into(), is_string: true })
+        Ok(Value::Scalar {
+            text: value.into(),
+            is_string: true,
+        })
     }
 
     visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
@@ -217,8 +246,13 @@ impl<'de> Visitor<'de> for ValueVisitor {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
         let mut entries = Vec::new();
         while let Some((key, value)) = map.next_entry::<Spanned<Option<Box<str>>>, Value>()? {
-            entries
-                .push((key.value.unwrap_or_default(), Node { line: key.referenced.line(), value }));
+            entries.push((
+                key.value.unwrap_or_default(),
+                Node {
+                    line: key.referenced.line(),
+                    value,
+                },
+            ));
         }
         Ok(Value::Map(entries.into()))
     }

@@ -24,7 +24,11 @@ impl Table<'_> {
             // TPROXY takes only transparent sockets, and the proxy has none.
             rules.push(format!("{SYN} socket transparent 1 {}", self.refusal()));
         }
-        for port in self.public_ports().into_iter().chain([self.rules.inbound_port]) {
+        for port in self
+            .public_ports()
+            .into_iter()
+            .chain([self.rules.inbound_port])
+        {
             rules.push(format!("tcp dport {port} return"));
         }
         rules.push(format!("{SYN} {}", self.refusal()));
@@ -35,7 +39,10 @@ impl Table<'_> {
     /// that the pod only routes has no user, and passes.
     pub fn stop_outbound_bypasses(&mut self) {
         let uid = self.rules.proxy_uid;
-        let mut rules = vec!["oif \"lo\" return".to_owned(), format!("meta skuid {uid} return")];
+        let mut rules = vec![
+            "oif \"lo\" return".to_owned(),
+            format!("meta skuid {uid} return"),
+        ];
         rules.extend(skip_ports(DIALLED_PORT, &self.rules.skip_outbound_ports));
         rules.extend(skip_ports("tcp dport", &self.rules.skip_outbound_ports));
         rules.extend(self.rules.skip_outbound_cidrs.iter().map(skip_dialled_cidr));

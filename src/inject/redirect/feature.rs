@@ -45,7 +45,10 @@ impl Feature {
     /// Says what a pod notices without this feature, and what the kernel would need for it.
     pub fn explain_loss(self) -> String {
         let effect = self.effect_of_loss();
-        format!("this kernel cannot do {self}, so {effect}. It needs {}", self.requirement())
+        format!(
+            "this kernel cannot do {self}, so {effect}. It needs {}",
+            self.requirement()
+        )
     }
 
     /// What a pod notices without this feature.

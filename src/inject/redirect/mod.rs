@@ -48,7 +48,11 @@ pub struct Rules {
 impl Rules {
     /// The features that these settings call for, beyond the redirect itself.
     pub fn features(&self) -> Vec<Feature> {
-        let mut features = vec![Feature::RoutedTraffic, Feature::Resets, Feature::TrueRefusals];
+        let mut features = vec![
+            Feature::RoutedTraffic,
+            Feature::Resets,
+            Feature::TrueRefusals,
+        ];
         if self.source_address == SourceAddress::Client {
             features.push(Feature::SourceAddress);
         }

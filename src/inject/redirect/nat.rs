@@ -30,7 +30,10 @@ impl Table<'_> {
         }
         rules.extend(skip_cidrs("saddr", &self.rules.skip_inbound_cidrs));
         // It depends on no match, so that no connection can go around the proxy.
-        rules.push(format!("meta l4proto tcp redirect to :{}", self.rules.inbound_port));
+        rules.push(format!(
+            "meta l4proto tcp redirect to :{}",
+            self.rules.inbound_port
+        ));
         self.nat_chain("inbound", "prerouting", rules);
     }
 
@@ -42,7 +45,10 @@ impl Table<'_> {
         ];
         rules.extend(skip_ports("tcp dport", &self.rules.skip_outbound_ports));
         rules.extend(skip_cidrs("daddr", &self.rules.skip_outbound_cidrs));
-        rules.push(format!("meta l4proto tcp redirect to :{}", self.rules.outbound_port));
+        rules.push(format!(
+            "meta l4proto tcp redirect to :{}",
+            self.rules.outbound_port
+        ));
         self.nat_chain("outbound", "output", rules);
     }
 
@@ -68,11 +74,16 @@ impl Table<'_> {
         if let Some(port) = self.port_for_marked_tunnels() {
             // A pod can be its own endpoint.
             for marked in &tunnels {
-                rules.push(format!("{marked} oif \"lo\" meta l4proto tcp dnat to :{port}"));
+                rules.push(format!(
+                    "{marked} oif \"lo\" meta l4proto tcp dnat to :{port}"
+                ));
             }
         }
-        let mut fixed =
-            vec!["oif \"lo\"".to_owned(), self.marked(Mark::Tunnel), self.marked(Mark::Knock)];
+        let mut fixed = vec![
+            "oif \"lo\"".to_owned(),
+            self.marked(Mark::Tunnel),
+            self.marked(Mark::Knock),
+        ];
         fixed.extend(self.rules.mesh_port.map(|port| format!("tcp dport {port}")));
         for selector in fixed {
             for ip in ["ip", "ip6"] {

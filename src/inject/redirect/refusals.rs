@@ -10,8 +10,10 @@ impl Table<'_> {
     /// Resets a SYN to a port on which nothing listens.
     pub fn refuse_closed_ports(&mut self) {
         self.dynamic_set("mapped_ports", "typeof @th,0,16");
-        let learn =
-            format!("{} add @mapped_ports {{ @th,64,16 }} drop", self.beacon(Mark::MappedPort));
+        let learn = format!(
+            "{} add @mapped_ports {{ @th,64,16 }} drop",
+            self.beacon(Mark::MappedPort)
+        );
         self.filter_leaving("learn_mapped_ports", [learn]);
 
         let mut rules = vec![
@@ -41,11 +43,17 @@ impl Table<'_> {
 
     /// A connect that meets no proxy sends its SYN again, and goes through once that is back.
     pub fn hold_while_proxy_restarts(&mut self) {
-        let Rules { inbound_port, outbound_port, .. } = self.rules;
+        let Rules {
+            inbound_port,
+            outbound_port,
+            ..
+        } = self.rules;
         let redirected =
             format!("{SYN} ct status dnat tcp dport {{ {inbound_port}, {outbound_port} }}");
-        let rules =
-            [format!("{redirected} socket transparent <= 1 return"), format!("{redirected} drop")];
+        let rules = [
+            format!("{redirected} socket transparent <= 1 return"),
+            format!("{redirected} drop"),
+        ];
         self.filter_coming("hold", rules);
     }
 }

@@ -21,6 +21,9 @@ impl Table<'_> {
             format!("{SYN} ct mark {FROM_CLIENT} meta priority != 0:{priority} drop"),
         ];
         self.filter_leaving("source_guard", guards);
-        self.guards.push(format!("{} oif != \"lo\" drop", self.marked(Mark::ClientSource)));
+        self.guards.push(format!(
+            "{} oif != \"lo\" drop",
+            self.marked(Mark::ClientSource)
+        ));
     }
 }

@@ -56,13 +56,20 @@ impl<'a> Table<'a> {
     pub fn finish(mut self) -> String {
         let leaving = [mem::take(&mut self.guards), dispatch(&self.leaving)].concat();
         self.hooked_chain("leaving", "filter hook postrouting priority 0", leaving);
-        self.hooked_chain("coming", "filter hook input priority 0", dispatch(&self.coming));
+        self.hooked_chain(
+            "coming",
+            "filter hook input priority 0",
+            dispatch(&self.coming),
+        );
         format!("table inet portwise {{\n{}}}\n", self.text)
     }
 
     /// Adds a set that the rules fill, with at most 65,535 elements.
     pub fn dynamic_set(&mut self, name: &str, definition: &str) {
-        let _ = writeln!(self.text, "  set {name} {{ {definition}; flags dynamic; size 65535; }}");
+        let _ = writeln!(
+            self.text,
+            "  set {name} {{ {definition}; flags dynamic; size 65535; }}"
+        );
     }
 
     pub fn filter_leaving(&mut self, name: &'static str, rules: impl IntoIterator<Item = String>) {
@@ -81,7 +88,12 @@ impl<'a> Table<'a> {
         hook: &str,
         rules: impl IntoIterator<Item = String>,
     ) {
-        self.chain(name, [format!("type {hook}; policy accept;")].into_iter().chain(rules));
+        self.chain(
+            name,
+            [format!("type {hook}; policy accept;")]
+                .into_iter()
+                .chain(rules),
+        );
     }
 
     pub fn chain(&mut self, name: &str, lines: impl IntoIterator<Item = String>) {
@@ -94,7 +106,11 @@ impl<'a> Table<'a> {
 
     /// Matches the packets of a socket that the proxy has marked.
     pub fn marked(&self, mark: Mark) -> String {
-        format!("meta priority 0:{} meta skuid {}", mark.priority(), self.rules.proxy_uid)
+        format!(
+            "meta priority 0:{} meta skuid {}",
+            mark.priority(),
+            self.rules.proxy_uid
+        )
     }
 
     /// Matches the datagrams with which the proxy asks the rules for `mark`.
@@ -104,7 +120,11 @@ impl<'a> Table<'a> {
 
     /// The verdict that turns an inbound SYN away.
     pub fn refusal(&self) -> &'static str {
-        if self.has(Feature::Resets) { "reject with tcp reset" } else { "drop" }
+        if self.has(Feature::Resets) {
+            "reject with tcp reset"
+        } else {
+            "drop"
+        }
     }
 
     /// The rule that leaves alone what the pod only routes, if the kernel can tell that.
@@ -117,19 +137,29 @@ impl<'a> Table<'a> {
 
     /// The proxy's ports that other hosts dial themselves.
     pub fn public_ports(&self) -> Vec<u16> {
-        [self.rules.health_port].into_iter().chain(self.rules.mesh_port).collect()
+        [self.rules.health_port]
+            .into_iter()
+            .chain(self.rules.mesh_port)
+            .collect()
     }
 
     /// The port to which marked tunnels are redirected, if the kernel can mark them.
     pub fn port_for_marked_tunnels(&self) -> Option<u16> {
-        if self.has(Feature::PortTunnels) { self.rules.mesh_port } else { None }
+        if self.has(Feature::PortTunnels) {
+            self.rules.mesh_port
+        } else {
+            None
+        }
     }
 }
 
 /// Returns for each range that `field` is in. One rule each, since nft refuses a set whose
 /// elements overlap.
 pub fn skip_ports(field: &str, ports: &[RangeInclusive<u16>]) -> Vec<String> {
-    ports.iter().map(|range| format!("{field} {} return", show_port_range(range))).collect()
+    ports
+        .iter()
+        .map(|range| format!("{field} {} return", show_port_range(range)))
+        .collect()
 }
 
 /// Returns for each CIDR that holds the address `field`, which is `saddr` or `daddr`.
@@ -143,5 +173,8 @@ pub fn skip_cidrs(field: &str, cidrs: &[IpNet]) -> Vec<String> {
 
 fn dispatch(chains: &[&str]) -> Vec<String> {
     let jumps = chains.iter().map(|chain| format!("jump {chain}"));
-    [format!("{NO_SYN} return")].into_iter().chain(jumps).collect()
+    [format!("{NO_SYN} return")]
+        .into_iter()
+        .chain(jumps)
+        .collect()
 }

@@ -78,14 +78,29 @@ impl Table<'_> {
         let beacon = self.beacon(Mark::Knock);
         let mut notes = Vec::new();
         let mut answers = Vec::new();
-        for Family { name, client, in_syn, in_query, query_size } in FAMILIES {
-            self.dynamic_set(&format!("knocks_{name}"), &format!("typeof {in_syn}; {timeout}"));
-            self.dynamic_set(&format!("knockers_{name}"), &format!("typeof {client}; {timeout}"));
+        for Family {
+            name,
+            client,
+            in_syn,
+            in_query,
+            query_size,
+        } in FAMILIES
+        {
+            self.dynamic_set(
+                &format!("knocks_{name}"),
+                &format!("typeof {in_syn}; {timeout}"),
+            );
+            self.dynamic_set(
+                &format!("knockers_{name}"),
+                &format!("typeof {client}; {timeout}"),
+            );
             notes.push(format!(
                 "meta nfproto {name} update @knocks_{name} {{ {in_syn} }} update @knockers_{name} {{ {client} }}"
             ));
             let length = UDP_HEADER_SIZE + query_size;
-            answers.push(format!("{beacon} udp length {length} {in_query} @knocks_{name} return"));
+            answers.push(format!(
+                "{beacon} udp length {length} {in_query} @knocks_{name} return"
+            ));
         }
         answers.push(format!("{beacon} drop"));
         self.chain("note_knock", notes);
@@ -101,7 +116,9 @@ impl Table<'_> {
             return None;
         }
         if self.has(Feature::PortTunnels) {
-            return Some(format!("{VALID_SYN} tcp urgptr != {TUNNEL_POINTER} jump note_knock"));
+            return Some(format!(
+                "{VALID_SYN} tcp urgptr != {TUNNEL_POINTER} jump note_knock"
+            ));
         }
         Some(format!("{VALID_SYN} jump note_knock"))
     }
@@ -109,7 +126,9 @@ impl Table<'_> {
     /// Refuses the connects to the mesh port that could name no port. Where the kernel cannot
     /// remember knocks, those are all.
     pub fn guard_mesh_port(&mut self) {
-        let Some(port) = self.rules.mesh_port else { return };
+        let Some(port) = self.rules.mesh_port else {
+            return;
+        };
         if self.rules.mesh_port_access == MeshPortAccess::Open {
             return;
         }
@@ -120,8 +139,12 @@ impl Table<'_> {
             }
         }
         let refusal = self.refusal();
-        rules.push(format!("{SYN} iif != \"lo\" ct original proto-dst {port} {refusal}"));
-        rules.push(format!("{SYN} iif != \"lo\" ct state untracked tcp dport {port} {refusal}"));
+        rules.push(format!(
+            "{SYN} iif != \"lo\" ct original proto-dst {port} {refusal}"
+        ));
+        rules.push(format!(
+            "{SYN} iif != \"lo\" ct state untracked tcp dport {port} {refusal}"
+        ));
         self.filter_coming("guard_mesh_port", rules);
     }
 }

@@ -178,9 +178,14 @@ impl Files {
     /// Whether a file that was not in `earlier` has been written to since it was surveyed.
     fn was_written_while_read(&self, earlier: &Parsed) -> bool {
         self.loaded.iter().flatten().any(|(path, stamp)| {
-            let was_read = earlier.get(path).is_none_or(|version| version.stamp != *stamp);
+            let was_read = earlier
+                .get(path)
+                .is_none_or(|version| version.stamp != *stamp);
             let is_whole = |now: Stamp| now == *stamp || now.inode != stamp.inode;
-            was_read && !path.metadata().is_ok_and(|metadata| is_whole(Stamp::from(&metadata)))
+            was_read
+                && !path
+                    .metadata()
+                    .is_ok_and(|metadata| is_whole(Stamp::from(&metadata)))
         })
     }
 
@@ -201,14 +206,24 @@ impl Files {
                 )
             }
             let objects = parse(path, &bytes, &self.limits)?.into();
-            parsed.insert(path.clone(), Version { stamp: stamp.clone(), is_blank, objects });
+            parsed.insert(
+                path.clone(),
+                Version {
+                    stamp: stamp.clone(),
+                    is_blank,
+                    objects,
+                },
+            );
         }
         let change = Change {
             removed: only_in(&self.parsed, &parsed),
             added: only_in(&parsed, &self.parsed),
         };
         self.parsed = parsed;
-        let is_empty = self.parsed.values().all(|version| version.objects.is_empty());
+        let is_empty = self
+            .parsed
+            .values()
+            .all(|version| version.objects.is_empty());
         if self.has_paths && self.piped == 0 && is_empty {
             tracing::warn!(
                 "the manifests hold no Service or EndpointSlice, so nothing is declared"
@@ -221,19 +236,28 @@ impl Files {
 /// The objects of the files that `other` lacks, or has in another version.
 fn only_in(these: &Parsed, other: &Parsed) -> Vec<Object> {
     let files = these.iter().filter(|(path, version)| {
-        other.get(*path).is_none_or(|other| other.stamp != version.stamp)
+        other
+            .get(*path)
+            .is_none_or(|other| other.stamp != version.stamp)
     });
-    files.flat_map(|(_, version)| version.objects.iter().cloned()).collect()
+    files
+        .flat_map(|(_, version)| version.objects.iter().cloned())
+        .collect()
 }
 
 /// Whether the error is a lack of descriptors, which says nothing of the file.
 fn is_passing(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref().and_then(Errno::from_io_error), Some(Errno::MFILE | Errno::NFILE))
+    matches!(
+        error.downcast_ref().and_then(Errno::from_io_error),
+        Some(Errno::MFILE | Errno::NFILE)
+    )
 }
 
 /// Whether there is only white space and a byte order mark, in UTF-8 or UTF-16.
 fn is_blank(bytes: &[u8]) -> bool {
-    bytes.iter().all(|byte| byte.is_ascii_whitespace() || b"\0\xef\xbb\xbf\xfe\xff".contains(byte))
+    bytes
+        .iter()
+        .all(|byte| byte.is_ascii_whitespace() || b"\0\xef\xbb\xbf\xfe\xff".contains(byte))
 }
 
 /// A named file counts whatever its extension. In a folder, hidden entries do not, which leaves
@@ -276,23 +300,31 @@ fn survey(paths: &[PathBuf], limits: &Limits) -> Survey {
 }
 
 fn has_gone(path: &Path) -> bool {
-    path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+    path.symlink_metadata()
+        .is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
 }
 
 fn is_hidden(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    path.file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }
 
 fn is_manifest(path: &Path) -> bool {
     path.extension().is_some_and(|extension| {
-        EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
+        EXTENSIONS
+            .iter()
+            .any(|known| extension.eq_ignore_ascii_case(known))
     })
 }
 
 impl From<&Metadata> for Stamp {
     fn from(metadata: &Metadata) -> Self {
         let changed = (metadata.ctime(), metadata.ctime_nsec());
-        Self { inode: metadata.ino(), size: metadata.size(), changed }
+        Self {
+            inode: metadata.ino(),
+            size: metadata.size(),
+            changed,
+        }
     }
 }
 
@@ -300,12 +332,17 @@ impl From<&Metadata> for Stamp {
 pub fn list_files(paths: &[PathBuf], limits: &Limits) -> Result<Vec<PathBuf>> {
     let (piped, others): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(|path| is_piped(path));
     let found = survey(&others, limits).map_err(anyhow::Error::msg)?;
-    Ok(piped.into_iter().chain(found.into_iter().map(|(path, _)| path)).collect())
+    Ok(piped
+        .into_iter()
+        .chain(found.into_iter().map(|(path, _)| path))
+        .collect())
 }
 
 fn is_piped(path: &Path) -> bool {
     path == Path::new("-")
-        || path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
+        || path
+            .metadata()
+            .is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
 /// A manifest file or `-`, and what to call it.

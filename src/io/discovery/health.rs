@@ -47,8 +47,16 @@ impl Health {
         let help = "Time since the state was last known to be current";
         registry.register("age_seconds", help, self.age.clone());
         for (name, help, counter) in [
-            ("errors", "Failures to reach or follow the source", &self.errors),
-            ("syncs", "Times that a part of the state was fetched afresh", &self.syncs),
+            (
+                "errors",
+                "Failures to reach or follow the source",
+                &self.errors,
+            ),
+            (
+                "syncs",
+                "Times that a part of the state was fetched afresh",
+                &self.syncs,
+            ),
             ("updates", "Changes to the state", &self.updates),
         ] {
             registry.register(name, help, counter.clone());
@@ -71,7 +79,10 @@ impl Health {
     pub fn add_stream(&self) -> Freshness {
         let mut last_heard = lock(&self.age.last_heard);
         last_heard.push(Instant::now());
-        Freshness { age: self.age.clone(), index: last_heard.len() - 1 }
+        Freshness {
+            age: self.age.clone(),
+            index: last_heard.len() - 1,
+        }
     }
 }
 
@@ -90,7 +101,11 @@ impl Freshness {
 
 impl Age {
     fn get(&self) -> Duration {
-        lock(&self.last_heard).iter().min().map(Instant::elapsed).unwrap_or_default()
+        lock(&self.last_heard)
+            .iter()
+            .min()
+            .map(Instant::elapsed)
+            .unwrap_or_default()
     }
 }
 

@@ -39,6 +39,8 @@ impl Outage {
 
     /// How long it has been on.
     pub fn length(&self) -> Option<Duration> {
-        self.is_on().then(|| lock(&self.since).map(|since| since.elapsed())).flatten()
+        self.is_on()
+            .then(|| lock(&self.since).map(|since| since.elapsed()))
+            .flatten()
     }
 }

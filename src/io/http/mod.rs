@@ -51,9 +51,15 @@ pub async fn answer<F: Future<Output = HttpResponse>>(
         }
     });
     let mut server = http1::Builder::new();
-    server.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).half_close(true);
+    server
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .half_close(true);
     // A caller that hangs up or talks nonsense harms only itself.
-    let _ = server.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
+    let _ = server
+        .serve_connection(TokioIo::new(stream), service)
+        .with_upgrades()
+        .await;
 }
 
 pub fn reply(
@@ -64,7 +70,9 @@ pub fn reply(
     let mut response = HttpResponse::new(Full::new(body.into()).boxed_unsync());
     *response.status_mut() = status;
     let content_type = header::HeaderValue::from_static(content_type);
-    response.headers_mut().insert(header::CONTENT_TYPE, content_type);
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, content_type);
     response
 }
 
@@ -77,7 +85,11 @@ pub struct Lines<B> {
 
 impl<B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Unpin> Lines<B> {
     pub fn new(body: B, longest: usize) -> Self {
-        Self { body, unread: Bytes::new(), longest }
+        Self {
+            body,
+            unread: Bytes::new(),
+            longest,
+        }
     }
 
     /// A last line with no end is left out.
@@ -85,13 +97,21 @@ impl<B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Unpin> L
         let mut line = Vec::new();
         while !line.ends_with(b"\n") {
             if self.unread.is_empty() {
-                let Some(frame) = self.body.frame().await else { return Ok(None) };
-                self.unread = frame.map_err(io::Error::other)?.into_data().unwrap_or_default();
+                let Some(frame) = self.body.frame().await else {
+                    return Ok(None);
+                };
+                self.unread = frame
+                    .map_err(io::Error::other)?
+                    .into_data()
+                    .unwrap_or_default();
             }
             let end = memchr::memchr(b'\n', &self.unread).map_or(self.unread.len(), |at| at + 1);
             line.extend_from_slice(&self.unread.split_to(end));
             if line.len() > self.longest {
-                return Err(io::Error::other(format!("a line is over {} bytes", self.longest)));
+                return Err(io::Error::other(format!(
+                    "a line is over {} bytes",
+                    self.longest
+                )));
             }
         }
         Ok(Some(line))

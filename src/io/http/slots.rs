@@ -62,7 +62,10 @@ impl Slot {
     }
 
     pub(super) fn set(&self, activity: Activity) {
-        self.status.set(SlotStatus { activity, since: Instant::now() });
+        self.status.set(SlotStatus {
+            activity,
+            since: Instant::now(),
+        });
         self.changed.notify_one();
     }
 }
@@ -84,15 +87,26 @@ pub async fn accept<F>(
         while !make_room(&mut open, max).await {
             let _ = timeout(SENDING_GRACE / 10, changed.notified()).await;
         }
-        let status = SlotStatus { activity: Activity::Silent, since: Instant::now() };
-        let slot = Slot { status: Rc::new(Cell::new(status)), changed: changed.clone() };
+        let status = SlotStatus {
+            activity: Activity::Silent,
+            since: Instant::now(),
+        };
+        let slot = Slot {
+            status: Rc::new(Cell::new(status)),
+            changed: changed.clone(),
+        };
         let serving = serve(stream, peer, slot.clone());
         let own_slot = slot.clone();
         let task = tokio::task::spawn_local(async move {
             serving.await;
             own_slot.set(Activity::Answered);
         });
-        open.push(OpenConn { client: peer.ip(), accepted: Instant::now(), slot, task });
+        open.push(OpenConn {
+            client: peer.ip(),
+            accepted: Instant::now(),
+            slot,
+            task,
+        });
         // It reads its request before the next can take its place.
         tokio::task::yield_now().await;
     }
@@ -104,7 +118,9 @@ async fn make_room(open: &mut Vec<OpenConn>, max: usize) -> bool {
     if open.len() < max {
         return true;
     }
-    let Some(index) = first_to_close(open, max) else { return false };
+    let Some(index) = first_to_close(open, max) else {
+        return false;
+    };
     let task = open.swap_remove(index).task;
     task.abort();
     let _ = task.await;
@@ -129,5 +145,7 @@ fn first_to_close(open: &[OpenConn], max: usize) -> Option<usize> {
         (None, _) => true,
     };
     let closable = idle().filter(|(_, conn)| may_close(conn));
-    closable.min_by_key(|(_, conn)| conn.slot.status.get()).map(|(index, _)| index)
+    closable
+        .min_by_key(|(_, conn)| conn.slot.status.get())
+        .map(|(index, _)| index)
 }

@@ -69,7 +69,9 @@ fn bind_copies(
     // That socket has shown the port to be free. With SO_REUSEPORT alone, a second portwise would
     // bind it too, and silently take a share of the traffic.
     let address = net::TcpListener::from(first).local_addr()?;
-    (0..copies).map(|_| listen(bound(address, PortUse::Shared, families)?)).collect()
+    (0..copies)
+        .map(|_| listen(bound(address, PortUse::Shared, families)?))
+        .collect()
 }
 
 fn bound(
@@ -77,8 +79,11 @@ fn bound(
     port_use: PortUse,
     families: Families,
 ) -> io::Result<socket2::Socket> {
-    let socket =
-        socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    let socket = socket2::Socket::new(
+        Domain::for_address(address),
+        Type::STREAM.nonblocking(),
+        None,
+    )?;
     socket.set_reuse_address(true)?;
     socket.set_reuse_port(port_use == PortUse::Shared)?;
     if families == Families::OnlyV6 {
@@ -103,7 +108,10 @@ pub struct Listener {
 
 impl Listener {
     pub fn new(socket: net::TcpListener) -> io::Result<Self> {
-        Ok(Self { socket: TcpListener::from_std(socket)?, exhausted: false })
+        Ok(Self {
+            socket: TcpListener::from_std(socket)?,
+            exhausted: false,
+        })
     }
 
     /// The next connection. While none can be accepted, they wait in the kernel's queue.

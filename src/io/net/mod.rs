@@ -21,7 +21,13 @@ use tokio::net::TcpStream;
 pub fn raise_descriptor_limit() -> usize {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     // Where that is refused, the old limit stands and is what gets reported.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
     getrlimit(Resource::Nofile)
         .current
         .and_then(|limit| limit.try_into().ok())
@@ -61,7 +67,10 @@ pub fn reaches(address: SocketAddr, listen: SocketAddr) -> bool {
 /// the socket's IP family.
 pub fn original_destination(stream: &TcpStream, family: IpAddr) -> Option<SocketAddr> {
     let socket = SockRef::from(stream);
-    let original =
-        if family.is_ipv4() { socket.original_dst_v4() } else { socket.original_dst_v6() };
+    let original = if family.is_ipv4() {
+        socket.original_dst_v4()
+    } else {
+        socket.original_dst_v6()
+    };
     original.ok()?.as_socket()
 }

@@ -33,8 +33,10 @@ pub enum TunnelVersion {
 }
 
 /// The best comes first.
-const VERSIONS: [(&[u8], TunnelVersion); 2] =
-    [(b"portwise/2", TunnelVersion::Framed), (b"portwise/1", TunnelVersion::Single)];
+const VERSIONS: [(&[u8], TunnelVersion); 2] = [
+    (b"portwise/2", TunnelVersion::Framed),
+    (b"portwise/1", TunnelVersion::Single),
+];
 
 /// What a handshake has shown of the other sidecar.
 pub struct ProvenPeer {
@@ -105,14 +107,19 @@ impl Identity {
     pub fn check_handshake(&self) -> Result<()> {
         let name = ServerName::from(std::net::IpAddr::from([127, 0, 0, 1]));
         let (near, far) = tokio::io::duplex(64 * 1024);
-        let both = try_join(self.connector.connect(name, near), self.acceptor.accept(far));
+        let both = try_join(
+            self.connector.connect(name, near),
+            self.acceptor.accept(far),
+        );
         // Neither side waits for anything but the other, so a few turns are enough.
         let mut both = pin!(unconstrained(both));
         let outcome = (0..16).find_map(|_| both.as_mut().now_or_never());
         let (client, server) = outcome
             .context("the handshake does not end")?
             .map_err(|error| anyhow!(super::explain(&error)))?;
-        self.peer(client.get_ref().1).and(self.peer(server.get_ref().1)).map(drop)
+        self.peer(client.get_ref().1)
+            .and(self.peer(server.get_ref().1))
+            .map(drop)
     }
 
     pub fn has_expired(&self) -> bool {
@@ -121,7 +128,9 @@ impl Identity {
 
     /// Who the peer has proved to be. A resumed session skips the verifiers, so expiry is checked here.
     pub fn peer(&self, session: &CommonState) -> Result<ProvenPeer> {
-        let agreed = VERSIONS.into_iter().find(|(alpn, _)| session.alpn_protocol() == Some(alpn));
+        let agreed = VERSIONS
+            .into_iter()
+            .find(|(alpn, _)| session.alpn_protocol() == Some(alpn));
         let (_, version) =
             agreed.context("it has not agreed on the ALPN portwise/1 or portwise/2")?;
         let certificate = session.peer_certificates().and_then(<[_]>::first);
@@ -131,33 +140,52 @@ impl Identity {
             "it is {id}, which is outside the trust domain {}",
             self.trust_domain
         );
-        Ok(ProvenPeer { id, until: validity.until, version })
+        Ok(ProvenPeer {
+            id,
+            until: validity.until,
+            version,
+        })
     }
 }
 
 /// Checks a leaf as section 5.2 of the X509-SVID text asks.
 fn read(certificate: &CertificateDer) -> Result<(Arc<str>, Validity)> {
     let (_, certificate) = x509_parser::parse_x509_certificate(certificate)?;
-    let names = certificate.subject_alternative_name()?.map(|names| &names.value.general_names);
+    let names = certificate
+        .subject_alternative_name()?
+        .map(|names| &names.value.general_names);
     let uris: Vec<_> = names
         .into_iter()
         .flatten()
-        .filter_map(|name| if let GeneralName::URI(uri) = name { Some(*uri) } else { None })
+        .filter_map(|name| {
+            if let GeneralName::URI(uri) = name {
+                Some(*uri)
+            } else {
+                None
+            }
+        })
         .collect();
     ensure!(
         matches!(uris[..], [id] if is_workload_id(id)),
         "the certificate must have one URI, a SPIFFE ID with a path"
     );
-    let is_ca = certificate.basic_constraints()?.is_some_and(|constraints| constraints.value.ca);
+    let is_ca = certificate
+        .basic_constraints()?
+        .is_some_and(|constraints| constraints.value.ca);
     let usage = certificate.key_usage()?.map(|usage| usage.value);
     let may_sign = usage.is_some_and(|usage| usage.key_cert_sign() || usage.crl_sign());
-    ensure!(!is_ca && !may_sign, "the certificate is a CA's, or may sign certificates or CRLs");
+    ensure!(
+        !is_ca && !may_sign,
+        "the certificate is a CA's, or may sign certificates or CRLs"
+    );
     Ok((uris[0].into(), Validity::within(&certificate).current()?))
 }
 
 /// Whether this is a SPIFFE ID (sections 2.1 to 2.3 of its text) that has a path.
 fn is_workload_id(id: &str) -> bool {
-    let Some((domain, path)) = id.strip_prefix("spiffe://").and_then(|rest| rest.split_once('/'))
+    let Some((domain, path)) = id
+        .strip_prefix("spiffe://")
+        .and_then(|rest| rest.split_once('/'))
     else {
         return false;
     };
@@ -217,7 +245,9 @@ impl ServerCertVerifier for SignedBy {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.provider.signature_verification_algorithms.supported_schemes()
+        self.provider
+            .signature_verification_algorithms
+            .supported_schemes()
     }
 }
 
@@ -231,28 +261,41 @@ mod tests {
         let mut params = CertificateParams::default();
         params.subject_alt_names = vec![SanType::URI(id.try_into().unwrap())];
         change(&mut params);
-        read(params.self_signed(&KeyPair::generate().unwrap()).unwrap().der()).is_ok()
+        read(
+            params
+                .self_signed(&KeyPair::generate().unwrap())
+                .unwrap()
+                .der(),
+        )
+        .is_ok()
     }
 
     #[test]
     fn a_leaf_has_one_workload_s_id_and_signs_nothing() {
         const ID: &str = "spiffe://a.org/ns/Shop/sa/web_1";
         assert!(is_taken(ID, |_| {}));
-        for id in ["spiffe://a.org", "spiffe://a.org/", "spiffe:///a", "spiffe://A.org/a"]
-            .into_iter()
-            .chain([
-                "spiffe://a.org/a//b",
-                "spiffe://a.org/a/../b",
-                "spiffe://a.org:1/a",
-                "https://a.org/a",
-            ])
-        {
+        for id in [
+            "spiffe://a.org",
+            "spiffe://a.org/",
+            "spiffe:///a",
+            "spiffe://A.org/a",
+        ]
+        .into_iter()
+        .chain([
+            "spiffe://a.org/a//b",
+            "spiffe://a.org/a/../b",
+            "spiffe://a.org:1/a",
+            "https://a.org/a",
+        ]) {
             assert!(!is_taken(id, |_| {}), "{id}");
         }
-        assert!(!is_taken(ID, |params| params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained)));
+        assert!(!is_taken(ID, |params| params.is_ca =
+            IsCa::Ca(BasicConstraints::Unconstrained)));
         for usage in [KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign] {
             assert!(!is_taken(ID, |params| params.key_usages = vec![usage]));
         }
-        assert!(!is_taken(ID, |params| params.subject_alt_names.extend_from_within(..)));
+        assert!(!is_taken(ID, |params| params
+            .subject_alt_names
+            .extend_from_within(..)));
     }
 }

@@ -45,18 +45,25 @@ pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
 }
 
 fn private_key(pem: &str) -> Result<PrivateKeyDer<'static>> {
-    ensure!(!pem.contains("ENCRYPTED"), "the key has a passphrase; take it off with openssl pkey");
+    ensure!(
+        !pem.contains("ENCRYPTED"),
+        "the key has a passphrase; take it off with openssl pkey"
+    );
     PrivateKeyDer::from_pem_slice(pem.as_bytes()).context("cannot read the key")
 }
 
 pub fn roots(pem: &str) -> Result<Arc<RootCertStore>> {
     let mut roots = RootCertStore::empty();
-    certificates(pem)?.into_iter().try_for_each(|root| roots.add(root))?;
+    certificates(pem)?
+        .into_iter()
+        .try_for_each(|root| roots.add(root))?;
     Ok(roots.into())
 }
 
 pub fn connector(ca: &str) -> Result<TlsConnector> {
-    let config = client_builder().with_root_certificates(roots(ca)?).with_no_client_auth();
+    let config = client_builder()
+        .with_root_certificates(roots(ca)?)
+        .with_no_client_auth();
     Ok(Arc::new(config).into())
 }
 
@@ -87,20 +94,26 @@ pub fn verify(chain: &str, ca: &str, name: &str) -> Result<()> {
 fn provider() -> Arc<CryptoProvider> {
     let mut provider = rustls::crypto::ring::default_provider();
     // It would begin with P-384, which takes ten times as long as the others.
-    provider.kx_groups.sort_by_key(|group| group.name() == rustls::NamedGroup::secp384r1);
+    provider
+        .kx_groups
+        .sort_by_key(|group| group.name() == rustls::NamedGroup::secp384r1);
     provider.into()
 }
 
 /// A rustls server that has P-384 insists on it, even to a client that has begun with another.
 fn server_provider() -> CryptoProvider {
     let mut provider = Arc::unwrap_or_clone(provider());
-    provider.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
+    provider
+        .kx_groups
+        .retain(|group| group.name() != rustls::NamedGroup::secp384r1);
     provider
 }
 
 fn client_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
     let builder = ClientConfig::builder_with_provider(provider());
-    builder.with_safe_default_protocol_versions().expect("ring has suites for both versions")
+    builder
+        .with_safe_default_protocol_versions()
+        .expect("ring has suites for both versions")
 }
 
 impl Validity {
@@ -115,7 +128,10 @@ impl Validity {
         let mut all = Self::of(pem)?;
         for der in certificates(pem)? {
             let Self { from, until } = Self::within(&x509_parser::parse_x509_certificate(&der)?.1);
-            all = Self { from: all.from.max(from), until: all.until.min(until) };
+            all = Self {
+                from: all.from.max(from),
+                until: all.until.min(until),
+            };
         }
         Ok(all)
     }
@@ -129,7 +145,10 @@ impl Validity {
             humantime::format_rfc3339_seconds(from)
         );
         let until = humantime::format_rfc3339_seconds(self.until.max(SystemTime::UNIX_EPOCH));
-        ensure!(SystemTime::now() <= self.until, "the certificate expired at {until}");
+        ensure!(
+            SystemTime::now() <= self.until,
+            "the certificate expired at {until}"
+        );
         Ok(self)
     }
 

@@ -57,7 +57,10 @@ impl Termination {
             config.alpn_protocols = alpn.protocols();
             Arc::new(config).into()
         });
-        Ok(Self { acceptors, expires: Validity::of(chain)?.current()?.until })
+        Ok(Self {
+            acceptors,
+            expires: Validity::of(chain)?.current()?.until,
+        })
     }
 
     pub fn acceptor(&self, alpn: Alpn) -> &TlsAcceptor {

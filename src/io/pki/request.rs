@@ -14,6 +14,9 @@ impl SigningRequest {
     pub fn generate() -> Result<Self> {
         let key = KeyPair::generate()?;
         let request = CertificateParams::default().serialize_request(&key)?;
-        Ok(Self { pem: request.pem()?, key: key.serialize_pem() })
+        Ok(Self {
+            pem: request.pem()?,
+            key: key.serialize_pem(),
+        })
     }
 }

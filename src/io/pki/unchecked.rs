@@ -10,8 +10,9 @@ use rustls::{
 use tokio_rustls::TlsConnector;
 
 pub fn unchecked_connector() -> TlsConnector {
-    let config =
-        super::client_builder().dangerous().with_custom_certificate_verifier(Arc::new(Any));
+    let config = super::client_builder()
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Any));
     Arc::new(config.with_no_client_auth()).into()
 }
 
@@ -49,6 +50,8 @@ impl ServerCertVerifier for Any {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        super::provider().signature_verification_algorithms.supported_schemes()
+        super::provider()
+            .signature_verification_algorithms
+            .supported_schemes()
     }
 }

@@ -49,12 +49,20 @@ pub struct Established<'a, U> {
 
 impl ClientConn {
     pub fn new(socket: Socket) -> Self {
-        Self { socket, awaits_reply: false, tls: None, proxied_ends: None }
+        Self {
+            socket,
+            awaits_reply: false,
+            tls: None,
+            proxied_ends: None,
+        }
     }
 
     /// A client at the other end of a tunnel.
     pub fn tunnelled(socket: Socket) -> Self {
-        Self { awaits_reply: true, ..Self::new(socket) }
+        Self {
+            awaits_reply: true,
+            ..Self::new(socket)
+        }
     }
 
     /// Takes the client's PROXY header and its TLS, on a port that is set up for them.
@@ -69,7 +77,12 @@ impl ClientConn {
         }
         // A sidecar sends nothing of its client's until it has its reply.
         self.confirm().await;
-        let handshake = Box::pin(handshake::run(&self.socket, port, recorder, worker.head_timeout));
+        let handshake = Box::pin(handshake::run(
+            &self.socket,
+            port,
+            recorder,
+            worker.head_timeout,
+        ));
         let done = tokio::select! {
             biased;
             done = handshake => done?,
@@ -117,7 +130,11 @@ impl ClientConn {
         match outcome {
             Ok(upstream) => {
                 self.confirm().await;
-                return Some(Established { client: self.into_socket().into(), recorder, upstream });
+                return Some(Established {
+                    client: self.into_socket().into(),
+                    recorder,
+                    upstream,
+                });
             }
             Err(Abort::Refused(error)) => {
                 let refusal = tunnel::server::refusal(error.cause);

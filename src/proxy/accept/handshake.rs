@@ -68,7 +68,11 @@ async fn read_proxy_header(socket: &Socket) -> Result<Option<Ends>, Abort> {
         match poll_fn(|cx| socket.poll_recv(cx, &mut bytes[filled..])).await {
             Ok(count @ 1..) => bytes.truncate(filled + count),
             _ if filled == 0 => return Err(Abort::Left),
-            _ => return Err(malformed("the client left in the middle of its PROXY header".into())),
+            _ => {
+                return Err(malformed(
+                    "the client left in the middle of its PROXY header".into(),
+                ));
+            }
         }
     }
 }

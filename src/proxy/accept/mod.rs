@@ -53,19 +53,28 @@ impl ConnLimit {
     pub fn try_admit(&self) -> Option<ConnPermit> {
         let own = self.permits.clone().try_acquire_owned().ok();
         let limit = own.or_else(|| self.budget.try_lend())?;
-        Some(ConnPermit { _limit: limit, _drain: self.open.token() })
+        Some(ConnPermit {
+            _limit: limit,
+            _drain: self.open.token(),
+        })
     }
 }
 
 impl Accepted {
     /// The address that the socket is bound to.
     pub fn local_address(&self) -> SocketAddr {
-        self.socket.tcp().local_address().unwrap_or(self.addresses.listener)
+        self.socket
+            .tcp()
+            .local_address()
+            .unwrap_or(self.addresses.listener)
     }
 
     /// The address that the client dialled before it was redirected.
     pub fn original_destination(&self) -> SocketAddr {
-        let original = self.socket.tcp().original_destination(self.addresses.listener.ip());
+        let original = self
+            .socket
+            .tcp()
+            .original_destination(self.addresses.listener.ip());
         original.unwrap_or_else(|| self.local_address())
     }
 }
@@ -78,6 +87,12 @@ impl Addresses {
         destination: SocketAddr,
         decision: Decision,
     ) -> ConnInfo {
-        ConnInfo { direction, client: self.client, listener: self.listener, destination, decision }
+        ConnInfo {
+            direction,
+            client: self.client,
+            listener: self.listener,
+            destination,
+            decision,
+        }
     }
 }

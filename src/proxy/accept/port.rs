@@ -45,12 +45,18 @@ impl PortConfig {
             let paths = [certificate.clone(), key.clone()];
             config.termination = Some(files.add(label, paths, |[chain, key]| {
                 let termination = Termination::new(chain, key)?;
-                Ok(Loaded { expires: Some(termination.expires), value: termination })
+                Ok(Loaded {
+                    expires: Some(termination.expires),
+                    value: termination,
+                })
             })?);
         }
         if let (Some(ca), Some(name)) = (&settings.backend_ca, settings.backend_name.clone()) {
             config.origination = Some(files.add(label, [ca.clone()], move |[ca]| {
-                Ok(Loaded { value: Origination::new(ca, &name)?, expires: None })
+                Ok(Loaded {
+                    value: Origination::new(ca, &name)?,
+                    expires: None,
+                })
             })?);
         }
         Ok(config)
@@ -72,13 +78,21 @@ impl PortConfig {
 
     /// Where the application is for a client that has dialled this port.
     pub fn application_address(&self, dialled: SocketAddr) -> SocketAddr {
-        SocketAddr::new(dialled.ip(), self.application_port.unwrap_or(dialled.port()))
+        SocketAddr::new(
+            dialled.ip(),
+            self.application_port.unwrap_or(dialled.port()),
+        )
     }
 
     /// What this port's backend gets first. `ends` gives what a PROXY header is to name.
     pub fn preamble(&self, ends: impl FnOnce() -> Ends) -> Preamble {
-        let header = self.sends_proxy_header.map(|version| proxy_header::write(version, ends()));
-        Preamble { proxy_header: header.map(Into::into), tls: self.origination.clone() }
+        let header = self
+            .sends_proxy_header
+            .map(|version| proxy_header::write(version, ends()));
+        Preamble {
+            proxy_header: header.map(Into::into),
+            tls: self.origination.clone(),
+        }
     }
 
     pub(super) fn has_handshake(&self) -> bool {

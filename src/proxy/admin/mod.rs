@@ -71,7 +71,11 @@ impl Audience {
 impl Admin {
     /// Whom `peer` counts as. A sidecar keeps its records from other hosts, wherever `--admin` listens.
     fn audience_of(&self, peer: SocketAddr, of_listener: Audience) -> Audience {
-        if self.intercepts && !peer.ip().is_loopback() { Audience::Anyone } else { of_listener }
+        if self.intercepts && !peer.ip().is_loopback() {
+            Audience::Anyone
+        } else {
+            of_listener
+        }
     }
 
     async fn route(
@@ -94,7 +98,10 @@ impl Admin {
             && let Some(pod_ip) = local_ip
         {
             let user_agent = request.headers().get(header::USER_AGENT).cloned();
-            let prober = probe::Prober { inbound: &self.inbound, caller };
+            let prober = probe::Prober {
+                inbound: &self.inbound,
+                caller,
+            };
             return Box::pin(probe::run(probe, pod_ip, user_agent, prober)).await;
         }
         match (path, audience) {
@@ -106,7 +113,11 @@ impl Admin {
             },
             ("/metrics", _) => {
                 render(move || {
-                    reply(StatusCode::OK, http::METRICS, self.telemetry().metrics.render())
+                    reply(
+                        StatusCode::OK,
+                        http::METRICS,
+                        self.telemetry().metrics.render(),
+                    )
                 })
                 .await
             }
@@ -133,12 +144,19 @@ impl Admin {
             ("/tap", Audience::Operator) => {
                 tap::stream(self.telemetry(), request.uri().query().unwrap_or_default())
             }
-            _ => text(StatusCode::NOT_FOUND, format_args!("the routes are {}", audience.routes())),
+            _ => text(
+                StatusCode::NOT_FOUND,
+                format_args!("the routes are {}", audience.routes()),
+            ),
         }
     }
 
     fn why_unready(&self) -> Option<&'static str> {
-        let Outbound { resolver, connector, .. } = &*self.outbound;
+        let Outbound {
+            resolver,
+            connector,
+            ..
+        } = &*self.outbound;
         if self.drain.is_cancelled() {
             Some("draining")
         } else if !resolver.is_synced() {
@@ -160,7 +178,12 @@ impl Admin {
 }
 
 async fn render(response: impl FnOnce() -> HttpResponse + Send + 'static) -> HttpResponse {
-    let failed = || text(StatusCode::INTERNAL_SERVER_ERROR, "the response could not be made");
+    let failed = || {
+        text(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "the response could not be made",
+        )
+    };
     offload(response).await.unwrap_or_else(failed)
 }
 

@@ -65,9 +65,17 @@ pub fn list<'a>(outbound: &'a Outbound, catalog: Option<&'a Catalog>) -> impl It
         match forwarder.target(overrides, catalog) {
             ForwardTarget::Service(port) => {
                 let decider = forwarder.port.decider(overrides);
-                forwards.push(ServiceForward { port, listen, decider });
+                forwards.push(ServiceForward {
+                    port,
+                    listen,
+                    decider,
+                });
             }
-            ForwardTarget::Address { address, decision, no_endpoint } => {
+            ForwardTarget::Address {
+                address,
+                decision,
+                no_endpoint,
+            } => {
                 let port = Some(address.port()).filter(|port| *port != 0);
                 let mut row = Row::new(&forwarder.target, port, decision);
                 row.warnings.extend(no_endpoint);
@@ -77,9 +85,17 @@ pub fn list<'a>(outbound: &'a Outbound, catalog: Option<&'a Catalog>) -> impl It
         }
     }
     for (ip, catalog) in outbound.resolver.followed() {
-        let numbers: BTreeSet<_> = catalog.ports_at(ip).iter().map(|port| port.number).collect();
+        let numbers: BTreeSet<_> = catalog
+            .ports_at(ip)
+            .iter()
+            .map(|port| port.number)
+            .collect();
         for number in numbers {
-            rows.push(address_row(overrides, &catalog, SocketAddr::new(ip, number)));
+            rows.push(address_row(
+                overrides,
+                &catalog,
+                SocketAddr::new(ip, number),
+            ));
         }
     }
     // A large catalog's rows are made as they are written.
@@ -93,7 +109,9 @@ pub fn list<'a>(outbound: &'a Outbound, catalog: Option<&'a Catalog>) -> impl It
 
 fn address_row(overrides: &Overrides, catalog: &Catalog, address: SocketAddr) -> Row {
     let decision = decide(overrides, Some(catalog), Destination::Address(address));
-    let routing = catalog.port_at(address).map(|port| Routing::of(overrides, catalog, port));
+    let routing = catalog
+        .port_at(address)
+        .map(|port| Routing::of(overrides, catalog, port));
     Row {
         routing: routing.unwrap_or_default(),
         ..Row::new(&address, Some(address.port()), decision)
@@ -113,12 +131,15 @@ fn service_row(
     let mut deciders = forwards.clone().map(|forward| forward.decider);
     let decider = deciders.find(|decider| decider.tls != ListenerTls::Passthrough);
     let review = review(overrides, catalog, port);
-    let endpoints = review.endpoints.into_iter().map(|(address, ready, decision)| EndpointRow {
-        address,
-        ready,
-        handling: decision.handling,
-        reason: decision.reason,
-    });
+    let endpoints = review
+        .endpoints
+        .into_iter()
+        .map(|(address, ready, decision)| EndpointRow {
+            address,
+            ready,
+            handling: decision.handling,
+            reason: decision.reason,
+        });
     let Name { name, namespace } = port.service;
     let target = format!("{name}.{namespace}:{}", port.number);
     Row {

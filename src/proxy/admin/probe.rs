@@ -68,10 +68,14 @@ pub async fn run(
     let address = SocketAddr::new(pod, probe.port);
     let check = async {
         match &probe.action {
-            Action::Tcp => {
-                connect(prober, address, Scheme::Http, Alpn::Nothing).await.map(|_| StatusCode::OK)
-            }
-            Action::Http { https, path, headers } => {
+            Action::Tcp => connect(prober, address, Scheme::Http, Alpn::Nothing)
+                .await
+                .map(|_| StatusCode::OK),
+            Action::Http {
+                https,
+                path,
+                headers,
+            } => {
                 let scheme = if *https { Scheme::Https } else { Scheme::Http };
                 http(prober, address, scheme, path, headers, agent).await
             }
@@ -88,9 +92,16 @@ pub async fn run(
             let cause = printable(&format!("{error:#}"));
             // The kubelet's event will show only the status.
             if prober.inbound.telemetry.may_warn() {
-                tracing::info!(port = probe.port, "probe {} failed: {cause}", probe.public_name());
+                tracing::info!(
+                    port = probe.port,
+                    "probe {} failed: {cause}",
+                    probe.public_name()
+                );
             }
-            text(StatusCode::SERVICE_UNAVAILABLE, format_args!("port {}: {cause}", probe.port))
+            text(
+                StatusCode::SERVICE_UNAVAILABLE,
+                format_args!("port {}: {cause}", probe.port),
+            )
         }
     }
 }
@@ -131,17 +142,30 @@ async fn http(
     if let Some(agent) = agent {
         headers.entry(header::USER_AGENT).or_insert(agent);
     }
-    if headers.entry(header::ACCEPT).or_insert(HeaderValue::from_static("*/*")).is_empty() {
+    if headers
+        .entry(header::ACCEPT)
+        .or_insert(HeaderValue::from_static("*/*"))
+        .is_empty()
+    {
         headers.remove(header::ACCEPT);
     }
     headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
 
-    let scheme = if scheme == Scheme::Https { "https" } else { "http" };
-    let mut url = parse(&format!("{scheme}://{pod}/{}", path.strip_prefix('/').unwrap_or(path)))?;
+    let scheme = if scheme == Scheme::Https {
+        "https"
+    } else {
+        "http"
+    };
+    let mut url = parse(&format!(
+        "{scheme}://{pod}/{}",
+        path.strip_prefix('/').unwrap_or(path)
+    ))?;
     for _ in 0..MAX_REDIRECTS {
         let (status, location) = get(prober, pod.ip(), &url, headers.clone()).await?;
         let location = location.filter(|_| matches!(status.as_u16(), 301..=303 | 307 | 308));
-        let Some(location) = location else { return Ok(status) };
+        let Some(location) = location else {
+            return Ok(status);
+        };
         let next = resolve(&url, location.to_str()?)?;
         if next.host() != url.host() {
             return Ok(status);
@@ -152,7 +176,9 @@ async fn http(
 }
 
 fn parse(url: &str) -> Result<Uri> {
-    Ok(utf8_percent_encode(url, UNFIT_FOR_URI).to_string().parse()?)
+    Ok(utf8_percent_encode(url, UNFIT_FOR_URI)
+        .to_string()
+        .parse()?)
 }
 
 /// RFC 3986, section 5.2, with dot segments left to the server.
@@ -161,13 +187,20 @@ fn resolve(base: &Uri, location: &str) -> Result<Uri> {
     let path = base.path();
     let root = format!("{scheme}://{}", base.authority().context("no host")?);
     parse(&match location {
-        _ if location.split(['/', '?']).next().is_some_and(|first| first.ends_with(':')) => {
+        _ if location
+            .split(['/', '?'])
+            .next()
+            .is_some_and(|first| first.ends_with(':')) =>
+        {
             location.into()
         }
         _ if location.starts_with("//") => format!("{scheme}:{location}"),
         _ if location.starts_with('/') => format!("{root}{location}"),
         _ if location.starts_with('?') => format!("{root}{path}{location}"),
-        _ => format!("{root}{}/{location}", path.rsplit_once('/').map_or("", |(folder, _)| folder)),
+        _ => format!(
+            "{root}{}/{location}",
+            path.rsplit_once('/').map_or("", |(folder, _)| folder)
+        ),
     })
 }
 
@@ -182,12 +215,18 @@ async fn get(
     *request.headers_mut() = headers;
     let host = url.authority().context("no host")?.as_str().try_into()?;
     request.headers_mut().entry(header::HOST).or_insert(host);
-    let scheme = if url.scheme_str() == Some("https") { Scheme::Https } else { Scheme::Http };
+    let scheme = if url.scheme_str() == Some("https") {
+        Scheme::Https
+    } else {
+        Scheme::Http
+    };
     let default_port = if scheme == Scheme::Https { 443 } else { 80 };
     let address = SocketAddr::new(pod, url.port_u16().unwrap_or(default_port));
     let stream = connect(prober, address, scheme, Alpn::Http1).await?;
-    let (mut sender, connection) =
-        http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream)).await?;
+    let (mut sender, connection) = http1::Builder::new()
+        .title_case_headers(true)
+        .handshake(TokioIo::new(stream))
+        .await?;
     driving(connection, async {
         let (head, body) = sender.send_request(request).await?.into_parts();
         // Hanging up at once would put a broken pipe in the application's log.
@@ -208,7 +247,12 @@ async fn grpc(prober: Prober<'_>, address: SocketAddr, service: &str) -> Result<
     }
     message.push(length as u8);
     message.extend(service.as_bytes());
-    let framed = [&[0][..], &u32::try_from(message.len())?.to_be_bytes(), &message].concat();
+    let framed = [
+        &[0][..],
+        &u32::try_from(message.len())?.to_be_bytes(),
+        &message,
+    ]
+    .concat();
     let request = Request::post(format!("http://{address}/grpc.health.v1.Health/Check"))
         .header(header::CONTENT_TYPE, "application/grpc")
         .header(header::TE, "trailers")
@@ -218,12 +262,17 @@ async fn grpc(prober: Prober<'_>, address: SocketAddr, service: &str) -> Result<
     let (mut sender, connection) = http2::handshake(LocalExecutor, stream).await?;
     driving(connection, async {
         let (head, body) = sender.send_request(request).await?.into_parts();
-        let body =
-            Limited::new(body, MAX_BODY).collect().await.map_err(anyhow::Error::from_boxed)?;
+        let body = Limited::new(body, MAX_BODY)
+            .collect()
+            .await
+            .map_err(anyhow::Error::from_boxed)?;
         let status = body.trailers().unwrap_or(&head.headers).get("grpc-status");
         let status = status.and_then(|value| value.to_str().ok()?.parse::<u8>().ok());
         let status = status.context("the answer is not gRPC")?;
-        ensure!(status == 0, "the health check ends with gRPC status {status}");
+        ensure!(
+            status == 0,
+            "the health check ends with gRPC status {status}"
+        );
         ensure!(body.to_bytes() == SERVING, "the service is not serving");
         Ok(StatusCode::OK)
     })

@@ -25,7 +25,11 @@ const BATCH: usize = 256;
 
 pub fn stream(telemetry: &Telemetry, query: &str) -> HttpResponse {
     let asks = |word| query.split('&').any(|part| part == word);
-    let detail = if asks("firstBytes") { TapDetail::FirstBytes } else { TapDetail::Events };
+    let detail = if asks("firstBytes") {
+        TapDetail::FirstBytes
+    } else {
+        TapDetail::Events
+    };
     let Some(tap) = telemetry.taps.open(detail) else {
         return text(
             StatusCode::TOO_MANY_REQUESTS,
@@ -33,13 +37,16 @@ pub fn stream(telemetry: &Telemetry, query: &str) -> HttpResponse {
         );
     };
     let with_history = asks("history");
-    let earlier = telemetry.connections().into_iter().filter_map(move |record| {
-        let (time, what) = match record.closed_at() {
-            Some(time) => with_history.then_some((time, TapEventKind::Close))?,
-            None => (record.opened_at(), TapEventKind::Open),
-        };
-        Some(TapEvent { time, record, what })
-    });
+    let earlier = telemetry
+        .connections()
+        .into_iter()
+        .filter_map(move |record| {
+            let (time, what) = match record.closed_at() {
+                Some(time) => with_history.then_some((time, TapEventKind::Close))?,
+                None => (record.opened_at(), TapEventKind::Open),
+            };
+            Some(TapEvent { time, record, what })
+        });
     let live = stream::once(async { format!("{}\n", json!({"event": "live"})) });
     let earlier = stream::iter(earlier).chunks(BATCH).filter_map(lines);
     let lines = earlier.chain(live).chain(stream::unfold(tap, next));
@@ -74,9 +81,10 @@ fn line(TapEvent { time, record, what }: &TapEvent) -> String {
         TapEventKind::Seen => ("seen", None),
         TapEventKind::Audit => ("audit", None),
         TapEventKind::Close => ("close", None),
-        TapEventKind::Peer(it) => {
-            ("peer", Some(json!({"identity": it.identity(), "plaintextReason": it.plaintext()})))
-        }
+        TapEventKind::Peer(it) => (
+            "peer",
+            Some(json!({"identity": it.identity(), "plaintextReason": it.plaintext()})),
+        ),
         TapEventKind::Request(it, endpoint) => {
             let request = json!({
                 "version": it.version,
@@ -89,9 +97,10 @@ fn line(TapEvent { time, record, what }: &TapEvent) -> String {
             });
             ("request", Some(request))
         }
-        TapEventKind::Bytes(from, bytes) => {
-            ("bytes", Some(json!({"from": from, "hex": hex::encode(bytes)})))
-        }
+        TapEventKind::Bytes(from, bytes) => (
+            "bytes",
+            Some(json!({"from": from, "hex": hex::encode(bytes)})),
+        ),
     };
     let time = humantime::format_rfc3339_millis(*time.max(&SystemTime::UNIX_EPOCH)).to_string();
     let mut line: Value = json!({"event": event, "time": time, "connection": record});

@@ -8,7 +8,14 @@ use crate::{
 };
 
 /// One element for each destination that has carried anything, in either direction.
-pub fn list(Outbound { overrides, resolver, telemetry, .. }: &Outbound) -> Vec<Traffic> {
+pub fn list(
+    Outbound {
+        overrides,
+        resolver,
+        telemetry,
+        ..
+    }: &Outbound,
+) -> Vec<Traffic> {
     let (records, forgotten) = telemetry.connections_and_forgotten();
     let describe = |destination: SocketAddr| {
         let catalog = resolver.cached(destination.ip());
@@ -20,12 +27,16 @@ pub fn list(Outbound { overrides, resolver, telemetry, .. }: &Outbound) -> Vec<T
             reason: decision.reason,
             carried: BTreeMap::new(),
             other_before: forgotten.ports.contains(&destination.port()),
-            places: catalog.map(|catalog| places(&catalog, to)).unwrap_or_default(),
+            places: catalog
+                .map(|catalog| places(&catalog, to))
+                .unwrap_or_default(),
         }
     };
     let mut by_destination = BTreeMap::new();
     let mut add = |destination, protocol: &str, count| {
-        let traffic = by_destination.entry(destination).or_insert_with(|| describe(destination));
+        let traffic = by_destination
+            .entry(destination)
+            .or_insert_with(|| describe(destination));
         *traffic.carried.entry(protocol.to_owned()).or_default() += count;
     };
     for record in &records {

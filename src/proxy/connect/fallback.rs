@@ -33,7 +33,10 @@ impl Fallbacks {
         let count = Counter::default();
         let help = "Tunnels that took the mesh port, since the application's did not work";
         registry.register("tunnel_fallbacks", help, count.clone());
-        Self { until: Mutex::default(), count }
+        Self {
+            until: Mutex::default(),
+            count,
+        }
     }
 
     /// Connects to `target` by whichever way answers. The error is that of the preferred one.
@@ -70,8 +73,14 @@ impl Fallbacks {
                 },
             },
         };
-        let Err(error) = first_outcome else { return first_outcome };
-        timeout(SECOND_CHANCE, second).await.ok().and_then(Result::ok).ok_or(error)
+        let Err(error) = first_outcome else {
+            return first_outcome;
+        };
+        timeout(SECOND_CHANCE, second)
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .ok_or(error)
     }
 
     /// Notes the way by which a tunnel to `target` has been opened.
@@ -94,7 +103,10 @@ impl Fallbacks {
     }
 
     fn order(&self, target: SocketAddr) -> [TunnelPort; 2] {
-        if lock(&self.until).get(&target).is_some_and(|end| Instant::now() < *end) {
+        if lock(&self.until)
+            .get(&target)
+            .is_some_and(|end| Instant::now() < *end)
+        {
             [TunnelPort::Mesh, TunnelPort::Application]
         } else {
             [TunnelPort::Application, TunnelPort::Mesh]
@@ -137,7 +149,11 @@ mod tests {
             }
         };
         let start = Instant::now();
-        let taken = fallbacks.race(target, dial).await.ok().map(|((), port)| port);
+        let taken = fallbacks
+            .race(target, dial)
+            .await
+            .ok()
+            .map(|((), port)| port);
         if let Some(port) = taken {
             fallbacks.record(target, port);
         }
@@ -179,17 +195,35 @@ mod tests {
     async fn a_fallback_is_remembered_once_it_has_worked_for_one_port_and_for_a_while() {
         let fallbacks = Fallbacks::new(&mut Registry::default());
         connect(&fallbacks, 80, [Dropped, Dropped]).await;
-        assert_eq!(connect(&fallbacks, 80, [Open, Open]).await.0, Some(Application));
+        assert_eq!(
+            connect(&fallbacks, 80, [Open, Open]).await.0,
+            Some(Application)
+        );
 
         connect(&fallbacks, 80, [Dropped, Open]).await;
         advance(MEMORY / 2).await;
-        assert_eq!(connect(&fallbacks, 80, [Dropped, Open]).await, (Some(Mesh), Duration::ZERO));
-        assert_eq!(connect(&fallbacks, 81, [Open, Open]).await.0, Some(Application));
+        assert_eq!(
+            connect(&fallbacks, 80, [Dropped, Open]).await,
+            (Some(Mesh), Duration::ZERO)
+        );
+        assert_eq!(
+            connect(&fallbacks, 81, [Open, Open]).await.0,
+            Some(Application)
+        );
         advance(MEMORY / 2).await;
-        assert_eq!(connect(&fallbacks, 80, [Open, Open]).await.0, Some(Application));
+        assert_eq!(
+            connect(&fallbacks, 80, [Open, Open]).await.0,
+            Some(Application)
+        );
 
         connect(&fallbacks, 80, [Dropped, Open]).await;
-        assert_eq!(connect(&fallbacks, 80, [Open, Dropped]).await, (Some(Application), HEAD_START));
-        assert_eq!(connect(&fallbacks, 80, [Open, Dropped]).await.1, Duration::ZERO);
+        assert_eq!(
+            connect(&fallbacks, 80, [Open, Dropped]).await,
+            (Some(Application), HEAD_START)
+        );
+        assert_eq!(
+            connect(&fallbacks, 80, [Open, Dropped]).await.1,
+            Duration::ZERO
+        );
     }
 }

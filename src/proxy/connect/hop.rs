@@ -44,8 +44,15 @@ impl Connector {
             HopPlan::Offer { offer, if_declined } => {
                 Box::pin(self.offer(hop, offer, if_declined)).await
             }
-            HopPlan::Tunnel { account, mesh_port, preferred_port } => {
-                let dial = async || self.dial_tunnel(hop, account, mesh_port, preferred_port).await;
+            HopPlan::Tunnel {
+                account,
+                mesh_port,
+                preferred_port,
+            } => {
+                let dial = async || {
+                    self.dial_tunnel(hop, account, mesh_port, preferred_port)
+                        .await
+                };
                 match self.find_kept(hop, account) {
                     Some(reuse) => Box::pin(self.reuse(reuse, hop.timeout, dial)).await,
                     None => Box::pin(dial()).await,
@@ -78,9 +85,18 @@ impl Connector {
             (dial(TunnelPort::Mesh).await?, TunnelPort::Mesh)
         };
 
-        let expected = Expected { accounts: slice::from_ref(account), port: address.port() };
+        let expected = Expected {
+            accounts: slice::from_ref(account),
+            port: address.port(),
+        };
         let opening = self.open_tunnel(hop, Socket::Tcp(dialled.tcp), began, expected);
-        let Tunnel { socket, peer_identity, term, handshake_time, .. } = tokio::select! {
+        let Tunnel {
+            socket,
+            peer_identity,
+            term,
+            handshake_time,
+            ..
+        } = tokio::select! {
             biased;
             opened = opening => opened?,
             never = knock::repeat(address), if port == TunnelPort::Mesh => never,
@@ -99,7 +115,10 @@ impl Connector {
             pool.expect_back(&socket, Box::new(lease));
         }
         let upstream = Upstream::tunnelled(socket, peer_identity, port);
-        Ok(Upstream { loop_guard: dialled.loop_guard, ..upstream })
+        Ok(Upstream {
+            loop_guard: dialled.loop_guard,
+            ..upstream
+        })
     }
 
     /// Makes an offer. Its tunnel is not kept, since a ClusterIP may lead to another pod each time.
@@ -112,9 +131,15 @@ impl Connector {
         let began = Instant::now();
         let address = hop.target.address;
         let dialled = self.dial_for(hop, address, Path::Offer).await?;
-        let own = dialled.tcp.local_address().map_err(|error| connect_error(address, &error))?;
+        let own = dialled
+            .tcp
+            .local_address()
+            .map_err(|error| connect_error(address, &error))?;
         let ports = [address.port(), own.port()].map(u16::to_be_bytes);
-        let answer = self.offer_beacon.as_ref().map(|beacon| beacon.send(ports.as_flattened()));
+        let answer = self
+            .offer_beacon
+            .as_ref()
+            .map(|beacon| beacon.send(ports.as_flattened()));
         let is_declined = matches!(answer, Some(Ok(true)));
         if is_declined {
             return match if_declined {
@@ -127,11 +152,22 @@ impl Connector {
             };
         }
 
-        let expected = Expected { accounts: &offer.accounts, port: Header::ENTRANCE };
-        let Tunnel { socket, peer_identity, .. } =
-            self.open_tunnel(hop, Socket::Tcp(dialled.tcp), began, expected).await?;
+        let expected = Expected {
+            accounts: &offer.accounts,
+            port: Header::ENTRANCE,
+        };
+        let Tunnel {
+            socket,
+            peer_identity,
+            ..
+        } = self
+            .open_tunnel(hop, Socket::Tcp(dialled.tcp), began, expected)
+            .await?;
         let upstream = Upstream::tunnelled(socket, peer_identity, TunnelPort::Application);
-        Ok(Upstream { loop_guard: dialled.loop_guard, ..upstream })
+        Ok(Upstream {
+            loop_guard: dialled.loop_guard,
+            ..upstream
+        })
     }
 
     /// Makes the handshake on a connection whose dial `began` at that time.
@@ -144,7 +180,9 @@ impl Connector {
     ) -> Result<Tunnel, ConnectError> {
         let address = hop.target.address;
         let identity = self.identity()?;
-        let opening = Box::pin(tunnel::client::open(socket, began, &identity, expected, address));
+        let opening = Box::pin(tunnel::client::open(
+            socket, began, &identity, expected, address,
+        ));
         let opened = tokio::time::timeout(hop.timeout, opening).await;
         let tunnel = opened.map_err(|_| handshake_timeout(address, hop.timeout))??;
         if tunnel.is_resumed {
@@ -161,11 +199,14 @@ impl Connector {
         address: SocketAddr,
         path: Path,
     ) -> Result<Dialled, ConnectError> {
-        self.dial(address, path, hop.client.passes(), hop.timeout).await
+        self.dial(address, path, hop.client.passes(), hop.timeout)
+            .await
     }
 
     /// Without its rules, a tunnel to the application's port would pass for a plaintext client.
     fn can_mark_tunnels(&self) -> bool {
-        self.tunnel_beacon.as_ref().is_some_and(|beacon| beacon.has_rules().unwrap_or(false))
+        self.tunnel_beacon
+            .as_ref()
+            .is_some_and(|beacon| beacon.has_rules().unwrap_or(false))
     }
 }

@@ -37,17 +37,26 @@ pub struct LoopGuard {
 
 impl LoopDetector {
     pub fn new(listeners: Vec<SocketAddr>, admin_listeners: Vec<SocketAddr>) -> Self {
-        Self { listeners, admin_listeners, dials: OpenDials::default() }
+        Self {
+            listeners,
+            admin_listeners,
+            dials: OpenDials::default(),
+        }
     }
 
     /// Whether dialling `address` would come straight back to one of the listeners for traffic.
     pub fn is_listener(&self, address: SocketAddr) -> bool {
-        self.listeners.iter().any(|listener| net::reaches(address, *listener))
+        self.listeners
+            .iter()
+            .any(|listener| net::reaches(address, *listener))
     }
 
     /// Refuses a redirected or tunnelled client that asks for any port of the proxy's own.
     pub fn check_destination(&self, address: SocketAddr) -> Result<(), ConnectError> {
-        let is_admin = self.admin_listeners.iter().any(|admin| net::reaches(address, *admin));
+        let is_admin = self
+            .admin_listeners
+            .iter()
+            .any(|admin| net::reaches(address, *admin));
         if !is_admin && !self.is_listener(address) {
             return Ok(());
         }
@@ -77,7 +86,10 @@ impl LoopDetector {
         let mut dials = lock(&self.dials);
         let key = dials.hasher().hash_one((port, to));
         dials.insert(key, passes + 1);
-        Some(LoopGuard { dials: self.dials.clone(), key })
+        Some(LoopGuard {
+            dials: self.dials.clone(),
+            key,
+        })
     }
 }
 

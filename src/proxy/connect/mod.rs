@@ -125,7 +125,9 @@ impl Connector {
         let path = self.sources.path(client, address.ip());
         let path = path.map_err(|error| connect_error(address, &error))?;
         let dialled = self.dial(address, path, None, self.timeout).await?;
-        preamble.send(dialled.into_plain(None), address, alpn, self.timeout).await
+        preamble
+            .send(dialled.into_plain(None), address, alpn, self.timeout)
+            .await
     }
 
     /// Connects to another pod, or to an address outside the cluster.
@@ -133,7 +135,10 @@ impl Connector {
         let address = hop.target.address;
         self.check_not_listener(address)?;
         let upstream = self.connect_as_planned(hop).await?;
-        hop.client.preamble.send(upstream, address, alpn, hop.timeout).await
+        hop.client
+            .preamble
+            .send(upstream, address, alpn, hop.timeout)
+            .await
     }
 
     fn check_not_listener(&self, address: SocketAddr) -> Result<(), ConnectError> {
@@ -153,7 +158,9 @@ impl Connector {
     ) -> Result<Dialled, ConnectError> {
         let tcp = Tcp::dial(address, path).map_err(|error| connect_error(address, &error))?;
         let loop_guard = passes.and_then(|passes| self.loops.track(&tcp, address, passes));
-        tcp.connected(timeout).await.map_err(|error| connect_error(address, &error))?;
+        tcp.connected(timeout)
+            .await
+            .map_err(|error| connect_error(address, &error))?;
         Ok(Dialled { tcp, loop_guard })
     }
 }
@@ -186,9 +193,13 @@ impl Preamble {
         if self.proxy_header.is_none() && self.tls.is_none() {
             return Ok(upstream);
         }
-        let greeting =
-            Box::pin(tokio::time::timeout(timeout, greet(upstream, address, self, alpn)));
-        greeting.await.map_err(|_| handshake_timeout(address, timeout))?
+        let greeting = Box::pin(tokio::time::timeout(
+            timeout,
+            greet(upstream, address, self, alpn),
+        ));
+        greeting
+            .await
+            .map_err(|_| handshake_timeout(address, timeout))?
     }
 }
 
@@ -235,12 +246,17 @@ async fn greet(
 ) -> Result<Upstream, ConnectError> {
     let mut socket = upstream.leg.socket;
     if let Some(header) = &preamble.proxy_header {
-        socket.send_all(header).await.map_err(|error| connect_error(address, &error))?;
+        socket
+            .send_all(header)
+            .await
+            .map_err(|error| connect_error(address, &error))?;
     }
     if let Some(origination) = &preamble.tls {
-        socket = originate_tls(socket, origination, alpn).await.map_err(|why| {
-            CloseCause::TlsFailed.because(format!("no TLS with the backend {address}: {why}"))
-        })?;
+        socket = originate_tls(socket, origination, alpn)
+            .await
+            .map_err(|why| {
+                CloseCause::TlsFailed.because(format!("no TLS with the backend {address}: {why}"))
+            })?;
         upstream.originates_tls = true;
     }
     upstream.leg.socket = socket;
@@ -255,12 +271,16 @@ async fn originate_tls(
     let origination = origination.load_full().ok_or("its CA is not loaded")?;
     let config = origination.connector(alpn).config();
     let session = TlsState::connect(&socket, config, origination.name.clone()).await;
-    Ok(socket.with_tls(session.map_err(|error| pki::explain(&error))?, BareFin::Close))
+    Ok(socket.with_tls(
+        session.map_err(|error| pki::explain(&error))?,
+        BareFin::Close,
+    ))
 }
 
 fn handshake_timeout(address: SocketAddr, timeout: Duration) -> ConnectError {
-    CloseCause::ConnectTimeout
-        .because(format!("{address} did not finish the handshake in {timeout:?}"))
+    CloseCause::ConnectTimeout.because(format!(
+        "{address} did not finish the handshake in {timeout:?}"
+    ))
 }
 
 fn connect_error(address: SocketAddr, error: &io::Error) -> ConnectError {
@@ -270,6 +290,14 @@ fn connect_error(address: SocketAddr, error: &io::Error) -> ConnectError {
         _ if net::is_exhaustion(error) => CloseCause::OutOfResources,
         _ => CloseCause::ConnectFailed,
     };
-    let by = if cause == CloseCause::ConnectRefused { Closer::Server } else { Closer::Proxy };
-    ConnectError { by, cause, why: format!("cannot connect to {address}: {error}") }
+    let by = if cause == CloseCause::ConnectRefused {
+        Closer::Server
+    } else {
+        Closer::Proxy
+    };
+    ConnectError {
+        by,
+        cause,
+        why: format!("cannot connect to {address}: {error}"),
+    }
 }

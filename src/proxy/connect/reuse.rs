@@ -64,7 +64,11 @@ impl Connector {
         let kept = pool.take(hop.target.address, |lease| {
             lease.term.holds(&identity) && *lease.peer_identity == expected
         })?;
-        Some(Reuse { pool, kept, identity })
+        Some(Reuse {
+            pool,
+            kept,
+            identity,
+        })
     }
 
     /// Connects on a kept tunnel. If that is stale, `dial` does it, and the client sees no error.
@@ -74,7 +78,11 @@ impl Connector {
         timeout: Duration,
         dial: impl AsyncFn() -> Result<Upstream, ConnectError>,
     ) -> Result<Upstream, ConnectError> {
-        let Reuse { pool, kept: KeptTunnel { tunnel, lease }, identity } = reuse;
+        let Reuse {
+            pool,
+            kept: KeptTunnel { tunnel, lease },
+            identity,
+        } = reuse;
         let target = lease.target;
         let patience = (HEAD_START + 2 * lease.round_trip).min(timeout / 2);
         let redial = || {
@@ -95,7 +103,9 @@ impl Connector {
             reply = tunnel.open(target.port()) => reply,
             outcome = if_silent => return outcome,
         };
-        let Ok(reply) = reply else { return redial().await };
+        let Ok(reply) = reply else {
+            return redial().await;
+        };
         check_reply(reply, &identity, target)?;
 
         self.tunnel_counts.reuses.inc();

@@ -56,11 +56,17 @@ impl SourceKeeper {
     }
 
     fn has_rules(&self, pod: IpAddr) -> io::Result<bool> {
-        let Some(beacon) = &self.beacon else { return Ok(false) };
+        let Some(beacon) = &self.beacon else {
+            return Ok(false);
+        };
         if !beacon.has_rules()? {
             return Ok(false);
         }
-        let is_proven = if pod.is_ipv4() { &self.is_ipv4_proven } else { &self.is_ipv6_proven };
+        let is_proven = if pod.is_ipv4() {
+            &self.is_ipv4_proven
+        } else {
+            &self.is_ipv6_proven
+        };
         if !is_proven.load(Relaxed) && probe(pod)? {
             is_proven.store(true, Relaxed);
         }
@@ -71,8 +77,11 @@ impl SourceKeeper {
 /// Connects to a listener of its own as if from loopback. Without the rules, the connect goes to
 /// loopback, so it cannot leave the pod.
 fn probe(pod: IpAddr) -> io::Result<bool> {
-    let client: IpAddr =
-        if pod.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };
+    let client: IpAddr = if pod.is_ipv4() {
+        Ipv4Addr::LOCALHOST.into()
+    } else {
+        Ipv6Addr::LOCALHOST.into()
+    };
     let listener = TcpListener::bind(SocketAddr::new(pod, 0))?;
     SockRef::from(&listener).set_read_timeout(Some(PROBE_TIMEOUT))?;
     let (socket, target) = Path::FromClient(client).prepare(listener.local_addr()?)?;

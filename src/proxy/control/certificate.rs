@@ -59,11 +59,14 @@ impl CertificateManager {
 
     /// Makes a request for the controller. Each certificate has a new key.
     pub(super) fn request(&mut self) -> Option<ClientMessage> {
-        let request =
-            SigningRequest::generate().map_err(|error| self.fail(&format!("{error:#}"))).ok()?;
+        let request = SigningRequest::generate()
+            .map_err(|error| self.fail(&format!("{error:#}")))
+            .ok()?;
         self.pending_key = Some(request.key);
         self.renew_at = SystemTime::now() + RETRY;
-        Some(ClientMessage::Sign { request: request.pem })
+        Some(ClientMessage::Sign {
+            request: request.pem,
+        })
     }
 
     pub(super) fn in_force(&self) -> Option<Certified> {
@@ -86,12 +89,24 @@ impl CertificateManager {
 
     /// Has the certificate that is in force trust other `roots`.
     pub(super) fn trust(&mut self, roots: &str) -> Result<()> {
-        let Some(earlier) = self.in_force.clone().filter(|earlier| earlier.roots != roots) else {
+        let Some(earlier) = self
+            .in_force
+            .clone()
+            .filter(|earlier| earlier.roots != roots)
+        else {
             return Ok(());
         };
         // One that has expired is being replaced, and the next gets the roots.
-        if self.identity.load().as_ref().is_some_and(|identity| !identity.has_expired()) {
-            self.install(Certified { roots: roots.to_owned(), ..earlier })?;
+        if self
+            .identity
+            .load()
+            .as_ref()
+            .is_some_and(|identity| !identity.has_expired())
+        {
+            self.install(Certified {
+                roots: roots.to_owned(),
+                ..earlier
+            })?;
             info!("the mesh's roots have changed");
         }
         Ok(())

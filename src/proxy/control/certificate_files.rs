@@ -86,12 +86,17 @@ impl CertificateFiles {
 
     /// The gauge for when the certificate with this label expires.
     pub fn expiry_gauge(&self, label: &str) -> Gauge {
-        self.expiry.get_or_create_owned(&[("certificate", label.to_owned())])
+        self.expiry
+            .get_or_create_owned(&[("certificate", label.to_owned())])
     }
 
     pub fn register(&self, registry: &mut Registry) {
         let help = "When each certificate that the proxy shows expires";
-        registry.register("certificate_expiry_timestamp_seconds", help, self.expiry.clone());
+        registry.register(
+            "certificate_expiry_timestamp_seconds",
+            help,
+            self.expiry.clone(),
+        );
         let help = "Changes to certificate files that could not be loaded";
         registry.register("certificate_errors", help, self.errors.clone());
     }
@@ -104,13 +109,19 @@ impl CertificateFiles {
         let poll = move || {
             while !stopped.is_cancelled() {
                 thread::sleep(POLL);
-                for cause in self.watched.iter_mut().filter_map(|files| files.reload().err()) {
+                for cause in self
+                    .watched
+                    .iter_mut()
+                    .filter_map(|files| files.reload().err())
+                {
                     error!("keeping the last good certificate: {cause}");
                     self.errors.inc();
                 }
             }
         };
-        let thread = thread::Builder::new().name("certificates".into()).spawn(poll);
+        let thread = thread::Builder::new()
+            .name("certificates".into())
+            .spawn(poll);
         thread.map(drop).context("cannot watch the certificates")
     }
 }
@@ -139,7 +150,9 @@ impl WatchedFiles {
 fn read(paths: &[PathBuf]) -> Result<Vec<String>> {
     let read_text = |path: &PathBuf| {
         let bytes = read_limited(path, File::open(path), MAX_FILE_SIZE, "a PEM file may be")?;
-        Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+        Ok(String::from_utf8_lossy(&bytes)
+            .trim_start_matches('\u{feff}')
+            .to_owned())
     };
     paths.iter().map(read_text).collect()
 }

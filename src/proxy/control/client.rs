@@ -113,7 +113,10 @@ impl ControllerClient {
             Ok(Some(state)) => client.restore(state),
             Ok(None) => {}
             Err(error) => {
-                warn!("cannot read the saved state: {}", printable(&format!("{error:#}")))
+                warn!(
+                    "cannot read the saved state: {}",
+                    printable(&format!("{error:#}"))
+                )
             }
         }
         client.obey_recorded_guards();
@@ -168,14 +171,23 @@ impl ControllerClient {
         self.is_source_current = false;
         self.last_heard = Instant::now();
         // The certificate comes before the answers, so that no meshed peer is known without it.
-        let signing = self.certificate.as_mut().and_then(CertificateManager::request);
-        subscriptions.link_up([ClientMessage::Hello(Hello::own())].into_iter().chain(signing));
+        let signing = self
+            .certificate
+            .as_mut()
+            .and_then(CertificateManager::request);
+        subscriptions.link_up(
+            [ClientMessage::Hello(Hello::own())]
+                .into_iter()
+                .chain(signing),
+        );
         let send = async {
             loop {
                 for message in subscriptions.outgoing().await {
                     sink.feed(websocket::encode(&message)).await?;
                 }
-                timeout(SILENCE, sink.flush()).await.context("it does not read")??;
+                timeout(SILENCE, sink.flush())
+                    .await
+                    .context("it does not read")??;
             }
         };
         let receive = async {
@@ -200,7 +212,10 @@ impl ControllerClient {
         if silence > OVERDUE {
             self.subscriptions.outage.begin(silence);
         }
-        if self.save_by.is_some_and(|deadline| deadline <= Instant::now()) {
+        if self
+            .save_by
+            .is_some_and(|deadline| deadline <= Instant::now())
+        {
             self.save();
         }
         Ok(())
@@ -235,7 +250,12 @@ impl ControllerClient {
     fn handle(&mut self, message: ServerMessage, changed: &impl Fn(Changed)) -> Result<()> {
         match message {
             ServerMessage::Welcome { caller, hello } => {
-                if let Some(Hello { version, release, capabilities }) = hello {
+                if let Some(Hello {
+                    version,
+                    release,
+                    capabilities,
+                }) = hello
+                {
                     debug!(version, ?release, %capabilities, "the controller has said hello");
                 }
                 self.welcomed(caller, changed);
@@ -260,9 +280,19 @@ impl ControllerClient {
                 self.save_within(Duration::ZERO);
             }
             ServerMessage::View(answer) => self.store(answer, changed),
-            ServerMessage::Answer(Answer { address, objects, has_endpoints, has_pods }) => {
+            ServerMessage::Answer(Answer {
+                address,
+                objects,
+                has_endpoints,
+                has_pods,
+            }) => {
                 self.store(
-                    Answer { address, objects: objects.objects, has_endpoints, has_pods },
+                    Answer {
+                        address,
+                        objects: objects.objects,
+                        has_endpoints,
+                        has_pods,
+                    },
                     changed,
                 );
             }
@@ -302,7 +332,10 @@ impl ControllerClient {
     }
 
     fn set_caller(&mut self, caller: Caller) {
-        let locality = Locality { node: caller.node.clone(), zone: caller.zone.clone() };
+        let locality = Locality {
+            node: caller.node.clone(),
+            zone: caller.zone.clone(),
+        };
         self.subscriptions.set_home(&caller.namespace, locality);
         self.caller = Some(caller);
     }
@@ -322,10 +355,16 @@ impl ControllerClient {
     /// Puts an answer in force.
     fn store(&mut self, mut answer: Answer<Vec<Object>>, changed: &impl Fn(Changed)) {
         let address = answer.address;
-        if let Some(Caller { namespace, pod_uid: Some(uid), .. }) = &self.caller
+        if let Some(Caller {
+            namespace,
+            pod_uid: Some(uid),
+            ..
+        }) = &self.caller
             && self.subscriptions.is_own(address)
         {
-            answer.objects.retain(|object| object.speaks_for(namespace, uid));
+            answer
+                .objects
+                .retain(|object| object.speaks_for(namespace, uid));
         }
         match self.subscriptions.answer(answer) {
             AnswerKind::First => self.save_within(Duration::ZERO),
@@ -365,13 +404,24 @@ impl ControllerClient {
     }
 
     fn obey_recorded_guards(&self) {
-        self.guard.raise_to(guards_file::read(&self.controller.credentials));
+        self.guard
+            .raise_to(guards_file::read(&self.controller.credentials));
     }
 
     fn restore(&mut self, state: State) {
-        let State { current_at, caller, certificate, controller_roots, network, answers, .. } =
-            state;
-        info!(answers = answers.len(), "restored what was known before the restart");
+        let State {
+            current_at,
+            caller,
+            certificate,
+            controller_roots,
+            network,
+            answers,
+            ..
+        } = state;
+        info!(
+            answers = answers.len(),
+            "restored what was known before the restart"
+        );
         let age = current_at.elapsed().unwrap_or_default();
         self.freshness.heard_before(age);
         self.subscriptions.outage.begin(age);
@@ -396,17 +446,27 @@ impl ControllerClient {
 
     fn save_within(&mut self, delay: Duration) {
         let deadline = Instant::now() + delay;
-        self.save_by = Some(self.save_by.map_or(deadline, |earlier| earlier.min(deadline)));
+        self.save_by = Some(
+            self.save_by
+                .map_or(deadline, |earlier| earlier.min(deadline)),
+        );
     }
 
     fn save(&mut self) {
         self.save_by = None;
         let Some(file) = &self.state_file else { return };
-        let age = self.subscriptions.outage.length().unwrap_or(self.last_heard.elapsed());
+        let age = self
+            .subscriptions
+            .outage
+            .length()
+            .unwrap_or(self.last_heard.elapsed());
         let state = State {
             current_at: SystemTime::now() - age,
             caller: self.caller.clone(),
-            certificate: self.certificate.as_ref().and_then(CertificateManager::in_force),
+            certificate: self
+                .certificate
+                .as_ref()
+                .and_then(CertificateManager::in_force),
             controller_roots: self.controller_roots.clone(),
             network: Arc::unwrap_or_clone(self.subscriptions.network()),
             access: self.guard.told().map(|policies| PodAccess { policies }),

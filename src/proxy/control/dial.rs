@@ -48,17 +48,24 @@ async fn open_websocket(
     let own = read(sidecar::CA_FILE)?;
     let ca = roots.map_or(own.clone(), |roots| format!("{own}\n{roots}"));
     let token = read(sidecar::TOKEN_FILE)?;
-    ensure!(!ca.is_empty(), "this pod has no CA for it, since the webhook did not see the pod");
+    ensure!(
+        !ca.is_empty(),
+        "this pod has no CA for it, since the webhook did not see the pod"
+    );
     let connector = pki::connector(&ca).context("cannot read its CA")?;
     let address = &controller.address;
     let mut request = format!("wss://{address}{}", api::PATH).into_client_request()?;
-    request.headers_mut().insert(AUTHORIZATION, format!("Bearer {}", token.trim()).parse()?);
+    request
+        .headers_mut()
+        .insert(AUTHORIZATION, format!("Bearer {}", token.trim()).parse()?);
 
     let resolved: Vec<_> = lookup_host((&*address.host, address.port)).await?.collect();
     let stream = TcpStream::connect(&resolved[..]).await?;
     notice_socket_balancing(&stream, &resolved, health)?;
     stream.set_nodelay(true)?;
-    let stream = connector.connect(address.host.clone().try_into()?, stream).await;
+    let stream = connector
+        .connect(address.host.clone().try_into()?, stream)
+        .await;
     let stream = stream.map_err(explain_tls_error)?;
     let settings = websocket::socket_settings(api::MAX_SERVER_MESSAGE_SIZE);
     match client_async_with_config(request, stream, Some(settings)).await {

@@ -85,7 +85,10 @@ impl Guard {
             }),
         };
         let excepted_ports = config.mesh.plaintext_ports.clone();
-        let plaintext = PlaintextPolicy { mode: config.mesh.mode, excepted_ports };
+        let plaintext = PlaintextPolicy {
+            mode: config.mesh.mode,
+            excepted_ports,
+        };
         Self {
             plaintext: ArcSwap::from_pointee(plaintext),
             default_mode: injected.and_then(|settings| settings.default_mode),
@@ -97,7 +100,11 @@ impl Guard {
     }
 
     pub fn register(&self, registry: &mut Registry) {
-        registry.register("mtls_mode", "1 for the mode that is in force", self.modes.clone());
+        registry.register(
+            "mtls_mode",
+            "1 for the mode that is in force",
+            self.modes.clone(),
+        );
         let help = "1 if the pod gets its namespace's mode only once it is recreated";
         registry.register("mtls_needs_restart", help, self.needs_restart.clone());
         self.show_mode();
@@ -123,7 +130,9 @@ impl Guard {
             Tables::Local(tables) => tables.get(pod.to_canonical(), self.mode()),
         };
         let verdict = access::authorize(&self.plaintext.load(), table.as_deref(), call);
-        let why = verdict.denial().map(|denial| access::explain(denial, table.as_deref(), call));
+        let why = verdict
+            .denial()
+            .map(|denial| access::explain(denial, table.as_deref(), call));
         Ruling { verdict, why }
     }
 
@@ -134,17 +143,28 @@ impl Guard {
 
     /// The policies that the controller has told of.
     pub fn told(&self) -> Option<PodPolicies> {
-        let Tables::Told(table) = &self.tables else { return None };
+        let Tables::Told(table) = &self.tables else {
+            return None;
+        };
         Some(table.load().as_ref()?.policies().clone())
     }
 
     /// Puts the controller's word in force, and returns whether it is news.
     pub(super) fn set_policies(&self, policies: PodPolicies) -> bool {
-        let Tables::Told(table) = &self.tables else { return false };
-        if table.load().as_ref().is_some_and(|table| *table.policies() == policies) {
+        let Tables::Told(table) = &self.tables else {
+            return false;
+        };
+        if table
+            .load()
+            .as_ref()
+            .is_some_and(|table| *table.policies() == policies)
+        {
             return false;
         }
-        info!(count = policies.all.len(), "this pod's AccessPolicies have changed");
+        info!(
+            count = policies.all.len(),
+            "this pod's AccessPolicies have changed"
+        );
         if let Some((name, flaw)) = policies.first_flaw() {
             warn!("{}", printable(&format!("AccessPolicy {name}: {flaw}")));
         }
@@ -156,10 +176,13 @@ impl Guard {
     /// Follows the namespace's setting as far as that can be done, and returns whether the mode
     /// has changed.
     pub(super) fn follow_namespace(&self, of_namespace: Option<MeshMode>) -> bool {
-        let Some(default) = self.default_mode else { return false };
+        let Some(default) = self.default_mode else {
+            return false;
+        };
         let earlier = self.plaintext();
         let change = mode::follow(earlier.mode, default, of_namespace);
-        self.needs_restart.set(change.after_restart.is_some().into());
+        self.needs_restart
+            .set(change.after_restart.is_some().into());
         let mode = change.in_force;
         if let Some(wanted) = change.after_restart {
             warn!(
@@ -170,7 +193,13 @@ impl Guard {
             return false;
         }
         info!("mutual TLS is now {mode}, as the namespace says");
-        self.plaintext.store(PlaintextPolicy { mode, ..Arc::unwrap_or_clone(earlier) }.into());
+        self.plaintext.store(
+            PlaintextPolicy {
+                mode,
+                ..Arc::unwrap_or_clone(earlier)
+            }
+            .into(),
+        );
         self.show_mode();
         self.end_epoch();
         true
@@ -182,8 +211,13 @@ impl Guard {
         if recorded.is_strict && self.mode() == MeshMode::Permissive {
             self.follow_namespace(Some(MeshMode::Strict));
         }
-        let Tables::Told(table) = &self.tables else { return };
-        let is_open = table.load().as_ref().is_some_and(|table| !table.policies().enforces());
+        let Tables::Told(table) = &self.tables else {
+            return;
+        };
+        let is_open = table
+            .load()
+            .as_ref()
+            .is_some_and(|table| !table.policies().enforces());
         if recorded.is_guarded && is_open {
             info!("an AccessPolicy selects this pod, so nobody is admitted until it is known");
             table.store(None);
@@ -193,7 +227,9 @@ impl Guard {
 
     /// Follows up a change that is in the proxy's own catalog already.
     pub fn catalog_changed(&self, change: &Change) {
-        let Tables::Local(tables) = &self.tables else { return };
+        let Tables::Local(tables) = &self.tables else {
+            return;
+        };
         let mut by_address = lock(&tables.by_address);
         let concerns_us = |object: &Object| match object {
             Object::Policy(_) => true,
@@ -212,7 +248,9 @@ impl Guard {
 
     fn show_mode(&self) {
         for mode in MeshMode::ALL {
-            self.modes.get_or_create(&[("mode", mode.as_str())]).set((*mode == self.mode()).into());
+            self.modes
+                .get_or_create(&[("mode", mode.as_str())])
+                .set((*mode == self.mode()).into());
         }
     }
 }
@@ -228,17 +266,29 @@ impl LocalTables {
             // Without mutual TLS, a cluster's policies are not watched.
             return (mode == MeshMode::Off).then(Arc::default);
         };
-        let known = catalog.workload_at(ip).and_then(|pod| pod.policies(&catalog));
+        let known = catalog
+            .workload_at(ip)
+            .and_then(|pod| pod.policies(&catalog));
         let policies = known.unwrap_or_else(|| self.for_unknown_pod(&catalog, ip));
-        Some(by_address.entry(ip).or_insert(AccessTable::new(policies).into()).clone())
+        Some(
+            by_address
+                .entry(ip)
+                .or_insert(AccessTable::new(policies).into())
+                .clone(),
+        )
     }
 
     /// Any policy of this proxy's own namespace could be meant for a pod that is not known.
     fn for_unknown_pod(&self, catalog: &Catalog, ip: IpAddr) -> PodPolicies {
-        let own = self.identity.load_full().and_then(|own| Account::from_spiffe_id(&own.id));
+        let own = self
+            .identity
+            .load_full()
+            .and_then(|own| Account::from_spiffe_id(&own.id));
         let possible = catalog.policies().find(|policy| {
             policy.mode == PolicyMode::Enforce
-                && own.as_ref().is_none_or(|own| own.namespace == policy.name.namespace)
+                && own
+                    .as_ref()
+                    .is_none_or(|own| own.namespace == policy.name.namespace)
         });
         let why = format!("no Pod is known that has the address {ip}");
         possible

@@ -16,7 +16,10 @@ const MAX_FILE_SIZE: usize = 4096;
 pub fn read(credentials: &Path) -> Guards {
     let path = credentials.join(sidecar::GUARDS_FILE);
     let file = File::open(&path);
-    if file.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+    if file
+        .as_ref()
+        .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    {
         return Guards::default();
     }
     match read_limited(&path, file, MAX_FILE_SIZE, "it may be") {

@@ -63,7 +63,9 @@ pub struct StateFile {
 impl StateFile {
     /// `None` if there is no such folder, as in a pod that an earlier release has injected.
     pub fn in_folder(folder: &Path) -> Option<Self> {
-        folder.is_dir().then(|| Self { path: folder.join("state.json") })
+        folder.is_dir().then(|| Self {
+            path: folder.join("state.json"),
+        })
     }
 
     /// `None` at a pod's first start.
@@ -71,7 +73,12 @@ impl StateFile {
         if !self.path.exists() {
             return Ok(None);
         }
-        let bytes = read_limited(&self.path, File::open(&self.path), MAX_FILE_SIZE, "it may be")?;
+        let bytes = read_limited(
+            &self.path,
+            File::open(&self.path),
+            MAX_FILE_SIZE,
+            "it may be",
+        )?;
         let Versioned { version } = serde_json::from_slice(&bytes)?;
         ensure!(
             version == VERSION,
@@ -85,16 +92,30 @@ impl StateFile {
         let mut answers = Vec::new();
         let mut room = MAX_ANSWERS_SIZE.saturating_sub(json_size(&state.access)?);
         for answer in &state.answers {
-            let Some(left) = room.checked_sub(json_size(answer)?) else { continue };
+            let Some(left) = room.checked_sub(json_size(answer)?) else {
+                continue;
+            };
             room = left;
             answers.push(answer);
         }
         let draft = self.path.with_extension("draft");
         let mut options = OpenOptions::new();
-        let file = options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        let file = options
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(&draft)?;
         // The whole text in memory would be a tenth of a sidecar's.
         let mut file = BufWriter::new(file);
-        serde_json::to_writer(&mut file, &Written { version: VERSION, state, answers })?;
+        serde_json::to_writer(
+            &mut file,
+            &Written {
+                version: VERSION,
+                state,
+                answers,
+            },
+        )?;
         file.flush()?;
         Ok(fs::rename(draft, &self.path)?)
     }

@@ -86,7 +86,10 @@ impl Subscriptions {
     pub fn new(own_ips: Vec<IpAddr>) -> Self {
         let now = Instant::now();
         let state = State {
-            subscriptions: own_ips.iter().map(|ip| (*ip, Subscription::new(now))).collect(),
+            subscriptions: own_ips
+                .iter()
+                .map(|ip| (*ip, Subscription::new(now)))
+                .collect(),
             outgoing: Vec::new(),
             unrenewed: HashSet::new(),
             down_since: Some(now),
@@ -114,7 +117,10 @@ impl Subscriptions {
             self.enqueue(&mut state, ClientMessage::Subscribe { address: ip });
         }
         let down_since = state.down_since;
-        let subscription = state.subscriptions.entry(ip).or_insert_with(|| Subscription::new(now));
+        let subscription = state
+            .subscriptions
+            .entry(ip)
+            .or_insert_with(|| Subscription::new(now));
         subscription.used = now;
         let answer = subscription.answer.borrow().clone();
         // With the link down for a while, nothing is on its way.
@@ -125,20 +131,34 @@ impl Subscriptions {
         }
         let mut answers = subscription.answer.subscribe();
         Lookup::Pending(Box::pin(async move {
-            timeout_at(deadline, answers.wait_for(Option::is_some)).await.ok()?.ok()?.clone()
+            timeout_at(deadline, answers.wait_for(Option::is_some))
+                .await
+                .ok()?
+                .ok()?
+                .clone()
         }))
     }
 
     /// The answer for `ip`, without asking for one.
     pub fn cached(&self, ip: IpAddr) -> CachedAnswer {
-        lock(&self.state).subscriptions.get(&ip)?.answer.borrow().clone()
+        lock(&self.state)
+            .subscriptions
+            .get(&ip)?
+            .answer
+            .borrow()
+            .clone()
     }
 
     /// Whether the pod may start: its own addresses are known, or the controller is not there. A
     /// dead controller must not hold up a pod whose traffic would work without it.
     pub fn is_settled(&self) -> bool {
         let state = lock(&self.state);
-        let is_known = |ip| state.subscriptions.get(ip).is_some_and(Subscription::is_answered);
+        let is_known = |ip| {
+            state
+                .subscriptions
+                .get(ip)
+                .is_some_and(Subscription::is_answered)
+        };
         state.has_failed || (state.down_since.is_none() && self.own_ips.iter().all(is_known))
     }
 
@@ -174,7 +194,9 @@ impl Subscriptions {
         let state = lock(&self.state);
         let mut all: Vec<_> = state.subscriptions.iter().collect();
         all.sort_by_key(|(ip, subscription)| Reverse((self.is_own(**ip), subscription.used)));
-        all.into_iter().filter_map(|(_, subscription)| subscription.source.clone()).collect()
+        all.into_iter()
+            .filter_map(|(_, subscription)| subscription.source.clone())
+            .collect()
     }
 
     /// Follows an address again after a restart, with the answer that it last had.
@@ -200,15 +222,20 @@ impl Subscriptions {
         state.down_since = None;
         state.unrenewed = state.subscriptions.keys().copied().collect();
         let subscribe = |&address| ClientMessage::Subscribe { address };
-        state.outgoing =
-            opening.into_iter().chain(state.subscriptions.keys().map(subscribe)).collect();
+        state.outgoing = opening
+            .into_iter()
+            .chain(state.subscriptions.keys().map(subscribe))
+            .collect();
         self.has_outgoing.notify_one();
     }
 
     /// Whether every address has been answered on this link.
     pub(super) fn has_caught_up(&self) -> bool {
         let state = lock(&self.state);
-        !state.unrenewed.iter().any(|ip| state.subscriptions.contains_key(ip))
+        !state
+            .unrenewed
+            .iter()
+            .any(|ip| state.subscriptions.contains_key(ip))
     }
 
     pub(super) fn link_down(&self) {
@@ -254,7 +281,9 @@ impl Subscriptions {
                 && !self.is_own(*ip)
                 && !subscription.is_service(*ip)
         });
-        state.outgoing.extend(idle.map(|(address, _)| ClientMessage::Unsubscribe { address }));
+        state
+            .outgoing
+            .extend(idle.map(|(address, _)| ClientMessage::Unsubscribe { address }));
         self.enqueue(state, ClientMessage::Alive);
         state.subscriptions.len()
     }
@@ -268,7 +297,9 @@ impl Subscriptions {
                 !self.is_own(**ip) && (is_linked || !subscription.is_answered())
             })
             .min_by_key(|(ip, subscription)| (subscription.is_service(**ip), subscription.used));
-        let Some((&address, _)) = oldest else { return false };
+        let Some((&address, _)) = oldest else {
+            return false;
+        };
         state.subscriptions.remove(&address);
         self.enqueue(state, ClientMessage::Unsubscribe { address });
         true
@@ -285,11 +316,19 @@ impl Subscriptions {
 
 impl Subscription {
     fn new(now: Instant) -> Self {
-        Self { answer: watch::Sender::new(None), source: None, asked: now, used: now }
+        Self {
+            answer: watch::Sender::new(None),
+            source: None,
+            asked: now,
+            used: now,
+        }
     }
 
     fn is_service(&self, ip: IpAddr) -> bool {
-        self.answer.borrow().as_ref().is_some_and(|catalog| catalog.service_at(ip).is_some())
+        self.answer
+            .borrow()
+            .as_ref()
+            .is_some_and(|catalog| catalog.service_at(ip).is_some())
     }
 
     fn is_answered(&self) -> bool {
@@ -310,7 +349,12 @@ mod tests {
     }
 
     fn nothing_at(number: u32) -> Answer<Vec<Object>> {
-        Answer { address: ip(number), objects: Vec::new(), has_endpoints: true, has_pods: true }
+        Answer {
+            address: ip(number),
+            objects: Vec::new(),
+            has_endpoints: true,
+            has_pods: true,
+        }
     }
 
     /// Linked, with answers for its own address, 0, and for the `others` after it.
@@ -327,12 +371,16 @@ mod tests {
     }
 
     fn pending(lookup: Lookup) -> BoxFuture<'static, CachedAnswer> {
-        let Lookup::Pending(answer) = lookup else { panic!("it does not wait") };
+        let Lookup::Pending(answer) = lookup else {
+            panic!("it does not wait")
+        };
         answer
     }
 
     fn is_known(all: &Subscriptions, number: u32) -> bool {
-        all.answers().iter().any(|(address, _)| *address == ip(number))
+        all.answers()
+            .iter()
+            .any(|(address, _)| *address == ip(number))
     }
 
     #[tokio::test(start_paused = true)]
@@ -340,7 +388,10 @@ mod tests {
         let all = linked(0).await;
         let start = Instant::now();
         let first = pending(all.look_up(ip(1)));
-        assert_eq!(all.outgoing().await, [ClientMessage::Subscribe { address: ip(1) }]);
+        assert_eq!(
+            all.outgoing().await,
+            [ClientMessage::Subscribe { address: ip(1) }]
+        );
         assert!(first.await.is_none());
         assert_eq!(start.elapsed(), ANSWER_TIMEOUT);
         assert!(matches!(all.look_up(ip(1)), Lookup::Ready(None)));
@@ -372,17 +423,28 @@ mod tests {
         assert_eq!(all.heartbeat(), 2);
         assert_eq!(
             all.outgoing().await,
-            [ClientMessage::Unsubscribe { address: ip(1) }, ClientMessage::Alive]
+            [
+                ClientMessage::Unsubscribe { address: ip(1) },
+                ClientMessage::Alive
+            ]
         );
-        assert_eq!([0, 1, 2].map(|number| is_known(&all, number)), [true, false, true]);
+        assert_eq!(
+            [0, 1, 2].map(|number| is_known(&all, number)),
+            [true, false, true]
+        );
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_service_stays_known_however_idle_and_is_the_last_to_make_room() {
         let all = linked(MAX_SUBSCRIPTIONS as u32 - 1).await;
         let service = serde_json::json!({"kind": "Service", "metadata": {"name": "a"}, "spec": {"clusterIP": ip(1)}});
-        let objects = crate::core::catalog::manifest::object(&service.into(), "").unwrap().objects;
-        all.answer(Answer { objects, ..nothing_at(1) });
+        let objects = crate::core::catalog::manifest::object(&service.into(), "")
+            .unwrap()
+            .objects;
+        all.answer(Answer {
+            objects,
+            ..nothing_at(1)
+        });
         let _ = all.look_up(ip(5000));
         assert_eq!([1, 2].map(|number| is_known(&all, number)), [true, false]);
         advance(IDLE_TIMEOUT * 100).await;
@@ -401,6 +463,9 @@ mod tests {
                 ClientMessage::Subscribe { address: ip(5000) }
             ]
         );
-        assert_eq!([0, 1, 2].map(|number| is_known(&all, number)), [true, false, true]);
+        assert_eq!(
+            [0, 1, 2].map(|number| is_known(&all, number)),
+            [true, false, true]
+        );
     }
 }

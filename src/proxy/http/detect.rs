@@ -102,20 +102,31 @@ pub async fn watch<'a>(
         if event_watch.poll(cx) == Some(WorkerEvent::KeepaliveTick) {
             worker.events.keep_alive(&client.socket);
         }
-        if head_start.as_mut().is_none_or(|wait| wait.as_mut().poll(cx).is_ready()) {
+        if head_start
+            .as_mut()
+            .is_none_or(|wait| wait.as_mut().poll(cx).is_ready())
+        {
             opening.early.drive(cx, recorder);
         }
         opening.poll(cx, client)
     })
     .await;
 
-    let DetectState { early, mut detector, errors, .. } = opening;
+    let DetectState {
+        early,
+        mut detector,
+        errors,
+        ..
+    } = opening;
     if !is_declared && (detector.holds(Side::Client) || detector.holds(Side::Server)) {
         habits.set_carries_http(matches!(outcome, Detected::Http1 | Detected::H2c));
     }
     client.put_back(detector.take(Side::Client), errors.client);
     if let EarlyUpstream::Connected(server) = &early {
-        server.upstream.leg.put_back(detector.take(Side::Server), errors.server);
+        server
+            .upstream
+            .leg
+            .put_back(detector.take(Side::Server), errors.server);
     }
     (outcome, Box::new(early))
 }
@@ -130,7 +141,11 @@ fn early_upstream<'a>(
     if is_declared && snapshot.is_routed() {
         return EarlyUpstream::Absent;
     }
-    let choice = if is_declared { Choice::ByLoad } else { Choice::RoundRobin };
+    let choice = if is_declared {
+        Choice::ByLoad
+    } else {
+        Choice::RoundRobin
+    };
     let set = snapshot.own().clone();
     EarlyUpstream::Connecting(Connecting::new(service, set, first, choice, service.alpn))
 }
@@ -143,7 +158,14 @@ impl DetectState<'_, '_> {
                 (Side::Server, EarlyUpstream::Connected(server)) => &server.upstream.leg,
                 (Side::Server, _) => continue,
             };
-            match read(cx, self.worker, leg, from, &mut self.detector, &mut self.errors[from]) {
+            match read(
+                cx,
+                self.worker,
+                leg,
+                from,
+                &mut self.detector,
+                &mut self.errors[from],
+            ) {
                 Detection::Undecided => {}
                 Detection::Http1 => return Poll::Ready(Detected::Http1),
                 Detection::H2c => return Poll::Ready(Detected::H2c),
@@ -166,9 +188,13 @@ impl DetectState<'_, '_> {
 
     /// Runs the clock for the present wait, and is ready when that is up.
     fn poll_wait(&mut self, cx: &mut Context) -> Poll<DetectTimeout> {
-        let Some((wait, timeout)) = self.present_wait() else { return Poll::Pending };
+        let Some((wait, timeout)) = self.present_wait() else {
+            return Poll::Pending;
+        };
         self.wait.take_if(|(earlier, _)| *earlier != wait);
-        let (_, deadline) = self.wait.get_or_insert_with(|| (wait, Instant::now() + timeout));
+        let (_, deadline) = self
+            .wait
+            .get_or_insert_with(|| (wait, Instant::now() + timeout));
         self.timer.poll_until(cx, *deadline).map(|()| wait)
     }
 

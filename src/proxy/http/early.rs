@@ -30,7 +30,9 @@ pub enum NewUpstream<'a> {
 
 impl<'a> EarlyUpstream<'a> {
     pub fn drive(&mut self, cx: &mut Context, recorder: &mut ConnRecorder) {
-        let Self::Connecting(connecting) = self else { return };
+        let Self::Connecting(connecting) = self else {
+            return;
+        };
         match connecting.poll(cx, recorder) {
             Poll::Ready(Ok(connected)) => *self = Self::Connected(connected),
             Poll::Ready(Err(failure)) => *self = Self::Failed(failure),

@@ -46,7 +46,10 @@ pub async fn serve(
             Box::pin(h2::serve(planner, client, early, recorder, worker)).await;
         }
         Detected::Other | Detected::Unproven | Detected::HeadTimedOut => {
-            Box::pin(serve_pinned(service, &client, outcome, early, recorder, worker)).await;
+            Box::pin(serve_pinned(
+                service, &client, outcome, early, recorder, worker,
+            ))
+            .await;
         }
         Detected::Drained => recorder.close(Closer::Proxy, CloseCause::Drained, None),
     }
@@ -99,5 +102,8 @@ fn unreachable(failure: ConnectError) -> LocalError {
         CloseCause::AccessDenied => LocalErrorCause::AccessDenied,
         _ => LocalErrorCause::Unreachable,
     };
-    LocalError { cause, why: failure.why }
+    LocalError {
+        cause,
+        why: failure.why,
+    }
 }

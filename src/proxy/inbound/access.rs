@@ -31,7 +31,12 @@ impl<'a> AccessWatch<'a> {
             address: Some(client),
             port: incoming.dialled.port(),
         };
-        Self { guard, call, pod: incoming.dialled.ip(), epoch: guard.epoch() }
+        Self {
+            guard,
+            call,
+            pod: incoming.dialled.ip(),
+            epoch: guard.epoch(),
+        }
     }
 
     pub fn rule(&self) -> Ruling {

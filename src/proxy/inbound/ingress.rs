@@ -76,14 +76,25 @@ pub async fn tunnelled(
     // A marked tunnel has been redirected from the application's port. A NetworkPolicy has allowed
     // that port, and no other. Any other tunnel must prove its port with a knock.
     let is_marked = entrance.port() != local.port();
-    let port = if is_marked && port == Header::ENTRANCE { entrance.port() } else { port };
+    let port = if is_marked && port == Header::ENTRANCE {
+        entrance.port()
+    } else {
+        port
+    };
     let dialled = SocketAddr::new(if is_marked { entrance.ip() } else { local.ip() }, port);
     let objection = if !is_marked {
-        inbound.knocks.wait_for(addresses.client.ip(), dialled).await.err()
+        inbound
+            .knocks
+            .wait_for(addresses.client.ip(), dialled)
+            .await
+            .err()
     } else if port == entrance.port() {
         check_is_local(entrance, local).err()
     } else {
-        let why = format!("a tunnel that has come to port {} names port {port}", entrance.port());
+        let why = format!(
+            "a tunnel that has come to port {} names port {port}",
+            entrance.port()
+        );
         Some(CloseCause::NotLocal.because(why))
     };
     let origin = Box::new(TunnelOrigin {
@@ -91,12 +102,19 @@ pub async fn tunnelled(
         worker: worker.clone(),
         addresses,
         dialled,
-        entered_by: if is_marked { TunnelPort::Application } else { TunnelPort::Mesh },
+        entered_by: if is_marked {
+            TunnelPort::Application
+        } else {
+            TunnelPort::Mesh
+        },
         peer_identity: tunnel.peer_identity,
         term: tunnel.term,
     });
     // A refusal ends the tunnel, so no later connection escapes the objection.
-    Ok(Incoming { objection, ..origin.incoming(tunnel.socket) })
+    Ok(Incoming {
+        objection,
+        ..origin.incoming(tunnel.socket)
+    })
 }
 
 /// The redirect comes before routing, so a neighbour can send it any address at all.

@@ -29,8 +29,15 @@ pub struct Knocks {
 
 impl Knocks {
     pub fn new(config: &Config) -> Self {
-        let beacon = if config.mesh.port.is_some() { Beacon::new(Mark::Knock) } else { None };
-        Self { beacon, has_redirect: config.inbound.is_some() }
+        let beacon = if config.mesh.port.is_some() {
+            Beacon::new(Mark::Knock)
+        } else {
+            None
+        };
+        Self {
+            beacon,
+            has_redirect: config.inbound.is_some(),
+        }
     }
 
     /// Whether `client` has lately knocked on `target`, or need not. If the rules cannot be asked,
@@ -40,7 +47,9 @@ impl Knocks {
         if is_from_this_pod {
             return true;
         }
-        let Some(beacon) = &self.beacon else { return !self.has_redirect };
+        let Some(beacon) = &self.beacon else {
+            return !self.has_redirect;
+        };
         let is_dropped = beacon.send(&knock::query(client, target));
         matches!(is_dropped, Ok(false))
     }

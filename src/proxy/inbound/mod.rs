@@ -80,7 +80,12 @@ pub fn serve(
     ingress: Ingress,
     permit: ConnPermit,
 ) -> impl Future<Output = ()> {
-    serve_arrival(inbound, worker, Box::new(Arrival::Accepted(accepted, ingress)), permit)
+    serve_arrival(
+        inbound,
+        worker,
+        Box::new(Arrival::Accepted(accepted, ingress)),
+        permit,
+    )
 }
 
 async fn serve_arrival(
@@ -91,7 +96,9 @@ async fn serve_arrival(
 ) {
     // Boxed, like `arrival`, so that an idle connection carries only what its relay needs.
     let established = Box::pin(establish(&inbound, &worker, *arrival));
-    let Some(mut conn) = established.await else { return };
+    let Some(mut conn) = established.await else {
+        return;
+    };
     let Admitted { upstream, watch } = &mut conn.upstream;
     let access = conn.recorder.for_access();
     // A relay that is dropped resets both of its sides.
@@ -113,9 +120,11 @@ async fn establish<'a>(
     arrival: Arrival,
 ) -> Option<Established<'a, Admitted<'a>>> {
     let (addresses, incoming, reused) = match arrival {
-        Arrival::Accepted(accepted, Ingress::Redirect) => {
-            (accepted.addresses, ingress::redirected(inbound, accepted), None)
-        }
+        Arrival::Accepted(accepted, Ingress::Redirect) => (
+            accepted.addresses,
+            ingress::redirected(inbound, accepted),
+            None,
+        ),
         Arrival::Accepted(accepted, Ingress::Tunnel) => {
             let addresses = accepted.addresses;
             let local = accepted.local_address();
@@ -128,9 +137,11 @@ async fn establish<'a>(
                 }
             }
         }
-        Arrival::Reused { tunnel, origin } => {
-            (origin.addresses, origin.incoming(tunnel.clone().into()), Some(tunnel))
-        }
+        Arrival::Reused { tunnel, origin } => (
+            origin.addresses,
+            origin.incoming(tunnel.clone().into()),
+            Some(tunnel),
+        ),
     };
     tokio::select! {
         biased;
@@ -147,7 +158,11 @@ async fn admit<'a>(
     mut incoming: Incoming,
 ) -> Option<Established<'a, Admitted<'a>>> {
     let dialled = incoming.dialled;
-    let mut watch = Box::new(AccessWatch::new(&inbound.guard, &incoming, addresses.client.ip()));
+    let mut watch = Box::new(AccessWatch::new(
+        &inbound.guard,
+        &incoming,
+        addresses.client.ip(),
+    ));
     let ruling = inbound.check_destination(&incoming).map(|()| watch.rule());
     let mut recorder = match &ruling {
         Ok(ruling) if ruling.verdict.admits() => inbound.resolve(addresses, dialled).await,
@@ -179,7 +194,10 @@ async fn connect(
     recorder: &mut ConnRecorder<'_>,
 ) -> Result<Upstream, Abort> {
     let port = inbound.port(dialled.port());
-    if let Some(why) = port.decider(&inbound.overrides).why_unfit(&recorder.info().decision) {
+    if let Some(why) = port
+        .decider(&inbound.overrides)
+        .why_unfit(&recorder.info().decision)
+    {
         return Err(CloseCause::TlsFailed.because(why).into());
     }
     client.handshake(port, recorder, worker).await?;
@@ -202,7 +220,8 @@ async fn connect(
 impl Inbound {
     /// Records a connection that there is no room for.
     pub fn record_rejected(&self, accepted: &Accepted, error: ConnectError) {
-        self.record_unresolved(accepted.addresses, accepted.original_destination()).refuse(error);
+        self.record_unresolved(accepted.addresses, accepted.original_destination())
+            .refuse(error);
     }
 
     /// The settings of one of this pod's ports.
@@ -218,9 +237,15 @@ impl Inbound {
         alpn: Alpn,
     ) -> Result<Socket, ConnectError> {
         let port = self.port(dialled.port());
-        let preamble = port.preamble(|| Ends { source: dialled, destination: dialled });
+        let preamble = port.preamble(|| Ends {
+            source: dialled,
+            destination: dialled,
+        });
         let address = port.application_address(dialled);
-        let upstream = self.connector.connect_application(address, caller, &preamble, alpn).await?;
+        let upstream = self
+            .connector
+            .connect_application(address, caller, &preamble, alpn)
+            .await?;
         Ok(upstream.leg.socket)
     }
 
@@ -235,11 +260,16 @@ impl Inbound {
         let port = self.port(dialled.port());
         let destination = port.application_address(dialled);
         let is_overridden = self.overrides.contains_key(&destination.port());
-        let wait = if is_overridden { Wait::No } else { Wait::ForAnswer };
+        let wait = if is_overridden {
+            Wait::No
+        } else {
+            Wait::ForAnswer
+        };
         let catalog = self.resolver.look_up(destination.ip(), wait).await;
         let decider = port.decider(&self.overrides);
         let decision = decider.decide(catalog.as_deref(), Destination::Address(destination));
-        self.telemetry.open(addresses.info(Direction::Inbound, destination, decision))
+        self.telemetry
+            .open(addresses.info(Direction::Inbound, destination, decision))
     }
 
     /// Opens the record of a connection that is refused, which is no reason to ask discovery.
@@ -247,6 +277,7 @@ impl Inbound {
         let catalog = self.resolver.cached(dialled.ip());
         let decider = Decider::plain(&self.overrides);
         let decision = decider.decide(catalog.as_deref(), Destination::Address(dialled));
-        self.telemetry.open(addresses.info(Direction::Inbound, dialled, decision))
+        self.telemetry
+            .open(addresses.info(Direction::Inbound, dialled, decision))
     }
 }

@@ -40,7 +40,12 @@ impl TunnelOrigin {
         if let Some(stream) = socket.tunnel() {
             stream.set_keeper(Box::new(move |tunnel| self.keep(tunnel)));
         }
-        Incoming { client: ClientConn::tunnelled(socket), dialled, objection: None, tls_status }
+        Incoming {
+            client: ClientConn::tunnelled(socket),
+            dialled,
+            objection: None,
+            tls_status,
+        }
     }
 
     fn keep(self: Box<Self>, tunnel: Rc<FramedTunnel>) {
@@ -58,7 +63,11 @@ impl TunnelOrigin {
             asked = timeout_at(self.term.end, tunnel.accept()) => asked,
         };
         let is_same_port = matches!(asked, Ok(Ok(port)) if port == self.dialled.port());
-        let is_in_term = self.inbound.connector.identity().is_ok_and(|own| self.term.holds(&own));
+        let is_in_term = self
+            .inbound
+            .connector
+            .identity()
+            .is_ok_and(|own| self.term.holds(&own));
         if is_same_port
             && is_in_term
             && self.is_still_reachable()
@@ -66,7 +75,10 @@ impl TunnelOrigin {
         {
             let inbound = self.inbound.clone();
             let worker = self.worker.clone();
-            let arrival = Box::new(Arrival::Reused { tunnel, origin: self });
+            let arrival = Box::new(Arrival::Reused {
+                tunnel,
+                origin: self,
+            });
             spawn_local(serve_arrival(inbound, worker, arrival, permit));
         }
     }
@@ -75,7 +87,10 @@ impl TunnelOrigin {
     /// than the tunnel, and a NetworkPolicy may have come since.
     fn is_still_reachable(&self) -> bool {
         self.entered_by == TunnelPort::Application
-            || self.inbound.knocks.has_arrived(self.addresses.client.ip(), self.dialled)
+            || self
+                .inbound
+                .knocks
+                .has_arrived(self.addresses.client.ip(), self.dialled)
     }
 }
 

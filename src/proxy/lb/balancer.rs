@@ -58,7 +58,12 @@ pub struct Resolved {
 impl Resolved {
     /// With no ClusterIPs.
     pub fn new(resolution: Resolution, catalog: Arc<Catalog>) -> Self {
-        Self { resolution, catalog, cluster_ips: HashMap::new(), outage: Arc::default() }
+        Self {
+            resolution,
+            catalog,
+            cluster_ips: HashMap::new(),
+            outage: Arc::default(),
+        }
     }
 }
 
@@ -89,7 +94,10 @@ impl Balancers {
     pub fn get(&self, key: Key) -> Arc<Balancer> {
         let now = Instant::now();
         let mut entries = lock(&self.entries);
-        let new = || BalancerEntry { balancer: Arc::new(Balancer::new(key)), used: now };
+        let new = || BalancerEntry {
+            balancer: Arc::new(Balancer::new(key)),
+            used: now,
+        };
         let entry = entries.entry(key).or_insert_with(new);
         entry.used = now;
         entry.balancer.clone()
@@ -97,8 +105,10 @@ impl Balancers {
 
     /// Resolves again the keys that a change has touched. Call it once that is published.
     pub fn refresh(&self, resolver: &dyn Resolve, is_touched: impl Fn(Key) -> bool) {
-        let all: Vec<_> =
-            lock(&self.entries).values().map(|entry| entry.balancer.clone()).collect();
+        let all: Vec<_> = lock(&self.entries)
+            .values()
+            .map(|entry| entry.balancer.clone())
+            .collect();
         for balancer in all.into_iter().filter(|balancer| is_touched(balancer.key)) {
             let _resolving = lock(&balancer.resolving);
             if !balancer.is_dormant.load(SeqCst) {
@@ -123,7 +133,11 @@ impl Balancers {
         // Workers take the lock for each connection, so the long part is done without it.
         for (balancer, is_in_use) in all {
             let snapshot = balancer.snapshot.load_full();
-            let affinities: usize = snapshot.sets().iter().map(|set| set.expire_affinities()).sum();
+            let affinities: usize = snapshot
+                .sets()
+                .iter()
+                .map(|set| set.expire_affinities())
+                .sum();
             if is_in_use {
                 resolver.renew(balancer.key);
             } else if affinities == 0 {
@@ -165,7 +179,8 @@ impl Balancer {
     /// With no answer from discovery, the last snapshot stays.
     fn resolve(&self, resolver: &dyn Resolve) {
         if let Some(resolved) = resolver.resolve(self.key) {
-            self.snapshot.store(Arc::new(self.snapshot.load().next(resolved)));
+            self.snapshot
+                .store(Arc::new(self.snapshot.load().next(resolved)));
             self.is_dormant.store(false, SeqCst);
         }
     }
@@ -205,8 +220,15 @@ mod tests {
             self.resolutions.update(|count| count + 1);
             let listed = (0..1000).map(|port| ((HOST, port).into(), Peer::Plain(Plaintext::Off)));
             let endpoints = Ok(listed.collect());
-            let backend = Backend { name: "web".into(), endpoints, affinity: self.affinity };
-            let resolution = Resolution { table: Table::default(), backends: vec![backend] };
+            let backend = Backend {
+                name: "web".into(),
+                endpoints,
+                affinity: self.affinity,
+            };
+            let resolution = Resolution {
+                table: Table::default(),
+                backends: vec![backend],
+            };
             Some(Resolved::new(resolution, Arc::default()))
         }
 
@@ -222,7 +244,11 @@ mod tests {
     /// Chooses an endpoint for a connection that ends at once.
     fn pick(balancers: &Balancers, resolver: &Counter, key: Key) -> SocketAddr {
         let snapshot = balancers.get(key).snapshot(resolver);
-        snapshot.own().pick(HOST, Choice::RoundRobin, &[]).unwrap().address
+        snapshot
+            .own()
+            .pick(HOST, Choice::RoundRobin, &[])
+            .unwrap()
+            .address
     }
 
     async fn sweep_for(minutes: u32, balancers: &Balancers, resolver: &Counter) {
@@ -270,7 +296,10 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn affinity_outlasts_sweeps_and_changes_until_the_services_timeout() {
         let balancers = Balancers::default();
-        let resolver = Counter { affinity: Some(180 * MINUTE), ..Counter::default() };
+        let resolver = Counter {
+            affinity: Some(180 * MINUTE),
+            ..Counter::default()
+        };
         let bound = pick(&balancers, &resolver, key(1));
         balancers.refresh(&resolver, |_| true);
         sweep_for(179, &balancers, &resolver).await;

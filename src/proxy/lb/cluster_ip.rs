@@ -43,9 +43,10 @@ impl ClusterIp {
                 accounts.push(account.clone());
             }
         }
-        if let (None, Some(offer)) =
-            (known.first(), earlier.and_then(|earlier| earlier.endpoint.offer.as_ref()))
-        {
+        if let (None, Some(offer)) = (
+            known.first(),
+            earlier.and_then(|earlier| earlier.endpoint.offer.as_ref()),
+        ) {
             accounts.clone_from(&offer.accounts);
         }
         let is_known = |endpoint: &Arc<Endpoint>| endpoint.peer != UNKNOWN;
@@ -56,7 +57,10 @@ impl ClusterIp {
         } else {
             Endpoint::cluster_ip(address, UNKNOWN, Some(Arc::new(Offer { accounts })))
         };
-        Self { endpoint: Arc::new(endpoint), outage }
+        Self {
+            endpoint: Arc::new(endpoint),
+            outage,
+        }
     }
 
     /// Whether it may be used at all.
@@ -98,7 +102,11 @@ impl ClusterIp {
     /// How long a connect to `endpoint` may take, of the `usual` time.
     pub fn timeout(&self, endpoint: &Endpoint, usual: Duration) -> Duration {
         let has_way_out = !endpoint.is_cluster_ip && !self.endpoint.is_ejected();
-        let doubt = if endpoint.needs_mesh_port() { LONG_DOUBT_TIMEOUT } else { DOUBT_TIMEOUT };
+        let doubt = if endpoint.needs_mesh_port() {
+            LONG_DOUBT_TIMEOUT
+        } else {
+            DOUBT_TIMEOUT
+        };
         if has_way_out { usual.min(doubt) } else { usual }
     }
 }
@@ -118,8 +126,17 @@ mod tests {
     }
 
     fn meshed(host: u8, name: &str) -> Arc<Endpoint> {
-        let account = Account { namespace: "shop".into(), name: name.into() };
-        let endpoint = Endpoint::new(address(host), Peer::Meshed { account, mesh_port: 4144 });
+        let account = Account {
+            namespace: "shop".into(),
+            name: name.into(),
+        };
+        let endpoint = Endpoint::new(
+            address(host),
+            Peer::Meshed {
+                account,
+                mesh_port: 4144,
+            },
+        );
         endpoint.set_tunnel_port(TunnelPort::Application);
         endpoint.into()
     }
@@ -133,7 +150,15 @@ mod tests {
     #[test]
     fn it_expects_what_the_service_was_known_to_have() {
         let plain = Arc::new(Endpoint::new(address(4), NOT_MESHED));
-        let mixed = over(&[meshed(1, "a"), meshed(2, "a"), meshed(3, "b"), plain.clone()], None);
+        let mixed = over(
+            &[
+                meshed(1, "a"),
+                meshed(2, "a"),
+                meshed(3, "b"),
+                plain.clone(),
+            ],
+            None,
+        );
         for cluster_ip in [&mixed, &over(&[], Some(&mixed))] {
             let accounts = &cluster_ip.endpoint.offer.as_ref().unwrap().accounts;
             assert!(accounts.iter().map(|account| &*account.name).eq(["a", "b"]));

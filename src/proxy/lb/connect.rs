@@ -68,7 +68,12 @@ impl<'a> Dial<'a> {
             let _handshake = dialled.load.start_handshake();
             let target = dialled.hop_target();
             let pool = Some(service.tunnels);
-            let hop = Hop { target: &target, client: &service.hop_client, timeout, pool };
+            let hop = Hop {
+                target: &target,
+                client: &service.hop_client,
+                timeout,
+                pool,
+            };
             let gone = async {
                 dialled.unlisted().await;
                 sleep(UNLISTED_TIMEOUT).await;
@@ -101,7 +106,10 @@ impl<'a> Dial<'a> {
             recorder.through_cluster_ip();
         }
         recorder.endpoint(Some(self.endpoint.address));
-        Poll::Ready(Ok(PooledConn { upstream, endpoint: self.endpoint.clone() }))
+        Poll::Ready(Ok(PooledConn {
+            upstream,
+            endpoint: self.endpoint.clone(),
+        }))
     }
 }
 
@@ -128,7 +136,10 @@ impl<'a> Connecting<'a> {
 
     /// Makes `dial`, which is under way already, its first try.
     pub fn resuming(self, dial: Dial<'a>) -> Self {
-        Self { dial: Some(dial), ..self }
+        Self {
+            dial: Some(dial),
+            ..self
+        }
     }
 
     pub fn set(&self) -> &EndpointSet {
@@ -185,11 +196,20 @@ impl<'a> Connecting<'a> {
         if let Some(why) = self.set.why_empty() {
             return Err(CloseCause::NoEndpoint.because(why));
         }
-        let tried_here = self.tried.iter().filter(|address| self.set.at(**address).is_some());
+        let tried_here = self
+            .tried
+            .iter()
+            .filter(|address| self.set.at(**address).is_some());
         let untried = self.set.count().saturating_sub(tried_here.count());
         let tries_left = untried.min(MAX_TRIES - self.tried.len());
         let timeout = match tries_left {
-            0 => return Err(give_up(&self.set, self.tried.len(), self.last_failure.take())),
+            0 => {
+                return Err(give_up(
+                    &self.set,
+                    self.tried.len(),
+                    self.last_failure.take(),
+                ));
+            }
             1 => self.service.connector.timeout,
             _ => self.service.connector.timeout.min(SHORT_TIMEOUT),
         };
@@ -205,7 +225,10 @@ impl<'a> Connecting<'a> {
 pub fn give_up(set: &EndpointSet, tries: usize, last: Option<ConnectError>) -> ConnectError {
     let mut last = last.unwrap_or_else(|| CloseCause::NoEndpoint.because("no endpoint is left"));
     if tries > 1 {
-        last.why = format!("{tries} endpoints of {} failed; the last: {}", set.name, last.why);
+        last.why = format!(
+            "{tries} endpoints of {} failed; the last: {}",
+            set.name, last.why
+        );
     }
     last
 }

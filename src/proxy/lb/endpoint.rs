@@ -67,7 +67,11 @@ impl Endpoint {
     }
 
     pub fn cluster_ip(address: SocketAddr, peer: Peer, offer: Option<Arc<Offer>>) -> Self {
-        Self { is_cluster_ip: true, offer, ..Self::new(address, peer) }
+        Self {
+            is_cluster_ip: true,
+            offer,
+            ..Self::new(address, peer)
+        }
     }
 
     /// What a hop to this endpoint is planned from.
@@ -90,7 +94,8 @@ impl Endpoint {
     }
 
     pub fn set_tunnel_port(&self, port: TunnelPort) {
-        self.takes_port_tunnels.store(port == TunnelPort::Application, Relaxed);
+        self.takes_port_tunnels
+            .store(port == TunnelPort::Application, Relaxed);
     }
 
     /// Notes the way that an upstream has taken.
@@ -153,13 +158,18 @@ impl Endpoint {
             Some(last) if now < last.until => last.length,
             Some(last) => LONGEST_EJECTION.min(last.length * 2),
         };
-        *ejection = Some(Ejection { until: now + length, length });
+        *ejection = Some(Ejection {
+            until: now + length,
+            length,
+        });
         self.has_failed.store(true, Relaxed);
     }
 
     pub fn is_ejected(&self) -> bool {
         self.has_failed.load(Relaxed)
-            && lock(&self.ejection).as_ref().is_some_and(|last| Instant::now() < last.until)
+            && lock(&self.ejection)
+                .as_ref()
+                .is_some_and(|last| Instant::now() < last.until)
     }
 }
 
@@ -188,10 +198,17 @@ mod tests {
     #[test]
     fn a_strict_hop_to_an_endpoint_that_was_not_meshed_long_ago_is_refused() {
         let outage = Some(2 * NOT_MESHED_LIFETIME);
-        let source = HopSource { mode: MeshMode::Strict, outage, has_certificate: true };
+        let source = HopSource {
+            mode: MeshMode::Strict,
+            outage,
+            has_certificate: true,
+        };
         let address = ([10, 0, 0, 1], 80).into();
         let pod = Endpoint::new(address, NOT_MESHED).hop_target();
-        assert_eq!(plan_hop(source, &pod, || true).unwrap_err().cause, CloseCause::PeerUnknown);
+        assert_eq!(
+            plan_hop(source, &pod, || true).unwrap_err().cause,
+            CloseCause::PeerUnknown
+        );
         let service = Endpoint::cluster_ip(address, NOT_MESHED, None).hop_target();
         assert_eq!(
             plan_hop(source, &service, || true).unwrap(),

@@ -58,11 +58,14 @@ impl EndpointSet {
         let bindings = earlier.and_then(|set| Some(set.affinity.as_ref()?.bindings.clone()));
         Self {
             name: backend.name.into(),
-            endpoints: backend.endpoints.map(|all| all.into_iter().map(endpoint).collect()),
+            endpoints: backend
+                .endpoints
+                .map(|all| all.into_iter().map(endpoint).collect()),
             cluster_ip: None,
-            affinity: backend
-                .affinity
-                .map(|timeout| Affinity { timeout, bindings: bindings.unwrap_or_default() }),
+            affinity: backend.affinity.map(|timeout| Affinity {
+                timeout,
+                bindings: bindings.unwrap_or_default(),
+            }),
             turns: earlier.map(|set| set.turns.clone()).unwrap_or_default(),
         }
     }
@@ -77,7 +80,10 @@ impl EndpointSet {
 
     /// Why there is nothing to choose from.
     pub fn why_empty(&self) -> Option<&String> {
-        self.endpoints.as_ref().err().filter(|_| self.open_cluster_ip().is_none())
+        self.endpoints
+            .as_ref()
+            .err()
+            .filter(|_| self.open_cluster_ip().is_none())
     }
 
     /// How many there are to choose from.
@@ -87,18 +93,23 @@ impl EndpointSet {
 
     /// How long a connect to `endpoint` may take, of the `usual` time.
     pub fn timeout(&self, endpoint: &Endpoint, usual: Duration) -> Duration {
-        self.open_cluster_ip().map_or(usual, |cluster_ip| cluster_ip.timeout(endpoint, usual))
+        self.open_cluster_ip()
+            .map_or(usual, |cluster_ip| cluster_ip.timeout(endpoint, usual))
     }
 
     pub fn at(&self, address: SocketAddr) -> Option<&Arc<Endpoint>> {
-        match self.all().binary_search_by_key(&address, |endpoint| endpoint.address) {
+        match self
+            .all()
+            .binary_search_by_key(&address, |endpoint| endpoint.address)
+        {
             Ok(index) => self.all().get(index),
             Err(_) => Some(&self.open_cluster_ip()?.endpoint).filter(|own| own.address == address),
         }
     }
 
     pub fn has(&self, endpoint: &Endpoint) -> bool {
-        self.at(endpoint.address).is_some_and(|own| std::ptr::eq(&**own, endpoint))
+        self.at(endpoint.address)
+            .is_some_and(|own| std::ptr::eq(&**own, endpoint))
     }
 
     /// Chooses one that is not `excluded`. The ejected come last, since a try beats a refusal.
@@ -115,16 +126,32 @@ impl EndpointSet {
         }
         let is_allowed = |endpoint: &Endpoint| !excluded.contains(&endpoint.address);
         let is_fit = |endpoint: &Endpoint| is_allowed(endpoint) && !endpoint.is_ejected();
-        let choose = || self.choose(choice, is_fit).or_else(|| self.choose(choice, is_allowed));
-        let Some(affinity) = &self.affinity else { return choose() };
+        let choose = || {
+            self.choose(choice, is_fit)
+                .or_else(|| self.choose(choice, is_allowed))
+        };
+        let Some(affinity) = &self.affinity else {
+            return choose();
+        };
 
         let now = Instant::now();
         let mut bindings = lock(&affinity.bindings);
-        let binding = bindings.get(&client).filter(|binding| now - binding.used < affinity.timeout);
+        let binding = bindings
+            .get(&client)
+            .filter(|binding| now - binding.used < affinity.timeout);
         let bound = binding.and_then(|binding| self.at(binding.endpoint));
-        let endpoint = bound.filter(|endpoint| is_fit(endpoint)).cloned().or_else(choose)?;
+        let endpoint = bound
+            .filter(|endpoint| is_fit(endpoint))
+            .cloned()
+            .or_else(choose)?;
         if bindings.len() < MAX_AFFINITIES || bindings.contains_key(&client) {
-            bindings.insert(client, Binding { endpoint: endpoint.address, used: now });
+            bindings.insert(
+                client,
+                Binding {
+                    endpoint: endpoint.address,
+                    used: now,
+                },
+            );
         }
         Some(endpoint)
     }
@@ -132,19 +159,25 @@ impl EndpointSet {
     /// What a new connection is to begin with in an outage, if not with the usual choice.
     pub fn first_in_outage(&self) -> Option<Arc<Endpoint>> {
         let cluster_ip = self.open_cluster_ip().filter(|_| !self.has_affinity())?;
-        cluster_ip.takes_new_connections(self.all()).then(|| cluster_ip.endpoint.clone())
+        cluster_ip
+            .takes_new_connections(self.all())
+            .then(|| cluster_ip.endpoint.clone())
     }
 
     /// Drops the affinities that have timed out, and returns how many are left.
     pub fn expire_affinities(&self) -> usize {
-        let Some(affinity) = &self.affinity else { return 0 };
+        let Some(affinity) = &self.affinity else {
+            return 0;
+        };
         let mut bindings = lock(&affinity.bindings);
         bindings.retain(|_, binding| binding.used.elapsed() < affinity.timeout);
         bindings.len()
     }
 
     fn open_cluster_ip(&self) -> Option<&ClusterIp> {
-        self.cluster_ip.as_ref().filter(|cluster_ip| cluster_ip.is_open())
+        self.cluster_ip
+            .as_ref()
+            .filter(|cluster_ip| cluster_ip.is_open())
     }
 
     fn choose(&self, choice: Choice, will_do: impl Fn(&Endpoint) -> bool) -> Option<Arc<Endpoint>> {
@@ -171,8 +204,14 @@ mod tests {
     /// A set whose endpoints have the ports from 0 up.
     fn set(count: u16, affinity: Option<Duration>) -> EndpointSet {
         let listed = (0..count).map(|port| ((CLIENT, port).into(), Peer::Plain(Plaintext::Off)));
-        let backend = Backend { name: "web".into(), endpoints: Ok(listed.collect()), affinity };
-        EndpointSet::new(backend, None, |(address, peer)| Arc::new(Endpoint::new(address, peer)))
+        let backend = Backend {
+            name: "web".into(),
+            endpoints: Ok(listed.collect()),
+            affinity,
+        };
+        EndpointSet::new(backend, None, |(address, peer)| {
+            Arc::new(Endpoint::new(address, peer))
+        })
     }
 
     fn pick(set: &EndpointSet, choice: Choice) -> u16 {
@@ -180,7 +219,9 @@ mod tests {
     }
 
     fn picked(set: &EndpointSet, choice: Choice) -> Vec<u16> {
-        BTreeSet::from_iter((0..200).map(|_| pick(set, choice))).into_iter().collect()
+        BTreeSet::from_iter((0..200).map(|_| pick(set, choice)))
+            .into_iter()
+            .collect()
     }
 
     #[tokio::test(start_paused = true)]
@@ -214,8 +255,14 @@ mod tests {
                 is_failing
             };
             let outcomes: Vec<_> = std::iter::repeat_with(is_failed).take(20_000).collect();
-            let failures = outcomes[10_000..].iter().filter(|is_failed| **is_failed).count();
-            assert!((1..100).contains(&failures), "{failing} of {count}: {failures} of 10,000");
+            let failures = outcomes[10_000..]
+                .iter()
+                .filter(|is_failed| **is_failed)
+                .count();
+            assert!(
+                (1..100).contains(&failures),
+                "{failing} of {count}: {failures} of 10,000"
+            );
         }
     }
 

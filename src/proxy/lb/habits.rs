@@ -26,7 +26,8 @@ impl PortHabits {
     }
 
     pub fn note_h2_server(&self, offers_extended_connect: bool) {
-        self.has_met_extended_connect.fetch_or(offers_extended_connect, Relaxed);
+        self.has_met_extended_connect
+            .fetch_or(offers_extended_connect, Relaxed);
         self.has_met_h2_server.store(true, Relaxed);
     }
 }

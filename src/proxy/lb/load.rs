@@ -48,15 +48,23 @@ pub struct QueuedRequest {
 impl SharedLoad {
     pub fn start_request(&self) -> InFlight {
         let ticket = lock(&self.load).start(now());
-        InFlight { load: self.load.clone(), ticket, stage: RequestStage::Unanswered }
+        InFlight {
+            load: self.load.clone(),
+            ticket,
+            stage: RequestStage::Unanswered,
+        }
     }
 
     pub fn start_handshake(&self) -> Handshake {
-        Handshake { in_flight: self.start_request() }
+        Handshake {
+            in_flight: self.start_request(),
+        }
     }
 
     pub fn queue_request(&self) -> QueuedRequest {
-        QueuedRequest { in_flight: self.start_request() }
+        QueuedRequest {
+            in_flight: self.start_request(),
+        }
     }
 
     pub fn standing(&self, now: Instant) -> Standing {

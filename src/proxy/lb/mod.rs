@@ -70,7 +70,9 @@ impl ServiceClient<'_> {
         recorder: &mut ConnRecorder<'_>,
     ) -> Result<PooledConn, ConnectError> {
         let set = self.snapshot().own().clone();
-        Connecting::new(self, set, first, Choice::RoundRobin, self.alpn).finish(recorder).await
+        Connecting::new(self, set, first, Choice::RoundRobin, self.alpn)
+            .finish(recorder)
+            .await
     }
 
     /// `set` as it is now, or as it was if no route names it any more.

@@ -25,7 +25,12 @@ struct Balance {
 
 impl Default for RetryBudget {
     fn default() -> Self {
-        Self { balance: Mutex::new(Balance { retries: MAX_SAVED, as_of: Instant::now() }) }
+        Self {
+            balance: Mutex::new(Balance {
+                retries: MAX_SAVED,
+                as_of: Instant::now(),
+            }),
+        }
     }
 }
 
@@ -43,7 +48,10 @@ impl RetryBudget {
         let earned = (now - balance.as_of).as_secs_f64() * PER_SECOND;
         let retries = MAX_SAVED.min(balance.retries + earned);
         let can_pay = retries >= 1.;
-        *balance = Balance { retries: if can_pay { retries - 1. } else { retries }, as_of: now };
+        *balance = Balance {
+            retries: if can_pay { retries - 1. } else { retries },
+            as_of: now,
+        };
         can_pay
     }
 }

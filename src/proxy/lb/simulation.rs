@@ -125,7 +125,11 @@ impl Sidecar {
                 if set.count() != listed {
                     *set = set_of(&self.endpoints[..listed], Some(&set));
                 }
-                set.pick(HOST, Choice::ByLoad, &[]).unwrap().address.port().into()
+                set.pick(HOST, Choice::ByLoad, &[])
+                    .unwrap()
+                    .address
+                    .port()
+                    .into()
             }
         }
     }
@@ -137,8 +141,15 @@ impl Sidecar {
 }
 
 fn set_of(endpoints: &[Arc<Endpoint>], earlier: Option<&EndpointSet>) -> EndpointSet {
-    let listed = endpoints.iter().map(|endpoint| (endpoint.address, NOT_MESHED)).collect();
-    let backend = Backend { name: "web".into(), endpoints: Ok(listed), affinity: None };
+    let listed = endpoints
+        .iter()
+        .map(|endpoint| (endpoint.address, NOT_MESHED))
+        .collect();
+    let backend = Backend {
+        name: "web".into(),
+        endpoints: Ok(listed),
+        affinity: None,
+    };
     EndpointSet::new(backend, earlier, |(address, _)| {
         endpoints[usize::from(address.port())].clone()
     })
@@ -224,7 +235,13 @@ impl Scenario {
             for _ in 0..self.burst {
                 let work = exponential(rng, WORK);
                 let is_stream = rng.f64() < self.streams;
-                requests.push(Request { at, sidecar, work, luck: rng.f64(), is_stream });
+                requests.push(Request {
+                    at,
+                    sidecar,
+                    work,
+                    luck: rng.f64(),
+                    is_stream,
+                });
             }
         }
         requests
@@ -237,14 +254,25 @@ impl Scenario {
             scenario: self,
             start: Instant::now(),
             workers: (0..pods).map(|_| Semaphore::new(WORKERS)).collect(),
-            sidecars: (0..self.sidecars).map(|_| Sidecar::new(policy, pods)).collect(),
-            outcome: RefCell::new(Outcome { streams: vec![0; pods], ..Outcome::default() }),
+            sidecars: (0..self.sidecars)
+                .map(|_| Sidecar::new(policy, pods))
+                .collect(),
+            outcome: RefCell::new(Outcome {
+                streams: vec![0; pods],
+                ..Outcome::default()
+            }),
         });
         let traffic = self.traffic(&mut Rng::with_seed(seed));
         let tasks = LocalSet::new();
         for sidecar in 0..self.sidecars {
             for request in &traffic[..self.old_streams] {
-                tasks.spawn_local(world.clone().stream(Request { sidecar, ..*request }, 0));
+                tasks.spawn_local(world.clone().stream(
+                    Request {
+                        sidecar,
+                        ..*request
+                    },
+                    0,
+                ));
             }
         }
         let arrivals = async {
@@ -289,17 +317,31 @@ impl Outcome {
 async fn compare(name: &str, scenario: Scenario) -> Vec<Outcome> {
     let mut outcomes = Vec::new();
     for sidecars in [1, 8] {
-        let scenario = Scenario { sidecars, ..scenario };
+        let scenario = Scenario {
+            sidecars,
+            ..scenario
+        };
         let ours = scenario.outcome(Policy::Portwise).await;
         let round_robin = scenario.outcome(Policy::RoundRobin).await;
         let least = scenario.outcome(Policy::LeastRequests).await;
-        let figures = [&ours, &round_robin, &least]
-            .map(|each| format!("{:.1}% {:.0} ms", 100. * each.error_rate(), each.p99_millis()));
+        let figures = [&ours, &round_robin, &least].map(|each| {
+            format!(
+                "{:.1}% {:.0} ms",
+                100. * each.error_rate(),
+                each.p99_millis()
+            )
+        });
         let row = format!("| {name} | {sidecars} | {} |", figures.join(" | "));
         println!("{row}");
         for (rival, margin) in [(&round_robin, 1.05), (&least, 1.25)] {
-            assert!(ours.error_rate() <= rival.error_rate() * margin, "errors: {row}");
-            assert!(ours.p99_millis() <= rival.p99_millis() * margin, "tail latency: {row}");
+            assert!(
+                ours.error_rate() <= rival.error_rate() * margin,
+                "errors: {row}"
+            );
+            assert!(
+                ours.p99_millis() <= rival.p99_millis() * margin,
+                "tail latency: {row}"
+            );
         }
         outcomes.push(ours);
     }
@@ -309,55 +351,133 @@ async fn compare(name: &str, scenario: Scenario) -> Vec<Outcome> {
 #[tokio::test(start_paused = true)]
 async fn with_equal_pods() {
     compare("Equal pods", Scenario::USUAL).await;
-    compare("Equal pods, 90% busy", Scenario { utilisation: 0.9, ..Scenario::USUAL }).await;
-    compare("20 equal pods", Scenario { pods: &[Pod::Sound; 20], ..Scenario::USUAL }).await;
+    compare(
+        "Equal pods, 90% busy",
+        Scenario {
+            utilisation: 0.9,
+            ..Scenario::USUAL
+        },
+    )
+    .await;
+    compare(
+        "20 equal pods",
+        Scenario {
+            pods: &[Pod::Sound; 20],
+            ..Scenario::USUAL
+        },
+    )
+    .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn with_a_cold_pod() {
     let pods = &[Pod::Sound, Pod::Sound, Pod::Sound, Pod::Cold];
-    compare("A cold pod", Scenario { pods, utilisation: 0.5, ..Scenario::USUAL }).await;
+    compare(
+        "A cold pod",
+        Scenario {
+            pods,
+            utilisation: 0.5,
+            ..Scenario::USUAL
+        },
+    )
+    .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn with_a_slow_pod() {
     let pods = &[Pod::Sound, Pod::Sound, Pod::Sound, Pod::Slow(5.)];
-    compare("A slow pod", Scenario { pods, utilisation: 0.4, ..Scenario::USUAL }).await;
+    compare(
+        "A slow pod",
+        Scenario {
+            pods,
+            utilisation: 0.4,
+            ..Scenario::USUAL
+        },
+    )
+    .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn with_a_pod_that_fails_everything() {
     let pods = &[Pod::Sound, Pod::Sound, Pod::Sound, Pod::Failing(1.)];
-    let scenario = Scenario { pods, utilisation: 0.3, ..Scenario::USUAL };
+    let scenario = Scenario {
+        pods,
+        utilisation: 0.3,
+        ..Scenario::USUAL
+    };
     let outcomes = compare("A failing pod", scenario).await;
-    assert!(outcomes[0].error_rate() < 0.01, "{}", outcomes[0].error_rate());
+    assert!(
+        outcomes[0].error_rate() < 0.01,
+        "{}",
+        outcomes[0].error_rate()
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn with_pods_that_fail_now_and_then() {
     let pods = &[Pod::Sound, Pod::Sound, Pod::Sound, Pod::Failing(0.3)];
-    compare("A flaky pod", Scenario { pods, utilisation: 0.4, ..Scenario::USUAL }).await;
+    compare(
+        "A flaky pod",
+        Scenario {
+            pods,
+            utilisation: 0.4,
+            ..Scenario::USUAL
+        },
+    )
+    .await;
     let pods = &[Pod::Failing(0.2); 4];
-    compare("All flaky alike", Scenario { pods, utilisation: 0.8, ..Scenario::USUAL }).await;
+    compare(
+        "All flaky alike",
+        Scenario {
+            pods,
+            utilisation: 0.8,
+            ..Scenario::USUAL
+        },
+    )
+    .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn with_pods_that_shed_load() {
     let pods = &[Pod::Shedding; 4];
-    compare("Pods that shed load", Scenario { pods, utilisation: 0.9, ..Scenario::USUAL }).await;
+    compare(
+        "Pods that shed load",
+        Scenario {
+            pods,
+            utilisation: 0.9,
+            ..Scenario::USUAL
+        },
+    )
+    .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn with_bursts() {
-    compare("Bursts of 50", Scenario { burst: 50, utilisation: 0.4, ..Scenario::USUAL }).await;
+    compare(
+        "Bursts of 50",
+        Scenario {
+            burst: 50,
+            utilisation: 0.4,
+            ..Scenario::USUAL
+        },
+    )
+    .await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn with_long_streams() {
-    let scenario = Scenario { streams: 0.2, old_streams: 100, utilisation: 0.8, ..Scenario::USUAL };
+    let scenario = Scenario {
+        streams: 0.2,
+        old_streams: 100,
+        utilisation: 0.8,
+        ..Scenario::USUAL
+    };
     for outcome in compare("Long streams", scenario).await {
         let even = outcome.streams.iter().sum::<usize>() / outcome.streams.len();
-        let is_even = outcome.streams.iter().all(|count| count.abs_diff(even) < even / 3);
+        let is_even = outcome
+            .streams
+            .iter()
+            .all(|count| count.abs_diff(even) < even / 3);
         assert!(is_even, "{:?}", outcome.streams);
     }
 }

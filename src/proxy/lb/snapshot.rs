@@ -26,14 +26,22 @@ pub struct Routed<'a> {
 impl Snapshot {
     /// The snapshot of a Service port that has not been resolved.
     pub(super) fn unresolved() -> Self {
-        let empty = Self { table: Table::default(), sets: Vec::new() };
+        let empty = Self {
+            table: Table::default(),
+            sets: Vec::new(),
+        };
         let resolution = Resolution::nowhere("discovery has no answer yet".into());
         empty.next(Resolved::new(resolution, Arc::default()))
     }
 
     /// Puts `resolved` in this one's place. An endpoint that stays keeps its load and its ejection.
     pub(super) fn next(&self, resolved: Resolved) -> Self {
-        let Resolved { resolution, catalog, cluster_ips, outage } = resolved;
+        let Resolved {
+            resolution,
+            catalog,
+            cluster_ips,
+            outage,
+        } = resolved;
         resolution.table.resume(&self.table, fastrand::u64(..));
         resolution.table.compile(&self.table);
         let earlier_sets: HashMap<_, _> =
@@ -48,7 +56,8 @@ impl Snapshot {
             let mut set = EndpointSet::new(backend, earlier, |listed| {
                 let endpoint = kept.entry(listed).or_insert_with_key(|listed: &(_, _)| {
                     let (address, peer) = listed.clone();
-                    gone.remove(listed).unwrap_or_else(|| Arc::new(Endpoint::new(address, peer)))
+                    gone.remove(listed)
+                        .unwrap_or_else(|| Arc::new(Endpoint::new(address, peer)))
                 });
                 if matches!(endpoint.peer, Peer::Meshed { .. }) {
                     endpoint.set_tunnel_port(catalog.tunnel_port(endpoint.address.ip()));
@@ -66,7 +75,10 @@ impl Snapshot {
         for endpoint in gone.into_values() {
             endpoint.unlist();
         }
-        Self { table: resolution.table, sets }
+        Self {
+            table: resolution.table,
+            sets,
+        }
     }
 
     /// The Service port's own endpoints.
@@ -100,15 +112,26 @@ impl Snapshot {
 
     /// Where a request goes. It stays with the backend `tie` if its rule has that one at all.
     pub fn route(&self, request: &(impl Request + ?Sized), tie: Option<&str>) -> Routed<'_> {
-        let Selected { wanted, split, preflight } = match self.table.select(request) {
+        let Selected {
+            wanted,
+            split,
+            preflight,
+        } = match self.table.select(request) {
             Ok(Some(selected)) => selected,
             unmatched => {
                 let set = unmatched.and_then(|_| self.usable(0));
-                return Routed { action: None, prefix_length: 0, set };
+                return Routed {
+                    action: None,
+                    prefix_length: 0,
+                    set,
+                };
             }
         };
         let leads_to = |action: &Action, name: &str| {
-            action.backend.as_ref().is_ok_and(|index| *self.sets[*index].name == *name)
+            action
+                .backend
+                .as_ref()
+                .is_ok_and(|index| *self.sets[*index].name == *name)
         };
         let tied = tie.and_then(|tie| split.actions().find(|action| leads_to(action, tie)));
         let action = preflight.or(tied).unwrap_or_else(|| split.next_action());
@@ -123,14 +146,21 @@ impl Snapshot {
     pub fn mirrors(&self, action: &Action) -> impl Iterator<Item = &Arc<EndpointSet>> {
         let is_drawn =
             |mirror: &&MirrorTarget| fastrand::u32(..mirror.denominator.max(1)) < mirror.numerator;
-        action.mirrors.iter().filter(is_drawn).map(|mirror| &self.sets[mirror.backend])
+        action
+            .mirrors
+            .iter()
+            .filter(is_drawn)
+            .map(|mirror| &self.sets[mirror.backend])
     }
 
     fn usable(&self, index: usize) -> Result<Arc<EndpointSet>, LocalError> {
         let set = &self.sets[index];
         match set.why_empty() {
             None => Ok(set.clone()),
-            Some(why) => Err(LocalError { cause: LocalErrorCause::NoEndpoint, why: why.clone() }),
+            Some(why) => Err(LocalError {
+                cause: LocalErrorCause::NoEndpoint,
+                why: why.clone(),
+            }),
         }
     }
 }

@@ -23,7 +23,10 @@ pub struct Turns {
 impl Default for Turns {
     fn default() -> Self {
         let random = || fastrand::usize(..1 << 20).into();
-        Self { connections: random(), requests: random() }
+        Self {
+            connections: random(),
+            requests: random(),
+        }
     }
 }
 
@@ -71,7 +74,10 @@ impl Turns {
         let mut chosen = best;
         for loser in 0..best {
             let patience = baseline.patience(&standings[loser], &standings[best]);
-            if endpoints[indexes[loser]].load.miss_turn(patience, most_patience) {
+            if endpoints[indexes[loser]]
+                .load
+                .miss_turn(patience, most_patience)
+            {
                 chosen = loser;
                 break;
             }
@@ -84,7 +90,9 @@ impl Turns {
 /// The index of the best of `endpoints`. Of equals, the first wins.
 pub fn least_loaded<'a>(endpoints: impl Iterator<Item = &'a Arc<Endpoint>>) -> Option<usize> {
     let now = now();
-    let standings: Vec<_> = endpoints.map(|endpoint| endpoint.load.standing(now)).collect();
+    let standings: Vec<_> = endpoints
+        .map(|endpoint| endpoint.load.standing(now))
+        .collect();
     Baseline::of(&standings).best(&standings)
 }
 

@@ -41,9 +41,15 @@ impl Forwarder {
         catalog: Option<&'a Catalog>,
     ) -> ForwardTarget<'a> {
         let at = |address, catalog, no_endpoint| {
-            let decision =
-                self.port.decider(overrides).decide(catalog, Destination::Address(address));
-            ForwardTarget::Address { address, decision, no_endpoint }
+            let decision = self
+                .port
+                .decider(overrides)
+                .decide(catalog, Destination::Address(address));
+            ForwardTarget::Address {
+                address,
+                decision,
+                no_endpoint,
+            }
         };
         let service = match &self.target {
             Target::Address(address) => return at(*address, catalog, None),
@@ -54,7 +60,11 @@ impl Forwarder {
             Some(Err(error)) => error.to_string(),
             None => "discovery has no answer yet".to_owned(),
         };
-        let port = if let PortRef::Number(number) = service.port { number } else { 0 };
+        let port = if let PortRef::Number(number) = service.port {
+            number
+        } else {
+            0
+        };
         at((Ipv4Addr::UNSPECIFIED, port).into(), None, Some(why))
     }
 

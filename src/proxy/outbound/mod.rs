@@ -80,15 +80,22 @@ pub fn serve(
         let _held_to_the_end = &permit;
         // Boxed, like `accepted`, so that an idle connection carries only what its relay needs.
         let established = Box::pin(establish(&outbound, &worker, *accepted, egress));
-        let Some(mut conn) = established.await else { return };
+        let Some(mut conn) = established.await else {
+            return;
+        };
         match &mut conn.upstream {
             Connected::Pinned(upstream) => {
-                Relay::new(&conn.client, &mut conn.recorder, &worker).run(&upstream.leg).await;
+                Relay::new(&conn.client, &mut conn.recorder, &worker)
+                    .run(&upstream.leg)
+                    .await;
             }
             Connected::Balanced(balanced) => {
                 let first = balanced.first.take();
                 Box::pin(http::serve(
-                    Planner { service: &balanced.service, mirrors: &outbound.mirrors },
+                    Planner {
+                        service: &balanced.service,
+                        mirrors: &outbound.mirrors,
+                    },
                     first,
                     conn.client,
                     &mut conn.recorder,
@@ -107,16 +114,34 @@ async fn establish<'a>(
     accepted: Accepted,
     egress: Egress,
 ) -> Option<Established<'a, Connected<'a>>> {
-    let Resolved { destination, decision, endpoints } = match egress {
-        Egress::Redirect => outbound.resolve_redirected(accepted.original_destination()).await,
+    let Resolved {
+        destination,
+        decision,
+        endpoints,
+    } = match egress {
+        Egress::Redirect => {
+            outbound
+                .resolve_redirected(accepted.original_destination())
+                .await
+        }
         Egress::Forward(index) => outbound.resolve_forward(index, accepted.addresses.client.ip()),
     };
-    let info = accepted.addresses.info(egress.direction(), destination, decision);
+    let info = accepted
+        .addresses
+        .info(egress.direction(), destination, decision);
     let mut recorder = outbound.telemetry.open(info);
     let mut client = ClientConn::new(accepted.socket);
     let connected = match endpoints {
         Ok(endpoints) => {
-            connect(outbound, worker, &mut client, egress, endpoints, &mut recorder).await
+            connect(
+                outbound,
+                worker,
+                &mut client,
+                egress,
+                endpoints,
+                &mut recorder,
+            )
+            .await
         }
         Err(error) => Err(Abort::Refused(error)),
     };
@@ -141,18 +166,27 @@ async fn connect<'a>(
     let alpn = Alpn::of(info.decision.handling);
     let listener = match egress {
         Egress::Redirect => {
-            let passes = connector.loops.passes(info.client.port(), info.destination)?;
+            let passes = connector
+                .loops
+                .passes(info.client.port(), info.destination)?;
             HopListener::Redirect { passes }
         }
         Egress::Forward(_) => HopListener::Forward,
     };
-    let hop_client = HopClient { listener, preamble: port.preamble(|| client.ends(info, None)) };
+    let hop_client = HopClient {
+        listener,
+        preamble: port.preamble(|| client.ends(info, None)),
+    };
 
     match endpoints {
         Endpoints::Direct(target) => {
             let pool = Some(&worker.tunnels);
-            let hop =
-                Hop { target: &target, client: &hop_client, timeout: connector.timeout, pool };
+            let hop = Hop {
+                target: &target,
+                client: &hop_client,
+                timeout: connector.timeout,
+                pool,
+            };
             let upstream = tokio::select! {
                 biased;
                 connected = connector.connect_hop(&hop, alpn) => connected?,
@@ -161,7 +195,11 @@ async fn connect<'a>(
             upstream.record(recorder);
             Ok(Connected::Pinned(upstream))
         }
-        Endpoints::Service { balancer, mut first, balancing } => {
+        Endpoints::Service {
+            balancer,
+            mut first,
+            balancing,
+        } => {
             // Affinity goes by the client that a PROXY header names, which `first` did not know.
             let proxied_source = client.proxied_source();
             if proxied_source.is_some() && balancer.snapshot(outbound).own().has_affinity() {
@@ -193,11 +231,17 @@ async fn connect<'a>(
 impl Outbound {
     /// Records a connection that there is no room for.
     pub fn record_rejected(&self, accepted: &Accepted, egress: Egress, error: ConnectError) {
-        let Resolved { destination, decision, .. } = match egress {
+        let Resolved {
+            destination,
+            decision,
+            ..
+        } = match egress {
             Egress::Redirect => self.refused(accepted.original_destination(), error.clone()),
             Egress::Forward(index) => self.resolve_forward(index, accepted.addresses.client.ip()),
         };
-        let info = accepted.addresses.info(egress.direction(), destination, decision);
+        let info = accepted
+            .addresses
+            .info(egress.direction(), destination, decision);
         self.telemetry.open(info).refuse(error);
     }
 

@@ -37,7 +37,11 @@ pub enum Endpoints {
     /// The destination itself.
     Direct(HopTarget),
     /// The endpoints of a Service port, among which the proxy chooses.
-    Service { balancer: Arc<Balancer>, first: Option<Arc<Endpoint>>, balancing: Balancing },
+    Service {
+        balancer: Arc<Balancer>,
+        first: Option<Arc<Endpoint>>,
+        balancing: Balancing,
+    },
 }
 
 impl Outbound {
@@ -48,7 +52,11 @@ impl Outbound {
         }
         let mode = self.connector.mode();
         let is_opaque = self.overrides.get(&destination.port()) == Some(&PortHandling::Opaque);
-        let wait = if is_opaque && mode == MeshMode::Off { Wait::No } else { Wait::ForAnswer };
+        let wait = if is_opaque && mode == MeshMode::Off {
+            Wait::No
+        } else {
+            Wait::ForAnswer
+        };
         let catalog = self.resolver.look_up(destination.ip(), wait).await;
         let catalog = catalog.as_deref();
         let decider = Decider::plain(&self.overrides);
@@ -66,9 +74,14 @@ impl Outbound {
         let origin = Origin { mode, knows_node };
         let service = |balancing| {
             let is_outage = self.connector.outage.is_on();
-            let first =
-                is_outage.then(|| balancer.snapshot(self).own().first_in_outage()).flatten();
-            Endpoints::Service { balancer: balancer.clone(), first, balancing }
+            let first = is_outage
+                .then(|| balancer.snapshot(self).own().first_in_outage())
+                .flatten();
+            Endpoints::Service {
+                balancer: balancer.clone(),
+                first,
+                balancing,
+            }
         };
         let endpoints = match dispatch::dispatch(
             origin,
@@ -81,7 +94,11 @@ impl Outbound {
             Dispatch::Pinned => service(Balancing::Pinned),
             Dispatch::Balanced => service(Balancing::Balanced),
         };
-        Resolved { destination, decision, endpoints: Ok(endpoints) }
+        Resolved {
+            destination,
+            decision,
+            endpoints: Ok(endpoints),
+        }
     }
 
     /// How to reach an address of which discovery has said `peer`, perhaps long ago.
@@ -100,19 +117,31 @@ impl Outbound {
         let catalog = catalog.as_deref();
         let mut resolved = match forwarder.target(&self.overrides, catalog) {
             ForwardTarget::Service(port) => self.pick_first(index, decider, catalog, port, client),
-            ForwardTarget::Address { address, decision, no_endpoint } => {
+            ForwardTarget::Address {
+                address,
+                decision,
+                no_endpoint,
+            } => {
                 let endpoints = match no_endpoint {
                     Some(why) => Err(CloseCause::NoEndpoint.because(why)),
                     None => {
                         let peer = dispatch::peer(self.connector.mode(), catalog, address);
-                        Ok(Endpoints::Direct(HopTarget::dialled(address, peer, catalog)))
+                        Ok(Endpoints::Direct(HopTarget::dialled(
+                            address, peer, catalog,
+                        )))
                     }
                 };
-                Resolved { destination: address, decision, endpoints }
+                Resolved {
+                    destination: address,
+                    decision,
+                    endpoints,
+                }
             }
         };
         if let Some(why) = decider.why_unfit(&resolved.decision) {
-            resolved.endpoints = resolved.endpoints.and(Err(CloseCause::TlsFailed.because(why)));
+            resolved.endpoints = resolved
+                .endpoints
+                .and(Err(CloseCause::TlsFailed.because(why)));
         }
         resolved
     }
@@ -122,7 +151,11 @@ impl Outbound {
         let catalog = self.resolver.cached(destination.ip());
         let decider = Decider::plain(&self.overrides);
         let decision = decider.decide(catalog.as_deref(), Destination::Address(destination));
-        Resolved { destination, decision, endpoints: Err(error) }
+        Resolved {
+            destination,
+            decision,
+            endpoints: Err(error),
+        }
     }
 
     /// Picks the first endpoint of a forward's Service, whose declaration the connection follows.
@@ -145,7 +178,11 @@ impl Outbound {
         let snapshot = balancer.snapshot(self);
         // Under a route the first request chooses for itself, and must not find its turn taken.
         let is_for_request = is_balanced && !snapshot.is_routed();
-        let choice = if is_for_request { Choice::ByLoad } else { Choice::RoundRobin };
+        let choice = if is_for_request {
+            Choice::ByLoad
+        } else {
+            Choice::RoundRobin
+        };
         let first = snapshot.own().pick(client, choice, &[]);
         let destination = match &first {
             Some(endpoint) => {
@@ -155,13 +192,28 @@ impl Outbound {
                 endpoint.address
             }
             None => {
-                let ip = port.cluster_ips().pop_first().unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+                let ip = port
+                    .cluster_ips()
+                    .pop_first()
+                    .unwrap_or(Ipv4Addr::UNSPECIFIED.into());
                 SocketAddr::new(ip, port.number)
             }
         };
-        let balancing = if is_balanced { Balancing::Balanced } else { Balancing::Pinned };
-        let endpoints = Endpoints::Service { balancer, first, balancing };
-        Resolved { destination, decision, endpoints: Ok(endpoints) }
+        let balancing = if is_balanced {
+            Balancing::Balanced
+        } else {
+            Balancing::Pinned
+        };
+        let endpoints = Endpoints::Service {
+            balancer,
+            first,
+            balancing,
+        };
+        Resolved {
+            destination,
+            decision,
+            endpoints: Ok(endpoints),
+        }
     }
 
     /// Where this proxy runs. The operator's word comes before the controller's.
@@ -184,7 +236,9 @@ impl Resolve for Outbound {
         let port = match key {
             Key::Forward(index) => {
                 let service = self.forwarders[index].service()?;
-                catalog.service_port(service).map_err(|error| error.to_string())
+                catalog
+                    .service_port(service)
+                    .map_err(|error| error.to_string())
             }
             Key::ClusterIp(address) => catalog
                 .port_at(address)
@@ -197,24 +251,45 @@ impl Resolve for Outbound {
         let (egress, family) = match key {
             Key::Forward(index) => {
                 let is_ipv4 = self.forwarders[index].listen.is_ipv4();
-                (Egress::Forward(index), Family { is_ipv4, may_differ: true })
+                (
+                    Egress::Forward(index),
+                    Family {
+                        is_ipv4,
+                        may_differ: true,
+                    },
+                )
             }
-            Key::ClusterIp(address) => {
-                (Egress::Redirect, Family { is_ipv4: address.is_ipv4(), may_differ: false })
-            }
+            Key::ClusterIp(address) => (
+                Egress::Redirect,
+                Family {
+                    is_ipv4: address.is_ipv4(),
+                    may_differ: false,
+                },
+            ),
         };
         let locality = self.effective_locality();
-        let client =
-            route::Client::new(self.port(egress).decider(&self.overrides), &locality, family);
+        let client = route::Client::new(
+            self.port(egress).decider(&self.overrides),
+            &locality,
+            family,
+        );
         let resolution = Resolution::new(&catalog, port, client);
         // A local source is as far behind as kube-proxy is.
         let has_outages = matches!(self.resolver, Resolver::Controller(_));
-        let ports = has_outages.then(|| catalog.service_ports()).into_iter().flatten();
+        let ports = has_outages
+            .then(|| catalog.service_ports())
+            .into_iter()
+            .flatten();
         let cluster_ips =
             ports.filter_map(|port| Some((port.to_string(), cluster_ip(port, family)?)));
         let cluster_ips = cluster_ips.collect();
         let outage = self.connector.outage.clone();
-        Some(lb::Resolved { resolution, catalog, cluster_ips, outage })
+        Some(lb::Resolved {
+            resolution,
+            catalog,
+            cluster_ips,
+            outage,
+        })
     }
 
     fn renew(&self, key: Key) {
@@ -226,6 +301,9 @@ impl Resolve for Outbound {
 
 /// A Service port's address, in the client's family if it has one.
 fn cluster_ip(port: ServicePort, family: Family) -> Option<SocketAddr> {
-    let ip = port.cluster_ips().into_iter().min_by_key(|ip| ip.is_ipv4() != family.is_ipv4)?;
+    let ip = port
+        .cluster_ips()
+        .into_iter()
+        .min_by_key(|ip| ip.is_ipv4() != family.is_ipv4)?;
     Some(SocketAddr::new(ip, port.number))
 }

@@ -20,7 +20,10 @@ pub const GRACE: Duration = Duration::from_secs(1);
 impl<H: ExchangeHooks> Pump<'_, '_, '_, H> {
     /// Closing the sockets sends whatever FIN is still owed, after the last byte.
     pub fn close(&mut self, by: Side) {
-        self.relay.watcher.recorder.close(by.into(), CloseCause::Fin, None);
+        self.relay
+            .watcher
+            .recorder
+            .close(by.into(), CloseCause::Fin, None);
         self.relay.orderly = true;
     }
 
@@ -92,14 +95,23 @@ impl<H: ExchangeHooks> Pump<'_, '_, '_, H> {
                 CloseCause::TlsFailed,
                 Some(format!("TLS with the {broken} failed: {}", failure.error)),
             ),
-            _ => (CloseCause::PeerLost, Some(format!("lost the {broken}: {}", failure.error))),
+            _ => (
+                CloseCause::PeerLost,
+                Some(format!("lost the {broken}: {}", failure.error)),
+            ),
         };
-        self.relay.watcher.recorder.close(broken.into(), cause, detail);
+        self.relay
+            .watcher
+            .recorder
+            .close(broken.into(), cause, detail);
     }
 
     /// Resets both legs, since no status can follow a part of a response.
     pub fn time_out(&mut self, why: String) {
-        self.relay.watcher.recorder.close(Closer::Proxy, CloseCause::RequestTimeout, Some(why));
+        self.relay
+            .watcher
+            .recorder
+            .close(Closer::Proxy, CloseCause::RequestTimeout, Some(why));
     }
 
     /// Gives the client what it is owed, and closes.
@@ -111,7 +123,12 @@ impl<H: ExchangeHooks> Pump<'_, '_, '_, H> {
                 (CloseCause::BadRequest, answer.then(|| http1::answer(fault)))
             }
         };
-        let Relay { client, flows, watcher, .. } = self.relay;
+        let Relay {
+            client,
+            flows,
+            watcher,
+            ..
+        } = self.relay;
         flows.server.commit(Some(client), watcher);
         client.enqueue(answer.unwrap_or_default().as_bytes().into());
         self.hang_up(cause).await;
@@ -119,8 +136,15 @@ impl<H: ExchangeHooks> Pump<'_, '_, '_, H> {
 
     /// Gives the client what has been read for it, and then resets both legs.
     async fn abort(&mut self) {
-        let Relay { client, flows, watcher, .. } = self.relay;
-        watcher.recorder.close(Closer::Proxy, CloseCause::LostFraming, None);
+        let Relay {
+            client,
+            flows,
+            watcher,
+            ..
+        } = self.relay;
+        watcher
+            .recorder
+            .close(Closer::Proxy, CloseCause::LostFraming, None);
         flows.server.commit(Some(client), watcher);
         let deliver = async {
             poll_fn(|cx| client.poll_flush(cx)).await?;
@@ -133,14 +157,21 @@ impl<H: ExchangeHooks> Pump<'_, '_, '_, H> {
     /// which would destroy what is still on its way there (RFC 9112, section 9.6). So the client
     /// is read, to no end, until it has been sent everything and has had time to hang up.
     pub async fn hang_up(&mut self, cause: CloseCause) {
-        self.relay.watcher.recorder.close(Closer::Proxy, cause, None);
+        self.relay
+            .watcher
+            .recorder
+            .close(Closer::Proxy, cause, None);
         if let Some(server) = self.socket(Side::Server) {
             server.finish();
         }
         let leg = self.relay.client;
         let client = &leg.socket;
-        let mut discard =
-            pin!(poll_fn(|cx| flow::poll_discard(cx, Side::Client, leg, &mut self.relay.watcher)));
+        let mut discard = pin!(poll_fn(|cx| flow::poll_discard(
+            cx,
+            Side::Client,
+            leg,
+            &mut self.relay.watcher
+        )));
         let mut deliver = pin!(async {
             poll_fn(|cx| leg.poll_flush(cx)).await?;
             client.all_sent().await?;

@@ -85,7 +85,10 @@ impl Flow {
         for _ in 0..TURN {
             self.commit(receiver, watcher);
             if let Some(receiver) = receiver
-                && receiver.poll_flush(cx).map_err(LegFailure::of(from.other()))?.is_pending()
+                && receiver
+                    .poll_flush(cx)
+                    .map_err(LegFailure::of(from.other()))?
+                    .is_pending()
             {
                 return Ok(FlowState::Blocked);
             }
@@ -98,7 +101,9 @@ impl Flow {
             if from == Side::Server && watcher.is_upstream_spare() {
                 return Ok(FlowState::Idle);
             }
-            let Some(sender) = legs[from] else { return Ok(FlowState::Reading) };
+            let Some(sender) = legs[from] else {
+                return Ok(FlowState::Reading);
+            };
             let read = match self.splice(sender, receiver, watcher) {
                 // Whether nothing means EAGAIN, FIN or an urgent mark, only a plain read can tell.
                 None | Some(Ok(0)) => watcher
@@ -106,8 +111,14 @@ impl Flow {
                     .with_buffer(|buffer| self.copy(cx, sender, receiver, watcher, buffer)),
                 Some(spliced) => Poll::Ready(spliced),
             };
-            let Poll::Ready(count) = read? else { return Ok(FlowState::Reading) };
-            self.bulk_credit = if count >= BULK { 2 } else { self.bulk_credit.saturating_sub(1) };
+            let Poll::Ready(count) = read? else {
+                return Ok(FlowState::Reading);
+            };
+            self.bulk_credit = if count >= BULK {
+                2
+            } else {
+                self.bulk_credit.saturating_sub(1)
+            };
             if count == 0 && !(from == Side::Server && watcher.absorb_loss()) {
                 self.end(watcher);
             }
@@ -135,7 +146,10 @@ impl Flow {
 
     /// Puts `head` in place of the first `length` withheld bytes, if the inspector has cleared those.
     pub fn replace_head(&mut self, length: usize, head: &[u8], inspector: &Inspector) {
-        let cleared = self.withheld.len().saturating_sub(inspector.withheld(self.from));
+        let cleared = self
+            .withheld
+            .len()
+            .saturating_sub(inspector.withheld(self.from));
         if cleared >= length {
             self.withheld.advance(length);
             let rest = mem::replace(&mut self.withheld, head.into());
@@ -196,7 +210,9 @@ impl Flow {
         self.withheld.extend_from_slice(withheld);
         watcher.cleared(from, cleared);
         if let Some(receiver) = receiver.filter(|_| !cleared.is_empty()) {
-            receiver.send(cleared).map_err(LegFailure::of(from.other()))?;
+            receiver
+                .send(cleared)
+                .map_err(LegFailure::of(from.other()))?;
         }
         Poll::Ready(Ok(count))
     }
@@ -209,14 +225,20 @@ impl Flow {
         watcher: &mut Watcher<impl ExchangeHooks>,
     ) -> Option<Result<usize, LegFailure>> {
         let from = self.from;
-        let allowance = if self.bulk_credit > 0 { watcher.unseen_allowance(from) } else { 0 };
+        let allowance = if self.bulk_credit > 0 {
+            watcher.unseen_allowance(from)
+        } else {
+            0
+        };
         if allowance < BULK as u64 || sender.has_unread() {
             return None;
         }
         let receiver = receiver.filter(|leg| leg.socket.bare().is_some())?;
         let sender = sender.socket.bare()?;
-        let mut pipe =
-            self.pipe_user.get_or_insert_with(|| watcher.worker.pipes.user()).borrow()?;
+        let mut pipe = self
+            .pipe_user
+            .get_or_insert_with(|| watcher.worker.pipes.user())
+            .borrow()?;
         let filled = sender.try_fill(&mut pipe, allowance.min(Pipe::CAPACITY as u64) as usize);
         if let Ok(count @ 1..) = filled {
             watcher.spliced(from, count);

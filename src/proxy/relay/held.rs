@@ -33,7 +33,9 @@ impl<H: ExchangeHooks> Relay<'_, '_, H> {
     ) {
         self.release(release);
         if let Some(head) = new_head {
-            self.flows.client.replace_head(request.head_length, head, &self.watcher.inspector);
+            self.flows
+                .client
+                .replace_head(request.head_length, head, &self.watcher.inspector);
         }
         self.flows.client.commit(Some(server), &mut self.watcher);
     }
@@ -61,6 +63,7 @@ impl<H: ExchangeHooks> Relay<'_, '_, H> {
 
     fn release(&mut self, release: Release) {
         let withheld = self.flows.client.withheld();
-        self.watcher.inspect(|inspector, cx| inspector.release(withheld, release, cx));
+        self.watcher
+            .inspect(|inspector, cx| inspector.release(withheld, release, cx));
     }
 }

@@ -83,7 +83,8 @@ impl<'a, 'r> Relay<'a, 'r> {
 
     /// Relays a pinned connection until it is over, and records how it ended.
     pub async fn run(&mut self, server: &Leg) {
-        self.run_until_pause(Some(server), Pipelining::Allowed).await;
+        self.run_until_pause(Some(server), Pipelining::Allowed)
+            .await;
     }
 }
 
@@ -133,7 +134,9 @@ impl<'a, 'r, H: ExchangeHooks> Relay<'a, 'r, H> {
 
     /// Ends a connection whose client has broken while it had no upstream.
     pub async fn fail(&mut self, failure: LegFailure) {
-        Pump::new(self, None, Pipelining::Allowed).fail(failure).await;
+        Pump::new(self, None, Pipelining::Allowed)
+            .fail(failure)
+            .await;
     }
 
     pub fn hooks(&mut self) -> &mut H {
@@ -157,7 +160,10 @@ impl<'a, 'r, H: ExchangeHooks> Relay<'a, 'r, H> {
 
     /// Says that the time for the first request's head is up already.
     pub fn expire_first_head(&mut self) {
-        self.head_timer = Some(HeadTimer { request: 0, deadline: Box::pin(sleep(Duration::ZERO)) });
+        self.head_timer = Some(HeadTimer {
+            request: 0,
+            deadline: Box::pin(sleep(Duration::ZERO)),
+        });
     }
 }
 

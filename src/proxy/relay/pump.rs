@@ -69,7 +69,10 @@ impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
         server: Option<&'p Leg>,
         pipelining: Pipelining,
     ) -> Self {
-        let legs = Sides { client: Some(relay.client), server };
+        let legs = Sides {
+            client: Some(relay.client),
+            server,
+        };
         Self {
             relay,
             legs,
@@ -86,11 +89,9 @@ impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
             Ok(None) => return Poll::Pending,
             Ok(Some(stop)) => stop,
             // It had answered early, and has not waited for the rest of the request.
-            Err(LegFailure { side: Side::Server, .. })
-                if self.relay.watcher.is_upstream_spare() =>
-            {
-                Stop::Paused(Pause::IdleClosed)
-            }
+            Err(LegFailure {
+                side: Side::Server, ..
+            }) if self.relay.watcher.is_upstream_spare() => Stop::Paused(Pause::IdleClosed),
             Err(failure) => Stop::Failed(failure),
         };
         if matches!(stop, Stop::Paused(_)) {
@@ -101,7 +102,10 @@ impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
 
     /// The upstream may change after this, so it must own all that was cleared for it.
     pub(super) fn pause(&mut self) {
-        self.relay.flows.client.commit(self.legs.server, &mut self.relay.watcher);
+        self.relay
+            .flows
+            .client
+            .commit(self.legs.server, &mut self.relay.watcher);
         self.has_paused = true;
     }
 
@@ -115,7 +119,9 @@ impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
     }
 
     fn sockets(&self) -> impl Iterator<Item = &'p Socket> {
-        [self.socket(Side::Client), self.socket(Side::Server)].into_iter().flatten()
+        [self.socket(Side::Client), self.socket(Side::Server)]
+            .into_iter()
+            .flatten()
     }
 
     /// Passes on the FIN that `from` has sent.
@@ -147,8 +153,14 @@ impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
             }
             Some(WorkerEvent::PeersLost) => {
                 for side in [Side::Client, Side::Server] {
-                    if self.socket(side).is_some_and(|socket| events.has_lost(socket)) {
-                        return Err(LegFailure { side, error: io::ErrorKind::TimedOut.into() });
+                    if self
+                        .socket(side)
+                        .is_some_and(|socket| events.has_lost(socket))
+                    {
+                        return Err(LegFailure {
+                            side,
+                            error: io::ErrorKind::TimedOut.into(),
+                        });
                     }
                 }
             }
@@ -201,7 +213,10 @@ impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
             if states[side] == FlowState::Ended && self.finished.is_none() {
                 self.finished = Some(side);
                 self.pass_fin(side);
-                if self.socket(side.other()).is_some_and(|socket| socket.bare().is_none()) {
+                if self
+                    .socket(side.other())
+                    .is_some_and(|socket| socket.bare().is_none())
+                {
                     // The next turn flushes what that has written.
                     return Ok(Some(Stop::Yield));
                 }
@@ -227,23 +242,47 @@ impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
     }
 
     fn poll_hooks(&mut self, cx: &mut Context) -> Option<Stop> {
-        let Watcher { hooks, inspector, recorder, .. } = &mut self.relay.watcher;
-        hooks.poll_clocks(cx, RelayView { inspector, server: self.legs.server, recorder })
+        let Watcher {
+            hooks,
+            inspector,
+            recorder,
+            ..
+        } = &mut self.relay.watcher;
+        hooks.poll_clocks(
+            cx,
+            RelayView {
+                inspector,
+                server: self.legs.server,
+                recorder,
+            },
+        )
     }
 
     /// Whether the proxy is stopping, and this connection has nothing under way.
     fn is_drained(&mut self, states: Sides<FlowState>, cx: &mut Context) -> bool {
-        let Relay { worker, watcher, .. } = &self.relay;
-        let is_quiet =
-            |state| matches!(state, FlowState::Reading | FlowState::Idle | FlowState::Ended);
+        let Relay {
+            worker, watcher, ..
+        } = &self.relay;
+        let is_quiet = |state| {
+            matches!(
+                state,
+                FlowState::Reading | FlowState::Idle | FlowState::Ended
+            )
+        };
         if !worker.events.is_draining() || !is_quiet(states.client) || !is_quiet(states.server) {
             return false;
         }
         if watcher.inspector.is_idle_http() {
             return true;
         }
-        let Some(grace) = watcher.usage.grace() else { return false };
-        self.drain_timer.get_or_insert_with(|| Box::pin(sleep(grace))).as_mut().poll(cx).is_ready()
+        let Some(grace) = watcher.usage.grace() else {
+            return false;
+        };
+        self.drain_timer
+            .get_or_insert_with(|| Box::pin(sleep(grace)))
+            .as_mut()
+            .poll(cx)
+            .is_ready()
     }
 
     /// Listens to an upstream that owes nothing. Some servers add a line end to a response. Anything
@@ -273,11 +312,16 @@ impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
         cx: &mut Context,
     ) -> Result<bool, LegFailure> {
         // An upstream that owes nothing may break while its last response waits for the client.
-        let is_unread = !matches!(state, FlowState::Reading | FlowState::Idle | FlowState::Busy);
+        let is_unread = !matches!(
+            state,
+            FlowState::Reading | FlowState::Idle | FlowState::Busy
+        );
         if side == Side::Server && is_unread && self.relay.watcher.is_upstream_spare() {
             return Ok(false);
         }
-        let Some(socket) = self.socket(side) else { return Ok(false) };
+        let Some(socket) = self.socket(side) else {
+            return Ok(false);
+        };
         let error_watch = &mut self.error_watches[side];
         if matches!(error_watch, ErrorWatch::Read) && is_unread {
             *error_watch = ErrorWatch::Watched(Box::pin(socket.failure()));
@@ -297,12 +341,28 @@ impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
 
     /// The clock runs only while the proxy waits for the client, not while the client waits for it.
     fn head_timed_out(&mut self, client: FlowState, cx: &mut Context) -> bool {
-        let Relay { watcher, head_timer, worker, .. } = self.relay;
-        let head = watcher.inspector.unfinished_head().filter(|_| client == FlowState::Reading);
+        let Relay {
+            watcher,
+            head_timer,
+            worker,
+            ..
+        } = self.relay;
+        let head = watcher
+            .inspector
+            .unfinished_head()
+            .filter(|_| client == FlowState::Reading);
         head_timer.take_if(|timer| Some(timer.request) != head);
         let Some(request) = head else { return false };
-        let start = || HeadTimer { request, deadline: Box::pin(sleep(worker.head_timeout)) };
-        head_timer.get_or_insert_with(start).deadline.as_mut().poll(cx).is_ready()
+        let start = || HeadTimer {
+            request,
+            deadline: Box::pin(sleep(worker.head_timeout)),
+        };
+        head_timer
+            .get_or_insert_with(start)
+            .deadline
+            .as_mut()
+            .poll(cx)
+            .is_ready()
     }
 }
 

@@ -28,7 +28,9 @@ impl Usage {
         let millis = || u32::try_from(age().as_millis()).unwrap_or(u32::MAX);
         *self = match (*self, from) {
             (Self::InUse, _) | (_, Side::Client) => Self::InUse,
-            (Self::Silent, Side::Server) => Self::Greeted { at_millis: millis() },
+            (Self::Silent, Side::Server) => Self::Greeted {
+                at_millis: millis(),
+            },
             (Self::Greeted { at_millis }, Side::Server) => {
                 let is_feed = millis().saturating_sub(at_millis) > LONGEST_GREETING_MILLIS;
                 if is_feed { Self::InUse } else { *self }

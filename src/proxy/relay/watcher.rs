@@ -61,7 +61,8 @@ impl<'a, 'r, H: ExchangeHooks> Watcher<'a, 'r, H> {
     /// Takes note of bytes that have been cleared for their receiver.
     pub fn cleared(&mut self, from: Side, bytes: &[u8]) {
         if from == Side::Client && self.hooks.keeps_request() {
-            self.hooks.request_cleared(bytes, self.inspector.has_whole_request());
+            self.hooks
+                .request_cleared(bytes, self.inspector.has_whole_request());
         }
     }
 
@@ -85,7 +86,11 @@ impl<'a, 'r, H: ExchangeHooks> Watcher<'a, 'r, H> {
         if self.inspector.is_blind() {
             return;
         }
-        let now = if self.inspector.needs_time() { self.recorder.age() } else { Duration::ZERO };
+        let now = if self.inspector.needs_time() {
+            self.recorder.age()
+        } else {
+            Duration::ZERO
+        };
         let describe_requests = self.recorder.describes_requests();
         let emit = &mut |event| {
             if let Event::Exchange(exchange) = &event {
@@ -95,7 +100,12 @@ impl<'a, 'r, H: ExchangeHooks> Watcher<'a, 'r, H> {
         };
         step(
             &mut self.inspector,
-            &mut Context { limits: &self.worker.limits, now, describe_requests, emit },
+            &mut Context {
+                limits: &self.worker.limits,
+                now,
+                describe_requests,
+                emit,
+            },
         );
         if self.inspector.is_tunnel() {
             self.recorder.tunnelled();

@@ -62,8 +62,12 @@ impl FollowedRequest {
 
     /// Ready with the answer, once the time of the present attempt is up.
     pub fn poll_timeout(&self, cx: &mut Context, timer: &mut Timer) -> Poll<LocalError> {
-        let Some(deadline) = self.attempts.deadline() else { return Poll::Pending };
-        timer.poll_until(cx, deadline.into()).map(|()| self.attempts.timeout_error())
+        let Some(deadline) = self.attempts.deadline() else {
+            return Poll::Pending;
+        };
+        timer
+            .poll_until(cx, deadline.into())
+            .map(|()| self.attempts.timeout_error())
     }
 
     /// Returns when to try again after an attempt's `end`, if at all.
@@ -75,7 +79,10 @@ impl FollowedRequest {
     ) -> Option<Instant> {
         let withdraw = || self.balancer.retry_budget.try_withdraw();
         let (outcome, at) =
-            match self.attempts.next(end, Instant::now().into_std(), client, withdraw) {
+            match self
+                .attempts
+                .next(end, Instant::now().into_std(), client, withdraw)
+            {
                 NextAttempt::NotWanted => return None,
                 NextAttempt::RuledOut(outcome) => (outcome, None),
                 NextAttempt::At(at) => (RetryOutcome::Retried, Some(at.into())),
@@ -87,7 +94,11 @@ impl FollowedRequest {
     /// Chooses among the endpoints that have not been tried, while there are any. A client that is
     /// bound to one keeps it.
     pub fn next_endpoint(&self, set: &EndpointSet, client: IpAddr) -> Option<Arc<Endpoint>> {
-        let tried = if set.has_affinity() { &[] } else { &self.tried[..] };
+        let tried = if set.has_affinity() {
+            &[]
+        } else {
+            &self.tried[..]
+        };
         let latest = &tried[tried.len().saturating_sub(1)..];
         [tried, latest, &[]]
             .into_iter()
@@ -97,5 +108,8 @@ impl FollowedRequest {
 
 /// The response for `error`, to a request that a rule may be following.
 pub fn error_response(error: LocalError, followed: Option<&FollowedRequest>) -> LocalResponse {
-    LocalResponse::error(error, followed.and_then(|followed| followed.response_filter.as_ref()))
+    LocalResponse::error(
+        error,
+        followed.and_then(|followed| followed.response_filter.as_ref()),
+    )
 }

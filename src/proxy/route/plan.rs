@@ -46,12 +46,27 @@ impl Planner<'_> {
         filter: impl FnOnce(&Arc<Action>, Arrival) -> Filtered,
     ) -> Plan {
         let Self { service, mirrors } = self;
-        let Routed { action, prefix_length, set } = routed;
+        let Routed {
+            action,
+            prefix_length,
+            set,
+        } = routed;
         let filtered = match action {
             None => Filtered::Forward(None),
             Some(action) if action.edits_request => {
-                let scheme = if service.is_decrypted { Scheme::Https } else { Scheme::Http };
-                filter(action, Arrival { scheme, port: snapshot.port(), prefix_length })
+                let scheme = if service.is_decrypted {
+                    Scheme::Https
+                } else {
+                    Scheme::Http
+                };
+                filter(
+                    action,
+                    Arrival {
+                        scheme,
+                        port: snapshot.port(),
+                        prefix_length,
+                    },
+                )
             }
             Some(action) => Filtered::Forward(ResponseFilter::of(action)),
         };
@@ -68,8 +83,9 @@ impl Planner<'_> {
             (Filtered::Forward(response_filter), Ok(set)) => (set, response_filter),
         };
         let followed = action.filter(|action| action.is_followed).map(|action| {
-            let mirrors =
-                snapshot.mirrors(action).map(|set| Mirror::new(mirrors, service, set, recorder));
+            let mirrors = snapshot
+                .mirrors(action)
+                .map(|set| Mirror::new(mirrors, service, set, recorder));
             let balancer = &service.balancer;
             Box::new(FollowedRequest::new(
                 action,
@@ -79,6 +95,10 @@ impl Planner<'_> {
                 mirrors.collect(),
             ))
         });
-        Plan { action: action.cloned(), target: Ok(set), followed }
+        Plan {
+            action: action.cloned(),
+            target: Ok(set),
+            followed,
+        }
     }
 }

@@ -40,7 +40,11 @@ impl Capacity {
             true => 10 + 4 * config.kubernetes.namespaces.len(),
             false => 0,
         };
-        let beacons = if config.intercepts() { FOR_THE_RULES } else { 0 };
+        let beacons = if config.intercepts() {
+            FOR_THE_RULES
+        } else {
+            0
+        };
         let for_traffic = descriptors
             .saturating_sub(FIXED + beacons + admin + watches + config.workers * per_worker);
         let room = for_traffic.saturating_sub(descriptors / 8) / 2;

@@ -28,7 +28,9 @@ pub fn spawn(
         warn!(%error, "cannot look at sockets, so a peer that vanishes while it is sent data is noticed only when the kernel gives up");
     });
     let work = move || run(&outbound, &senders, finder.ok(), &lifecycle, &announce);
-    thread::Builder::new().name("housekeeping".into()).spawn(work)?;
+    thread::Builder::new()
+        .name("housekeeping".into())
+        .spawn(work)?;
     Ok(lost_peers)
 }
 

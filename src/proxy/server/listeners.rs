@@ -37,17 +37,36 @@ pub struct AdminListener {
 pub fn bind_traffic(config: &Config) -> Result<Vec<TrafficListener>> {
     let mut listeners = Vec::new();
     let mut add = |role, sockets: Vec<TcpListener>| {
-        listeners.push(TrafficListener { address: sockets[0].local_addr()?, role, sockets });
+        listeners.push(TrafficListener {
+            address: sockets[0].local_addr()?,
+            role,
+            sockets,
+        });
         anyhow::Ok(())
     };
     for (index, forward) in config.forwards.iter().enumerate() {
-        add(Role::Outbound(Egress::Forward(index)), net::bind(forward.listen, config.workers)?)?;
+        add(
+            Role::Outbound(Egress::Forward(index)),
+            net::bind(forward.listen, config.workers)?,
+        )?;
     }
     // A redirect sends what comes in to the interface's address, and what goes out to loopback.
     for (role, ips, port) in [
-        (Role::Inbound(Ingress::Redirect), net::EVERYWHERE, config.inbound),
-        (Role::Outbound(Egress::Redirect), net::LOOPBACK, config.outbound),
-        (Role::Inbound(Ingress::Tunnel), net::EVERYWHERE, config.mesh.port),
+        (
+            Role::Inbound(Ingress::Redirect),
+            net::EVERYWHERE,
+            config.inbound,
+        ),
+        (
+            Role::Outbound(Egress::Redirect),
+            net::LOOPBACK,
+            config.outbound,
+        ),
+        (
+            Role::Inbound(Ingress::Tunnel),
+            net::EVERYWHERE,
+            config.mesh.port,
+        ),
     ] {
         let Some(port) = port else { continue };
         for sockets in net::bind_both(ips, port, config.workers)? {
@@ -61,7 +80,11 @@ pub fn bind_traffic(config: &Config) -> Result<Vec<TrafficListener>> {
 pub fn bind_admin(config: &Config) -> Result<Vec<AdminListener>> {
     let mut listeners = Vec::new();
     let mut add = |audience, socket: TcpListener| {
-        listeners.push(AdminListener { address: socket.local_addr()?, audience, socket });
+        listeners.push(AdminListener {
+            address: socket.local_addr()?,
+            audience,
+            socket,
+        });
         anyhow::Ok(())
     };
     if let Some(address) = config.admin {
@@ -70,7 +93,10 @@ pub fn bind_admin(config: &Config) -> Result<Vec<AdminListener>> {
         }
     }
     if let Some(port) = config.health {
-        for socket in net::bind_both(net::EVERYWHERE, port, 1)?.into_iter().flatten() {
+        for socket in net::bind_both(net::EVERYWHERE, port, 1)?
+            .into_iter()
+            .flatten()
+        {
             add(Audience::Anyone, socket)?;
         }
     }

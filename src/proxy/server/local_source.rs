@@ -52,12 +52,16 @@ impl LocalSource {
 
     /// Brings the balancers that `change` has touched up to date, so that no worker has to.
     fn refresh_balancers(&self, change: &Change) {
-        let Some(catalog) = self.discovery.catalog() else { return };
+        let Some(catalog) = self.discovery.catalog() else {
+            return;
+        };
         let outbound = &*self.outbound;
         // A forward may leave out its Service's namespace.
         let names = LazyCell::new(|| {
             let services = catalog.services_touched_by(change).into_iter();
-            services.map(|service| &*service.name).collect::<BTreeSet<_>>()
+            services
+                .map(|service| &*service.name)
+                .collect::<BTreeSet<_>>()
         });
         let addresses = LazyCell::new(|| catalog.touched_by(change));
         outbound.balancers.refresh(outbound, |key| match key {
@@ -69,7 +73,10 @@ impl LocalSource {
         // A forward is resolved before its first connection.
         for (index, forwarder) in outbound.forwarders.iter().enumerate() {
             if forwarder.service().is_some() {
-                outbound.balancers.get(Key::Forward(index)).snapshot(outbound);
+                outbound
+                    .balancers
+                    .get(Key::Forward(index))
+                    .snapshot(outbound);
             }
         }
     }
@@ -77,10 +84,20 @@ impl LocalSource {
     /// Says what the catalog means for the forwards, unless that has been said.
     fn log_new_warnings(&self) {
         let mut logged = lock(&self.warnings);
-        let Some(catalog) = self.discovery.catalog() else { return };
-        let Outbound { forwarders, overrides, .. } = &*self.outbound;
+        let Some(catalog) = self.discovery.catalog() else {
+            return;
+        };
+        let Outbound {
+            forwarders,
+            overrides,
+            ..
+        } = &*self.outbound;
         let mut warnings = BTreeSet::new();
-        let mut unused = if self.intercepts { Overrides::new() } else { overrides.clone() };
+        let mut unused = if self.intercepts {
+            Overrides::new()
+        } else {
+            overrides.clone()
+        };
         for forwarder in forwarders {
             for warning in review_forward(forwarder, overrides, &catalog, &mut unused) {
                 warnings.insert(format!("{}: {warning}", forwarder.target));
@@ -116,7 +133,11 @@ fn review_forward(
             warnings.extend(Routing::behind(decider, catalog, port).warnings());
             warnings.extend(decider.why_unfit(&review.decision));
         }
-        ForwardTarget::Address { address, decision, no_endpoint } => {
+        ForwardTarget::Address {
+            address,
+            decision,
+            no_endpoint,
+        } => {
             unused.remove(&address.port());
             warnings.extend(decision.warnings());
             warnings.extend(no_endpoint);

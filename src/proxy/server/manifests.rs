@@ -20,11 +20,15 @@ impl LocalSource {
             let mut warned_of = None;
             loop {
                 thread::sleep(Files::POLL);
-                let Some(source) = source.upgrade() else { return };
+                let Some(source) = source.upgrade() else {
+                    return;
+                };
                 let metrics = &source.outbound.telemetry.metrics;
                 let reloaded = files.reload();
                 is_broken = reloaded.as_ref().map_or(is_broken, Result::is_err);
-                metrics.manifests_stale.set((is_broken || files.restless().is_some()).into());
+                metrics
+                    .manifests_stale
+                    .set((is_broken || files.restless().is_some()).into());
                 match reloaded {
                     None => {}
                     Some(Ok(change)) => {
@@ -46,8 +50,10 @@ impl LocalSource {
                 }
             }
         };
-        let thread =
-            thread::Builder::new().name("manifests".into()).stack_size(STACK_SIZE).spawn(poll);
+        let thread = thread::Builder::new()
+            .name("manifests".into())
+            .stack_size(STACK_SIZE)
+            .spawn(poll);
         thread.map(drop).context("cannot watch the manifests")
     }
 }

@@ -16,12 +16,17 @@ const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Announces the ports now, and then again and again.
 pub fn announce(config: &Config) {
-    let mapped = config.inbound_ports.iter().filter(|(_, settings)| settings.to.is_some());
+    let mapped = config
+        .inbound_ports
+        .iter()
+        .filter(|(_, settings)| settings.to.is_some());
     let ports: Vec<u16> = mapped.map(|(port, _)| *port).collect();
     if ports.is_empty() {
         return;
     }
-    let Some(beacon) = Beacon::new(Mark::MappedPort) else { return };
+    let Some(beacon) = Beacon::new(Mark::MappedPort) else {
+        return;
+    };
     let announce_all = move || {
         for port in &ports {
             // With no rules to hear it, there are none to refuse either.

@@ -60,14 +60,27 @@ impl Proxy {
         let descriptors = net::raise_descriptor_limit();
         let admin_listeners = listeners::bind_admin(config)?;
         let listeners = listeners::bind_traffic(config)?;
-        let counts = ListenerCounts { per_worker: listeners.len(), admin: admin_listeners.len() };
+        let counts = ListenerCounts {
+            per_worker: listeners.len(),
+            admin: admin_listeners.len(),
+        };
         let capacity = find_capacity(config, counts, descriptors);
-        let admin_addresses = admin_listeners.iter().map(|listener| listener.address).collect();
-        let Parts { inbound, outbound, certificate_files, controller_client } =
-            Parts::build(config, &listeners, admin_addresses, capacity)?;
+        let admin_addresses = admin_listeners
+            .iter()
+            .map(|listener| listener.address)
+            .collect();
+        let Parts {
+            inbound,
+            outbound,
+            certificate_files,
+            controller_client,
+        } = Parts::build(config, &listeners, admin_addresses, capacity)?;
 
         let limit = inbound.limit.clone();
-        let lifecycle = Lifecycle { connections: limit.open.clone(), ..Lifecycle::default() };
+        let lifecycle = Lifecycle {
+            connections: limit.open.clone(),
+            ..Lifecycle::default()
+        };
         let mut proxy = Self {
             outbound: outbound.clone(),
             local_source: local_source(config, &outbound),
@@ -93,8 +106,15 @@ impl Proxy {
             max_connections: capacity.admin_connections,
             drain: lifecycle.drain.clone(),
         };
-        let acceptor =
-            Acceptor { inbound, outbound, capacity, limit, lifecycle, senders, lost_peers };
+        let acceptor = Acceptor {
+            inbound,
+            outbound,
+            capacity,
+            limit,
+            lifecycle,
+            senders,
+            lost_peers,
+        };
         mapped_ports::announce(config);
         proxy.start_workers(config, &acceptor, listeners)?;
         start_admin(admin, admin_listeners)?;
@@ -108,7 +128,10 @@ impl Proxy {
 
     /// The address of each forward's listener.
     pub fn forward_addresses(&self) -> impl Iterator<Item = SocketAddr> {
-        self.outbound.forwarders.iter().map(|forwarder| forwarder.listen)
+        self.outbound
+            .forwarders
+            .iter()
+            .map(|forwarder| forwarder.listen)
     }
 
     /// The records of the open and the recently closed connections.
@@ -118,17 +141,32 @@ impl Proxy {
 
     /// Stops accepting, closes idle HTTP connections, and waits up to `deadline` for the rest.
     pub async fn drain(&self, deadline: Duration) {
-        let Lifecycle { drain, accept_loops, connections, .. } = &self.lifecycle;
-        info!(open = connections.len(), ?deadline, "draining; a second signal ends it at once");
+        let Lifecycle {
+            drain,
+            accept_loops,
+            connections,
+            ..
+        } = &self.lifecycle;
+        info!(
+            open = connections.len(),
+            ?deadline,
+            "draining; a second signal ends it at once"
+        );
         drain.cancel();
         accept_loops.close();
         accept_loops.wait().await;
         connections.close();
         // Even with no deadline, idle connections get a moment to close in good order.
         let deadline = deadline.max(Duration::from_millis(10));
-        if tokio::time::timeout(deadline, connections.wait()).await.is_err() {
+        if tokio::time::timeout(deadline, connections.wait())
+            .await
+            .is_err()
+        {
             let open = connections.len();
-            warn!(open, "the drain deadline has passed; resetting the open connections");
+            warn!(
+                open,
+                "the drain deadline has passed; resetting the open connections"
+            );
         }
     }
 
@@ -142,13 +180,22 @@ impl Proxy {
         for _ in 0..config.workers {
             let sockets = listeners.iter_mut().filter_map(|listener| {
                 let socket = listener.sockets.pop()?;
-                Some(WorkerSocket { address: listener.address, role: listener.role, socket })
+                Some(WorkerSocket {
+                    address: listener.address,
+                    role: listener.role,
+                    socket,
+                })
             });
             let worker =
                 worker_thread::spawn(shared_config.clone(), acceptor.clone(), sockets.collect());
             self.workers.push(worker.context("cannot start a worker")?);
         }
-        for TrafficListener { address: listen, role, .. } in listeners {
+        for TrafficListener {
+            address: listen,
+            role,
+            ..
+        } in listeners
+        {
             match role {
                 Role::Outbound(Egress::Forward(index)) => {
                     info!(%listen, target = %config.forwards[index].target, "listening");
@@ -185,7 +232,9 @@ fn find_capacity(config: &Config, listeners: ListenerCounts, limit: usize) -> Ca
 }
 
 fn local_source(config: &Config, outbound: &Arc<Outbound>) -> Option<Arc<LocalSource>> {
-    let Resolver::Local(discovery) = &outbound.resolver else { return None };
+    let Resolver::Local(discovery) = &outbound.resolver else {
+        return None;
+    };
     Some(Arc::new(LocalSource {
         discovery: discovery.clone(),
         outbound: outbound.clone(),
@@ -207,10 +256,23 @@ async fn follow_controller(client: ControllerClient, outbound: Arc<Outbound>) {
 
 fn start_admin(admin: Admin, listeners: Vec<AdminListener>) -> Result<()> {
     let admin = Arc::new(admin);
-    for AdminListener { address, audience, socket } in listeners {
-        let name = if audience == Audience::Operator { "admin" } else { "health" };
+    for AdminListener {
+        address,
+        audience,
+        socket,
+    } in listeners
+    {
+        let name = if audience == Audience::Operator {
+            "admin"
+        } else {
+            "health"
+        };
         info!(listen = %address, "{name} listening");
-        spawn_local(admin::serve(Listener::new(socket)?, audience, admin.clone()));
+        spawn_local(admin::serve(
+            Listener::new(socket)?,
+            audience,
+            admin.clone(),
+        ));
     }
     Ok(())
 }

@@ -141,7 +141,9 @@ fn resolver(config: &Config, identity: &Reloadable<Identity>, registry: &mut Reg
         return Resolver::Controller(Arc::new(Subscriptions::new(controller.pod_ips.clone())));
     }
     let discovery = Arc::new(Discovery::default());
-    let account = identity.load_full().and_then(|own| Account::from_spiffe_id(&own.id));
+    let account = identity
+        .load_full()
+        .and_then(|own| Account::from_spiffe_id(&own.id));
     discovery.set_client_namespace(account.map(|account| account.namespace));
     if config.kubernetes.enabled {
         discovery.health.register(registry);
@@ -160,7 +162,9 @@ fn controller_client(
     files: &CertificateFiles,
     registry: &mut Registry,
 ) -> Option<ControllerClient> {
-    let Resolver::Controller(subscriptions) = resolver else { return None };
+    let Resolver::Controller(subscriptions) = resolver else {
+        return None;
+    };
     let health = Health::default();
     health.register(registry);
     health.register_subscriptions(registry);
@@ -182,18 +186,26 @@ fn load_inbound_ports(
 ) -> Result<BTreeMap<u16, PortConfig>> {
     let mut ports = BTreeMap::new();
     for (number, settings) in &config.inbound_ports {
-        ports.insert(*number, PortConfig::load(settings, &format!("inbound:{number}"), files)?);
+        ports.insert(
+            *number,
+            PortConfig::load(settings, &format!("inbound:{number}"), files)?,
+        );
     }
     Ok(ports)
 }
 
 /// Loads the certificate of `--identity`. Without that flag, the controller may sign one later.
 fn load_identity(config: &Config, files: &mut CertificateFiles) -> Result<Reloadable<Identity>> {
-    let Some(folder) = &config.mesh.identity else { return Ok(Reloadable::default()) };
+    let Some(folder) = &config.mesh.identity else {
+        return Ok(Reloadable::default());
+    };
     let paths = ["tls.crt", "tls.key", "ca.crt"].map(|name| folder.join(name));
     files.add(MESH_CERTIFICATE, paths, |[chain, key, ca]| {
         let identity = Identity::new(chain, key, ca)?;
-        Ok(Loaded { expires: Some(identity.validity.until), value: identity })
+        Ok(Loaded {
+            expires: Some(identity.validity.until),
+            value: identity,
+        })
     })
 }
 
@@ -211,7 +223,11 @@ fn load_forwarders(
             bail!("{listen} is forwarded to {target}, where portwise itself listens");
         }
         let port = PortConfig::load(&forward.edge, &listen.to_string(), files)?;
-        forwarders.push(Forwarder { listen, target, port });
+        forwarders.push(Forwarder {
+            listen,
+            target,
+            port,
+        });
     }
     Ok(forwarders)
 }

@@ -68,23 +68,26 @@ pub fn spawn(
     sockets: Vec<WorkerSocket>,
 ) -> io::Result<thread::JoinHandle<()>> {
     let (report_start, started) = mpsc::channel();
-    let thread = thread::Builder::new().name("worker".into()).spawn(move || {
-        let _vital = Vital;
-        let tunnels = TunnelPool::new(acceptor.limit.budget.clone());
-        let events = Events::new(acceptor.senders.clone());
-        let max_pipes = acceptor.capacity.pipes_per_worker;
-        let worker = Rc::new(Worker::new(&config, max_pipes, tunnels, events));
-        match start_runtime(&worker, &acceptor, sockets) {
-            Ok(runtime) => {
-                let _ = report_start.send(Ok(()));
-                let stopped = acceptor.lifecycle.stopped.clone();
-                runtime.block_on(stopped.run_until_cancelled(pass_on_events(&worker, acceptor)));
-                // The connections that go with the runtime must start no task.
-                worker.tunnels.close();
+    let thread = thread::Builder::new()
+        .name("worker".into())
+        .spawn(move || {
+            let _vital = Vital;
+            let tunnels = TunnelPool::new(acceptor.limit.budget.clone());
+            let events = Events::new(acceptor.senders.clone());
+            let max_pipes = acceptor.capacity.pipes_per_worker;
+            let worker = Rc::new(Worker::new(&config, max_pipes, tunnels, events));
+            match start_runtime(&worker, &acceptor, sockets) {
+                Ok(runtime) => {
+                    let _ = report_start.send(Ok(()));
+                    let stopped = acceptor.lifecycle.stopped.clone();
+                    runtime
+                        .block_on(stopped.run_until_cancelled(pass_on_events(&worker, acceptor)));
+                    // The connections that go with the runtime must start no task.
+                    worker.tunnels.close();
+                }
+                Err(error) => _ = report_start.send(Err(error)),
             }
-            Err(error) => _ = report_start.send(Err(error)),
-        }
-    })?;
+        })?;
     started.recv().map_err(io::Error::other)??;
     Ok(thread)
 }
@@ -94,11 +97,20 @@ fn start_runtime(
     acceptor: &Acceptor,
     sockets: Vec<WorkerSocket>,
 ) -> io::Result<LocalRuntime> {
-    let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
-    for WorkerSocket { address, role, socket } in sockets {
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .build_local(LocalOptions::default())?;
+    for WorkerSocket {
+        address,
+        role,
+        socket,
+    } in sockets
+    {
         let _inside = runtime.enter();
         let accept_loop =
-            acceptor.clone().accept(Listener::new(socket)?, address, role, worker.clone());
+            acceptor
+                .clone()
+                .accept(Listener::new(socket)?, address, role, worker.clone());
         runtime.spawn_local(acceptor.lifecycle.accept_loops.track_future(accept_loop));
     }
     Ok(runtime)
@@ -140,8 +152,18 @@ impl Acceptor {
         let accept_all = async {
             loop {
                 let (stream, client) = listener.accept().await;
-                let addresses = Addresses { client, listener: address };
-                self.admit(Accepted { socket: stream.into(), addresses }, role, &worker);
+                let addresses = Addresses {
+                    client,
+                    listener: address,
+                };
+                self.admit(
+                    Accepted {
+                        socket: stream.into(),
+                        addresses,
+                    },
+                    role,
+                    &worker,
+                );
             }
         };
         tokio::select! {
@@ -153,12 +175,18 @@ impl Acceptor {
 
     /// Serves a connection in a task of its own, if there is room for it.
     fn admit(&self, accepted: Accepted, role: Role, worker: &Rc<Worker>) {
-        let Some(permit) = self.limit.try_admit() else { return self.reject(&accepted, role) };
+        let Some(permit) = self.limit.try_admit() else {
+            return self.reject(&accepted, role);
+        };
         let worker = worker.clone();
         match role {
-            Role::Inbound(ingress) => {
-                spawn_local(inbound::serve(self.inbound.clone(), worker, accepted, ingress, permit))
-            }
+            Role::Inbound(ingress) => spawn_local(inbound::serve(
+                self.inbound.clone(),
+                worker,
+                accepted,
+                ingress,
+                permit,
+            )),
             Role::Outbound(egress) => spawn_local(outbound::serve(
                 self.outbound.clone(),
                 worker,
@@ -196,6 +224,9 @@ mod tests {
     fn a_connection_has_a_small_future() {
         let inbound = future_size(inbound::serve);
         let outbound = future_size(outbound::serve);
-        assert!(inbound <= 1280 && outbound <= 1200, "{inbound} and {outbound} bytes");
+        assert!(
+            inbound <= 1280 && outbound <= 1200,
+            "{inbound} and {outbound} bytes"
+        );
     }
 }

@@ -57,7 +57,10 @@ struct Edge {
 
 impl<'a> ConnRecorder<'a> {
     pub fn for_access(&self) -> AccessRecorder<'a> {
-        AccessRecorder { telemetry: self.telemetry, record: self.record.clone() }
+        AccessRecorder {
+            telemetry: self.telemetry,
+            record: self.record.clone(),
+        }
     }
 }
 
@@ -83,7 +86,9 @@ impl AccessRecorder<'_> {
 
         if let Some(note) = note {
             self.count(call, "audit");
-            self.telemetry.taps.send(&self.record, || TapEventKind::Audit);
+            self.telemetry
+                .taps
+                .send(&self.record, || TapEventKind::Audit);
             if self.telemetry.may_warn() {
                 warn!(id = self.record.id, "{}", printable(&note));
             }
@@ -94,15 +99,25 @@ impl AccessRecorder<'_> {
     }
 
     fn count(&self, call: &Call, mode: &'static str) {
-        let caller = call.identity.clone().map_or(LabelValue::EMPTY, LabelValue::Text);
+        let caller = call
+            .identity
+            .clone()
+            .map_or(LabelValue::EMPTY, LabelValue::Text);
         let (labels, _) = self.telemetry.labels(&self.record.info);
-        self.telemetry.metrics.access_denials.get(&labels, [caller, Word(mode)]).inc();
+        self.telemetry
+            .metrics
+            .access_denials
+            .get(&labels, [caller, Word(mode)])
+            .inc();
     }
 }
 
 impl CallerLog {
     pub fn new() -> Self {
-        Self { since: SystemTime::now(), counts: Mutex::default() }
+        Self {
+            since: SystemTime::now(),
+            counts: Mutex::default(),
+        }
     }
 
     /// Counts a connection that has reached the application.
@@ -122,16 +137,28 @@ impl CallerLog {
     /// By port, and then by caller.
     pub fn list(&self) -> Callers {
         let counts = lock(&self.counts);
-        let Counts { identities, addresses, denied, has_overflowed } = &*counts;
-        let mut edges: Vec<_> =
-            identities.keys().chain(addresses.keys()).chain(denied.keys()).collect();
+        let Counts {
+            identities,
+            addresses,
+            denied,
+            has_overflowed,
+        } = &*counts;
+        let mut edges: Vec<_> = identities
+            .keys()
+            .chain(addresses.keys())
+            .chain(denied.keys())
+            .collect();
         edges.sort();
         edges.dedup();
         let row = |edge: &Edge| CallerRow {
             identity: edge.identity.clone(),
             address: edge.address,
             port: edge.port,
-            connections: identities.get(edge).or(addresses.get(edge)).copied().unwrap_or(0),
+            connections: identities
+                .get(edge)
+                .or(addresses.get(edge))
+                .copied()
+                .unwrap_or(0),
             denied: denied.get(edge).copied().unwrap_or(0),
         };
         Callers {
@@ -145,8 +172,15 @@ impl CallerLog {
 
 /// Returns whether there was room.
 fn count(counts: &mut HashMap<Edge, u64>, limit: usize, call: &Call) -> bool {
-    let address = call.address.filter(|_| call.identity.is_none()).map(|ip| ip.to_canonical());
-    let edge = Edge { port: call.port, identity: call.identity.clone(), address };
+    let address = call
+        .address
+        .filter(|_| call.identity.is_none())
+        .map(|ip| ip.to_canonical());
+    let edge = Edge {
+        port: call.port,
+        identity: call.identity.clone(),
+        address,
+    };
     if counts.len() >= limit && !counts.contains_key(&edge) {
         return false;
     }
@@ -165,13 +199,28 @@ mod tests {
         let log = CallerLog::new();
         for number in 0..5000 {
             let address = Some(Ipv4Addr::from_bits(number).into());
-            let call = Call { identity: None, address, port: 80 };
+            let call = Call {
+                identity: None,
+                address,
+                port: 80,
+            };
             log.connected(&call);
             log.denied(&Call { port: 81, ..call });
         }
-        log.connected(&Call { identity: Some("spiffe://a/b".into()), address: None, port: 82 });
-        let Callers { is_complete, callers, .. } = log.list();
-        assert_eq!((is_complete, callers.len()), (false, MAX_ADDRESSES + MAX_DENIED + 1));
+        log.connected(&Call {
+            identity: Some("spiffe://a/b".into()),
+            address: None,
+            port: 82,
+        });
+        let Callers {
+            is_complete,
+            callers,
+            ..
+        } = log.list();
+        assert_eq!(
+            (is_complete, callers.len()),
+            (false, MAX_ADDRESSES + MAX_DENIED + 1)
+        );
         assert_eq!(callers.last().unwrap().connections, 1);
     }
 }

@@ -50,7 +50,11 @@ pub(super) struct Balanced {
 impl ConnRecorder<'_> {
     pub fn balancing(&mut self, balancing: Balancing) {
         self.note(|legs| legs.balancing = Some(balancing));
-        self.telemetry.metrics.balancing.get(&self.labels, [Word(balancing.as_str())]).inc();
+        self.telemetry
+            .metrics
+            .balancing
+            .get(&self.labels, [Word(balancing.as_str())])
+            .inc();
     }
 
     /// A leg to or from another pod has been made.
@@ -75,7 +79,11 @@ impl ConnRecorder<'_> {
     pub fn tls(&mut self, with: Side) {
         self.note(|legs| {
             let tls = legs.tls.get_or_insert_default();
-            *(if with == Side::Client { &mut tls.terminated } else { &mut tls.originated }) = true;
+            *(if with == Side::Client {
+                &mut tls.terminated
+            } else {
+                &mut tls.originated
+            }) = true;
         });
     }
 
@@ -85,8 +93,10 @@ impl ConnRecorder<'_> {
 
     /// Where the next bytes go, or the request that is reported next has gone.
     pub fn endpoint(&mut self, endpoint: Option<SocketAddr>) {
-        if std::mem::replace(&mut self.balanced.get_or_insert_default().endpoint, endpoint)
-            != endpoint
+        if std::mem::replace(
+            &mut self.balanced.get_or_insert_default().endpoint,
+            endpoint,
+        ) != endpoint
             && endpoint.is_some()
         {
             self.note(|legs| legs.endpoint = endpoint);
@@ -100,7 +110,11 @@ impl ConnRecorder<'_> {
             counter.inc();
             return;
         }
-        let counter = self.telemetry.metrics.routed.get(&self.labels, [Text(backend.clone())]);
+        let counter = self
+            .telemetry
+            .metrics
+            .routed
+            .get(&self.labels, [Text(backend.clone())]);
         counter.inc();
         backends.insert(backend.clone(), counter);
     }
@@ -112,7 +126,11 @@ impl ConnRecorder<'_> {
             self.record.state().admittance = Some(Admittance::Denied);
         }
         self.note(|legs| legs.denial = Some(why.into()));
-        self.telemetry.metrics.denied.get(&self.labels, [Word(cause.as_str())]).inc();
+        self.telemetry
+            .metrics
+            .denied
+            .get(&self.labels, [Word(cause.as_str())])
+            .inc();
         if self.telemetry.may_warn() {
             warn!(id = self.record.id, destination = %self.info().destination, %cause, "{why}");
         }
@@ -120,7 +138,11 @@ impl ConnRecorder<'_> {
 
     pub fn ejected(&mut self, failure: &ConnectError) {
         let ConnectError { cause, why, .. } = failure;
-        self.telemetry.metrics.ejections.get(&self.labels, [Word(cause.as_str())]).inc();
+        self.telemetry
+            .metrics
+            .ejections
+            .get(&self.labels, [Word(cause.as_str())])
+            .inc();
         if self.telemetry.may_warn() {
             warn!(id = self.record.id, %cause, "{why}; that endpoint is set aside");
         }
@@ -128,7 +150,11 @@ impl ConnRecorder<'_> {
 
     /// Counts an upstream that has gone to a ClusterIP, since the known endpoints are in doubt.
     pub fn through_cluster_ip(&mut self) {
-        self.telemetry.metrics.cluster_ip_fallbacks.get(&self.labels, []).inc();
+        self.telemetry
+            .metrics
+            .cluster_ip_fallbacks
+            .get(&self.labels, [])
+            .inc();
         self.note(|legs| legs.through_cluster_ip = true);
     }
 

@@ -100,7 +100,12 @@ impl Telemetry {
 
     pub fn connections_and_forgotten(&self) -> (Vec<Arc<Record>>, Forgotten) {
         let records = lock(&self.records);
-        let mut all: Vec<_> = records.closed.iter().chain(records.open.values()).cloned().collect();
+        let mut all: Vec<_> = records
+            .closed
+            .iter()
+            .chain(records.open.values())
+            .cloned()
+            .collect();
         let forgotten = records.forgotten.clone();
         drop(records);
         all.sort_by_key(|record| record.id);
@@ -149,7 +154,9 @@ impl Telemetry {
             && let Some(oldest) = records.closed.pop_front()
             && let Some(content) = oldest.content().filter(|content| !content.is_http())
         {
-            records.forgotten.add(oldest.info.destination, content.name());
+            records
+                .forgotten
+                .add(oldest.info.destination, content.name());
         }
     }
 }

@@ -41,7 +41,11 @@ impl UnknownPorts {
         if sets.unproven.len() < MAX_UNPROVEN {
             sets.unproven.insert(key);
         }
-        if sets.unproven.contains(&key) { PortStatus::Unproven } else { PortStatus::Other }
+        if sets.unproven.contains(&key) {
+            PortStatus::Unproven
+        } else {
+            PortStatus::Other
+        }
     }
 
     /// Notes that a port has carried a byte.
@@ -87,15 +91,21 @@ mod tests {
         real.saw(Side::Client, b"hello");
         let text = String::from_utf8(telemetry.metrics.render().into()).unwrap();
         let samples = |name: &str| {
-            let all = text.lines().filter(|line| line.starts_with(&format!("portwise_{name}{{")));
-            all.map(|line| line.split_once('{').unwrap().1).collect::<Vec<_>>()
+            let all = text
+                .lines()
+                .filter(|line| line.starts_with(&format!("portwise_{name}{{")));
+            all.map(|line| line.split_once('{').unwrap().1)
+                .collect::<Vec<_>>()
         };
         assert_eq!(samples("connections_total").len(), MAX_UNPROVEN + 1);
         let open: Vec<_> = samples("open_connections")
             .into_iter()
             .filter(|sample| !sample.ends_with(" 0"))
             .collect();
-        assert!(matches!(open[..], [only] if only.starts_with("port=\"4000\"")), "{open:?}");
+        assert!(
+            matches!(open[..], [only] if only.starts_with("port=\"4000\"")),
+            "{open:?}"
+        );
         assert!(
             samples("bytes_total")
                 .iter()

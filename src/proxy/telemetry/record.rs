@@ -148,7 +148,14 @@ impl Record {
             close: None,
         });
         let (bytes, requests) = Default::default();
-        Self { id, info, opened: Instant::now(), bytes, requests, state }
+        Self {
+            id,
+            info,
+            opened: Instant::now(),
+            bytes,
+            requests,
+            state,
+        }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, RecordState> {
@@ -164,7 +171,10 @@ impl Record {
     }
 
     pub fn closed_at(&self) -> Option<SystemTime> {
-        self.state().close.as_ref().map(|close| self.opened_at() + close.after)
+        self.state()
+            .close
+            .as_ref()
+            .map(|close| self.opened_at() + close.after)
     }
 
     /// `None` while it has carried nothing that says anything.
@@ -192,23 +202,37 @@ impl Record {
 
     /// What was declared, what was observed, and how to mend it.
     pub(super) fn mismatch_note(&self, observed: Option<Protocol>) -> String {
-        self.info.decision.mismatch_note(self.info.destination.port(), observed)
+        self.info
+            .decision
+            .mismatch_note(self.info.destination.port(), observed)
     }
 
     fn notes(&self, state: &RecordState) -> Vec<String> {
         let decision = &self.info.decision;
         let mismatch = state.mismatch.then(|| self.mismatch_note(state.observed));
         let version = state.other_version.map(|used| {
-            format!("{}, but the client speaks {used}, which is kept", decision.grounds())
+            format!(
+                "{}, but the client speaks {used}, which is kept",
+                decision.grounds()
+            )
         });
         let fault = state.fault.map(|fault| fault.explanation().to_owned());
-        let detail =
-            state.close.as_ref().and_then(|close| close.detail.as_deref().map(String::from));
-        let denial = state.legs.as_ref().and_then(|legs| legs.denial.as_deref().map(String::from));
+        let detail = state
+            .close
+            .as_ref()
+            .and_then(|close| close.detail.as_deref().map(String::from));
+        let denial = state
+            .legs
+            .as_ref()
+            .and_then(|legs| legs.denial.as_deref().map(String::from));
         decision
             .warnings()
             .into_iter()
-            .chain([mismatch, version, fault, denial, detail].into_iter().flatten())
+            .chain(
+                [mismatch, version, fault, denial, detail]
+                    .into_iter()
+                    .flatten(),
+            )
             .collect()
     }
 }
@@ -216,7 +240,13 @@ impl Record {
 impl Serialize for Record {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let state = self.state().clone();
-        let ConnInfo { direction, client, listener, destination, ref decision } = self.info;
+        let ConnInfo {
+            direction,
+            client,
+            listener,
+            destination,
+            ref decision,
+        } = self.info;
         let age = self.opened.elapsed();
         let close = state.close.as_ref();
         let legs = state.legs.clone().unwrap_or_default();
@@ -237,7 +267,9 @@ impl Serialize for Record {
             through_cluster_ip: legs.through_cluster_ip,
             origin: legs.origin,
             tls: legs.tls.unwrap_or_default(),
-            peer_identity: tls_status.and_then(TlsStatus::identity).map(|identity| &**identity),
+            peer_identity: tls_status
+                .and_then(TlsStatus::identity)
+                .map(|identity| &**identity),
             plaintext_reason: tls_status.and_then(TlsStatus::plaintext),
             access: state.admittance,
             access_rule: state.rule.as_deref(),

@@ -67,7 +67,9 @@ impl<'a> ConnRecorder<'a> {
         let mut report = Self {
             telemetry,
             record: telemetry.add_record(info),
-            open: metrics.open.get(&labels, [handling.as_str(), reason.as_str()].map(Word)),
+            open: metrics
+                .open
+                .get(&labels, [handling.as_str(), reason.as_str()].map(Word)),
             bytes: Sides::from_fn(|side| metrics.bytes.get(&labels, [Word(side.as_str())])),
             labels,
             port_status,
@@ -157,7 +159,12 @@ impl<'a> ConnRecorder<'a> {
         {
             warn!(id, %destination, %cause, "{detail}");
         }
-        state.close = Some(Close { by, cause, detail: detail.map(Box::from), after: self.age() });
+        state.close = Some(Close {
+            by,
+            cause,
+            detail: detail.map(Box::from),
+            after: self.age(),
+        });
         self.telemetry
             .metrics
             .closed
@@ -175,7 +182,9 @@ impl<'a> ConnRecorder<'a> {
     /// Gives the port its own series from now on, since it carries traffic.
     fn prove_port(&mut self) {
         let port = self.info().destination.port();
-        self.telemetry.unknown_ports.prove(self.labels.direction, port);
+        self.telemetry
+            .unknown_ports
+            .prove(self.labels.direction, port);
         if mem::replace(&mut self.port_status, PortStatus::Proven) == PortStatus::Other {
             let metrics = &self.telemetry.metrics;
             let handling = self.record.state().handling;
@@ -204,7 +213,11 @@ impl<'a> ConnRecorder<'a> {
         {
             self.record.state().other_version = Some(handling);
             let labels = [declared.as_str(), handling.as_str()].map(Word);
-            self.telemetry.metrics.version_differences.get(&self.labels, labels).inc();
+            self.telemetry
+                .metrics
+                .version_differences
+                .get(&self.labels, labels)
+                .inc();
         }
         // HTTP/1 is not settled until its first response, which may be a 101.
         if handling != Handling::Http1 {
@@ -215,7 +228,11 @@ impl<'a> ConnRecorder<'a> {
     fn count_connection(&mut self, handling: Handling) {
         if !mem::replace(&mut self.counted, true) {
             let labels = [handling.as_str(), self.info().decision.reason.as_str()].map(Word);
-            self.telemetry.metrics.connections.get(&self.labels, labels).inc();
+            self.telemetry
+                .metrics
+                .connections
+                .get(&self.labels, labels)
+                .inc();
         }
     }
 
@@ -243,13 +260,25 @@ impl<'a> ConnRecorder<'a> {
             let state = self.record.state();
             (state.handling, state.observed)
         };
-        let action = if handling == Handling::Opaque { "passthrough" } else { "refused" };
+        let action = if handling == Handling::Opaque {
+            "passthrough"
+        } else {
+            "refused"
+        };
         let foreign = observed.filter(|protocol| !protocol.is_http());
         let name = foreign.map_or("unknown", Protocol::as_str);
         let labels = [self.info().decision.handling.as_str(), name, action].map(Word);
-        self.telemetry.metrics.mismatches.get(&self.labels, labels).inc();
+        self.telemetry
+            .metrics
+            .mismatches
+            .get(&self.labels, labels)
+            .inc();
         if self.telemetry.may_warn() {
-            let ConnInfo { client, destination, .. } = self.info();
+            let ConnInfo {
+                client,
+                destination,
+                ..
+            } = self.info();
             let note = self.record.mismatch_note(observed);
             warn!(id = self.record.id, %client, %destination, action, "mismatch on {note}");
         }
@@ -267,8 +296,20 @@ impl<'a> ConnRecorder<'a> {
 
     fn fault(&mut self, fault: Fault, action: &'static str) {
         self.record.state().fault = Some(fault);
-        self.telemetry.metrics.faults.get(&self.labels, [fault.as_str(), action].map(Word)).inc();
-        let (id, ConnInfo { client, destination, decision, .. }) = (self.record.id, self.info());
+        self.telemetry
+            .metrics
+            .faults
+            .get(&self.labels, [fault.as_str(), action].map(Word))
+            .inc();
+        let (
+            id,
+            ConnInfo {
+                client,
+                destination,
+                decision,
+                ..
+            },
+        ) = (self.record.id, self.info());
         if decision.handling == PortHandling::Sniff {
             debug!(id, %client, %destination, %fault, action, "{}", fault.explanation());
         } else if self.telemetry.may_warn() {
@@ -277,18 +318,29 @@ impl<'a> ConnRecorder<'a> {
     }
 
     fn exchange(&mut self, exchange: &Exchange) {
-        let &Exchange { version, ref request, status, grpc_status, duration } = exchange;
+        let &Exchange {
+            version,
+            ref request,
+            status,
+            grpc_status,
+            duration,
+        } = exchange;
         let key = (version, status, grpc_status);
         self.requests.take_if(|series| series.key != key);
         let series = self.requests.get_or_insert_with(|| {
             let metrics = &self.telemetry.metrics;
             let version = Word(version.as_str());
-            let labels =
-                [version.clone(), LabelValue::status(status), LabelValue::grpc_status(grpc_status)];
+            let labels = [
+                version.clone(),
+                LabelValue::status(status),
+                LabelValue::grpc_status(grpc_status),
+            ];
             let count = metrics.requests.get(&self.labels, labels);
             // To a canary's judge, a request that got no answer has failed.
             let inbound = (self.labels.direction == Direction::Inbound).then(|| {
-                metrics.inbound_latency.get(&self.labels, [Number(status.unwrap_or(NO_ANSWER))])
+                metrics
+                    .inbound_latency
+                    .get(&self.labels, [Number(status.unwrap_or(NO_ANSWER))])
             });
             RequestSeries {
                 key,
@@ -304,10 +356,17 @@ impl<'a> ConnRecorder<'a> {
         }
         self.count_by_route(exchange);
         self.record.requests.fetch_add(1, Relaxed);
-        let endpoint = self.balanced.as_ref().and_then(|balanced| balanced.endpoint);
+        let endpoint = self
+            .balanced
+            .as_ref()
+            .and_then(|balanced| balanced.endpoint);
         self.tap(|| TapEventKind::Request(exchange.clone(), endpoint));
         if self.telemetry.access_log {
-            let ConnInfo { client, destination, .. } = self.info();
+            let ConnInfo {
+                client,
+                destination,
+                ..
+            } = self.info();
             info!(
                 target: ACCESS, id = self.record.id, %client, %destination, %version,
                 method = request.method.as_deref(), path = request.path.as_deref(), status, grpc_status,
@@ -322,7 +381,10 @@ impl<'a> ConnRecorder<'a> {
         last.take_if(|(last, _)| *last != kind);
         let (_, counter) = last.get_or_insert_with(|| {
             let labels = [from.as_str(), kind.as_str()].map(Word);
-            (kind, self.telemetry.metrics.messages.get(&self.labels, labels))
+            (
+                kind,
+                self.telemetry.metrics.messages.get(&self.labels, labels),
+            )
         });
         counter.inc();
     }
@@ -330,8 +392,15 @@ impl<'a> ConnRecorder<'a> {
     fn log_connection(&self) {
         let record = &self.record;
         let state = self.record.state();
-        let (ConnInfo { client, destination, decision, .. }, close) =
-            (self.info(), state.close.as_ref());
+        let (
+            ConnInfo {
+                client,
+                destination,
+                decision,
+                ..
+            },
+            close,
+        ) = (self.info(), state.close.as_ref());
         info!(
             target: ACCESS, id = record.id, %client, %destination, handling = %state.handling,
             reason = %decision.reason, observed = state.observed.map(Protocol::as_str),

@@ -45,7 +45,11 @@ impl ConnRecorder<'_> {
     /// Says which action a request has got. Requests must be reported in the order of these calls.
     pub fn action(&mut self, action: Option<Arc<Action>>) {
         if let Some(action) = action {
-            let routes = self.balanced.get_or_insert_default().routes.get_or_insert_default();
+            let routes = self
+                .balanced
+                .get_or_insert_default()
+                .routes
+                .get_or_insert_default();
             routes.pending.push_back(action);
         }
     }
@@ -60,25 +64,46 @@ impl ConnRecorder<'_> {
     }
 
     pub fn mirror(&self, backend: &Arc<str>) -> MirrorRecorder {
-        MirrorRecorder { labels: self.labels.clone(), backend: backend.clone() }
+        MirrorRecorder {
+            labels: self.labels.clone(),
+            backend: backend.clone(),
+        }
     }
 
     /// The connection goes on, but no more of its requests will be seen.
     pub fn requests_hidden(&mut self) {
-        if self.balanced.as_mut().and_then(|balanced| balanced.routes.take()).is_some() {
+        if self
+            .balanced
+            .as_mut()
+            .and_then(|balanced| balanced.routes.take())
+            .is_some()
+        {
             let is_opaque = self.record.state().handling == Handling::Opaque;
             let cause = if is_opaque { "unobserved" } else { "tunnel" };
-            self.telemetry.metrics.route_bypasses.get(&self.labels, [Word(cause)]).inc();
+            self.telemetry
+                .metrics
+                .route_bypasses
+                .get(&self.labels, [Word(cause)])
+                .inc();
         }
     }
 
     pub(super) fn count_by_route(&mut self, exchange: &Exchange) {
-        let Some(routes) = self.balanced.as_mut().and_then(|balanced| balanced.routes.as_mut())
+        let Some(routes) = self
+            .balanced
+            .as_mut()
+            .and_then(|balanced| balanced.routes.as_mut())
         else {
             return;
         };
-        let Some(action) = routes.pending.pop_front() else { return };
-        let &Exchange { status, grpc_status, .. } = exchange;
+        let Some(action) = routes.pending.pop_front() else {
+            return;
+        };
+        let &Exchange {
+            status,
+            grpc_status,
+            ..
+        } = exchange;
         let is_same = |series: &&RouteSeries| {
             Arc::ptr_eq(&series.action, &action)
                 && series.status == status
@@ -97,12 +122,21 @@ impl ConnRecorder<'_> {
             LabelValue::grpc_status(grpc_status),
             Word(if has_failed { "failure" } else { "success" }),
         ];
-        let count = self.telemetry.metrics.route_requests.get(&self.labels, labels);
+        let count = self
+            .telemetry
+            .metrics
+            .route_requests
+            .get(&self.labels, labels);
         count.inc();
         if routes.at_hand.len() == MAX_AT_HAND {
             routes.at_hand.remove(0);
         }
-        routes.at_hand.push(RouteSeries { action, status, grpc_status, count });
+        routes.at_hand.push(RouteSeries {
+            action,
+            status,
+            grpc_status,
+            count,
+        });
     }
 }
 
@@ -114,5 +148,8 @@ impl MirrorRecorder {
 }
 
 fn route_labels(action: &Action) -> [LabelValue; 2] {
-    [Service(action.route.name.clone()), Text(action.backend_name.clone())]
+    [
+        Service(action.route.name.clone()),
+        Text(action.backend_name.clone()),
+    ]
 }

@@ -84,12 +84,20 @@ impl<const N: usize, M: Clone> Series<N, M> {
     {
         let family = Family::new_with_constructor(make);
         registry.register(name, help, family.clone());
-        Self { family, names, room: Mutex::new(max_series) }
+        Self {
+            family,
+            names,
+            room: Mutex::new(max_series),
+        }
     }
 
     /// Past the limit, every new series is counted in one whose labels are all `other`.
     pub fn get(&self, labels: &CommonLabels, values: [LabelValue; N]) -> M {
-        let mut labels = Labels { labels: labels.clone(), names: self.names, values };
+        let mut labels = Labels {
+            labels: labels.clone(),
+            names: self.names,
+            values,
+        };
         if let Some(metric) = self.family.get(&labels) {
             return metric.clone();
         }
@@ -97,8 +105,11 @@ impl<const N: usize, M: Clone> Series<N, M> {
         // Another worker may have made it meanwhile.
         if self.family.get(&labels).is_none() {
             if *room == 0 {
-                labels.labels =
-                    CommonLabels { port: None, service: None, direction: Direction::Forward };
+                labels.labels = CommonLabels {
+                    port: None,
+                    service: None,
+                    direction: Direction::Forward,
+                };
                 labels.values.fill(LabelValue::OTHER);
             }
             *room = room.saturating_sub(1);
@@ -124,11 +135,16 @@ impl<const N: usize> std::hash::Hash for Labels<N> {
 
 impl<const N: usize> EncodeLabelSet for Labels<N> {
     fn encode(&self, encoder: &mut LabelSetEncoder) -> fmt::Result {
-        let CommonLabels { port, service, direction } = self.labels.clone();
+        let CommonLabels {
+            port,
+            service,
+            direction,
+        } = self.labels.clone();
         let (port, service) = match port {
-            Some(port) => {
-                (LabelValue::Number(port), service.map_or(LabelValue::EMPTY, LabelValue::Service))
-            }
+            Some(port) => (
+                LabelValue::Number(port),
+                service.map_or(LabelValue::EMPTY, LabelValue::Service),
+            ),
             None => (LabelValue::OTHER, LabelValue::OTHER),
         };
         let direction =

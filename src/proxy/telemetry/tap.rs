@@ -83,7 +83,11 @@ impl Taps {
         let (sender, events) = mpsc::channel(QUEUED_EVENTS);
         let dropped = Arc::<AtomicU64>::default();
         let wants_bytes = detail == TapDetail::FirstBytes;
-        outlets.push(Outlet { events: sender, dropped: dropped.clone(), wants_bytes });
+        outlets.push(Outlet {
+            events: sender,
+            dropped: dropped.clone(),
+            wants_bytes,
+        });
         self.tidy(&mut outlets);
         Some(Tap { events, dropped })
     }
@@ -112,7 +116,11 @@ impl Taps {
             .iter()
             .filter(|outlet| outlet.wants_bytes || !matches!(what, TapEventKind::Bytes(..)))
         {
-            let event = TapEvent { time, record: record.clone(), what: what.clone() };
+            let event = TapEvent {
+                time,
+                record: record.clone(),
+                what: what.clone(),
+            };
             if outlet.events.try_send(event).is_err() {
                 outlet.dropped.fetch_add(1, Relaxed);
             }
@@ -122,8 +130,10 @@ impl Taps {
     fn tidy(&self, outlets: &mut Vec<Outlet>) {
         outlets.retain(|outlet| !outlet.events.is_closed());
         self.open.store(outlets.len(), Relaxed);
-        self.wanting_bytes
-            .store(outlets.iter().filter(|outlet| outlet.wants_bytes).count(), Relaxed);
+        self.wanting_bytes.store(
+            outlets.iter().filter(|outlet| outlet.wants_bytes).count(),
+            Relaxed,
+        );
     }
 }
 

@@ -85,11 +85,20 @@ mod tests {
     #[test]
     fn connections_borrow_until_an_upstream_wants_a_permit_and_spares_get_half() {
         let budget = UpstreamBudget::new(10, 3);
-        assert_eq!(Vec::from_iter(std::iter::from_fn(|| budget.try_idle_tunnel())).len(), 2);
-        assert_eq!(Vec::from_iter(std::iter::from_fn(|| budget.try_lend())).len(), 3);
+        assert_eq!(
+            Vec::from_iter(std::iter::from_fn(|| budget.try_idle_tunnel())).len(),
+            2
+        );
+        assert_eq!(
+            Vec::from_iter(std::iter::from_fn(|| budget.try_lend())).len(),
+            3
+        );
         let spares = Vec::from_iter(std::iter::from_fn(|| budget.try_spare()));
         assert_eq!(spares.len(), 5);
         assert!(budget.try_lend().is_none() && budget.try_idle_tunnel().is_none());
-        assert_eq!(Vec::from_iter(std::iter::from_fn(|| budget.try_needed())).len(), 5);
+        assert_eq!(
+            Vec::from_iter(std::iter::from_fn(|| budget.try_needed())).len(),
+            5
+        );
     }
 }

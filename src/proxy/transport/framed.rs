@@ -41,7 +41,10 @@ pub type Keeper = Box<dyn FnOnce(Rc<FramedTunnel>)>;
 impl FramedTunnel {
     pub fn new(socket: Socket, state: Box<TlsState>, side: Side) -> Rc<Self> {
         let tls = TlsSession::new(socket, state, BareFin::Truncation);
-        Rc::new(Self { tls, channel: RefCell::new(Channel::new(side)) })
+        Rc::new(Self {
+            tls,
+            channel: RefCell::new(Channel::new(side)),
+        })
     }
 
     pub fn stage(&self) -> Stage {
@@ -54,7 +57,11 @@ impl FramedTunnel {
 
     /// Begins a connection as the client, and waits for the server's reply.
     pub async fn open(&self, port: u16) -> io::Result<Reply> {
-        let open = self.channel.borrow_mut().open(port).ok_or(ErrorKind::ResourceBusy)?;
+        let open = self
+            .channel
+            .borrow_mut()
+            .open(port)
+            .ok_or(ErrorKind::ResourceBusy)?;
         self.tls.send(&[&open])?;
         self.until(|channel| match channel.stage() {
             Stage::Open | Stage::Over => Some(Reply::Open),
@@ -66,7 +73,8 @@ impl FramedTunnel {
 
     /// Waits for the server's last frame of a connection that the client has closed.
     pub async fn freed(&self) -> io::Result<()> {
-        self.until(|channel| (channel.stage() == Stage::Over).then_some(())).await
+        self.until(|channel| (channel.stage() == Stage::Over).then_some(()))
+            .await
     }
 
     /// Whether the client may begin a connection. Whatever the server says meanwhile is a goodbye.
@@ -194,12 +202,16 @@ impl TunnelStream {
         let record = &mut record[..header.len() + start.len()];
         record[..header.len()].copy_from_slice(&header);
         record[header.len()..].copy_from_slice(start);
-        tls.send(&[record, rest]).map_err(|error| self.as_tcp_would(error))?;
+        tls.send(&[record, rest])
+            .map_err(|error| self.as_tcp_would(error))?;
         Ok(batch.len())
     }
 
     pub fn poll_flush(&self, cx: &mut Context) -> Poll<io::Result<()>> {
-        self.tunnel.tls.poll_flush(cx).map_err(|error| self.as_tcp_would(error))
+        self.tunnel
+            .tls
+            .poll_flush(cx)
+            .map_err(|error| self.as_tcp_would(error))
     }
 
     pub fn finish(&self) {
@@ -240,7 +252,11 @@ impl TunnelStream {
             if let Err(error) = ready!(self.tunnel.poll_read(cx, &mut [])) {
                 let has_closed = error.kind() == ErrorKind::UnexpectedEof;
                 let is_orderly = has_closed && channel.borrow().peer_has_finished();
-                return if is_orderly { Poll::Pending } else { Poll::Ready(error) };
+                return if is_orderly {
+                    Poll::Pending
+                } else {
+                    Poll::Ready(error)
+                };
             }
         }
         Poll::Ready(ErrorKind::ConnectionReset.into())
@@ -248,11 +264,19 @@ impl TunnelStream {
 
     /// A tunnel that ends in mid-connection is a reset, and Linux calls a reset after a FIN EPIPE.
     fn as_tcp_would(&self, error: io::Error) -> io::Error {
-        if !matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof) {
+        if !matches!(
+            error.kind(),
+            ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof
+        ) {
             return error;
         }
         let follows_fin = self.tunnel.channel.borrow().peer_has_finished();
-        if follows_fin { ErrorKind::BrokenPipe } else { ErrorKind::ConnectionReset }.into()
+        if follows_fin {
+            ErrorKind::BrokenPipe
+        } else {
+            ErrorKind::ConnectionReset
+        }
+        .into()
     }
 }
 

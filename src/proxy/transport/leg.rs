@@ -36,7 +36,11 @@ struct Outbox {
 
 impl From<Socket> for Leg {
     fn from(socket: Socket) -> Self {
-        Self { socket, outbox: RefCell::default(), unread: RefCell::default() }
+        Self {
+            socket,
+            outbox: RefCell::default(),
+            unread: RefCell::default(),
+        }
     }
 }
 
@@ -44,7 +48,10 @@ impl Leg {
     /// Makes `bytes`, and then `error`, the next that are read.
     pub fn put_back(&self, bytes: Vec<u8>, error: Option<io::Error>) {
         if !bytes.is_empty() || error.is_some() {
-            self.unread.replace(Some(Box::new(Unread { bytes: bytes.into(), error })));
+            self.unread.replace(Some(Box::new(Unread {
+                bytes: bytes.into(),
+                error,
+            })));
         }
     }
 
@@ -54,12 +61,18 @@ impl Leg {
 
     /// The bytes that have been put back, and not read again yet.
     pub fn unread(&self) -> Bytes {
-        self.unread.borrow().as_ref().map(|unread| unread.bytes.clone()).unwrap_or_default()
+        self.unread
+            .borrow()
+            .as_ref()
+            .map(|unread| unread.bytes.clone())
+            .unwrap_or_default()
     }
 
     /// Reads into `buffer`; 0 is the peer's FIN.
     pub fn poll_recv(&self, cx: &mut Context, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-        let Some(mut unread) = self.unread.take() else { return self.socket.poll_recv(cx, buffer) };
+        let Some(mut unread) = self.unread.take() else {
+            return self.socket.poll_recv(cx, buffer);
+        };
         if let Some(error) = unread.error.take_if(|_| unread.bytes.is_empty()) {
             return Poll::Ready(Err(error));
         }
@@ -79,8 +92,15 @@ impl Leg {
 
     /// Writes as much of `bytes` as the socket takes at once, and keeps the rest.
     pub fn send(&self, bytes: &[u8]) -> io::Result<()> {
-        let sent = if self.is_flushed() { self.socket.try_send(bytes)? } else { 0 };
-        self.outbox.borrow_mut().queue.extend_from_slice(&bytes[sent..]);
+        let sent = if self.is_flushed() {
+            self.socket.try_send(bytes)?
+        } else {
+            0
+        };
+        self.outbox
+            .borrow_mut()
+            .queue
+            .extend_from_slice(&bytes[sent..]);
         Ok(())
     }
 

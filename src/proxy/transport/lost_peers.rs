@@ -48,7 +48,11 @@ impl LostPeers {
 
     /// It fails where the kernel cannot be asked.
     pub fn new() -> io::Result<Self> {
-        Ok(Self { diag: SockDiag::open()?, waiting: Vec::new(), suspects: Suspects::default() })
+        Ok(Self {
+            diag: SockDiag::open()?,
+            waiting: Vec::new(),
+            suspects: Suspects::default(),
+        })
     }
 
     /// Looks at the `sockets` that have sent since the last call, and at those that were waiting then.
@@ -77,7 +81,11 @@ impl Suspects {
         let mut suspects = HashMap::new();
         let mut lost = HashSet::new();
         for sample in samples {
-            let Sample { cookie, tries, since_last_ack } = sample;
+            let Sample {
+                cookie,
+                tries,
+                since_last_ack,
+            } = sample;
             // With no answer, the silence has grown by the time between the looks.
             let unanswered = self.by_cookie.get(&cookie).filter(|last| {
                 last.since_last_ack + LostPeers::INTERVAL / 2 < since_last_ack
@@ -87,7 +95,13 @@ impl Suspects {
             if since_last_ack >= SILENCE && tries - first_tries >= MISSED_TRIES {
                 lost.insert(cookie);
             }
-            suspects.insert(cookie, Suspect { first_tries, since_last_ack });
+            suspects.insert(
+                cookie,
+                Suspect {
+                    first_tries,
+                    since_last_ack,
+                },
+            );
         }
         self.by_cookie = suspects;
         lost
@@ -102,7 +116,11 @@ mod tests {
     fn lost_at(looks: &[(u8, u64)]) -> Option<usize> {
         let mut suspects = Suspects::default();
         looks.iter().position(|&(tries, seconds)| {
-            let sample = Sample { cookie: 7, tries, since_last_ack: Duration::from_secs(seconds) };
+            let sample = Sample {
+                cookie: 7,
+                tries,
+                since_last_ack: Duration::from_secs(seconds),
+            };
             suspects.judge(vec![sample]).contains(&7)
         })
     }

@@ -28,7 +28,11 @@ pub enum Path {
 impl Path {
     /// Makes a socket that is to reach `address`, and returns it with the address to connect it to.
     pub fn prepare(self, address: SocketAddr) -> io::Result<(Socket, SocketAddr)> {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        let socket = Socket::new(
+            Domain::for_address(address),
+            Type::STREAM.nonblocking(),
+            None,
+        )?;
         socket.set_tcp_nodelay(true)?;
         match self {
             Self::Plain => Ok((socket, address)),

@@ -36,7 +36,12 @@ pub(super) struct PipeEnds {
 
 impl PipePool {
     pub fn new(max_pipes: usize) -> Self {
-        Self { max_pipes, idle: RefCell::default(), lent: Cell::new(0), users: Cell::new(0) }
+        Self {
+            max_pipes,
+            idle: RefCell::default(),
+            lent: Cell::new(0),
+            users: Cell::new(0),
+        }
     }
 
     pub fn user(self: &Rc<Self>) -> PipeUser {
@@ -55,7 +60,11 @@ impl PipeUser {
             None => return None,
         };
         pool.lent.update(|count| count + 1);
-        Some(Pipe { pool: pool.clone(), ends: Some(ends), filled: 0 })
+        Some(Pipe {
+            pool: pool.clone(),
+            ends: Some(ends),
+            filled: 0,
+        })
     }
 }
 

@@ -38,7 +38,10 @@ impl Senders {
 
 impl SendReporter {
     pub fn new(senders: Arc<Senders>) -> Self {
-        Self { senders, listed_in: Cell::new(None) }
+        Self {
+            senders,
+            listed_in: Cell::new(None),
+        }
     }
 
     /// It must follow the send. Otherwise the list could be taken, and the socket seen with nothing
@@ -70,7 +73,10 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let peer = listener.local_addr().unwrap();
         let tcp = Tcp::from(TcpStream::connect(peer).await.unwrap());
-        let id = SocketId { local: tcp.local_address().unwrap(), peer };
+        let id = SocketId {
+            local: tcp.local_address().unwrap(),
+            peer,
+        };
         tcp.try_send(b"young").unwrap();
         assert_eq!(senders.take(), []);
 

@@ -67,9 +67,16 @@ impl SockDiag {
     /// It fails where the kernel has no diagnostics for TCP.
     pub fn open() -> io::Result<Self> {
         let protocol = Some(netlink::SOCK_DIAG);
-        let netlink =
-            socket_with(AddressFamily::NETLINK, SocketType::DGRAM, SocketFlags::CLOEXEC, protocol)?;
-        let mut diag = Self { netlink, answer: vec![0; MAX_ANSWER_SIZE] };
+        let netlink = socket_with(
+            AddressFamily::NETLINK,
+            SocketType::DGRAM,
+            SocketFlags::CLOEXEC,
+            protocol,
+        )?;
+        let mut diag = Self {
+            netlink,
+            answer: vec![0; MAX_ANSWER_SIZE],
+        };
         // A lookup has the same error for that as for a closed socket. This lists no sockets at all.
         diag.ask(DUMP_REQUEST, AddressFamily::INET, &[])?;
         Ok(diag)
@@ -105,7 +112,12 @@ impl SockDiag {
             &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
             &flags.to_ne_bytes(),
             &sequence_and_port,
-            &[family.as_raw() as u8, IPPROTO_TCP, 1 << (INET_DIAG_INFO - 1), 0],
+            &[
+                family.as_raw() as u8,
+                IPPROTO_TCP,
+                1 << (INET_DIAG_INFO - 1),
+                0,
+            ],
             &states_to_list,
             id,
         ]
@@ -114,8 +126,9 @@ impl SockDiag {
         send(&self.netlink, &request, SendFlags::empty())?;
 
         let (length, _) = recv(&self.netlink, &mut self.answer[..], RecvFlags::empty())?;
-        let (header, body) =
-            self.answer[..length].split_at_checked(HEADER_SIZE).ok_or(Errno::BADMSG)?;
+        let (header, body) = self.answer[..length]
+            .split_at_checked(HEADER_SIZE)
+            .ok_or(Errno::BADMSG)?;
         let kind = field(header, 4).map(u16::from_ne_bytes);
         match (kind, field(body, 0).map(i32::from_ne_bytes)) {
             (Some(NLMSG_ERROR | NLMSG_DONE), Some(code @ -4095..0)) => {
@@ -179,12 +192,19 @@ mod tests {
     #[test]
     fn a_socket_is_found_only_while_it_is_open_and_has_bytes_unacknowledged() {
         let mut diag = SockDiag::open().unwrap();
-        for (listen, connect) in [("127.0.0.1", "127.0.0.1"), ("::1", "::1"), ("::", "127.0.0.1")] {
+        for (listen, connect) in [
+            ("127.0.0.1", "127.0.0.1"),
+            ("::1", "::1"),
+            ("::", "127.0.0.1"),
+        ] {
             let listener = TcpListener::bind((listen, 0)).unwrap();
             let port = listener.local_addr().unwrap().port();
             let _reader = TcpStream::connect((connect, port)).unwrap();
             let (mut writer, peer) = listener.accept().unwrap();
-            let id = SocketId { local: writer.local_addr().unwrap(), peer };
+            let id = SocketId {
+                local: writer.local_addr().unwrap(),
+                peer,
+            };
             assert!(diag.unacknowledged(id).unwrap().is_none(), "{id:?}");
 
             writer.set_nonblocking(true).unwrap();

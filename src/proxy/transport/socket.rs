@@ -42,7 +42,11 @@ impl Socket {
 
     /// The connection, if bytes cross it as they are.
     pub fn bare(&self) -> Option<&Tcp> {
-        if let Self::Tcp(tcp) = self { Some(tcp) } else { None }
+        if let Self::Tcp(tcp) = self {
+            Some(tcp)
+        } else {
+            None
+        }
     }
 
     /// Whether it is TLS within a tunnel, or within other TLS.
@@ -207,7 +211,14 @@ impl AsyncWrite for Socket {
         cx: &mut Context,
         parts: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        self.poll_send(cx, &parts.iter().map(|part| &**part).collect::<Vec<_>>().concat())
+        self.poll_send(
+            cx,
+            &parts
+                .iter()
+                .map(|part| &**part)
+                .collect::<Vec<_>>()
+                .concat(),
+        )
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -37,7 +37,10 @@ pub struct Tcp {
 
 impl From<TcpStream> for Tcp {
     fn from(stream: TcpStream) -> Self {
-        Self { stream, reporter: OnceCell::new() }
+        Self {
+            stream,
+            reporter: OnceCell::new(),
+        }
     }
 }
 
@@ -57,7 +60,9 @@ impl Tcp {
         let ready = tokio::time::timeout(timeout, stream.ready(Interest::WRITABLE)).await??;
         // A server that has accepted, spoken and reset by now did connect, and its words count.
         if ready.is_write_closed() && !self.has_input() {
-            return Err(stream.take_error()?.unwrap_or_else(|| ErrorKind::ConnectionReset.into()));
+            return Err(stream
+                .take_error()?
+                .unwrap_or_else(|| ErrorKind::ConnectionReset.into()));
         }
         Ok(())
     }
@@ -161,7 +166,9 @@ impl Tcp {
         }
         // If the socket has broken, reading will say so.
         let _ = SockRef::from(&self.stream).set_tcp_keepalive(&KEEPALIVE);
-        self.reporter.get_or_init(|| SendReporter::new(senders.clone())).report(&self.stream);
+        self.reporter
+            .get_or_init(|| SendReporter::new(senders.clone()))
+            .report(&self.stream);
     }
 
     /// Sends FIN after the bytes already written. If the peer has gone, reading will say so.
@@ -177,7 +184,12 @@ impl Tcp {
 
     /// Waits for a reset or a keepalive failure, which otherwise only a read or write would show.
     pub async fn failure(&self) -> io::Error {
-        match self.stream.ready(Interest::ERROR).await.and_then(|_| self.stream.take_error()) {
+        match self
+            .stream
+            .ready(Interest::ERROR)
+            .await
+            .and_then(|_| self.stream.take_error())
+        {
             Ok(Some(error)) | Err(error) => error,
             Ok(None) => ErrorKind::ConnectionReset.into(),
         }

@@ -34,16 +34,26 @@ pub async fn open(
 ) -> Result<Tunnel, ConnectError> {
     let tls_failed = |error| {
         let cause = pki::explain(&error);
-        CloseCause::TlsFailed
-            .because(format!("no mutual TLS with the sidecar of {target}: {cause}"))
+        CloseCause::TlsFailed.because(format!(
+            "no mutual TLS with the sidecar of {target}: {cause}"
+        ))
     };
     let connected = Instant::now();
     let handshake = TlsState::connect(&socket, identity.connector.config(), target.ip().into());
     let session = handshake.await.map_err(tls_failed)?;
     let peer = expected.check(identity, &session, target)?;
     let term = Term::new(Side::Client, dialled, identity, &peer);
-    let tunnel = Tunnel::new(Side::Client, socket, session, peer, term, connected.elapsed());
-    let reply = ask(&tunnel.socket, expected.port).await.map_err(tls_failed)?;
+    let tunnel = Tunnel::new(
+        Side::Client,
+        socket,
+        session,
+        peer,
+        term,
+        connected.elapsed(),
+    );
+    let reply = ask(&tunnel.socket, expected.port)
+        .await
+        .map_err(tls_failed)?;
     check_reply(reply, identity, target)?;
     Ok(tunnel)
 }
@@ -55,14 +65,23 @@ impl Expected<'_> {
         session: &TlsState,
         target: SocketAddr,
     ) -> Result<ProvenPeer, ConnectError> {
-        let ids = || self.accounts.iter().map(|account| account.spiffe_id(&identity.trust_domain));
+        let ids = || {
+            self.accounts
+                .iter()
+                .map(|account| account.spiffe_id(&identity.trust_domain))
+        };
         let wrong_identity = |why| {
             let ids: Vec<_> = ids().collect();
-            let wanted = if ids.is_empty() { "a sidecar".to_owned() } else { ids.join(" or ") };
+            let wanted = if ids.is_empty() {
+                "a sidecar".to_owned()
+            } else {
+                ids.join(" or ")
+            };
             CloseCause::WrongIdentity.because(format!("{target} should be {wanted}, but {why}"))
         };
-        let peer =
-            identity.peer(session.common()).map_err(|error| wrong_identity(error.to_string()))?;
+        let peer = identity
+            .peer(session.common())
+            .map_err(|error| wrong_identity(error.to_string()))?;
         if !self.accounts.is_empty() && !ids().any(|id| id == *peer.id) {
             return Err(wrong_identity(format!("it is {}", peer.id)));
         }
@@ -93,15 +112,20 @@ pub fn check_reply(
     };
     match reply {
         Reply::Open => Ok(()),
-        Reply::Refused => {
-            Err(refusal(CloseCause::ConnectRefused, "its sidecar found the port closed"))
-        }
-        Reply::Forbidden => {
-            Err(refusal(CloseCause::ConnectRefused, "that is not one of its application's ports"))
-        }
+        Reply::Refused => Err(refusal(
+            CloseCause::ConnectRefused,
+            "its sidecar found the port closed",
+        )),
+        Reply::Forbidden => Err(refusal(
+            CloseCause::ConnectRefused,
+            "that is not one of its application's ports",
+        )),
         Reply::Denied => Err(refusal(
             CloseCause::AccessDenied,
-            &format!("access is denied, since no AccessPolicy of that pod admits {}", identity.id),
+            &format!(
+                "access is denied, since no AccessPolicy of that pod admits {}",
+                identity.id
+            ),
         )),
         Reply::NoKnock => Err(refusal(
             CloseCause::ConnectRefused,

@@ -45,6 +45,12 @@ impl Tunnel {
             TunnelVersion::Single => socket.with_tls(session, BareFin::Truncation),
             TunnelVersion::Framed => FramedTunnel::new(socket, session, side).into(),
         };
-        Self { socket, peer_identity: peer.id, term, is_resumed, handshake_time }
+        Self {
+            socket,
+            peer_identity: peer.id,
+            term,
+            is_resumed,
+            handshake_time,
+        }
     }
 }

@@ -52,14 +52,20 @@ struct IdleTunnel {
 
 impl TunnelPool {
     pub fn new(budget: Arc<UpstreamBudget>) -> Rc<Self> {
-        Rc::new(Self { budget, idle: RefCell::default(), is_closed: Cell::new(false) })
+        Rc::new(Self {
+            budget,
+            idle: RefCell::default(),
+            is_closed: Cell::new(false),
+        })
     }
 
     /// Has the tunnel under `socket` come here when its connection has ended, if it can carry another.
     pub fn expect_back(self: &Rc<Self>, socket: &Socket, lease: Box<Lease>) {
         if let Some(stream) = socket.tunnel() {
             let pool = self.clone();
-            stream.set_keeper(Box::new(move |tunnel| pool.keep(KeptTunnel { tunnel, lease })));
+            stream.set_keeper(Box::new(move |tunnel| {
+                pool.keep(KeptTunnel { tunnel, lease })
+            }));
         }
     }
 
@@ -68,7 +74,9 @@ impl TunnelPool {
         let mut idle = self.idle.borrow_mut();
         let tunnels = idle.get_mut(&target)?;
         let mut newest_first = std::iter::from_fn(|| tunnels.pop());
-        newest_first.find(|idle| idle.is_usable() && fit(&idle.kept.lease)).map(|idle| idle.kept)
+        newest_first
+            .find(|idle| idle.is_usable() && fit(&idle.kept.lease))
+            .map(|idle| idle.kept)
     }
 
     /// Closes the idle tunnels to a target at which one has proved stale.
@@ -92,7 +100,11 @@ impl TunnelPool {
 
     /// Room for one more idle tunnel, at either end.
     pub fn try_permit(&self) -> Option<IdlePermit> {
-        if self.is_closed.get() { None } else { self.budget.try_idle_tunnel() }
+        if self.is_closed.get() {
+            None
+        } else {
+            self.budget.try_idle_tunnel()
+        }
     }
 
     fn keep(self: Rc<Self>, kept: KeptTunnel) {
@@ -115,9 +127,16 @@ impl TunnelPool {
     }
 
     fn park(&self, kept: KeptTunnel, permit: IdlePermit) {
-        let idle = IdleTunnel { kept, _permit: permit };
+        let idle = IdleTunnel {
+            kept,
+            _permit: permit,
+        };
         if !self.is_closed.get() && idle.is_usable() {
-            self.idle.borrow_mut().entry(idle.kept.lease.target).or_default().push(idle);
+            self.idle
+                .borrow_mut()
+                .entry(idle.kept.lease.target)
+                .or_default()
+                .push(idle);
         }
     }
 }
@@ -125,6 +144,9 @@ impl TunnelPool {
 impl IdleTunnel {
     fn is_usable(&self) -> bool {
         !self.kept.lease.term.has_ended()
-            && self.kept.tunnel.is_free(&mut Context::from_waker(Waker::noop()))
+            && self
+                .kept
+                .tunnel
+                .is_free(&mut Context::from_waker(Waker::noop()))
     }
 }

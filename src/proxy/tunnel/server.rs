@@ -39,7 +39,14 @@ pub async fn accept(
         CloseCause::WrongIdentity.because(format!("the client is refused: {error}"))
     })?;
     let term = Term::new(Side::Server, accepted, identity, &peer);
-    let tunnel = Tunnel::new(Side::Server, socket, session, peer, term, accepted.elapsed());
+    let tunnel = Tunnel::new(
+        Side::Server,
+        socket,
+        session,
+        peer,
+        term,
+        accepted.elapsed(),
+    );
     let port = read_port(&tunnel.socket).await?;
     Ok(IncomingTunnel { tunnel, port })
 }
@@ -87,6 +94,8 @@ impl From<io::Error> for AcceptError {
             return Self::Left;
         }
         let cause = pki::explain(&error);
-        CloseCause::TlsFailed.because(format!("no mutual TLS with the client: {cause}")).into()
+        CloseCause::TlsFailed
+            .because(format!("no mutual TLS with the client: {cause}"))
+            .into()
     }
 }

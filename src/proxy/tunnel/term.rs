@@ -34,7 +34,10 @@ impl Term {
         let expiry = identity.validity.until.min(peer.until);
         let valid_for = expiry.duration_since(SystemTime::now()).unwrap_or_default();
         let end = (dialled + max_age).min(Instant::now() + valid_for.min(max_age));
-        Self { end, identity: Arc::downgrade(identity) }
+        Self {
+            end,
+            identity: Arc::downgrade(identity),
+        }
     }
 
     pub fn has_ended(&self) -> bool {

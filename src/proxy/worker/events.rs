@@ -56,7 +56,10 @@ pub enum WorkerEvent {
 
 impl Events {
     pub fn new(senders: Arc<Senders>) -> Self {
-        Self { senders, ..Self::default() }
+        Self {
+            senders,
+            ..Self::default()
+        }
     }
 
     pub fn watch(&self) -> EventWatch<'_> {
@@ -104,7 +107,10 @@ impl Events {
     }
 
     pub fn has_lost(&self, socket: &Socket) -> bool {
-        socket.tcp().cookie().is_ok_and(|cookie| self.lost_peers.borrow().contains(&cookie))
+        socket
+            .tcp()
+            .cookie()
+            .is_ok_and(|cookie| self.lost_peers.borrow().contains(&cookie))
     }
 }
 

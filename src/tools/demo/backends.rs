@@ -37,19 +37,25 @@ async fn serve(traffic: Traffic, mut stream: TcpStream) -> Result<()> {
             let mut header = [0; 12];
             stream.read_exact(&mut header).await?;
             // ApiVersions v0: the request's correlation id, no error, and no APIs.
-            stream.write_all(&[&[0, 0, 0, 10], &header[8..], &[0; 6]].concat()).await?;
+            stream
+                .write_all(&[&[0, 0, 0, 10], &header[8..], &[0; 6]].concat())
+                .await?;
         }
         Traffic::Zookeeper => {
             stream.read_exact(&mut [0; 49]).await?;
             // A ConnectResponse: version 0, a timeout of 30 s, session 1, and a password.
-            let response =
-                [&b"\0\0\0\x25\0\0\0\0\0\0\x75\x30\0\0\0\0\0\0\0\x01\0\0\0\x10"[..], &[0; 17]];
+            let response = [
+                &b"\0\0\0\x25\0\0\0\0\0\0\x75\x30\0\0\0\0\0\0\0\x01\0\0\0\x10"[..],
+                &[0; 17],
+            ];
             stream.write_all(&response.concat()).await?;
         }
         Traffic::Mysql => stream.write_all(b"\x0c\0\0\0\x0a8.4.0-demo\0").await?,
         Traffic::Http1 | Traffic::Grpc => {
             let server = auto::Builder::new(TokioExecutor::new());
-            let served = server.serve_connection(TokioIo::new(stream), service_fn(respond)).await;
+            let served = server
+                .serve_connection(TokioIo::new(stream), service_fn(respond))
+                .await;
             return served.map_err(anyhow::Error::from_boxed);
         }
         Traffic::Websocket => {
@@ -69,12 +75,23 @@ async fn serve(traffic: Traffic, mut stream: TcpStream) -> Result<()> {
 async fn respond(
     request: Request<Incoming>,
 ) -> Result<Response<impl hyper::body::Body<Data = Bytes, Error = Infallible>>, Infallible> {
-    let is_grpc = request.headers().get("content-type").is_some_and(|it| it == "application/grpc");
+    let is_grpc = request
+        .headers()
+        .get("content-type")
+        .is_some_and(|it| it == "application/grpc");
     let (body, trailers) = if is_grpc {
-        let status = (hyper::header::HeaderName::from_static("grpc-status"), HeaderValue::from(0));
-        (Bytes::from_static(&[0; 5]), Some(Ok(HeaderMap::from_iter([status]))))
+        let status = (
+            hyper::header::HeaderName::from_static("grpc-status"),
+            HeaderValue::from(0),
+        );
+        (
+            Bytes::from_static(&[0; 5]),
+            Some(Ok(HeaderMap::from_iter([status]))),
+        )
     } else {
         (format!("hello over {:?}\n", request.version()).into(), None)
     };
-    Ok(Response::new(Full::new(body).with_trailers(std::future::ready(trailers))))
+    Ok(Response::new(
+        Full::new(body).with_trailers(std::future::ready(trailers)),
+    ))
 }

@@ -25,10 +25,15 @@ pub async fn talk(traffic: Traffic, address: SocketAddr) -> Result<String> {
     Ok(match traffic {
         Traffic::Kafka => {
             stream.write_all(KAFKA_API_VERSIONS).await?;
-            format!("ApiVersions, {} bytes", read_frame(&mut stream).await?.len())
+            format!(
+                "ApiVersions, {} bytes",
+                read_frame(&mut stream).await?.len()
+            )
         }
         Traffic::Zookeeper => {
-            stream.write_all(&[ZOOKEEPER_CONNECT, &[0; 17]].concat()).await?;
+            stream
+                .write_all(&[ZOOKEEPER_CONNECT, &[0; 17]].concat())
+                .await?;
             let response = read_frame(&mut stream).await?;
             let session = response.get(8..16).context("short response")?.try_into()?;
             format!("session {:#x}", u64::from_be_bytes(session))
@@ -44,7 +49,9 @@ pub async fn talk(traffic: Traffic, address: SocketAddr) -> Result<String> {
         Traffic::Http1 => {
             let (mut sender, connection) = conn::http1::handshake(TokioIo::new(stream)).await?;
             tokio::spawn(connection);
-            let request = Request::get("/").header("host", "demo").body(Full::<Bytes>::default())?;
+            let request = Request::get("/")
+                .header("host", "demo")
+                .body(Full::<Bytes>::default())?;
             let (head, body) = sender.send_request(request).await?.into_parts();
             body.collect().await?;
             head.status.to_string()
@@ -56,9 +63,16 @@ pub async fn talk(traffic: Traffic, address: SocketAddr) -> Result<String> {
             let request = Request::post("http://demo/demo.Greeter/Greet")
                 .header("content-type", "application/grpc")
                 .body(Full::new(Bytes::from_static(&[0; 5])))?;
-            let body = sender.send_request(request).await?.into_body().collect().await?;
-            let status =
-                body.trailers().and_then(|it| it.get("grpc-status")).context("no status")?;
+            let body = sender
+                .send_request(request)
+                .await?
+                .into_body()
+                .collect()
+                .await?;
+            let status = body
+                .trailers()
+                .and_then(|it| it.get("grpc-status"))
+                .context("no status")?;
             format!("grpc-status {}", status.to_str()?)
         }
         Traffic::Websocket => {

@@ -93,15 +93,32 @@ async fn start(stay: bool) -> Result<Proxy> {
     for (name, traffic, app_protocol) in PORTS {
         let port = backends::start(traffic).await?.port();
         let app_protocol = app_protocol.unwrap_or("null");
-        writeln!(slice, "- {{name: {name}, port: {port}, appProtocol: {app_protocol}}}")?;
+        writeln!(
+            slice,
+            "- {{name: {name}, port: {port}, appProtocol: {app_protocol}}}"
+        )?;
         let target = format!("demo:{name}").parse().map_err(anyhow::Error::msg)?;
-        let listen = if stay && name == "plain-web" { WEB } else { ANY_PORT };
-        config.forwards.push(Forward { listen, target, edge: Default::default() });
+        let listen = if stay && name == "plain-web" {
+            WEB
+        } else {
+            ANY_PORT
+        };
+        config.forwards.push(Forward {
+            listen,
+            target,
+            edge: Default::default(),
+        });
     }
     let manifest =
         manifest::parse(slice.as_bytes(), &config.limits).map_err(|it| anyhow!(it.message))?;
     config.admin = stay.then_some(ADMIN);
-    Proxy::start(&config, &Change { added: manifest.objects, ..Change::default() })
+    Proxy::start(
+        &config,
+        &Change {
+            added: manifest.objects,
+            ..Change::default()
+        },
+    )
 }
 
 const fn loopback(port: u16) -> SocketAddr {
@@ -112,10 +129,20 @@ fn findings(records: &[Value], results: &[String]) -> String {
     let word = |value: &Value| value.as_str().unwrap_or("-").to_owned();
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
-    table.set_header(["PORT", "APPPROTOCOL", "HANDLING", "REASON", "OBSERVED", "CLIENT GOT"]);
+    table.set_header([
+        "PORT",
+        "APPPROTOCOL",
+        "HANDLING",
+        "REASON",
+        "OBSERVED",
+        "CLIENT GOT",
+    ]);
     let mut notes = String::new();
     for (((name, ..), record), result) in PORTS.iter().zip(records).zip(results) {
-        let mut row = vec![(*name).to_owned(), word(&record["declarations"][0]["appProtocol"])];
+        let mut row = vec![
+            (*name).to_owned(),
+            word(&record["declarations"][0]["appProtocol"]),
+        ];
         row.extend(["handling", "reason", "observed"].map(|field| word(&record[field])));
         row.push(if record["mismatch"] == true {
             "refused: mismatch".to_owned()

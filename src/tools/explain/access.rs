@@ -77,7 +77,10 @@ impl FromStr for CallerRef {
             return Ok(Self::Account(account));
         }
         match text.split('/').collect::<Vec<_>>()[..] {
-            ["pod", name] => Ok(Self::Pod { namespace: None, name: values::object_name(name)? }),
+            ["pod", name] => Ok(Self::Pod {
+                namespace: None,
+                name: values::object_name(name)?,
+            }),
             ["pod", namespace, name] => Ok(Self::Pod {
                 namespace: Some(values::namespace(namespace)?),
                 name: values::object_name(name)?,
@@ -105,19 +108,32 @@ impl CallerRef {
     /// `home` is the namespace of a pod that names none.
     pub fn find(&self, inventory: &Inventory, home: &str) -> Result<Client> {
         Ok(match self {
-            Self::Address(ip) => Client { account: None, addresses: vec![*ip] },
+            Self::Address(ip) => Client {
+                account: None,
+                addresses: vec![*ip],
+            },
             Self::Account(account) => {
                 let pods = inventory.pods.iter().filter(|pod| pod.account == *account);
                 let addresses = pods.flat_map(|pod| &pod.ips).copied().collect();
-                Client { account: Some(account.clone()), addresses }
+                Client {
+                    account: Some(account.clone()),
+                    addresses,
+                }
             }
             Self::Pod { namespace, name } => {
                 let namespace = namespace.as_deref().unwrap_or(home).into();
-                let name = Name { name: name.as_str().into(), namespace };
-                let pod =
-                    inventory.pod(&name).with_context(|| format!("no pod {name} is known"))?;
+                let name = Name {
+                    name: name.as_str().into(),
+                    namespace,
+                };
+                let pod = inventory
+                    .pod(&name)
+                    .with_context(|| format!("no pod {name} is known"))?;
                 let account = pod.is_meshed().then(|| pod.account.clone());
-                Client { account, addresses: pod.ips.clone() }
+                Client {
+                    account,
+                    addresses: pod.ips.clone(),
+                }
             }
         })
     }
@@ -129,16 +145,27 @@ impl Access {
     }
 
     fn new(outcome: Outcome, why: impl Into<String>) -> Self {
-        Self { outcome, why: why.into(), rule: None, would_deny: false }
+        Self {
+            outcome,
+            why: why.into(),
+            rule: None,
+            would_deny: false,
+        }
     }
 
     /// What holds for all of `each`. Where they differ, it depends on `what`.
     pub fn agreed(each: Vec<Self>, what: &str) -> Option<Self> {
-        let first = each.iter().find(|access| access.would_deny).or(each.first())?;
+        let first = each
+            .iter()
+            .find(|access| access.would_deny)
+            .or(each.first())?;
         let Some(other) = each.iter().find(|other| other.outcome != first.outcome) else {
             return Some(first.clone());
         };
-        Some(Self::unknown(format!("it depends on {what}: {}; but {}", first.why, other.why)))
+        Some(Self::unknown(format!(
+            "it depends on {what}: {}; but {}",
+            first.why, other.why
+        )))
     }
 }
 
@@ -159,30 +186,52 @@ impl Server<'_> {
         // Sidecars take no other trust domain than their own, so any will do.
         let identity = account.map(|account| Arc::from(account.spiffe_id("cluster.local")));
         let judge = |address| {
-            self.judge_call(&table, &Call { identity: identity.clone(), address, port: self.port })
+            self.judge_call(
+                &table,
+                &Call {
+                    identity: identity.clone(),
+                    address,
+                    port: self.port,
+                },
+            )
         };
-        let each = addresses.into_iter().map(|address| judge(Some(*address))).collect();
+        let each = addresses
+            .into_iter()
+            .map(|address| judge(Some(*address)))
+            .collect();
         Access::agreed(each, "the caller's address").unwrap_or_else(|| judge(None))
     }
 
     fn judge_call(&self, table: &AccessTable, call: &Call) -> Access {
         let pod = self.pod;
         let unguarded = |why: &str| Access::new(Outcome::Allowed, format!("{pod} {why}"));
-        let Some(sidecar) = &pod.sidecar else { return unguarded(Gap::NoSidecar.explanation()) };
-        if sidecar.skipped_ports.iter().any(|range| range.contains(&call.port)) {
+        let Some(sidecar) = &pod.sidecar else {
+            return unguarded(Gap::NoSidecar.explanation());
+        };
+        if sidecar
+            .skipped_ports
+            .iter()
+            .any(|range| range.contains(&call.port))
+        {
             return unguarded("skips this port, so no policy applies");
         }
         let skipped = &sidecar.skipped_sources;
         if call.identity.is_none()
-            && call.address.is_some_and(|ip| skipped.iter().any(|network| network.contains(&ip)))
+            && call
+                .address
+                .is_some_and(|ip| skipped.iter().any(|network| network.contains(&ip)))
         {
             return unguarded("skips this address, so no policy applies");
         }
         let verdict = access::authorize(&sidecar.plaintext, Some(table), call);
-        let why = verdict.denial().map(|denial| access::explain(denial, Some(table), call));
+        let why = verdict
+            .denial()
+            .map(|denial| access::explain(denial, Some(table), call));
         let why = why.unwrap_or_default();
         let rules = table.deciding().flat_map(|policy| &policy.rules);
-        let mut sources = rules.filter(|rule| rule.covers(call.port)).flat_map(|rule| &rule.from);
+        let mut sources = rules
+            .filter(|rule| rule.covers(call.port))
+            .flat_map(|rule| &rule.from);
         let cidr =
             sources.find(|source| call.address.is_none() && matches!(source, Source::Cidr(_)));
         match (verdict, pod.profile.gap, cidr) {

@@ -105,7 +105,12 @@ pub async fn run(
     overrides: &Overrides,
     format: Format,
 ) -> Result<()> {
-    let Question { subject, caller, request, mesh } = question;
+    let Question {
+        subject,
+        caller,
+        request,
+        mesh,
+    } = question;
     let mut namespace = subject.namespace.clone().or(scope.namespace.clone());
     let mut pods = Pods::default();
     let mut linter = Linter::for_files(scope.namespace.as_deref());
@@ -144,7 +149,14 @@ pub async fn run(
             }
             let add = |node: &_| {
                 linter.inventory.add_listed(PODS, node);
-                pods.add(&mut Manifest::default(), Entry { kind: "pod", group: "", node })
+                pods.add(
+                    &mut Manifest::default(),
+                    Entry {
+                        kind: "pod",
+                        group: "",
+                        node,
+                    },
+                )
             };
             if let Err(error) = source::list(&api, PODS, home, add).await {
                 tell(format_args!("pods' own overrides are left out: {error}"));
@@ -155,7 +167,14 @@ pub async fn run(
     // Its consumer routes count.
     let client_namespace = caller.map_or(scope.namespace.as_deref(), CallerRef::namespace);
     let catalog = catalog.seen_from(client_namespace.map(Into::into));
-    let world = World { catalog, pods, linter, overrides, request, selector };
+    let world = World {
+        catalog,
+        pods,
+        linter,
+        overrides,
+        request,
+        selector,
+    };
     let mut all = world.explain(subject, namespace.as_deref())?;
     ensure!(
         request.is_none() || all.iter().any(|port| port.request.is_some()),
@@ -185,11 +204,21 @@ async fn read_access(
     home: Option<&str>,
     caller: &CallerRef,
 ) -> Result<(), ApiError> {
-    source::list(api, POLICIES, home, |node| linter.read_object(node, POLICIES.kind)).await?;
-    let Some(home) = home else { return linter.inventory.list(api, NAMESPACES, None).await };
-    match api.get::<serde_json::Value>(&NAMESPACES.of(None), home).await {
+    source::list(api, POLICIES, home, |node| {
+        linter.read_object(node, POLICIES.kind)
+    })
+    .await?;
+    let Some(home) = home else {
+        return linter.inventory.list(api, NAMESPACES, None).await;
+    };
+    match api
+        .get::<serde_json::Value>(&NAMESPACES.of(None), home)
+        .await
+    {
         Ok(namespace) => linter.inventory.add_listed(NAMESPACES, &namespace.into()),
-        Err(error) => tell(format_args!("pods count as in the mode that they began with: {error}")),
+        Err(error) => tell(format_args!(
+            "pods count as in the mode that they began with: {error}"
+        )),
     }
     if let Some(other) = caller.namespace().filter(|other| *other != home)
         && let Err(error) = linter.inventory.list(api, PODS, Some(other)).await
@@ -206,20 +235,35 @@ impl World<'_> {
         let mut servers = Vec::new();
         for ExplainedEndpoint { address, pod, .. } in &port.endpoints {
             let Some(pod) = pod.as_ref().and_then(|name| inventory.pod(name)) else {
-                return Ok(Access::unknown(format!("no Pod is known at {}", address.ip())));
+                return Ok(Access::unknown(format!(
+                    "no Pod is known at {}",
+                    address.ip()
+                )));
             };
-            servers.push(Server { pod, ip: Some(address.ip()), port: address.port() });
+            servers.push(Server {
+                pod,
+                ip: Some(address.ip()),
+                port: address.port(),
+            });
         }
-        if let (true, Some((service, number))) =
-            (servers.is_empty(), port.service.as_ref().zip(port.service_port))
-        {
+        if let (true, Some((service, number))) = (
+            servers.is_empty(),
+            port.service.as_ref().zip(port.service_port),
+        ) {
             let targets = self.linter.promised_targets(service, number).into_iter();
-            servers.extend(targets.map(|(pod, port)| Server { pod, ip: None, port }));
+            servers.extend(targets.map(|(pod, port)| Server {
+                pod,
+                ip: None,
+                port,
+            }));
         }
         let mut each = Vec::new();
         for server in servers {
             let home = &server.pod.name.namespace;
-            let policies = self.linter.policies().filter(|policy| policy.name.namespace == *home);
+            let policies = self
+                .linter
+                .policies()
+                .filter(|policy| policy.name.namespace == *home);
             each.push(server.judge(&caller.find(inventory, home)?, policies));
         }
         Ok(Access::agreed(each, "the endpoint")
@@ -235,7 +279,9 @@ impl World<'_> {
         if review.decision != own {
             all.clear();
             if !port.cluster_ips().is_empty() {
-                let Decision { handling, reason, .. } = own;
+                let Decision {
+                    handling, reason, ..
+                } = own;
                 warnings.insert(format!(
                     "the sidecar of a client that dials the ClusterIP has {handling} ({reason})"
                 ));
@@ -247,13 +293,19 @@ impl World<'_> {
             all.extend(
                 of_endpoint.filter(|it| review.decision != own || it.result == Outcome::Lost),
             );
-            let endpoint = self.endpoint(to, address, self.pod_at(address.ip()), &mut warnings).0;
-            endpoints.push(ExplainedEndpoint { ready: Some(ready), ..endpoint });
+            let endpoint = self
+                .endpoint(to, address, self.pod_at(address.ip()), &mut warnings)
+                .0;
+            endpoints.push(ExplainedEndpoint {
+                ready: Some(ready),
+                ..endpoint
+            });
         }
         if endpoints.is_empty() {
             // Only a cluster makes slices from a selector.
-            if let Some(why) =
-                port.why_unlisted().filter(|_| self.linter.has_selector(port.service))
+            if let Some(why) = port
+                .why_unlisted()
+                .filter(|_| self.linter.has_selector(port.service))
             {
                 warnings.remove(&why);
             }
@@ -274,7 +326,9 @@ impl World<'_> {
             endpoints,
             routing,
             access: None,
-            request: self.request.map(|request| request.judge(self.overrides, &self.catalog, port)),
+            request: self
+                .request
+                .map(|request| request.judge(self.overrides, &self.catalog, port)),
             warnings,
             service_port: Some(port.number),
             client_handling: Some(own.handling).filter(|own| *own != review.decision.handling),
@@ -293,15 +347,20 @@ impl World<'_> {
             .flat_map(|(ip, _)| self.catalog.ports_at(*ip))
             .map(|it| (&*it.name, it.number))
             .collect();
-        for own in ips.iter().filter_map(|(_, pod)| self.pods.by_name.get((*pod)?)) {
+        for own in ips
+            .iter()
+            .filter_map(|(_, pod)| self.pods.by_name.get((*pod)?))
+        {
             known.extend(own.ports.iter().map(|(name, number)| (&**name, *number)));
             known.extend(own.overrides.keys().map(|number| ("", *number)));
         }
         let numbers: BTreeSet<_> = match port {
             Some(PortRef::Number(number)) => [*number].into(),
-            Some(PortRef::Name(name)) => {
-                known.iter().filter(|it| it.0 == name).map(|it| it.1).collect()
-            }
+            Some(PortRef::Name(name)) => known
+                .iter()
+                .filter(|it| it.0 == name)
+                .map(|it| it.1)
+                .collect(),
             None => known.iter().map(|it| it.1).collect(),
         };
         ensure!(
@@ -321,10 +380,20 @@ impl World<'_> {
                 ));
             }
             // A single-stack Service leaves its pods' other addresses undeclared.
-            let lead = judged.iter().position(|it| it.0.reason != Reason::Sniffed).unwrap_or(0);
+            let lead = judged
+                .iter()
+                .position(|it| it.0.reason != Reason::Sniffed)
+                .unwrap_or(0);
             let (_, decision, candidates) = &judged[lead];
-            let (Decision { handling, reason, service, .. }, candidates) =
-                (decision.clone(), candidates.clone());
+            let (
+                Decision {
+                    handling,
+                    reason,
+                    service,
+                    ..
+                },
+                candidates,
+            ) = (decision.clone(), candidates.clone());
             let name = known
                 .iter()
                 .find(|it| it.1 == number && !it.0.is_empty())
@@ -345,8 +414,13 @@ impl World<'_> {
             let mut request = None;
             let mut service_port = None;
             if let Some(port) = behind.into_iter().find(|it| it.number == number) {
-                Explanation { endpoints, routing, request, service_port, .. } =
-                    self.service_port(port);
+                Explanation {
+                    endpoints,
+                    routing,
+                    request,
+                    service_port,
+                    ..
+                } = self.service_port(port);
                 warnings.extend(routing.warnings());
             }
             Explanation {
@@ -392,9 +466,17 @@ impl World<'_> {
         }
         let (decision, candidates) = self.judge(&overrides, to);
         warnings.extend(decision.warnings());
-        let Decision { handling, reason, .. } = decision;
+        let Decision {
+            handling, reason, ..
+        } = decision;
         (
-            ExplainedEndpoint { address, ready: None, pod: name.cloned(), handling, reason },
+            ExplainedEndpoint {
+                address,
+                ready: None,
+                pod: name.cloned(),
+                handling,
+                reason,
+            },
             decision,
             candidates,
         )

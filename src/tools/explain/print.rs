@@ -69,15 +69,32 @@ fn overview(out: &mut impl Write, ports: &[Explanation]) -> io::Result<()> {
             port.endpoints.len().to_string(),
             port.warnings.len().to_string(),
         ];
-        (if port.warnings.is_empty() { PLAIN } else { YELLOW }, cells)
+        (
+            if port.warnings.is_empty() {
+                PLAIN
+            } else {
+                YELLOW
+            },
+            cells,
+        )
     });
-    let header = ["TARGET", "NAME", "HANDLING", "REASON", "TRAFFIC", "ENDPOINTS", "WARNINGS"];
+    let header = [
+        "TARGET",
+        "NAME",
+        "HANDLING",
+        "REASON",
+        "TRAFFIC",
+        "ENDPOINTS",
+        "WARNINGS",
+    ];
     output::table(out, header, &rows.collect::<Vec<_>>())
 }
 
 impl Explanation {
     pub(super) fn title(&self) -> String {
-        self.name.as_ref().map_or(self.target.clone(), |name| format!("{} ({name})", self.target))
+        self.name.as_ref().map_or(self.target.clone(), |name| {
+            format!("{} ({name})", self.target)
+        })
     }
 
     fn handling_in_words(&self) -> String {
@@ -103,15 +120,26 @@ impl Explanation {
 }
 
 fn one(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
-    let Explanation { handling, reason, .. } = port;
+    let Explanation {
+        handling, reason, ..
+    } = port;
     let rule = port.rule();
     writeln!(out, "{BOLD}{}{BOLD:#}", printable(&port.title()))?;
-    writeln!(out, "Handling: {}\nReason:   {reason}: {rule}", port.handling_in_words())?;
+    writeln!(
+        out,
+        "Handling: {}\nReason:   {reason}: {rule}",
+        port.handling_in_words()
+    )?;
     if let Some(balancing) = port.routing.balancing {
         writeln!(out, "Traffic:  {balancing}: {}", port.routing.why)?;
     }
     if let Some(access) = &port.access {
-        writeln!(out, "Access:   {}: {}", access.outcome, printable(&access.why))?;
+        writeln!(
+            out,
+            "Access:   {}: {}",
+            access.outcome,
+            printable(&access.why)
+        )?;
     }
 
     let candidates = port.candidates.iter().map(|it| {
@@ -120,10 +148,16 @@ fn one(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
             Outcome::Conflict => RED,
             Outcome::Lost | Outcome::Silent => PLAIN,
         };
-        let object = it.kind.zip(it.object.as_ref()).map(|(kind, name)| format!("{kind} {name}"));
+        let object = it
+            .kind
+            .zip(it.object.as_ref())
+            .map(|(kind, name)| format!("{kind} {name}"));
         let object = object.unwrap_or("override".into());
         let value = or_dash(it.app_protocol.as_ref());
-        (style, [it.result.to_string(), object, value, it.why.to_owned()])
+        (
+            style,
+            [it.result.to_string(), object, value, it.why.to_owned()],
+        )
     });
     if !port.candidates.is_empty() {
         writeln!(out)?;
@@ -136,8 +170,15 @@ fn one(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
 
     for route in &port.routing.routes {
         let state = if route.applied { "" } else { " (not applied)" };
-        writeln!(out, "\n{}", printable(&format!("{} {}{state}", route.kind, route.name)))?;
-        route.rules.iter().try_for_each(|rule| writeln!(out, "  {}", printable(rule)))?;
+        writeln!(
+            out,
+            "\n{}",
+            printable(&format!("{} {}{state}", route.kind, route.name))
+        )?;
+        route
+            .rules
+            .iter()
+            .try_for_each(|rule| writeln!(out, "  {}", printable(rule)))?;
     }
 
     if let Some(verdict) = &port.request {
@@ -148,9 +189,21 @@ fn one(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
     let mut endpoints: Vec<_> = port.endpoints.iter().collect();
     endpoints.sort_by_key(|it| (it.handling, it.reason) == (*handling, *reason));
     let rows = endpoints.iter().take(MAX_ROWS).map(|it| {
-        let [address, handling, reason] =
-            [it.address.to_string(), it.handling.to_string(), it.reason.to_string()];
-        (PLAIN, [address, or_dash(it.pod.as_ref()), or_dash(it.ready), handling, reason])
+        let [address, handling, reason] = [
+            it.address.to_string(),
+            it.handling.to_string(),
+            it.reason.to_string(),
+        ];
+        (
+            PLAIN,
+            [
+                address,
+                or_dash(it.pod.as_ref()),
+                or_dash(it.ready),
+                handling,
+                reason,
+            ],
+        )
     });
     writeln!(out)?;
     if endpoints.is_empty() {
@@ -178,24 +231,38 @@ fn warnings(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
 fn request(out: &mut impl Write, verdict: &Verdict) -> io::Result<()> {
     let mut lines = vec![format!("Request:  {}", verdict.request)];
     if let Some(rule) = &verdict.rule {
-        let name = rule.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+        let name = rule
+            .name
+            .as_ref()
+            .map(|name| format!(" ({name})"))
+            .unwrap_or_default();
         lines.push(format!(
             "Rule:     {}, rules[{}]{name}: {}",
             rule.route, rule.index, rule.r#match
         ));
-        lines.extend(rule.actions.iter().map(|action| format!("Does:     {action}")));
+        lines.extend(
+            rule.actions
+                .iter()
+                .map(|action| format!("Does:     {action}")),
+        );
     }
     for outcome in &verdict.outcomes {
         let place = match (outcome.status, &outcome.backend, &outcome.sent_as) {
             (None, Some(backend), Some(sent_as)) => format!("to {backend}, as {sent_as}"),
             (status, ..) => format!("answered with {}", or_dash(status)),
         };
-        let notes: String =
-            outcome.actions.iter().chain(&outcome.why).map(|note| format!("; {note}")).collect();
+        let notes: String = outcome
+            .actions
+            .iter()
+            .chain(&outcome.why)
+            .map(|note| format!("; {note}"))
+            .collect();
         lines.push(format!("Result:   {}% {place}{notes}", outcome.percent));
     }
     writeln!(out)?;
-    lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))
+    lines
+        .iter()
+        .try_for_each(|line| writeln!(out, "{}", printable(line)))
 }
 
 fn more(out: &mut impl Write, count: usize) -> io::Result<()> {

@@ -86,7 +86,10 @@ impl std::str::FromStr for RequestLine {
         if !is_path || Token::try_from(method.to_owned()).is_err() {
             return Err("expected a method and a path, such as 'GET /api/v2?page=1'".to_owned());
         }
-        Ok(Self { method: method.to_ascii_uppercase(), target: target.to_owned() })
+        Ok(Self {
+            method: method.to_ascii_uppercase(),
+            target: target.to_owned(),
+        })
     }
 }
 
@@ -94,8 +97,9 @@ impl std::str::FromStr for SampleField {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (name, value) =
-            text.split_once(':').ok_or("expected NAME: VALUE, such as 'x-canary: always'")?;
+        let (name, value) = text
+            .split_once(':')
+            .ok_or("expected NAME: VALUE, such as 'x-canary: always'")?;
         Ok(Self {
             name: name.trim().to_owned().try_into()?,
             value: value.trim().to_owned().try_into()?,
@@ -107,7 +111,10 @@ impl SampleRequest {
     /// What a client's sidecar does with it.
     pub fn judge(&self, overrides: &Overrides, catalog: &Catalog, port: ServicePort) -> Verdict {
         let locality = Locality::default();
-        let family = Family { is_ipv4: true, may_differ: true };
+        let family = Family {
+            is_ipv4: true,
+            may_differ: true,
+        };
         let resolution = Resolution::new(
             catalog,
             port,
@@ -115,20 +122,31 @@ impl SampleRequest {
         );
         let head = self.head(port);
         let request = format!("{} {}", self.line.method, self.line.target);
-        let Selected { wanted, split, preflight } = match resolution.table.select(head.as_bytes()) {
+        let Selected {
+            wanted,
+            split,
+            preflight,
+        } = match resolution.table.select(head.as_bytes()) {
             Ok(Some(selected)) => selected,
             Ok(None) => {
                 let outcome = Outcome {
                     percent: 100.,
                     ..sent(&resolution, 0, &Http1Head::new(head.as_bytes()))
                 };
-                return Verdict { request, rule: None, outcomes: vec![outcome] };
+                return Verdict {
+                    request,
+                    rule: None,
+                    outcomes: vec![outcome],
+                };
             }
             Err(error) => {
                 return Verdict {
                     request,
                     rule: None,
-                    outcomes: vec![Outcome { percent: 100., ..error.into() }],
+                    outcomes: vec![Outcome {
+                        percent: 100.,
+                        ..error.into()
+                    }],
                 };
             }
         };
@@ -146,18 +164,37 @@ impl SampleRequest {
         });
         if let Some(action) = preflight {
             let outcome = outcome(&resolution, action, arrival, &head);
-            return Verdict { request, rule, outcomes: vec![Outcome { percent: 100., ..outcome }] };
+            return Verdict {
+                request,
+                rule,
+                outcomes: vec![Outcome {
+                    percent: 100.,
+                    ..outcome
+                }],
+            };
         }
-        let outcomes =
-            split.possible_actions().map(|action| outcome(&resolution, action, arrival, &head));
-        Verdict { request, rule, outcomes: outcomes.collect() }
+        let outcomes = split
+            .possible_actions()
+            .map(|action| outcome(&resolution, action, arrival, &head));
+        Verdict {
+            request,
+            rule,
+            outcomes: outcomes.collect(),
+        }
     }
 
     fn head(&self, port: ServicePort) -> String {
         let mut head = format!("{} {} HTTP/1.1\r\n", self.line.method, self.line.target);
-        if !self.fields.iter().any(|field| field.name.eq_ignore_ascii_case("host")) {
-            let suffix =
-                if port.number == 80 { String::new() } else { format!(":{}", port.number) };
+        if !self
+            .fields
+            .iter()
+            .any(|field| field.name.eq_ignore_ascii_case("host"))
+        {
+            let suffix = if port.number == 80 {
+                String::new()
+            } else {
+                format!(":{}", port.number)
+            };
             let _ = write!(head, "Host: {}{suffix}\r\n", port.service.name);
         }
         for SampleField { name, value } in &self.fields {
@@ -175,7 +212,11 @@ fn outcome(resolution: &Resolution, action: &Arc<Action>, arrival: Arrival, head
             let why = location.map_or("it is a CORS preflight".to_owned(), |(_, location)| {
                 format!("a redirect to {}", String::from_utf8_lossy(location))
             });
-            Outcome { status: Some(response.status), why: Some(why), ..Outcome::default() }
+            Outcome {
+                status: Some(response.status),
+                why: Some(why),
+                ..Outcome::default()
+            }
         }
         (Filtered::Forward(_), Ok(index)) => sent(resolution, index, &head),
         (Filtered::Forward(_), Err(error)) => error.into(),
@@ -191,8 +232,12 @@ fn outcome(resolution: &Resolution, action: &Arc<Action>, arrival: Arrival, head
 
 fn sent(resolution: &Resolution, index: usize, head: &Http1Head) -> Outcome {
     let backend = &resolution.backends[index];
-    let parts =
-        [head.method(), b" ", head.values("host").next().unwrap_or_default(), head.target()];
+    let parts = [
+        head.method(),
+        b" ",
+        head.values("host").next().unwrap_or_default(),
+        head.target(),
+    ];
     Outcome {
         backend: Some(backend.name.clone()),
         sent_as: Some(String::from_utf8_lossy(&parts.concat()).into_owned()),
@@ -207,6 +252,10 @@ fn sent(resolution: &Resolution, index: usize, head: &Http1Head) -> Outcome {
 
 impl From<LocalError> for Outcome {
     fn from(error: LocalError) -> Self {
-        Self { status: Some(error.cause.in_http().0), why: Some(error.why), ..Self::default() }
+        Self {
+            status: Some(error.cause.in_http().0),
+            why: Some(error.why),
+            ..Self::default()
+        }
     }
 }

@@ -39,7 +39,11 @@ impl Subject {
     /// What is asked about when there is no target.
     pub fn implied(labelled: Option<Labelled>) -> Self {
         let what = labelled.map_or(What::Namespace, |pods| What::Pods(PodGroup::Labelled(pods)));
-        Self { what, namespace: None, port: None }
+        Self {
+            what,
+            namespace: None,
+            port: None,
+        }
     }
 }
 
@@ -52,11 +56,16 @@ impl FromStr for Subject {
         let lower = text.trim().to_ascii_lowercase();
         if let Ok(ip) = lower.trim_matches(['[', ']']).parse::<IpAddr>() {
             let what = What::Address(ip.to_canonical());
-            return Ok(Self { what, namespace: None, port: None });
+            return Ok(Self {
+                what,
+                namespace: None,
+                port: None,
+            });
         }
         let (kind, rest) = lower.split_once('/').unwrap_or(("", &lower));
-        let (host, port) =
-            rest.rsplit_once(':').map_or((rest, None), |(host, port)| (host, Some(port)));
+        let (host, port) = rest
+            .rsplit_once(':')
+            .map_or((rest, None), |(host, port)| (host, Some(port)));
         let port = port.map(str::parse).transpose()?;
         let (what, namespace) = match (kind, format!("{host}:1").parse()) {
             ("", Ok(Target::Address(address))) => {
@@ -74,7 +83,11 @@ impl FromStr for Subject {
             _ if is_pod_kind(kind) => (What::Pod(object_name(host)?), None),
             _ => (What::Pods(PodGroup::Owned(Owner::new(kind, host)?)), None),
         };
-        Ok(Self { what, namespace, port })
+        Ok(Self {
+            what,
+            namespace,
+            port,
+        })
     }
 }
 
@@ -87,6 +100,9 @@ fn member(host: &str) -> Option<(What, Option<String>)> {
     };
     let is_name = [hostname, service, namespace].into_iter().all(is_label)
         && service.starts_with(|c: char| c.is_ascii_alphabetic());
-    let what = What::Member { hostname: hostname.to_owned(), service: service.to_owned() };
+    let what = What::Member {
+        hostname: hostname.to_owned(),
+        service: service.to_owned(),
+    };
     is_name.then(|| (what, Some(namespace.to_owned())))
 }

@@ -24,8 +24,10 @@ pub async fn each<'p, T>(
 ) {
     let meshed: Vec<_> = pods.iter().filter(|pod| pod.sidecar.is_some()).collect();
     let call = async |pod: &'p Pod| (pod, Admin::named(api, &pod.name).converse(&ask).await);
-    let mut answers =
-        stream::iter(meshed.iter().copied()).map(call).buffer_unordered(MAX_CALLS).enumerate();
+    let mut answers = stream::iter(meshed.iter().copied())
+        .map(call)
+        .buffer_unordered(MAX_CALLS)
+        .enumerate();
     let show = |line: &str| {
         if io::stderr().is_terminal() {
             let _ = write!(io::stderr(), "{line:40}\r");

@@ -50,7 +50,11 @@ impl ControlPlane {
     }
 
     pub fn controller(&self) -> Option<&Controller> {
-        if let Self::Found(controller) = self { Some(controller) } else { None }
+        if let Self::Found(controller) = self {
+            Some(controller)
+        } else {
+            None
+        }
     }
 }
 
@@ -63,7 +67,9 @@ async fn find(api: &Api) -> Result<Option<Controller>, ApiError> {
             .into_iter()
             .flatten()
             .find(|webhook| webhook["name"] == WEBHOOK);
-        found = found.take().or(ours.map(|webhook| webhook["clientConfig"].clone()));
+        found = found
+            .take()
+            .or(ours.map(|webhook| webhook["clientConfig"].clone()));
     };
     api.list(&WEBHOOKS.of(None), note).await?;
     let Some(client) = found else { return Ok(None) };
@@ -78,16 +84,28 @@ async fn find(api: &Api) -> Result<Option<Controller>, ApiError> {
         .filter_map(Value::as_str)
         .find_map(|argument| argument.strip_prefix("--mesh-secret="));
     let secret = match secret {
-        Some(name) => api.get::<Value>(&SECRETS.of(home), name).await.unwrap_or_default(),
+        Some(name) => api
+            .get::<Value>(&SECRETS.of(home), name)
+            .await
+            .unwrap_or_default(),
         None => Value::Null,
     };
-    let agents = api.get_metadata(&DAEMON_SETS.of(home), &format!("{}-cni", text("name"))).await;
+    let agents = api
+        .get_metadata(&DAEMON_SETS.of(home), &format!("{}-cni", text("name")))
+        .await;
     Ok(Some(Controller {
-        name: Name { name: text("name").into(), namespace: text("namespace").into() },
+        name: Name {
+            name: text("name").into(),
+            namespace: text("namespace").into(),
+        },
         replicas: deployment["spec"]["replicas"].as_u64().unwrap_or_default(),
-        ready_replicas: deployment["status"]["readyReplicas"].as_u64().unwrap_or_default(),
-        has_cni: agents
-            .map_or_else(|error| (error.status() == Some(404)).then_some(false), |_| Some(true)),
+        ready_replicas: deployment["status"]["readyReplicas"]
+            .as_u64()
+            .unwrap_or_default(),
+        has_cni: agents.map_or_else(
+            |error| (error.status() == Some(404)).then_some(false),
+            |_| Some(true),
+        ),
         serving_ca_ends: end_of(&client["caBundle"]),
         mesh_ca_ends: end_of(&secret["data"]["tls.crt"]).or(end_of(&secret["data"]["ca.crt"])),
     }))
@@ -99,5 +117,6 @@ fn end_of(encoded: &Value) -> Option<SystemTime> {
 }
 
 fn timestamp<S: Serializer>(time: &Option<SystemTime>, serializer: S) -> Result<S::Ok, S::Error> {
-    time.map(|time| humantime::format_rfc3339_seconds(time).to_string()).serialize(serializer)
+    time.map(|time| humantime::format_rfc3339_seconds(time).to_string())
+        .serialize(serializer)
 }

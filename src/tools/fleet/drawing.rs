@@ -9,9 +9,16 @@ use super::edges::Edge;
 use crate::tools::output;
 
 pub fn dot(out: &mut impl Write, edges: &[Edge]) -> io::Result<()> {
-    writeln!(out, "digraph mesh {{\n  rankdir=LR;\n  node [shape=box, style=rounded];")?;
+    writeln!(
+        out,
+        "digraph mesh {{\n  rankdir=LR;\n  node [shape=box, style=rounded];"
+    )?;
     for edge in edges {
-        let colour = if edge.problems.is_empty() { "black" } else { "red" };
+        let colour = if edge.problems.is_empty() {
+            "black"
+        } else {
+            "red"
+        };
         let [from, to, label] = [&edge.from, &edge.to, &label(edge)].map(|text| plain(text));
         writeln!(
             out,
@@ -27,7 +34,11 @@ pub fn mermaid(out: &mut impl Write, edges: &[Edge]) -> io::Result<()> {
     for (index, edge) in edges.iter().enumerate() {
         let [from, to] = [&edge.from, &edge.to].map(|name| {
             let next = numbers.len();
-            format!(r#"n{}["{}"]"#, numbers.entry(name).or_insert(next), plain(name))
+            format!(
+                r#"n{}["{}"]"#,
+                numbers.entry(name).or_insert(next),
+                plain(name)
+            )
         });
         writeln!(out, r#"  {from} -->|"{}"| {to}"#, plain(&label(edge)))?;
         if !edge.problems.is_empty() {
@@ -48,5 +59,8 @@ fn label(edge: &Edge) -> String {
 
 /// Leaves nothing that either language could read as more than text.
 fn plain(text: &str) -> String {
-    text.replace(|c: char| !c.is_ascii_alphanumeric() && !" -./:,()".contains(c), "_")
+    text.replace(
+        |c: char| !c.is_ascii_alphanumeric() && !" -./:,()".contains(c),
+        "_",
+    )
 }

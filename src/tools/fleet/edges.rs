@@ -96,7 +96,11 @@ pub async fn run(api: &Api, scope: &Scope, settings: &Settings) -> Result<()> {
         sleep_until(began + settings.interval).await;
         began = Instant::now();
         let (later, unanswered) = read(api, &pods).await;
-        let edges = compare(&earlier, &later, &name_clients(api, scope, &pods, &later).await);
+        let edges = compare(
+            &earlier,
+            &later,
+            &name_clients(api, scope, &pods, &later).await,
+        );
         print(&edges, settings)?;
         for message in &unanswered {
             tell(message);
@@ -124,8 +128,14 @@ async fn read(api: &Api, pods: &[Pod]) -> (Readings, Vec<String>) {
     let mut unanswered = Vec::new();
     let take = |pod: &Pod, answer: Result<_>| match answer {
         Ok((at, tallies)) => {
-            _ = readings
-                .insert(pod.name.clone(), Reading { workload: pod.workload.clone(), at, tallies })
+            _ = readings.insert(
+                pod.name.clone(),
+                Reading {
+                    workload: pod.workload.clone(),
+                    at,
+                    tallies,
+                },
+            )
         }
         Err(error) => unanswered.push(format!("pod {} is left out: {error:#}", pod.name)),
     };
@@ -146,7 +156,9 @@ async fn name_clients(
             workload: pod.workload.clone(),
             has_answered: readings.contains_key(&pod.name),
         };
-        pods.iter().flat_map(|pod| pod.ips.iter().map(move |ip| (*ip, client(pod)))).collect()
+        pods.iter()
+            .flat_map(|pod| pod.ips.iter().map(move |ip| (*ip, client(pod))))
+            .collect()
     };
     let known = index(pods);
     let mut peers = readings.values().flat_map(|reading| reading.tallies.keys());
@@ -181,29 +193,50 @@ fn compare(earlier: &Readings, later: &Readings, clients: &HashMap<IpAddr, Clien
             let sum = sums.entry((ends, *port)).or_default();
             sum.traits.add(&tally.traits);
             sum.ever.add_since(&tally.counts, None);
-            let Some(before) = earlier.get(pod) else { continue };
+            let Some(before) = earlier.get(pod) else {
+                continue;
+            };
             let mut lately = Counts::default();
-            lately.add_since(&tally.counts, before.tallies.get(key).map(|tally| &tally.counts));
+            lately.add_since(
+                &tally.counts,
+                before.tallies.get(key).map(|tally| &tally.counts),
+            );
             let seconds = (reading.at - before.at).as_secs_f64().max(f64::EPSILON);
             sum.connection_rate += lately.connections / seconds;
             sum.request_rate += lately.requests / seconds;
             sum.lately.add_since(&lately, None);
         }
     }
-    sums.into_iter().map(|(((from, to), port), sum)| Edge::new(from, to, port, sum)).collect()
+    sums.into_iter()
+        .map(|(((from, to), port), sum)| Edge::new(from, to, port, sum))
+        .collect()
 }
 
 impl Edge {
     fn new(from: String, to: String, port: u16, sum: Sum) -> Self {
-        let Traits { handling, reason, observed, security, is_refused } = sum.traits;
-        let counts = if sum.lately.requests > 0. { sum.lately } else { sum.ever };
+        let Traits {
+            handling,
+            reason,
+            observed,
+            security,
+            is_refused,
+        } = sum.traits;
+        let counts = if sum.lately.requests > 0. {
+            sum.lately
+        } else {
+            sum.ever
+        };
         let success_rate = (counts.requests > 0.).then(|| 1. - counts.failures / counts.requests);
         // What lies outside the cluster cannot have mutual TLS.
-        let is_plaintext =
-            security.iter().any(|way| ![MUTUAL_TLS, "peer-unknown"].contains(&way.as_str()));
+        let is_plaintext = security
+            .iter()
+            .any(|way| ![MUTUAL_TLS, "peer-unknown"].contains(&way.as_str()));
         let marks = [
             (is_refused, "refused"),
-            (success_rate.is_some_and(|rate| rate < LOWEST_SUCCESS), "failing"),
+            (
+                success_rate.is_some_and(|rate| rate < LOWEST_SUCCESS),
+                "failing",
+            ),
             (is_plaintext, "plaintext"),
         ];
         Self {
@@ -219,7 +252,10 @@ impl Edge {
             success_rate,
             p50_seconds: counts.quantile(0.5),
             p99_seconds: counts.quantile(0.99),
-            problems: marks.into_iter().filter_map(|(holds, mark)| holds.then_some(mark)).collect(),
+            problems: marks
+                .into_iter()
+                .filter_map(|(holds, mark)| holds.then_some(mark))
+                .collect(),
         }
     }
 
@@ -256,7 +292,11 @@ fn print(edges: &[Edge], settings: &Settings) -> io::Result<()> {
         write!(
             io::stdout(),
             "{}",
-            if io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "\n" }
+            if io::stdout().is_terminal() {
+                "\x1b[H\x1b[2J"
+            } else {
+                "\n"
+            }
         )?;
         io::stdout().flush()?;
     }
@@ -266,9 +306,12 @@ fn print(edges: &[Edge], settings: &Settings) -> io::Result<()> {
         EdgesFormat::Dot => drawing::dot(out, edges)?,
         EdgesFormat::Mermaid => drawing::mermaid(out, edges)?,
         EdgesFormat::Table => {
-            let rows = edges
-                .iter()
-                .map(|edge| (if edge.problems.is_empty() { PLAIN } else { RED }, edge.cells()));
+            let rows = edges.iter().map(|edge| {
+                (
+                    if edge.problems.is_empty() { PLAIN } else { RED },
+                    edge.cells(),
+                )
+            });
             output::table(out, HEADER, &rows.collect::<Vec<_>>())?;
         }
     }

@@ -30,14 +30,17 @@ pub struct Pod {
 
 pub async fn list(api: &Api, namespace: Option<&str>) -> Result<Vec<Pod>, ApiError> {
     let mut pods = Vec::new();
-    api.list(&PODS.of(namespace), |pod| pods.extend(Pod::read(pod))).await?;
+    api.list(&PODS.of(namespace), |pod| pods.extend(Pod::read(pod)))
+        .await?;
     Ok(pods)
 }
 
 impl Pod {
     /// Whether its redirect has reported what it can do, and has left out `capability`.
     pub fn has_lost(&self, capability: Capability) -> bool {
-        let Some(sidecar) = &self.sidecar else { return false };
+        let Some(sidecar) = &self.sidecar else {
+            return false;
+        };
         !sidecar.capabilities.is_empty() && !sidecar.capabilities.contains(capability)
     }
 
@@ -54,13 +57,22 @@ impl Pod {
             .flatten()
             .find(|owner| owner["controller"] == true);
         let workload = workload_name(metadata, owner).into();
-        let says = |key: &str| metadata[key][SWITCH].as_str().and_then(|value| switch(value).ok());
-        let wants_sidecar = says("annotations").filter(|wants| !wants).or(says("labels"));
+        let says = |key: &str| {
+            metadata[key][SWITCH]
+                .as_str()
+                .and_then(|value| switch(value).ok())
+        };
+        let wants_sidecar = says("annotations")
+            .filter(|wants| !wants)
+            .or(says("labels"));
         let node = Node::from(pod);
         let template = Template(&node);
         let name = source::name_of(&node)?;
         Some(Self {
-            workload: Name { name: workload, namespace: name.namespace.clone() },
+            workload: Name {
+                name: workload,
+                namespace: name.namespace.clone(),
+            },
             name,
             ips: template.ips(),
             labels: template.metadata("labels"),

@@ -55,12 +55,20 @@ impl ProblemCode {
         message: impl Into<String>,
         fix: impl Into<String>,
     ) -> Problem {
-        Problem { code: self, object: object.to_string(), message: message.into(), fix: fix.into() }
+        Problem {
+            code: self,
+            object: object.to_string(),
+            message: message.into(),
+            fix: fix.into(),
+        }
     }
 }
 
 pub fn is_injected(namespace: &Namespace) -> bool {
-    namespace.labels.get(SWITCH).is_some_and(|value| switch(value) == Ok(true))
+    namespace
+        .labels
+        .get(SWITCH)
+        .is_some_and(|value| switch(value) == Ok(true))
 }
 
 pub fn of_control_plane(control_plane: &ControlPlane, kubectl: &str) -> Vec<Problem> {
@@ -82,15 +90,26 @@ pub fn of_control_plane(control_plane: &ControlPlane, kubectl: &str) -> Vec<Prob
             "{} of its {} replicas are ready",
             controller.ready_replicas, controller.replicas
         );
-        let action = if controller.replicas == 0 { "scale --replicas=2" } else { "describe" };
-        let fix =
-            format!("{kubectl} --namespace={} {action} deployment/{}", name.namespace, name.name);
+        let action = if controller.replicas == 0 {
+            "scale --replicas=2"
+        } else {
+            "describe"
+        };
+        let fix = format!(
+            "{kubectl} --namespace={} {action} deployment/{}",
+            name.namespace, name.name
+        );
         problems.push(ProblemCode::ControllerDown.of(name, message, fix));
     }
-    for (ca, end) in [("serving", controller.serving_ca_ends), ("mesh's", controller.mesh_ca_ends)]
-    {
+    for (ca, end) in [
+        ("serving", controller.serving_ca_ends),
+        ("mesh's", controller.mesh_ca_ends),
+    ] {
         if let Some(end) = end.filter(|end| *end < SystemTime::now() + CA_NOTICE) {
-            let message = format!("the {ca} CA ends at {}", humantime::format_rfc3339_seconds(end));
+            let message = format!(
+                "the {ca} CA ends at {}",
+                humantime::format_rfc3339_seconds(end)
+            );
             problems.push(ProblemCode::CaEnds.of(
                 name,
                 message,
@@ -109,14 +128,17 @@ pub fn of_namespace(namespace: &Namespace, control_plane: &ControlPlane) -> Opti
     let message = format!(
         "Pod Security enforces {level}, which refuses injected pods, since their redirect needs NET_ADMIN"
     );
-    let fix =
-        if namespace.annotations.get("portwise.io/redirect").is_some_and(|value| value == "init") {
-            "Remove its annotation portwise.io/redirect"
-        } else if control_plane.controller()?.has_cni? {
-            return None;
-        } else {
-            "Upgrade the chart with cni.enabled=true"
-        };
+    let fix = if namespace
+        .annotations
+        .get("portwise.io/redirect")
+        .is_some_and(|value| value == "init")
+    {
+        "Remove its annotation portwise.io/redirect"
+    } else if control_plane.controller()?.has_cni? {
+        return None;
+    } else {
+        "Upgrade the chart with cni.enabled=true"
+    };
     Some(ProblemCode::PodSecurity.of(format!("namespace {}", namespace.name), message, fix))
 }
 
@@ -125,8 +147,10 @@ pub fn of_workload(workload: &WorkloadStatus) -> Vec<Problem> {
     let name = &workload.name;
     let mut problems = Vec::new();
     if workload.lacking > 0 {
-        let message =
-            format!("{} of its pods should have a sidecar, and have none", workload.lacking);
+        let message = format!(
+            "{} of its pods should have a sidecar, and have none",
+            workload.lacking
+        );
         let fix = format!(
             "{RESTART}. If that does not help, their creation prints why; or label them {SWITCH}=disabled"
         );
@@ -142,11 +166,17 @@ pub fn of_workload(workload: &WorkloadStatus) -> Vec<Problem> {
     if workload.lacks_socket_match {
         problems.push(ProblemCode::NoSocketMatch.of(
             name,
-            format!("on one of its nodes, {}", Feature::TrueRefusals.effect_of_loss()),
+            format!(
+                "on one of its nodes, {}",
+                Feature::TrueRefusals.effect_of_loss()
+            ),
             "Give the nodes a kernel with the module nft_socket, and recreate the pods",
         ));
     }
-    if let Some(age) = workload.discovery_age.filter(|age| *age > MAX_DISCOVERY_AGE) {
+    if let Some(age) = workload
+        .discovery_age
+        .filter(|age| *age > MAX_DISCOVERY_AGE)
+    {
         let message = format!("a sidecar has not heard from the cluster for {age:.0} s");
         problems.push(ProblemCode::StaleDiscovery.of(
             name,
@@ -177,18 +207,29 @@ pub fn of_service(service: &Value, strict_pods: &[&Pod]) -> Vec<Problem> {
     let is_selected = |pod: &&&Pod| {
         *pod.name.namespace == *text("namespace")
             && !selector.is_empty()
-            && selector.iter().all(|(key, value)| pod.labels.get(key) == Some(value))
+            && selector
+                .iter()
+                .all(|(key, value)| pod.labels.get(key) == Some(value))
     };
     let closed_port = |pod: &Pod, target: &Value| {
-        let named =
-            pod.ports.iter().find(|(name, _)| target == name.as_str()).map(|(_, number)| *number);
+        let named = pod
+            .ports
+            .iter()
+            .find(|(name, _)| target == name.as_str())
+            .map(|(_, number)| *number);
         let number = named.or(target.as_u64().and_then(|number| number.try_into().ok()))?;
         let sidecar = pod.sidecar.as_ref()?;
-        let mut open = sidecar.plaintext_ports.iter().chain(&sidecar.skipped_inbound);
+        let mut open = sidecar
+            .plaintext_ports
+            .iter()
+            .chain(&sidecar.skipped_inbound);
         (!open.any(|ports| ports.contains(&number))).then_some(number)
     };
-    let ports =
-        spec["ports"].as_array().into_iter().flatten().filter(|port| port["protocol"] == "TCP");
+    let ports = spec["ports"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|port| port["protocol"] == "TCP");
     let problem = |port: &Value| {
         let number = strict_pods
             .iter()

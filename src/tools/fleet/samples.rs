@@ -17,16 +17,27 @@ impl Samples {
     /// No label of portwise's has a quote or a backslash in its value.
     pub fn read(text: &str) -> Self {
         let mut samples = Self::default();
-        for line in text.lines().filter_map(|line| line.strip_prefix("portwise_")) {
-            let Some((series, value)) = line.rsplit_once(' ') else { continue };
+        for line in text
+            .lines()
+            .filter_map(|line| line.strip_prefix("portwise_"))
+        {
+            let Some((series, value)) = line.rsplit_once(' ') else {
+                continue;
+            };
             let Ok(value) = value.parse() else { continue };
             let (name, labels) = series.split_once('{').unwrap_or((series, ""));
             let pairs = labels
                 .trim_end_matches("\"}")
                 .split("\",")
                 .filter_map(|pair| pair.split_once("=\""));
-            let labels = pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-            samples.all.entry(name.to_owned()).or_default().push(Sample { labels, value });
+            let labels = pairs
+                .map(|(key, value)| (key.to_owned(), value.to_owned()))
+                .collect();
+            samples
+                .all
+                .entry(name.to_owned())
+                .or_default()
+                .push(Sample { labels, value });
         }
         samples
     }
@@ -41,13 +52,19 @@ impl Samples {
 
     /// The label of the series of `name` that is set.
     pub fn chosen(&self, name: &str, label: &str) -> Option<&str> {
-        self.named(name).iter().find(|sample| sample.value > 0.).map(|sample| sample.label(label))
+        self.named(name)
+            .iter()
+            .find(|sample| sample.value > 0.)
+            .map(|sample| sample.label(label))
     }
 }
 
 impl Sample {
     pub fn label(&self, name: &str) -> &str {
-        self.labels.iter().find(|(key, _)| key == name).map_or("", |(_, value)| value)
+        self.labels
+            .iter()
+            .find(|(key, _)| key == name)
+            .map_or("", |(_, value)| value)
     }
 }
 
@@ -61,7 +78,10 @@ mod tests {
             "# HELP x\nportwise_a_total{b=\"c, d\",e=\"\"} 2\nportwise_f 0.5\nother 1\n",
         );
         let sample = &samples.named("a_total")[0];
-        assert_eq!((sample.label("b"), sample.label("e"), sample.value), ("c, d", "", 2.));
+        assert_eq!(
+            (sample.label("b"), sample.label("e"), sample.value),
+            ("c, d", "", 2.)
+        );
         assert_eq!(samples.value("f"), Some(0.5));
     }
 }

@@ -62,7 +62,9 @@ pub async fn run(api: &Api, scope: &Scope, kubectl: &str, format: Format) -> Res
     let mut strict_pods = Vec::new();
     let take = |pod, answer: Result<Samples>| {
         let pod: &Pod = pod;
-        let Some(workload) = workloads.get_mut(&pod.workload) else { return };
+        let Some(workload) = workloads.get_mut(&pod.workload) else {
+            return;
+        };
         strict_pods
             .extend((workload.add_answer(pod, answer) == Some(MeshMode::Strict)).then_some(pod));
     };
@@ -134,7 +136,9 @@ fn group(pods: &[Pod], namespaces: &BTreeMap<String, Namespace>) -> BTreeMap<Nam
         let workload = workloads
             .entry(pod.workload.clone())
             .or_insert_with(|| WorkloadStatus::new(pod.workload.clone()));
-        let by_namespace = namespaces.get(&*pod.name.namespace).is_some_and(problems::is_injected);
+        let by_namespace = namespaces
+            .get(&*pod.name.namespace)
+            .is_some_and(problems::is_injected);
         workload.pods += 1;
         workload.meshed_pods += usize::from(pod.sidecar.is_some());
         workload.lacks_socket_match |= pod.has_lost(Capability::TrueRefusals);
@@ -163,14 +167,18 @@ impl WorkloadStatus {
     /// Returns the pod's mode.
     fn add_answer(&mut self, pod: &Pod, answer: Result<Samples>) -> Option<MeshMode> {
         let samples = answer.unwrap_or_else(|error| {
-            self.unanswered.insert(pod.name.name.to_string(), format!("{error:#}"));
+            self.unanswered
+                .insert(pod.name.name.to_string(), format!("{error:#}"));
             Samples::default()
         });
         // A sidecar of the first release does not say, and keeps the mode that it began with.
-        let in_force = samples.chosen("mtls_mode", "mode").and_then(|mode| mode.parse().ok());
+        let in_force = samples
+            .chosen("mtls_mode", "mode")
+            .and_then(|mode| mode.parse().ok());
         let mode = in_force.or(pod.sidecar.as_ref().map(|sidecar| sidecar.mode));
         self.modes.extend(mode);
-        self.versions.extend(samples.chosen("build_info", "version").map(String::from));
+        self.versions
+            .extend(samples.chosen("build_info", "version").map(String::from));
         self.discovery_age = self
             .discovery_age
             .into_iter()
@@ -224,7 +232,13 @@ fn print(
             &rows.collect::<Vec<_>>(),
         )?,
     }
-    for Problem { code, object, message, fix } in problems {
+    for Problem {
+        code,
+        object,
+        message,
+        fix,
+    } in problems
+    {
         writeln!(
             out,
             "\n{RED}{code}{RED:#}  {}\n  {}\n  Fix: {}",

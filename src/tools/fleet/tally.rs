@@ -51,8 +51,10 @@ pub const MUTUAL_TLS: &str = "mtls";
 pub fn tally(samples: &Samples, traffic: &[Traffic], callers: Option<&Callers>) -> Tallies {
     let mut tallies = Tallies::new();
     let mut each = |name, add: &dyn Fn(&mut Tally, &Sample)| {
-        let outbound =
-            samples.named(name).iter().filter(|sample| sample.label("direction") == "outbound");
+        let outbound = samples
+            .named(name)
+            .iter()
+            .filter(|sample| sample.label("direction") == "outbound");
         for sample in outbound.filter(|sample| sample.value > 0.) {
             if let Ok(port) = sample.label("port").parse() {
                 add(
@@ -70,10 +72,16 @@ pub fn tally(samples: &Samples, traffic: &[Traffic], callers: Option<&Callers>) 
     });
     each("mesh_connections_total", &|tally, sample| {
         let why_not = Some(sample.label("plaintext_reason")).filter(|reason| !reason.is_empty());
-        tally.traits.security.insert(why_not.unwrap_or(MUTUAL_TLS).to_owned());
+        tally
+            .traits
+            .security
+            .insert(why_not.unwrap_or(MUTUAL_TLS).to_owned());
     });
     each("mismatches_total", &|tally, sample| {
-        tally.traits.observed.insert(sample.label("observed").to_owned());
+        tally
+            .traits
+            .observed
+            .insert(sample.label("observed").to_owned());
         tally.traits.is_refused |= sample.label("action") == "refused";
     });
     each("connections_closed_total", &|tally, sample| {
@@ -90,10 +98,22 @@ pub fn tally(samples: &Samples, traffic: &[Traffic], callers: Option<&Callers>) 
     });
     each("http_request_duration_seconds_bucket", &|tally, sample| {
         let bound = sample.label("le").parse::<f64>().unwrap_or(f64::INFINITY);
-        *tally.counts.buckets.entry((bound * 1e6).round() as u64).or_default() += sample.value;
+        *tally
+            .counts
+            .buckets
+            .entry((bound * 1e6).round() as u64)
+            .or_default() += sample.value;
     });
-    for Traffic { destination, carried, places, .. } in traffic {
-        let names = places.iter().map(|place| format!("{}/{}", place.namespace, place.name));
+    for Traffic {
+        destination,
+        carried,
+        places,
+        ..
+    } in traffic
+    {
+        let names = places
+            .iter()
+            .map(|place| format!("{}/{}", place.namespace, place.name));
         for name in names.chain(places.is_empty().then(String::new)) {
             if let Some(tally) = tallies.get_mut(&(Peer::Service(name), destination.port())) {
                 tally.traits.observed.extend(carried.keys().cloned());
@@ -101,8 +121,12 @@ pub fn tally(samples: &Samples, traffic: &[Traffic], callers: Option<&Callers>) 
         }
     }
     for caller in callers.into_iter().flat_map(|callers| &callers.callers) {
-        let Some(address) = caller.address else { continue };
-        let tally = tallies.entry((Peer::PlaintextClient(address), caller.port)).or_default();
+        let Some(address) = caller.address else {
+            continue;
+        };
+        let tally = tallies
+            .entry((Peer::PlaintextClient(address), caller.port))
+            .or_default();
         let port = caller.port.to_string();
         let is_its = |sample: &&Sample| {
             sample.label("direction") == "inbound" && sample.label("port") == port
@@ -154,10 +178,22 @@ impl Counts {
 
     /// The lowest bound, in seconds, within which this share of the requests have ended.
     pub fn quantile(&self, share: f64) -> Option<f64> {
-        let total = self.buckets.values().copied().reduce(f64::max).filter(|total| *total > 0.)?;
-        let (bound, _) = self.buckets.iter().find(|(_, count)| **count >= total * share)?;
+        let total = self
+            .buckets
+            .values()
+            .copied()
+            .reduce(f64::max)
+            .filter(|total| *total > 0.)?;
+        let (bound, _) = self
+            .buckets
+            .iter()
+            .find(|(_, count)| **count >= total * share)?;
         // The last bucket has no bound, so the one before it stands in.
-        let longest = self.buckets.keys().rfind(|bound| **bound < u64::MAX).unwrap_or(bound);
+        let longest = self
+            .buckets
+            .keys()
+            .rfind(|bound| **bound < u64::MAX)
+            .unwrap_or(bound);
         Some(*bound.min(longest) as f64 / 1e6)
     }
 }

@@ -108,13 +108,22 @@ impl Code {
     }
 
     pub fn at(self, line: u64, message: impl Into<String>, fix: impl Into<String>) -> Remark {
-        Remark { line, level: self.level(), code: self, message: message.into(), fix: fix.into() }
+        Remark {
+            line,
+            level: self.level(),
+            code: self,
+            message: message.into(),
+            fix: fix.into(),
+        }
     }
 }
 
 impl Remark {
     /// Makes it a warning, unless it `is_sure`.
     pub fn if_sure(self, is_sure: bool) -> Self {
-        Self { level: if is_sure { self.level } else { Level::Warning }, ..self }
+        Self {
+            level: if is_sure { self.level } else { Level::Warning },
+            ..self
+        }
     }
 }

@@ -22,20 +22,34 @@ pub fn check(linter: &Linter, catalog: &Catalog) -> Vec<Note> {
     let mut notes = Vec::new();
     let mut said = BTreeSet::new();
     for object in &linter.manifest.objects {
-        let Object::Slice(slice) = object else { continue };
+        let Object::Slice(slice) = object else {
+            continue;
+        };
         for port in &slice.ports {
             notes.extend(disagreement(linter, catalog, slice, port));
-            for address in slice.endpoints.iter().map(|it| (it.address, port.number).into()) {
+            for address in slice
+                .endpoints
+                .iter()
+                .map(|it| (it.address, port.number).into())
+            {
                 let to = Destination::Address(address);
                 let decision = decide(&Overrides::new(), Some(catalog), to);
                 if decision.reason == Reason::Conflict && said.insert(places(catalog, to)) {
                     let message = decision.warnings().pop().unwrap_or_default();
                     let message = format!("at {address}, {message}");
-                    notes.extend(conflict(linter, places(catalog, to), message, decision.handling));
+                    notes.extend(conflict(
+                        linter,
+                        places(catalog, to),
+                        message,
+                        decision.handling,
+                    ));
                 }
                 let is_own =
                     |claim: &Claim| std::ptr::eq(claim.port, port) && port.app_protocol.is_some();
-                for (_, why) in catalog.silenced(address).iter().filter(|(claim, _)| is_own(claim))
+                for (_, why) in catalog
+                    .silenced(address)
+                    .iter()
+                    .filter(|(claim, _)| is_own(claim))
                 {
                     // Kubernetes' own slices catch up by themselves.
                     if slice.source != Source::Service {
@@ -56,12 +70,29 @@ pub fn check(linter: &Linter, catalog: &Catalog) -> Vec<Note> {
     for promised in overlap::conflicts(&linter.selections, &linter.workloads) {
         let places: Vec<_> = promised.rivals.iter().map(|it| it.place()).collect();
         // Where there are slices, they have shown it.
-        if !said.iter().any(|earlier| places.iter().all(|place| earlier.contains(place))) {
-            notes.extend(conflict(linter, places, promised.to_string(), promised.handling));
+        if !said
+            .iter()
+            .any(|earlier| places.iter().all(|place| earlier.contains(place)))
+        {
+            notes.extend(conflict(
+                linter,
+                places,
+                promised.to_string(),
+                promised.handling,
+            ));
         }
     }
-    notes.extend(linter.selections.iter().filter_map(|it| known_by_name(linter, it)));
-    notes.extend(catalog.service_ports().filter_map(|port| no_endpoints(linter, catalog, port)));
+    notes.extend(
+        linter
+            .selections
+            .iter()
+            .filter_map(|it| known_by_name(linter, it)),
+    );
+    notes.extend(
+        catalog
+            .service_ports()
+            .filter_map(|port| no_endpoints(linter, catalog, port)),
+    );
     notes
 }
 
@@ -75,7 +106,11 @@ fn conflict(
     let declared = places.iter().filter(|place| place.app_protocol.is_some());
     let (http, opaque): (Vec<_>, Vec<_>) = declared.partition(|place| place.handling().is_http());
     let set = |places: &[&Place], value: &str| {
-        places.iter().map(|place| linter.set(place, value)).collect::<Vec<_>>().join("; ")
+        places
+            .iter()
+            .map(|place| linter.set(place, value))
+            .collect::<Vec<_>>()
+            .join("; ")
     };
     let http_value = http.last()?.app_protocol.as_deref()?;
     let if_not_http = format!("Unless it carries HTTP: {}", set(&http, "tcp"));
@@ -90,16 +125,22 @@ fn conflict(
         }
         Some(suspect) => (suspect, format!("{if_http}. {if_not_http}")),
     };
-    let remark = Code::Conflict.at(0, message, fix).if_sure(handling == PortHandling::Opaque);
-    let name =
-        Name { name: suspect.name.as_str().into(), namespace: suspect.namespace.as_str().into() };
+    let remark = Code::Conflict
+        .at(0, message, fix)
+        .if_sure(handling == PortHandling::Opaque);
+    let name = Name {
+        name: suspect.name.as_str().into(),
+        namespace: suspect.namespace.as_str().into(),
+    };
     Some((suspect.kind, name, suspect.index, remark))
 }
 
 /// Whether the side of a conflict that says opaque has the better case: a well-known port number,
 /// a protocol's name where `tcp` could be a habit, or the majority.
 fn is_likely_opaque(all: &[Place], opaque: &[&Place], http: &[&Place]) -> bool {
-    let mut values = opaque.iter().filter_map(|place| place.app_protocol.as_deref());
+    let mut values = opaque
+        .iter()
+        .filter_map(|place| place.app_protocol.as_deref());
     let names_protocol =
         |value: &str| app_protocol::handling(value).is_ok() && !value.eq_ignore_ascii_case("tcp");
     all.iter().any(|place| by_number(place.port).is_some())
@@ -109,7 +150,15 @@ fn is_likely_opaque(all: &[Place], opaque: &[&Place], http: &[&Place]) -> bool {
 
 /// A named target port may stand for a well-known number, which only its workload shows.
 fn known_by_name(linter: &Linter, selection: &Selection) -> Option<Note> {
-    let (Selection { service, port, target, .. }, place) = (selection, selection.place());
+    let (
+        Selection {
+            service,
+            port,
+            target,
+            ..
+        },
+        place,
+    ) = (selection, selection.place());
     if !place.handling().is_http() || target.parse::<u16>().is_ok() {
         return None;
     }
@@ -117,8 +166,12 @@ fn known_by_name(linter: &Linter, selection: &Selection) -> Option<Note> {
         .workloads
         .iter()
         .filter(|it| it.namespace == service.namespace && selection.selects(&it.labels));
-    let (_, number) = pods.flat_map(|it| &it.ports).find(|(name, _)| name == target)?;
-    let (value, set) = (port.app_protocol.as_deref(), &|value: &str| linter.set(&place, value));
+    let (_, number) = pods
+        .flat_map(|it| &it.ports)
+        .find(|(name, _)| name == target)?;
+    let (value, set) = (port.app_protocol.as_deref(), &|value: &str| {
+        linter.set(&place, value)
+    });
     let check = |target| {
         values::check(&values::Subject {
             line: 0,
@@ -154,19 +207,34 @@ fn disagreement(linter: &Linter, catalog: &Catalog, slice: &Slice, port: &Port) 
         _ => Place::new(slice.kind, &slice.name, port),
     };
     let fix = format!("If the Service is right: {}", linter.set(&place, value));
-    Some((slice.kind, slice.name.clone(), port.index, Code::SliceDisagrees.at(0, message, fix)))
+    Some((
+        slice.kind,
+        slice.name.clone(),
+        port.index,
+        Code::SliceDisagrees.at(0, message, fix),
+    ))
 }
 
 /// A Service with a selector gets its slices from the cluster, so only the others are asked.
 fn no_endpoints(linter: &Linter, catalog: &Catalog, port: ServicePort) -> Option<Note> {
-    let own =
-        catalog.declared_ports(port.service, port.name).find(|it| it.number == port.number)?;
+    let own = catalog
+        .declared_ports(port.service, port.name)
+        .find(|it| it.number == port.number)?;
     if !linter.selectorless.contains(port.service) || !port.endpoints().is_empty() {
         return None;
     }
-    let why = port.why_unlisted().unwrap_or_else(|| "its slices are empty".to_owned());
-    let message =
-        format!("port {} has no endpoints: the Service has no selector, and {why}", port.number);
+    let why = port
+        .why_unlisted()
+        .unwrap_or_else(|| "its slices are empty".to_owned());
+    let message = format!(
+        "port {} has no endpoints: the Service has no selector, and {why}",
+        port.number
+    );
     let fix = "Add spec.selector, or an EndpointSlice with that label and a port of the same name";
-    Some((Kind::Service, port.service.clone(), own.index, Code::NoEndpoints.at(0, message, fix)))
+    Some((
+        Kind::Service,
+        port.service.clone(),
+        own.index,
+        Code::NoEndpoints.at(0, message, fix),
+    ))
 }

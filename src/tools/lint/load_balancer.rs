@@ -49,7 +49,10 @@ pub fn check(service: &Node, port: &Port, set: &dyn Fn(&str) -> String) -> Vec<R
         }
         (_, Some((line, list))) if !ends_tls && (gets_tls || covers(&list)) => {
             let (cause, mend) = match certificate {
-                Some(_) => ("ssl-ports leaves it out", format!("Add {} to ssl-ports", port.number)),
+                Some(_) => (
+                    "ssl-ports leaves it out",
+                    format!("Add {} to ssl-ports", port.number),
+                ),
                 None => ("there is no ssl-cert", "Add ssl-cert".to_owned()),
             };
             let message =
@@ -66,7 +69,9 @@ pub fn check(service: &Node, port: &Port, set: &dyn Fn(&str) -> String) -> Vec<R
     let for_all = annotation("proxy-protocol").filter(|(_, it)| it == "*");
     let for_some = annotation("proxy-protocol-per-target-group").filter(|(_, list)| covers(list));
     let as_attribute = annotation("target-group-attributes").filter(|(_, all)| {
-        all.replace(' ', "").split(',').any(|it| it == "proxy_protocol_v2.enabled=true")
+        all.replace(' ', "")
+            .split(',')
+            .any(|it| it == "proxy_protocol_v2.enabled=true")
     });
     let on_aws = for_all.or(for_some).or(as_attribute).map(|(line, _)| line);
     let elsewhere =
@@ -75,8 +80,15 @@ pub fn check(service: &Node, port: &Port, set: &dyn Fn(&str) -> String) -> Vec<R
         let message = format!(
             "{declared}, but each connection will begin with a PROXY header, which is a mismatch"
         );
-        let fix = format!("Turn the PROXY protocol off or, if the pods read it: {}", set("tcp"));
-        remarks.push(Code::LoadBalancerProxyProtocol.at(line, message, fix).if_sure(is_in_use));
+        let fix = format!(
+            "Turn the PROXY protocol off or, if the pods read it: {}",
+            set("tcp")
+        );
+        remarks.push(
+            Code::LoadBalancerProxyProtocol
+                .at(line, message, fix)
+                .if_sure(is_in_use),
+        );
     }
     remarks
 }
@@ -106,7 +118,11 @@ fn is_for_load_balancer(key: &str) -> bool {
 
 /// Each other cloud has a key of its own, and all of them name the protocol.
 fn sends_proxy_header(key: &str, node: &Node, covers: impl Fn(&str) -> bool) -> bool {
-    let value = node.as_str().unwrap_or_default().trim().to_ascii_lowercase();
+    let value = node
+        .as_str()
+        .unwrap_or_default()
+        .trim()
+        .to_ascii_lowercase();
     let names_it = |text: &str| text.replace('-', "").contains("proxyprotocol");
     let is_on = match &*value {
         "" | "false" | "none" | "off" | "no" | "0" | "disabled" => false,

@@ -75,12 +75,21 @@ struct Site {
 impl Linter {
     /// `namespace` is that of the objects which name none.
     pub fn for_files(namespace: Option<&str>) -> Self {
-        let manifest = Manifest { namespace: namespace.map(Into::into), ..Manifest::default() };
-        Self { manifest, ..Self::default() }
+        let manifest = Manifest {
+            namespace: namespace.map(Into::into),
+            ..Manifest::default()
+        };
+        Self {
+            manifest,
+            ..Self::default()
+        }
     }
 
     pub fn for_cluster(kubectl: String) -> Self {
-        Self { kubectl: Some(kubectl), ..Self::default() }
+        Self {
+            kubectl: Some(kubectl),
+            ..Self::default()
+        }
     }
 
     /// A document that cannot be read is a finding, and the next is read all the same.
@@ -108,13 +117,18 @@ impl Linter {
 
     /// Reports a file that must be rendered first.
     pub fn skip_file(&mut self, file: &str, message: &str, fix: &str, level: Level) {
-        let remark = Remark { level, ..Code::Unrendered.at(0, message, fix) };
+        let remark = Remark {
+            level,
+            ..Code::Unrendered.at(0, message, fix)
+        };
         self.report(&Some(file.into()), file.to_owned(), remark);
     }
 
     /// Whether a Service has a selector, so that a cluster makes its slices.
     pub fn has_selector(&self, service: &Name) -> bool {
-        self.selections.iter().any(|selection| selection.service == *service)
+        self.selections
+            .iter()
+            .any(|selection| selection.service == *service)
     }
 
     pub fn read_object(&mut self, object: &Node, kind: &str) {
@@ -128,15 +142,20 @@ impl Linter {
     }
 
     pub fn read_neighbour(&mut self, object: &Node, kind: &str) {
-        self.neighbours
-            .extend(manifest::object(object, kind).into_iter().flat_map(|read| read.objects));
+        self.neighbours.extend(
+            manifest::object(object, kind)
+                .into_iter()
+                .flat_map(|read| read.objects),
+        );
     }
 
     /// The conflicts that the selectors promise for one port of a Service, in words.
     pub fn promised_conflicts(&self, service: &Name, port: u16) -> Vec<String> {
         let all = overlap::conflicts(&self.selections, &self.workloads).into_iter();
         let own = all.filter(|it| {
-            it.rivals.iter().any(|it| (&it.service, it.port.number) == (service, port))
+            it.rivals
+                .iter()
+                .any(|it| (&it.service, it.port.number) == (service, port))
         });
         own.map(|it| it.to_string()).collect()
     }
@@ -150,8 +169,11 @@ impl Linter {
             let pods = self.inventory.pods_in(&selection.service.namespace);
             for pod in pods.filter(|pod| selection.selects(&pod.profile.labels)) {
                 let named = pod.profile.ports_named(&selection.target).next();
-                targets
-                    .extend(named.or(parse_port(&selection.target).ok()).map(|port| (pod, port)));
+                targets.extend(
+                    named
+                        .or(parse_port(&selection.target).ok())
+                        .map(|port| (pod, port)),
+                );
             }
         }
         targets
@@ -170,8 +192,10 @@ impl Linter {
     pub fn finish(mut self) -> Vec<Finding> {
         let catalog: Catalog = self.manifest.objects.iter().cloned().collect();
         let mut routable = catalog.clone();
-        routable
-            .apply(&Change { removed: Vec::new(), added: std::mem::take(&mut self.neighbours) });
+        routable.apply(&Change {
+            removed: Vec::new(),
+            added: std::mem::take(&mut self.neighbours),
+        });
         for (route, Site { file, line, .. }) in std::mem::take(&mut self.routes) {
             for remark in routes::check(&routable, &route, line) {
                 self.report(&file, route.to_string(), remark);
@@ -189,8 +213,12 @@ impl Linter {
         }
         for (kind, name, index, remark) in joined::check(&self, &catalog) {
             let site = self.sites.get(&(kind, name.clone()));
-            let line = site
-                .map_or(0, |it| it.port_lines.get(usize::from(index)).copied().unwrap_or(it.line));
+            let line = site.map_or(0, |it| {
+                it.port_lines
+                    .get(usize::from(index))
+                    .copied()
+                    .unwrap_or(it.line)
+            });
             let file = site.and_then(|it| it.file.clone());
             self.report(&file, format!("{kind} {name}"), Remark { line, ..remark });
         }
@@ -217,16 +245,21 @@ impl Linter {
                 (None, None) => Vec::from_iter(schema::misspelt_kind(entry)),
             };
             if !remarks.is_empty() {
-                let kind =
-                    entry.declarer().map(Kind::as_str).or(entry.node.text("kind")?).unwrap_or(kind);
+                let kind = entry
+                    .declarer()
+                    .map(Kind::as_str)
+                    .or(entry.node.text("kind")?)
+                    .unwrap_or(kind);
                 let name =
-                    self.manifest.name(entry.node).map_or("with no name".to_owned(), |name| {
-                        match entry.kind {
+                    self.manifest
+                        .name(entry.node)
+                        .map_or("with no name".to_owned(), |name| match entry.kind {
                             "namespace" => name.name.to_string(),
                             _ => name.to_string(),
-                        }
-                    });
-                remarks.into_iter().for_each(|it| self.report(file, format!("{kind} {name}"), it));
+                        });
+                remarks
+                    .into_iter()
+                    .for_each(|it| self.report(file, format!("{kind} {name}"), it));
             }
             Ok(())
         });
@@ -250,7 +283,11 @@ impl Linter {
                 "Mend it; the proxy cannot read the object",
             )];
         }
-        let site = Site { file: file.clone(), line: entry.node.line, port_lines: Vec::new() };
+        let site = Site {
+            file: file.clone(),
+            line: entry.node.line,
+            port_lines: Vec::new(),
+        };
         match self.manifest.objects.get(earlier) {
             Some(Object::Route(route)) => self.routes.push((route.clone(), site)),
             Some(Object::Policy(policy)) => self.policies.push((policy.clone(), site)),
@@ -260,7 +297,11 @@ impl Linter {
     }
 
     fn declarer(&mut self, file: &Option<Arc<str>>, kind: Kind, entry: Entry) -> Vec<Remark> {
-        let mut remarks = if file.is_some() { schema::check(kind, entry.node) } else { Vec::new() };
+        let mut remarks = if file.is_some() {
+            schema::check(kind, entry.node)
+        } else {
+            Vec::new()
+        };
         remarks.extend(routes::annotation(entry.node).filter(|_| kind == Kind::Service));
         let earlier = self.manifest.objects.len();
         if let Err(Problem { line, message }) = self.manifest.add(entry)
@@ -276,17 +317,29 @@ impl Linter {
             let holder = match kind {
                 Kind::Service => entry.node.at(&["spec"]),
                 Kind::EndpointSlice => Some(entry.node),
-                Kind::Endpoints => {
-                    entry.node.at(&["subsets"]).and_then(|it| it.items().get(subset))
-                }
+                Kind::Endpoints => entry
+                    .node
+                    .at(&["subsets"])
+                    .and_then(|it| it.items().get(subset)),
             };
-            let nodes = holder.and_then(|it| it.at(&["ports"])).map_or(&[][..], Node::items);
-            let port_lines =
-                nodes.iter().map(|it| it.at(&["appProtocol"]).unwrap_or(it).line).collect();
-            let site = Site { file: file.clone(), line: entry.node.line, port_lines };
+            let nodes = holder
+                .and_then(|it| it.at(&["ports"]))
+                .map_or(&[][..], Node::items);
+            let port_lines = nodes
+                .iter()
+                .map(|it| it.at(&["appProtocol"]).unwrap_or(it).line)
+                .collect();
+            let site = Site {
+                file: file.clone(),
+                line: entry.node.line,
+                port_lines,
+            };
             if subset == 0
-                && let Some(Site { file: Some(file), line, .. }) =
-                    self.sites.insert((kind, object.name().clone()), site)
+                && let Some(Site {
+                    file: Some(file),
+                    line,
+                    ..
+                }) = self.sites.insert((kind, object.name().clone()), site)
             {
                 let message = format!(
                     "it is also at {file}:{line}. kubectl keeps the later, and the proxy reads both"
@@ -298,7 +351,9 @@ impl Linter {
                 ));
             }
             for port in object.ports() {
-                let Some(node) = nodes.get(usize::from(port.index)) else { continue };
+                let Some(node) = nodes.get(usize::from(port.index)) else {
+                    continue;
+                };
                 remarks.extend(self.port(entry.node, kind, object, port, node));
             }
         }
@@ -329,15 +384,22 @@ impl Linter {
                 return Vec::new();
             }
             Object::Service(service) => {
-                let selector =
-                    whole.at(&["spec", "selector"]).map(Node::strings).unwrap_or_default();
+                let selector = whole
+                    .at(&["spec", "selector"])
+                    .map(Node::strings)
+                    .unwrap_or_default();
                 let service = service.name.clone();
                 let port = port.clone();
                 let target = target.clone();
                 if selector.is_empty() {
                     self.selectorless.insert(service);
                 } else {
-                    self.selections.push(Selection { service, port, selector, target });
+                    self.selections.push(Selection {
+                        service,
+                        port,
+                        selector,
+                        target,
+                    });
                 }
             }
         }
@@ -360,14 +422,23 @@ impl Linter {
     }
 
     fn namespace(&mut self, entry: Entry) -> Vec<Remark> {
-        let line = entry.node.at(&["metadata"]).map_or(0, |metadata| metadata.line);
+        let line = entry
+            .node
+            .at(&["metadata"])
+            .map_or(0, |metadata| metadata.line);
         let remark = |cause| Code::BadAnnotation.at(line, cause, "Mend it, or take it out");
         self.namespaces.add(entry).into_iter().map(remark).collect()
     }
 
     fn workload(&mut self, entry: Entry, template: Template) -> Vec<Remark> {
-        let namespace = self.manifest.name(entry.node).ok().map(|name| name.namespace);
-        let options = self.namespaces.options(namespace.as_deref().unwrap_or_default(), template);
+        let namespace = self
+            .manifest
+            .name(entry.node)
+            .ok()
+            .map(|name| name.namespace);
+        let options = self
+            .namespaces
+            .options(namespace.as_deref().unwrap_or_default(), template);
         if let Some(namespace) = namespace {
             self.workloads.push(Pods {
                 namespace,
@@ -380,14 +451,20 @@ impl Linter {
             remarks.extend(waits::check(template, options));
         }
         if let Err(cause) = options {
-            let line = template.0.at(&["metadata", "annotations"]).map_or(0, |it| it.line);
+            let line = template
+                .0
+                .at(&["metadata", "annotations"])
+                .map_or(0, |it| it.line);
             remarks.push(Code::BadAnnotation.at(
                 line,
                 cause,
                 "Mend it, or injection refuses the pod",
             ));
         }
-        let own = entry.node.at(&["metadata", "annotations"]).filter(|_| entry.kind != "pod");
+        let own = entry
+            .node
+            .at(&["metadata", "annotations"])
+            .filter(|_| entry.kind != "pod");
         for (key, node) in own.and_then(|it| it.pairs("").ok()).into_iter().flatten() {
             if key.starts_with(annotations::PREFIX) {
                 let message = format!("annotation {key} does nothing here");
@@ -415,9 +492,23 @@ impl Linter {
     }
 
     fn report(&mut self, file: &Option<Arc<str>>, object: String, remark: Remark) {
-        let Remark { line, level, code, message, fix } = remark;
+        let Remark {
+            line,
+            level,
+            code,
+            message,
+            fix,
+        } = remark;
         let file = file.clone();
         let line = Some(line).filter(|line| *line > 0);
-        self.findings.push(Finding { file, line, object, level, code, message, fix });
+        self.findings.push(Finding {
+            file,
+            line,
+            object,
+            level,
+            code,
+            message,
+            fix,
+        });
     }
 }

@@ -40,31 +40,51 @@ pub fn conflicts<'a>(selections: &'a [Selection], workloads: &[Pods]) -> Vec<Con
         .for_each(|label| *uses.entry(label).or_default() += 1);
     // Each is filed under its rarest label, so that one which all share costs nothing.
     let mut by_label = HashMap::<_, Vec<_>>::new();
-    for selection in selections.iter().filter(|it| it.port.app_protocol.is_some()) {
+    for selection in selections
+        .iter()
+        .filter(|it| it.port.app_protocol.is_some())
+    {
         let rarest = selection.selector.iter().min_by_key(|label| uses[label]);
-        by_label.entry((&selection.service.namespace, rarest)).or_default().push(selection);
+        by_label
+            .entry((&selection.service.namespace, rarest))
+            .or_default()
+            .push(selection);
     }
     // Whatever its workload, a Service's pods have at least the labels that it selects.
-    let selected = selections.iter().map(|it| (&it.service.namespace, &it.selector, &[][..]));
-    let pods =
-        workloads.iter().map(|it| (&it.namespace, &it.labels, &it.ports[..])).chain(selected);
+    let selected = selections
+        .iter()
+        .map(|it| (&it.service.namespace, &it.selector, &[][..]));
+    let pods = workloads
+        .iter()
+        .map(|it| (&it.namespace, &it.labels, &it.ports[..]))
+        .chain(selected);
     let mut found = BTreeMap::new();
     for (namespace, labels, ports) in pods {
         let mut by_port = BTreeMap::<_, Vec<&Selection>>::new();
-        let near =
-            labels.iter().filter_map(|label| by_label.get(&(namespace, Some(label)))).flatten();
+        let near = labels
+            .iter()
+            .filter_map(|label| by_label.get(&(namespace, Some(label))))
+            .flatten();
         for selection in near.filter(|it| it.selects(labels)) {
             let named = ports.iter().find(|(name, _)| *name == selection.target);
             let target = named.map_or(selection.target.clone(), |(_, number)| number.to_string());
             by_port.entry(target).or_default().push(selection);
         }
         for (target, mut rivals) in by_port {
-            let values =
-                rivals.iter().map(|it| handling_or_opaque(it.port.app_protocol.as_deref()));
+            let values = rivals
+                .iter()
+                .map(|it| handling_or_opaque(it.port.app_protocol.as_deref()));
             if let (handling, Reason::Conflict) = agree(values) {
                 rivals.sort_by_key(|it| (&it.service, it.port.index));
-                let key: Vec<_> = rivals.iter().map(|it| (&it.service, it.port.index)).collect();
-                found.entry(key).or_insert(Conflict { rivals, target, handling });
+                let key: Vec<_> = rivals
+                    .iter()
+                    .map(|it| (&it.service, it.port.index))
+                    .collect();
+                found.entry(key).or_insert(Conflict {
+                    rivals,
+                    target,
+                    handling,
+                });
             }
         }
     }
@@ -73,7 +93,9 @@ pub fn conflicts<'a>(selections: &'a [Selection], workloads: &[Pods]) -> Vec<Con
 
 impl Selection {
     pub fn selects(&self, labels: &Labels) -> bool {
-        self.selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+        self.selector
+            .iter()
+            .all(|(key, value)| labels.get(key) == Some(value))
     }
 
     pub fn place(&self) -> Place {
@@ -83,7 +105,11 @@ impl Selection {
 
 impl std::fmt::Display for Conflict<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { rivals, target, handling } = self;
+        let Self {
+            rivals,
+            target,
+            handling,
+        } = self;
         let each = rivals.iter().map(|it| {
             format!(
                 "{} declares {:?}",

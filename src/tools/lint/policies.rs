@@ -26,23 +26,34 @@ impl Surroundings<'_> {
         }
         let namespace = &policy.name.namespace;
         let pods = self.inventory.pods_in(namespace);
-        let pods: Vec<_> = pods.filter(|pod| policy.selects(&pod.profile.labels)).collect();
+        let pods: Vec<_> = pods
+            .filter(|pod| policy.selects(&pod.profile.labels))
+            .collect();
         let sources: BTreeSet<_> = policy.rules.iter().flat_map(|rule| &rule.from).collect();
-        let mut remarks: Vec<_> =
-            sources.iter().filter_map(|source| self.source(source, line)).collect();
+        let mut remarks: Vec<_> = sources
+            .iter()
+            .filter_map(|source| self.source(source, line))
+            .collect();
         if pods.is_empty() {
             let message =
                 format!("it selects no pod of namespace {namespace}, so it protects nothing");
             let fix = "Match podSelector to the pods' labels, and put it in their namespace";
-            remarks
-                .extend(self.knows_pods.then(|| Code::PolicySelectsNothing.at(line, message, fix)));
+            remarks.extend(
+                self.knows_pods
+                    .then(|| Code::PolicySelectsNothing.at(line, message, fix)),
+            );
             return remarks;
         }
-        let ports = policy.rules.iter().flat_map(|rule| rule.ports.iter().flatten());
+        let ports = policy
+            .rules
+            .iter()
+            .flat_map(|rule| rule.ports.iter().flatten());
         remarks.extend(ports.filter_map(|port| self.port(port, &pods, line)));
         remarks.extend(gaps(&pods, line));
         let names_identities = sources.iter().any(|source| source.namespace().is_some());
-        let unmeshed = pods.iter().find(|pod| pod.sidecar.is_some() && !pod.is_meshed());
+        let unmeshed = pods
+            .iter()
+            .find(|pod| pod.sidecar.is_some() && !pod.is_meshed());
         remarks.extend(unmeshed.filter(|_| names_identities).map(|pod| {
             let message = format!("{pod} has mutual TLS off, so only a cidr can admit its callers");
             Code::UnenforcedPolicy.at(
@@ -64,14 +75,20 @@ impl Surroundings<'_> {
                 "Mend the name, or take the caller out",
             ));
         }
-        let Source::ServiceAccount { name, .. } = source else { return None };
-        let account = Account { namespace: namespace.clone(), name: name.clone() };
+        let Source::ServiceAccount { name, .. } = source else {
+            return None;
+        };
+        let account = Account {
+            namespace: namespace.clone(),
+            name: name.clone(),
+        };
         if !self.inventory.lacks_account(&account) {
             return None;
         }
         let known = self.inventory.accounts_in(namespace);
-        let nearest =
-            known.map(|known| (strsim::damerau_levenshtein(known, &account.name), known)).min();
+        let nearest = known
+            .map(|known| (strsim::damerau_levenshtein(known, &account.name), known))
+            .min();
         let fix = match nearest {
             Some((..=2, known)) => format!("Write {known}, if that is meant"),
             _ => "Name the serviceAccountName of the caller's pods, and its namespace".to_owned(),
@@ -90,12 +107,14 @@ impl Surroundings<'_> {
         };
         let mut in_front = self.selections.iter().filter(is_in_front);
         let is_known = match port {
-            PortRef::Name(name) => {
-                pods.iter().any(|pod| pod.profile.ports_named(name).next().is_some())
-            }
+            PortRef::Name(name) => pods
+                .iter()
+                .any(|pod| pod.profile.ports_named(name).next().is_some()),
             PortRef::Number(number) => {
                 pods.iter().any(|pod| pod.ports.contains(number))
-                    || in_front.clone().any(|selection| selection.target == number.to_string())
+                    || in_front
+                        .clone()
+                        .any(|selection| selection.target == number.to_string())
             }
         };
         let of_service = in_front.find(|selection| match port {
@@ -105,7 +124,9 @@ impl Surroundings<'_> {
         let declares_none = pods.iter().all(|pod| pod.ports.is_empty());
         let fix = match of_service {
             _ if is_known => return None,
-            Some(Selection { service, target, .. }) => {
+            Some(Selection {
+                service, target, ..
+            }) => {
                 format!(
                     "Write {target}: a rule takes the pod's port, not that of Service {service}"
                 )

@@ -9,7 +9,10 @@ use crate::core::{
 };
 
 pub fn check(catalog: &Catalog, route: &HttpRoute, line: u64) -> impl Iterator<Item = Remark> {
-    flaws(&Overrides::new(), catalog, route).into_iter().map(move |flaw| match flaw {
+    flaws(&Overrides::new(), catalog, route)
+        .into_iter()
+        .map(move |flaw| {
+            match flaw {
         Flaw::Unsupported(why) => Code::UnsupportedRoute.at(
             line,
             why,
@@ -25,7 +28,8 @@ pub fn check(catalog: &Catalog, route: &HttpRoute, line: u64) -> impl Iterator<I
             why,
             "Name a port of a Service with endpoints of its own, which speaks its clients' HTTP",
         ),
-    })
+    }
+        })
 }
 
 pub fn annotation(service: &Node) -> Option<Remark> {

@@ -29,9 +29,10 @@ pub fn check(kind: Kind, object: &Node) -> Vec<Remark> {
     let mut all = Rejections::default();
     let (version, keys) = match kind {
         Kind::Service => ("v1", "apiVersion kind metadata spec status"),
-        Kind::EndpointSlice => {
-            ("discovery.k8s.io/v1", "apiVersion kind metadata addressType endpoints ports")
-        }
+        Kind::EndpointSlice => (
+            "discovery.k8s.io/v1",
+            "apiVersion kind metadata addressType endpoints ports",
+        ),
         Kind::Endpoints => ("v1", "apiVersion kind metadata subsets"),
     };
     all.keys(object, keys, true);
@@ -68,7 +69,11 @@ impl Rejections {
             };
             self.string(node, text);
             let may_have_dots = key == "name" && kind != Kind::Service;
-            if !(if may_have_dots { is_subdomain(text) } else { is_strict_label(text) }) {
+            if !(if may_have_dots {
+                is_subdomain(text)
+            } else {
+                is_strict_label(text)
+            }) {
                 self.add(
                     node,
                     format_args!("the {key} {text:?}"),
@@ -110,7 +115,9 @@ impl Rejections {
         self.ports(ports, SERVICE_PORT_KEYS);
         let mut taken = HashSet::new();
         for port in ports {
-            let protocol = scalar(port, "protocol").map_or("TCP", |it| it.1).to_ascii_uppercase();
+            let protocol = scalar(port, "protocol")
+                .map_or("TCP", |it| it.1)
+                .to_ascii_uppercase();
             match scalar(port, "port") {
                 None => self.add(port, "a port with no number", "Add port"),
                 Some((node, number)) if !taken.insert((number, protocol)) => {
@@ -123,7 +130,11 @@ impl Rejections {
                 Some(_) => {}
             }
             if ports.len() > 1 && scalar(port, "name").is_none_or(|it| it.1.is_empty()) {
-                self.add(port, "a port with no name beside others", "Give each port a name");
+                self.add(
+                    port,
+                    "a port with no name beside others",
+                    "Give each port a name",
+                );
             }
             if let Some((node, target)) = scalar(port, "targetPort") {
                 self.target_port(node, target);
@@ -161,8 +172,13 @@ impl Rejections {
 
     fn slice(&mut self, object: &Node) {
         let family = self.word(object, "addressType", &["IPv4", "IPv6", "FQDN"], true);
-        self.ports(object.at(&["ports"]).map_or(&[], Node::items), SLICE_PORT_KEYS);
-        let Some(endpoints) = object.at(&["endpoints"]) else { return };
+        self.ports(
+            object.at(&["ports"]).map_or(&[], Node::items),
+            SLICE_PORT_KEYS,
+        );
+        let Some(endpoints) = object.at(&["endpoints"]) else {
+            return;
+        };
         if endpoints.items().len() > MAX_ENDPOINTS {
             self.add(
                 endpoints,
@@ -170,17 +186,26 @@ impl Rejections {
                 "Split the slice",
             );
         }
-        for node in
-            endpoints.items().iter().filter_map(|it| it.at(&["addresses"])).flat_map(Node::items)
+        for node in endpoints
+            .items()
+            .iter()
+            .filter_map(|it| it.at(&["addresses"]))
+            .flat_map(Node::items)
         {
-            let Some(ip) = node.as_str().and_then(|it| it.parse::<IpAddr>().ok()) else { continue };
+            let Some(ip) = node.as_str().and_then(|it| it.parse::<IpAddr>().ok()) else {
+                continue;
+            };
             let is_link_local = match ip {
                 IpAddr::V4(ip) => ip.is_link_local(),
                 IpAddr::V6(ip) => ip.is_unicast_link_local(),
             };
             if ip.is_loopback() || ip.is_unspecified() || is_link_local {
                 let what = format_args!("the loopback, link-local or unspecified address {ip}");
-                self.add(node, what, "In a cluster, use an address that other hosts can reach");
+                self.add(
+                    node,
+                    what,
+                    "In a cluster, use an address that other hosts can reach",
+                );
             } else if let Some(family) =
                 family.filter(|it| *it == if ip.is_ipv4() { "IPv6" } else { "IPv4" })
             {
@@ -205,7 +230,10 @@ impl Rejections {
                     "Write a number, with no quotes",
                 );
             }
-            for (node, text) in ["name", "appProtocol"].iter().filter_map(|key| scalar(port, key)) {
+            for (node, text) in ["name", "appProtocol"]
+                .iter()
+                .filter_map(|key| scalar(port, key))
+            {
                 self.string(node, text);
             }
             let (node, name) = scalar(port, "name").unwrap_or((port, ""));
@@ -259,7 +287,10 @@ impl Rejections {
             }
             return None;
         };
-        let meant = allowed.iter().copied().find(|it| it.eq_ignore_ascii_case(text.trim()));
+        let meant = allowed
+            .iter()
+            .copied()
+            .find(|it| it.eq_ignore_ascii_case(text.trim()));
         if meant != Some(text) {
             let fix = match meant {
                 Some(meant) => format!("Write {key}: {meant}"),
@@ -275,7 +306,9 @@ impl Rejections {
 
     fn strings(&mut self, map: Option<&Node>) {
         for (_, node) in map.and_then(|it| it.pairs("").ok()).into_iter().flatten() {
-            node.as_str().into_iter().for_each(|text| self.string(node, text));
+            node.as_str()
+                .into_iter()
+                .for_each(|text| self.string(node, text));
         }
     }
 
@@ -291,11 +324,19 @@ impl Rejections {
 }
 
 fn scalar<'a>(parent: &'a Node, key: &str) -> Option<(&'a Node, &'a str)> {
-    parent.at(&[key]).and_then(|node| Some((node, node.as_str()?)))
+    parent
+        .at(&[key])
+        .and_then(|node| Some((node, node.as_str()?)))
 }
 
 fn is_string(node: &Node) -> bool {
-    matches!(node.value, Value::Scalar { is_string: true, .. })
+    matches!(
+        node.value,
+        Value::Scalar {
+            is_string: true,
+            ..
+        }
+    )
 }
 
 /// RFC 1123, in lower case.
@@ -316,9 +357,19 @@ pub fn is_subdomain(text: &str) -> bool {
 
 /// Such an object would otherwise be passed over, as one of a kind that does not matter.
 pub fn misspelt_kind(entry: Entry) -> Option<Remark> {
-    let node = entry.node.at(&["kind"]).filter(|_| is_built_in(entry.group))?;
+    let node = entry
+        .node
+        .at(&["kind"])
+        .filter(|_| is_built_in(entry.group))?;
     let typed = node.as_str()?;
-    let kinds = ["Service", "EndpointSlice", "Deployment", "StatefulSet", "DaemonSet", "Namespace"];
+    let kinds = [
+        "Service",
+        "EndpointSlice",
+        "Deployment",
+        "StatefulSet",
+        "DaemonSet",
+        "Namespace",
+    ];
     let meant =
         closest(typed, kinds.into_iter()).filter(|meant| !meant.eq_ignore_ascii_case(typed))?;
     let message = format!("the API server knows no kind {typed:?}");

@@ -8,7 +8,10 @@ use crate::{
 
 /// What people write that is no slip of the fingers.
 const HABITS: [(&[&str], &str); 4] = [
-    (&["http1", "http/1", "http/1.0", "http/1.1", "http1.1", "rest"], "http"),
+    (
+        &["http1", "http/1", "http/1.0", "http/1.1", "http1.1", "rest"],
+        "http",
+    ),
     (&["http/2", "http/2.0", "h2"], "kubernetes.io/h2c"),
     (&["websocket", "websockets"], "kubernetes.io/ws"),
     (&["", "ssl", "grpcs", "raw", "http3", "http/3"], "tcp"),
@@ -28,9 +31,13 @@ pub struct Subject<'a> {
 }
 
 pub fn check(port: &Subject) -> Option<Remark> {
-    let Subject { line, number, set, .. } = *port;
-    let mut numbers =
-        port.target.into_iter().chain((number != 443 || !port.is_fronted).then_some(number));
+    let Subject {
+        line, number, set, ..
+    } = *port;
+    let mut numbers = port
+        .target
+        .into_iter()
+        .chain((number != 443 || !port.is_fronted).then_some(number));
     let known = numbers.find_map(|number| Some((number, by_number(number)?.title)));
     let Some(value) = port.value else {
         let message = format!("port {number} has no appProtocol, so each connection is sniffed");
@@ -42,7 +49,10 @@ pub fn check(port: &Subject) -> Option<Remark> {
     };
     let mend = || match nearest(value) {
         Some(near) if app_protocol::handling_or_opaque(Some(near)).is_http() => {
-            format!("Did you mean {near}? Only if it is that, in cleartext: {}", set(near))
+            format!(
+                "Did you mean {near}? Only if it is that, in cleartext: {}",
+                set(near)
+            )
         }
         Some(near) => format!("Did you mean {near}? Then {}", set(near)),
         None => format!("For opaque bytes with no warning: {}", set("tcp")),
@@ -56,7 +66,10 @@ pub fn check(port: &Subject) -> Option<Remark> {
     let doubtful = |doubt: Doubt| format!("port {number}: {}", doubt.warning(value));
     match (app_protocol::handling(value), known) {
         (Err(doubt @ Doubt::UpperCaseHttp2), _) => {
-            let fix = format!("For TLS write https. For cleartext: {}", set("kubernetes.io/h2c"));
+            let fix = format!(
+                "For TLS write https. For cleartext: {}",
+                set("kubernetes.io/h2c")
+            );
             Some(Code::AmbiguousAppProtocol.at(line, doubtful(doubt), fix))
         }
         (Err(doubt), _) => Some(Code::UnknownAppProtocol.at(line, doubtful(doubt), mend())),
@@ -77,27 +90,39 @@ pub fn check(port: &Subject) -> Option<Remark> {
 fn nearest(value: &str) -> Option<&'static str> {
     let value = value.trim().to_ascii_lowercase();
     // Domains are so long that they would make any two names look alike.
-    let name =
-        value.split_once('/').filter(|(domain, _)| domain.contains('.')).map_or(&*value, |it| it.1);
+    let name = value
+        .split_once('/')
+        .filter(|(domain, _)| domain.contains('.'))
+        .map_or(&*value, |it| it.1);
     if let Some((_, meant)) = HABITS.iter().find(|(habits, _)| habits.contains(&name)) {
         return Some(meant);
     }
-    let known =
-        [app_protocol::HTTP1, app_protocol::H2C, app_protocol::WEBSOCKET, app_protocol::OPAQUE];
+    let known = [
+        app_protocol::HTTP1,
+        app_protocol::H2C,
+        app_protocol::WEBSOCKET,
+        app_protocol::OPAQUE,
+    ];
     let known = || known.into_iter().flatten().copied();
     // rpc and trpc are not slips for grpc.
     let alike =
         known().filter(|it| !it.contains('/') && it.as_bytes().first() == name.as_bytes().first());
     let near = closest(name, alike)?;
-    known().find(|it| it.strip_prefix("kubernetes.io/") == Some(near)).or(Some(near))
+    known()
+        .find(|it| it.strip_prefix("kubernetes.io/") == Some(near))
+        .or(Some(near))
 }
 
 /// The one of `names` that `typed` is a slip for, if any.
 pub fn closest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_ascii_lowercase();
     let near = names.filter(|name| name.len().abs_diff(typed.len()) <= 3);
-    let distances =
-        near.map(|name| (strsim::osa_distance(&typed, &name.to_ascii_lowercase()), name));
+    let distances = near.map(|name| {
+        (
+            strsim::osa_distance(&typed, &name.to_ascii_lowercase()),
+            name,
+        )
+    });
     distances
         .filter(|(distance, name)| *distance <= (name.len() / 3).min(3))
         .min_by_key(|it| it.0)
@@ -106,7 +131,9 @@ pub fn closest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<
 
 /// Kubernetes' rule for label keys, which `appProtocol` shares.
 fn is_qualified_name(value: &str) -> bool {
-    let (prefix, name) = value.split_once('/').map_or((None, value), |(a, b)| (Some(a), b));
+    let (prefix, name) = value
+        .split_once('/')
+        .map_or((None, value), |(a, b)| (Some(a), b));
     let is_end = |c: char| c.is_ascii_alphanumeric();
     prefix.is_none_or(super::schema::is_subdomain)
         && name.len() <= 63

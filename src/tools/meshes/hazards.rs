@@ -38,7 +38,12 @@ pub fn hazard(
 fn diagnose(mesh: Mesh, port: &SurveyedPort) -> Option<(Code, String, PortHandling)> {
     let rules = mesh.rules();
     let title = rules.title;
-    let MeshDecision { handling, reason, why, .. } = (rules.decide)(&port.facts);
+    let MeshDecision {
+        handling,
+        reason,
+        why,
+        ..
+    } = (rules.decide)(&port.facts);
     let value = port.facts.app_protocol.as_deref();
     let meant = value.and_then(|value| app_protocol::handling(value).ok());
     let opaque = |code, message| Some((code, message, PortHandling::Opaque));
@@ -49,7 +54,12 @@ fn diagnose(mesh: Mesh, port: &SurveyedPort) -> Option<(Code, String, PortHandli
             meant.unwrap_or(PortHandling::Opaque),
         ));
     }
-    if let Some(Hint { title: protocol, opener, .. }) = port.hint {
+    if let Some(Hint {
+        title: protocol,
+        opener,
+        ..
+    }) = port.hint
+    {
         let seems = format!("it seems to carry {protocol}");
         if handling.is_http() {
             return opaque(
@@ -94,8 +104,14 @@ fn diagnose(mesh: Mesh, port: &SurveyedPort) -> Option<(Code, String, PortHandli
         return opaque(Code::MeshIgnoresField, message)
             .filter(|_| meant.is_none_or(|meant| !meant.is_http()));
     }
-    let by_name = (rules.decide)(&PortFacts { app_protocol: None, ..port.facts.clone() });
-    let message = format!("{title} sniffs it in spite of its name {:?}: {why}", port.facts.name);
+    let by_name = (rules.decide)(&PortFacts {
+        app_protocol: None,
+        ..port.facts.clone()
+    });
+    let message = format!(
+        "{title} sniffs it in spite of its name {:?}: {why}",
+        port.facts.name
+    );
     (by_name.reason == Basis::PortName).then_some((
         Code::MeshIgnoresField,
         message,
@@ -122,8 +138,10 @@ pub fn annotate<'a>(
     let mut numbers: BTreeSet<_> = siblings().filter(is_wanted).map(target).collect();
     let earlier = port.facts.pod_annotations.get(linkerd::OPAQUE_ANNOTATION);
     if earlier.is_none() {
-        let declared =
-            workload.into_iter().flat_map(|workload| &workload.ports).map(|port| port.number);
+        let declared = workload
+            .into_iter()
+            .flat_map(|workload| &workload.ports)
+            .map(|port| port.number);
         numbers.extend(
             declared
                 .chain(siblings().map(target))

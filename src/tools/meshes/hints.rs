@@ -25,7 +25,12 @@ const fn hint(
     ports: &'static [u16],
     words: &'static [&'static str],
 ) -> Hint {
-    Hint { title, opener, ports, words }
+    Hint {
+        title,
+        opener,
+        ports,
+        words,
+    }
 }
 
 #[rustfmt::skip]
@@ -121,7 +126,10 @@ pub fn by_container_port(number: u16, name: &str, image: &str) -> Option<&'stati
 
 pub fn by_name(name: &str) -> Option<&'static Hint> {
     let has = |words: &[&str]| name.split('-').any(|word| words.contains(&word));
-    HINTS.iter().find(|hint| has(hint.words)).filter(|_| !has(&HTTP_WORDS))
+    HINTS
+        .iter()
+        .find(|hint| has(hint.words))
+        .filter(|_| !has(&HTTP_WORDS))
 }
 
 /// For the port of this name in a container of `image`.

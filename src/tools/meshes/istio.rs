@@ -18,9 +18,18 @@ pub const RULES: Rules = Rules {
     containers: &["istio-proxy"],
     domain: "istio.io",
     equivalents: &[
-        ("traffic.sidecar.istio.io/excludeInboundPorts", Key::SkipInboundPorts),
-        ("traffic.sidecar.istio.io/excludeOutboundPorts", Key::SkipOutboundPorts),
-        ("traffic.sidecar.istio.io/excludeOutboundIPRanges", Key::SkipOutboundCidrs),
+        (
+            "traffic.sidecar.istio.io/excludeInboundPorts",
+            Key::SkipInboundPorts,
+        ),
+        (
+            "traffic.sidecar.istio.io/excludeOutboundPorts",
+            Key::SkipOutboundPorts,
+        ),
+        (
+            "traffic.sidecar.istio.io/excludeOutboundIPRanges",
+            Key::SkipOutboundCidrs,
+        ),
     ],
 };
 
@@ -33,15 +42,20 @@ fn decide(port: &PortFacts) -> MeshDecision {
             Basis::Declared,
             format!("appProtocol {value:?}"),
         ),
-        None => {
-            (by_prefix(&port.name), Basis::PortName, format!("the port's name {:?}", port.name))
-        }
+        None => (
+            by_prefix(&port.name),
+            Basis::PortName,
+            format!("the port's name {:?}", port.name),
+        ),
     };
     if let Some(handling) = found {
         return MeshDecision::new(handling, reason, format!("{text} names the protocol"));
     }
     if OPAQUE_PORTS.contains(&port.number) {
-        let why = format!("port {} is taken for TCP unless it says otherwise", port.number);
+        let why = format!(
+            "port {} is taken for TCP unless it says otherwise",
+            port.number
+        );
         return MeshDecision::new(PortHandling::Opaque, Basis::KnownPort, why);
     }
     let why = match port.app_protocol {
@@ -73,5 +87,9 @@ fn by_prefix(text: &str) -> Option<PortHandling> {
 /// Envoy's inspector has no timeout here, and waits on while the bytes could be a method.
 fn sniff(opening: &Opening) -> Fate {
     let could_be_method = opening.bytes.iter().copied().all(is_token);
-    if opening.from == Side::Server || could_be_method { Fate::Stall } else { Fate::Relay }
+    if opening.from == Side::Server || could_be_method {
+        Fate::Stall
+    } else {
+        Fate::Relay
+    }
 }

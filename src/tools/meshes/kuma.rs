@@ -12,10 +12,19 @@ pub const RULES: Rules = Rules {
     containers: &["kuma-sidecar"],
     domain: "kuma.io",
     equivalents: &[
-        ("traffic.kuma.io/exclude-inbound-ports", Key::SkipInboundPorts),
-        ("traffic.kuma.io/exclude-outbound-ports", Key::SkipOutboundPorts),
+        (
+            "traffic.kuma.io/exclude-inbound-ports",
+            Key::SkipInboundPorts,
+        ),
+        (
+            "traffic.kuma.io/exclude-outbound-ports",
+            Key::SkipOutboundPorts,
+        ),
         ("traffic.kuma.io/exclude-inbound-ips", Key::SkipInboundCidrs),
-        ("traffic.kuma.io/exclude-outbound-ips", Key::SkipOutboundCidrs),
+        (
+            "traffic.kuma.io/exclude-outbound-ips",
+            Key::SkipOutboundCidrs,
+        ),
     ],
 };
 

@@ -18,8 +18,14 @@ pub const RULES: Rules = Rules {
     containers: &["linkerd-proxy"],
     domain: "linkerd.io",
     equivalents: &[
-        ("config.linkerd.io/skip-inbound-ports", Key::SkipInboundPorts),
-        ("config.linkerd.io/skip-outbound-ports", Key::SkipOutboundPorts),
+        (
+            "config.linkerd.io/skip-inbound-ports",
+            Key::SkipInboundPorts,
+        ),
+        (
+            "config.linkerd.io/skip-outbound-ports",
+            Key::SkipOutboundPorts,
+        ),
         ("config.linkerd.io/skip-subnets", Key::SkipInboundCidrs),
         ("config.linkerd.io/skip-subnets", Key::SkipOutboundCidrs),
     ],
@@ -35,8 +41,11 @@ fn decide(port: &PortFacts) -> MeshDecision {
     let target = port.target.unwrap_or(port.number);
     // The clients of a headless Service dial its pods, so nothing on the Service counts.
     if port.is_headless {
-        let mut decision =
-            by_list(&port.pod_annotations, &[target], "its pods' or its namespace's");
+        let mut decision = by_list(
+            &port.pod_annotations,
+            &[target],
+            "its pods' or its namespace's",
+        );
         if port.app_protocol.is_some() {
             decision.why += "; appProtocol does not count on a headless Service";
         }
@@ -45,15 +54,26 @@ fn decide(port: &PortFacts) -> MeshDecision {
     let Some(value) = &port.app_protocol else {
         let is_annotated = port.annotations.contains_key(OPAQUE_ANNOTATION);
         let numbers = [port.number, if is_annotated { port.number } else { target }];
-        return by_list(&port.annotations, &numbers, "its Service's or its namespace's");
+        return by_list(
+            &port.annotations,
+            &numbers,
+            "its Service's or its namespace's",
+        );
     };
     let (handling, effect) = match &*value.to_ascii_lowercase() {
         "http" => (PortHandling::Http1, "names the protocol"),
         "kubernetes.io/h2c" => (PortHandling::H2c, "names the protocol"),
         "linkerd.io/opaque" | "linkerd.io/tcp" => (PortHandling::Opaque, "names the protocol"),
-        _ => (PortHandling::Opaque, "is opaque, like every value but http and kubernetes.io/h2c"),
+        _ => (
+            PortHandling::Opaque,
+            "is opaque, like every value but http and kubernetes.io/h2c",
+        ),
     };
-    MeshDecision::new(handling, Basis::Declared, format!("appProtocol {value:?} {effect}"))
+    MeshDecision::new(
+        handling,
+        Basis::Declared,
+        format!("appProtocol {value:?} {effect}"),
+    )
 }
 
 fn by_list(annotations: &Annotations, numbers: &[u16], whose: &str) -> MeshDecision {
@@ -73,9 +93,9 @@ fn by_list(annotations: &Annotations, numbers: &[u16], whose: &str) -> MeshDecis
             OPAQUE_ANNOTATION,
             format!("{whose} opaque ports list it"),
         ),
-        false => {
-            sniffed(format!("{whose} opaque ports replace the default ones, and leave it out"))
-        }
+        false => sniffed(format!(
+            "{whose} opaque ports replace the default ones, and leave it out"
+        )),
     }
 }
 
@@ -94,5 +114,9 @@ fn sniff(opening: &Opening) -> Fate {
     }
     let parsed = httparse::Request::new(&mut []).parse(opening.bytes);
     let passes_for_http = matches!(parsed, Ok(_) | Err(httparse::Error::TooManyHeaders));
-    if passes_for_http && opening.bytes.len() >= SHORTEST_HTTP { Fate::Refuse } else { Fate::Relay }
+    if passes_for_http && opening.bytes.len() >= SHORTEST_HTTP {
+        Fate::Refuse
+    } else {
+        Fate::Relay
+    }
 }

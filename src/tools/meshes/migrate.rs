@@ -40,7 +40,11 @@ struct Migration<'a> {
 pub async fn run(from: Mesh, source: &Source, scope: &Scope, format: Format) -> Result<()> {
     let survey = source.survey(scope).await?;
     let kubectl = source.kubectl();
-    let mut migration = Migration { from, kubectl: &kubectl, steps: Vec::new() };
+    let mut migration = Migration {
+        from,
+        kubectl: &kubectl,
+        steps: Vec::new(),
+    };
     migration.add_all(&survey);
     let out = &mut output::stdout();
     if format == Format::Json {
@@ -48,19 +52,34 @@ pub async fn run(from: Mesh, source: &Source, scope: &Scope, format: Format) -> 
         return Ok(out.flush()?);
     }
     let title = from.rules().title;
-    for Step { object, message, command, alters_old_mesh } in &migration.steps {
+    for Step {
+        object,
+        message,
+        command,
+        alters_old_mesh,
+    } in &migration.steps
+    {
         writeln!(out, "# {}", printable(&format!("{object}: {message}.")))?;
         if let Some(effect) = alters_old_mesh {
-            writeln!(out, "# {}", printable(&format!("This changes {title} too: {effect}.")))?;
+            writeln!(
+                out,
+                "# {}",
+                printable(&format!("This changes {title} too: {effect}."))
+            )?;
         }
         writeln!(
             out,
             "{}",
-            command.as_ref().map_or(String::new(), |command| format!("{command}\n"))
+            command
+                .as_ref()
+                .map_or(String::new(), |command| format!("{command}\n"))
         )?;
     }
     if migration.steps.is_empty() {
-        writeln!(out, "# Nothing here depends on {title}'s port names or annotations.")?;
+        writeln!(
+            out,
+            "# Nothing here depends on {title}'s port names or annotations."
+        )?;
     }
     Ok(out.flush()?)
 }
@@ -68,11 +87,16 @@ pub async fn run(from: Mesh, source: &Source, scope: &Scope, format: Format) -> 
 impl Migration<'_> {
     fn add_all(&mut self, survey: &Survey) {
         let ports = survey.ports();
-        for namespace in
-            survey.services.iter().map(|it| &it.name.namespace).collect::<BTreeSet<_>>()
+        for namespace in survey
+            .services
+            .iter()
+            .map(|it| &it.name.namespace)
+            .collect::<BTreeSet<_>>()
         {
-            let own: Vec<_> =
-                ports.iter().filter(|it| it.service.namespace == *namespace).collect();
+            let own: Vec<_> = ports
+                .iter()
+                .filter(|it| it.service.namespace == *namespace)
+                .collect();
             for port in &own {
                 self.add_port(port, &own);
             }
@@ -87,8 +111,9 @@ impl Migration<'_> {
         for (name, annotations) in &survey.namespaces {
             let object = format!("Namespace {name}");
             let ours = self.translate(&object, annotations);
-            let words =
-                ours.iter().map(|(key, value)| shell_word(&format!("{key}={value}")).to_string());
+            let words = ours
+                .iter()
+                .map(|(key, value)| shell_word(&format!("{key}={value}")).to_string());
             let words = words.collect::<Vec<_>>().join(" ");
             let command = format!(
                 "{} annotate --overwrite namespace {} {words}",
@@ -105,7 +130,12 @@ impl Migration<'_> {
                 });
             }
         }
-        for workload in survey.workloads.values().flatten().filter(|workload| !workload.is_owned) {
+        for workload in survey
+            .workloads
+            .values()
+            .flatten()
+            .filter(|workload| !workload.is_owned)
+        {
             self.add_workload(workload);
         }
     }
@@ -141,7 +171,9 @@ impl Migration<'_> {
         let name = &port.facts.name;
         if !self.wanted(port).is_http() {
             let is_by_accident = before.reason == Basis::PortName
-                && ["mongo-", "mysql-", "redis-"].iter().any(|word| name.starts_with(word))
+                && ["mongo-", "mysql-", "redis-"]
+                    .iter()
+                    .any(|word| name.starts_with(word))
                 && hints::says_http(name);
             return is_by_accident.then(|| "its name suggests HTTP".to_owned());
         }
@@ -157,7 +189,10 @@ impl Migration<'_> {
                 && self.wanted(other) == PortHandling::Opaque
         });
         rival.map(|other| {
-            format!("Service {} has the same port of these pods opaque", other.service)
+            format!(
+                "Service {} has the same port of these pods opaque",
+                other.service
+            )
         })
     }
 
@@ -175,13 +210,20 @@ impl Migration<'_> {
         if wanted == ours {
             if ours.is_http() && before.handling == PortHandling::Opaque {
                 let message = format!("{message}. portwise will handle it as {ours}");
-                self.steps.push(Step { object, message, command: None, alters_old_mesh: None });
+                self.steps.push(Step {
+                    object,
+                    message,
+                    command: None,
+                    alters_old_mesh: None,
+                });
             }
             return;
         }
         if let Some(doubt) = self.doubt(port, &before, neighbours) {
-            return self
-                .add_note(&object, format!("{message}. It is left as it is, since {doubt}"));
+            return self.add_note(
+                &object,
+                format!("{message}. It is left as it is, since {doubt}"),
+            );
         }
         let message = match port.hint.filter(|_| before.reason == Basis::Default) {
             Some(hint) => format!("{message}. It seems to carry {}", hint.title),
@@ -215,7 +257,9 @@ impl Migration<'_> {
         let object = format!("{} {}", workload.kind, workload.name);
         let mut ours = self.translate(&object, &workload.annotations);
         let mut settings = workload.annotations.iter().chain(&workload.labels);
-        if settings.clone().any(|(key, value)| self.is_opt_out(key, value))
+        if settings
+            .clone()
+            .any(|(key, value)| self.is_opt_out(key, value))
             && settings.all(|(key, _)| key != SWITCH)
         {
             ours.insert(SWITCH.to_owned(), "disabled".to_owned());
@@ -226,11 +270,20 @@ impl Migration<'_> {
         let keys = ours.keys().cloned().collect::<Vec<_>>().join(", ");
         let step = match &*workload.kind {
             "pod" | "job" => {
-                let pairs: Vec<_> =
-                    ours.iter().map(|(key, value)| format!("{key}: {value:?}")).collect();
-                let message =
-                    format!("it cannot be changed, so create it anew with {}", pairs.join(", "));
-                Step { object, message, command: None, alters_old_mesh: None }
+                let pairs: Vec<_> = ours
+                    .iter()
+                    .map(|(key, value)| format!("{key}: {value:?}"))
+                    .collect();
+                let message = format!(
+                    "it cannot be changed, so create it anew with {}",
+                    pairs.join(", ")
+                );
+                Step {
+                    object,
+                    message,
+                    command: None,
+                    alters_old_mesh: None,
+                }
             }
             _ => Step {
                 object,
@@ -247,25 +300,42 @@ impl Migration<'_> {
     }
 
     fn is_theirs(&self, key: &str) -> bool {
-        key.split('/').next().is_some_and(|own| own.ends_with(self.from.rules().domain))
+        key.split('/')
+            .next()
+            .is_some_and(|own| own.ends_with(self.from.rules().domain))
     }
 
     /// Returns the annotations of ours that are still missing, and notes those that have none.
     fn translate(&mut self, object: &str, annotations: &Annotations) -> Annotations {
         let mut ours = Annotations::new();
         let mut leftovers = Vec::new();
-        for (key, value) in annotations.iter().filter(|(_, value)| !value.trim().is_empty()) {
-            let same = self.from.rules().equivalents.iter().filter(|(theirs, _)| theirs == key);
-            let mut found: Vec<_> = same.map(|(_, own)| (*own, value.replace(' ', ""))).collect();
+        for (key, value) in annotations
+            .iter()
+            .filter(|(_, value)| !value.trim().is_empty())
+        {
+            let same = self
+                .from
+                .rules()
+                .equivalents
+                .iter()
+                .filter(|(theirs, _)| theirs == key);
+            let mut found: Vec<_> = same
+                .map(|(_, own)| (*own, value.replace(' ', "")))
+                .collect();
             if self.from == Mesh::Linkerd && key == linkerd::OPAQUE_ANNOTATION {
                 found.extend(overrides(value).map(|list| (Key::Protocols, list)));
-                for item in value.split(',').filter(|item| linkerd::ranges(item).count() == 0) {
+                for item in value
+                    .split(',')
+                    .filter(|item| linkerd::ranges(item).count() == 0)
+                {
                     let note = format!("{key} has {item:?}, which is no number; declare it tcp");
                     self.add_note(object, note);
                 }
             }
-            let mut found: Vec<_> =
-                found.into_iter().map(|(own, value)| (format!("{PREFIX}{own}"), value)).collect();
+            let mut found: Vec<_> = found
+                .into_iter()
+                .map(|(own, value)| (format!("{PREFIX}{own}"), value))
+                .collect();
             found.retain(|annotation| Options::read([annotation.clone()], &[]).is_ok());
             if found.is_empty() && !self.is_opt_out(key, value) {
                 leftovers.push(key);
@@ -274,8 +344,10 @@ impl Migration<'_> {
                 match annotations.get(&own) {
                     None => _ = ours.insert(own, value),
                     Some(earlier) if *earlier == value => {}
-                    Some(_) => self
-                        .add_note(object, format!("it has {own} already; add {value:?} to that")),
+                    Some(_) => self.add_note(
+                        object,
+                        format!("it has {own} already; add {value:?} to that"),
+                    ),
                 }
             }
         }
@@ -284,7 +356,10 @@ impl Migration<'_> {
     }
 
     fn add_leftovers<'k>(&mut self, object: &str, keys: impl IntoIterator<Item = &'k String>) {
-        let theirs = keys.into_iter().map(String::as_str).filter(|key| self.is_theirs(key));
+        let theirs = keys
+            .into_iter()
+            .map(String::as_str)
+            .filter(|key| self.is_theirs(key));
         let (switches, others): (Vec<_>, Vec<_>) = theirs.partition(|key| key.contains("inject"));
         if !switches.is_empty() {
             let message = format!(
@@ -294,7 +369,10 @@ impl Migration<'_> {
             self.add_note(object, message);
         }
         if !others.is_empty() {
-            self.add_note(object, format!("no equivalent is known for {}", others.join(", ")));
+            self.add_note(
+                object,
+                format!("no equivalent is known for {}", others.join(", ")),
+            );
         }
     }
 
@@ -310,8 +388,12 @@ impl Migration<'_> {
 
 /// The numbers among Linkerd's opaque ports as a value of `portwise.io/protocols`, if they fit.
 fn overrides(list: &str) -> Option<String> {
-    let each =
-        linkerd::ranges(list).flatten().take(MAX_OVERRIDES + 1).map(|port| format!("{port}=tcp"));
+    let each = linkerd::ranges(list)
+        .flatten()
+        .take(MAX_OVERRIDES + 1)
+        .map(|port| format!("{port}=tcp"));
     let each: Vec<_> = each.collect();
-    (1..=MAX_OVERRIDES).contains(&each.len()).then(|| each.join(","))
+    (1..=MAX_OVERRIDES)
+        .contains(&each.len())
+        .then(|| each.join(","))
 }

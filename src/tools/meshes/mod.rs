@@ -150,10 +150,18 @@ impl MeshDecision {
             Basis::KnownPort => Some("port".to_owned()),
             Basis::Annotation | Basis::Default | Basis::Sniffed => None,
         };
-        Self { handling, reason, field, why: why.into() }
+        Self {
+            handling,
+            reason,
+            field,
+            why: why.into(),
+        }
     }
 
     fn by_annotation(handling: PortHandling, key: &str, why: impl Into<String>) -> Self {
-        Self { field: Some(key.to_owned()), ..Self::new(handling, Basis::Annotation, why) }
+        Self {
+            field: Some(key.to_owned()),
+            ..Self::new(handling, Basis::Annotation, why)
+        }
     }
 }

@@ -12,9 +12,18 @@ pub const RULES: Rules = Rules {
     containers: &["osm-init"],
     domain: "openservicemesh.io",
     equivalents: &[
-        ("openservicemesh.io/inbound-port-exclusion-list", Key::SkipInboundPorts),
-        ("openservicemesh.io/outbound-port-exclusion-list", Key::SkipOutboundPorts),
-        ("openservicemesh.io/outbound-ip-range-exclusion-list", Key::SkipOutboundCidrs),
+        (
+            "openservicemesh.io/inbound-port-exclusion-list",
+            Key::SkipInboundPorts,
+        ),
+        (
+            "openservicemesh.io/outbound-port-exclusion-list",
+            Key::SkipOutboundPorts,
+        ),
+        (
+            "openservicemesh.io/outbound-ip-range-exclusion-list",
+            Key::SkipOutboundCidrs,
+        ),
     ],
 };
 
@@ -29,7 +38,10 @@ const PROTOCOLS: [(&str, PortHandling); 4] = [
 
 fn decide(port: &PortFacts) -> MeshDecision {
     if let Some(value) = &port.app_protocol {
-        return match PROTOCOLS.iter().find(|(name, _)| name.eq_ignore_ascii_case(value)) {
+        return match PROTOCOLS
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(value))
+        {
             Some((_, handling)) => MeshDecision::new(
                 *handling,
                 Basis::Declared,
@@ -41,7 +53,10 @@ fn decide(port: &PortFacts) -> MeshDecision {
             }
         };
     }
-    match PROTOCOLS.iter().find(|(name, _)| port.name.starts_with(&format!("{name}-"))) {
+    match PROTOCOLS
+        .iter()
+        .find(|(name, _)| port.name.starts_with(&format!("{name}-")))
+    {
         Some((name, handling)) => MeshDecision::new(
             *handling,
             Basis::PortName,
@@ -55,5 +70,9 @@ fn decide(port: &PortFacts) -> MeshDecision {
 }
 
 pub fn is_server_first(port: &PortFacts) -> bool {
-    port.app_protocol.as_ref().unwrap_or(&port.name).to_ascii_lowercase().starts_with(SERVER_FIRST)
+    port.app_protocol
+        .as_ref()
+        .unwrap_or(&port.name)
+        .to_ascii_lowercase()
+        .starts_with(SERVER_FIRST)
 }

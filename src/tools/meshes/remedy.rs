@@ -58,7 +58,12 @@ pub fn remedies(
             Some(value) => Fix::Command(port.place.patch(value, kubectl)),
             None => hazards::annotate(port, &all, is_harmed, kubectl),
         };
-        Some(Remedy { place: port.place.clone(), carried: harm.carried.clone(), value, fix })
+        Some(Remedy {
+            place: port.place.clone(),
+            carried: harm.carried.clone(),
+            value,
+            fix,
+        })
     });
     each.collect()
 }

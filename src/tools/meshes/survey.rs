@@ -87,11 +87,26 @@ impl Survey {
     /// Only the Services must be readable.
     pub async fn of_cluster(api: &Api, namespace: Option<&str>) -> Result<Self, ApiError> {
         let mut survey = Self::default();
-        for resource in [SERVICES, DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, PODS, NAMESPACES] {
+        for resource in [
+            SERVICES,
+            DEPLOYMENTS,
+            STATEFUL_SETS,
+            DAEMON_SETS,
+            PODS,
+            NAMESPACES,
+        ] {
             let kind = resource.kind.to_ascii_lowercase();
             let mut add = |node: &Node| {
                 if let Some(name) = source::name_of(node) {
-                    survey.add(name, Entry { kind: &kind, group: resource.group, node }, None);
+                    survey.add(
+                        name,
+                        Entry {
+                            kind: &kind,
+                            group: resource.group,
+                            node,
+                        },
+                        None,
+                    );
                 }
             };
             let listed = match namespace {
@@ -119,7 +134,10 @@ impl Survey {
         } else if entry.declarer() == Some(Kind::Service)
             && text(entry.node, &["spec", "type"]) != Some("ExternalName")
         {
-            let ports = entry.node.at(&["spec", "ports"]).map_or(&[][..], Node::items);
+            let ports = entry
+                .node
+                .at(&["spec", "ports"])
+                .map_or(&[][..], Node::items);
             self.services.push(SurveyedService {
                 annotations: annotations(),
                 file,
@@ -145,55 +163,87 @@ impl Survey {
 
     fn add_workload(&mut self, name: Name, entry: Entry, template: Template) {
         if text(template.0, &["status", "phase"]) == Some("Running") {
-            let names: Vec<_> =
-                template.containers().filter_map(|container| text(container, &["name"])).collect();
-            let runs =
-                |mesh: &&Mesh| mesh.rules().containers.iter().any(|name| names.contains(name));
+            let names: Vec<_> = template
+                .containers()
+                .filter_map(|container| text(container, &["name"]))
+                .collect();
+            let runs = |mesh: &&Mesh| {
+                mesh.rules()
+                    .containers
+                    .iter()
+                    .any(|name| names.contains(name))
+            };
             for mesh in Mesh::ALL.iter().filter(runs) {
                 *self.sidecars.entry(*mesh).or_default() += 1;
             }
         }
         let ports = template.containers().flat_map(|container| {
             let declared = container.at(&["ports"]).map_or(&[][..], Node::items);
-            declared.iter().filter(|port| is_tcp(port)).filter_map(|port| {
-                Some(ContainerPort {
-                    name: text(port, &["name"]).unwrap_or_default().to_owned(),
-                    number: parse_port(text(port, &["containerPort"])?).ok()?,
-                    image: text(container, &["image"]).unwrap_or_default().to_owned(),
+            declared
+                .iter()
+                .filter(|port| is_tcp(port))
+                .filter_map(|port| {
+                    Some(ContainerPort {
+                        name: text(port, &["name"]).unwrap_or_default().to_owned(),
+                        number: parse_port(text(port, &["containerPort"])?).ok()?,
+                        image: text(container, &["image"]).unwrap_or_default().to_owned(),
+                    })
                 })
-            })
         });
-        self.workloads.entry(name.namespace.clone()).or_default().push(Workload {
-            kind: entry.kind.to_owned(),
-            name,
-            annotations: template.metadata("annotations"),
-            ports: ports.collect(),
-            is_owned: entry.kind == "pod"
-                && entry.node.at(&["metadata", "ownerReferences"]).is_some(),
-            labels: template.metadata("labels"),
-        });
+        self.workloads
+            .entry(name.namespace.clone())
+            .or_default()
+            .push(Workload {
+                kind: entry.kind.to_owned(),
+                name,
+                annotations: template.metadata("annotations"),
+                ports: ports.collect(),
+                is_owned: entry.kind == "pod"
+                    && entry.node.at(&["metadata", "ownerReferences"]).is_some(),
+                labels: template.metadata("labels"),
+            });
     }
 
     pub fn ports(&self) -> Vec<SurveyedPort<'_>> {
         let mut by_label = HashMap::<_, Vec<_>>::new();
         for workload in self.workloads.values().flatten() {
             for label in &workload.labels {
-                by_label.entry((&workload.name.namespace, label)).or_default().push(workload);
+                by_label
+                    .entry((&workload.name.namespace, label))
+                    .or_default()
+                    .push(workload);
             }
         }
         let mut all = Vec::new();
         for service in &self.services {
             let having = |label| {
-                by_label.get(&(&service.name.namespace, label)).map_or(&[][..], Vec::as_slice)
+                by_label
+                    .get(&(&service.name.namespace, label))
+                    .map_or(&[][..], Vec::as_slice)
             };
-            let candidates =
-                service.selector.iter().map(having).min_by_key(|candidates| candidates.len());
+            let candidates = service
+                .selector
+                .iter()
+                .map(having)
+                .min_by_key(|candidates| candidates.len());
             let is_selected = |workload: &&Workload| {
-                service.selector.iter().all(|(key, value)| workload.labels.get(key) == Some(value))
+                service
+                    .selector
+                    .iter()
+                    .all(|(key, value)| workload.labels.get(key) == Some(value))
             };
-            let selected = candidates.into_iter().flatten().copied().filter(is_selected);
+            let selected = candidates
+                .into_iter()
+                .flatten()
+                .copied()
+                .filter(is_selected);
             let workload = selected.min_by_key(|workload| workload.is_owned);
-            all.extend(service.ports.iter().map(|port| self.join(service, port, workload)));
+            all.extend(
+                service
+                    .ports
+                    .iter()
+                    .map(|port| self.join(service, port, workload)),
+            );
         }
         all
     }
@@ -225,7 +275,11 @@ impl Survey {
         let of_service =
             || hints::by_number(port.place.port).or_else(|| hints::by_name(&port.name));
         let of_container = |own: &ContainerPort| {
-            let name = if own.name.is_empty() { &port.name } else { &own.name };
+            let name = if own.name.is_empty() {
+                &port.name
+            } else {
+                &own.name
+            };
             hints::by_container_port(own.number, name, &own.image)
                 .or_else(|| hints::by_name(&own.name))
                 .or_else(|| hints::by_image(&own.image, name))
@@ -263,11 +317,17 @@ impl Survey {
 
     /// Which meshes the running pods seem to be in, if that is known.
     pub fn describe_sidecars(&self) -> Option<String> {
-        let each =
-            self.sidecars.iter().map(|(mesh, count)| format!("{} in {count}", mesh.rules().title));
+        let each = self
+            .sidecars
+            .iter()
+            .map(|(mesh, count)| format!("{} in {count}", mesh.rules().title));
         let each: Vec<_> = each.collect();
-        (!each.is_empty())
-            .then(|| format!("sidecars of other meshes run in pods here: {}", each.join(", ")))
+        (!each.is_empty()).then(|| {
+            format!(
+                "sidecars of other meshes run in pods here: {}",
+                each.join(", ")
+            )
+        })
     }
 }
 
@@ -291,7 +351,9 @@ impl SurveyedPort<'_> {
 
 impl DeclaredPort {
     fn read(service: &Name, index: u16, port: &Node) -> Option<Self> {
-        let number = parse_port(text(port, &["port"])?).ok().filter(|_| is_tcp(port))?;
+        let number = parse_port(text(port, &["port"])?)
+            .ok()
+            .filter(|_| is_tcp(port))?;
         let target = text(port, &["targetPort"]).filter(|target| !["", "0"].contains(target));
         Some(Self {
             place: Place {
@@ -314,7 +376,10 @@ impl Workload {
     pub fn annotate(&self, annotations: &Annotations, kubectl: &str) -> String {
         let path = path_to_pod(&self.kind).unwrap_or_default();
         let patch = json!({"metadata": {"annotations": annotations}});
-        let patch = path.iter().rev().fold(patch, |inner, key| json!({*key: inner}));
+        let patch = path
+            .iter()
+            .rev()
+            .fold(patch, |inner, key| json!({*key: inner}));
         let words = [
             self.name.namespace.to_string(),
             format!("{}/{}", self.kind, self.name.name),

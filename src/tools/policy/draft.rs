@@ -90,9 +90,17 @@ impl Draft {
     /// What its reader should know. `pods` says whose some addresses are.
     pub fn notes(&self, pods: &BTreeMap<IpAddr, Name>) -> Vec<String> {
         let since = self.since.as_deref().unwrap_or_default();
-        let Self { answers, workload: Workload { name, pods: asked, .. }, .. } = self;
-        let mut notes =
-            vec![format!("{name}: seen by {answers} of {} pods, since {since}.", asked.len())];
+        let Self {
+            answers,
+            workload: Workload {
+                name, pods: asked, ..
+            },
+            ..
+        } = self;
+        let mut notes = vec![format!(
+            "{name}: seen by {answers} of {} pods, since {since}.",
+            asked.len()
+        )];
         if self.admitted.is_empty() {
             notes.push("Nobody has called it, so this admits nobody.".to_owned());
         }
@@ -100,9 +108,15 @@ impl Draft {
         notes.extend(named.take(MAX_NAMED).map(|(ip, pod)| {
             format!("{ip} is pod {pod}, which sent plaintext. Inject it: its successor gets another address.")
         }));
-        let is_admitted =
-            |source, port| self.admitted.get(source).is_some_and(|ports| ports.contains(port));
-        let denied = self.denied.iter().filter(|(source, port)| !is_admitted(source, port));
+        let is_admitted = |source, port| {
+            self.admitted
+                .get(source)
+                .is_some_and(|ports| ports.contains(port))
+        };
+        let denied = self
+            .denied
+            .iter()
+            .filter(|(source, port)| !is_admitted(source, port));
         notes.extend(
             denied
                 .take(MAX_NAMED)
@@ -121,13 +135,18 @@ impl Draft {
     fn rules(&self) -> Vec<Value> {
         let mut by_ports = BTreeMap::<_, Vec<_>>::new();
         for (source, ports) in &self.admitted {
-            by_ports.entry(Vec::from_iter(ports)).or_default().push(self.written(source));
+            by_ports
+                .entry(Vec::from_iter(ports))
+                .or_default()
+                .push(self.written(source));
         }
         let mut rules = Vec::new();
         for (ports, sources) in &by_ports {
             for from in sources.chunks(MAX_ITEMS) {
                 rules.extend(
-                    ports.chunks(MAX_ITEMS).map(|ports| json!({"from": from, "ports": ports})),
+                    ports
+                        .chunks(MAX_ITEMS)
+                        .map(|ports| json!({"from": from, "ports": ports})),
                 );
             }
         }
@@ -156,7 +175,9 @@ impl Draft {
 }
 
 fn source(row: &CallerRow) -> Option<Source> {
-    let Some(identity) = &row.identity else { return Some(Source::Cidr(row.address?.into())) };
+    let Some(identity) = &row.identity else {
+        return Some(Source::Cidr(row.address?.into()));
+    };
     let Account { namespace, name } = Account::from_spiffe_id(identity)?;
     Some(Source::ServiceAccount { namespace, name })
 }
@@ -170,13 +191,27 @@ mod tests {
 
     #[test]
     fn a_draft_admits_what_was_seen_and_nothing_else_however_many_called() {
-        let name = Name { namespace: "shop".into(), name: "db".into() };
-        let mut draft =
-            Draft::new(Workload { name: name.clone(), selector: json!({}), pods: Vec::new() });
+        let name = Name {
+            namespace: "shop".into(),
+            name: "db".into(),
+        };
+        let mut draft = Draft::new(Workload {
+            name: name.clone(),
+            selector: json!({}),
+            pods: Vec::new(),
+        });
         let call = |number: u16, port| {
-            let namespace = if number.is_multiple_of(2) { "shop" } else { "ops" };
+            let namespace = if number.is_multiple_of(2) {
+                "shop"
+            } else {
+                "ops"
+            };
             let identity = Some(format!("spiffe://x/ns/{namespace}/sa/a{number}").into());
-            Call { identity, address: None, port }
+            Call {
+                identity,
+                address: None,
+                port,
+            }
         };
         let was_seen =
             |number, port| number < 250 && (port == 80 || (port == 81 && number % 3 == 0));
@@ -196,16 +231,31 @@ mod tests {
             is_complete: true,
             callers: pairs().map(row).collect(),
         });
-        draft.take_free_name(&mut [Name { name: "db-suggested".into(), ..name.clone() }].into());
+        draft.take_free_name(
+            &mut [Name {
+                name: "db-suggested".into(),
+                ..name.clone()
+            }]
+            .into(),
+        );
         assert_eq!(&*draft.name.name, "db-suggested-2");
 
         let policy = access::manifest::read(name, &draft.manifest().into()).into();
-        let table =
-            AccessTable::new(PodPolicies::select([&policy].into_iter(), &PodProfile::default()));
-        let plaintext = PlaintextPolicy { mode: Default::default(), excepted_ports: Vec::new() };
+        let table = AccessTable::new(PodPolicies::select(
+            [&policy].into_iter(),
+            &PodProfile::default(),
+        ));
+        let plaintext = PlaintextPolicy {
+            mode: Default::default(),
+            excepted_ports: Vec::new(),
+        };
         for (number, port) in pairs() {
             let verdict = access::authorize(&plaintext, Some(&table), &call(number, port));
-            assert_eq!(verdict != Verdict::Audited, was_seen(number, port), "{number} to {port}");
+            assert_eq!(
+                verdict != Verdict::Audited,
+                was_seen(number, port),
+                "{number} to {port}"
+            );
         }
     }
 }

@@ -47,13 +47,23 @@ pub async fn suggest(api: &Api, scope: &Scope, format: ManifestFormat) -> Result
     let namespace = scope.in_cluster(api);
     let workloads = workloads::list(api, namespace).await?;
     let place = namespace.map_or("the cluster".to_owned(), |name| format!("namespace {name}"));
-    ensure!(!workloads.is_empty(), "no pod with a sidecar runs in {place}");
+    ensure!(
+        !workloads.is_empty(),
+        "no pod with a sidecar runs in {place}"
+    );
     let mut drafts = ask_sidecars(api, workloads).await;
-    ensure!(!drafts.is_empty(), "no sidecar in {place} could say who has called it");
+    ensure!(
+        !drafts.is_empty(),
+        "no sidecar in {place} could say who has called it"
+    );
 
     let mut taken = enforcing_policies(api, namespace).await?;
     let has_addresses = drafts.iter().any(Draft::has_addresses);
-    let pods = if has_addresses { pods_by_address(api).await } else { BTreeMap::new() };
+    let pods = if has_addresses {
+        pods_by_address(api).await
+    } else {
+        BTreeMap::new()
+    };
     for draft in &mut drafts {
         draft.take_free_name(&mut taken);
     }
@@ -69,7 +79,11 @@ pub async fn suggest(api: &Api, scope: &Scope, format: ManifestFormat) -> Result
         for note in draft.notes(&pods) {
             writeln!(out, "# {}", printable(&note))?;
         }
-        write!(out, "{}", yaml::write(&draft.manifest()).map_err(|cause| anyhow!(cause))?)?;
+        write!(
+            out,
+            "{}",
+            yaml::write(&draft.manifest()).map_err(|cause| anyhow!(cause))?
+        )?;
     }
     Ok(out.flush()?)
 }
@@ -83,10 +97,18 @@ async fn ask_sidecars(api: &Api, workloads: Vec<Workload>) -> Vec<Draft> {
             .map(move |pod| (index, workload.name.namespace.to_string(), pod.clone()))
     });
     let ask = async |(index, namespace, name): (usize, String, String)| {
-        let admin = Admin::Pod { api: api.clone(), namespace, name };
+        let admin = Admin::Pod {
+            api: api.clone(),
+            namespace,
+            name,
+        };
         (index, admin.get::<Callers>("/callers").await)
     };
-    let answers: Vec<_> = stream::iter(pods).map(ask).buffer_unordered(MAX_CALLS).collect().await;
+    let answers: Vec<_> = stream::iter(pods)
+        .map(ask)
+        .buffer_unordered(MAX_CALLS)
+        .collect()
+        .await;
     let mut drafts: Vec<_> = workloads.into_iter().map(Draft::new).collect();
     for (index, answer) in answers {
         match answer {
@@ -118,7 +140,12 @@ async fn pods_by_address(api: &Api) -> BTreeMap<IpAddr, Name> {
             pod["status"]["phase"] == "Running" && pod["spec"]["hostNetwork"] != true;
         let node = pod.into();
         if let Some(name) = source::name_of(&node).filter(|_| is_own_address) {
-            pods.extend(Template(&node).ips().into_iter().map(|ip| (ip, name.clone())));
+            pods.extend(
+                Template(&node)
+                    .ips()
+                    .into_iter()
+                    .map(|ip| (ip, name.clone())),
+            );
         }
     };
     let _ = api.list(&PODS.of(None), add).await;

@@ -42,7 +42,8 @@ pub struct Workload {
 /// The workloads that have a running sidecar, in the order of their namespaces and names.
 pub async fn list(api: &Api, namespace: Option<&str>) -> Result<Vec<Workload>> {
     let mut pods = Vec::new();
-    api.list(&PODS.of(namespace), |pod| pods.extend(with_sidecar(pod))).await?;
+    api.list(&PODS.of(namespace), |pod| pods.extend(with_sidecar(pod)))
+        .await?;
     let mut selectors = BTreeMap::new();
     let mut workloads = BTreeMap::new();
     for metadata in &pods {
@@ -55,16 +56,24 @@ pub async fn list(api: &Api, namespace: Option<&str>) -> Result<Vec<Workload>> {
             entry.insert(of_owner.or_else(|| lasting_labels(metadata)));
         }
         let Some(selector) = &selectors[&key] else {
-            tell(format_args!("pod {} has no label to select it by", text("name")));
+            tell(format_args!(
+                "pod {} has no label to select it by",
+                text("name")
+            ));
             continue;
         };
         let name = Name {
             name: workload_name(metadata, owner).into(),
             namespace: text("namespace").into(),
         };
-        let workload = Workload { name, selector: selector.clone(), pods: Vec::new() };
-        let workload =
-            workloads.entry((text("namespace"), selector.to_string())).or_insert(workload);
+        let workload = Workload {
+            name,
+            selector: selector.clone(),
+            pods: Vec::new(),
+        };
+        let workload = workloads
+            .entry((text("namespace"), selector.to_string()))
+            .or_insert(workload);
         workload.pods.push(text("name").to_owned());
     }
     let mut workloads: Vec<_> = workloads.into_values().collect();
@@ -95,11 +104,17 @@ async fn owners_selector(api: &Api, namespace: &str, owner: Option<&Value>) -> O
     let mut kinds = [REPLICA_SETS, STATEFUL_SETS, DAEMON_SETS].into_iter();
     let resource = kinds
         .find(|resource| owner["kind"] == resource.kind && owner["apiVersion"] == "apps/v1")?;
-    let read = api.get::<Value>(&resource.of(Some(namespace)), owner["name"].as_str()?).await;
-    let mut object =
-        read.inspect_err(|error| tell(format_args!("{error}; using its pods' labels"))).ok()?;
+    let read = api
+        .get::<Value>(&resource.of(Some(namespace)), owner["name"].as_str()?)
+        .await;
+    let mut object = read
+        .inspect_err(|error| tell(format_args!("{error}; using its pods' labels")))
+        .ok()?;
     let mut selector = object["spec"]["selector"].take();
-    if let Some(labels) = selector.get_mut("matchLabels").and_then(Value::as_object_mut) {
+    if let Some(labels) = selector
+        .get_mut("matchLabels")
+        .and_then(Value::as_object_mut)
+    {
         labels.retain(|key, _| !key.ends_with("pod-template-hash"));
     }
     Some(selector)
@@ -118,7 +133,9 @@ pub fn workload_name<'a>(pod: &'a Value, owner: Option<&'a Value>) -> &'a str {
     let name = owner.unwrap_or(pod)["name"].as_str().unwrap_or_default();
     let hash =
         ["pod-template-hash", "rollouts-pod-template-hash"].map(|key| pod["labels"][key].as_str());
-    let stem =
-        hash.into_iter().flatten().find_map(|hash| name.strip_suffix(hash)?.strip_suffix('-'));
+    let stem = hash
+        .into_iter()
+        .flatten()
+        .find_map(|hash| name.strip_suffix(hash)?.strip_suffix('-'));
     stem.unwrap_or(name)
 }

@@ -27,8 +27,13 @@ pub struct Segment<'a> {
 }
 
 pub fn is_capture(head: &[u8]) -> bool {
-    let magic = head.first_chunk().map(|it| [u32::from_be_bytes(*it), u32::from_le_bytes(*it)]);
-    magic.into_iter().flatten().any(|it| matches!(it, 0xa1b2_c3d4 | 0xa1b2_3c4d | 0x0a0d_0d0a))
+    let magic = head
+        .first_chunk()
+        .map(|it| [u32::from_be_bytes(*it), u32::from_le_bytes(*it)]);
+    magic
+        .into_iter()
+        .flatten()
+        .any(|it| matches!(it, 0xa1b2_c3d4 | 0xa1b2_3c4d | 0x0a0d_0d0a))
 }
 
 /// Calls `visit` with each segment and the bytes read so far. The first read of `input` must give
@@ -48,7 +53,9 @@ pub fn read(
             Err(PcapError::Eof) => return Ok(true),
             Err(PcapError::UnexpectedEof) => return Ok(false),
             Err(PcapError::Incomplete(_)) => {
-                reader.refill().map_err(|_| anyhow!("it cannot be read past byte {position}"))?;
+                reader
+                    .refill()
+                    .map_err(|_| anyhow!("it cannot be read past byte {position}"))?;
                 continue;
             }
             Err(PcapError::BufferTooSmall) => {
@@ -87,7 +94,10 @@ pub fn read(
 fn unframe(link: Linktype, frame: &[u8]) -> Result<Option<LaxSlicedPacket<'_>>> {
     let typed = |type_at: usize, header| {
         let kind = u16::from_be_bytes(*frame.get(type_at..)?.first_chunk()?);
-        Some(LaxSlicedPacket::from_ether_type(EtherType(kind), frame.get(header..)?))
+        Some(LaxSlicedPacket::from_ether_type(
+            EtherType(kind),
+            frame.get(header..)?,
+        ))
     };
     let bare = |header| LaxSlicedPacket::from_ip(frame.get(header..)?).ok();
     Ok(match link {
@@ -97,16 +107,27 @@ fn unframe(link: Linktype, frame: &[u8]) -> Result<Option<LaxSlicedPacket<'_>>> 
         Linktype::NULL | Linktype::LOOP => bare(4),
         Linktype::RAW | Linktype::IPV4 | Linktype::IPV6 => bare(0),
         other => {
-            bail!("its link type, {}, is not Ethernet, Linux cooked, loopback or raw IP", other.0)
+            bail!(
+                "its link type, {}, is not Ethernet, Linux cooked, loopback or raw IP",
+                other.0
+            )
         }
     })
 }
 
 fn segment<'a>(packet: &LaxSlicedPacket<'a>) -> Option<Segment<'a>> {
-    let Some(TransportSlice::Tcp(tcp)) = &packet.transport else { return None };
+    let Some(TransportSlice::Tcp(tcp)) = &packet.transport else {
+        return None;
+    };
     let (from, to): (IpAddr, IpAddr) = match packet.net.as_ref()? {
-        LaxNetSlice::Ipv4(ip) => (ip.header().source().into(), ip.header().destination().into()),
-        LaxNetSlice::Ipv6(ip) => (ip.header().source().into(), ip.header().destination().into()),
+        LaxNetSlice::Ipv4(ip) => (
+            ip.header().source().into(),
+            ip.header().destination().into(),
+        ),
+        LaxNetSlice::Ipv6(ip) => (
+            ip.header().source().into(),
+            ip.header().destination().into(),
+        ),
         LaxNetSlice::Arp(_) => return None,
     };
     Some(Segment {

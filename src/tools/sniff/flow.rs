@@ -66,7 +66,14 @@ impl Flow {
             has_fin: false,
             waiting: BTreeMap::new(),
         });
-        Self { ends, client: None, replay: None, lacks_start: false, is_reset: false, held: 0 }
+        Self {
+            ends,
+            client: None,
+            replay: None,
+            lacks_start: false,
+            is_reset: false,
+            held: 0,
+        }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -94,12 +101,17 @@ impl Flow {
             return;
         }
         let at = self.ends[from].advance(segment.sequence) + i64::from(segment.syn);
-        let after = segment.acknowledged.map(|it| self.ends[1 - from].advance(it));
+        let after = segment
+            .acknowledged
+            .map(|it| self.ends[1 - from].advance(it));
         if segment.syn {
             self.ends[from].begin(at);
-            self.client.get_or_insert(if after.is_some() { 1 - from } else { from });
+            self.client
+                .get_or_insert(if after.is_some() { 1 - from } else { from });
             // With TCP Fast Open this also covers the SYN's bytes, but then the SYN has come.
-            after.into_iter().for_each(|at| self.ends[1 - from].begin(at));
+            after
+                .into_iter()
+                .for_each(|at| self.ends[1 - from].begin(at));
         }
         let end = &mut self.ends[from];
         let length = segment.payload.len();
@@ -114,9 +126,15 @@ impl Flow {
             && end.waiting.get(&at).is_none_or(is_news)
         {
             let Segment { fin, is_cut, .. } = *segment;
-            let old = end
-                .waiting
-                .insert(at, Piece { bytes: segment.payload.to_vec(), after, fin, is_cut });
+            let old = end.waiting.insert(
+                at,
+                Piece {
+                    bytes: segment.payload.to_vec(),
+                    after,
+                    fin,
+                    is_cut,
+                },
+            );
             self.held =
                 self.held + length + OVERHEAD - old.map_or(0, |it| it.bytes.len() + OVERHEAD);
         }
@@ -128,7 +146,9 @@ impl Flow {
 
     /// Makes do with the segments that have come.
     pub fn stop_waiting(&mut self, setting: &Setting) {
-        let client = *self.client.get_or_insert_with(|| guess_client(setting, &self.ends));
+        let client = *self
+            .client
+            .get_or_insert_with(|| guess_client(setting, &self.ends));
         self.lacks_start |= self.ends[client].start.is_none();
         // What the server said before the first bytes of the client answers something unseen,
         // unless it is a greeting.
@@ -139,7 +159,12 @@ impl Flow {
             .and_then(|it| it.after)
             .filter(|_| self.lacks_start && !self.ends[1 - client].opens_as(Side::Server));
         for (index, end) in self.ends.iter_mut().enumerate() {
-            let first = end.waiting.keys().next().copied().or(end.latest.map(|it| it.1));
+            let first = end
+                .waiting
+                .keys()
+                .next()
+                .copied()
+                .or(end.latest.map(|it| it.1));
             first
                 .into_iter()
                 .for_each(|at| end.begin(heard.filter(|_| index != client).unwrap_or(at)));
@@ -152,7 +177,10 @@ impl Flow {
             }
             lacks_replies = true;
         }
-        let replay = self.replay.as_mut().filter(|it| it.is_listening() && it.outcome.complete);
+        let replay = self
+            .replay
+            .as_mut()
+            .filter(|it| it.is_listening() && it.outcome.complete);
         if let Some(replay) = replay.filter(|_| lacks_replies) {
             replay.doubt("bytes from the server are missing from the capture");
         }
@@ -168,16 +196,23 @@ impl Flow {
         let own = &self.ends[client];
         let other = &self.ends[1 - client];
         let [sent, received] = [own, other].map(|end| {
-            end.start.map_or(0, |start| end.furthest.saturating_sub(start).max(0) as u64)
+            end.start
+                .map_or(0, |start| end.furthest.saturating_sub(start).max(0) as u64)
         });
         let addresses = (Some(own.address), Some(other.address));
-        let mut replay = self.replay.take().unwrap_or_else(|| self.new_replay(setting, client));
+        let mut replay = self
+            .replay
+            .take()
+            .unwrap_or_else(|| self.new_replay(setting, client));
         if self.lacks_start {
             replay.doubt(NO_START);
             replay.retract();
         } else if other.latest.is_none() {
-            let what =
-                if self.is_reset { "the connection was refused" } else { "the SYN got no answer" };
+            let what = if self.is_reset {
+                "the connection was refused"
+            } else {
+                "the SYN got no answer"
+            };
             replay.outcome.notes.push(what.to_owned());
         }
         let outcome = &mut replay.outcome;
@@ -190,26 +225,41 @@ impl Flow {
     /// acknowledges. `is_forced` waives the latter for the client, whose bytes alone can give a
     /// verdict. A reply without its request would pass for a greeting.
     fn pass_one(&mut self, setting: &Setting, is_forced: bool) -> bool {
-        let Some(client) = self.client else { return false };
+        let Some(client) = self.client else {
+            return false;
+        };
         let is_ready = |&from: &usize| {
             let end = &self.ends[from];
             let other = &self.ends[1 - from];
             let is_due = |after: i64| {
                 (is_forced && from == client) || (other.start.is_some() && after <= other.next)
             };
-            let first = end.waiting.first_key_value().filter(|_| end.start.is_some());
+            let first = end
+                .waiting
+                .first_key_value()
+                .filter(|_| end.start.is_some());
             first.is_some_and(|(at, piece)| *at <= end.next && piece.after.is_none_or(is_due))
         };
-        let Some(from) = [client, 1 - client].into_iter().find(is_ready) else { return false };
+        let Some(from) = [client, 1 - client].into_iter().find(is_ready) else {
+            return false;
+        };
         let end = &mut self.ends[from];
-        let Some((at, piece)) = end.waiting.pop_first() else { return false };
+        let Some((at, piece)) = end.waiting.pop_first() else {
+            return false;
+        };
         self.held -= piece.bytes.len() + OVERHEAD;
-        let Some(new) = usize::try_from(end.next - at).ok().and_then(|old| piece.bytes.get(old..))
+        let Some(new) = usize::try_from(end.next - at)
+            .ok()
+            .and_then(|old| piece.bytes.get(old..))
         else {
             return true;
         };
         end.next += new.len() as i64 + i64::from(piece.fin);
-        let side = if from == client { Side::Client } else { Side::Server };
+        let side = if from == client {
+            Side::Client
+        } else {
+            Side::Server
+        };
         let replay = self.replay(setting, client);
         if !new.is_empty() {
             replay.feed(setting, side, new);
@@ -226,17 +276,26 @@ impl Flow {
     }
 
     fn replay(&mut self, setting: &Setting, client: usize) -> &mut Replay {
-        let replay = self.replay.take().unwrap_or_else(|| self.new_replay(setting, client));
+        let replay = self
+            .replay
+            .take()
+            .unwrap_or_else(|| self.new_replay(setting, client));
         self.replay.insert(replay)
     }
 
     fn new_replay(&self, setting: &Setting, client: usize) -> Box<Replay> {
         let server = self.ends[1 - client].address;
-        Box::new(Replay::new(setting, setting.decide(Destination::Address(server)), server.port()))
+        Box::new(Replay::new(
+            setting,
+            setting.decide(Destination::Address(server)),
+            server.port(),
+        ))
     }
 
     fn drop_waiting(&mut self) {
-        self.ends.iter_mut().for_each(|end| end.waiting = BTreeMap::new());
+        self.ends
+            .iter_mut()
+            .for_each(|end| end.waiting = BTreeMap::new());
         self.held = 0;
     }
 
@@ -251,7 +310,12 @@ fn guess_client(setting: &Setting, ends: &[End; 2]) -> usize {
     let rank = |end: &End| {
         let decision = setting.decide(Destination::Address(end.address));
         let is_unknown = decision.reason == Reason::Sniffed && decision.service.is_none();
-        (is_unknown, end.opens_as(Side::Client), !end.opens_as(Side::Server), end.address.port())
+        (
+            is_unknown,
+            end.opens_as(Side::Client),
+            !end.opens_as(Side::Server),
+            end.address.port(),
+        )
     };
     usize::from(rank(&ends[1]) > rank(&ends[0]))
 }
@@ -268,7 +332,9 @@ impl End {
 
     /// The position of this number that is nearest to the latest.
     fn position(&self, sequence: u32) -> i64 {
-        self.latest.map_or(0, |(latest, at)| at + i64::from(sequence.wrapping_sub(latest) as i32))
+        self.latest.map_or(0, |(latest, at)| {
+            at + i64::from(sequence.wrapping_sub(latest) as i32)
+        })
     }
 
     fn advance(&mut self, sequence: u32) -> i64 {

@@ -44,7 +44,10 @@ impl Flows {
                 self.last_id
             }
         };
-        let (_, flow) = self.all.entry(id).or_insert_with(|| (key, Flow::new(segment)));
+        let (_, flow) = self
+            .all
+            .entry(id)
+            .or_insert_with(|| (key, Flow::new(segment)));
         self.held -= flow.held;
         flow.add(setting, segment);
         self.held += flow.held;
@@ -61,7 +64,10 @@ impl Flows {
         if self.all.len() <= MAX_FLOWS {
             return None;
         }
-        let id = self.ended.pop_first().or_else(|| self.all.keys().next().copied())?;
+        let id = self
+            .ended
+            .pop_first()
+            .or_else(|| self.all.keys().next().copied())?;
         let (key, flow) = self.all.remove(&id)?;
         if self.current.get(&key) == Some(&id) {
             self.current.remove(&key);
@@ -71,6 +77,8 @@ impl Flows {
     }
 
     pub fn finish(self, setting: &Setting) -> impl Iterator<Item = Outcome> {
-        self.all.into_iter().map(|(id, (_, flow))| flow.finish(setting, id))
+        self.all
+            .into_iter()
+            .map(|(id, (_, flow))| flow.finish(setting, id))
     }
 }

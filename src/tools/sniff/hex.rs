@@ -10,16 +10,22 @@ pub fn parse(text: &str) -> Result<Vec<u8>, String> {
     let bytes = groups.map(|group| {
         let shown: String = group.chars().take(20).collect();
         // Go and C print 0xa for 0x0a.
-        let digits = group.strip_prefix("0x").map_or(group.to_owned(), |it| format!("{it:0>2}"));
+        let digits = group
+            .strip_prefix("0x")
+            .map_or(group.to_owned(), |it| format!("{it:0>2}"));
         hex::decode(digits).map_err(|_| format!("{shown:?} is not pairs of hex digits"))
     });
-    bytes.collect::<Result<Vec<_>, _>>().map(|groups| groups.concat())
+    bytes
+        .collect::<Result<Vec<_>, _>>()
+        .map(|groups| groups.concat())
 }
 
 /// Whether this was meant as hex, even if a digit is missing.
 pub fn is_likely(text: &str) -> bool {
-    let is_digits =
-        text.trim().len() > 8 && text.chars().all(|c| c.is_ascii_hexdigit() || c.is_whitespace());
+    let is_digits = text.trim().len() > 8
+        && text
+            .chars()
+            .all(|c| c.is_ascii_hexdigit() || c.is_whitespace());
     is_digits || parse(text).is_ok_and(|bytes| !bytes.is_empty())
 }
 

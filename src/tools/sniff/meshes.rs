@@ -63,7 +63,10 @@ pub struct Connection<'a> {
 
 impl FirstBytes {
     pub fn new(from: Side, bytes: &[u8]) -> Self {
-        Self { from, bytes: bytes[..bytes.len().min(OPENING_SIZE)].to_vec() }
+        Self {
+            from,
+            bytes: bytes[..bytes.len().min(OPENING_SIZE)].to_vec(),
+        }
     }
 }
 
@@ -71,10 +74,17 @@ impl OtherMesh {
     pub fn new(mesh: Mesh, survey: Survey) -> Self {
         let mut ports = HashMap::<_, Vec<_>>::new();
         for port in survey.ports() {
-            let known = KnownPort { facts: port.facts, place: port.place.clone() };
+            let known = KnownPort {
+                facts: port.facts,
+                place: port.place.clone(),
+            };
             ports.entry(port.service.clone()).or_default().push(known);
         }
-        Self { mesh, ports, survey }
+        Self {
+            mesh,
+            ports,
+            survey,
+        }
     }
 
     pub fn remedies(&self, harms: &BTreeMap<Place, Harm>, kubectl: &str) -> Vec<Remedy> {
@@ -83,12 +93,17 @@ impl OtherMesh {
 
     /// A port that no known Service has is judged as one with no name and no `appProtocol`.
     pub fn judge(&self, connection: &Connection, is_cluster_ip: bool) -> MeshOutcome {
-        let known = connection.service.and_then(|service| self.ports.get(service));
+        let known = connection
+            .service
+            .and_then(|service| self.ports.get(service));
         let is_it = |port: &PortFacts| match is_cluster_ip || connection.destination.is_none() {
             true => port.number == connection.port,
             false => port.target.unwrap_or(port.number) == connection.port,
         };
-        let bare = PortFacts { number: connection.port, ..PortFacts::default() };
+        let bare = PortFacts {
+            number: connection.port,
+            ..PortFacts::default()
+        };
         let known = known.into_iter().flatten().find(|port| is_it(&port.facts));
         let facts = known.map_or(&bare, |port| &port.facts);
         let decision = (self.mesh.rules().decide)(facts);
@@ -96,7 +111,11 @@ impl OtherMesh {
             self.mesh.fate(
                 facts,
                 &decision,
-                &Opening { from: first.from, bytes: &first.bytes, is_http: connection.is_http },
+                &Opening {
+                    from: first.from,
+                    bytes: &first.bytes,
+                    is_http: connection.is_http,
+                },
             )
         };
         let action = connection.first.map(fate);
@@ -107,7 +126,9 @@ impl OtherMesh {
             why: decision.why,
             action,
             place: known.map(|port| port.place.clone()),
-            server_spoke_first: connection.first.is_some_and(|first| first.from == Side::Server),
+            server_spoke_first: connection
+                .first
+                .is_some_and(|first| first.from == Side::Server),
         }
     }
 }

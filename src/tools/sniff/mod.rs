@@ -57,13 +57,22 @@ pub fn file(
     report: &Report,
 ) -> Result<()> {
     let is_stdin = path == Path::new("-");
-    let name =
-        if is_stdin { "standard input".to_owned() } else { printable(&path.to_string_lossy()) };
+    let name = if is_stdin {
+        "standard input".to_owned()
+    } else {
+        printable(&path.to_string_lossy())
+    };
     let run = || {
-        let mut source: Box<dyn Read + Send> =
-            if is_stdin { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        let mut source: Box<dyn Read + Send> = if is_stdin {
+            Box::new(io::stdin())
+        } else {
+            Box::new(File::open(path)?)
+        };
         let mut head = Vec::new();
-        source.by_ref().take(HEAD_SIZE as u64).read_to_end(&mut head)?;
+        source
+            .by_ref()
+            .take(HEAD_SIZE as u64)
+            .read_to_end(&mut head)?;
         ensure!(!head.is_empty(), "it is empty");
         let text = str::from_utf8(&head).ok();
         match input {
@@ -74,8 +83,11 @@ pub fn file(
                     stream.to.is_none(),
                     "a capture has its own addresses, so --to does not apply"
                 );
-                let size =
-                    path.metadata().ok().filter(|it| it.is_file() && !is_stdin).map(|it| it.len());
+                let size = path
+                    .metadata()
+                    .ok()
+                    .filter(|it| it.is_file() && !is_stdin)
+                    .map(|it| it.len());
                 replay_capture(head.chain(source), size, setting, report)
             }
             InputFormat::Auto if head.starts_with(b"\x1f\x8b\x08") => {
@@ -116,14 +128,22 @@ pub fn bytes(
     let mut sink = report.sink(setting);
     let (decision, destination, port) = match &stream.to {
         Some(Target::Service(target)) => {
-            let port =
-                setting.catalog.service_port(target).map_err(|error| anyhow!("--to: {error}"))?;
+            let port = setting
+                .catalog
+                .service_port(target)
+                .map_err(|error| anyhow!("--to: {error}"))?;
             sink.service_port = Some(port);
-            (review(&setting.overrides, &setting.catalog, port).decision, None, port.number)
+            (
+                review(&setting.overrides, &setting.catalog, port).decision,
+                None,
+                port.number,
+            )
         }
-        &Some(Target::Address(address)) => {
-            (setting.decide(Destination::Address(address)), Some(address), address.port())
-        }
+        &Some(Target::Address(address)) => (
+            setting.decide(Destination::Address(address)),
+            Some(address),
+            address.port(),
+        ),
         None => {
             // One override can only be meant for these bytes.
             let port = setting
@@ -133,8 +153,10 @@ pub fn bytes(
                 .filter(|_| setting.overrides.len() == 1)
                 .map_or(0, |it| *it);
             (
-                setting
-                    .decide(Destination::Address(SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)))),
+                setting.decide(Destination::Address(SocketAddr::from((
+                    Ipv4Addr::UNSPECIFIED,
+                    port,
+                )))),
                 None,
                 port,
             )
@@ -167,10 +189,14 @@ fn replay_capture(
     let mut progress = Progress::new(size);
     let read = capture::read(input, |segment, position| {
         progress.show(position);
-        Ok(flows.add(setting, &segment).map_or(Ok(()), |outcome| sink.add(outcome))?)
+        Ok(flows
+            .add(setting, &segment)
+            .map_or(Ok(()), |outcome| sink.add(outcome))?)
     });
     progress.clear();
-    flows.finish(setting).try_for_each(|outcome| sink.add(outcome))?;
+    flows
+        .finish(setting)
+        .try_for_each(|outcome| sink.add(outcome))?;
     let count = sink.finish()?;
     if !read? {
         tell("the capture ends inside a packet, which was left out");
@@ -203,9 +229,16 @@ impl Progress {
         if self.last.elapsed() < Duration::from_millis(if self.is_terminal { 250 } else { 2000 }) {
             return;
         }
-        let whole = self.size.map(|size| format!(" of {}", ByteSize(size))).unwrap_or_default();
+        let whole = self
+            .size
+            .map(|size| format!(" of {}", ByteSize(size)))
+            .unwrap_or_default();
         let line = format!("read {}{whole}", ByteSize(position as u64));
-        let _ = write!(io::stderr(), "{line:40}{}", if self.is_terminal { '\r' } else { '\n' });
+        let _ = write!(
+            io::stderr(),
+            "{line:40}{}",
+            if self.is_terminal { '\r' } else { '\n' }
+        );
         (self.last, self.is_shown) = (Instant::now(), self.is_terminal);
     }
 

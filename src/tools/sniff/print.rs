@@ -11,8 +11,17 @@ use crate::{
     },
 };
 
-const HEADER: [&str; 9] =
-    ["ID", "CLIENT", "DESTINATION", "OBSERVED", "HANDLING", "REASON", "ACTION", "BYTES", "DETAIL"];
+const HEADER: [&str; 9] = [
+    "ID",
+    "CLIENT",
+    "DESTINATION",
+    "OBSERVED",
+    "HANDLING",
+    "REASON",
+    "ACTION",
+    "BYTES",
+    "DETAIL",
+];
 /// The rows from which the columns take their widths.
 const FIRST_ROWS: usize = 1000;
 
@@ -26,7 +35,13 @@ pub struct Printer<W> {
 
 impl<W: Write> Printer<W> {
     pub fn new(out: W, format: Format) -> Self {
-        Self { out, format, columns: Columns([0; 9]), first: Vec::new(), count: 0 }
+        Self {
+            out,
+            format,
+            columns: Columns([0; 9]),
+            first: Vec::new(),
+            count: 0,
+        }
     }
 
     pub fn add(&mut self, outcome: Outcome) -> io::Result<()> {
@@ -37,7 +52,11 @@ impl<W: Write> Printer<W> {
         }
         self.columns.fit(&cells(&outcome));
         self.first.push(outcome);
-        if self.count >= FIRST_ROWS { self.write_rows() } else { Ok(()) }
+        if self.count >= FIRST_ROWS {
+            self.write_rows()
+        } else {
+            Ok(())
+        }
     }
 
     pub fn finish(mut self) -> io::Result<()> {
@@ -60,8 +79,10 @@ impl<W: Write> Printer<W> {
                 if is_harmed { RED } else { PLAIN },
                 &cells(&outcome),
             )?;
-            for note in
-                outcome.notes.iter().chain(&outcome.mesh.as_ref().map(MeshOutcome::describe))
+            for note in outcome
+                .notes
+                .iter()
+                .chain(&outcome.mesh.as_ref().map(MeshOutcome::describe))
             {
                 writeln!(self.out, "  {}", printable(note))?;
             }

@@ -118,9 +118,19 @@ impl Replay {
             notes: Vec::new(),
             mesh: None,
         };
-        let inspector =
-            Some(Inspector::new(decision.handling, setting.on_mismatch, &setting.limits));
-        Self { inspector, decision, port, opens_with_frame: None, first_bytes: None, outcome }
+        let inspector = Some(Inspector::new(
+            decision.handling,
+            setting.on_mismatch,
+            &setting.limits,
+        ));
+        Self {
+            inspector,
+            decision,
+            port,
+            opens_with_frame: None,
+            first_bytes: None,
+            outcome,
+        }
     }
 
     pub fn is_listening(&self) -> bool {
@@ -134,12 +144,14 @@ impl Replay {
 
     pub fn feed(&mut self, setting: &Setting, from: Side, bytes: &[u8]) {
         if setting.mesh.is_some() && !bytes.is_empty() {
-            self.first_bytes.get_or_insert_with(|| FirstBytes::new(from, bytes));
+            self.first_bytes
+                .get_or_insert_with(|| FirstBytes::new(from, bytes));
         }
         if from == Side::Client {
             let is_frame =
                 |(length, rest): (&_, &[u8])| u32::from_be_bytes(*length) as usize == rest.len();
-            self.opens_with_frame.get_or_insert(bytes.split_first_chunk().is_some_and(is_frame));
+            self.opens_with_frame
+                .get_or_insert(bytes.split_first_chunk().is_some_and(is_frame));
         }
         // The proxy would stop reading here, and the capture cannot be made to.
         let is_full = |it: &Inspector| it.refusal().is_none() && !it.accepts(from, &setting.limits);
@@ -183,7 +195,13 @@ impl Replay {
 
     pub fn finish(mut self, setting: &Setting) -> Outcome {
         self.tell(setting, Inspector::abandon);
-        let Self { decision, port, mut outcome, first_bytes, .. } = self;
+        let Self {
+            decision,
+            port,
+            mut outcome,
+            first_bytes,
+            ..
+        } = self;
         let connection = Connection {
             service: outcome.service.as_ref(),
             port,
@@ -191,19 +209,29 @@ impl Replay {
             first: first_bytes.as_ref(),
             is_http: outcome.is_tunnel || outcome.content().is_some_and(is_http),
         };
-        let is_cluster_ip =
-            outcome.destination.is_some_and(|to| setting.catalog.service_at(to.ip()).is_some());
-        outcome.mesh = setting.mesh.as_ref().map(|mesh| mesh.judge(&connection, is_cluster_ip));
+        let is_cluster_ip = outcome
+            .destination
+            .is_some_and(|to| setting.catalog.service_at(to.ip()).is_some());
+        outcome.mesh = setting
+            .mesh
+            .as_ref()
+            .map(|mesh| mesh.judge(&connection, is_cluster_ip));
         outcome.notes.extend(decision.warnings());
+        outcome.notes.extend(
+            outcome
+                .mismatch
+                .then(|| decision.mismatch_note(port, outcome.observed)),
+        );
         outcome
             .notes
-            .extend(outcome.mismatch.then(|| decision.mismatch_note(port, outcome.observed)));
-        outcome.notes.extend(outcome.fault.map(|fault| fault.explanation().to_owned()));
+            .extend(outcome.fault.map(|fault| fault.explanation().to_owned()));
         outcome
     }
 
     fn tell(&mut self, setting: &Setting, step: impl FnOnce(&mut Inspector, &mut Context)) {
-        let (Some(inspector), outcome) = (&mut self.inspector, &mut self.outcome) else { return };
+        let (Some(inspector), outcome) = (&mut self.inspector, &mut self.outcome) else {
+            return;
+        };
         let emit = &mut |event| match event {
             Event::Handling(handling) => outcome.handling = handling,
             Event::Observed(protocol) => outcome.observed = Some(protocol),
@@ -215,7 +243,15 @@ impl Replay {
         };
         let limits = &setting.limits;
         let now = Duration::ZERO;
-        step(inspector, &mut Context { limits, now, describe_requests: false, emit });
+        step(
+            inspector,
+            &mut Context {
+                limits,
+                now,
+                describe_requests: false,
+                emit,
+            },
+        );
         self.outcome.is_tunnel |= inspector.is_tunnel();
         if inspector.refusal().is_some() {
             self.outcome.action = Action::Refuse;

@@ -64,9 +64,13 @@ impl Sink<'_> {
         if self.report.kubectl.is_none() {
             return self.printer.add(outcome);
         }
-        let Some(content) = outcome.content() else { return Ok(()) };
+        let Some(content) = outcome.content() else {
+            return Ok(());
+        };
         let count = |carried: &mut Carried| *carried.entry(content.to_owned()).or_default() += 1;
-        let of_service = self.service_port.map(|port| (Ipv4Addr::UNSPECIFIED, port.number).into());
+        let of_service = self
+            .service_port
+            .map(|port| (Ipv4Addr::UNSPECIFIED, port.number).into());
         if let Some(destination) = outcome.destination.or(of_service) {
             count(self.carried.entry(destination).or_default());
         }
@@ -86,8 +90,9 @@ impl Sink<'_> {
             return self.printer.finish().map(|()| self.count);
         };
         let traffic = self.carried.into_iter().map(|(destination, carried)| {
-            let to =
-                self.service_port.map_or(Destination::Address(destination), Destination::Service);
+            let to = self
+                .service_port
+                .map_or(Destination::Address(destination), Destination::Service);
             let decision = self.setting.decide(to);
             Traffic {
                 destination,
@@ -99,9 +104,19 @@ impl Sink<'_> {
             }
         });
         let traffic: Vec<_> = traffic.collect();
-        let remedies = self.setting.mesh.as_ref().map(|mesh| mesh.remedies(&self.harms, kubectl));
+        let remedies = self
+            .setting
+            .mesh
+            .as_ref()
+            .map(|mesh| mesh.remedies(&self.harms, kubectl));
         let mesh = self.report.mesh.zip(remedies.as_deref());
-        suggest::print(&traffic, &Filter::default(), mesh, kubectl, self.report.format)?;
+        suggest::print(
+            &traffic,
+            &Filter::default(),
+            mesh,
+            kubectl,
+            self.report.format,
+        )?;
         Ok(self.count)
     }
 }

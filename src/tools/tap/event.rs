@@ -17,8 +17,17 @@ use crate::{
     tools::output::{Columns, PLAIN, RED, YELLOW, or_dash},
 };
 
-pub const HEADER: [&str; 9] =
-    ["TIME", "ID", "EVENT", "DIRECTION", "DESTINATION", "DECLARED", "OBSERVED", "HANDLING", "WHAT"];
+pub const HEADER: [&str; 9] = [
+    "TIME",
+    "ID",
+    "EVENT",
+    "DIRECTION",
+    "DESTINATION",
+    "DECLARED",
+    "OBSERVED",
+    "HANDLING",
+    "WHAT",
+];
 pub const WIDTHS: [usize; 9] = [12, 4, 7, 9, 18, 8, 9, 9, 0];
 
 /// An empty list admits everything.
@@ -100,26 +109,46 @@ impl Filter {
 
     /// `full` is `NAMESPACE/NAME`.
     pub fn admits_service(&self, full: Option<&str>) -> bool {
-        let Some(wanted) = &self.service else { return true };
-        let Some((namespace, name)) = full.and_then(|it| it.split_once('/')) else { return false };
-        [name, &format!("{namespace}/{name}"), &format!("{name}.{namespace}")]
-            .iter()
-            .any(|it| it.eq_ignore_ascii_case(wanted))
+        let Some(wanted) = &self.service else {
+            return true;
+        };
+        let Some((namespace, name)) = full.and_then(|it| it.split_once('/')) else {
+            return false;
+        };
+        [
+            name,
+            &format!("{namespace}/{name}"),
+            &format!("{name}.{namespace}"),
+        ]
+        .iter()
+        .any(|it| it.eq_ignore_ascii_case(wanted))
     }
 
     pub(super) fn admits(&self, event: &Event) -> bool {
         let it = &event.connection;
         let path = event.request.as_ref().and_then(|it| it.path.as_ref());
-        let endpoint = event.request.as_ref().and_then(|it| it.endpoint).map(|it| it.ip());
+        let endpoint = event
+            .request
+            .as_ref()
+            .and_then(|it| it.endpoint)
+            .map(|it| it.ip());
         self.admits_port(it.destination.port())
             && self.admits_service(it.service.as_deref())
-            && self.direction.is_none_or(|wanted| wanted.as_str() == it.direction)
+            && self
+                .direction
+                .is_none_or(|wanted| wanted.as_str() == it.direction)
             && self.peer.is_none_or(|ip| {
                 ip == it.client.ip() || ip == it.destination.ip() || Some(ip) == endpoint
             })
             && (self.observed.is_empty()
-                || self.observed.iter().any(|name| Some(name.as_str()) == it.observed.as_deref()))
-            && self.path.as_ref().is_none_or(|prefix| path.is_some_and(|it| it.starts_with(prefix)))
+                || self
+                    .observed
+                    .iter()
+                    .any(|name| Some(name.as_str()) == it.observed.as_deref()))
+            && self
+                .path
+                .as_ref()
+                .is_none_or(|prefix| path.is_some_and(|it| it.starts_with(prefix)))
             && (!self.problems || event.is_problem())
     }
 }
@@ -127,8 +156,10 @@ impl Filter {
 impl Event {
     fn is_problem(&self) -> bool {
         let it = &self.connection;
-        let is_broken =
-            it.close_cause.as_deref().is_some_and(|it| !["fin", "drained"].contains(&it));
+        let is_broken = it
+            .close_cause
+            .as_deref()
+            .is_some_and(|it| !["fin", "drained"].contains(&it));
         let is = |admittance: Admittance| it.access.as_deref() == Some(admittance.as_str());
         match &self.request {
             Some(request) => {
@@ -165,21 +196,29 @@ impl Event {
             self.what(),
         ];
         columns.write(out, style, &cells)?;
-        let mut notes = it.notes.iter().filter(|_| self.event == "close" || self.event == "audit");
+        let mut notes = it
+            .notes
+            .iter()
+            .filter(|_| self.event == "close" || self.event == "audit");
         notes.try_for_each(|note| writeln!(out, "  {}", printable(note)))
     }
 
     fn what(&self) -> String {
         let it = &self.connection;
-        let detail =
-            it.detail.as_ref().and_then(|it| Detail::deserialize(it).ok()).map(|it| it.to_string());
+        let detail = it
+            .detail
+            .as_ref()
+            .and_then(|it| Detail::deserialize(it).ok())
+            .map(|it| it.to_string());
         let mismatch = it.mismatch.then(|| "MISMATCH".to_owned());
         let peer = protection(&it.peer_identity, &it.plaintext_reason);
         let parts = match (&*self.event, &self.request, &self.bytes) {
             (_, Some(request), _) => {
                 let [method, path] =
                     [&request.method, &request.path].map(|it| or_dash(it.as_ref()));
-                let status = request.status.map_or("no response".to_owned(), |it| it.to_string());
+                let status = request
+                    .status
+                    .map_or("no response".to_owned(), |it| it.to_string());
                 let grpc = request.grpc_status.map(|it| format!("grpc-status {it}"));
                 let endpoint = request.endpoint.map(|it| format!("to {it}"));
                 vec![
@@ -190,11 +229,20 @@ impl Event {
                 ]
             }
             (_, _, Some(bytes)) => {
-                vec![Some(format!("{}: \"{}\"", bytes.from, bytes.hex.escape_ascii()))]
+                vec![Some(format!(
+                    "{}: \"{}\"",
+                    bytes.from,
+                    bytes.hex.escape_ascii()
+                ))]
             }
             ("open", ..) => {
                 let service = it.service.as_ref().map(|it| format!("Service {it}"));
-                vec![Some(format!("from {}", it.client)), service, Some(it.reason.clone()), peer]
+                vec![
+                    Some(format!("from {}", it.client)),
+                    service,
+                    Some(it.reason.clone()),
+                    peer,
+                ]
             }
             ("close", ..) => {
                 let [by, cause] = [&it.closed_by, &it.close_cause].map(|it| or_dash(it.as_ref()));
@@ -210,22 +258,39 @@ impl Event {
             }
             ("audit", ..) => vec![Some(format!("from {}", it.client)), peer],
             ("peer", ..) => vec![
-                self.peer.as_ref().and_then(|it| protection(&it.identity, &it.plaintext_reason)),
+                self.peer
+                    .as_ref()
+                    .and_then(|it| protection(&it.identity, &it.plaintext_reason)),
             ],
             _ => vec![mismatch, detail],
         };
-        let access = it.access.clone().filter(|access| access != Admittance::Allowed.as_str());
+        let access = it
+            .access
+            .clone()
+            .filter(|access| access != Admittance::Allowed.as_str());
         let access =
             access.filter(|_| it.close_cause.as_deref() != Some(CloseCause::AccessDenied.as_str()));
-        parts.into_iter().chain([access]).flatten().collect::<Vec<_>>().join(", ")
+        parts
+            .into_iter()
+            .chain([access])
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 
 fn protection(identity: &Option<String>, plaintext: &Option<String>) -> Option<String> {
     let plaintext = plaintext.as_ref().map(|why| format!("plaintext ({why})"));
-    identity.as_ref().map(|it| format!("mTLS with {it}")).or(plaintext)
+    identity
+        .as_ref()
+        .map(|it| format!("mTLS with {it}"))
+        .or(plaintext)
 }
 
 fn time(seconds: f64) -> String {
-    if seconds < 1. { format!("{:.1} ms", seconds * 1000.) } else { format!("{seconds:.1} s") }
+    if seconds < 1. {
+        format!("{:.1} ms", seconds * 1000.)
+    } else {
+        format!("{seconds:.1} s")
+    }
 }

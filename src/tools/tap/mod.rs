@@ -47,8 +47,15 @@ struct Screen<W> {
 
 /// Shows the events of all `admins`. Of several, one that stops is named, and the rest go on.
 pub async fn watch(admins: &[Admin], watch: &Watch, format: Format) -> Result<()> {
-    let asked = [("history", watch.history), ("firstBytes", watch.first_bytes)];
-    let query: Vec<_> = asked.iter().filter(|(_, is_set)| *is_set).map(|(key, _)| *key).collect();
+    let asked = [
+        ("history", watch.history),
+        ("firstBytes", watch.first_bytes),
+    ];
+    let query: Vec<_> = asked
+        .iter()
+        .filter(|(_, is_set)| *is_set)
+        .map(|(key, _)| *key)
+        .collect();
     let path = format!("/tap?{}", query.join("&"));
     let bodies = try_join_all(admins.iter().map(|admin| admin.open(&path))).await?;
     let mut screen = Screen {
@@ -66,8 +73,9 @@ pub async fn watch(admins: &[Admin], watch: &Watch, format: Format) -> Result<()
     screen.out.flush()?;
     let screen = RefCell::new(screen);
     let each = admins.iter().zip(bodies);
-    let mut taps: FuturesUnordered<_> =
-        each.map(|(admin, body)| follow(admin, body, watch, &screen, pod_width(admins))).collect();
+    let mut taps: FuturesUnordered<_> = each
+        .map(|(admin, body)| follow(admin, body, watch, &screen, pod_width(admins)))
+        .collect();
     while let Some(ended) = taps.next().await {
         match ended {
             Ok(()) if watch.is_satisfied_by(screen.borrow().shown) => break,
@@ -81,8 +89,14 @@ pub async fn watch(admins: &[Admin], watch: &Watch, format: Format) -> Result<()
 
 /// That of the first column, which only several pods need.
 fn pod_width(admins: &[Admin]) -> usize {
-    let longest = admins.iter().filter_map(Admin::pod_name).map(str::len).max();
-    longest.filter(|_| admins.len() > 1).map_or(0, |length| length.max("POD".len()) + 2)
+    let longest = admins
+        .iter()
+        .filter_map(Admin::pod_name)
+        .map(str::len)
+        .max();
+    longest
+        .filter(|_| admins.len() > 1)
+        .map_or(0, |length| length.max("POD".len()) + 2)
 }
 
 async fn follow(
@@ -113,13 +127,22 @@ async fn follow(
             end = watch.duration.map(|duration| Instant::now() + duration);
             tell(format_args!("tapping {admin}"));
         } else if json["event"] == "dropped" {
-            tell(format_args!("{} events came too fast, and were dropped", json["count"]));
+            tell(format_args!(
+                "{} events came too fast, and were dropped",
+                json["count"]
+            ));
         } else if json["connection"].is_object() {
             let event: Event = serde::Deserialize::deserialize(&json).with_context(foreign)?;
             if !watch.filter.admits(&event) {
                 continue;
             }
-            let Screen { out, format, columns, shown, names_pods } = &mut *screen.borrow_mut();
+            let Screen {
+                out,
+                format,
+                columns,
+                shown,
+                names_pods,
+            } = &mut *screen.borrow_mut();
             let pod = admin.pod_name().filter(|_| *names_pods);
             if *format == Format::Json {
                 if let Some(pod) = pod {
@@ -127,7 +150,11 @@ async fn follow(
                 }
                 writeln!(out, "{}", output::json(&json, false)?)?;
             } else {
-                write!(out, "{:pod_width$}", printable(pod.unwrap_or_default()).to_string())?;
+                write!(
+                    out,
+                    "{:pod_width$}",
+                    printable(pod.unwrap_or_default()).to_string()
+                )?;
                 event.write(out, columns)?;
             }
             out.flush()?;

@@ -21,7 +21,9 @@ use crate::{
 
 /// Every proxy must answer, since the one that does not might have seen what rules HTTP out.
 pub async fn run(admins: &[Admin], filter: &Filter, kubectl: &str, format: Format) -> Result<()> {
-    let each = admins.iter().map(|admin| admin.get::<Vec<Traffic>>("/traffic"));
+    let each = admins
+        .iter()
+        .map(|admin| admin.get::<Vec<Traffic>>("/traffic"));
     let all = try_join_all(each).await?.concat();
     Ok(print(&all, filter, None, kubectl, format)?)
 }
@@ -35,8 +37,15 @@ pub fn print(
     format: Format,
 ) -> std::io::Result<()> {
     let is_wanted = |it: &&Traffic| {
-        let mut names = it.places.iter().map(|it| format!("{}/{}", it.namespace, it.name));
-        let mut ports = it.places.iter().map(|it| it.port).chain([it.destination.port()]);
+        let mut names = it
+            .places
+            .iter()
+            .map(|it| format!("{}/{}", it.namespace, it.name));
+        let mut ports = it
+            .places
+            .iter()
+            .map(|it| it.port)
+            .chain([it.destination.port()]);
         ports.any(|it| filter.admits_port(it))
             && (filter.admits_service(None) || names.any(|it| filter.admits_service(Some(&it))))
     };
@@ -57,25 +66,58 @@ pub fn print(
         let each = advice.iter().map(|Advice { place, value, carried }| {
             json!({"object": place, "appProtocol": value, "carried": carried, "command": place.patch(value, kubectl)})
         });
-        let first = remedies.iter().map(|Remedy { place, carried, value, fix }| {
-            json!({"object": place, "appProtocol": value, "carried": carried, "command": fix})
-        });
-        writeln!(out, "{}", output::json(&first.chain(each).collect::<Vec<_>>(), true)?)?;
+        let first = remedies.iter().map(
+            |Remedy {
+                 place,
+                 carried,
+                 value,
+                 fix,
+             }| {
+                json!({"object": place, "appProtocol": value, "carried": carried, "command": fix})
+            },
+        );
+        writeln!(
+            out,
+            "{}",
+            output::json(&first.chain(each).collect::<Vec<_>>(), true)?
+        )?;
         return out.flush();
     }
-    for Remedy { place, carried, fix, .. } in remedies {
+    for Remedy {
+        place,
+        carried,
+        fix,
+        ..
+    } in remedies
+    {
         let title = mesh.map_or("", |(mesh, _)| mesh.rules().title);
         let carried = list(carried);
-        comment(out, &format!("{place} carried {carried}, which {title} would hold up or break."))?;
+        comment(
+            out,
+            &format!("{place} carried {carried}, which {title} would hold up or break."),
+        )?;
         match fix {
             Fix::Command(command) => writeln!(out, "{command}")?,
             Fix::Words(words) => comment(out, words)?,
         }
     }
-    for Advice { place, value, carried } in &advice {
-        let declared =
-            place.app_protocol.as_ref().map_or("nothing".to_owned(), |it| format!("{it:?}"));
-        comment(out, &format!("{place} declares {declared}, and carried {}.", list(carried)))?;
+    for Advice {
+        place,
+        value,
+        carried,
+    } in &advice
+    {
+        let declared = place
+            .app_protocol
+            .as_ref()
+            .map_or("nothing".to_owned(), |it| format!("{it:?}"));
+        comment(
+            out,
+            &format!(
+                "{place} declares {declared}, and carried {}.",
+                list(carried)
+            ),
+        )?;
         if carried.contains_key(TUNNEL) && *value == "tcp" {
             comment(
                 out,
@@ -106,7 +148,12 @@ pub fn print(
 
 /// What no patch would mend.
 fn note(traffic: &Traffic) -> Option<String> {
-    let Traffic { destination, handling, reason, .. } = traffic;
+    let Traffic {
+        destination,
+        handling,
+        reason,
+        ..
+    } = traffic;
     let lead = format!("{destination} carried {}", list(&traffic.carried));
     let port = destination.port();
     if *reason == Reason::Override && handling.is_http() && traffic.carries_other() {
@@ -114,7 +161,9 @@ fn note(traffic: &Traffic) -> Option<String> {
             "{lead}, but an override makes it {handling}. Make it {port}=tcp where it is set: in the pod's annotation portwise.io/protocols, or on the command line."
         ))
     } else if *reason == Reason::DiscoveryUnavailable {
-        Some(format!("{lead}, and the proxy does not know now whose address that is."))
+        Some(format!(
+            "{lead}, and the proxy does not know now whose address that is."
+        ))
     } else if *handling != PortHandling::Sniff {
         None
     } else if traffic.places.is_empty() {
@@ -126,7 +175,11 @@ fn note(traffic: &Traffic) -> Option<String> {
 }
 
 fn list(carried: &Carried) -> String {
-    carried.iter().map(|(name, count)| format!("{name} ({count})")).collect::<Vec<_>>().join(", ")
+    carried
+        .iter()
+        .map(|(name, count)| format!("{name} ({count})"))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn comment(out: &mut impl Write, text: &str) -> std::io::Result<()> {

@@ -24,11 +24,20 @@ fn policy(name: &str, selector: Value, rules: Value) -> Value {
 }
 
 fn admitting(account: &str) -> Value {
-    policy("web", json!({}), json!([{"from": [{"serviceAccount": account}]}]))
+    policy(
+        "web",
+        json!({}),
+        json!([{"from": [{"serviceAccount": account}]}]),
+    )
 }
 
 fn refusing(status: u16, is_wanted: fn(&Call) -> bool) -> impl FnMut(&Call) -> Option<Fault> {
-    move |call| is_wanted(call).then_some(Fault { status, retry_after: None })
+    move |call| {
+        is_wanted(call).then_some(Fault {
+            status,
+            retry_after: None,
+        })
+    }
 }
 
 /// The account `shop/client`, which calls an application through the mesh port of `server`.
@@ -45,7 +54,11 @@ impl Caller {
         let manifest = pod("web-0", crate::mesh::mesh_port(server)).to_string();
         let target = application.local_addr().unwrap().to_string();
         let proxy = Proxy::with_manifest(&manifest, &[target], &config);
-        Self { proxy, application, _identity: identity }
+        Self {
+            proxy,
+            application,
+            _identity: identity,
+        }
     }
 
     fn connect(&self) -> Pair {
@@ -53,19 +66,27 @@ impl Caller {
     }
 
     fn expect_denial(&self) {
-        assert_eq!(self.proxy.expect_turned_away(0)["closeCause"], "access-denied");
+        assert_eq!(
+            self.proxy.expect_turned_away(0)["closeCause"],
+            "access-denied"
+        );
     }
 }
 
 fn start_web(controller: &Controller, settings: &str, flags: &[&str]) -> Proxy {
     let usual = ["--pod-ips=127.0.0.1", "--mtls=permissive", "--mesh-port=0"];
-    let sidecar = Sidecar { settings: Some(settings), flags: &[&usual, flags].concat() };
+    let sidecar = Sidecar {
+        settings: Some(settings),
+        flags: &[&usual, flags].concat(),
+    };
     sidecar.start(controller.address, &controller.ca())
 }
 
 fn await_changes(sidecar: &Proxy, count: usize) {
     let is_change = |line: &Value| line["message"] == "this pod's AccessPolicies have changed";
-    eventually("the policies", || (sidecar.logs(is_change).len() >= count).then_some(()));
+    eventually("the policies", || {
+        (sidecar.logs(is_change).len() >= count).then_some(())
+    });
 }
 
 #[test]
@@ -83,7 +104,10 @@ fn a_guarded_pod_admits_nobody_and_is_not_ready_until_it_is_told() {
     for caller in &callers {
         caller.expect_denial();
     }
-    assert_eq!(sidecar.get("/ready"), (503, "waiting for this pod's AccessPolicies\n".to_owned()));
+    assert_eq!(
+        sidecar.get("/ready"),
+        (503, "waiting for this pod's AccessPolicies\n".to_owned())
+    );
 
     // Nor do the policies of an earlier pod of its name.
     let mut web = pod("web-0", 1);
@@ -105,7 +129,11 @@ fn a_failed_connect_makes_only_an_unguarded_pod_ready() {
     let address = controller.address;
     drop(controller);
     for (settings, status) in [(GUARDED, 503), (FOLLOWING, 200)] {
-        let sidecar = Sidecar { settings: Some(settings), flags: &[] }.start(address, &ca);
+        let sidecar = Sidecar {
+            settings: Some(settings),
+            flags: &[],
+        }
+        .start(address, &ca);
         sidecar.logged("cannot reach the controller");
         assert_eq!(sidecar.get("/ready").0, status);
     }
@@ -144,7 +172,11 @@ fn an_unreadable_update_closes_and_an_outage_or_a_restart_opens_nothing() {
     caller.expect_denial();
     drop(sidecar);
     let flags = ["--mtls=permissive", "--mesh-port=0", &state];
-    let restarted = Sidecar { settings: Some(FOLLOWING), flags: &flags }.start(address, &ca);
+    let restarted = Sidecar {
+        settings: Some(FOLLOWING),
+        flags: &flags,
+    }
+    .start(address, &ca);
     Caller::of(&restarted, &api, backend().0).expect_denial();
 }
 
@@ -175,7 +207,11 @@ fn a_sidecar_that_cannot_read_its_policies_admits_nobody() {
     let start = |messages: Vec<Value>| {
         let count = messages.len();
         let (address, ca) = controller_that_signs_and_says(&api, messages);
-        let sidecar = Sidecar { settings: None, flags: &flags }.start(address, &ca);
+        let sidecar = Sidecar {
+            settings: None,
+            flags: &flags,
+        }
+        .start(address, &ca);
         await_changes(&sidecar, count);
         sidecar.logged("certificate signed");
         let caller = Caller::of(&sidecar, &api, backend().0);
@@ -212,7 +248,10 @@ fn a_403_is_no_sync_unless_the_cluster_has_no_such_kind() {
     ]);
     let folder = TempDir::new().unwrap();
     // Its own pod has the client's account, which is all that this test needs of an identity.
-    command.arg(identity.path()).arg("--kubeconfig").arg(api.write_kubeconfig(folder.path()));
+    command
+        .arg(identity.path())
+        .arg("--kubeconfig")
+        .arg(api.write_kubeconfig(folder.path()));
     let alone = Proxy::spawn(command, folder, "admin listening");
     for process in [&controller.process, &alone] {
         process.logged("no permission to list accesspolicies");
@@ -227,8 +266,14 @@ fn a_403_is_no_sync_unless_the_cluster_has_no_such_kind() {
     assert_eq!(client.expect_turned_away(0)["closeCause"], "access-denied");
 
     api.set_faults(|call| match &*call.leaf {
-        "accesspolicies" => Some(Fault { status: 403, retry_after: None }),
-        "v1alpha1" => Some(Fault { status: 404, retry_after: None }),
+        "accesspolicies" => Some(Fault {
+            status: 403,
+            retry_after: None,
+        }),
+        "v1alpha1" => Some(Fault {
+            status: 404,
+            retry_after: None,
+        }),
         _ => None,
     });
     await_ready(&controller.process);
@@ -259,12 +304,20 @@ fn admission_records_whether_an_enforcing_policy_selects_the_pod() {
     let of_others = policy("other", json!({"matchLabels": {"app": "other"}}), json!([]));
     let api = ApiServer::start([audit, of_others]);
     let controller = Controller::ready(&api);
-    let is_guarded = |namespace| admit(&controller, namespace, json!({})).1.contains("isGuarded");
+    let is_guarded = |namespace| {
+        admit(&controller, namespace, json!({}))
+            .1
+            .contains("isGuarded")
+    };
     assert!(!is_guarded("shop"));
     api.apply(admitting("client"));
     eventually("the policy", || is_guarded("shop").then_some(()));
     assert!(!is_guarded("elsewhere"));
-    let follows = |annotations| admit(&controller, "shop", annotations).1.contains("defaultMode");
+    let follows = |annotations| {
+        admit(&controller, "shop", annotations)
+            .1
+            .contains("defaultMode")
+    };
     assert!(follows(json!({})) && !follows(json!({"portwise.io/mtls": "strict"})));
 }
 
@@ -278,7 +331,9 @@ fn a_namespace_s_mode_is_followed_unless_it_is_invalid_or_off() {
     let is_strict = |sidecar: &Proxy| sidecar.metric("mtls_mode", "strict") == 1.;
     eventually("strict mode", || is_strict(&follower).then_some(()));
     api.apply(namespace("permisive"));
-    controller.process.logged("its running pods keep their mode");
+    controller
+        .process
+        .logged("its running pods keep their mode");
     api.apply(namespace("off"));
     follower.logged("needs a restart");
     assert!(is_strict(&follower) && !is_strict(&own));
@@ -296,26 +351,46 @@ fn one_replica_writes_status_and_only_when_it_changes() {
     let leader = Controller::ready(&api);
     let writes = || api.calls(|call| call.leaf == "status");
     let await_writes = |count| {
-        eventually("a status", || Some(writes()).filter(|all| all.len() == count)?.pop()).body
+        eventually("a status", || {
+            Some(writes()).filter(|all| all.len() == count)?.pop()
+        })
+        .body
     };
     let first = await_writes(1);
-    assert_eq!(first["status"]["notEnforcing"], json!([{"pod": "old", "reason": "OldSidecar"}]));
+    assert_eq!(
+        first["status"]["notEnforcing"],
+        json!([{"pod": "old", "reason": "OldSidecar"}])
+    );
 
     let replicas = [leader, Controller::ready(&api)];
-    let count = |method| api.calls(|call| call.parent == "leases" && call.method == method).len();
-    eventually("the second replica's try", || (count("GET") > count("PUT") + 1).then_some(()));
+    let count = |method| {
+        api.calls(|call| call.parent == "leases" && call.method == method)
+            .len()
+    };
+    eventually("the second replica's try", || {
+        (count("GET") > count("PUT") + 1).then_some(())
+    });
 
     let mut elsewhere = pod("elsewhere", 4144);
     elsewhere["metadata"]["namespace"] = "other".into();
     api.apply(elsewhere);
     api.apply(pod("new", 4144));
     let second = await_writes(2);
-    assert_eq!([&second["status"]["selectedPods"], &second["status"]["enforcingPods"]], [2, 1]);
+    assert_eq!(
+        [
+            &second["status"]["selectedPods"],
+            &second["status"]["enforcingPods"]
+        ],
+        [2, 1]
+    );
     let since = |write: &Value| write["status"]["conditions"][1]["lastTransitionTime"].clone();
     assert_eq!(since(&first), since(&second));
     let is_elected = |line: &Value| line["message"] == "this replica now writes status";
     assert_eq!(
-        replicas.map(|replica| replica.process.logs(is_elected).len()).iter().sum::<usize>(),
+        replicas
+            .map(|replica| replica.process.logs(is_elected).len())
+            .iter()
+            .sum::<usize>(),
         1
     );
 }

@@ -62,7 +62,10 @@ struct State {
 impl ApiServer {
     pub fn start(objects: impl IntoIterator<Item = Value>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
+        let server = Self {
+            port: listener.local_addr().unwrap().port(),
+            state: Arc::default(),
+        };
         for object in objects {
             server.apply(object);
         }
@@ -82,9 +85,16 @@ impl ApiServer {
         object["metadata"]["resourceVersion"] = (state.events.len() + 1).to_string().into();
         let resource = format!("{}s", object["kind"].as_str().unwrap().to_lowercase());
         let resource = resource.replace("policys", "policies");
-        let name = format!("{}/{}", object["metadata"]["namespace"], object["metadata"]["name"]);
+        let name = format!(
+            "{}/{}",
+            object["metadata"]["namespace"], object["metadata"]["name"]
+        );
         let event = json!({"type": "MODIFIED", "object": object});
-        state.objects.entry(resource.clone()).or_default().insert(name, object);
+        state
+            .objects
+            .entry(resource.clone())
+            .or_default()
+            .insert(name, object);
         state.send(&resource, &event);
         state.events.push((resource, event));
     }
@@ -106,7 +116,11 @@ impl ApiServer {
 
     /// Replaces a Secret with one that has this metadata and no data.
     pub fn empty_secret(&self, name: &str, metadata: Value) {
-        self.state.lock().unwrap().secrets.insert(name.to_owned(), json!({"metadata": metadata}));
+        self.state
+            .lock()
+            .unwrap()
+            .secrets
+            .insert(name.to_owned(), json!({"metadata": metadata}));
     }
 
     pub fn is_filled(&self, secret: &str) -> bool {
@@ -119,7 +133,14 @@ impl ApiServer {
     }
 
     pub fn calls(&self, wanted: impl Fn(&Call) -> bool) -> Vec<Call> {
-        self.state.lock().unwrap().calls.iter().filter(|call| wanted(call)).cloned().collect()
+        self.state
+            .lock()
+            .unwrap()
+            .calls
+            .iter()
+            .filter(|call| wanted(call))
+            .cloned()
+            .collect()
     }
 
     /// A field of a Secret that the controller has filled.
@@ -153,7 +174,10 @@ impl Call {
 
     /// A number in the query, or 0.
     pub fn number(&self, key: &str) -> usize {
-        self.query.get(key).and_then(|value| value.parse().ok()).unwrap_or(0)
+        self.query
+            .get(key)
+            .and_then(|value| value.parse().ok())
+            .unwrap_or(0)
     }
 }
 
@@ -192,7 +216,11 @@ impl State {
         let start = call.number("continue");
         let end = start + call.number("limit");
         let items: Vec<_> = all.values().take(end).skip(start).collect();
-        let next = if end < all.len() { end.to_string() } else { String::new() };
+        let next = if end < all.len() {
+            end.to_string()
+        } else {
+            String::new()
+        };
         let metadata = json!({"resourceVersion": self.events.len().to_string(), "continue": next});
         json!({"metadata": metadata, "items": items})
     }
@@ -207,11 +235,18 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) -> io::Result<()> {
     }
     let mut state = state.lock().unwrap();
     state.calls.push(call.clone());
-    if let Some(Fault { status, retry_after }) = state.faults.as_mut().and_then(|rule| rule(&call))
+    if let Some(Fault {
+        status,
+        retry_after,
+    }) = state.faults.as_mut().and_then(|rule| rule(&call))
     {
         let field = retry_after.map(|seconds| format!("Retry-After: {seconds}\r\n"));
         let body = json!({"kind": "Status", "code": status, "message": "not now"});
-        return write!(stream, "HTTP/1.0 {status} No\r\n{}\r\n{body}", field.unwrap_or_default());
+        return write!(
+            stream,
+            "HTTP/1.0 {status} No\r\n{}\r\n{body}",
+            field.unwrap_or_default()
+        );
     }
     stream.write_all(b"HTTP/1.0 200 OK\r\n\r\n")?;
     if !call.query.contains_key("watch") {
@@ -234,7 +269,9 @@ fn read_call(stream: &TcpStream) -> io::Result<Call> {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
     }
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let length = head
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body)?;
     let mut words = head.split(' ');
@@ -248,14 +285,20 @@ fn read_call(stream: &TcpStream) -> io::Result<Call> {
         method,
         leaf: segments.next().unwrap(),
         parent: segments.next().unwrap(),
-        query: pairs.map(|(key, value)| (key.into(), value.into())).collect(),
+        query: pairs
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect(),
         body: serde_json::from_slice(&body).unwrap_or_default(),
     })
 }
 
 fn review(request: &Value) -> Value {
     let spec = &request["spec"];
-    let nodes = if spec["token"] == TOKEN { json!(["node-1"]) } else { json!([]) };
+    let nodes = if spec["token"] == TOKEN {
+        json!(["node-1"])
+    } else {
+        json!([])
+    };
     let user = json!({
         "username": "system:serviceaccount:shop:web",
         "extra": {

@@ -23,7 +23,10 @@ fn keys(api: &ApiServer) -> [String; 2] {
 }
 
 fn ask_for_new_ca(api: &ApiServer, secret: &str) {
-    api.empty_secret(secret, json!({"annotations": {"portwise.io/new-ca": "true"}}));
+    api.empty_secret(
+        secret,
+        json!({"annotations": {"portwise.io/new-ca": "true"}}),
+    );
 }
 
 #[test]
@@ -47,7 +50,9 @@ fn cas_that_are_lost_under_running_pods_are_replaced_only_on_request() {
         api.empty_secret(name, json!({"creationTimestamp": "2026-01-01T00:00:00Z"}));
     }
     let controller = Controller::start(&api);
-    controller.process.logged("it has been emptied, and pod shop/web-0 trusts the CA");
+    controller
+        .process
+        .logged("it has been emptied, and pod shop/web-0 trusts the CA");
     assert!(!CHART_SECRETS.iter().any(|name| api.is_filled(name)));
     assert_eq!(controller.process.get("/ready").0, 503);
     for name in CHART_SECRETS {
@@ -63,8 +68,13 @@ fn a_released_sidecar_is_reconnected_for_a_new_root() {
     api.apply(injected_pod("web-0", "10.0.0.1"));
     let enrol = |socket: &mut _| {
         let key = rcgen::KeyPair::generate().unwrap();
-        let request = rcgen::CertificateParams::default().serialize_request(&key).unwrap();
-        send(socket, &json!({"type": "sign", "request": request.pem().unwrap()}));
+        let request = rcgen::CertificateParams::default()
+            .serialize_request(&key)
+            .unwrap();
+        send(
+            socket,
+            &json!({"type": "sign", "request": request.pem().unwrap()}),
+        );
         let certificate = next_of(socket, "certificate").unwrap();
         certificate["ca"].as_str().unwrap().matches("BEGIN").count()
     };
@@ -72,7 +82,11 @@ fn a_released_sidecar_is_reconnected_for_a_new_root() {
     assert_eq!(enrol(&mut socket), 1);
     ask_for_new_ca(&api, MESH_SECRET);
     assert_eq!(next_of(&mut socket, "nothing"), None);
-    let awaited = |ca| controller.process.metric("controller_rotation_awaited_pods", ca);
+    let awaited = |ca| {
+        controller
+            .process
+            .metric("controller_rotation_awaited_pods", ca)
+    };
     assert_eq!(awaited("mesh"), 1.);
 
     let mut socket = connect(&controller, TOKEN).unwrap();
@@ -88,22 +102,32 @@ fn a_pod_that_cannot_be_given_the_controller_s_next_root_is_named() {
     let api = ApiServer::start([]);
     let controller = Controller::ready(&api);
     let foreign = rcgen::generate_simple_self_signed([]).unwrap().cert.pem();
-    for (name, ca) in
-        [("pending", controller.ca()), ("locked", controller.ca()), ("foreign", foreign)]
-    {
+    for (name, ca) in [
+        ("pending", controller.ca()),
+        ("locked", controller.ca()),
+        ("foreign", foreign),
+    ] {
         let mut pod = injected_pod(name, "");
         pod["metadata"]["annotations"] = json!({"portwise.io/controller-ca": ca});
         api.apply(pod);
     }
     api.set_faults(|call| {
-        (call.leaf == "locked").then_some(Fault { status: 403, retry_after: None })
+        (call.leaf == "locked").then_some(Fault {
+            status: 403,
+            retry_after: None,
+        })
     });
     ask_for_new_ca(&api, SERVING_SECRET);
     // The pods' turn comes once every replica injects the new root.
     std::thread::sleep(std::time::Duration::from_secs(20));
-    controller.process.logged("1 pods do not trust it yet. Recreate them by then: shop/locked");
-    let mut patched: Vec<_> =
-        api.calls(|call| call.method == "PATCH").into_iter().map(|call| call.leaf).collect();
+    controller
+        .process
+        .logged("1 pods do not trust it yet. Recreate them by then: shop/locked");
+    let mut patched: Vec<_> = api
+        .calls(|call| call.method == "PATCH")
+        .into_iter()
+        .map(|call| call.leaf)
+        .collect();
     patched.sort();
     assert_eq!(patched, ["locked", "pending"]);
 }

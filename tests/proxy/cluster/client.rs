@@ -1,6 +1,9 @@
 //! Calls a controller as a sidecar or the API server does.
 
-#![expect(deprecated, reason = "this builder takes ring, the only provider that is built")]
+#![expect(
+    deprecated,
+    reason = "this builder takes ring, the only provider that is built"
+)]
 
 use std::{
     io::{ErrorKind, Read, Write},
@@ -23,17 +26,26 @@ pub type Tls = StreamOwned<ClientConnection, TcpStream>;
 
 pub fn dial(controller: &Controller) -> Tls {
     let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_slice(controller.ca().as_bytes()).unwrap()).unwrap();
-    let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    roots
+        .add(CertificateDer::from_pem_slice(controller.ca().as_bytes()).unwrap())
+        .unwrap();
+    let config = ClientConfig::builder()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     let tls = ClientConnection::new(Arc::new(config), controller.address.ip().into()).unwrap();
-    StreamOwned::new(tls, prepared(TcpStream::connect(controller.address).unwrap()))
+    StreamOwned::new(
+        tls,
+        prepared(TcpStream::connect(controller.address).unwrap()),
+    )
 }
 
 /// Opens a session. `None` if that is refused.
 pub fn connect(controller: &Controller, token: &str) -> Option<WebSocket<Tls>> {
     let url = format!("wss://{}/v1/discovery", controller.address);
     let mut request = url.into_client_request().unwrap();
-    request.headers_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
+    request
+        .headers_mut()
+        .insert("authorization", format!("Bearer {token}").parse().unwrap());
     Some(tungstenite::client(request, dial(controller)).ok()?.0)
 }
 

@@ -44,13 +44,19 @@ impl Controller {
         let mut command = Command::new(BINARY);
         command.args(["controller", "--mesh-secret", MESH_SECRET]);
         command.args(["--keyring-secret", KEYRING]);
-        command.arg("--kubeconfig").arg(api.write_kubeconfig(folder.path()));
+        command
+            .arg("--kubeconfig")
+            .arg(api.write_kubeconfig(folder.path()));
         command.arg(format!("--controller={address}"));
         command.arg(format!("--port={}", address.port()));
         command.arg(format!("--health={}", health.port()));
         let mut process = Proxy::spawn(command, folder, "health listening");
         process.admin = health;
-        Self { process, address, api: api.clone() }
+        Self {
+            process,
+            address,
+            api: api.clone(),
+        }
     }
 
     fn ready(api: &ApiServer) -> Self {
@@ -90,7 +96,11 @@ struct Sidecar<'a> {
 }
 
 fn start_sidecar(controller: SocketAddr, ca: &str, flags: &[&str]) -> Proxy {
-    let sidecar = Sidecar { settings: None, flags }.start(controller, ca);
+    let sidecar = Sidecar {
+        settings: None,
+        flags,
+    }
+    .start(controller, ca);
     await_ready(&sidecar);
     sidecar
 }
@@ -102,15 +112,25 @@ impl Sidecar<'_> {
         fs::write(folder.path().join("ca.crt"), ca).unwrap();
         fs::write(folder.path().join("token"), TOKEN).unwrap();
         let mut command = Command::new(BINARY);
-        command.args(["run", "--admin=0"]).arg(format!("--controller={controller}"));
-        command.arg("--credentials").arg(folder.path()).args(self.flags);
-        command.envs(self.settings.map(|settings| ("PORTWISE_SETTINGS", settings)));
+        command
+            .args(["run", "--admin=0"])
+            .arg(format!("--controller={controller}"));
+        command
+            .arg("--credentials")
+            .arg(folder.path())
+            .args(self.flags);
+        command.envs(
+            self.settings
+                .map(|settings| ("PORTWISE_SETTINGS", settings)),
+        );
         Proxy::spawn(command, folder, "admin listening")
     }
 }
 
 fn await_ready(process: &Proxy) {
-    eventually("readiness", || (process.get("/ready").0 == 200).then_some(()));
+    eventually("readiness", || {
+        (process.get("/ready").0 == 200).then_some(())
+    });
 }
 
 /// The only slice of the Service `name`, with one port.
@@ -131,6 +151,7 @@ fn slice(namespace: &str, name: &str, ip: &str, port: u16, app_protocol: &str) -
 fn await_handling(proxy: &Proxy, target: &str, handling: &str) {
     eventually(&format!("{target} to be {handling}"), || {
         let rows = proxy.json("/ports");
-        rows.into_iter().find(|row| row["target"] == target && row["handling"] == handling)
+        rows.into_iter()
+            .find(|row| row["target"] == target && row["handling"] == handling)
     });
 }

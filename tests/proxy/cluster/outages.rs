@@ -16,8 +16,9 @@ use crate::harness::eventually;
 
 #[test]
 fn a_sidecar_that_restarts_with_no_controller_has_its_certificate_and_answers() {
-    let controller =
-        Controller::ready(&ApiServer::start([slice("shop", "web", "10.0.0.1", 80, "http")]));
+    let controller = Controller::ready(&ApiServer::start([slice(
+        "shop", "web", "10.0.0.1", 80, "http",
+    )]));
     let folder = TempDir::new().unwrap();
     let state = format!("--state={}", folder.path().display());
     let flags = ["--pod-ips=10.0.0.1", "--mtls=strict", &state];
@@ -32,8 +33,10 @@ fn a_sidecar_that_restarts_with_no_controller_has_its_certificate_and_answers() 
     await_handling(&start_sidecar(address, &ca, &flags), "10.0.0.1:80", "http1");
     let file = folder.path().join("state.json");
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    for (text, cause) in [("{\"version\": 2}", "reads only 1"), ("", "cannot read the saved state")]
-    {
+    for (text, cause) in [
+        ("{\"version\": 2}", "reads only 1"),
+        ("", "cannot read the saved state"),
+    ] {
         fs::write(&file, text).unwrap();
         start_sidecar(address, &ca, &[&state]).logged(cause);
     }
@@ -75,7 +78,9 @@ fn ranges_are_passed_on_only_while_they_cover_every_pod_and_service() {
     await_ranges(json!(["10.96.0.0/16", "10.244.0.0/16"]));
     api.apply(pod("172.16.0.1"));
     await_ranges(json!([]));
-    controller.process.logged("set the chart's mesh.clusterRanges");
+    controller
+        .process
+        .logged("set the chart's mesh.clusterRanges");
 }
 
 #[test]
@@ -85,12 +90,17 @@ fn a_storm_of_sidecars_with_slow_reviews_and_old_tokens_loses_no_zone() {
         json!({"kind": "Node", "metadata": {"name": "node-1", "labels": labels}}),
     ]);
     let controller = Controller::ready(&api);
-    eventually("the watch", || api.calls(|call| call.is_watch_of("nodes")).pop());
+    eventually("the watch", || {
+        api.calls(|call| call.is_watch_of("nodes")).pop()
+    });
     api.delay_reviews(Duration::from_millis(250));
     let mut refusals = 100;
     api.set_faults(move |call| {
         refusals -= i32::from(call.parent == "pods");
-        (call.parent == "pods" && refusals > 0).then_some(Fault { status: 500, retry_after: None })
+        (call.parent == "pods" && refusals > 0).then_some(Fault {
+            status: 500,
+            retry_after: None,
+        })
     });
     thread::scope(|scope| {
         for token in [TOKEN, OLD_TOKEN].into_iter().cycle().take(500) {

@@ -1,6 +1,9 @@
 //! Replays recorded sessions, so that each side goes on understanding every released peer.
 
-#![expect(deprecated, reason = "these builders take ring, the only provider that is built")]
+#![expect(
+    deprecated,
+    reason = "these builders take ring, the only provider that is built"
+)]
 
 use std::{fs, net::SocketAddr, sync::Arc, thread};
 
@@ -20,12 +23,16 @@ const POD_IPS: &str = "--pod-ips=10.0.0.1,10.96.0.2,10.96.0.3,10.96.0.1,10.0.0.9
 
 fn read_lines(name: &str) -> Vec<Value> {
     let text = fs::read_to_string(format!("tests/data/protocol/{name}.jsonl")).unwrap();
-    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 /// What one side has said in a recorded session.
 fn recorded(session: &str, from: &str) -> Vec<Value> {
-    let lines = read_lines(session).into_iter().filter(|line| line["from"] == from);
+    let lines = read_lines(session)
+        .into_iter()
+        .filter(|line| line["from"] == from);
     lines.map(|mut line| line["message"].take()).collect()
 }
 
@@ -64,7 +71,9 @@ fn scripted_controller(
     let certified = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivateKeyDer::try_from(certified.signing_key.serialize_der()).unwrap();
     let chain = vec![certified.cert.der().clone()];
-    let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
+    let config = ServerConfig::builder()
+        .with_no_client_auth()
+        .with_single_cert(chain, key);
     let tls = ServerConnection::new(Arc::new(config.unwrap())).unwrap();
     let (listener, address) = backend();
     thread::spawn(move || {
@@ -120,8 +129,11 @@ fn the_controller_answers_each_recorded_sidecar_as_it_was_answered_then() {
         let mut awaited = recorded(session, "controller");
         while !awaited.is_empty() {
             let message = receive(&mut socket).unwrap();
-            let is_it =
-                |then: &mut Value| ["type", "address"].iter().all(|key| then[key] == message[key]);
+            let is_it = |then: &mut Value| {
+                ["type", "address"]
+                    .iter()
+                    .all(|key| then[key] == message[key])
+            };
             let then = awaited.extract_if(.., is_it).next();
             match message["type"].as_str().unwrap() {
                 "heartbeat" => assert!(message["age"].is_u64()),
@@ -165,13 +177,18 @@ fn a_sidecar_passes_over_what_it_cannot_read_and_keeps_its_link() {
 #[test]
 fn a_hello_from_a_later_release_gets_what_both_sides_know() {
     let controller = Controller::ready(&ApiServer::start([]));
-    for (capabilities, answer) in [(["typed-answers", "new"], "view"), (["new", "newer"], "answer")]
-    {
+    for (capabilities, answer) in [
+        (["typed-answers", "new"], "view"),
+        (["new", "newer"], "answer"),
+    ] {
         let mut socket = connect(&controller, TOKEN).unwrap();
         let hello = json!({"type": "hello", "version": 9, "release": "9.0.0", "capabilities": capabilities});
         send(&mut socket, &hello);
         send(&mut socket, &json!({"type": "from-a-later-release"}));
-        send(&mut socket, &json!({"type": "subscribe", "address": "10.0.0.1"}));
+        send(
+            &mut socket,
+            &json!({"type": "subscribe", "address": "10.0.0.1"}),
+        );
         let mut messages = std::iter::from_fn(|| receive(&mut socket));
         assert_eq!(messages.next().unwrap()["hello"]["version"], 2);
         let first_answer = messages.find(|message| message["address"].is_string());

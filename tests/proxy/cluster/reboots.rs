@@ -65,7 +65,11 @@ fn patch(pod: &str, value: &str) -> (String, Value) {
 fn the_controller_records_a_policy_that_enforces_until_it_is_gone() {
     let mut released = injected_pod("released", None);
     released["spec"]["volumes"] = json!([]);
-    let pods = [injected_pod("web", None), injected_pod("audited", None), released];
+    let pods = [
+        injected_pod("web", None),
+        injected_pod("audited", None),
+        released,
+    ];
     let api = installed_with(pods.into_iter().chain([namespace("permissive")]));
     let _controller = Controller::ready(&api);
     api.apply(policy("audited", "Audit"));
@@ -87,7 +91,10 @@ fn the_controller_records_strict_mode_and_mends_what_has_failed_or_been_removed(
             return None;
         }
         failures -= 1;
-        Some(Fault { status: 500, retry_after: None })
+        Some(Fault {
+            status: 500,
+            retry_after: None,
+        })
     });
     let _controller = Controller::ready(&api);
     api.apply(namespace("strict"));
@@ -110,7 +117,11 @@ fn start_sidecar(controller: &Controller, guards: &str, state: &TempDir) -> Prox
     let mut command = Command::new(BINARY);
     command.args(["run", "--admin=0", "--mtls=permissive", "--mesh-port=0"]);
     command.arg(format!("--controller={}", controller.address));
-    command.arg("--credentials").arg(folder.path()).arg("--state").arg(state.path());
+    command
+        .arg("--credentials")
+        .arg(folder.path())
+        .arg("--state")
+        .arg(state.path());
     command.env("PORTWISE_SETTINGS", FOLLOWING);
     Proxy::spawn(command, folder, "admin listening")
 }
@@ -135,7 +146,11 @@ fn a_sidecar_with_no_state_and_no_controller_waits_as_its_record_says() {
         let sidecar = start_sidecar(&controller, guards, &TempDir::new().unwrap());
         sidecar.logged("cannot reach the controller");
         assert_eq!(sidecar.get("/ready").1, answer, "{guards}");
-        assert_eq!(sidecar.metric("mtls_mode", "strict") == 1., is_strict, "{guards}");
+        assert_eq!(
+            sidecar.metric("mtls_mode", "strict") == 1.,
+            is_strict,
+            "{guards}"
+        );
     }
 }
 

@@ -32,7 +32,11 @@ fn world() -> Vec<Value> {
         {"backendRefs": canary, "timeouts": {"request": "2s"}, "retry": {"attempts": 1}, "filters": [mirror]},
         {"matches": [{"path": {"value": "/admin"}}], "backendRefs": canary, "filters": [rewrite]},
     ]);
-    vec![service("web", WEB), service("canary", "10.96.0.2"), route("store", "producer", rules)]
+    vec![
+        service("web", WEB),
+        service("canary", "10.96.0.2"),
+        route("store", "producer", rules),
+    ]
 }
 
 #[test]
@@ -45,8 +49,15 @@ fn a_released_sidecar_gets_the_nearest_safe_route() {
     for word in ["timeouts", "retry", "filters", "inner"] {
         assert!(!text.contains(word), "{text}");
     }
-    let mut objects = answer.as_object().unwrap().values().filter_map(Value::as_array).flatten();
-    let rules = &objects.find(|object| object["kind"] == "HTTPRoute").unwrap()["spec"]["rules"];
+    let mut objects = answer
+        .as_object()
+        .unwrap()
+        .values()
+        .filter_map(Value::as_array)
+        .flatten();
+    let rules = &objects
+        .find(|object| object["kind"] == "HTTPRoute")
+        .unwrap()["spec"]["rules"];
     assert_eq!(rules[0]["backendRefs"][0]["name"], "canary");
     assert_eq!(rules[1]["matches"][0]["path"]["value"], "/admin");
     assert_eq!(rules[1]["backendRefs"].as_array().map_or(0, Vec::len), 0);
@@ -55,8 +66,11 @@ fn a_released_sidecar_gets_the_nearest_safe_route() {
 #[test]
 fn a_consumer_route_reaches_only_the_sidecars_of_its_namespace() {
     let rules = json!([{"backendRefs": [{"name": "web", "namespace": "store", "port": 80}]}]);
-    let controller =
-        Controller::beside(world().into_iter().chain([route("other", "foreign", rules.clone())]));
+    let controller = Controller::beside(world().into_iter().chain([route(
+        "other",
+        "foreign",
+        rules.clone(),
+    )]));
     let mut socket = connect(&controller, TOKEN).unwrap();
     let capabilities = ["typed-answers", "full-routes"];
     send(
@@ -71,7 +85,12 @@ fn a_consumer_route_reaches_only_the_sidecars_of_its_namespace() {
         "{view}"
     );
 
-    controller.api.apply(route(namespace.as_str().unwrap(), "consumer", rules));
+    controller
+        .api
+        .apply(route(namespace.as_str().unwrap(), "consumer", rules));
     let view = next_of(&mut socket, "view").unwrap().to_string();
-    assert!(view.contains("consumer") && !view.contains("foreign"), "{view}");
+    assert!(
+        view.contains("consumer") && !view.contains("foreign"),
+        "{view}"
+    );
 }

@@ -14,7 +14,10 @@ const CLIENT: &str = "spiffe://cluster.local/ns/shop/sa/client";
 
 /// The pod 127.0.0.1, whose sidecar takes tunnels on `mesh_port`.
 pub fn pod(name: &str, mesh_port: u16) -> Value {
-    let args = ["--mtls=strict".to_owned(), format!("--mesh-port={mesh_port}")];
+    let args = [
+        "--mtls=strict".to_owned(),
+        format!("--mesh-port={mesh_port}"),
+    ];
     json!({
         "kind": "Pod",
         "metadata": {"name": name, "namespace": "shop"},
@@ -59,7 +62,10 @@ fn a_sidecar_gets_its_certificate_and_follows_its_ports() {
         await_handling(&sidecar, &address.to_string(), handling);
         Pair::new(client.dial(0), &application).exchange(GET, OK);
         let record = sidecar.json("/connections").pop().unwrap();
-        assert_eq!(words(&record, &["handling", "reason"]), format!("{handling} declared"));
+        assert_eq!(
+            words(&record, &["handling", "reason"]),
+            format!("{handling} declared")
+        );
         assert!(record.to_string().contains(CLIENT), "{record}");
     }
     assert_eq!(controller.process.metric("controller_sidecars", ""), 1.);
@@ -77,11 +83,16 @@ fn run_hands_an_injected_sidecar_over_to_the_small_program() {
 fn the_small_program_relays_by_itself_and_reads_no_manifests() {
     let (application, address) = backend();
     let mut command = Command::new(SIDECAR_BINARY);
-    command.arg("--admin=0").arg(format!("--forward=0={address}"));
+    command
+        .arg("--admin=0")
+        .arg(format!("--forward=0={address}"));
     let proxy = Proxy::spawn(command, TempDir::new().unwrap(), "admin listening");
     Pair::new(proxy.dial(0), &application).exchange(GET, OK);
     for flag in ["--manifests=.", "--kubernetes", "--config=portwise.yaml"] {
-        let output = Command::new(SIDECAR_BINARY).args(["run", flag]).output().unwrap();
+        let output = Command::new(SIDECAR_BINARY)
+            .args(["run", flag])
+            .output()
+            .unwrap();
         assert_eq!(output.status.code(), Some(2), "{flag}");
     }
 }
@@ -89,8 +100,9 @@ fn the_small_program_relays_by_itself_and_reads_no_manifests() {
 #[test]
 fn another_namespace_cannot_flood_a_pod_off_its_link() {
     let long_name = format!("example.org/{:x<60}", "");
-    let ports: Value =
-        (1..=100).map(|port| json!({"port": port, "appProtocol": long_name})).collect();
+    let ports: Value = (1..=100)
+        .map(|port| json!({"port": port, "appProtocol": long_name}))
+        .collect();
     let listing = |number| json!({"addresses": ["10.0.0.1"], "targetRef": {"name": number}});
     let mut objects = vec![slice("shop", "web", "10.0.0.1", 8080, "http")];
     for number in 0..20 {
@@ -106,13 +118,19 @@ fn another_namespace_cannot_flood_a_pod_off_its_link() {
     api.apply(slice("shop", "web", "10.0.0.1", 8080, "kafka"));
     await_handling(&sidecar, "10.0.0.1:8080", "opaque");
     assert_eq!(sidecar.metric("discovery_errors_total", ""), 0.);
-    controller.process.logged("the answer for 10.0.0.1 is too large, and leaves out other/flood");
+    controller
+        .process
+        .logged("the answer for 10.0.0.1 is too large, and leaves out other/flood");
 }
 
 #[test]
 fn a_replica_knows_the_capabilities_of_a_pod_that_is_not_linked_to_it() {
     let controller = Controller::beside([pod("released", 4144)]);
-    let count = |capability| controller.process.metric("controller_injected_pods", capability);
+    let count = |capability| {
+        controller
+            .process
+            .metric("controller_injected_pods", capability)
+    };
     assert_eq!([count("none"), count("typed-answers")], [1., 0.]);
 
     let report = json!({"version": 1, "capabilities": ["typed-answers", "from-a-later-release"]});
@@ -121,7 +139,9 @@ fn a_replica_knows_the_capabilities_of_a_pod_that_is_not_linked_to_it() {
     newer["status"]["initContainerStatuses"] =
         json!([{"name": "portwise-redirect", "state": ended}, {"name": "portwise-proxy"}]);
     controller.api.apply(newer);
-    eventually("the report", || (count("typed-answers") == 1.).then_some(()));
+    eventually("the report", || {
+        (count("typed-answers") == 1.).then_some(())
+    });
     assert_eq!(count("none"), 1.);
 }
 
@@ -147,11 +167,24 @@ fn a_network_that_replaces_cluster_ips_in_connect_is_noticed() {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("balancer.c"), SOCKET_BALANCER).unwrap();
     let flags = ["-shared", "-fPIC", "-o", "balancer.so", "balancer.c"];
-    assert!(Command::new("cc").args(flags).current_dir(&folder).status().unwrap().success());
+    assert!(
+        Command::new("cc")
+            .args(flags)
+            .current_dir(&folder)
+            .status()
+            .unwrap()
+            .success()
+    );
     let mut command = Command::new(SIDECAR_BINARY);
     command.env("LD_PRELOAD", folder.path().join("balancer.so"));
-    command.arg("--admin=0").arg("--credentials").arg(honest.folder.path());
-    command.arg(format!("--controller=127.0.0.2:{}", controller.address.port()));
+    command
+        .arg("--admin=0")
+        .arg("--credentials")
+        .arg(honest.folder.path());
+    command.arg(format!(
+        "--controller=127.0.0.2:{}",
+        controller.address.port()
+    ));
     let sidecar = Proxy::spawn(command, folder, "admin listening");
     sidecar.logged("socketLB.hostNamespaceOnly=true");
     assert_eq!(sidecar.metric("socket_load_balancing", ""), 1.);

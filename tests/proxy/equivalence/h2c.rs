@@ -59,8 +59,18 @@ enum Retries {
 
 fn script(rng: &mut Rng, client: usize) -> Vec<Step> {
     use Kind::*;
-    let kinds =
-        [Plain, Plain, Plain, Early, EarlyThenStop, GoAway, Refused, Reset, Cancelled, Abandoned];
+    let kinds = [
+        Plain,
+        Plain,
+        Plain,
+        Early,
+        EarlyThenStop,
+        GoAway,
+        Refused,
+        Reset,
+        Cancelled,
+        Abandoned,
+    ];
     let step = |index| Step {
         id: client * 100 + index,
         kind: rng.choice(kinds).unwrap(),
@@ -74,8 +84,10 @@ fn script(rng: &mut Rng, client: usize) -> Vec<Step> {
 fn send_body(stream: &mut h2::SendStream<Bytes>, step: Step, size: usize) {
     let _ = stream.send_data(content(step.id, size).into(), !step.has_trailers);
     if step.has_trailers {
-        let _ =
-            stream.send_trailers(HeaderMap::from_iter([("id".parse().unwrap(), step.id.into())]));
+        let _ = stream.send_trailers(HeaderMap::from_iter([(
+            "id".parse().unwrap(),
+            step.id.into(),
+        )]));
     }
 }
 
@@ -85,7 +97,11 @@ async fn read_body(body: &mut RecvStream, id: usize) -> Result<String, h2::Error
         body.flow_control().release_capacity(bytes.len())?;
         all.extend_from_slice(&bytes);
     }
-    Ok(format!("{} and {:?}", describe(id, &all), body.trailers().await?))
+    Ok(format!(
+        "{} and {:?}",
+        describe(id, &all),
+        body.trailers().await?
+    ))
 }
 
 pub async fn wait_for(transcript: &Transcript, line: String) {
@@ -130,7 +146,10 @@ async fn answer(
             if step.kind == Kind::Early {
                 reply(&mut respond);
             }
-            transcript.note(format!("server got {:?} of {id}", read_body(&mut body, id).await));
+            transcript.note(format!(
+                "server got {:?} of {id}",
+                read_body(&mut body, id).await
+            ));
             reply(&mut respond);
         }
     }
@@ -140,14 +159,21 @@ async fn answer(
 async fn serve(stream: TcpStream, transcript: Transcript) -> Result<(), h2::Error> {
     stream.set_nodelay(true).unwrap();
     let mut builder = h2::server::Builder::new();
-    builder.initial_connection_window_size(CONNECTION_WINDOW).max_local_error_reset_streams(None);
+    builder
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_local_error_reset_streams(None);
     let mut connection = builder.handshake(stream).await?;
     while let Some((request, respond)) = connection.accept().await.transpose()? {
         let step: Step = serde_json::from_slice(request.headers()["step"].as_bytes()).unwrap();
         if step.kind == Kind::GoAway {
             connection.graceful_shutdown();
         }
-        tokio::spawn(answer(step, request.into_body(), respond, transcript.clone()));
+        tokio::spawn(answer(
+            step,
+            request.into_body(),
+            respond,
+            transcript.clone(),
+        ));
     }
     Ok(())
 }
@@ -175,7 +201,9 @@ pub async fn dial(target: SocketAddr) -> (SendRequest<Bytes>, tokio::task::Abort
     let stream = TcpStream::connect(target).await.unwrap();
     stream.set_nodelay(true).unwrap();
     let mut builder = h2::client::Builder::new();
-    builder.initial_connection_window_size(CONNECTION_WINDOW).max_local_error_reset_streams(None);
+    builder
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_local_error_reset_streams(None);
     let (sender, connection) = builder.handshake(stream).await.unwrap();
     (sender, tokio::spawn(connection).abort_handle())
 }
@@ -186,8 +214,10 @@ async fn ask(
     transcript: &Transcript,
 ) -> Result<String, h2::Error> {
     let request = Request::put("http://web/").header("step", serde_json::to_string(&step).unwrap());
-    let (response, mut upload) =
-        sender.ready().await?.send_request(request.body(()).unwrap(), false)?;
+    let (response, mut upload) = sender
+        .ready()
+        .await?
+        .send_request(request.body(()).unwrap(), false)?;
     if matches!(step.kind, Kind::Cancelled | Kind::Abandoned) {
         upload.send_data(content(step.id, step.upload).into(), false)?;
         tokio::select! {
@@ -215,7 +245,11 @@ async fn play(steps: &[Step], target: SocketAddr, retries: Retries, transcript: 
     let shared = &Mutex::new(dial(target).await.0);
     let run = async |&step: &Step| {
         let outcome = loop {
-            let own = if step.kind == Kind::Abandoned { Some(dial(target).await) } else { None };
+            let own = if step.kind == Kind::Abandoned {
+                Some(dial(target).await)
+            } else {
+                None
+            };
             let sender = match &own {
                 Some((sender, _)) => sender.clone(),
                 None => shared.lock().await.clone(),
@@ -247,7 +281,9 @@ async fn play(steps: &[Step], target: SocketAddr, retries: Retries, transcript: 
             transcript.note(format!("client gave up on {}", step.id));
         }
     };
-    stream::iter(steps).for_each_concurrent(8, |step| run(step)).await;
+    stream::iter(steps)
+        .for_each_concurrent(8, |step| run(step))
+        .await;
 }
 
 /// Compares the scripts of `seeds`, each after `adapt`.
@@ -261,11 +297,17 @@ async fn compare(
     let proxy = start(&servers);
     for seed in seeds {
         let mut rng = Rng::with_seed(seed);
-        let mut scripts: Vec<_> =
-            (0..rng.usize(2..5)).map(|client| script(&mut rng, client)).collect();
+        let mut scripts: Vec<_> = (0..rng.usize(2..5))
+            .map(|client| script(&mut rng, client))
+            .collect();
         scripts.iter_mut().flatten().for_each(adapt);
         let run = async |target, retries| {
-            join_all(scripts.iter().map(|steps| play(steps, target, retries, &transcript))).await;
+            join_all(
+                scripts
+                    .iter()
+                    .map(|steps| play(steps, target, retries, &transcript)),
+            )
+            .await;
             transcript.take()
         };
         let direct = run(servers[0], Retries::Allowed).await;
@@ -281,7 +323,12 @@ async fn balanced_h2c_shows_each_peer_what_a_direct_connection_does() {
 
 #[tokio::test]
 async fn filters_a_timeout_and_a_dead_mirror_change_nothing_else_in_h2c() {
-    compare(seeds(0..3), |servers| balance_under_rule(servers, H2C, ""), |_| {}).await;
+    compare(
+        seeds(0..3),
+        |servers| balance_under_rule(servers, H2C, ""),
+        |_| {},
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -292,5 +339,10 @@ async fn retries_make_flaky_h2c_servers_look_sound() {
             step.kind = Kind::Flaky;
         }
     };
-    compare(seeds(0..3), |servers| balance_under_rule(servers, H2C, retry), adapt).await;
+    compare(
+        seeds(0..3),
+        |servers| balance_under_rule(servers, H2C, retry),
+        adapt,
+    )
+    .await;
 }

@@ -48,13 +48,17 @@ impl Transcript {
 }
 
 fn seeds(usual: Range<u64>) -> Range<u64> {
-    let Ok(text) = env::var("PORTWISE_SEEDS") else { return usual };
+    let Ok(text) = env::var("PORTWISE_SEEDS") else {
+        return usual;
+    };
     let (start, end) = text.split_once("..").expect("START..END");
     start.parse().unwrap()..end.parse().unwrap()
 }
 
 fn balance(servers: &[SocketAddr], app_protocol: &str) -> Proxy {
-    let slices = servers.iter().map(|server| slice("web", server.port(), app_protocol));
+    let slices = servers
+        .iter()
+        .map(|server| slice("web", server.port(), app_protocol));
     Proxy::with_manifest(&slices.collect::<String>(), &["web:web"], "")
 }
 
@@ -69,8 +73,10 @@ fn balance_under_rule(servers: &[SocketAddr], app_protocol: &str, more: &str) ->
          timeouts: {{request: 5m}}, backendRefs: [{{name: web, port: 80}}], {more}}}"
     );
     let (socket, dead) = crate::harness::closed_port();
-    let slices: String =
-        servers.iter().map(|server| slice("web", server.port(), app_protocol)).collect();
+    let slices: String = servers
+        .iter()
+        .map(|server| slice("web", server.port(), app_protocol))
+        .collect();
     let services = service("web", app_protocol, "") + &service("dead", app_protocol, "");
     let manifest =
         services + &slices + &slice("dead", dead.port(), app_protocol) + &route("r", &rule);
@@ -90,15 +96,20 @@ fn size(rng: &mut Rng) -> usize {
 
 /// The bytes of one body. They differ from every other's, and at every offset.
 fn content(id: usize, size: usize) -> Vec<u8> {
-    let period: Vec<_> =
-        (0..251).map(|index| 0x80 | (index * 7 + id * 13 + id / 9) as u8).collect();
+    let period: Vec<_> = (0..251)
+        .map(|index| 0x80 | (index * 7 + id * 13 + id / 9) as u8)
+        .collect();
     let mut bytes = period.repeat(size / period.len() + 1);
     bytes.truncate(size);
     bytes
 }
 
 fn describe(id: usize, body: &[u8]) -> String {
-    let state = if body == content(id, body.len()) { "sound" } else { "corrupt" };
+    let state = if body == content(id, body.len()) {
+        "sound"
+    } else {
+        "corrupt"
+    };
     format!("{} {state} bytes", body.len())
 }
 

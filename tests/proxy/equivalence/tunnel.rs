@@ -48,7 +48,9 @@ impl Script {
             request: size(rng),
             response: size(rng),
             more: size(rng),
-            ending: rng.choice([Fin, Fin, Fin, Reset, ResetWhileSending, CloseEarly]).unwrap(),
+            ending: rng
+                .choice([Fin, Fin, Fin, Reset, ResetWhileSending, CloseEarly])
+                .unwrap(),
             client_leaves: rng.bool(),
         }
     }
@@ -94,13 +96,20 @@ impl Script {
         let mut rest = Vec::new();
         let end = stream.read_to_end(&mut rest).map_err(|error| error.kind());
         let more = content(self.id + 2, self.more);
-        assert!(more.starts_with(&rest), "{}: bytes of another connection", self.id);
+        assert!(
+            more.starts_with(&rest),
+            "{}: bytes of another connection",
+            self.id
+        );
         match self.ending {
             Ending::Fin => stream.send(&more),
             Ending::CloseEarly => {
                 let mut writes = std::iter::repeat_with(|| stream.write_all(&[0xff; 4096]));
                 let error = writes.find_map(Result::err).unwrap().kind();
-                assert!(matches!(error, ErrorKind::BrokenPipe | ErrorKind::ConnectionReset));
+                assert!(matches!(
+                    error,
+                    ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+                ));
             }
             Ending::Reset | Ending::ResetWhileSending => {}
         }
@@ -115,8 +124,10 @@ fn play(seed: u64, to: SocketAddr, server: &TcpListener, transcript: &Transcript
                 for turn in 0..CONNECTIONS {
                     let id = 3 * ((seed as usize * CLIENTS + client) * CONNECTIONS + turn);
                     let stream = prepared(TcpStream::connect(to).unwrap());
-                    transcript
-                        .note(format!("client {id}: {}", Script::new(id).play_client(stream)));
+                    transcript.note(format!(
+                        "client {id}: {}",
+                        Script::new(id).play_client(stream)
+                    ));
                 }
             });
         }
@@ -126,7 +137,10 @@ fn play(seed: u64, to: SocketAddr, server: &TcpListener, transcript: &Transcript
                 let mut id = [0; size_of::<usize>()];
                 stream.read_exact(&mut id).unwrap();
                 let id = usize::from_be_bytes(id);
-                transcript.note(format!("server {id}: {}", Script::new(id).play_server(stream)));
+                transcript.note(format!(
+                    "server {id}: {}",
+                    Script::new(id).play_server(stream)
+                ));
             });
         }
     });

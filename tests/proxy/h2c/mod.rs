@@ -75,7 +75,9 @@ fn send(
     ends: bool,
 ) -> (ResponseFuture, SendStream<Bytes>) {
     let request = Request::post("http://web/pkg.Service/Call").header("content-type", content_type);
-    client.send_request(request.body(()).unwrap(), ends).unwrap()
+    client
+        .send_request(request.body(()).unwrap(), ends)
+        .unwrap()
 }
 
 async fn read_all(body: &mut RecvStream) -> Result<Vec<u8>, h2::Error> {
@@ -89,8 +91,10 @@ async fn read_all(body: &mut RecvStream) -> Result<Vec<u8>, h2::Error> {
 
 impl World {
     async fn start(servers: usize) -> Self {
-        Self::with(servers, 1000, |ports| ports.iter().map(|it| slice("web", *it, H2C)).collect())
-            .await
+        Self::with(servers, 1000, |ports| {
+            ports.iter().map(|it| slice("web", *it, H2C)).collect()
+        })
+        .await
     }
 
     async fn with(servers: usize, most_streams: u32, manifest: impl Fn(&[u16]) -> String) -> Self {
@@ -108,16 +112,28 @@ impl World {
                             .initial_connection_window_size(1 << 30)
                             .data_frame_budget(usize::MAX)
                             .handshake(stream);
-                        let Ok(mut connection) = handshake.await else { return };
+                        let Ok(mut connection) = handshake.await else {
+                            return;
+                        };
                         while let Some(Ok((request, respond))) = connection.accept().await {
-                            let _ = sender.send(Call { port, peer, request, respond });
+                            let _ = sender.send(Call {
+                                port,
+                                peer,
+                                request,
+                                respond,
+                            });
                         }
                     });
                 }
             });
         }
         let proxy = Proxy::with_manifest(&manifest(&ports), &["web:web"], "");
-        Self { client: dial(&proxy).await, proxy, ports, calls }
+        Self {
+            client: dial(&proxy).await,
+            proxy,
+            ports,
+            calls,
+        }
     }
 
     async fn call(&mut self, ends: bool) -> (ResponseFuture, SendStream<Bytes>, Call) {
@@ -128,7 +144,10 @@ impl World {
     /// Both ends of a response's body.
     async fn download(&mut self) -> (SendStream<Bytes>, RecvStream) {
         let (response, _, mut call) = self.call(true).await;
-        let sender = call.respond.send_response(Response::new(()), false).unwrap();
+        let sender = call
+            .respond
+            .send_response(Response::new(()), false)
+            .unwrap();
         (sender, within(response).await.unwrap().into_body())
     }
 
@@ -156,8 +175,11 @@ async fn a_route_splits_streams_on_an_undeclared_port_though_the_server_speaks_f
     };
     let mut world = World::with(3, 100, manifest).await;
     let all = world.exchanges(200).await;
-    let counts: Vec<_> =
-        world.ports.iter().map(|port| all.iter().filter(|it| it.0 == *port).count()).collect();
+    let counts: Vec<_> = world
+        .ports
+        .iter()
+        .map(|port| all.iter().filter(|it| it.0 == *port).count())
+        .collect();
     assert!(counts[0] == 0 && counts[2].abs_diff(20) <= 2, "{counts:?}");
 }
 
@@ -166,9 +188,15 @@ async fn interim_responses_bodies_and_long_trailers_pass_both_ways() {
     let mut world = World::start(1).await;
     let (mut response, mut upload, mut call) = world.call(false).await;
     assert_eq!(call.request.uri(), "http://web/pkg.Service/Call");
-    call.respond.send_informational(Response::builder().status(103).body(()).unwrap()).unwrap();
+    call.respond
+        .send_informational(Response::builder().status(103).body(()).unwrap())
+        .unwrap();
     assert_eq!(
-        within(poll_fn(|cx| response.poll_informational(cx))).await.unwrap().unwrap().status(),
+        within(poll_fn(|cx| response.poll_informational(cx)))
+            .await
+            .unwrap()
+            .unwrap()
+            .status(),
         103
     );
 
@@ -176,35 +204,57 @@ async fn interim_responses_bodies_and_long_trailers_pass_both_ways() {
     let mut trailers = HeaderMap::new();
     trailers.insert("grpc-message", "x".repeat(60_000).parse().unwrap());
     trailers.insert("grpc-status", 5.into());
-    let mut download = call.respond.send_response(Response::new(()), false).unwrap();
+    let mut download = call
+        .respond
+        .send_response(Response::new(()), false)
+        .unwrap();
     let mut received = within(response).await.unwrap().into_body();
-    for (from, to) in [(&mut upload, call.request.body_mut()), (&mut download, &mut received)] {
+    for (from, to) in [
+        (&mut upload, call.request.body_mut()),
+        (&mut download, &mut received),
+    ] {
         from.send_data(body.clone(), false).unwrap();
         from.send_trailers(trailers.clone()).unwrap();
         assert!(read_all(to).await.unwrap() == body);
         assert!(within(to.trailers()).await.unwrap() == Some(trailers.clone()));
     }
     eventually("the count", || {
-        (world.proxy.metric("http_requests_total", r#"grpc_status="5""#) == 1.).then_some(())
+        (world
+            .proxy
+            .metric("http_requests_total", r#"grpc_status="5""#)
+            == 1.)
+            .then_some(())
     });
 }
 
 #[tokio::test]
 async fn reset_codes_are_kept_both_ways() {
     let mut world = World::start(1).await;
-    for code in [Reason::ENHANCE_YOUR_CALM, Reason::CANCEL, Reason::from(0x77)] {
+    for code in [
+        Reason::ENHANCE_YOUR_CALM,
+        Reason::CANCEL,
+        Reason::from(0x77),
+    ] {
         let (response, _, mut call) = world.call(true).await;
         call.respond.send_reset(code);
         assert_eq!(within(response).await.unwrap_err().reason(), Some(code));
 
         let (mut sender, mut receiver) = world.download().await;
         sender.send_reset(code);
-        assert_eq!(read_all(&mut receiver).await.unwrap_err().reason(), Some(code));
+        assert_eq!(
+            read_all(&mut receiver).await.unwrap_err().reason(),
+            Some(code)
+        );
 
         for ends in [false, true] {
             let (_response, mut upload, mut call) = world.call(ends).await;
             upload.send_reset(code);
-            assert_eq!(within(poll_fn(|cx| call.respond.poll_reset(cx))).await.unwrap(), code);
+            assert_eq!(
+                within(poll_fn(|cx| call.respond.poll_reset(cx)))
+                    .await
+                    .unwrap(),
+                code
+            );
         }
     }
 }
@@ -215,8 +265,11 @@ async fn a_stalled_reader_holds_back_its_own_sender_and_no_other() {
     let (mut sender, mut stalled) = world.download().await;
     let mut sent = 0;
     sender.reserve_capacity(16 << 20);
-    while let Ok(room) =
-        timeout(Duration::from_millis(300), poll_fn(|cx| sender.poll_capacity(cx))).await
+    while let Ok(room) = timeout(
+        Duration::from_millis(300),
+        poll_fn(|cx| sender.poll_capacity(cx)),
+    )
+    .await
     {
         let room = room.unwrap().unwrap();
         sender.send_data(vec![7; room].into(), false).unwrap();
@@ -234,7 +287,11 @@ async fn a_stalled_reader_holds_back_its_own_sender_and_no_other() {
 async fn thousands_of_small_messages_wait_for_a_slow_reader() {
     let mut world = World::start(1).await;
     let (mut sender, mut receiver) = world.download().await;
-    (0..50_000).for_each(|_| sender.send_data(Bytes::from_static(&[9; 20]), false).unwrap());
+    (0..50_000).for_each(|_| {
+        sender
+            .send_data(Bytes::from_static(&[9; 20]), false)
+            .unwrap()
+    });
     sender.send_data(Bytes::new(), true).unwrap();
     world.exchanges(3).await;
     tokio::time::sleep(Duration::from_millis(300)).await;
@@ -248,7 +305,13 @@ async fn at_a_servers_limit_on_streams_another_connection_is_made() {
     for _ in 0..6 {
         open.push(world.call(true).await);
     }
-    assert_eq!(open.iter().map(|it| it.2.peer).collect::<BTreeSet<_>>().len(), 3);
+    assert_eq!(
+        open.iter()
+            .map(|it| it.2.peer)
+            .collect::<BTreeSet<_>>()
+            .len(),
+        3
+    );
 }
 
 #[tokio::test]
@@ -266,10 +329,17 @@ async fn with_nowhere_to_go_grpc_gets_unavailable_and_others_503() {
     ] {
         let proxy = Proxy::with_manifest(&manifest, &["web:web"], "");
         let mut client = dial(&proxy).await;
-        let grpc = within(send(&mut client, "application/grpc+proto", false).0).await.unwrap();
+        let grpc = within(send(&mut client, "application/grpc+proto", false).0)
+            .await
+            .unwrap();
         let message = grpc.headers()["grpc-message"].to_str().unwrap();
-        assert!(grpc.headers()["grpc-status"] == "14" && message.contains(why), "{message}");
-        let mut other = within(send(&mut client, "text/plain", true).0).await.unwrap();
+        assert!(
+            grpc.headers()["grpc-status"] == "14" && message.contains(why),
+            "{message}"
+        );
+        let mut other = within(send(&mut client, "text/plain", true).0)
+            .await
+            .unwrap();
         let body = String::from_utf8(read_all(other.body_mut()).await.unwrap()).unwrap();
         assert!(other.status() == 503 && body.contains(why), "{body}");
     }
@@ -285,7 +355,12 @@ async fn open_streams_outlive_their_endpoints_listing_and_the_drain() {
     sender.send_data("last".into(), true).unwrap();
     assert_eq!(read_all(&mut receiver).await.unwrap(), b"last");
     let mut proxy = world.proxy;
-    assert_eq!(tokio::task::spawn_blocking(move || proxy.exit_code()).await.unwrap(), Some(0));
+    assert_eq!(
+        tokio::task::spawn_blocking(move || proxy.exit_code())
+            .await
+            .unwrap(),
+        Some(0)
+    );
 }
 
 #[tokio::test]
@@ -294,7 +369,12 @@ async fn an_endpoint_that_outlasts_the_clients_deadline_gets_less() {
     let (_listener, mute) = listen().await;
     for servers in [2, 1] {
         let manifest = |ports: &[u16]| {
-            ports.iter().chain([&mute]).take(2).map(|it| slice("web", *it, H2C)).collect()
+            ports
+                .iter()
+                .chain([&mute])
+                .take(2)
+                .map(|it| slice("web", *it, H2C))
+                .collect()
         };
         let mut world = World::with(servers, 100, manifest).await;
         let (mut calls, good) = (world.calls, world.ports[0]);
@@ -320,7 +400,10 @@ async fn an_endpoint_that_outlasts_the_clients_deadline_gets_less() {
 async fn the_drain_waits_for_a_client_that_has_yet_to_read() {
     let mut proxy = Proxy::with_manifest(&service("web", H2C, ""), &["web:web"], "");
     let mut client = TcpStream::connect(proxy.listeners[0]).await.unwrap();
-    client.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await.unwrap();
+    client
+        .write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0")
+        .await
+        .unwrap();
     let (mut header, mut has_signalled) = ([0; 9], false);
     while within(client.read_exact(&mut header)).await.is_ok() {
         let mut payload = vec![0; header[2].into()];
@@ -329,11 +412,17 @@ async fn the_drain_waits_for_a_client_that_has_yet_to_read() {
             proxy.terminate();
         }
         if header[3] == 6 {
-            client.write_all(&[b"\0\0\x08\x06\x01\0\0\0\0", &payload[..]].concat()).await.unwrap();
+            client
+                .write_all(&[b"\0\0\x08\x06\x01\0\0\0\0", &payload[..]].concat())
+                .await
+                .unwrap();
         }
     }
     for _ in 0..5 {
-        client.write_all(b"\0\0\x04\x08\0\0\0\0\0\0\0\0\x01").await.expect("no reset");
+        client
+            .write_all(b"\0\0\x04\x08\0\0\0\0\0\0\0\0\x01")
+            .await
+            .expect("no reset");
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     drop(client);

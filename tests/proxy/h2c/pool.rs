@@ -28,7 +28,10 @@ async fn each_client_spreads_its_streams_over_upstreams_of_its_own() {
     assert_eq!((first.len(), second.len()), (3, 3));
     assert!(first.is_disjoint(&second));
     assert_eq!(
-        words(&world.proxy.json("/connections")[1], &["balancing", "handling", "observed"]),
+        words(
+            &world.proxy.json("/connections")[1],
+            &["balancing", "handling", "observed"]
+        ),
         "balanced h2c grpc"
     );
 }
@@ -48,7 +51,10 @@ fn an_upstream_that_is_slow_with_its_settings_has_keepalive_too() {
 #[test]
 fn a_server_that_hangs_up_on_one_client_leaves_the_others_alone() {
     let (proxy, listener) = raw::start();
-    let [(mut bystander, mut its_server), (mut offender, mut angry_server)] = [(); 2].map(|()| {
+    let [
+        (mut bystander, mut its_server),
+        (mut offender, mut angry_server),
+    ] = [(); 2].map(|()| {
         let mut client = Raw::client(&proxy, &[]);
         let mut server = Raw::server(&listener, &[]);
         client.send_headers(1, END_STREAM, GET);
@@ -125,15 +131,20 @@ fn no_stream_waits_at_a_full_endpoint_while_another_has_room() {
 fn calls_that_are_cancelled_while_the_server_is_frozen_do_not_pile_up() {
     const CALLS: u32 = 2000;
     let (proxy, listener) = raw::start();
-    socket2::SockRef::from(&listener).set_recv_buffer_size(64 * 1024).unwrap();
+    socket2::SockRef::from(&listener)
+        .set_recv_buffer_size(64 * 1024)
+        .unwrap();
     let mut client = Raw::client(&proxy, &[]);
     let mut server = Raw::server(&listener, &[(MAX_CONCURRENT_STREAMS, 100)]);
-    let token: Vec<_> =
-        std::iter::repeat_with(|| fastrand::alphanumeric() as u8).take(6000).collect();
+    let token: Vec<_> = std::iter::repeat_with(|| fastrand::alphanumeric() as u8)
+        .take(6000)
+        .collect();
     let request = [GET, &raw::field(0, "authorization", &token)].concat();
     for batch in (0..CALLS).step_by(50) {
         let streams = (batch..batch + 50).map(|call| 2 * call + 1);
-        streams.clone().for_each(|stream| client.send_headers(stream, END_STREAM, &request));
+        streams
+            .clone()
+            .for_each(|stream| client.send_headers(stream, END_STREAM, &request));
         client.sync();
         streams.for_each(|stream| client.send(RST_STREAM, 0, stream, &CANCEL));
     }
@@ -143,7 +154,10 @@ fn calls_that_are_cancelled_while_the_server_is_frozen_do_not_pile_up() {
     let frames = std::iter::repeat_with(|| server.next().expect("the live call"));
     let frames = frames.take_while(|frame| frame.kind != DATA);
     let delivered = frames.filter(|frame| frame.kind == HEADERS).count();
-    assert!(delivered < 300, "{delivered} of {CALLS} dead calls were delivered");
+    assert!(
+        delivered < 300,
+        "{delivered} of {CALLS} dead calls were delivered"
+    );
 }
 
 #[test]
@@ -154,10 +168,19 @@ fn a_client_that_reads_nothing_stops_its_server_however_small_the_messages() {
     client.send_headers(1, END_STREAM, GET);
     server.expect(HEADERS);
     // Interim responses are subject to no window.
-    let interim = [&b"\0\0\x05\x01\x04\0\0\0\x01\x08\x03"[..], b"103"].concat().repeat(4096);
-    server.0.set_write_timeout(Some(Duration::from_secs(2))).unwrap();
-    socket2::SockRef::from(&client.0).set_recv_buffer_size(64 * 1024).unwrap();
-    let taken = (0..2000).take_while(|_| server.0.write_all(&interim).is_ok()).count();
+    let interim = [&b"\0\0\x05\x01\x04\0\0\0\x01\x08\x03"[..], b"103"]
+        .concat()
+        .repeat(4096);
+    server
+        .0
+        .set_write_timeout(Some(Duration::from_secs(2)))
+        .unwrap();
+    socket2::SockRef::from(&client.0)
+        .set_recv_buffer_size(64 * 1024)
+        .unwrap();
+    let taken = (0..2000)
+        .take_while(|_| server.0.write_all(&interim).is_ok())
+        .count();
     assert!(taken < 2000, "the proxy takes without bound");
 }
 
@@ -165,8 +188,14 @@ fn a_client_that_reads_nothing_stops_its_server_however_small_the_messages() {
 fn a_sender_gets_the_credit_that_its_receiver_has_given_and_no_more() {
     let window_of = |peer: &mut Raw| {
         let is_own = |frame: &raw::Frame| frame.kind == SETTINGS && frame.flags == 0;
-        let settings = std::iter::from_fn(|| peer.next()).find(is_own).unwrap().payload;
-        let size = settings.chunks(6).find_map(|setting| setting.strip_prefix(&[0, 4])).unwrap();
+        let settings = std::iter::from_fn(|| peer.next())
+            .find(is_own)
+            .unwrap()
+            .payload;
+        let size = settings
+            .chunks(6)
+            .find_map(|setting| setting.strip_prefix(&[0, 4]))
+            .unwrap();
         u32::from_be_bytes(size.try_into().unwrap())
     };
     let (proxy, listener) = raw::start();
@@ -185,8 +214,13 @@ fn a_sender_gets_the_credit_that_its_receiver_has_given_and_no_more() {
         }
         assert!(sender.sync().iter().all(|frame| frame.stream == 0));
         receiver.send(WINDOW_UPDATE, 0, 1, &5000u32.to_be_bytes());
-        let update = std::iter::from_fn(|| sender.next()).find(|frame| frame.stream == 1).unwrap();
-        assert_eq!((update.kind, update.payload), (WINDOW_UPDATE, 5000u32.to_be_bytes().into()));
+        let update = std::iter::from_fn(|| sender.next())
+            .find(|frame| frame.stream == 1)
+            .unwrap();
+        assert_eq!(
+            (update.kind, update.payload),
+            (WINDOW_UPDATE, 5000u32.to_be_bytes().into())
+        );
     };
     exhaust(&mut server, &mut client, 32_000);
     exhaust(&mut client, &mut server, 65_535);
@@ -216,7 +250,9 @@ async fn hundreds_of_stalled_downloads_leave_room_for_one_that_moves() {
     let mut stalled = Vec::new();
     for _ in 0..600 {
         let (mut sender, receiver) = world.download().await;
-        sender.send_data(Bytes::from_static(&[7; 140_000]), true).unwrap();
+        sender
+            .send_data(Bytes::from_static(&[7; 140_000]), true)
+            .unwrap();
         stalled.push((sender, receiver));
     }
     let (mut sender, mut receiver) = world.download().await;
@@ -233,21 +269,34 @@ async fn hundreds_of_unread_uploads_leave_room_for_one_that_is_read() {
     let mut unread = Vec::new();
     for _ in 0..600 {
         let (response, mut upload, call) = world.call(false).await;
-        upload.send_data(Bytes::from_static(&[7; 140_000]), true).unwrap();
+        upload
+            .send_data(Bytes::from_static(&[7; 140_000]), true)
+            .unwrap();
         unread.push((response, call));
     }
     let (_response, mut upload, mut call) = world.call(false).await;
     upload.send_data(vec![1; 1 << 20].into(), true).unwrap();
-    assert_eq!(read_all(call.request.body_mut()).await.unwrap().len(), 1 << 20);
+    assert_eq!(
+        read_all(call.request.body_mut()).await.unwrap().len(),
+        1 << 20
+    );
     for (_, call) in &mut unread {
-        assert_eq!(read_all(call.request.body_mut()).await.unwrap().len(), 140_000);
+        assert_eq!(
+            read_all(call.request.body_mut()).await.unwrap().len(),
+            140_000
+        );
     }
 }
 
 #[tokio::test]
 async fn an_endpoint_that_fails_at_once_gets_little_however_it_says_so() {
     let status = |code: u16| HeaderMap::from_iter([("grpc-status".parse().unwrap(), code.into())]);
-    for failure in ["429", "status in the head", "status in the trailers", "reset"] {
+    for failure in [
+        "429",
+        "status in the head",
+        "status in the trailers",
+        "reset",
+    ] {
         let mut world = World::start(2).await;
         let mut failed = 0;
         for _ in 0..100 {
@@ -261,7 +310,10 @@ async fn an_endpoint_that_fails_at_once_gets_little_however_it_says_so() {
                 "429" => *head.status_mut() = 429.try_into().unwrap(),
                 "status in the head" => *head.headers_mut() = status(8),
                 "status in the trailers" => {
-                    let mut body = call.respond.send_response(Response::new(()), false).unwrap();
+                    let mut body = call
+                        .respond
+                        .send_response(Response::new(()), false)
+                        .unwrap();
                     body.send_trailers(status(13)).unwrap();
                 }
                 _ => call.respond.send_reset(Reason::INTERNAL_ERROR),
@@ -282,7 +334,9 @@ fn an_idle_client_that_answers_no_ping_does_not_hold_up_the_drain() {
     let mut proxy = Proxy::with_manifest(&manifest, &["web:web"], "timeouts: {drain: 1h}");
     let mut client = Raw::client(&proxy, &[]);
     let _server = Raw::server(&listener, &[]);
-    eventually("SETTINGS", || client.next().filter(|frame| frame.kind == SETTINGS));
+    eventually("SETTINGS", || {
+        client.next().filter(|frame| frame.kind == SETTINGS)
+    });
     proxy.terminate();
     assert_eq!(proxy.exit_code(), Some(0));
     client.expect(GOAWAY);

@@ -38,7 +38,10 @@ pub struct Frame {
 /// A proxy whose Service has one endpoint, and that endpoint's listener.
 pub fn start() -> (Proxy, TcpListener) {
     let (listener, address) = backend();
-    (Proxy::with_manifest(&slice("web", address.port(), super::H2C), &["web:web"], ""), listener)
+    (
+        Proxy::with_manifest(&slice("web", address.port(), super::H2C), &["web:web"], ""),
+        listener,
+    )
 }
 
 /// A field with a literal name and value. `kind` is its first byte (RFC 7541, section 6.2).
@@ -83,19 +86,34 @@ impl Raw {
 
     pub fn send(&mut self, kind: u8, flags: u8, stream: u32, payload: &[u8]) {
         let length = (payload.len() as u32).to_be_bytes();
-        self.0.send(&[&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat());
+        self.0
+            .send(&[&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat());
     }
 
     pub fn send_headers(&mut self, stream: u32, flags: u8, block: &[u8]) {
         let last = (block.len() - 1) / 16_384;
         for (index, fragment) in block.chunks(16_384).enumerate() {
-            let (kind, flags) = if index == 0 { (HEADERS, flags) } else { (CONTINUATION, 0) };
-            self.send(kind, flags | if index == last { END_HEADERS } else { 0 }, stream, fragment);
+            let (kind, flags) = if index == 0 {
+                (HEADERS, flags)
+            } else {
+                (CONTINUATION, 0)
+            };
+            self.send(
+                kind,
+                flags | if index == last { END_HEADERS } else { 0 },
+                stream,
+                fragment,
+            );
         }
     }
 
     pub fn go_away(&mut self, last_stream: u32, code: u32) {
-        self.send(GOAWAY, 0, 0, &[last_stream.to_be_bytes(), code.to_be_bytes()].concat());
+        self.send(
+            GOAWAY,
+            0,
+            0,
+            &[last_stream.to_be_bytes(), code.to_be_bytes()].concat(),
+        );
     }
 
     /// The next frame, with a header block joined. SETTINGS and PING are answered too. `None` if
@@ -103,7 +121,11 @@ impl Raw {
     pub fn next(&mut self) -> Option<Frame> {
         let mut header = [0; 9];
         if let Err(error) = self.0.read_exact(&mut header) {
-            assert_ne!(error.kind(), ErrorKind::WouldBlock, "neither a frame nor a close");
+            assert_ne!(
+                error.kind(),
+                ErrorKind::WouldBlock,
+                "neither a frame nor a close"
+            );
             return None;
         }
         let [high, middle, low, kind, flags, stream @ ..] = header;
@@ -118,7 +140,12 @@ impl Raw {
             }
             _ => {}
         }
-        Some(Frame { kind, flags, stream: u32::from_be_bytes(stream), payload })
+        Some(Frame {
+            kind,
+            flags,
+            stream: u32::from_be_bytes(stream),
+            payload,
+        })
     }
 
     /// The next frame that is HEADERS, DATA, RST_STREAM or GOAWAY, which must be of `kind`.
@@ -148,6 +175,8 @@ impl Raw {
     pub fn sync(&mut self) -> Vec<Frame> {
         self.send(PING, 0, 0, b"syncsync");
         let frames = std::iter::repeat_with(|| self.next().expect("a frame"));
-        frames.take_while(|frame| (frame.kind, frame.flags) != (PING, ACK)).collect()
+        frames
+            .take_while(|frame| (frame.kind, frame.flags) != (PING, ACK))
+            .collect()
     }
 }

@@ -69,8 +69,14 @@ async fn a_refused_stream_goes_to_another_endpoint_with_its_body_and_trailers() 
     let mut again = within(world.calls.recv()).await.unwrap();
     assert_ne!(again.port, refuser.port);
     assert!(read_all(again.request.body_mut()).await.unwrap() == body);
-    assert_eq!(within(again.request.body_mut().trailers()).await.unwrap(), Some(trailers));
-    again.respond.send_response(Default::default(), true).unwrap();
+    assert_eq!(
+        within(again.request.body_mut().trailers()).await.unwrap(),
+        Some(trailers)
+    );
+    again
+        .respond
+        .send_response(Default::default(), true)
+        .unwrap();
     assert_eq!(within(response).await.unwrap().status(), 200);
 }
 
@@ -83,12 +89,20 @@ async fn the_client_hears_of_a_refusal_past_the_limits_on_tries_and_on_size() {
         call = within(world.calls.recv()).await.unwrap();
     }
     call.respond.send_reset(Reason::REFUSED_STREAM);
-    assert_eq!(within(response).await.unwrap_err().reason(), Some(Reason::REFUSED_STREAM));
+    assert_eq!(
+        within(response).await.unwrap_err().reason(),
+        Some(Reason::REFUSED_STREAM)
+    );
 
     let (response, mut upload, mut call) = world.call(false).await;
-    upload.send_data(vec![0; (1 << 20) + 1].into(), true).unwrap();
+    upload
+        .send_data(vec![0; (1 << 20) + 1].into(), true)
+        .unwrap();
     read_all(call.request.body_mut()).await.unwrap();
     call.respond.send_reset(Reason::REFUSED_STREAM);
-    assert_eq!(within(response).await.unwrap_err().reason(), Some(Reason::REFUSED_STREAM));
+    assert_eq!(
+        within(response).await.unwrap_err().reason(),
+        Some(Reason::REFUSED_STREAM)
+    );
     assert!(world.calls.is_empty());
 }

@@ -26,7 +26,11 @@ async fn routed(routes: String) -> World {
 }
 
 async fn ruled(rule: &str) -> World {
-    routed(route("r", &format!("{{{rule}, backendRefs: [{{name: web, port: 80}}]}}"))).await
+    routed(route(
+        "r",
+        &format!("{{{rule}, backendRefs: [{{name: web, port: 80}}]}}"),
+    ))
+    .await
 }
 
 async fn next(world: &mut World) -> Call {
@@ -34,11 +38,16 @@ async fn next(world: &mut World) -> Call {
 }
 
 fn answer(call: &mut Call, status: u16) {
-    call.respond.send_response(Response::builder().status(status).body(()).unwrap(), true).unwrap();
+    call.respond
+        .send_response(Response::builder().status(status).body(()).unwrap(), true)
+        .unwrap();
 }
 
 fn lines(fields: &HeaderMap) -> Vec<String> {
-    fields.iter().map(|(name, value)| format!("{name}: {}", value.to_str().unwrap())).collect()
+    fields
+        .iter()
+        .map(|(name, value)| format!("{name}: {}", value.to_str().unwrap()))
+        .collect()
 }
 
 #[tokio::test]
@@ -75,16 +84,24 @@ async fn a_redirect_is_answered_by_the_proxy() {
         "{filters: [{type: RequestRedirect, requestRedirect: {scheme: https}}]}",
     ))
     .await;
-    let response = within(send(&mut world.client, "text/plain", true).0).await.unwrap();
+    let response = within(send(&mut world.client, "text/plain", true).0)
+        .await
+        .unwrap();
     assert_eq!(response.status(), 302);
-    assert_eq!(response.headers()["location"], "https://web/pkg.Service/Call");
+    assert_eq!(
+        response.headers()["location"],
+        "https://web/pkg.Service/Call"
+    );
 }
 
 #[tokio::test]
 async fn a_timeout_is_504_or_deadline_exceeded_and_cancels_the_upstream() {
     let mut world = ruled("timeouts: {request: 400ms}").await;
     let (response, _, mut call) = world.call(true).await;
-    assert_eq!(within(response).await.unwrap().headers()["grpc-status"], "4");
+    assert_eq!(
+        within(response).await.unwrap().headers()["grpc-status"],
+        "4"
+    );
     let reset = within(std::future::poll_fn(|cx| call.respond.poll_reset(cx))).await;
     assert_eq!(reset.unwrap(), Reason::CANCEL);
 
@@ -92,7 +109,13 @@ async fn a_timeout_is_504_or_deadline_exceeded_and_cancels_the_upstream() {
     read_all(&mut body).await.unwrap();
     assert_eq!(body.trailers().await.unwrap().unwrap()["grpc-status"], "4");
 
-    assert_eq!(within(send(&mut world.client, "text/plain", true).0).await.unwrap().status(), 504);
+    assert_eq!(
+        within(send(&mut world.client, "text/plain", true).0)
+            .await
+            .unwrap()
+            .status(),
+        504
+    );
 }
 
 #[tokio::test]
@@ -106,7 +129,10 @@ async fn a_status_a_reset_and_a_slow_attempt_are_retried_elsewhere_with_the_whol
     for attempt in 0..4 {
         let mut call = next(&mut world).await;
         assert!(earlier.last().is_none_or(|last| last.port != call.port));
-        assert_eq!(read_all(call.request.body_mut()).await.unwrap(), [7; 100_000]);
+        assert_eq!(
+            read_all(call.request.body_mut()).await.unwrap(),
+            [7; 100_000]
+        );
         match attempt {
             1 => call.respond.send_reset(Reason::INTERNAL_ERROR),
             2 => {}
@@ -115,8 +141,18 @@ async fn a_status_a_reset_and_a_slow_attempt_are_retried_elsewhere_with_the_whol
         earlier.push(call);
     }
     assert_eq!(within(response).await.unwrap().status(), 503);
-    assert_eq!(world.proxy.metric("route_retries_total", r#"outcome="retried""#), 3.);
-    assert_eq!(world.proxy.metric("route_retries_total", r#"outcome="no-attempt-left""#), 1.);
+    assert_eq!(
+        world
+            .proxy
+            .metric("route_retries_total", r#"outcome="retried""#),
+        3.
+    );
+    assert_eq!(
+        world
+            .proxy
+            .metric("route_retries_total", r#"outcome="no-attempt-left""#),
+        1.
+    );
 }
 
 #[tokio::test]
@@ -127,12 +163,17 @@ async fn a_mirror_gets_the_body_and_the_trailers_and_is_not_waited_for() {
     .await;
     let (response, mut upload, mut real) = world.call(false).await;
     upload.send_data("message".into(), false).unwrap();
-    upload.send_trailers(HeaderMap::from_iter([("sum".parse().unwrap(), 7.into())])).unwrap();
+    upload
+        .send_trailers(HeaderMap::from_iter([("sum".parse().unwrap(), 7.into())]))
+        .unwrap();
     let mut copy = next(&mut world).await;
     assert_eq!(copy.port, world.ports[2]);
     for call in [&mut real, &mut copy] {
         assert_eq!(read_all(call.request.body_mut()).await.unwrap(), b"message");
-        assert_eq!(call.request.body_mut().trailers().await.unwrap().unwrap()["sum"], "7");
+        assert_eq!(
+            call.request.body_mut().trailers().await.unwrap().unwrap()["sum"],
+            "7"
+        );
     }
     answer(&mut real, 200);
     assert_eq!(within(response).await.unwrap().status(), 200);
@@ -148,11 +189,18 @@ async fn a_grpc_route_matches_by_service_and_method_and_replaces_an_http_route()
     let mut ask = |path: &str| {
         let request =
             Request::post(format!("http://web{path}")).header("content-type", "application/grpc");
-        world.client.send_request(request.body(()).unwrap(), true).unwrap().0
+        world
+            .client
+            .send_request(request.body(()).unwrap(), true)
+            .unwrap()
+            .0
     };
     let unknown = ask("/pkg.Other/Call");
     let _pending = ask("/pkg.Service/List");
-    assert_eq!(within(unknown).await.unwrap().headers()["grpc-status"], "12");
+    assert_eq!(
+        within(unknown).await.unwrap().headers()["grpc-status"],
+        "12"
+    );
     assert_ne!(next(&mut world).await.port, world.ports[2]);
 }
 
@@ -169,11 +217,17 @@ async fn unavailable_is_retried_with_503_until_a_message_has_come() {
     in_head.respond.send_response(trailers_only, true).unwrap();
 
     let mut in_trailers = next(&mut world).await;
-    let mut stream = in_trailers.respond.send_response(Response::new(()), false).unwrap();
+    let mut stream = in_trailers
+        .respond
+        .send_response(Response::new(()), false)
+        .unwrap();
     stream.send_trailers(grpc_status(14)).unwrap();
 
     let mut after_message = next(&mut world).await;
-    let mut stream = after_message.respond.send_response(Response::new(()), false).unwrap();
+    let mut stream = after_message
+        .respond
+        .send_response(Response::new(()), false)
+        .unwrap();
     stream.send_data("message".into(), false).unwrap();
     stream.send_trailers(grpc_status(14)).unwrap();
     let mut body = within(response).await.unwrap().into_body();
@@ -187,10 +241,16 @@ async fn under_retries_a_head_with_no_message_still_arrives_and_so_do_other_stat
     let mut world = ruled("retry: {codes: [503]}").await;
     let (mut sender, mut silent) = world.download().await;
     sender.send_trailers(grpc_status(14)).unwrap();
-    assert_eq!(within(silent.trailers()).await.unwrap(), Some(grpc_status(14)));
+    assert_eq!(
+        within(silent.trailers()).await.unwrap(),
+        Some(grpc_status(14))
+    );
 
     let (response, _, mut call) = world.call(true).await;
-    let mut stream = call.respond.send_response(Response::new(()), false).unwrap();
+    let mut stream = call
+        .respond
+        .send_response(Response::new(()), false)
+        .unwrap();
     stream.send_trailers(grpc_status(5)).unwrap();
     let mut body = within(response).await.unwrap().into_body();
     assert_eq!(read_all(&mut body).await.unwrap(), b"");
@@ -204,10 +264,18 @@ async fn an_error_of_the_proxy_s_own_has_the_cors_fields() {
     let mut world = ruled(&format!("{cors}, timeouts: {{request: 100ms}}")).await;
     for (content_type, status) in [("text/plain", 504), ("application/grpc", 200)] {
         let request = Request::post("http://web/").header("origin", "https://app.test");
-        let request = request.header("content-type", content_type).body(()).unwrap();
-        let response = within(world.client.send_request(request, true).unwrap().0).await.unwrap();
+        let request = request
+            .header("content-type", content_type)
+            .body(())
+            .unwrap();
+        let response = within(world.client.send_request(request, true).unwrap().0)
+            .await
+            .unwrap();
         assert_eq!(response.status(), status);
-        assert_eq!(response.headers()["access-control-allow-origin"], "https://app.test");
+        assert_eq!(
+            response.headers()["access-control-allow-origin"],
+            "https://app.test"
+        );
     }
 }
 
@@ -226,7 +294,10 @@ fn a_mirror_s_server_may_not_push_and_its_header_lists_are_limited() {
     let settings: Vec<_> = settings.payload.chunks(6).collect();
     let no_push = &[0, 2, 0, 0, 0, 0][..];
     let head_size = &[0, 6, 0, 4, 0, 0][..];
-    assert!(settings.contains(&no_push) && settings.contains(&head_size), "{settings:?}");
+    assert!(
+        settings.contains(&no_push) && settings.contains(&head_size),
+        "{settings:?}"
+    );
 }
 
 #[test]
@@ -237,7 +308,8 @@ fn a_route_dials_nothing_before_a_request_and_the_client_still_learns_of_its_ser
     let proxy = start(&(service("web", H2C, "") + &slice + &route("r", rule)));
     let has_setting = |frames: &[Frame], setting: [u8; 6]| {
         let all = frames.iter().filter(|frame| frame.kind == raw::SETTINGS);
-        all.flat_map(|frame| frame.payload.chunks(6)).any(|own| own == setting)
+        all.flat_map(|frame| frame.payload.chunks(6))
+            .any(|own| own == setting)
     };
     let extended_connect = [0, 8, 0, 0, 0, 1];
     let mut client = Raw::client(&proxy, &[]);
@@ -249,6 +321,12 @@ fn a_route_dials_nothing_before_a_request_and_the_client_still_learns_of_its_ser
     client.send_headers(1, raw::END_STREAM, raw::GET);
     let mut server = Raw::server(&listener, &[(4, 1 << 17)]);
     server.expect(raw::HEADERS);
-    assert!(has_setting(&client.sync(), [0, 4, 0, 2, 0, 0]), "the server's window is passed on");
-    assert!(!has_setting(&Raw::client(&proxy, &[]).sync(), extended_connect));
+    assert!(
+        has_setting(&client.sync(), [0, 4, 0, 2, 0, 0]),
+        "the server's window is passed on"
+    );
+    assert!(!has_setting(
+        &Raw::client(&proxy, &[]).sync(),
+        extended_connect
+    ));
 }

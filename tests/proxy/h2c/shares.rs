@@ -10,8 +10,9 @@ use crate::harness::{Proxy, slice};
 
 /// Opens `count` streams at once, and leaves them open.
 async fn burst(world: &mut World, count: usize) -> (Vec<Call>, impl Sized + use<>) {
-    let streams: Vec<_> =
-        (0..count).map(|_| send(&mut world.client, "application/grpc", true)).collect();
+    let streams: Vec<_> = (0..count)
+        .map(|_| send(&mut world.client, "application/grpc", true))
+        .collect();
     let mut calls = Vec::new();
     for _ in 0..count {
         calls.push(within(world.calls.recv()).await.unwrap());
@@ -20,7 +21,11 @@ async fn burst(world: &mut World, count: usize) -> (Vec<Call>, impl Sized + use<
 }
 
 fn shares(world: &World, ports: impl Iterator<Item = u16> + Clone) -> Vec<usize> {
-    world.ports.iter().map(|own| ports.clone().filter(|port| port == own).count()).collect()
+    world
+        .ports
+        .iter()
+        .map(|own| ports.clone().filter(|port| port == own).count())
+        .collect()
 }
 
 /// A port that leads to `port`, once each connection has waited for `delay`.
@@ -43,13 +48,20 @@ async fn a_burst_on_a_new_connection_is_shared_evenly_also_where_dials_are_slow(
     let mut world = World::start(3).await;
     let mut slices = String::new();
     for (port, millis) in world.ports.iter().zip([700, 750, 800]) {
-        slices += &slice("web", delayed(*port, Duration::from_millis(millis)).await, H2C);
+        slices += &slice(
+            "web",
+            delayed(*port, Duration::from_millis(millis)).await,
+            H2C,
+        );
     }
     let proxy = Proxy::with_manifest(&slices, &["web:web"], "");
     world.client = dial(&proxy).await;
     let (calls, _streams) = burst(&mut world, 90).await;
     let counts = shares(&world, calls.iter().map(|call| call.port));
-    assert!(counts.iter().all(|count| count.abs_diff(30) <= 3), "{counts:?}");
+    assert!(
+        counts.iter().all(|count| count.abs_diff(30) <= 3),
+        "{counts:?}"
+    );
 }
 
 #[tokio::test]
@@ -62,7 +74,11 @@ async fn idle_streams_do_not_count_against_their_endpoint_with_a_head_or_without
         let mut downloads = Vec::new();
         if has_head {
             for call in &mut calls {
-                downloads.push(call.respond.send_response(Response::new(()), false).unwrap());
+                downloads.push(
+                    call.respond
+                        .send_response(Response::new(()), false)
+                        .unwrap(),
+                );
             }
         }
         sleep(Duration::from_millis(500)).await;
@@ -88,5 +104,8 @@ async fn a_cold_endpoint_gets_no_more_than_its_turns_and_less_while_it_keeps_req
     let (later, _streams) = burst(&mut world, 40).await;
     let [first, later] =
         [&first, &later].map(|calls| shares(&world, calls.iter().map(|call| call.port))[1]);
-    assert!(first <= 26 && first + later <= 32, "{first} and {later} of 40");
+    assert!(
+        first <= 26 && first + later <= 32,
+        "{first} and {later} of 40"
+    );
 }

@@ -42,15 +42,22 @@ impl Reader<'_> {
     /// Reads those of a flawed rule's `filters` that have no flaw of their own.
     pub(super) fn sound_filters(&self, rule: &Node) -> Vec<Filter> {
         let nodes = list(rule, "filters").unwrap_or_default();
-        nodes.iter().filter_map(|node| self.filter(node).ok()).flatten().collect()
+        nodes
+            .iter()
+            .filter_map(|node| self.filter(node).ok())
+            .flatten()
+            .collect()
     }
 
     /// Reads one entry, which may stand for two filters.
     fn filter(&self, node: &Node) -> Result<Vec<Filter>, Problem> {
-        let kind = node.text("type")?.ok_or_else(|| node.problem("a filter has no type"))?;
+        let kind = node
+            .text("type")?
+            .ok_or_else(|| node.problem("a filter has no type"))?;
         let settings = |key: &str| {
             only(node, &["type", key])?;
-            node.get(key)?.ok_or_else(|| node.problem(format!("its {kind} filter has no {key}")))
+            node.get(key)?
+                .ok_or_else(|| node.problem(format!("its {kind} filter has no {key}")))
         };
         let filter = match &*kind.to_ascii_lowercase() {
             "requestheadermodifier" => return request_headers(settings("requestHeaderModifier")?),
@@ -68,11 +75,15 @@ impl Reader<'_> {
 
     fn mirror(&self, node: &Node) -> Result<Filter, Problem> {
         only(node, &["backendRef", "percent", "fraction"])?;
-        let backend =
-            node.get("backendRef")?.ok_or_else(|| node.problem("a mirror has no backendRef"))?;
+        let backend = node
+            .get("backendRef")?
+            .ok_or_else(|| node.problem("a mirror has no backendRef"))?;
         only(backend, &["group", "kind", "name", "namespace", "port"])?;
-        let mut mirror =
-            Mirror { backend: self.backend(backend)?, numerator: 100, denominator: 100 };
+        let mut mirror = Mirror {
+            backend: self.backend(backend)?,
+            numerator: 100,
+            denominator: 100,
+        };
         match (node.read("percent", number)?, node.get("fraction")?) {
             (None, None) => {}
             (Some(percent), None) => mirror.numerator = percent,
@@ -103,7 +114,11 @@ fn request_headers(node: &Node) -> Result<Vec<Filter>, Problem> {
     }
     let mut filters = Vec::new();
     for host in modifier.set.extract_if(.., |field| is_host(&field.name)) {
-        let hostname = host.value.to_string().try_into().map_err(|cause| node.problem(cause))?;
+        let hostname = host
+            .value
+            .to_string()
+            .try_into()
+            .map_err(|cause| node.problem(cause))?;
         filters.push(Filter::Rewrite(Rewrite {
             hostname: Some(hostname),
             path: None,
@@ -116,7 +131,9 @@ fn request_headers(node: &Node) -> Result<Vec<Filter>, Problem> {
 
 fn modifier(node: &Node) -> Result<HeaderModifier, Problem> {
     only(node, &["set", "add", "remove"])?;
-    let remove = list(node, "remove")?.iter().map(|name| name.scalar("remove", field_name));
+    let remove = list(node, "remove")?
+        .iter()
+        .map(|name| name.scalar("remove", field_name));
     Ok(HeaderModifier {
         remove: remove.collect::<Result<_, _>>()?,
         set: fields(list(node, "set")?)?,
@@ -129,18 +146,28 @@ fn fields(entries: &[Node]) -> Result<Vec<Field>, Problem> {
     let mut fields = Vec::<Field>::new();
     for entry in entries {
         only(entry, &["name", "value"])?;
-        let name =
-            entry.read("name", field_name)?.ok_or_else(|| entry.problem("a field has no name"))?;
-        let value =
-            entry.get("value")?.and_then(Node::as_str).filter(|text| text.len() <= MAX_VALUE_SIZE);
+        let name = entry
+            .read("name", field_name)?
+            .ok_or_else(|| entry.problem("a field has no name"))?;
+        let value = entry
+            .get("value")?
+            .and_then(Node::as_str)
+            .filter(|text| text.len() <= MAX_VALUE_SIZE);
         let value = value.ok_or_else(|| {
             entry.problem(format!(
                 "field {} needs one value, of up to {MAX_VALUE_SIZE} bytes",
                 &*name
             ))
         })?;
-        let value = value.trim().to_owned().try_into().map_err(|cause| entry.problem(cause))?;
-        if !fields.iter().any(|earlier| earlier.name.eq_ignore_ascii_case(&name)) {
+        let value = value
+            .trim()
+            .to_owned()
+            .try_into()
+            .map_err(|cause| entry.problem(cause))?;
+        if !fields
+            .iter()
+            .any(|earlier| earlier.name.eq_ignore_ascii_case(&name))
+        {
             fields.push(Field { name, value });
         }
     }
@@ -148,7 +175,10 @@ fn fields(entries: &[Node]) -> Result<Vec<Field>, Problem> {
 }
 
 fn field_name(text: &str) -> Result<Token, String> {
-    if FRAMING_FIELDS.iter().any(|name| name.eq_ignore_ascii_case(text)) {
+    if FRAMING_FIELDS
+        .iter()
+        .any(|name| name.eq_ignore_ascii_case(text))
+    {
         return Err(format!("{text} frames the message, and cannot be changed"));
     }
     checked(text)
@@ -160,7 +190,11 @@ fn redirect(node: &Node) -> Result<Filter, Problem> {
         status @ (301..=303 | 307 | 308) => Ok(status),
         status => Err(format!("{status} is not 301, 302, 303, 307 or 308")),
     })?;
-    let NewTarget { path, query, fragment } = new_target(node)?;
+    let NewTarget {
+        path,
+        query,
+        fragment,
+    } = new_target(node)?;
     Ok(Filter::Redirect(Redirect {
         scheme: node.read("scheme", str::parse)?,
         hostname: node.read("hostname", checked)?,
@@ -175,11 +209,19 @@ fn redirect(node: &Node) -> Result<Filter, Problem> {
 fn rewrite(node: &Node) -> Result<Filter, Problem> {
     only(node, &["hostname", "path"])?;
     let hostname = node.read("hostname", checked)?;
-    let NewTarget { path, query, fragment } = new_target(node)?;
+    let NewTarget {
+        path,
+        query,
+        fragment,
+    } = new_target(node)?;
     if fragment.is_some() {
         return Err(node.problem("a request has no fragment: write # as %23"));
     }
-    Ok(Filter::Rewrite(Rewrite { hostname, path, query }))
+    Ok(Filter::Rewrite(Rewrite {
+        hostname,
+        path,
+        query,
+    }))
 }
 
 /// What the `path` of a redirect or a rewrite says.
@@ -191,7 +233,9 @@ struct NewTarget {
 }
 
 fn new_target(filter: &Node) -> Result<NewTarget, Problem> {
-    let Some(node) = filter.get("path")? else { return Ok(NewTarget::default()) };
+    let Some(node) = filter.get("path")? else {
+        return Ok(NewTarget::default());
+    };
     let kind = node.text("type")?.unwrap_or_default();
     let (key, make): (_, fn(_) -> _) = match &*kind.to_ascii_lowercase() {
         "replacefullpath" => ("replaceFullPath", PathModifier::Full),
@@ -231,7 +275,10 @@ fn cors(node: &Node) -> Result<Filter, Problem> {
         ],
     )?;
     let tokens = |key| {
-        list(node, key)?.iter().map(|item| item.scalar(key, checked)).collect::<Result<_, _>>()
+        list(node, key)?
+            .iter()
+            .map(|item| item.scalar(key, checked))
+            .collect::<Result<_, _>>()
     };
     let methods = list(node, "allowMethods")?
         .iter()
@@ -239,8 +286,9 @@ fn cors(node: &Node) -> Result<Filter, Problem> {
     let origins = list(node, "allowOrigins")?.iter().map(|item| {
         item.scalar("allowOrigins", |text| {
             let origin = text.to_ascii_lowercase();
-            let host =
-                ["http://", "https://"].iter().find_map(|scheme| origin.strip_prefix(scheme));
+            let host = ["http://", "https://"]
+                .iter()
+                .find_map(|scheme| origin.strip_prefix(scheme));
             match origin == "*" || host.is_some_and(|host| !host.is_empty() && !host.contains('/'))
             {
                 true => Ok(origin.into()),
@@ -259,20 +307,29 @@ fn cors(node: &Node) -> Result<Filter, Problem> {
 }
 
 pub(super) fn timeouts(rule: &Node) -> Result<Timeouts, Problem> {
-    let Some(node) = rule.get("timeouts")? else { return Ok(Timeouts::default()) };
+    let Some(node) = rule.get("timeouts")? else {
+        return Ok(Timeouts::default());
+    };
     only(node, &["request", "backendRequest"])?;
     let read = |key| Ok::<_, Problem>(node.read(key, duration)?.filter(|length| !length.is_zero()));
-    Ok(Timeouts { request: read("request")?, backend_request: read("backendRequest")? })
+    Ok(Timeouts {
+        request: read("request")?,
+        backend_request: read("backendRequest")?,
+    })
 }
 
 pub(super) fn retry(rule: &Node) -> Result<Option<Retry>, Problem> {
-    let Some(node) = rule.get("retry")? else { return Ok(None) };
+    let Some(node) = rule.get("retry")? else {
+        return Ok(None);
+    };
     only(node, &["codes", "attempts", "backoff"])?;
     let code = |text| match number(text)? {
         status @ 400..=599 => Ok(status),
         status => Err(format!("{status} is not a status from 400 to 599")),
     };
-    let codes = list(node, "codes")?.iter().map(|item| item.scalar("codes", code));
+    let codes = list(node, "codes")?
+        .iter()
+        .map(|item| item.scalar("codes", code));
     let attempts = node.read("attempts", number::<u32>)?;
     Ok(Some(Retry {
         codes: codes.collect::<Result<_, _>>()?,
@@ -283,14 +340,19 @@ pub(super) fn retry(rule: &Node) -> Result<Option<Retry>, Problem> {
 
 /// Flagger can write an empty one.
 fn duration(text: &str) -> Result<Duration, String> {
-    let length = if text.is_empty() { Ok(Duration::ZERO) } else { humantime::parse_duration(text) };
+    let length = if text.is_empty() {
+        Ok(Duration::ZERO)
+    } else {
+        humantime::parse_duration(text)
+    };
     let length =
         length.map_err(|_| format!("{text:?} is not a duration, such as 500ms or 1m30s"))?;
     Ok(length.min(MAX_DURATION))
 }
 
 fn number<T: std::str::FromStr>(text: &str) -> Result<T, String> {
-    text.parse().map_err(|_| format!("{text:?} is not a whole number in range"))
+    text.parse()
+        .map_err(|_| format!("{text:?} is not a whole number in range"))
 }
 
 fn checked<T: TryFrom<String, Error = String>>(text: &str) -> Result<T, String> {

@@ -53,17 +53,25 @@ impl Reader<'_> {
     fn grpc(&mut self, node: &Node) -> Result<Match, MatchError> {
         only(node, &["method", "headers"]).map_err(MatchError::Unsupported)?;
         let Some(call) = node.get("method")? else {
-            return Ok(Match { grpc_rank: Some(GrpcRank::default()), ..Match::default() });
+            return Ok(Match {
+                grpc_rank: Some(GrpcRank::default()),
+                ..Match::default()
+            });
         };
         only(call, &["type", "service", "method"]).map_err(MatchError::Unsupported)?;
         let service = call.text("service")?.unwrap_or_default();
         let method = call.text("method")?.unwrap_or_default();
-        let grpc_rank = Some(GrpcRank { service: service.len(), method: method.len() });
+        let grpc_rank = Some(GrpcRank {
+            service: service.len(),
+            method: method.len(),
+        });
         let kind = call.text("type")?.unwrap_or("Exact");
         let name = service.trim_start_matches('.');
         let path = match &*kind.to_ascii_lowercase() {
             _ if service.is_empty() && method.is_empty() => {
-                return Err(call.problem("this match has no service and no method").into());
+                return Err(call
+                    .problem("this match has no service and no method")
+                    .into());
             }
             "exact" if method.is_empty() => Pattern::Prefix(format!("/{name}").into()),
             "exact" if service.is_empty() => {
@@ -75,11 +83,18 @@ impl Reader<'_> {
                 for part in [service, method] {
                     self.regex(call, part)?;
                 }
-                self.regex(call, &format!("/(?:{})/(?:{})", segment(service), segment(method)))?
+                self.regex(
+                    call,
+                    &format!("/(?:{})/(?:{})", segment(service), segment(method)),
+                )?
             }
             _ => return Err(unknown_type(call, kind)),
         };
-        Ok(Match { path, grpc_rank, ..Match::default() })
+        Ok(Match {
+            path,
+            grpc_rank,
+            ..Match::default()
+        })
     }
 
     /// Of several entries with one name, the specification has only the first count.
@@ -90,8 +105,9 @@ impl Reader<'_> {
     ) -> Result<Vec<(Box<str>, Pattern)>, MatchError> {
         let mut all = Vec::<(Box<str>, _)>::new();
         for entry in entries {
-            let name =
-                entry.text("name")?.ok_or_else(|| entry.problem("this match has no name"))?;
+            let name = entry
+                .text("name")?
+                .ok_or_else(|| entry.problem("this match has no name"))?;
             if name.starts_with(':') {
                 let why = format!("{name:?} is no field's name; host stands for :authority");
                 return Err(entry.problem(why).into());
@@ -107,18 +123,26 @@ impl Reader<'_> {
 
     fn pattern(&mut self, node: &Node, is_path: bool) -> Result<Pattern, MatchError> {
         only(node, &["name", "type", "value"]).map_err(MatchError::Unsupported)?;
-        let kind = node.text("type")?.unwrap_or(if is_path { "PathPrefix" } else { "Exact" });
-        let value = node.get("value")?.map_or(is_path.then_some("/"), Node::as_str);
-        let value = value.filter(|text| text.len() <= MAX_VALUE_SIZE).ok_or_else(|| {
-            node.problem(format!("this match needs one value, of up to {MAX_VALUE_SIZE} bytes"))
-        })?;
+        let kind = node
+            .text("type")?
+            .unwrap_or(if is_path { "PathPrefix" } else { "Exact" });
+        let value = node
+            .get("value")?
+            .map_or(is_path.then_some("/"), Node::as_str);
+        let value = value
+            .filter(|text| text.len() <= MAX_VALUE_SIZE)
+            .ok_or_else(|| {
+                node.problem(format!(
+                    "this match needs one value, of up to {MAX_VALUE_SIZE} bytes"
+                ))
+            })?;
         match &*kind.to_ascii_lowercase() {
-            "exact" | "pathprefix" if is_path && !value.starts_with('/') => {
-                Err(node.problem(format!("the path {value:?} does not begin with /")).into())
-            }
-            "exact" | "pathprefix" if is_path && value.contains(['?', '#']) => {
-                Err(node.problem(format!("the path {value:?} has a query; use queryParams")).into())
-            }
+            "exact" | "pathprefix" if is_path && !value.starts_with('/') => Err(node
+                .problem(format!("the path {value:?} does not begin with /"))
+                .into()),
+            "exact" | "pathprefix" if is_path && value.contains(['?', '#']) => Err(node
+                .problem(format!("the path {value:?} has a query; use queryParams"))
+                .into()),
             "exact" => Ok(Pattern::Exact(value.into())),
             "pathprefix" if is_path => Ok(Pattern::Prefix(value.trim_end_matches('/').into())),
             "regularexpression" => self.regex(node, value),
@@ -147,8 +171,15 @@ impl Reader<'_> {
 /// An expression for a whole service or method, as one for a part of the path.
 fn segment(expression: &str) -> &str {
     let inner = expression.strip_prefix('^').unwrap_or(expression);
-    let inner = inner.strip_suffix('$').filter(|rest| !rest.ends_with('\\')).unwrap_or(inner);
-    if expression.is_empty() { "[^/]+" } else { inner }
+    let inner = inner
+        .strip_suffix('$')
+        .filter(|rest| !rest.ends_with('\\'))
+        .unwrap_or(inner);
+    if expression.is_empty() {
+        "[^/]+"
+    } else {
+        inner
+    }
 }
 
 fn unknown_type(node: &Node, kind: &str) -> MatchError {

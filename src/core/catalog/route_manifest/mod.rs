@@ -32,7 +32,9 @@ struct Reader<'a> {
 
 /// Whether any of its parents is meant as a Service. Other routes are a gateway's business.
 pub fn concerns_services(route: &Node) -> bool {
-    let Some(parents) = route.at(&["spec", "parentRefs"]) else { return false };
+    let Some(parents) = route.at(&["spec", "parentRefs"]) else {
+        return false;
+    };
     parents.items().iter().chain([parents]).any(means_service)
 }
 
@@ -43,7 +45,9 @@ fn means_service(parent: &Node) -> bool {
 }
 
 pub fn read(name: Name, kind: RouteKind, route: &Node) -> Result<HttpRoute, Problem> {
-    let spec = route.get("spec")?.ok_or_else(|| route.problem("this route has no spec"))?;
+    let spec = route
+        .get("spec")?
+        .ok_or_else(|| route.problem("this route has no spec"))?;
     let mut parents = Vec::new();
     let mut unusable = Vec::new();
     let mut lacking = BTreeSet::new();
@@ -66,15 +70,28 @@ pub fn read(name: Name, kind: RouteKind, route: &Node) -> Result<HttpRoute, Prob
         false => std::mem::take(&mut lacking),
     };
 
-    let mut reader = Reader { name: &name, kind, regex_cost: 0 };
+    let mut reader = Reader {
+        name: &name,
+        kind,
+        regex_cost: 0,
+    };
     let rules = list(spec, "rules")?.iter().map(|rule| reader.rule(rule));
     let mut rules = rules.collect::<Result<Vec<_>, _>>()?;
     if rules.is_empty() {
-        rules.push(Rule { matches: vec![Match::default()], ..Rule::default() });
+        rules.push(Rule {
+            matches: vec![Match::default()],
+            ..Rule::default()
+        });
     }
     // The dialled address names the Service, so hostnames are for a route's gateways only.
-    if let Err(problem) = only(spec, &["parentRefs", "rules", "hostnames", "useDefaultGateways"]) {
-        rules = rules.into_iter().map(|rule| rule.flawed(&problem.message)).collect();
+    if let Err(problem) = only(
+        spec,
+        &["parentRefs", "rules", "hostnames", "useDefaultGateways"],
+    ) {
+        rules = rules
+            .into_iter()
+            .map(|rule| rule.flawed(&problem.message))
+            .collect();
     }
     let metadata = |key| route.at(&["metadata", key]).and_then(Node::as_str);
     Ok(HttpRoute {
@@ -96,8 +113,10 @@ pub fn parent(route: &Name, node: &Node) -> Result<Option<(Parent, Option<String
     if !means_service(node) {
         return Ok(None);
     }
-    let unknown_key =
-        unknown_key(node, &["group", "kind", "name", "namespace", "port", "sectionName"])?;
+    let unknown_key = unknown_key(
+        node,
+        &["group", "kind", "name", "namespace", "port", "sectionName"],
+    )?;
     let lacking = match node.text("group")? {
         None | Some("v1" | "gateway.networking.k8s.io") => {
             Some("a Service parent outside the core group (write group: \"\")")
@@ -111,7 +130,9 @@ pub fn parent(route: &Name, node: &Node) -> Result<Option<(Parent, Option<String
     let parent = Parent {
         service: reference(route, node)?,
         port: node.read("port", parse_port)?,
-        port_name: node.text("sectionName")?.map(|name| name.to_ascii_lowercase().into()),
+        port_name: node
+            .text("sectionName")?
+            .map(|name| name.to_ascii_lowercase().into()),
     };
     Ok(Some((parent, lacking.map(String::from))))
 }
@@ -120,7 +141,10 @@ impl Reader<'_> {
     fn rule(&mut self, node: &Node) -> Result<Rule, Problem> {
         // An object from the API server has no lines. To skip it would lift all its other rules.
         let is_from_file = node.line > 0;
-        let mut rule = Rule { name: node.text("name")?.map(Into::into), ..Rule::default() };
+        let mut rule = Rule {
+            name: node.text("name")?.map(Into::into),
+            ..Rule::default()
+        };
         let mut flaw = None;
         let written = list(node, "matches")?;
         for condition in written {
@@ -142,22 +166,45 @@ impl Reader<'_> {
                 Err(problem) => _ = flaw.get_or_insert(problem),
             }
         }
-        Ok(match flaw.or_else(|| self.add_actions(&mut rule, node).err()) {
-            Some(problem) => {
-                rule.filters = self.sound_filters(node);
-                rule.flawed(&problem.message)
-            }
-            None => rule,
-        })
+        Ok(
+            match flaw.or_else(|| self.add_actions(&mut rule, node).err()) {
+                Some(problem) => {
+                    rule.filters = self.sound_filters(node);
+                    rule.flawed(&problem.message)
+                }
+                None => rule,
+            },
+        )
     }
 
     fn add_actions(&self, rule: &mut Rule, node: &Node) -> Result<(), Problem> {
-        only(node, &["name", "matches", "backendRefs", "filters", "timeouts", "retry"])?;
+        only(
+            node,
+            &[
+                "name",
+                "matches",
+                "backendRefs",
+                "filters",
+                "timeouts",
+                "retry",
+            ],
+        )?;
         rule.filters = self.filters(node)?;
         rule.timeouts = filters::timeouts(node)?;
         rule.retry = filters::retry(node)?;
         for (backend, node) in rule.backends.iter_mut().zip(list(node, "backendRefs")?) {
-            only(node, &["group", "kind", "name", "namespace", "port", "weight", "filters"])?;
+            only(
+                node,
+                &[
+                    "group",
+                    "kind",
+                    "name",
+                    "namespace",
+                    "port",
+                    "weight",
+                    "filters",
+                ],
+            )?;
             backend.filters = self.filters(node)?;
         }
         let replaces_prefix = rule.all_filters().any(|filter| match filter {
@@ -167,7 +214,10 @@ impl Reader<'_> {
             _ => false,
         });
         if replaces_prefix
-            && !rule.matches.iter().all(|each| matches!(each.path, Pattern::Prefix(_)))
+            && !rule
+                .matches
+                .iter()
+                .all(|each| matches!(each.path, Pattern::Prefix(_)))
         {
             return Err(node.problem("ReplacePrefixMatch needs matches of type PathPrefix"));
         }
@@ -197,10 +247,18 @@ impl Reader<'_> {
 
 /// A mesh needs no ReferenceGrant for another namespace, which its clients could call anyway.
 fn reference(route: &Name, node: &Node) -> Result<Name, Problem> {
-    let name = node.text("name")?.ok_or_else(|| node.problem("this reference has no name"))?;
+    let name = node
+        .text("name")?
+        .ok_or_else(|| node.problem("this reference has no name"))?;
     let namespace = node.text("namespace")?.filter(|name| !name.is_empty());
-    let namespace = namespace.unwrap_or(&route.namespace).to_ascii_lowercase().into();
-    Ok(Name { name: name.to_ascii_lowercase().into(), namespace })
+    let namespace = namespace
+        .unwrap_or(&route.namespace)
+        .to_ascii_lowercase()
+        .into();
+    Ok(Name {
+        name: name.to_ascii_lowercase().into(),
+        namespace,
+    })
 }
 
 /// Any other key that says something is a feature, of today's API or of a later one.

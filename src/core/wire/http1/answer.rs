@@ -8,7 +8,10 @@ use crate::core::{model::Fault, route::LocalResponse};
 /// and in the body for people.
 pub fn answer(fault: Fault) -> String {
     let (code, phrase) = status(fault);
-    let body = format!("portwise refused this request ({fault}): {}\n", fault.explanation());
+    let body = format!(
+        "portwise refused this request ({fault}): {}\n",
+        fault.explanation()
+    );
     format!(
         "HTTP/1.1 {code} {phrase}\r\n\
          Server: portwise\r\n\
@@ -32,7 +35,11 @@ pub fn local_response(response: &LocalResponse, request: PendingRequest) -> Vec<
     if status != 204 {
         bytes.extend(format!("Content-Length: {}\r\n", body.len()).bytes());
     }
-    let connection = if request.is_last { "close" } else { "keep-alive" };
+    let connection = if request.is_last {
+        "close"
+    } else {
+        "keep-alive"
+    };
     bytes.extend(format!("Connection: {connection}\r\n\r\n").bytes());
     if !request.is_bodiless {
         bytes.extend(body.bytes());

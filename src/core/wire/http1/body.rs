@@ -42,7 +42,11 @@ enum Place {
 
 impl Body {
     pub fn chunked() -> Self {
-        Self::Chunked(Chunked { place: Place::SizeStart, size: 0, overhead: 0 })
+        Self::Chunked(Chunked {
+            place: Place::SizeStart,
+            size: 0,
+            overhead: 0,
+        })
     }
 
     /// Takes the body's bytes off the front of `input`, and says whether it has ended.
@@ -51,11 +55,15 @@ impl Body {
             let content = self.content_ahead().min(input.len() as u64);
             self.skip(content);
             *input = &input[content as usize..];
-            let Self::Chunked(chunked) = self else { return Ok(matches!(self, Self::Sized(0))) };
+            let Self::Chunked(chunked) = self else {
+                return Ok(matches!(self, Self::Sized(0)));
+            };
             if chunked.place == Place::End {
                 return Ok(true);
             }
-            let Some((&byte, rest)) = input.split_first() else { return Ok(false) };
+            let Some((&byte, rest)) = input.split_first() else {
+                return Ok(false);
+            };
             chunked.advance(byte, limits)?;
             *input = rest;
         }
@@ -64,7 +72,12 @@ impl Body {
     /// How many of the next bytes are content, which need not be looked at.
     pub fn content_ahead(&self) -> u64 {
         match self {
-            Self::Sized(size) | Self::Chunked(Chunked { place: Place::Data, size, .. }) => *size,
+            Self::Sized(size)
+            | Self::Chunked(Chunked {
+                place: Place::Data,
+                size,
+                ..
+            }) => *size,
             Self::Chunked(_) => 0,
             Self::UntilClose => u64::MAX,
         }
@@ -88,8 +101,10 @@ impl Body {
 impl Chunked {
     fn advance(&mut self, byte: u8, limits: &Limits) -> Result<(), Fault> {
         use Place::*;
-        let in_trailers =
-            matches!(self.place, TrailerStart | TrailerName | TrailerValue | TrailerLf | LastLf);
+        let in_trailers = matches!(
+            self.place,
+            TrailerStart | TrailerName | TrailerValue | TrailerLf | LastLf
+        );
         let (most, too_long, malformed) = if in_trailers {
             (limits.trailer_size, Fault::TrailerSize, Fault::Trailer)
         } else {
@@ -103,7 +118,9 @@ impl Chunked {
         self.place = match (self.place, byte) {
             (SizeStart | Size, _) if byte.is_ascii_hexdigit() => {
                 // Sizes stay below 2^63, where a server that uses signed numbers would wrap.
-                let digit = char::from(byte).to_digit(16).filter(|_| self.size >> 59 == 0);
+                let digit = char::from(byte)
+                    .to_digit(16)
+                    .filter(|_| self.size >> 59 == 0);
                 self.size = self.size << 4 | u64::from(digit.ok_or(malformed)?);
                 Size
             }

@@ -80,7 +80,9 @@ impl Head for RequestHead {
             }
             parsed => parsed,
         };
-        let Some((fields, length)) = parsed? else { return Ok(None) };
+        let Some((fields, length)) = parsed? else {
+            return Ok(None);
+        };
 
         let mut words = line.trim_ascii().split(|byte| *byte == b' ');
         let name = words.next().unwrap_or_default();
@@ -91,7 +93,10 @@ impl Head for RequestHead {
         };
         let mut request = Request::default();
         if cx.describe_requests {
-            request = Request { method: Some(loggable(name)), path: words.next().map(loggable) };
+            request = Request {
+                method: Some(loggable(name)),
+                path: words.next().map(loggable),
+            };
         }
         let is_http10 = line.trim_ascii_end().ends_with(b"0");
         let head = Self {
@@ -201,11 +206,20 @@ fn response<'b>(
         .allow_obsolete_multiline_headers_in_responses(true)
         .ignore_invalid_headers_in_responses(true)
         .parse_response_with_uninit_headers(&mut parsed, bytes, slots);
-    let Status::Complete(length) = progress.map_err(fault)? else { return Ok(None) };
-    let status = parsed.code.filter(|code| *code >= 100).ok_or(Fault::StatusLine)?;
+    let Status::Complete(length) = progress.map_err(fault)? else {
+        return Ok(None);
+    };
+    let status = parsed
+        .code
+        .filter(|code| *code >= 100)
+        .ok_or(Fault::StatusLine)?;
     let fields = Fields::read(parsed.headers, most)?;
     Ok(Some((
-        ResponseHead { status, ties: fields.ties(parsed.version == Some(0)), fields },
+        ResponseHead {
+            status,
+            ties: fields.ties(parsed.version == Some(0)),
+            fields,
+        },
         length,
     )))
 }
@@ -250,7 +264,9 @@ impl Fields {
                 list(value).for_each(|item| fields.add_length(item));
             } else if name.eq_ignore_ascii_case("transfer-encoding") {
                 fields.encoding.get_or_insert(Encoding::Other);
-                list(value).filter(|it| !it.is_empty()).for_each(|it| fields.add_coding(it));
+                list(value)
+                    .filter(|it| !it.is_empty())
+                    .for_each(|it| fields.add_coding(it));
             } else if name.eq_ignore_ascii_case("upgrade") {
                 fields.upgrade = Some(match value {
                     _ if value.eq_ignore_ascii_case(b"websocket") => Upgrade::Websocket,
@@ -288,7 +304,9 @@ impl Fields {
 
     /// A length may be repeated, but only with the same value (RFC 9110, section 8.6).
     fn add_length(&mut self, digits: &[u8]) {
-        let length = decimal::<i64>(digits).map(i64::unsigned_abs).ok_or(Fault::Length);
+        let length = decimal::<i64>(digits)
+            .map(i64::unsigned_abs)
+            .ok_or(Fault::Length);
         let agrees = self.length.is_none_or(|earlier| earlier == length);
         self.length = Some(if agrees { length } else { Err(Fault::Length) });
     }
@@ -312,7 +330,10 @@ impl Fields {
 }
 
 fn is_for_connection(credentials: &[u8]) -> bool {
-    let scheme = credentials.split(|byte| *byte == b' ').next().unwrap_or_default();
+    let scheme = credentials
+        .split(|byte| *byte == b' ')
+        .next()
+        .unwrap_or_default();
     scheme.eq_ignore_ascii_case(b"ntlm") || scheme.eq_ignore_ascii_case(b"negotiate")
 }
 

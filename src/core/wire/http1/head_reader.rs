@@ -26,7 +26,11 @@ pub struct HeadReader<H: Head> {
 
 impl<H: Head> Default for HeadReader<H> {
     fn default() -> Self {
-        Self { partial: Vec::new(), start: H::Start::default(), start_checked: false }
+        Self {
+            partial: Vec::new(),
+            start: H::Start::default(),
+            start_checked: false,
+        }
     }
 }
 
@@ -60,7 +64,11 @@ impl<H: Head> HeadReader<H> {
         let Some(end) = end_of_head(&self.partial, earlier) else {
             *input = &input[bytes.len()..];
             let is_full = self.partial.len() >= cx.limits.head_size;
-            return if is_full { Err(Fault::HeadSize) } else { Ok(None) };
+            return if is_full {
+                Err(Fault::HeadSize)
+            } else {
+                Ok(None)
+            };
         };
         *input = &input[end - earlier..];
         let whole = mem::take(self).partial;

@@ -38,7 +38,11 @@ impl HeldResponse {
     /// Looks at each byte once, however they have come. A head may have `limit` bytes.
     pub fn examine(&mut self, limit: usize) -> Held {
         let bytes = &self.bytes[..self.bytes.len().min(limit)];
-        if let line_ends @ 1.. = bytes.iter().take_while(|byte| b"\r\n".contains(byte)).count() {
+        if let line_ends @ 1.. = bytes
+            .iter()
+            .take_while(|byte| b"\r\n".contains(byte))
+            .count()
+        {
             return Held::Prelude(line_ends);
         }
         if !START.starts_with(&bytes[..bytes.len().min(START.len())]) {
@@ -46,9 +50,15 @@ impl HeldResponse {
         }
         let Some(length) = end_of_head(bytes, self.searched) else {
             self.searched = bytes.len();
-            return if bytes.len() < limit { Held::Unfinished } else { Held::Foreign };
+            return if bytes.len() < limit {
+                Held::Unfinished
+            } else {
+                Held::Foreign
+            };
         };
-        let code = bytes[..length].get(START.len() + 1..).map(<[u8]>::trim_ascii_start);
+        let code = bytes[..length]
+            .get(START.len() + 1..)
+            .map(<[u8]>::trim_ascii_start);
         match code.and_then(|rest| decimal(rest.get(..3)?)) {
             Some(100) => Held::Continue(length),
             Some(102..200) => Held::Prelude(length),

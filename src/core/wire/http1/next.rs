@@ -80,13 +80,22 @@ mod tests {
             ties: ConnectionAffinity::default(),
             is_settled: true,
         };
-        let pipelined = PendingRequest { is_settled: false, ..settled };
+        let pipelined = PendingRequest {
+            is_settled: false,
+            ..settled
+        };
         let after_close = PendingRequest {
-            ties: ConnectionAffinity { closes: true, authenticates: false },
+            ties: ConnectionAffinity {
+                closes: true,
+                authenticates: false,
+            },
             ..settled
         };
         let ntlm = PendingRequest {
-            ties: ConnectionAffinity { closes: false, authenticates: true },
+            ties: ConnectionAffinity {
+                closes: false,
+                authenticates: true,
+            },
             ..settled
         };
         for (request, current, route, expected) in [

@@ -68,7 +68,13 @@ pub struct Frames {
 impl Frames {
     pub fn new(from: Side) -> Self {
         let preface: &[u8] = if from == Side::Client { PREFACE } else { &[] };
-        Self { preface, started: false, partial: Vec::new(), current: None, block: None }
+        Self {
+            preface,
+            started: false,
+            partial: Vec::new(),
+            current: None,
+            block: None,
+        }
     }
 
     pub fn is_between_frames(&self) -> bool {
@@ -82,12 +88,17 @@ impl Frames {
         mut visit: impl FnMut(Item) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         let preface = take(&mut input, self.preface.len());
-        self.preface = self.preface.strip_prefix(preface).ok_or(Fault::Http2Frame)?;
+        self.preface = self
+            .preface
+            .strip_prefix(preface)
+            .ok_or(Fault::Http2Frame)?;
         loop {
             let (header, remaining) = match self.current.take() {
                 Some(current) => current,
                 None => {
-                    let Some(header) = self.read_header(&mut input) else { return Ok(()) };
+                    let Some(header) = self.read_header(&mut input) else {
+                        return Ok(());
+                    };
                     self.admit(header, head_size)?;
                     (header, header.length)
                 }
@@ -150,7 +161,12 @@ impl Frames {
         payload: &[u8],
         visit: &mut impl FnMut(Item) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let Header { kind, flags, stream, .. } = header;
+        let Header {
+            kind,
+            flags,
+            stream,
+            ..
+        } = header;
         match kind {
             DATA if flags & END_STREAM != 0 => visit(Item::EndOfData { stream }),
             RST_STREAM => visit(Item::Reset { stream }),
@@ -182,7 +198,12 @@ impl Header {
     pub fn at_start_of(bytes: &[u8]) -> Option<Self> {
         let [l0, l1, l2, kind, flags, stream @ ..] = *bytes.first_chunk::<HEADER_SIZE>()?;
         let length = u32::from_be_bytes([0, l0, l1, l2]) as usize;
-        Some(Self { length, kind, flags, stream: stream_id(stream) })
+        Some(Self {
+            length,
+            kind,
+            flags,
+            stream: stream_id(stream),
+        })
     }
 
     pub fn to_bytes(self) -> [u8; HEADER_SIZE] {
@@ -194,7 +215,11 @@ impl Header {
     /// Where in a payload the header block is: no padding, priority or promised stream.
     pub fn fragment_range(self, payload: &[u8]) -> Option<Range<usize>> {
         let is_padded = self.kind != CONTINUATION && self.flags & PADDED != 0;
-        let padding = if is_padded { usize::from(*payload.first()?) } else { 0 };
+        let padding = if is_padded {
+            usize::from(*payload.first()?)
+        } else {
+            0
+        };
         let start = usize::from(is_padded)
             + match self.kind {
                 HEADERS if self.flags & PRIORITY != 0 => 5,

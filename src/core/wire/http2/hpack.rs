@@ -96,7 +96,11 @@ pub struct Literal<'a> {
 
 impl Default for Skimmer {
     fn default() -> Self {
-        Self { table: VecDeque::new(), used: 0, announced: INITIAL_TABLE_SIZE }
+        Self {
+            table: VecDeque::new(),
+            used: 0,
+            announced: INITIAL_TABLE_SIZE,
+        }
     }
 }
 
@@ -129,8 +133,10 @@ impl Skimmer {
             }
         }
         if cx.describe_requests {
-            summary.request =
-                Request { method: method.map(Kept::text), path: path.map(Kept::text) };
+            summary.request = Request {
+                method: method.map(Kept::text),
+                path: path.map(Kept::text),
+            };
         }
         Ok(summary)
     }
@@ -149,7 +155,9 @@ impl Skimmer {
             Name::Method | Name::Path if !indexed && !cx.describe_requests => Field::Other,
             Name::Method => Field::Method(value.keep()),
             Name::Path => Field::Path(value.keep()),
-            Name::ContentType => Field::ContentType { is_grpc: value.is_grpc() },
+            Name::ContentType => Field::ContentType {
+                is_grpc: value.is_grpc(),
+            },
             Name::Status => {
                 Field::Status(value.decoded(decimal).filter(|s| (100..1000).contains(s)))
             }
@@ -211,7 +219,11 @@ impl Kept {
     fn text(self) -> Arc<str> {
         match self {
             Self::Static(text) => text.into(),
-            Self::Wire { bytes, huffman } => Literal { bytes: &bytes, huffman }.decoded(loggable),
+            Self::Wire { bytes, huffman } => Literal {
+                bytes: &bytes,
+                huffman,
+            }
+            .decoded(loggable),
         }
     }
 }
@@ -221,7 +233,10 @@ impl<'a> Literal<'a> {
     pub fn read(input: &mut &'a [u8]) -> Result<Self, Fault> {
         let huffman = input.first().is_some_and(|first| first & 0x80 != 0);
         let length = integer(input, 7)?;
-        Ok(Self { bytes: input.split_off(..length).ok_or(Fault::Hpack)?, huffman })
+        Ok(Self {
+            bytes: input.split_off(..length).ok_or(Fault::Hpack)?,
+            huffman,
+        })
     }
 
     fn least_size(self) -> usize {
@@ -234,7 +249,10 @@ impl<'a> Literal<'a> {
 
     fn keep(self) -> Kept {
         let bytes = self.bytes[..self.bytes.len().min(MAX_KEPT)].into();
-        Kept::Wire { bytes, huffman: self.huffman }
+        Kept::Wire {
+            bytes,
+            huffman: self.huffman,
+        }
     }
 
     /// Calls `read` with the string, or with as much of it as can be decoded.
@@ -280,7 +298,9 @@ impl<'a> Literal<'a> {
             ]
             .map(|(text, name)| (Known::new(text), name))
         });
-        let found = NAMES.iter().find(|(known, _)| known.form(self.huffman) == self.bytes);
+        let found = NAMES
+            .iter()
+            .find(|(known, _)| known.form(self.huffman) == self.bytes);
         found.map_or(Name::Other, |(_, name)| *name)
     }
 
@@ -301,7 +321,10 @@ impl Known {
     fn new(text: &'static str) -> Self {
         let mut coded = Vec::new();
         httlib_huffman::encode(text.as_bytes(), &mut coded).expect("every byte has a code");
-        Self { plain: text.as_bytes(), coded }
+        Self {
+            plain: text.as_bytes(),
+            coded,
+        }
     }
 
     fn form(&self, huffman: bool) -> &[u8] {
@@ -311,7 +334,13 @@ impl Known {
 
 /// An integer whose first byte holds `bits` of it (RFC 7541, section 5.1).
 pub fn integer(input: &mut &[u8], bits: u32) -> Result<usize, Fault> {
-    let mut next = || input.split_off_first().copied().map(u64::from).ok_or(Fault::Hpack);
+    let mut next = || {
+        input
+            .split_off_first()
+            .copied()
+            .map(u64::from)
+            .ok_or(Fault::Hpack)
+    };
     let full = (1 << bits) - 1;
     let mut value = next()? & full;
     if value < full {

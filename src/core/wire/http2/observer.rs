@@ -65,7 +65,14 @@ impl Observer {
                 (Side::Client, Item::Headers { stream, block, .. }) => {
                     streams.request(stream, skimmer.read(block, cx)?, cx);
                 }
-                (Side::Server, Item::Headers { stream, block, end_stream }) => {
+                (
+                    Side::Server,
+                    Item::Headers {
+                        stream,
+                        block,
+                        end_stream,
+                    },
+                ) => {
                     streams.response(stream, &skimmer.read(block, cx)?);
                     if end_stream {
                         streams.end(stream, cx);
@@ -115,7 +122,9 @@ impl Streams {
 
     fn response(&mut self, id: u32, summary: &Summary) {
         if let Some(stream) = self.open.get_mut(&id) {
-            stream.status = stream.status.or(summary.status.filter(|status| *status >= 200));
+            stream.status = stream
+                .status
+                .or(summary.status.filter(|status| *status >= 200));
             stream.grpc_status = summary.grpc_status.or(stream.grpc_status);
         }
     }
@@ -127,13 +136,21 @@ impl Streams {
     }
 
     fn end_from(&mut self, id: u32, cx: &mut Context) {
-        self.open.split_off(&id).into_values().for_each(|stream| stream.report(cx));
+        self.open
+            .split_off(&id)
+            .into_values()
+            .for_each(|stream| stream.report(cx));
     }
 }
 
 impl Stream {
     fn new(request: Request, started: Duration) -> Self {
-        Self { request, started, status: None, grpc_status: None }
+        Self {
+            request,
+            started,
+            status: None,
+            grpc_status: None,
+        }
     }
 
     fn report(self, cx: &mut Context) {

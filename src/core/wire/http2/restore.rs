@@ -66,7 +66,9 @@ impl Restorer {
             self.expected.pop_front();
         }
         let is_expected = self.expected.front()?.0 == stream;
-        is_expected.then(|| self.expected.pop_front())?.map(|(_, target)| target)
+        is_expected
+            .then(|| self.expected.pop_front())?
+            .map(|(_, target)| target)
     }
 }
 
@@ -117,7 +119,10 @@ fn push_field(block: &mut Vec<u8>, name: usize, field: &Original) {
 /// The frames that carry `block` in place of the one frame that had `header`.
 fn frame(header: Header, block: &[u8]) -> Vec<u8> {
     let mut frames = Vec::new();
-    let mut next = Header { flags: header.flags & !END_HEADERS, ..header };
+    let mut next = Header {
+        flags: header.flags & !END_HEADERS,
+        ..header
+    };
     let mut rest = block;
     loop {
         let fragment;
@@ -131,6 +136,10 @@ fn frame(header: Header, block: &[u8]) -> Vec<u8> {
         if rest.is_empty() {
             return frames;
         }
-        next = Header { kind: CONTINUATION, flags: 0, ..header };
+        next = Header {
+            kind: CONTINUATION,
+            flags: 0,
+            ..header
+        };
     }
 }

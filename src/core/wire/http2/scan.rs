@@ -100,7 +100,11 @@ impl Scanner {
         Self {
             from,
             max_block_size: 2 * max_header_list_size + 8 * MAX_FRAME_SIZE,
-            skip: if from == Side::Client { PREFACE.len() } else { 0 },
+            skip: if from == Side::Client {
+                PREFACE.len()
+            } else {
+                0
+            },
             table: VecDeque::new(),
             last_stream: 0,
             sensitive: SensitiveNames::default(),
@@ -119,7 +123,9 @@ impl Scanner {
             self.skip -= skipped;
             cleared += skipped;
             let rest = &mut bytes[cleared..];
-            let Some(header) = Header::at_start_of(rest) else { return cleared };
+            let Some(header) = Header::at_start_of(rest) else {
+                return cleared;
+            };
             self.skip = HEADER_SIZE + header.length;
             match header.kind {
                 DATA if header.length == 0 && header.flags & END_STREAM == 0 => rest[3] = IGNORED,
@@ -148,11 +154,16 @@ impl Scanner {
         let number = |bytes: &[u8]| bytes.try_into().ok().map(u32::from_be_bytes);
         if header.kind == SETTINGS {
             self.has_settings |= header.flags & ACK == 0;
-            let mut sizes =
-                payload.chunks(6).filter_map(|it| it.strip_prefix(&INITIAL_WINDOW_SIZE));
-            self.grants.extend(sizes.next_back().and_then(number).map(Grant::InitialWindow));
+            let mut sizes = payload
+                .chunks(6)
+                .filter_map(|it| it.strip_prefix(&INITIAL_WINDOW_SIZE));
+            self.grants
+                .extend(sizes.next_back().and_then(number).map(Grant::InitialWindow));
         } else if let (stream @ 1.., Some(increment)) = (header.stream, number(payload)) {
-            self.grants.push(Grant::WindowUpdate { stream, increment: increment & 0x7fff_ffff });
+            self.grants.push(Grant::WindowUpdate {
+                stream,
+                increment: increment & 0x7fff_ffff,
+            });
         }
     }
 
@@ -161,17 +172,25 @@ impl Scanner {
         let mut fragments = Vec::new();
         let mut end = 0;
         let last = loop {
-            let Some(header) = Header::at_start_of(&frames[end..]) else { return Ok(None) };
+            let Some(header) = Header::at_start_of(&frames[end..]) else {
+                return Ok(None);
+            };
             let start = end + HEADER_SIZE;
             end = start + header.length;
-            let expected = if fragments.is_empty() { HEADERS } else { CONTINUATION };
+            let expected = if fragments.is_empty() {
+                HEADERS
+            } else {
+                CONTINUATION
+            };
             let is_too_large = header.length > MAX_FRAME_SIZE
                 || end > self.max_block_size
                 || fragments.len() > self.max_block_size / MAX_FRAME_SIZE;
             if header.kind != expected || is_too_large {
                 return Err(Fault::Http2Frame);
             }
-            let Some(payload) = frames.get(start..end) else { return Ok(None) };
+            let Some(payload) = frames.get(start..end) else {
+                return Ok(None);
+            };
             let within = header.fragment_range(payload).ok_or(Fault::Http2Frame)?;
             let fragment = start + within.start..start + within.end;
             if header.flags & END_HEADERS != 0 {
@@ -262,8 +281,10 @@ impl Scanner {
         let decoded = value.decoded_whole().ok_or(Fault::Hpack)?;
         // A longer filler would evict entries of the table that the peer still refers to.
         let can_stand_in = value.bytes.len() <= decoded.len() && is_field_value(&decoded);
-        *original = (can_stand_in && (is_sensitive || !is_uri(&decoded)))
-            .then(|| Original { value: decoded.into(), is_sensitive });
+        *original = (can_stand_in && (is_sensitive || !is_uri(&decoded))).then(|| Original {
+            value: decoded.into(),
+            is_sensitive,
+        });
         if original.is_some() {
             // The filler is not Huffman-coded.
             bytes[prefix] &= 0x7f;
@@ -285,9 +306,11 @@ impl Scanner {
             0 => Err(Fault::Hpack),
             1 => Ok(Field::Authority(None)),
             4 | 5 => Ok(Field::Path(None)),
-            FIRST_DYNAMIC_INDEX.. => {
-                self.table.get(index - FIRST_DYNAMIC_INDEX).cloned().ok_or(Fault::Hpack)
-            }
+            FIRST_DYNAMIC_INDEX.. => self
+                .table
+                .get(index - FIRST_DYNAMIC_INDEX)
+                .cloned()
+                .ok_or(Fault::Hpack),
             _ => Ok(Field::Static(index as u8)),
         }
     }
@@ -300,7 +323,10 @@ impl Field {
         } else if name.is_path() {
             Self::Path(None)
         } else {
-            Self::Other { name: name.bytes.into(), huffman: name.huffman }
+            Self::Other {
+                name: name.bytes.into(),
+                huffman: name.huffman,
+            }
         }
     }
 }
@@ -309,12 +335,17 @@ impl SensitiveNames {
     fn add(&mut self, field: &Field) {
         let name = match field {
             Field::Static(index) => STATIC_NAMES[usize::from(*index) - 1].parse().ok(),
-            Field::Other { name, huffman } => Literal { bytes: name, huffman: *huffman }
-                .decoded_whole()
-                .and_then(|name| HeaderName::from_bytes(&name).ok()),
+            Field::Other { name, huffman } => Literal {
+                bytes: name,
+                huffman: *huffman,
+            }
+            .decoded_whole()
+            .and_then(|name| HeaderName::from_bytes(&name).ok()),
             Field::Authority(_) | Field::Path(_) => None,
         };
-        let Some(name) = name.filter(|name| !self.names.contains(name)) else { return };
+        let Some(name) = name.filter(|name| !self.names.contains(name)) else {
+            return;
+        };
         if self.names.len() < MAX_SENSITIVE_NAMES {
             self.names.push(name);
         } else {

@@ -32,21 +32,47 @@ pub fn name(seen: Sides<&[u8]>) -> Option<Protocol> {
         return Some(Protocol::Openwire);
     }
     let bytes = seen.client;
-    if let Some((_, name)) = PREFIXES.iter().find(|(prefix, _)| bytes.starts_with(prefix)) {
+    if let Some((_, name)) = PREFIXES
+        .iter()
+        .find(|(prefix, _)| bytes.starts_with(prefix))
+    {
         return Some(*name);
     }
     match bytes {
         // A handshake record that holds a ClientHello.
         [0x16, 3, 0..=4, _, _, 1, ..] => Some(Protocol::Tls),
         // A request's magic, an opcode, a short key, raw data, and a short body.
-        [0x80, 0..=0x24, 0, key, extras @ 0..=20, 0, _, _, 0, 0, high, low, ..]
-            if u16::from_be_bytes([*high, *low]) >= u16::from(*key) + u16::from(*extras) =>
-        {
+        [
+            0x80,
+            0..=0x24,
+            0,
+            key,
+            extras @ 0..=20,
+            0,
+            _,
+            _,
+            0,
+            0,
+            high,
+            low,
+            ..,
+        ] if u16::from_be_bytes([*high, *low]) >= u16::from(*key) + u16::from(*extras) => {
             Some(Protocol::Memcached)
         }
         // A version (those above 64 are DataStax's), flags, a stream, and an empty OPTIONS or a
         // STARTUP with a few options.
-        [3..=6 | 0x41 | 0x42, 0 | 0x10, 0..=0x7f, _, 5, 0, 0, 0, 0, ..]
+        [
+            3..=6 | 0x41 | 0x42,
+            0 | 0x10,
+            0..=0x7f,
+            _,
+            5,
+            0,
+            0,
+            0,
+            0,
+            ..,
+        ]
         | [
             3..=6 | 0x41 | 0x42,
             0 | 0x10,
@@ -65,29 +91,52 @@ pub fn name(seen: Sides<&[u8]>) -> Option<Protocol> {
             ..,
         ] => Some(Protocol::Cassandra),
         // A Forward Request, its method, and the HTTP version as a string.
-        [0x12, 0x34, _, _, 2, _, 0, 6 | 8, b'H', b'T', b'T', b'P', b'/', ..] => Some(Protocol::Ajp),
+        [
+            0x12,
+            0x34,
+            _,
+            _,
+            2,
+            _,
+            0,
+            6 | 8,
+            b'H',
+            b'T',
+            b'T',
+            b'P',
+            b'/',
+            ..,
+        ] => Some(Protocol::Ajp),
         // BEGIN_REQUEST, with its eight bytes: a role, a flag and zeros.
         [1, 1, _, _, 0, 8, _, 0, 0, 1..=3, 0 | 1, 0, 0, 0, 0, 0, ..] => Some(Protocol::Fastcgi),
         // CONNECT with no checksums, a version from 300 on, and the lowest version that will do.
         [_, _, 0, 0, 1, _, 0, 0, 1, 0x2c..=0x5f, 1, 0x2c..=0x5f, ..] => Some(Protocol::OracleTns),
         // PRELOGIN, whose first option is a version of six bytes.
         [0x12, 0 | 1, 0 | 1, _, 0, 0, 0 | 1, 0, 0, 0, _, 0, 6, ..] => Some(Protocol::Tds),
-        _ => [zookeeper, postgres, mongodb, mqtt, thrift, pulsar, ldap, kafka]
-            .iter()
-            .find_map(|test| test(bytes)),
+        _ => [
+            zookeeper, postgres, mongodb, mqtt, thrift, pulsar, ldap, kafka,
+        ]
+        .iter()
+        .find_map(|test| test(bytes)),
     }
 }
 
 /// A frame that is all one command, whose type is CONNECT.
 fn pulsar(bytes: &[u8]) -> Option<Protocol> {
-    let [0, 0, _, _, 0, 0, _, _, 0x08, 2, 0x12, ..] = bytes else { return None };
+    let [0, 0, _, _, 0, 0, _, _, 0x08, 2, 0x12, ..] = bytes else {
+        return None;
+    };
     (i32_at(bytes, 0)? == i32_at(bytes, 4)? + 4).then_some(Protocol::Pulsar)
 }
 
 /// A message in BER with a small id: a bind, StartTLS, or a search of the root entry.
 fn ldap(bytes: &[u8]) -> Option<Protocol> {
-    let [0x30, message @ ..] = bytes else { return None };
-    let [2, 1, _, operation, rest @ ..] = after_ber_length(message)? else { return None };
+    let [0x30, message @ ..] = bytes else {
+        return None;
+    };
+    let [2, 1, _, operation, rest @ ..] = after_ber_length(message)? else {
+        return None;
+    };
     let is_request = match (operation, after_ber_length(rest)?) {
         (0x60, [2, 1, 2 | 3, 4, ..]) | (0x63, [4, 0, 0x0a, 1, ..]) => true,
         (0x77, [0x80, _, name @ ..]) => name.starts_with(b"1.3.6.1.4.1."),
@@ -106,7 +155,26 @@ fn after_ber_length(bytes: &[u8]) -> Option<&[u8]> {
 
 /// A little-endian length, a request id, no request that it answers, and OP_MSG or OP_QUERY.
 fn mongodb(bytes: &[u8]) -> Option<Protocol> {
-    let [_, _, _, 0..=2, _, _, _, _, 0, 0, 0, 0, 0xdd | 0xd4, 7, 0, 0, ..] = bytes else {
+    let [
+        _,
+        _,
+        _,
+        0..=2,
+        _,
+        _,
+        _,
+        _,
+        0,
+        0,
+        0,
+        0,
+        0xdd | 0xd4,
+        7,
+        0,
+        0,
+        ..,
+    ] = bytes
+    else {
         return None;
     };
     Some(Protocol::Mongodb)
@@ -114,7 +182,9 @@ fn mongodb(bytes: &[u8]) -> Option<Protocol> {
 
 /// CONNECT, a length of one to four bytes, and the protocol's name.
 fn mqtt(bytes: &[u8]) -> Option<Protocol> {
-    let [0x10, rest @ ..] = bytes else { return None };
+    let [0x10, rest @ ..] = bytes else {
+        return None;
+    };
     let name = &rest[rest.iter().take(4).position(|byte| *byte < 0x80)? + 1..];
     (name.starts_with(b"\0\x04MQTT") || name.starts_with(b"\0\x06MQIsdp")).then_some(Protocol::Mqtt)
 }
@@ -124,7 +194,9 @@ fn thrift(bytes: &[u8]) -> Option<Protocol> {
     let is_call = |message: &[u8]| {
         let after_name = |length: u8, rest| {
             let (name, rest) = <[u8]>::split_at_checked(rest, length.into())?;
-            let fits = name.iter().all(|b| b.is_ascii_alphanumeric() || b"_:.".contains(b));
+            let fits = name
+                .iter()
+                .all(|b| b.is_ascii_alphanumeric() || b"_:.".contains(b));
             (fits && name.first()?.is_ascii_alphabetic()).then_some(rest)
         };
         match message {
@@ -172,12 +244,29 @@ fn postgres(bytes: &[u8]) -> Option<Protocol> {
 /// A request header: size, API key, API version, correlation id, and a client id that is null or
 /// readable.
 fn kafka(bytes: &[u8]) -> Option<Protocol> {
-    let [_, _, _, _, 0, key @ 0..=127, 0, version @ 0..=31, _, _, _, _, high, low, rest @ ..] =
-        bytes
+    let [
+        _,
+        _,
+        _,
+        _,
+        0,
+        key @ 0..=127,
+        0,
+        version @ 0..=31,
+        _,
+        _,
+        _,
+        _,
+        high,
+        low,
+        rest @ ..,
+    ] = bytes
     else {
         return None;
     };
-    let size = usize::try_from(i32_at(bytes, 0)?).ok().filter(|size| *size <= 1 << 28)?;
+    let size = usize::try_from(i32_at(bytes, 0)?)
+        .ok()
+        .filter(|size| *size <= 1 << 28)?;
     let length = match i16::from_be_bytes([*high, *low]) {
         -1 => 0,
         length => usize::try_from(length).ok()?,
@@ -195,5 +284,9 @@ fn kafka(bytes: &[u8]) -> Option<Protocol> {
 }
 
 fn i32_at(bytes: &[u8], at: usize) -> Option<i32> {
-    bytes.get(at..)?.first_chunk().copied().map(i32::from_be_bytes)
+    bytes
+        .get(at..)?
+        .first_chunk()
+        .copied()
+        .map(i32::from_be_bytes)
 }

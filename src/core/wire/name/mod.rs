@@ -32,7 +32,11 @@ pub struct Namer {
 
 impl Default for Namer {
     fn default() -> Self {
-        Self { seen: Sides::default(), http: Sniffer::new(LONGEST_REQUEST_LINE), name: None }
+        Self {
+            seen: Sides::default(),
+            http: Sniffer::new(LONGEST_REQUEST_LINE),
+            name: None,
+        }
     }
 }
 
@@ -53,9 +57,15 @@ impl Namer {
             return false;
         }
         let seen = &mut self.seen.client;
-        let most = if name == Protocol::Tls { DETAIL_WINDOW } else { LINE_WINDOW };
+        let most = if name == Protocol::Tls {
+            DETAIL_WINDOW
+        } else {
+            LINE_WINDOW
+        };
         fill(seen, &mut rest, most);
-        let Some(detail) = detail::read(name, seen) else { return seen.len() < most };
+        let Some(detail) = detail::read(name, seen) else {
+            return seen.len() < most;
+        };
         emit(Event::Detail(Box::new(detail)));
         false
     }
@@ -81,7 +91,11 @@ fn window(side: Side, seen: &[u8]) -> usize {
     // A method and the start of a long URL.
     let is_long_line = start.iter().take(16).any(|it| *it == b' ')
         && start.iter().all(|it| (b' '..=b'~').contains(it));
-    if side == Side::Client && is_long_line { LINE_WINDOW } else { WINDOW }
+    if side == Side::Client && is_long_line {
+        LINE_WINDOW
+    } else {
+        WINDOW
+    }
 }
 
 fn fill(seen: &mut Vec<u8>, bytes: &mut &[u8], most: usize) {

@@ -42,21 +42,30 @@ pub fn name(seen: Sides<&[u8]>) -> Option<Protocol> {
     } else if server.starts_with(b"220 ") || server.starts_with(b"220-") {
         after_220(seen)
     } else {
-        by_line(client).or_else(|| mailbox(seen)).or_else(|| by_reply(client, server))
+        by_line(client)
+            .or_else(|| mailbox(seen))
+            .or_else(|| by_reply(client, server))
     }
 }
 
 fn is_resp_array(bytes: &[u8]) -> bool {
-    let [b'*', b'1'..=b'9', rest @ ..] = bytes else { return false };
+    let [b'*', b'1'..=b'9', rest @ ..] = bytes else {
+        return false;
+    };
     let digits = rest.iter().take_while(|it| it.is_ascii_digit()).count();
     matches!(rest[digits..], [b'\r', b'\n', b'$', b'0'..=b'9', ..])
 }
 
 /// `[1,"METHOD",1,SEQUENCE,{`
 fn is_thrift_json(bytes: &[u8]) -> bool {
-    let Some(rest) = bytes.strip_prefix(b"[1,\"") else { return false };
+    let Some(rest) = bytes.strip_prefix(b"[1,\"") else {
+        return false;
+    };
     let fields: Vec<_> = rest.splitn(4, |byte| *byte == b',').collect();
-    matches!(fields[..], [[.., b'"'], b"1" | b"4", [b'0'..=b'9', ..], [b'{', ..]])
+    matches!(
+        fields[..],
+        [[.., b'"'], b"1" | b"4", [b'0'..=b'9', ..], [b'{', ..]]
+    )
 }
 
 fn after_220(Sides { client, server }: Sides<&[u8]>) -> Option<Protocol> {
@@ -70,7 +79,10 @@ fn after_220(Sides { client, server }: Sides<&[u8]>) -> Option<Protocol> {
         return Some(Protocol::Smtp);
     }
     let is_ftp = is_among(command?, "user feat syst")
-        || is_among(line(client)?.strip_prefix(b"AUTH ").unwrap_or_default(), "tls ssl");
+        || is_among(
+            line(client)?.strip_prefix(b"AUTH ").unwrap_or_default(),
+            "tls ssl",
+        );
     is_ftp.then_some(Protocol::Ftp)
 }
 
@@ -91,8 +103,14 @@ fn mailbox(Sides { client, server }: Sides<&[u8]>) -> Option<Protocol> {
 
 /// A pkt-line's length, and the service that is asked for.
 fn is_git(bytes: &[u8]) -> bool {
-    let Some((length, request)) = bytes.split_first_chunk::<4>() else { return false };
-    let services: [&[u8]; 3] = [b"git-upload-pack ", b"git-receive-pack ", b"git-upload-archive "];
+    let Some((length, request)) = bytes.split_first_chunk::<4>() else {
+        return false;
+    };
+    let services: [&[u8]; 3] = [
+        b"git-upload-pack ",
+        b"git-receive-pack ",
+        b"git-upload-archive ",
+    ];
     length.iter().all(u8::is_ascii_hexdigit)
         && services.iter().any(|service| request.starts_with(service))
 }
@@ -127,7 +145,9 @@ fn by_reply(client: &[u8], server: &[u8]) -> Option<Protocol> {
         }
         _ => matches!(reply, b"+OK" | b"+PONG") || reply.starts_with(b"-NOAUTH "),
     };
-    let is_memcached = MEMCACHED_REPLIES.split(' ').any(|it| it.as_bytes() == first_word(reply));
+    let is_memcached = MEMCACHED_REPLIES
+        .split(' ')
+        .any(|it| it.as_bytes() == first_word(reply));
     if is_resp && is_among(command, REDIS_COMMANDS) {
         Some(Protocol::Redis)
     } else {
@@ -146,5 +166,7 @@ fn first_word(line: &[u8]) -> &[u8] {
 }
 
 fn is_among(word: &[u8], words: &str) -> bool {
-    words.split(' ').any(|it| it.as_bytes().eq_ignore_ascii_case(word))
+    words
+        .split(' ')
+        .any(|it| it.as_bytes().eq_ignore_ascii_case(word))
 }

@@ -155,8 +155,9 @@ impl Channel {
 
     /// The header for `length` bytes, or `None` if no more may be sent.
     pub fn data(&mut self, length: usize) -> Option<FrameHeader> {
-        let length =
-            u32::try_from(length).ok().filter(|it| (1..=Frame::MAX_LENGTH).contains(it))?;
+        let length = u32::try_from(length)
+            .ok()
+            .filter(|it| (1..=Frame::MAX_LENGTH).contains(it))?;
         if !self.may_speak() || self.own.has_finished || self.peer.has_reset {
             return None;
         }
@@ -220,7 +221,10 @@ impl Channel {
                 progress.taken += self.read_header(rest);
             }
         }
-        Progress { taken: input.len(), ..progress }
+        Progress {
+            taken: input.len(),
+            ..progress
+        }
     }
 
     /// Counts bytes as if this end had sent and read them, with no acknowledgement. Tests and
@@ -305,7 +309,10 @@ impl Channel {
     }
 
     fn begin(&mut self, port: u16) {
-        *self = Self { stage: Stage::Asked { port }, ..Self::new(self.side) };
+        *self = Self {
+            stage: Stage::Asked { port },
+            ..Self::new(self.side)
+        };
     }
 
     fn write(&self, frame: Frame) -> FrameHeader {
@@ -327,6 +334,10 @@ impl Channel {
 
 impl Stage {
     fn after(reply: Reply) -> Self {
-        if reply == Reply::Open { Self::Open } else { Self::Refused(reply) }
+        if reply == Reply::Open {
+            Self::Open
+        } else {
+            Self::Refused(reply)
+        }
     }
 }

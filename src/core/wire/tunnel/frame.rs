@@ -47,7 +47,9 @@ impl Frame {
         let bits = u64::from_be_bytes(header);
         let value = (bits >> 32) as u32 & Self::MAX_LENGTH;
         let frame = match (header[0], value) {
-            (1, port) => Self::Open { port: port.try_into().ok()? },
+            (1, port) => Self::Open {
+                port: port.try_into().ok()?,
+            },
             (2, 0) => Self::Wait,
             (3, code) => Self::Reply(Reply::read(code.try_into().ok()?)),
             (4, length @ 1..) => Self::Data { length },

@@ -42,7 +42,9 @@ impl Header {
     pub const ENTRANCE: u16 = 0;
 
     pub fn read(bytes: [u8; Self::SIZE]) -> Self {
-        Self { port: u16::from_be_bytes(bytes) }
+        Self {
+            port: u16::from_be_bytes(bytes),
+        }
     }
 
     pub fn write(self) -> [u8; Self::SIZE] {
@@ -53,8 +55,17 @@ impl Header {
 impl Reply {
     /// A code that a later release may have added counts as a failure.
     pub fn read(code: u8) -> Self {
-        let known = [Self::Open, Self::Refused, Self::Forbidden, Self::Denied, Self::NoKnock];
-        known.into_iter().find(|reply| reply.write() == code).unwrap_or(Self::Failed)
+        let known = [
+            Self::Open,
+            Self::Refused,
+            Self::Forbidden,
+            Self::Denied,
+            Self::NoKnock,
+        ];
+        known
+            .into_iter()
+            .find(|reply| reply.write() == code)
+            .unwrap_or(Self::Failed)
     }
 
     pub fn write(self) -> u8 {

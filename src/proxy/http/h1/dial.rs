@@ -53,7 +53,12 @@ impl<'a> H1Session<'a, '_, '_> {
             if let Poll::Ready(outcome) = poll(cx, self.relay.recorder()) {
                 return Poll::Ready(Ok(outcome));
             }
-            broken.as_mut().poll(cx).map(|error| Err(LegFailure { side: Side::Client, error }))
+            broken.as_mut().poll(cx).map(|error| {
+                Err(LegFailure {
+                    side: Side::Client,
+                    error,
+                })
+            })
         })
         .await
     }
@@ -82,7 +87,9 @@ impl<'a> H1Session<'a, '_, '_> {
 
     /// Leaves the upstream on which an attempt has failed, and sends the request again or answers it.
     async fn recover(&mut self) -> Result<(), LegFailure> {
-        let Some(mut exchange) = self.relay.hooks().take_interrupted() else { return Ok(()) };
+        let Some(mut exchange) = self.relay.hooks().take_interrupted() else {
+            return Ok(());
+        };
         if let Some(conn) = self.pool.current() {
             exchange.rule.tried.push(conn.endpoint().address);
             // A server may take a FIN for the end of a body.
@@ -105,7 +112,9 @@ impl<'a> H1Session<'a, '_, '_> {
             self.relay.answer(exchange.request, &bytes);
         } else if let Some(conn) = use_current(&mut self.pool, &mut self.relay) {
             conn.leg().enqueue(exchange.rewind().into());
-            self.relay.hooks().begin(conn.endpoint().load.start_request(), Some(exchange));
+            self.relay
+                .hooks()
+                .begin(conn.endpoint().load.start_request(), Some(exchange));
         }
         Ok(())
     }
@@ -146,10 +155,13 @@ impl<'a> H1Session<'a, '_, '_> {
         if let Some(endpoint) = &endpoint
             && self.pool.take_spare(&set, endpoint)
         {
-            self.relay.recorder().tls_status(self.pool.current().and_then(H1Conn::tls_status));
+            self.relay
+                .recorder()
+                .tls_status(self.pool.current().and_then(H1Conn::tls_status));
             return Ok(Ok(()));
         }
-        self.dial(self.connecting(&set, endpoint), Some(followed)).await
+        self.dial(self.connecting(&set, endpoint), Some(followed))
+            .await
     }
 
     fn retry_at(&mut self, error: &LocalError, followed: &mut FollowedRequest) -> Option<Instant> {
@@ -164,7 +176,10 @@ impl<'a> H1Session<'a, '_, '_> {
             return Ok(());
         }
         let why = "an attempt has failed, and the client has closed before the next".to_owned();
-        Err(LocalError { cause: LocalErrorCause::Unreachable, why })
+        Err(LocalError {
+            cause: LocalErrorCause::Unreachable,
+            why,
+        })
     }
 
     /// Makes a new upstream the current one, within the time that the attempt has.

@@ -126,8 +126,10 @@ impl FollowedExchange {
                 }
                 Held::Foreign => break,
                 Held::Head { status, length } => {
-                    let end =
-                        AttemptEnd::Response { status, grpc_status: held.grpc_status(length) };
+                    let end = AttemptEnd::Response {
+                        status,
+                        grpc_status: held.grpc_status(length),
+                    };
                     if let Some(at) = self.rule.retry_at(end, || client.state(), recorder) {
                         self.interruption = Some(Interruption::RetryAt(at));
                         return Some(passing);
@@ -159,7 +161,14 @@ impl FollowedExchange {
         }
         let backend = &self.rule.attempts.action().backend_name;
         let why = format!("{backend} has closed the connection with no response");
-        self.interrupt(LocalError { cause: LocalErrorCause::Unreachable, why }, client, recorder);
+        self.interrupt(
+            LocalError {
+                cause: LocalErrorCause::Unreachable,
+                why,
+            },
+            client,
+            recorder,
+        );
         if client == ClientState::Gone {
             self.interruption = Some(Interruption::Close);
         }
@@ -168,7 +177,9 @@ impl FollowedExchange {
     /// Ends the attempt: another follows if the rule allows, and otherwise `error` is the answer.
     pub fn interrupt(&mut self, error: LocalError, client: ClientState, recorder: &ConnRecorder) {
         self.held = None;
-        let retry = self.rule.retry_at(AttemptEnd::NoResponse(error.cause), || client, recorder);
+        let retry = self
+            .rule
+            .retry_at(AttemptEnd::NoResponse(error.cause), || client, recorder);
         self.interruption = Some(match retry {
             Some(at) => Interruption::RetryAt(at),
             None => Interruption::Answer(error),

@@ -54,7 +54,10 @@ impl ClientWatch<'_> {
 impl<'c> H1Hooks<'c> {
     pub fn new(client: &'c Leg) -> Self {
         Self {
-            client: ClientWatch { leg: client, has_finished: false },
+            client: ClientWatch {
+                leg: client,
+                has_finished: false,
+            },
             in_flight: None,
             followed: None,
             idle_since: None,
@@ -85,7 +88,9 @@ impl<'c> H1Hooks<'c> {
     /// Ends the request's part in its endpoint's load, with no whole response. A server that drops
     /// a request whose client has gone has not failed.
     fn end_unanswered(&mut self, client: ClientState, cause: LocalErrorCause) {
-        let Some(mut in_flight) = self.in_flight.take() else { return };
+        let Some(mut in_flight) = self.in_flight.take() else {
+            return;
+        };
         if client.blames_server(cause) {
             in_flight.fail();
         }
@@ -119,7 +124,9 @@ impl<'c> H1Hooks<'c> {
             return false;
         }
         let since = *self.idle_since.get_or_insert_with(Instant::now);
-        self.idle_timer.poll_until(cx, since + IDLE_TIMEOUT).is_ready()
+        self.idle_timer
+            .poll_until(cx, since + IDLE_TIMEOUT)
+            .is_ready()
     }
 }
 
@@ -131,7 +138,9 @@ impl ExchangeHooks for H1Hooks<'_> {
     }
 
     fn keeps_request(&self) -> bool {
-        self.followed.as_ref().is_some_and(|exchange| exchange.keeps_request())
+        self.followed
+            .as_ref()
+            .is_some_and(|exchange| exchange.keeps_request())
     }
 
     fn request_cleared(&mut self, bytes: &[u8], is_whole: bool) {
@@ -163,8 +172,12 @@ impl ExchangeHooks for H1Hooks<'_> {
 
     fn exchange_ended(&mut self, exchange: &Exchange) {
         self.followed = None;
-        let Some(status) = exchange.status else { return self.upstream_failed() };
-        let Some(mut in_flight) = self.in_flight.take() else { return };
+        let Some(status) = exchange.status else {
+            return self.upstream_failed();
+        };
+        let Some(mut in_flight) = self.in_flight.take() else {
+            return;
+        };
         if is_server_failure(status, exchange.grpc_status) {
             in_flight.fail();
         } else {
@@ -179,7 +192,9 @@ impl ExchangeHooks for H1Hooks<'_> {
     }
 
     fn absorbs_loss(&self) -> bool {
-        self.followed.as_ref().is_some_and(|exchange| exchange.absorbs_loss())
+        self.followed
+            .as_ref()
+            .is_some_and(|exchange| exchange.absorbs_loss())
     }
 
     fn absorb_loss(&mut self, recorder: &ConnRecorder) {
@@ -191,7 +206,9 @@ impl ExchangeHooks for H1Hooks<'_> {
     }
 
     fn is_interrupted(&self) -> bool {
-        self.followed.as_ref().is_some_and(|exchange| exchange.interruption.is_some())
+        self.followed
+            .as_ref()
+            .is_some_and(|exchange| exchange.interruption.is_some())
     }
 
     fn poll_clocks(&mut self, cx: &mut Context, relay: RelayView) -> Option<Stop> {

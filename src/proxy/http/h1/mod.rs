@@ -89,8 +89,11 @@ pub async fn serve<'a>(
     // The plan of a pipelined request that waits for the earlier ones to be answered.
     let mut deferred: Option<Box<H1Plan>> = None;
     loop {
-        let pipelining =
-            if deferred.is_some() { Pipelining::AwaitResponses } else { Pipelining::Allowed };
+        let pipelining = if deferred.is_some() {
+            Pipelining::AwaitResponses
+        } else {
+            Pipelining::Allowed
+        };
         let step = match session.run(pipelining).await {
             None => return,
             Some(Pause::Request(request)) => session.admit(request, &mut deferred),
@@ -111,15 +114,22 @@ pub async fn serve<'a>(
 
 impl<'a> H1Session<'a, '_, '_> {
     /// Keeps the upstream that was dialled before the client spoke, for the first request.
-    #[expect(clippy::boxed_local, reason = "the box is freed here, and not with the connection")]
+    #[expect(
+        clippy::boxed_local,
+        reason = "the box is freed here, and not with the connection"
+    )]
     fn take_over(&mut self, early: Box<EarlyUpstream<'a>>) {
         let service = self.planner.service;
         match early.for_requests(service, alpn(service)) {
             Some(NewUpstream::Connected(conn)) => {
-                self.pool.set_current(H1Conn::new(conn, service.snapshot().own()));
+                self.pool
+                    .set_current(H1Conn::new(conn, service.snapshot().own()));
             }
             Some(NewUpstream::Dial(dial)) => {
-                self.early_dial = Some(Box::new(EarlyDial { dial, left_at: Instant::now() }));
+                self.early_dial = Some(Box::new(EarlyDial {
+                    dial,
+                    left_at: Instant::now(),
+                }));
             }
             None => {}
         }
@@ -128,7 +138,10 @@ impl<'a> H1Session<'a, '_, '_> {
     /// Relays until the next pause, and looks after the spare upstreams meanwhile.
     async fn run(&mut self, pipelining: Pipelining) -> Option<Pause> {
         let (current, spares) = self.pool.parts();
-        let mut run = pin!(self.relay.run_until_pause(current.map(H1Conn::leg), pipelining));
+        let mut run = pin!(
+            self.relay
+                .run_until_pause(current.map(H1Conn::leg), pipelining)
+        );
         poll_fn(|cx| {
             let pause = run.as_mut().poll(cx);
             if pause.is_pending() {
@@ -145,11 +158,14 @@ impl<'a> H1Session<'a, '_, '_> {
         request: PendingRequest,
         deferred: &mut Option<Box<H1Plan>>,
     ) -> Option<Slow<'a>> {
-        let planned =
-            deferred.take().map_or_else(|| self.plan(request), |planned| planned.resumed());
+        let planned = deferred
+            .take()
+            .map_or_else(|| self.plan(request), |planned| planned.resumed());
         let route = match &planned.plan {
             Plan { target: Err(_), .. } => Route::LocalReply,
-            Plan { followed: Some(_), .. } => Route::Followed,
+            Plan {
+                followed: Some(_), ..
+            } => Route::Followed,
             _ => Route::Backend,
         };
         match http1::next(request, self.current(&planned.plan), route) {
@@ -167,25 +183,45 @@ impl<'a> H1Session<'a, '_, '_> {
         let own_head = self.relay.head(request);
         let routed = snapshot.route(own_head, tied.map(|conn| &*conn.backend));
         let may_escape = request.offers_switch && snapshot.is_routed();
-        let mut head =
-            may_escape.then(|| Http1Head::without_http_upgrade(own_head)).flatten().map(Box::new);
-        let offers_switch = head
-            .as_ref()
-            .map_or(request.offers_switch, |head| head.values("upgrade").next().is_some());
-        let plan =
-            self.planner.plan(&snapshot, routed, self.relay.recorder_ref(), |action, arrival| {
+        let mut head = may_escape
+            .then(|| Http1Head::without_http_upgrade(own_head))
+            .flatten()
+            .map(Box::new);
+        let offers_switch = head.as_ref().map_or(request.offers_switch, |head| {
+            head.values("upgrade").next().is_some()
+        });
+        let plan = self.planner.plan(
+            &snapshot,
+            routed,
+            self.relay.recorder_ref(),
+            |action, arrival| {
                 filter::apply(
                     action,
                     arrival,
                     &mut **head.get_or_insert_with(|| Box::new(Http1Head::new(own_head))),
                 )
-            });
-        let mode = if snapshot.is_guarding() { InspectMode::Enforce } else { InspectMode::Observe };
-        H1Plan { request: PendingRequest { offers_switch, ..request }, plan, head, mode }
+            },
+        );
+        let mode = if snapshot.is_guarding() {
+            InspectMode::Enforce
+        } else {
+            InspectMode::Observe
+        };
+        H1Plan {
+            request: PendingRequest {
+                offers_switch,
+                ..request
+            },
+            plan,
+            head,
+            mode,
+        }
     }
 
     fn current(&self, plan: &Plan) -> Current {
-        let Some(conn) = self.pool.current() else { return Current::None };
+        let Some(conn) = self.pool.current() else {
+            return Current::None;
+        };
         match &plan.target {
             Ok(set) if set.name != conn.backend => Current::OtherBackend,
             Err(_) => Current::OtherBackend,
@@ -230,8 +266,13 @@ impl<'a> H1Session<'a, '_, '_> {
             let connecting = self.connecting(set, first);
             return Some(Slow::Dial(Box::new(planned), Box::new(connecting)));
         }
-        let moved = self.pool.current().filter(|conn| Some(conn.endpoint().address) != earlier);
-        self.relay.recorder().tls_status(moved.and_then(H1Conn::tls_status));
+        let moved = self
+            .pool
+            .current()
+            .filter(|conn| Some(conn.endpoint().address) != earlier);
+        self.relay
+            .recorder()
+            .tls_status(moved.and_then(H1Conn::tls_status));
         self.forward(planned, Continuity::Moved);
         None
     }
@@ -254,9 +295,18 @@ impl<'a> H1Session<'a, '_, '_> {
     /// Sends the held request on the current upstream.
     fn forward(&mut self, planned: H1Plan, continuity: Continuity) {
         let release = planned.release(continuity);
-        let H1Plan { request, plan: Plan { action, followed, .. }, head, .. } = planned;
+        let H1Plan {
+            request,
+            plan: Plan {
+                action, followed, ..
+            },
+            head,
+            ..
+        } = planned;
         self.relay.recorder().action(action);
-        let Some(conn) = use_current(&mut self.pool, &mut self.relay) else { return };
+        let Some(conn) = use_current(&mut self.pool, &mut self.relay) else {
+            return;
+        };
         let new_head = head.as_deref().map(Http1Head::bytes);
         let exchange = followed.map(|rule| {
             let head_length = new_head.map(<[u8]>::len).unwrap_or(request.head_length);
@@ -267,7 +317,9 @@ impl<'a> H1Session<'a, '_, '_> {
                 self.worker.limits.head_size,
             ))
         });
-        self.relay.hooks().begin(conn.endpoint().load.start_request(), exchange);
+        self.relay
+            .hooks()
+            .begin(conn.endpoint().load.start_request(), exchange);
         self.relay.forward(request, release, new_head, conn.leg());
     }
 
@@ -275,7 +327,8 @@ impl<'a> H1Session<'a, '_, '_> {
     fn reply(&mut self, planned: &H1Plan, response: &LocalResponse) {
         self.relay.recorder().action(planned.plan.action.clone());
         let bytes = self.record_response(planned.request, response);
-        self.relay.reply(planned.request, planned.release(Continuity::Moved), &bytes);
+        self.relay
+            .reply(planned.request, planned.release(Continuity::Moved), &bytes);
     }
 
     /// Records a response of the proxy's own, and returns its bytes.
@@ -298,7 +351,11 @@ impl H1Plan {
     }
 
     fn release(&self, continuity: Continuity) -> Release {
-        Release { continuity, offers_switch: self.request.offers_switch, mode: self.mode }
+        Release {
+            continuity,
+            offers_switch: self.request.offers_switch,
+            mode: self.mode,
+        }
     }
 }
 

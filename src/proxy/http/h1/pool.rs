@@ -73,7 +73,12 @@ struct Spare<'a> {
 
 impl<'a> H1Pool<'a> {
     pub fn new(service: &'a ServiceClient<'a>) -> Self {
-        Self { service, current: None, spares: Spares::default(), last_switch: None }
+        Self {
+            service,
+            current: None,
+            spares: Spares::default(),
+            last_switch: None,
+        }
     }
 
     pub fn current(&self) -> Option<&H1Conn> {
@@ -104,7 +109,9 @@ impl<'a> H1Pool<'a> {
 
     /// Makes the current upstream a spare, if it is worth keeping and there is room.
     pub fn retire_current(&mut self, idle_since: Instant) {
-        let Some(conn) = self.current.take() else { return };
+        let Some(conn) = self.current.take() else {
+            return;
+        };
         let is_old = conn.uses >= RETIREMENT_USES && idle_since - conn.opened >= RETIREMENT_AGE;
         if is_old || !conn.endpoint().is_listed() {
             return;
@@ -114,7 +121,11 @@ impl<'a> H1Pool<'a> {
         }
         if let Some(descriptor) = self.service.upstream_budget.try_spare() {
             let expires = idle_since + IDLE_TIMEOUT;
-            self.spares.all.push(Spare { conn, expires, _descriptor: descriptor });
+            self.spares.all.push(Spare {
+                conn,
+                expires,
+                _descriptor: descriptor,
+            });
         }
     }
 
@@ -124,11 +135,19 @@ impl<'a> H1Pool<'a> {
         let now = Instant::now();
         self.current.take_if(|_| now - idle_since >= IDLE_TIMEOUT);
         self.spares.all.retain(|spare| now < spare.expires);
-        let interval = self.last_switch.replace(now).map_or(Duration::MAX, |last| now - last);
+        let interval = self
+            .last_switch
+            .replace(now)
+            .map_or(Duration::MAX, |last| now - last);
         let chosen = self.choose(set, interval);
-        let stays = self.current().zip(chosen.as_ref()).is_some_and(|(conn, to)| conn.leads_to(to));
+        let stays = self
+            .current()
+            .zip(chosen.as_ref())
+            .is_some_and(|(conn, to)| conn.leads_to(to));
         if !stays {
-            let spare = chosen.as_ref().and_then(|endpoint| self.spares.take(endpoint));
+            let spare = chosen
+                .as_ref()
+                .and_then(|endpoint| self.spares.take(endpoint));
             self.retire_current(idle_since);
             self.current = spare;
         }
@@ -151,7 +170,10 @@ impl<'a> H1Pool<'a> {
     /// Makes the spare to `endpoint` the current upstream, and returns whether there is one.
     pub fn take_spare(&mut self, set: &EndpointSet, endpoint: &Endpoint) -> bool {
         let spare = self.spares.take(endpoint);
-        self.current = spare.map(|conn| H1Conn { backend: set.name.clone(), ..conn });
+        self.current = spare.map(|conn| H1Conn {
+            backend: set.name.clone(),
+            ..conn
+        });
         self.current.is_some()
     }
 
@@ -160,13 +182,23 @@ impl<'a> H1Pool<'a> {
     fn choose(&self, set: &EndpointSet, interval: Duration) -> Option<Arc<Endpoint>> {
         let picked = set.pick(self.service.ip, Choice::ByLoad, &[])?;
         // The one that has been idle longest comes first, so equals take turns.
-        let open = || self.spares.all.iter().map(|spare| &spare.conn).chain(&self.current);
+        let open = || {
+            self.spares
+                .all
+                .iter()
+                .map(|spare| &spare.conn)
+                .chain(&self.current)
+        };
         if set.has_affinity() || open().any(|conn| conn.leads_to(&picked)) {
             return Some(picked);
         }
         // Each should be used twice within the time for which it is kept.
         let enough = (IDLE_TIMEOUT.div_duration_f64(interval) as usize / 2).clamp(1, ENOUGH);
-        let strays = if enough == 1 { QUIET_STRAYS } else { BUSY_STRAYS };
+        let strays = if enough == 1 {
+            QUIET_STRAYS
+        } else {
+            BUSY_STRAYS
+        };
         let near: Vec<_> = (open().map(|conn| &conn.pooled.endpoint))
             .filter(|endpoint| set.has(endpoint) && !endpoint.is_ejected())
             .collect();
@@ -174,14 +206,23 @@ impl<'a> H1Pool<'a> {
             return Some(picked);
         }
         let kept = near[least_loaded(near.iter().copied())?];
-        if is_worth_a_connect(&picked, kept) { Some(picked) } else { Some(kept.clone()) }
+        if is_worth_a_connect(&picked, kept) {
+            Some(picked)
+        } else {
+            Some(kept.clone())
+        }
     }
 }
 
 impl H1Conn {
     pub fn new(pooled: PooledConn, set: &EndpointSet) -> Self {
         let backend = set.name.clone();
-        Self { pooled, backend, opened: Instant::now(), uses: 0 }
+        Self {
+            pooled,
+            backend,
+            opened: Instant::now(),
+            uses: 0,
+        }
     }
 
     pub fn leg(&self) -> &Leg {
@@ -227,8 +268,12 @@ impl Spares<'_> {
     }
 
     fn take(&mut self, endpoint: &Endpoint) -> Option<H1Conn> {
-        let index = self.all.iter().position(|spare| spare.conn.leads_to(endpoint))?;
+        let index = self
+            .all
+            .iter()
+            .position(|spare| spare.conn.leads_to(endpoint))?;
         let conn = self.all.remove(index).conn;
-        conn.is_open(&mut Context::from_waker(Waker::noop())).then_some(conn)
+        conn.is_open(&mut Context::from_waker(Waker::noop()))
+            .then_some(conn)
     }
 }

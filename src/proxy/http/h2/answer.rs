@@ -43,8 +43,12 @@ pub fn respond(
             LocalErrorCause::Timeout => DEADLINE_EXCEEDED,
             _ => GRPC_UNAVAILABLE,
         };
-        response.headers_mut().set("content-type", b"application/grpc");
-        response.headers_mut().extend(grpc_trailers(grpc_status, &error.why));
+        response
+            .headers_mut()
+            .set("content-type", b"application/grpc");
+        response
+            .headers_mut()
+            .extend(grpc_trailers(grpc_status, &error.why));
         let _ = respond.send_response(response, true);
         return (200, Some(grpc_status));
     }

@@ -82,7 +82,10 @@ impl Backlog {
         };
         map[..front.len()].copy_from_slice(front);
         map[front.len()..length].copy_from_slice(back);
-        Self::Mapped { map, filled: 0..length }
+        Self::Mapped {
+            map,
+            filled: 0..length,
+        }
     }
 }
 
@@ -109,7 +112,12 @@ mod tests {
             } else {
                 rng.usize(..=expected.len().min(9000))
             };
-            assert!(backlog.take(length).into_iter().eq(expected.drain(..length)));
+            assert!(
+                backlog
+                    .take(length)
+                    .into_iter()
+                    .eq(expected.drain(..length))
+            );
         }
         assert!(backlog.take(backlog.len()).into_iter().eq(expected));
         assert!(was_mapped && matches!(backlog, Backlog::Heap(bytes) if bytes.capacity() == 0));

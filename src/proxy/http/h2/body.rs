@@ -149,7 +149,10 @@ impl<'a> BodyPipe<'a> {
 
     /// Keeps a copy of what is sent from now on, and charges that to `charge`.
     pub fn keep_for_replay(&mut self, charge: Charge<'a>) {
-        self.replay = Some(Replay { bytes: Backlog::default(), charge });
+        self.replay = Some(Replay {
+            bytes: Backlog::default(),
+            charge,
+        });
     }
 
     pub fn forget_replay(&mut self) {
@@ -158,7 +161,9 @@ impl<'a> BodyPipe<'a> {
 
     /// Goes back to the start, and returns whether all that has been sent was kept.
     pub fn rewind(&mut self) -> bool {
-        let Some(Replay { mut bytes, .. }) = self.replay.take() else { return false };
+        let Some(Replay { mut bytes, .. }) = self.replay.take() else {
+            return false;
+        };
         self.given = 0;
         self.uncredited.set(0);
         bytes.push(self.backlog.bytes(), self.direction.backlog.bytes());
@@ -195,7 +200,11 @@ impl<'a> BodyPipe<'a> {
         self.is_sent |= outcome.is_err();
         self.pass_credit(cx, sink.credit);
         self.charge.set(self.backlog.len());
-        if self.is_sent { Poll::Ready(outcome) } else { Poll::Pending }
+        if self.is_sent {
+            Poll::Ready(outcome)
+        } else {
+            Poll::Pending
+        }
     }
 
     fn advance(
@@ -218,7 +227,11 @@ impl<'a> BodyPipe<'a> {
                 return Ok(());
             }
             let length = self.backlog.len();
-            let room = if self.may_send(length, sink) { length } else { sink.stream.capacity() };
+            let room = if self.may_send(length, sink) {
+                length
+            } else {
+                sink.stream.capacity()
+            };
             if room > 0 {
                 let bytes = self.backlog.take(room.min(length));
                 self.send(bytes, sink)?;
@@ -228,7 +241,11 @@ impl<'a> BodyPipe<'a> {
                 return Ok(());
             }
         }
-        if self.is_sent { Ok(()) } else { self.send_end(sink) }
+        if self.is_sent {
+            Ok(())
+        } else {
+            self.send_end(sink)
+        }
     }
 
     /// The sender's next bytes, if it has any now. It notes the end when that comes.
@@ -289,7 +306,8 @@ impl<'a> BodyPipe<'a> {
         let is_last = self.backlog.is_empty() && matches!(self.end, Some(End::Data));
         self.given += bytes.len() as u64;
         let slot = sink.slot.filter(|_| is_last).cloned();
-        sink.stream.send_data(Chunk { bytes, _slot: slot }, is_last)?;
+        sink.stream
+            .send_data(Chunk { bytes, _slot: slot }, is_last)?;
         self.is_sent = is_last;
         Ok(())
     }
@@ -303,7 +321,10 @@ impl<'a> BodyPipe<'a> {
                 sink.stream.send_data(Bytes::new().into(), true)?;
             }
             Some(End::Trailers(trailers)) => {
-                self.end = self.replay.is_some().then(|| End::Trailers(trailers.clone()));
+                self.end = self
+                    .replay
+                    .is_some()
+                    .then(|| End::Trailers(trailers.clone()));
                 sink.stream.send_trailers(*trailers)?;
             }
         }
@@ -314,16 +335,21 @@ impl<'a> BodyPipe<'a> {
     /// Gives the sender its window back for what the receiver has been given, but so that it can
     /// send no more than the receiver has room for.
     fn pass_credit(&mut self, cx: &mut Context, receivers: &Credit) {
-        let Some(from) = self.from.as_mut().filter(|_| self.given > self.credited) else { return };
+        let Some(from) = self.from.as_mut().filter(|_| self.given > self.credited) else {
+            return;
+        };
         let window = u64::from(self.direction.window.get());
         let due = match self.is_sent || self.end.is_some() {
             true => self.given,
-            false => {
-                receivers.total(cx, self.given + window).saturating_sub(window).min(self.given)
-            }
+            false => receivers
+                .total(cx, self.given + window)
+                .saturating_sub(window)
+                .min(self.given),
         };
         if due > self.credited {
-            let _ = from.flow_control().release_capacity((due - self.credited) as usize);
+            let _ = from
+                .flow_control()
+                .release_capacity((due - self.credited) as usize);
             self.credited = due;
         }
         self.uncredited.set((self.given - self.credited) as usize);

@@ -55,7 +55,9 @@ pub struct Charge<'a> {
 impl BodyBudget {
     /// Widens the window towards a receiver's, and returns whether it has changed.
     pub fn follow(&self, receivers: u32, bounds: RangeInclusive<u32>) -> bool {
-        let window = receivers.clamp(*bounds.start(), *bounds.end()).max(self.window.get());
+        let window = receivers
+            .clamp(*bounds.start(), *bounds.end())
+            .max(self.window.get());
         self.window.replace(window) != window
     }
 }
@@ -66,7 +68,10 @@ impl Meter {
     }
 
     pub fn charge(&self, bytes: usize) -> Charge<'_> {
-        let mut charge = Charge { meter: self, bytes: 0 };
+        let mut charge = Charge {
+            meter: self,
+            bytes: 0,
+        };
         charge.set(bytes);
         charge
     }
@@ -79,7 +84,9 @@ impl Meter {
 
 impl Charge<'_> {
     pub fn set(&mut self, bytes: usize) {
-        self.meter.bytes.set(self.meter.bytes() - self.bytes + bytes);
+        self.meter
+            .bytes
+            .set(self.meter.bytes() - self.bytes + bytes);
         self.bytes = bytes;
     }
 

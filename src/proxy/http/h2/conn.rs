@@ -152,7 +152,10 @@ impl H2Conn {
     /// Whether a stream would be sent at once. One that the h2 crate had to queue could not be
     /// taken back if its client cancelled it.
     pub fn has_room(&self) -> bool {
-        !self.is_blocked() && self.stream_limit().is_some_and(|limit| self.streams.get() < limit)
+        !self.is_blocked()
+            && self
+                .stream_limit()
+                .is_some_and(|limit| self.streams.get() < limit)
     }
 
     pub fn try_acquire(self: &Rc<Self>) -> Option<StreamPermit> {
@@ -162,7 +165,9 @@ impl H2Conn {
         Some(StreamPermit {
             conn: self.clone(),
             io,
-            slot: Rc::new(StreamSlot { streams: self.streams.clone() }),
+            slot: Rc::new(StreamSlot {
+                streams: self.streams.clone(),
+            }),
             in_flight: self.endpoint.load.start_request(),
         })
     }
@@ -247,27 +252,43 @@ pub async fn drive(
         NewUpstream::Dial(mut dial) => poll_fn(|cx| dial.poll(cx, &mut session.recorder())).await?,
         NewUpstream::Connected(connected) => connected,
     };
-    let Upstream { leg, tls_status, loop_guard: _loop_guard, .. } = upstream;
+    let Upstream {
+        leg,
+        tls_status,
+        loop_guard: _loop_guard,
+        ..
+    } = upstream;
     leg.socket.limit_unsent(MAX_UNSENT);
     let io = BufferedIo::new(leg, Side::Server, session.worker);
     let mut window = session.budget.downloads.window.get();
     let (sender, mut connection) = Box::pin(handshake(conn, &io, window, session)).await?;
     let io = &conn
         .established
-        .get_or_init(|| Established { io, tls_status, took: conn.began.elapsed() })
+        .get_or_init(|| Established {
+            io,
+            tls_status,
+            took: conn.began.elapsed(),
+        })
         .io;
     // Only from here on does the session's keepalive tick reach it.
     if session.has_lasted.get() {
         session.worker.events.keep_alive(io.socket());
     }
     let offers_extended_connect = sender.is_extended_connect_protocol_enabled();
-    session.service.balancer.habits.note_h2_server(offers_extended_connect);
+    session
+        .service
+        .balancer
+        .habits
+        .note_h2_server(offers_extended_connect);
     if offers_extended_connect {
         session.offers_extended_connect.set(true);
     }
     if !session.has_met_server.get() {
         session.has_met_server.set(true);
-        session.budget.uploads.follow(io.credits().window(), UPLOAD_WINDOWS);
+        session
+            .budget
+            .uploads
+            .follow(io.credits().window(), UPLOAD_WINDOWS);
     }
     conn.state.replace(State::Ready(sender));
 
@@ -327,8 +348,10 @@ async fn handshake(
         .max_local_error_reset_streams(None)
         .data_frame_budget(usize::MAX)
         .enable_push(false);
-    let (sender, mut connection) =
-        builder.handshake(io.clone()).await.map_err(|error| not_http2(error.to_string()))?;
+    let (sender, mut connection) = builder
+        .handshake(io.clone())
+        .await
+        .map_err(|error| not_http2(error.to_string()))?;
     let settled = poll_fn(|cx| match turn(&mut connection, io, Reading::Allowed, cx) {
         Poll::Ready(why) => Poll::Ready(Err(not_http2(why))),
         Poll::Pending if sender.current_max_send_streams() > 0 => Poll::Ready(Ok(())),
@@ -355,6 +378,9 @@ fn turn(
     let ended = Pin::new(connection).poll(cx);
     io.flush(cx);
     ended.map(|ended| {
-        ended.map_or_else(|error| error.to_string(), |()| "it closed the connection".into())
+        ended.map_or_else(
+            |error| error.to_string(),
+            |()| "it closed the connection".into(),
+        )
     })
 }

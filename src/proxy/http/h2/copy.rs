@@ -27,7 +27,12 @@ impl RequestCopy {
 
     /// The request has ended.
     pub fn send(self, trailers: Option<HeaderMap>) {
-        let Self { mirrors, head, head_size, body } = self;
+        let Self {
+            mirrors,
+            head,
+            head_size,
+            body,
+        } = self;
         let message = Message::H2c(Box::new(H2Message {
             head,
             head_size,

@@ -40,8 +40,14 @@ pub struct Credit {
 
 impl Default for Credits {
     fn default() -> Self {
-        let ledger = Ledger { initial: DEFAULT_WINDOW, largest_grant: 0, streams: BTreeMap::new() };
-        Self { ledger: Rc::new(RefCell::new(ledger)) }
+        let ledger = Ledger {
+            initial: DEFAULT_WINDOW,
+            largest_grant: 0,
+            streams: BTreeMap::new(),
+        };
+        Self {
+            ledger: Rc::new(RefCell::new(ledger)),
+        }
     }
 }
 
@@ -49,7 +55,10 @@ impl Credits {
     /// Begins to count for `stream`, or goes on where that has begun.
     pub fn open(&self, stream: u32) -> Credit {
         self.keep(stream);
-        Credit { credits: self.clone(), stream }
+        Credit {
+            credits: self.clone(),
+            stream,
+        }
     }
 
     /// Counts for a stream that is yet to be opened or [forgotten](Self::forget).
@@ -71,7 +80,9 @@ impl Credits {
                 }
             }
             Grant::WindowUpdate { stream, increment } => {
-                let Some(account) = ledger.streams.get_mut(&stream) else { return };
+                let Some(account) = ledger.streams.get_mut(&stream) else {
+                    return;
+                };
                 ledger.largest_grant = ledger.largest_grant.max(increment);
                 account.granted += u64::from(increment);
                 account.wake();
@@ -98,7 +109,9 @@ impl Credit {
     /// woken when it rises.
     pub fn total(&self, cx: &mut Context, wanted: u64) -> u64 {
         let ledger = &mut *self.credits.ledger.borrow_mut();
-        let Some(account) = ledger.streams.get_mut(&self.stream) else { return 0 };
+        let Some(account) = ledger.streams.get_mut(&self.stream) else {
+            return 0;
+        };
         let total = u64::from(ledger.initial) + account.granted;
         if total < wanted {
             account.waker = Some(cx.waker().clone());

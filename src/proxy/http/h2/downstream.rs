@@ -128,7 +128,11 @@ impl<'s, 'c, 'r> Downstream<'s, 'c, 'r> {
         let session = self.session;
         // Each request that a client sends without reading leaves frames in the queue for it.
         let may_read = self.requests_while_blocked < session.worker.limits.observed_streams;
-        session.client.begin_turn(if may_read { Reading::Allowed } else { Reading::Paused });
+        session.client.begin_turn(if may_read {
+            Reading::Allowed
+        } else {
+            Reading::Paused
+        });
 
         self.upstreams.drive(cx);
         let mut ending = self.accept(cx);
@@ -160,7 +164,9 @@ impl<'s, 'c, 'r> Downstream<'s, 'c, 'r> {
     }
 
     fn is_lost(&mut self, cx: &mut Context) -> bool {
-        let Some(event) = self.event_watch.poll(cx) else { return false };
+        let Some(event) = self.event_watch.poll(cx) else {
+            return false;
+        };
         let client = self.session.client.socket();
         self.upstreams.handle_event(event);
         if event == WorkerEvent::KeepaliveTick {
@@ -219,7 +225,9 @@ impl<'s, 'c, 'r> Downstream<'s, 'c, 'r> {
         let stream = respond.stream_id().as_u32();
         let note = client.take_note(stream);
         match note.and_then(|note| RequestHead::new(Request::from_parts(parts, ()), note)) {
-            Some(head) => self.streams.push(H2Stream::new(self.session, head, upload, respond)),
+            Some(head) => self
+                .streams
+                .push(H2Stream::new(self.session, head, upload, respond)),
             None => {
                 respond.send_reset(Reason::PROTOCOL_ERROR);
                 client.credits().forget(stream);
@@ -229,7 +237,9 @@ impl<'s, 'c, 'r> Downstream<'s, 'c, 'r> {
     }
 
     fn count_refusal(&self) {
-        self.session.recorder().event(Event::Refused(Fault::Http2Request));
+        self.session
+            .recorder()
+            .event(Event::Refused(Fault::Http2Request));
     }
 
     /// Sends GOAWAY once the drain has begun. The h2 crate then waits for the client to answer a
@@ -240,7 +250,9 @@ impl<'s, 'c, 'r> Downstream<'s, 'c, 'r> {
             self.drain = Drain::Announced { idle_since: None };
             cx.waker().wake_by_ref();
         }
-        let Drain::Announced { idle_since } = &mut self.drain else { return };
+        let Drain::Announced { idle_since } = &mut self.drain else {
+            return;
+        };
         if self.connection.has_streams() {
             *idle_since = None;
             return;

@@ -25,7 +25,10 @@ impl Fields for HeaderMap {
             return;
         }
         let all = mem::replace(self, Self::with_capacity(self.len()));
-        for (own, value) in all.iter().filter(|(own, _)| !own.as_str().eq_ignore_ascii_case(name)) {
+        for (own, value) in all
+            .iter()
+            .filter(|(own, _)| !own.as_str().eq_ignore_ascii_case(name))
+        {
             self.append(own, value.clone());
         }
     }
@@ -45,7 +48,9 @@ impl Fields for HeaderMap {
 
 /// HTTP/2 allows no white space around a value.
 fn field(name: &str, value: &[u8]) -> Option<(HeaderName, HeaderValue)> {
-    HeaderName::try_from(name).ok().zip(HeaderValue::from_bytes(value.trim_ascii()).ok())
+    HeaderName::try_from(name)
+        .ok()
+        .zip(HeaderValue::from_bytes(value.trim_ascii()).ok())
 }
 
 impl Fields for RequestHead {
@@ -70,14 +75,27 @@ impl RequestMut for RequestHead {
     fn set_target(&mut self, target: &[u8]) {
         let mut parts = self.request.uri().clone().into_parts();
         // A CONNECT and an `OPTIONS *` have no path.
-        if parts.path_and_query.as_ref().is_none_or(|path| !path.as_str().starts_with('/')) {
+        if parts
+            .path_and_query
+            .as_ref()
+            .is_none_or(|path| !path.as_str().starts_with('/'))
+        {
             return;
         }
-        parts.path_and_query =
-            PathAndQuery::try_from(target).ok().filter(|path| path.as_str().as_bytes() == target);
-        match Some(parts).filter(|parts| parts.path_and_query.is_some()).map(Uri::from_parts) {
+        parts.path_and_query = PathAndQuery::try_from(target)
+            .ok()
+            .filter(|path| path.as_str().as_bytes() == target);
+        match Some(parts)
+            .filter(|parts| parts.path_and_query.is_some())
+            .map(Uri::from_parts)
+        {
             Some(Ok(uri)) if self.target.is_none() => *self.request.uri_mut() = uri,
-            _ => self.raw_target().path = Original { value: target.into(), is_sensitive: false },
+            _ => {
+                self.raw_target().path = Original {
+                    value: target.into(),
+                    is_sensitive: false,
+                }
+            }
         }
     }
 
@@ -93,8 +111,10 @@ impl RequestMut for RequestHead {
         match Uri::from_parts(parts) {
             Ok(uri) if self.target.is_none() => *self.request.uri_mut() = uri,
             _ => {
-                self.raw_target().authority =
-                    Some(Original { value: host.as_bytes().into(), is_sensitive: false })
+                self.raw_target().authority = Some(Original {
+                    value: host.as_bytes().into(),
+                    is_sensitive: false,
+                })
             }
         }
     }

@@ -45,7 +45,10 @@ pub struct Attempt<'s> {
 
 enum ResponseHead<'s> {
     Awaited(ResponseFuture),
-    Held { response: Box<Response<BodyPipe<'s>>>, until: Pin<Box<Sleep>> },
+    Held {
+        response: Box<Response<BodyPipe<'s>>>,
+        until: Pin<Box<Sleep>>,
+    },
     Passed,
 }
 
@@ -147,9 +150,16 @@ impl<'s> Attempt<'s> {
         session: &'s H2Session,
     ) -> Poll<Result<(), EarlyEnd>> {
         ready!(self.poll_head(cx, reply, session))?;
-        let Some(Download { body, to }) = &mut reply.download else { return Poll::Ready(Ok(())) };
+        let Some(Download { body, to }) = &mut reply.download else {
+            return Poll::Ready(Ok(()));
+        };
         // While the client's socket is blocked, no upstream is read.
-        let sink = BodySink { stream: to, credit: &reply.credit, is_blocked: false, slot: None };
+        let sink = BodySink {
+            stream: to,
+            credit: &reply.credit,
+            is_blocked: false,
+            slot: None,
+        };
         ready!(body.poll(cx, &self.permit.io, sink)).map_err(|broken| match broken {
             Break::Sender(error) => EarlyEnd::Server(error),
             Break::Receiver(code) => EarlyEnd::Client(code),
@@ -193,7 +203,10 @@ impl<'s> Attempt<'s> {
                 return Poll::Ready(self.pass_head(cx, response, reply, session));
             }
             let until = Box::pin(sleep(GRPC_HEAD_HOLD));
-            self.head = ResponseHead::Held { response: Box::new(response), until };
+            self.head = ResponseHead::Held {
+                response: Box::new(response),
+                until,
+            };
         }
         if let ResponseHead::Held { response, until } = &mut self.head {
             response.body_mut().fill(cx, &self.permit.io);
@@ -221,13 +234,19 @@ impl<'s> Attempt<'s> {
         self.permit.io.mark_sensitive(&mut head.headers);
         let status = head.status.as_u16();
         // Only a response with no message has a gRPC status this early.
-        let grpc_status =
-            if body.is_empty() { body.grpc_status.or(grpc_status(&head.headers)) } else { None };
+        let grpc_status = if body.is_empty() {
+            body.grpc_status.or(grpc_status(&head.headers))
+        } else {
+            None
+        };
         if is_server_failure(status, grpc_status) {
             self.fail();
         }
         if let Some(mut followed) = reply.followed.take() {
-            let end = AttemptEnd::Response { status, grpc_status };
+            let end = AttemptEnd::Response {
+                status,
+                grpc_status,
+            };
             let retry = followed.retry_at(end, || reply.client_state(cx), &session.recorder());
             let followed = reply.followed.insert(followed);
             if let Some(at) = retry {
@@ -242,9 +261,15 @@ impl<'s> Attempt<'s> {
         self.permit.in_flight.answer();
         reply.status = Some(status);
         reply.grpc_status = grpc_status;
-        let Ok(to) = reply.respond.send_response(Response::from_parts(head, ()), body.is_absent())
+        let Ok(to) = reply
+            .respond
+            .send_response(Response::from_parts(head, ()), body.is_absent())
         else {
-            let code = if let Poll::Ready(code) = reply.poll_reset(cx) { code } else { None };
+            let code = if let Poll::Ready(code) = reply.poll_reset(cx) {
+                code
+            } else {
+                None
+            };
             return Err(EarlyEnd::Client(code));
         };
         reply.download = Some(Download { body, to });

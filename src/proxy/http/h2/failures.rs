@@ -40,18 +40,31 @@ impl DialFailures {
         if self.failures.len() == MAX_KEPT {
             self.failures.pop_front();
         }
-        self.failures.push_back(DialFailure { address, at: Instant::now(), error });
+        self.failures.push_back(DialFailure {
+            address,
+            at: Instant::now(),
+            error,
+        });
     }
 
     pub fn recent(&self) -> impl Iterator<Item = SocketAddr> {
-        let recent = self.failures.iter().rev().take_while(|failure| failure.at.elapsed() < RECENT);
-        recent.filter(|failure| !failure.is_denial()).map(|failure| failure.address)
+        let recent = self
+            .failures
+            .iter()
+            .rev()
+            .take_while(|failure| failure.at.elapsed() < RECENT);
+        recent
+            .filter(|failure| !failure.is_denial())
+            .map(|failure| failure.address)
     }
 
     /// The endpoints of `set` that have failed `since`, or `None` if that is too many to go on, or
     /// one has denied this client.
     pub fn ruled_out(&self, set: &EndpointSet, since: Instant) -> Option<Vec<SocketAddr>> {
-        let failed: Vec<_> = self.since(set, since).map(|failure| failure.address).collect();
+        let failed: Vec<_> = self
+            .since(set, since)
+            .map(|failure| failure.address)
+            .collect();
         let is_denied = self.since(set, since).any(DialFailure::is_denial);
         (failed.len() < MAX_TRIES && !is_denied).then_some(failed)
     }
@@ -64,13 +77,20 @@ impl DialFailures {
         if let Some(denial) = self.since(set, since).find(|failure| failure.is_denial()) {
             return denial.error.clone();
         }
-        let last = self.since(set, since).next().map(|failure| failure.error.clone());
+        let last = self
+            .since(set, since)
+            .next()
+            .map(|failure| failure.error.clone());
         give_up(set, self.since(set, since).count(), last)
     }
 
     /// The newest comes first.
     fn since(&self, set: &EndpointSet, since: Instant) -> impl Iterator<Item = &DialFailure> {
-        let newer = self.failures.iter().rev().take_while(move |failure| failure.at >= since);
+        let newer = self
+            .failures
+            .iter()
+            .rev()
+            .take_while(move |failure| failure.at >= since);
         newer.filter(|failure| set.at(failure.address).is_some())
     }
 }

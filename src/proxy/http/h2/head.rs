@@ -26,7 +26,10 @@ impl RequestHead {
     /// Joins what the h2 crate and the scanner have each read. It returns `None` for a CONNECT
     /// whose authority is no host and port.
     pub fn new(request: Request<()>, note: RequestNote) -> Option<Self> {
-        let mut head = Self { request, target: None };
+        let mut head = Self {
+            request,
+            target: None,
+        };
         if note.authority.is_some() || note.path.is_some() {
             if note.path.is_none() && head.request.uri().path_and_query().is_none() {
                 return None;
@@ -45,8 +48,10 @@ impl RequestHead {
     pub fn raw_target(&mut self) -> &mut Target {
         let target = self.target.take().unwrap_or_else(|| {
             let uri = std::mem::replace(self.request.uri_mut(), Uri::from_static("/"));
-            let plain =
-                |text: &str| Original { value: text.as_bytes().into(), is_sensitive: false };
+            let plain = |text: &str| Original {
+                value: text.as_bytes().into(),
+                is_sensitive: false,
+            };
             Box::new(Target {
                 scheme: plain(uri.scheme_str().unwrap_or("http")),
                 authority: uri.authority().map(|authority| plain(authority.as_str())),
@@ -65,7 +70,11 @@ impl RequestHead {
     }
 
     pub fn reply_form(&self) -> ReplyForm {
-        let content_type = self.request.headers().get(CONTENT_TYPE).map(|value| value.as_bytes());
+        let content_type = self
+            .request
+            .headers()
+            .get(CONTENT_TYPE)
+            .map(|value| value.as_bytes());
         let subtype = content_type.and_then(|value| value.strip_prefix(b"application/grpc"));
         ReplyForm {
             // gRPC-Web has its trailers in the body.
@@ -89,7 +98,11 @@ impl RequestHead {
     pub fn authority(&self) -> Option<&[u8]> {
         match &self.target {
             Some(target) => target.authority.as_ref().map(|authority| &*authority.value),
-            None => self.request.uri().authority().map(|authority| authority.as_str().as_bytes()),
+            None => self
+                .request
+                .uri()
+                .authority()
+                .map(|authority| authority.as_str().as_bytes()),
         }
     }
 }
@@ -102,14 +115,26 @@ impl route::Request for RequestHead {
     fn target(&self) -> &[u8] {
         match &self.target {
             Some(target) => &target.path.value,
-            None => self.request.uri().path_and_query().map_or("", |path| path.as_str()).as_bytes(),
+            None => self
+                .request
+                .uri()
+                .path_and_query()
+                .map_or("", |path| path.as_str())
+                .as_bytes(),
         }
     }
 
     /// `:authority` stands in for `Host` (RFC 9113, section 8.3.1).
     fn values(&self, name: &str) -> impl Iterator<Item = &[u8]> {
         let authority = self.authority().filter(|_| name == "host");
-        let fields = self.request.headers().get_all(name).into_iter().map(|value| value.as_bytes());
-        authority.into_iter().chain(fields.take_while(move |_| authority.is_none()))
+        let fields = self
+            .request
+            .headers()
+            .get_all(name)
+            .into_iter()
+            .map(|value| value.as_bytes());
+        authority
+            .into_iter()
+            .chain(fields.take_while(move |_| authority.is_none()))
     }
 }

@@ -179,7 +179,9 @@ impl BufferedIo {
     /// Takes the note of a request that the h2 crate has accepted.
     pub fn take_note(&self, stream: u32) -> Option<RequestNote> {
         let requests = &mut self.scanner().requests;
-        let index = requests.binary_search_by_key(&stream, |note| note.stream).ok()?;
+        let index = requests
+            .binary_search_by_key(&stream, |note| note.stream)
+            .ok()?;
         requests.remove(index)
     }
 
@@ -198,7 +200,11 @@ impl BufferedIo {
 
     /// Has `target` put into the request that has just been queued as `stream`.
     pub fn restore(&self, stream: u32, target: Target) {
-        self.inner.output.borrow_mut().restorer.expect(stream, target);
+        self.inner
+            .output
+            .borrow_mut()
+            .restorer
+            .expect(stream, target);
     }
 
     fn scanner(&self) -> RefMut<'_, Scanner> {
@@ -208,9 +214,10 @@ impl BufferedIo {
     fn poll_send(&self, cx: &mut Context, unsent: &mut Vec<u8>) -> Poll<io::Result<()>> {
         while !unsent.is_empty() {
             let count = ready!(self.socket().poll_send(cx, unsent))?;
-            self.inner
-                .traffic
-                .update(|counts| ByteCounts { written: counts.written + count, ..counts });
+            self.inner.traffic.update(|counts| ByteCounts {
+                written: counts.written + count,
+                ..counts
+            });
             unsent.drain(..count);
         }
         self.socket().poll_flush(cx)
@@ -237,15 +244,24 @@ impl BufferedIo {
     /// Reads once, and scans what has come. It returns how much that was.
     fn poll_scan(&self, cx: &mut Context, input: &mut Input) -> Poll<io::Result<usize>> {
         let count = ready!(self.inner.leg.poll_recv(cx, input.room(&self.inner.spare)))?;
-        self.inner.traffic.update(|counts| ByteCounts { read: counts.read + count, ..counts });
+        self.inner.traffic.update(|counts| ByteCounts {
+            read: counts.read + count,
+            ..counts
+        });
         input.has_caught_up = false;
         input.read_this_turn += count;
         input.end += count;
-        input.cleared += input.scanner.scan(&mut input.buffer[input.cleared..input.end]);
+        input.cleared += input
+            .scanner
+            .scan(&mut input.buffer[input.cleared..input.end]);
         for grant in mem::take(&mut input.scanner.grants) {
             // A client may widen a stream's window before its request has been accepted.
             if let Grant::WindowUpdate { stream, .. } = grant
-                && input.scanner.requests.binary_search_by_key(&stream, |note| note.stream).is_ok()
+                && input
+                    .scanner
+                    .requests
+                    .binary_search_by_key(&stream, |note| note.stream)
+                    .is_ok()
             {
                 self.credits().keep(stream);
             }

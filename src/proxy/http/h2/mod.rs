@@ -109,13 +109,23 @@ pub async fn serve<'c>(
         }
         DownstreamEnd::Closed => (Closer::Client, CloseCause::Fin, None),
         DownstreamEnd::Reset => (Closer::Client, CloseCause::Reset, None),
-        DownstreamEnd::Lost => {
-            (Closer::Client, CloseCause::PeerLost, Some("lost the client: timed out".to_owned()))
-        }
+        DownstreamEnd::Lost => (
+            Closer::Client,
+            CloseCause::PeerLost,
+            Some("lost the client: timed out".to_owned()),
+        ),
         DownstreamEnd::Failed(error) if error.is_io() => (Closer::Client, CloseCause::Reset, None),
         DownstreamEnd::Failed(error) => {
-            let by = if error.is_remote() { Closer::Client } else { Closer::Proxy };
-            (by, CloseCause::Http2Error, Some(format!("the client's HTTP/2 failed: {error}")))
+            let by = if error.is_remote() {
+                Closer::Client
+            } else {
+                Closer::Proxy
+            };
+            (
+                by,
+                CloseCause::Http2Error,
+                Some(format!("the client's HTTP/2 failed: {error}")),
+            )
         }
     };
     match cause {

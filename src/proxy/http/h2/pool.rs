@@ -131,7 +131,8 @@ impl<'a> H2Pool<'a> {
         conn.retire();
         self.conns.retain(|other| !Rc::ptr_eq(other, conn));
         self.early.take_if(|early| Rc::ptr_eq(early, conn));
-        self.descriptors.truncate(self.conns.len().saturating_sub(1));
+        self.descriptors
+            .truncate(self.conns.len().saturating_sub(1));
         if let Err(failure) = outcome {
             self.failures.add(conn.endpoint.address, failure);
         }
@@ -146,7 +147,11 @@ impl<'a> H2Pool<'a> {
             Placement::Queued => None,
         };
         let (admit, admission) = oneshot::channel();
-        let waiter = Waiter { since: Instant::now(), avoid, admit };
+        let waiter = Waiter {
+            since: Instant::now(),
+            avoid,
+            admit,
+        };
         match conn {
             Some(conn) => self.reserve(conn, set, waiter),
             None => self.enqueue(set, waiter),
@@ -164,8 +169,9 @@ impl<'a> H2Pool<'a> {
         let is_over = |reservation: &mut Reservation| {
             !reservation.conn.is_connecting() || now - reservation.conn.began >= patience
         };
-        for Reservation { conn, set, waiter, .. } in
-            Vec::from_iter(self.reserved.extract_if(.., is_over))
+        for Reservation {
+            conn, set, waiter, ..
+        } in Vec::from_iter(self.reserved.extract_if(.., is_over))
         {
             match conn.try_acquire() {
                 Some(permit) => _ = waiter.admit.send(Ok(permit)),
@@ -185,13 +191,19 @@ impl<'a> H2Pool<'a> {
         if !self.reserved.is_empty() || !self.queues.is_empty() {
             return Some(SLOW_DIAL);
         }
-        let interval = if self.early.is_some() { IDLE_TIMEOUT } else { MAX_IDLE };
+        let interval = if self.early.is_some() {
+            IDLE_TIMEOUT
+        } else {
+            MAX_IDLE
+        };
         (!self.conns.is_empty()).then_some(interval)
     }
 
     /// Closes idle upstreams, and shows the waiting streams the latest endpoints.
     pub fn tick(&mut self, now: Instant) {
-        if let Some(early) = self.early.take_if(|early| now - early.began >= IDLE_TIMEOUT)
+        if let Some(early) = self
+            .early
+            .take_if(|early| now - early.began >= IDLE_TIMEOUT)
             && early.is_idle()
         {
             early.retire();
@@ -233,12 +245,18 @@ impl<'a> H2Pool<'a> {
         {
             return Placement::Ready(permit);
         }
-        self.dial(set, picked, Need::Spare).map_or(Placement::Queued, Placement::Dialling)
+        self.dial(set, picked, Need::Spare)
+            .map_or(Placement::Queued, Placement::Dialling)
     }
 
     fn reserve(&mut self, conn: Rc<H2Conn>, set: &Arc<EndpointSet>, waiter: Waiter) {
         let load = conn.endpoint.load.queue_request();
-        self.reserved.push(Reservation { conn, set: set.clone(), waiter, _load: load });
+        self.reserved.push(Reservation {
+            conn,
+            set: set.clone(),
+            waiter,
+            _load: load,
+        });
     }
 
     /// How long a stream waits for the dial to its own endpoint.
@@ -248,8 +266,15 @@ impl<'a> H2Pool<'a> {
     }
 
     fn enqueue(&mut self, set: &Arc<EndpointSet>, waiter: Waiter) {
-        let Some(queue) = self.queues.iter_mut().find(|queue| queue.set.name == set.name) else {
-            return self.queues.push(Queue { set: set.clone(), waiters: [waiter].into() });
+        let Some(queue) = self
+            .queues
+            .iter_mut()
+            .find(|queue| queue.set.name == set.name)
+        else {
+            return self.queues.push(Queue {
+                set: set.clone(),
+                waiters: [waiter].into(),
+            });
         };
         // Behind a stream that goes on waiting, cancelled ones would pile up.
         if queue.waiters.len() == queue.waiters.capacity() {
@@ -285,7 +310,9 @@ impl<'a> H2Pool<'a> {
             return None;
         }
         let patience = self.dial_patience();
-        self.to(endpoint).find(|conn| now - conn.began < patience).cloned()
+        self.to(endpoint)
+            .find(|conn| now - conn.began < patience)
+            .cloned()
     }
 
     /// Decides for the first of `waiting` streams, unless it must wait on.
@@ -305,8 +332,9 @@ impl<'a> H2Pool<'a> {
         };
         // An endpoint that fails always has room. It is no reason not to dial a sound one.
         let is_good = |conn: &&Rc<H2Conn>| {
-            let is_picked =
-                picked.as_ref().is_none_or(|endpoint| Arc::ptr_eq(endpoint, &conn.endpoint));
+            let is_picked = picked
+                .as_ref()
+                .is_none_or(|endpoint| Arc::ptr_eq(endpoint, &conn.endpoint));
             is_picked || !conn.endpoint.load.is_failing()
         };
         if let Some(conn) = open.filter(is_good) {
@@ -314,13 +342,21 @@ impl<'a> H2Pool<'a> {
         }
         let last_resort = open.cloned();
 
-        let limit = self.within(set).filter_map(|conn| conn.stream_limit()).max();
-        let wanted = limit.map_or(1, |limit| waiting.div_ceil(limit.max(1))).min(MAX_CONNS);
-        let fresh =
-            self.within(set).filter(|conn| conn.is_connecting() && !is_slow(conn, now)).count();
+        let limit = self
+            .within(set)
+            .filter_map(|conn| conn.stream_limit())
+            .max();
+        let wanted = limit
+            .map_or(1, |limit| waiting.div_ceil(limit.max(1)))
+            .min(MAX_CONNS);
+        let fresh = self
+            .within(set)
+            .filter(|conn| conn.is_connecting() && !is_slow(conn, now))
+            .count();
         for _ in fresh..wanted {
             let is_stuck = |pool: &Self, endpoint: &Endpoint| {
-                pool.to(endpoint).any(|conn| conn.is_connecting() && is_slow(conn, now))
+                pool.to(endpoint)
+                    .any(|conn| conn.is_connecting() && is_slow(conn, now))
             };
             if let Some(endpoint) = pick(self).filter(|endpoint| !is_stuck(self, endpoint)) {
                 self.dial(set, endpoint, Need::Needed);
@@ -332,7 +368,9 @@ impl<'a> H2Pool<'a> {
         if let Some(conn) = last_resort {
             return conn.try_acquire().map(Ok);
         }
-        let is_busy = self.within(set).any(|conn| !conn.is_closing() || conn.is_blocked());
+        let is_busy = self
+            .within(set)
+            .any(|conn| !conn.is_closing() || conn.is_blocked());
         match picked {
             _ if is_busy => None,
             None => Some(Err(self.failures.give_up(set, waiter.since))),
@@ -353,10 +391,15 @@ impl<'a> H2Pool<'a> {
         avoid: Option<SocketAddr>,
         since: Option<Instant>,
     ) -> Option<Arc<Endpoint>> {
-        let ruled_out =
-            since.map_or(Some(Vec::new()), |since| self.failures.ruled_out(set, since))?;
-        let shunned: Vec<_> =
-            self.failures.recent().chain(avoid).chain(ruled_out.clone()).collect();
+        let ruled_out = since.map_or(Some(Vec::new()), |since| {
+            self.failures.ruled_out(set, since)
+        })?;
+        let shunned: Vec<_> = self
+            .failures
+            .recent()
+            .chain(avoid)
+            .chain(ruled_out.clone())
+            .collect();
         let pick = |excluded| set.pick(self.service.ip, Choice::ByLoad, excluded);
         pick(&shunned).or_else(|| pick(&ruled_out))
     }
@@ -373,7 +416,9 @@ impl<'a> H2Pool<'a> {
         if own.is_some() || set.has_affinity() {
             return own;
         }
-        let others = self.within(set).filter(|conn| Some(conn.endpoint.address) != avoid);
+        let others = self
+            .within(set)
+            .filter(|conn| Some(conn.endpoint.address) != avoid);
         let others: Vec<_> = others.filter(|conn| conn.has_room()).collect();
         Some(others[least_loaded(others.iter().map(|conn| &conn.endpoint))?])
     }
@@ -386,7 +431,9 @@ impl<'a> H2Pool<'a> {
         need: Need,
     ) -> Option<Rc<H2Conn>> {
         // A server that does not read would only fill the buffers of one more.
-        let is_blocked = self.to(&endpoint).any(|conn| conn.is_blocked() && !conn.is_closing());
+        let is_blocked = self
+            .to(&endpoint)
+            .any(|conn| conn.is_blocked() && !conn.is_closing());
         let open = self.to(&endpoint).filter(|conn| !conn.is_closing()).count();
         if is_blocked || open >= MAX_CONNS_PER_ENDPOINT {
             return None;
@@ -400,7 +447,10 @@ impl<'a> H2Pool<'a> {
                 Need::Needed => budget.try_needed(),
             };
             let Some(descriptor) = descriptor else {
-                let idle = self.conns.iter().find(|conn| conn.is_idle() && !conn.is_blocked());
+                let idle = self
+                    .conns
+                    .iter()
+                    .find(|conn| conn.is_idle() && !conn.is_blocked());
                 idle.filter(|_| need == Need::Needed)?.retire();
                 return None;
             };
@@ -419,7 +469,9 @@ impl<'a> H2Pool<'a> {
     }
 
     fn to<'s>(&'s self, endpoint: &'s Endpoint) -> impl Iterator<Item = &'s Rc<H2Conn>> {
-        self.conns.iter().filter(move |conn| std::ptr::eq(&*conn.endpoint, endpoint))
+        self.conns
+            .iter()
+            .filter(move |conn| std::ptr::eq(&*conn.endpoint, endpoint))
     }
 
     fn within<'s>(&'s self, set: &'s EndpointSet) -> impl Iterator<Item = &'s Rc<H2Conn>> {

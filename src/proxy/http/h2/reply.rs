@@ -64,7 +64,11 @@ impl ClientReply<'_> {
 
     /// Whether the client still waits for its response.
     pub fn client_state(&mut self, cx: &mut Context) -> ClientState {
-        if self.poll_reset(cx).is_ready() { ClientState::Gone } else { ClientState::Waiting }
+        if self.poll_reset(cx).is_ready() {
+            ClientState::Gone
+        } else {
+            ClientState::Waiting
+        }
     }
 
     pub fn reset(&mut self, code: Reason) {
@@ -79,7 +83,9 @@ impl ClientReply<'_> {
 
     /// Whether the whole response has been passed on.
     pub fn is_complete(&self) -> bool {
-        self.download.as_ref().is_some_and(|download| download.body.is_over())
+        self.download
+            .as_ref()
+            .is_some_and(|download| download.body.is_over())
     }
 
     /// Ends a response that has begun, and whose time is up.
@@ -87,7 +93,9 @@ impl ClientReply<'_> {
         match &mut self.download {
             Some(download) if self.reply_form.is_grpc => {
                 self.grpc_status = Some(DEADLINE_EXCEEDED);
-                let _ = download.to.send_trailers(answer::grpc_trailers(DEADLINE_EXCEEDED, why));
+                let _ = download
+                    .to
+                    .send_trailers(answer::grpc_trailers(DEADLINE_EXCEEDED, why));
             }
             _ => self.reset(Reason::CANCEL),
         }
@@ -105,10 +113,15 @@ impl ClientReply<'_> {
         let why = format!("lost the connection to {endpoint}: {error}");
         match &mut self.download {
             Some(download) => {
-                _ = download.to.send_trailers(answer::grpc_trailers(GRPC_UNAVAILABLE, &why))
+                _ = download
+                    .to
+                    .send_trailers(answer::grpc_trailers(GRPC_UNAVAILABLE, &why))
             }
             None => {
-                let error = LocalError { cause: LocalErrorCause::Unreachable, why };
+                let error = LocalError {
+                    cause: LocalErrorCause::Unreachable,
+                    why,
+                };
                 let response = error_response(error, self.followed.as_deref());
                 answer::respond(&mut self.respond, &response, self.reply_form);
             }

@@ -104,18 +104,29 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
         let reply_form = head.reply_form();
         let describe =
             || wire::Request::new(route::Request::method(&head), route::Request::target(&head));
-        let described = session.saw_request(reply_form).then(describe).unwrap_or_default();
+        let described = session
+            .saw_request(reply_form)
+            .then(describe)
+            .unwrap_or_default();
         let snapshot = session.service.snapshot();
         let routed = snapshot.route(&head, None);
         let filter = |action: &_, arrival| filter::apply(action, arrival, &mut head);
-        let Plan { action, target, mut followed } =
-            session.planner.plan(&snapshot, routed, &session.recorder(), filter);
+        let Plan {
+            action,
+            target,
+            mut followed,
+        } = session
+            .planner
+            .plan(&snapshot, routed, &session.recorder(), filter);
         let is_tunnel = head.request.method() == Method::CONNECT;
         let expects_continue = followed.is_some() && head.expects_continue();
         let mut upload = BodyPipe::new(upload, &session.budget.uploads);
-        let mirrors = followed.as_mut().map(|followed| mem::take(&mut followed.mirrors));
-        if let Some(copy) =
-            mirrors.filter(|_| !is_tunnel).and_then(|mirrors| RequestCopy::new(mirrors, &head))
+        let mirrors = followed
+            .as_mut()
+            .map(|followed| mem::take(&mut followed.mirrors));
+        if let Some(copy) = mirrors
+            .filter(|_| !is_tunnel)
+            .and_then(|mirrors| RequestCopy::new(mirrors, &head))
         {
             upload.mirror(copy);
         }
@@ -153,8 +164,14 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
     /// Sends the request, or has it wait for a place.
     fn checkout(&mut self, avoid: Option<SocketAddr>) -> Result<(), LocalError> {
         self.state = State::Unsent;
-        let (Some(set), Some(head)) = (&self.set, &self.head) else { return Ok(()) };
-        if self.reply.poll_reset(&mut Context::from_waker(Waker::noop())).is_ready() {
+        let (Some(set), Some(head)) = (&self.set, &self.head) else {
+            return Ok(());
+        };
+        if self
+            .reply
+            .poll_reset(&mut Context::from_waker(Waker::noop()))
+            .is_ready()
+        {
             return Ok(());
         }
         let checkout = self.session.pool.borrow_mut().checkout(set, avoid);
@@ -162,7 +179,11 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
             Checkout::Ready(permit) => return self.send(permit),
             Checkout::Waiting(admission) => admission,
         };
-        let charge = self.session.budget.waiting.try_charge(head.size(), MAX_WAITING);
+        let charge = self
+            .session
+            .budget
+            .waiting
+            .try_charge(head.size(), MAX_WAITING);
         let charge = charge.ok_or_else(|| LocalError {
             cause: LocalErrorCause::Unreachable,
             why: format!(
@@ -171,19 +192,28 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
                 set.name
             ),
         })?;
-        self.state = State::Waiting { admission, _head: charge };
+        self.state = State::Waiting {
+            admission,
+            _head: charge,
+        };
         Ok(())
     }
 
     fn send(&mut self, permit: StreamPermit) -> Result<(), LocalError> {
-        let Some(head) = self.head.take() else { return Ok(()) };
+        let Some(head) = self.head.take() else {
+            return Ok(());
+        };
         let address = permit.conn.endpoint.address;
         if permit.conn.is_closing() && self.disowned < MAX_DISOWNED {
             self.disowned += 1;
             self.head = Some(head);
             return self.checkout(Some(address));
         }
-        if let Some(charge) = self.session.budget.replayable.try_charge(head.size(), MAX_REPLAYABLE)
+        if let Some(charge) = self
+            .session
+            .budget
+            .replayable
+            .try_charge(head.size(), MAX_REPLAYABLE)
         {
             self.head = Some(head.clone());
             self.upload.keep_for_replay(charge);
@@ -230,7 +260,9 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
     }
 
     fn retry_for(&mut self, client: ClientState, error: &LocalError) -> bool {
-        let Some(followed) = &mut self.reply.followed else { return false };
+        let Some(followed) = &mut self.reply.followed else {
+            return false;
+        };
         let is_sent = matches!(self.state, State::Sent(_));
         if self.head.is_none() || is_sent && !self.upload.can_rewind() {
             followed.attempts.forbid_retries();
@@ -254,7 +286,9 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
     }
 
     fn resend(&mut self) {
-        let Some(followed) = &self.reply.followed else { return };
+        let Some(followed) = &self.reply.followed else {
+            return;
+        };
         self.set = Some(self.session.service.latest(&followed.set));
         self.dispatch(followed.tried.last().copied());
     }
@@ -262,9 +296,14 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
     /// Ends the attempt once its time is up, and returns whether the stream goes on.
     fn poll_timeout(&mut self, cx: &mut Context) -> Poll<bool> {
         let has_switched = self.is_tunnel && self.reply.status.is_some();
-        let followed =
-            self.reply.followed.as_ref().filter(|_| !has_switched && !self.reply.is_complete());
-        let Some(followed) = followed else { return Poll::Pending };
+        let followed = self
+            .reply
+            .followed
+            .as_ref()
+            .filter(|_| !has_switched && !self.reply.is_complete());
+        let Some(followed) = followed else {
+            return Poll::Pending;
+        };
         let error = ready!(followed.poll_timeout(cx, &mut self.timer));
         let client = self.client_state(cx);
         if let State::Sent(attempt) = &mut self.state {
@@ -309,7 +348,13 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
         if self.reply.followed.is_some() && self.reply.status.is_none() {
             let why = format!("lost the stream to {}: {error}", attempt.endpoint());
             self.state = State::Sent(attempt);
-            if self.retry(cx, &LocalError { cause: LocalErrorCause::Unreachable, why }) {
+            if self.retry(
+                cx,
+                &LocalError {
+                    cause: LocalErrorCause::Unreachable,
+                    why,
+                },
+            ) {
                 return true;
             }
             let State::Sent(same) = mem::replace(&mut self.state, State::Unsent) else {
@@ -318,12 +363,16 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
             attempt = same;
         }
         if error.is_library() {
-            self.session.recorder().event(Event::Refused(Fault::Http2Response));
+            self.session
+                .recorder()
+                .event(Event::Refused(Fault::Http2Response));
         }
         self.state = match self.reply.pass_on(error, attempt.endpoint()) {
-            Some(code) => {
-                State::Resetting { attempt, turn: Box::pin(tokio::task::yield_now()), code }
-            }
+            Some(code) => State::Resetting {
+                attempt,
+                turn: Box::pin(tokio::task::yield_now()),
+                code,
+            },
             None => State::Sent(attempt),
         };
         matches!(self.state, State::Resetting { .. })
@@ -361,8 +410,9 @@ impl H2Stream<'_, '_, '_> {
                     let Ok(admission) = ready!(Pin::new(admission).poll(cx)) else {
                         return Poll::Ready(());
                     };
-                    if let Err(local_error) =
-                        admission.map_err(unreachable).and_then(|permit| self.send(permit))
+                    if let Err(local_error) = admission
+                        .map_err(unreachable)
+                        .and_then(|permit| self.send(permit))
                         && !self.retry(cx, &local_error)
                     {
                         self.deny(local_error);

@@ -45,19 +45,41 @@ impl<'s, 'c, 'r> Upstreams<'s, 'c, 'r> {
                 .set(service.balancer.habits.may_take_extended_connect());
         }
         let drivers = FuturesUnordered::new();
-        Self { session, drivers, last_tick: Instant::now(), timer: Timer::default() }
+        Self {
+            session,
+            drivers,
+            last_tick: Instant::now(),
+            timer: Timer::default(),
+        }
     }
 
     /// Waits a little for the client's SETTINGS and the first upstream's, so that the proxy can
     /// offer each what the other does.
     pub async fn await_first_settings(&mut self) -> io::Result<()> {
-        let H2Session { client, budget, pool, .. } = self.session;
-        timeout(SETTINGS_WAIT, poll_fn(|cx| client.poll_settings(cx))).await.unwrap_or(Ok(()))?;
-        budget.downloads.follow(client.credits().window(), DOWNLOAD_WINDOWS);
+        let H2Session {
+            client,
+            budget,
+            pool,
+            ..
+        } = self.session;
+        timeout(SETTINGS_WAIT, poll_fn(|cx| client.poll_settings(cx)))
+            .await
+            .unwrap_or(Ok(()))?;
+        budget
+            .downloads
+            .follow(client.credits().window(), DOWNLOAD_WINDOWS);
         let settled = poll_fn(|cx| {
             self.drive(cx);
-            let is_connecting = pool.borrow().conns().iter().any(|conn| conn.is_connecting());
-            if is_connecting { Poll::Pending } else { Poll::Ready(()) }
+            let is_connecting = pool
+                .borrow()
+                .conns()
+                .iter()
+                .any(|conn| conn.is_connecting());
+            if is_connecting {
+                Poll::Pending
+            } else {
+                Poll::Ready(())
+            }
         });
         let _ = timeout(SETTINGS_WAIT, settled).await;
         budget.uploads.follow(DEFAULT_WINDOW, UPLOAD_WINDOWS);
@@ -82,7 +104,11 @@ impl<'s, 'c, 'r> Upstreams<'s, 'c, 'r> {
         let session = self.session;
         let downloads = &session.budget.downloads;
         let is_behind = session.client.is_blocked() || downloads.backlog.bytes() >= MAX_BACKLOG;
-        let reading = if is_behind { Reading::Paused } else { Reading::Allowed };
+        let reading = if is_behind {
+            Reading::Paused
+        } else {
+            Reading::Allowed
+        };
         let is_resumed = session.upstream_reading.replace(reading) == Reading::Paused && !is_behind;
         let has_widened = downloads.follow(session.client.credits().window(), DOWNLOAD_WINDOWS);
         let pool = &mut *session.pool.borrow_mut();
@@ -92,7 +118,10 @@ impl<'s, 'c, 'r> Upstreams<'s, 'c, 'r> {
             }
         }
         if let Some(interval) = pool.tick_interval()
-            && self.timer.poll_until(cx, self.last_tick + interval).is_ready()
+            && self
+                .timer
+                .poll_until(cx, self.last_tick + interval)
+                .is_ready()
         {
             self.last_tick = Instant::now();
             pool.tick(self.last_tick);
@@ -102,7 +131,9 @@ impl<'s, 'c, 'r> Upstreams<'s, 'c, 'r> {
 
     pub fn handle_event(&self, event: WorkerEvent) {
         for conn in self.session.pool.borrow().conns() {
-            let Some(socket) = conn.io().map(|io| io.socket()) else { continue };
+            let Some(socket) = conn.io().map(|io| io.socket()) else {
+                continue;
+            };
             match event {
                 WorkerEvent::KeepaliveTick => self.session.worker.events.keep_alive(socket),
                 WorkerEvent::PeersLost if self.session.worker.events.has_lost(socket) => {
@@ -132,6 +163,8 @@ impl<'s, 'c, 'r> Upstreams<'s, 'c, 'r> {
 impl Drop for Upstreams<'_, '_, '_> {
     fn drop(&mut self) {
         self.drivers.clear();
-        self.session.pool.replace(super::H2Pool::new(self.session.service));
+        self.session
+            .pool
+            .replace(super::H2Pool::new(self.session.service));
     }
 }

@@ -22,7 +22,10 @@ pub struct KeptBytes {
 impl KeptBytes {
     /// For a body, after a head of `head_length` bytes.
     pub fn new(head_length: usize) -> Self {
-        Self { bytes: Vec::new(), limit: head_length + MAX_BODY }
+        Self {
+            bytes: Vec::new(),
+            limit: head_length + MAX_BODY,
+        }
     }
 
     /// Keeps `more` too, and returns whether there was room.

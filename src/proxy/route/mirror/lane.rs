@@ -41,7 +41,9 @@ struct Response {
 }
 
 pub(super) async fn run(mirrors: &Mirrors, endpoint: Arc<Endpoint>, mut job: Job) {
-    let Some(_descriptor) = mirrors.upstream_budget.try_spare() else { return };
+    let Some(_descriptor) = mirrors.upstream_budget.try_spare() else {
+        return;
+    };
     job.mirror.outcome = MirrorOutcome::Unanswered;
     let is_http1 = job.message.is_http1();
     let alpn = if is_http1 { Alpn::Http1 } else { Alpn::Http2 };
@@ -53,7 +55,9 @@ pub(super) async fn run(mirrors: &Mirrors, endpoint: Arc<Endpoint>, mut job: Job
         pool: None,
     };
     // Its endpoint is told nothing, since real requests may go there too.
-    let Ok(upstream) = mirrors.connector.connect_hop(&hop, alpn).await else { return };
+    let Ok(upstream) = mirrors.connector.connect_hop(&hop, alpn).await else {
+        return;
+    };
     if is_http1 {
         let leg = &upstream.leg;
         let exchange = async |message: &Message| match message {
@@ -66,8 +70,11 @@ pub(super) async fn run(mirrors: &Mirrors, endpoint: Arc<Endpoint>, mut job: Job
         if !leg.is_flushed() {
             leg.socket.reset_on_close();
         }
-    } else if let Ok(Ok((sender, connection))) =
-        timeout(TIMEOUT, h2_client(&mirrors.limits).handshake(upstream.leg.socket)).await
+    } else if let Ok(Ok((sender, connection))) = timeout(
+        TIMEOUT,
+        h2_client(&mirrors.limits).handshake(upstream.leg.socket),
+    )
+    .await
     {
         let exchange = async |message: &Message| match message {
             Message::H2c(message) => exchange_h2c(sender.clone(), message).await.ok(),
@@ -102,7 +109,9 @@ async fn carry(
     let is_http1 = job.message.is_http1();
     loop {
         job.mirror.outcome = MirrorOutcome::Unanswered;
-        let Ok(Some(response)) = timeout(TIMEOUT, exchange(&job.message)).await else { return };
+        let Ok(Some(response)) = timeout(TIMEOUT, exchange(&job.message)).await else {
+            return;
+        };
         job.mirror.outcome = match is_server_failure(response.status, response.grpc_status) {
             true => MirrorOutcome::Failure,
             false => MirrorOutcome::Success,
@@ -112,7 +121,11 @@ async fn carry(
         }
         drop(job);
         let (next, handed_over) = oneshot::channel();
-        lock(&mirrors.idle).push(IdleLane { endpoint: endpoint.clone(), is_http1, next });
+        lock(&mirrors.idle).push(IdleLane {
+            endpoint: endpoint.clone(),
+            is_http1,
+            next,
+        });
         job = tokio::select! {
             biased;
             next = timeout(IDLE_TIMEOUT, handed_over) => {
@@ -133,9 +146,17 @@ async fn exchange_http1(leg: &Leg, request: &[u8], limits: &Limits) -> Option<Re
             answered = Some(exchange);
         }
     };
-    let context = &mut Context { limits, now: Duration::ZERO, describe_requests: false, emit };
-    let release =
-        Release { continuity: Continuity::Same, offers_switch: false, mode: InspectMode::Observe };
+    let context = &mut Context {
+        limits,
+        now: Duration::ZERO,
+        describe_requests: false,
+        emit,
+    };
+    let release = Release {
+        continuity: Continuity::Same,
+        offers_switch: false,
+        mode: InspectMode::Observe,
+    };
     // A filter may have taken the head past a limit. Its response is then not followed.
     let mut is_reusable = conversation.feed(Side::Client, request, context).is_ok()
         && conversation.release(request, release, context).is_ok();
@@ -149,7 +170,9 @@ async fn exchange_http1(leg: &Leg, request: &[u8], limits: &Limits) -> Option<Re
         let count = read.await;
         if count == 0
             || !is_reusable
-            || conversation.feed(Side::Server, &buffer[..count], context).is_err()
+            || conversation
+                .feed(Side::Server, &buffer[..count], context)
+                .is_err()
         {
             conversation.abandon(context);
             is_reusable = false;
@@ -168,7 +191,12 @@ async fn exchange_h2c(
     sender: SendRequest<Bytes>,
     message: &H2Message,
 ) -> Result<Response, h2::Error> {
-    let H2Message { head, body, trailers, .. } = message.clone();
+    let H2Message {
+        head,
+        body,
+        trailers,
+        ..
+    } = message.clone();
     let is_bodiless = body.is_empty() && trailers.is_none();
     let (response, mut upload) = sender.ready().await?.send_request(head, is_bodiless)?;
     if !body.is_empty() {

@@ -134,15 +134,23 @@ impl Mirror {
     pub fn send(self, message: Message) {
         let mirrors = self.mirrors.clone();
         let set = self.set.clone();
-        let Some(endpoint) = set.pick(self.client, Choice::RoundRobin, &[]) else { return };
+        let Some(endpoint) = set.pick(self.client, Choice::RoundRobin, &[]) else {
+            return;
+        };
         let size = message.size().try_into().unwrap_or(u32::MAX);
-        let Ok(bytes) = mirrors.bytes.clone().try_acquire_many_owned(size) else { return };
+        let Ok(bytes) = mirrors.bytes.clone().try_acquire_many_owned(size) else {
+            return;
+        };
         let may_share = self.may_share_lane();
         let is_crowded = mirrors.lanes.available_permits() < MAX_LANES / 2;
         let is_wanted = |other: &Endpoint| {
             may_share && (std::ptr::eq(other, &*endpoint) || is_crowded && set.has(other))
         };
-        let job = Job { mirror: self, message, _bytes: bytes };
+        let job = Job {
+            mirror: self,
+            message,
+            _bytes: bytes,
+        };
         if let Some(job) = mirrors.hand_over(job, is_wanted)
             && let Ok(place) = mirrors.lanes.clone().try_acquire_owned()
         {

@@ -23,14 +23,18 @@ impl TlsState {
         name: ServerName<'static>,
     ) -> io::Result<Box<Self>> {
         let client = UnbufferedClientConnection::new(config.clone(), name);
-        let state = Box::new(Self::new(Connection::Client(client.map_err(io::Error::other)?)));
+        let state = Box::new(Self::new(Connection::Client(
+            client.map_err(io::Error::other)?,
+        )));
         state.handshake(socket).await
     }
 
     /// Makes the handshake as the server.
     pub async fn accept(socket: &Socket, config: &Arc<ServerConfig>) -> io::Result<Box<Self>> {
         let server = UnbufferedServerConnection::new(config.clone());
-        let state = Box::new(Self::new(Connection::Server(server.map_err(io::Error::other)?)));
+        let state = Box::new(Self::new(Connection::Server(
+            server.map_err(io::Error::other)?,
+        )));
         state.handshake(socket).await
     }
 

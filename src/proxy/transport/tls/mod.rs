@@ -172,7 +172,11 @@ impl TlsSession {
         let is_bare = other.has_ended_bare.get()
             && other.bare_fin == BareFin::Close
             && self.bare_fin == BareFin::Close;
-        self.end(if is_bare { Goodbye::BareFin } else { Goodbye::CloseNotify });
+        self.end(if is_bare {
+            Goodbye::BareFin
+        } else {
+            Goodbye::CloseNotify
+        });
     }
 
     pub fn reset_on_close(&self) {

@@ -62,7 +62,12 @@ struct Outgoing<'a> {
 
 impl TlsState {
     pub(super) fn new(connection: Connection) -> Self {
-        Self { connection, queues: Queues::default(), partial: Vec::new(), failure: None }
+        Self {
+            connection,
+            queues: Queues::default(),
+            partial: Vec::new(),
+            failure: None,
+        }
     }
 
     /// What the handshake has agreed on.
@@ -89,7 +94,11 @@ impl TlsState {
     /// Puts the records of `message` in `room`, and returns their length. They are to be sent after
     /// the unsent ones.
     pub(super) fn encrypt(&mut self, message: Message, room: &mut [u8]) -> io::Result<usize> {
-        let mut outgoing = Outgoing { message, room, length: None };
+        let mut outgoing = Outgoing {
+            message,
+            room,
+            length: None,
+        };
         let mut partial = mem::take(&mut self.partial);
         let done = self.process(&mut partial, &mut |_| 0, Some(&mut outgoing));
         partial.drain(..done);
@@ -112,10 +121,12 @@ impl TlsState {
             let outgoing = outgoing.as_deref_mut();
             let (discard, next) = match &mut self.connection {
                 Connection::Client(client) => {
-                    self.queues.step(client.process_tls_records(rest), sink, outgoing)
+                    self.queues
+                        .step(client.process_tls_records(rest), sink, outgoing)
                 }
                 Connection::Server(server) => {
-                    self.queues.step(server.process_tls_records(rest), sink, outgoing)
+                    self.queues
+                        .step(server.process_tls_records(rest), sink, outgoing)
                 }
             };
             done = records.len().min(done + discard);
@@ -144,8 +155,11 @@ impl Queues {
                 ConnectionState::ReadTraffic(mut traffic) => {
                     while let Some(record) = traffic.next_record().transpose()? {
                         discard += record.discard;
-                        let taken =
-                            if self.plaintext.is_empty() { sink(record.payload) } else { 0 };
+                        let taken = if self.plaintext.is_empty() {
+                            sink(record.payload)
+                        } else {
+                            0
+                        };
                         self.plaintext.extend_from_slice(&record.payload[taken..]);
                     }
                 }
@@ -171,7 +185,8 @@ impl Queues {
             data.encode(&mut [])
         {
             self.unsent.resize(start + required_size, 0);
-            data.encode(&mut self.unsent[start..]).map_err(|_| rustls::Error::EncryptError)?;
+            data.encode(&mut self.unsent[start..])
+                .map_err(|_| rustls::Error::EncryptError)?;
         }
         Ok(())
     }

@@ -31,11 +31,17 @@ async fn answer(request: Request<RecvStream>, mut respond: SendResponse<Bytes>, 
             }
         }
         ledger.transcript.note(step.arrival());
-        status = if step.kind == Kind::Busy && is_first { 503 } else { 200 };
+        status = if step.kind == Kind::Busy && is_first {
+            503
+        } else {
+            200
+        };
     }
     if matches!(step.kind, Kind::GivenUp | Kind::Aborted) || step.kind == Kind::Hung && is_first {
         let _ = poll_fn(|cx| respond.poll_reset(cx)).await;
-        return ledger.transcript.note(format!("server saw {step} given up"));
+        return ledger
+            .transcript
+            .note(format!("server saw {step} given up"));
     }
     if step.kind == Kind::GivenUpThenBusy {
         wait_for(&ledger.transcript, format!("client got None for {step}")).await;
@@ -49,7 +55,9 @@ async fn answer(request: Request<RecvStream>, mut respond: SendResponse<Bytes>, 
 async fn serve(stream: TcpStream, ledger: Ledger) -> Result<(), h2::Error> {
     ledger.count("connections".to_owned());
     let mut builder = h2::server::Builder::new();
-    builder.initial_connection_window_size(CONNECTION_WINDOW).max_local_error_reset_streams(None);
+    builder
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_local_error_reset_streams(None);
     let mut connection = builder.handshake(stream).await?;
     while let Some((request, respond)) = connection.accept().await.transpose()? {
         tokio::spawn(answer(request, respond, ledger.clone()));
@@ -64,18 +72,33 @@ async fn attempt(
     retrier: Retrier,
     ledger: &Ledger,
 ) -> Option<u16> {
-    let request = Request::post(format!("http://web{}", step.path())).body(()).unwrap();
-    let (response, mut upload) =
-        sender.ready().await.unwrap().send_request(request, false).unwrap();
-    upload.send_data(vec![b'x'; step.upload].into(), step.kind != Kind::Stalled).unwrap();
-    if matches!(step.kind, Kind::GivenUp | Kind::GivenUpThenBusy | Kind::Aborted) {
+    let request = Request::post(format!("http://web{}", step.path()))
+        .body(())
+        .unwrap();
+    let (response, mut upload) = sender
+        .ready()
+        .await
+        .unwrap()
+        .send_request(request, false)
+        .unwrap();
+    upload
+        .send_data(vec![b'x'; step.upload].into(), step.kind != Kind::Stalled)
+        .unwrap();
+    if matches!(
+        step.kind,
+        Kind::GivenUp | Kind::GivenUpThenBusy | Kind::Aborted
+    ) {
         wait_for(&ledger.transcript, step.arrival()).await;
         if step.kind != Kind::Aborted {
             upload.send_reset(Reason::CANCEL);
         }
         return None;
     }
-    let patience = if retrier == Retrier::Client { ATTEMPT_TIMEOUT } else { PATIENCE };
+    let patience = if retrier == Retrier::Client {
+        ATTEMPT_TIMEOUT
+    } else {
+        PATIENCE
+    };
     match timeout(patience, response).await {
         Ok(response) => response.ok().map(|response| response.status().as_u16()),
         Err(_) => Some(504),
@@ -96,15 +119,22 @@ async fn play(steps: &[Step], target: SocketAddr, retrier: Retrier, ledger: &Led
         if retrier == Retrier::Client && matches!(step.kind, Kind::Busy | Kind::Hung) {
             status = attempt(shared.clone(), step, retrier, ledger).await;
         }
-        ledger.transcript.note(format!("client got {status:?} for {step}"));
+        ledger
+            .transcript
+            .note(format!("client got {status:?} for {step}"));
     };
-    timeout(PATIENCE, join_all(steps.iter().map(&ask))).await.unwrap();
+    timeout(PATIENCE, join_all(steps.iter().map(&ask)))
+        .await
+        .unwrap();
     sleep(super::AFTERMATH).await;
 }
 
 #[test]
 fn an_h2c_server_runs_what_a_client_s_own_retries_would_make_it_run() {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
     let ledger = Ledger::default();
     let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     let address = listener.local_addr().unwrap();

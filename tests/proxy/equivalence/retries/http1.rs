@@ -14,22 +14,35 @@ fn serve(stream: TcpStream, ledger: &Ledger) -> io::Result<()> {
     let mut reader = BufReader::new(prepared(stream));
     let lines = reader.by_ref().lines().map_while(Result::ok);
     let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-    let Some(line) = head.first() else { return Ok(()) };
+    let Some(line) = head.first() else {
+        return Ok(());
+    };
     let step = Step::from_path(line.split(' ').nth(1).unwrap());
     let is_first = ledger.count(format!("runs of {step}")) == 1;
     let mut status = 413;
     if step.kind != Kind::TooLarge {
         if let Err(error) = reader.read_exact(&mut vec![0; step.upload]) {
-            ledger.transcript.note(format!("server saw {step} end with {}", error.kind()));
+            ledger
+                .transcript
+                .note(format!("server saw {step} end with {}", error.kind()));
             return Ok(());
         }
         ledger.transcript.note(step.arrival());
-        status = if step.kind == Kind::Busy && is_first { 503 } else { 200 };
+        status = if step.kind == Kind::Busy && is_first {
+            503
+        } else {
+            200
+        };
     }
-    let is_given_up = matches!(step.kind, Kind::GivenUp | Kind::GivenUpThenBusy | Kind::Aborted);
+    let is_given_up = matches!(
+        step.kind,
+        Kind::GivenUp | Kind::GivenUpThenBusy | Kind::Aborted
+    );
     if is_given_up || step.kind == Kind::Hung && is_first {
         let end = reader.read(&mut [0]).map_err(|error| error.kind());
-        ledger.transcript.note(format!("server saw {step} followed by {end:?}"));
+        ledger
+            .transcript
+            .note(format!("server saw {step} followed by {end:?}"));
         if step.kind != Kind::GivenUpThenBusy {
             return Ok(());
         }
@@ -42,11 +55,22 @@ fn serve(stream: TcpStream, ledger: &Ledger) -> io::Result<()> {
 /// Makes one attempt, and returns its status, or `None` for no response. A timeout is 504.
 fn attempt(step: Step, target: SocketAddr, retrier: Retrier, ledger: &Ledger) -> Option<u16> {
     let mut stream = prepared(TcpStream::connect(target).unwrap());
-    let head = format!("POST {} HTTP/1.1\r\nContent-Length: {}\r\n\r\n", step.path(), step.upload);
-    let sent = if step.kind == Kind::Stalled { step.upload / 2 } else { step.upload };
+    let head = format!(
+        "POST {} HTTP/1.1\r\nContent-Length: {}\r\n\r\n",
+        step.path(),
+        step.upload
+    );
+    let sent = if step.kind == Kind::Stalled {
+        step.upload / 2
+    } else {
+        step.upload
+    };
     // The server may have closed by the end of it.
     let _ = stream.write_all(&[head.into_bytes(), vec![b'x'; sent]].concat());
-    if matches!(step.kind, Kind::GivenUp | Kind::GivenUpThenBusy | Kind::Aborted) {
+    if matches!(
+        step.kind,
+        Kind::GivenUp | Kind::GivenUpThenBusy | Kind::Aborted
+    ) {
         ledger.transcript.wait_for(&step.arrival());
         if step.kind == Kind::Aborted {
             stream.abort();
@@ -74,7 +98,9 @@ fn attempt(step: Step, target: SocketAddr, retrier: Retrier, ledger: &Ledger) ->
 fn an_http1_server_runs_what_a_client_s_own_retries_would_make_it_run() {
     let ledger = Ledger::default();
     let (listener, address) = backend();
-    socket2::SockRef::from(&listener).set_read_timeout(None).unwrap();
+    socket2::SockRef::from(&listener)
+        .set_read_timeout(None)
+        .unwrap();
     let servers_ledger = ledger.clone();
     thread::spawn(move || {
         while let Ok((stream, _)) = listener.accept() {
@@ -87,7 +113,9 @@ fn an_http1_server_runs_what_a_client_s_own_retries_would_make_it_run() {
         if retrier == Retrier::Client && matches!(step.kind, Kind::Busy | Kind::Hung) {
             status = attempt(step, target, retrier, &ledger);
         }
-        ledger.transcript.note(format!("client got {status:?} for {step}"));
+        ledger
+            .transcript
+            .note(format!("client got {status:?} for {step}"));
     };
     compare("http", address, &ledger, |steps, target, retrier| {
         thread::scope(|scope| {

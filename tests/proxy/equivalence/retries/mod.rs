@@ -87,8 +87,15 @@ impl Step {
     }
 
     fn from_path(path: &str) -> Self {
-        let numbers: Vec<usize> = path[1..].split('/').map(|part| part.parse().unwrap()).collect();
-        Self { id: numbers[0], kind: KINDS[numbers[1]], upload: numbers[2] }
+        let numbers: Vec<usize> = path[1..]
+            .split('/')
+            .map(|part| part.parse().unwrap())
+            .collect();
+        Self {
+            id: numbers[0],
+            kind: KINDS[numbers[1]],
+            upload: numbers[2],
+        }
     }
 
     /// The transcript's line for a server that has the whole request.
@@ -115,7 +122,9 @@ impl Ledger {
     fn take(&self) -> BTreeSet<String> {
         std::thread::sleep(AFTERMATH);
         let counts = std::mem::take(&mut *self.counts.lock().unwrap());
-        let counts = counts.into_iter().map(|(what, count)| format!("{what}: {count}"));
+        let counts = counts
+            .into_iter()
+            .map(|(what, count)| format!("{what}: {count}"));
         counts.chain(self.transcript.take()).collect()
     }
 }
@@ -126,8 +135,11 @@ fn script(seed: u64) -> Vec<Step> {
     let mut kinds: Vec<_> = KINDS.into_iter().cycle().take(STEPS).collect();
     rng.shuffle(&mut kinds);
     let step = |(id, kind)| {
-        let upload =
-            if kind == Kind::TooLarge { rng.usize(2..8 << 20) } else { rng.usize(2..30_000) };
+        let upload = if kind == Kind::TooLarge {
+            rng.usize(2..8 << 20)
+        } else {
+            rng.usize(2..30_000)
+        };
         Step { id, kind, upload }
     };
     kinds.into_iter().enumerate().map(step).collect()

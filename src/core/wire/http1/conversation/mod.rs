@@ -56,12 +56,20 @@ pub enum Scrutiny {
 pub enum Departure {
     /// The peers agreed on another protocol. It begins with `early`, which the client sent ahead
     /// of the agreement, and with the last `rest` bytes that the server just sent.
-    Switched { to: Upgrade, early: Vec<u8>, rest: usize },
+    Switched {
+        to: Upgrade,
+        early: Vec<u8>,
+        rest: usize,
+    },
     /// The bytes cannot be followed, and should be relayed as they are.
     Lost(Fault),
     /// Time to close, after answering the refused request if `answer` is set. The last `rest`
     /// bytes that the server just sent come after the last response that the client is owed.
-    Refused { fault: Fault, answer: bool, rest: usize },
+    Refused {
+        fault: Fault,
+        answer: bool,
+        rest: usize,
+    },
     /// The connection must end, and a FIN would make the response under way look whole.
     Aborted,
 }
@@ -91,7 +99,9 @@ impl Conversation {
 
     /// The request that waits to be released, if one does.
     pub fn held_request(&self) -> Option<PendingRequest> {
-        let Requests::Waiting(waiting) = &self.requests else { return None };
+        let Requests::Waiting(waiting) = &self.requests else {
+            return None;
+        };
         Some(waiting.describe(self.ties, self.owes_nothing()))
     }
 
@@ -103,7 +113,13 @@ impl Conversation {
         cx: &mut Context,
     ) -> Result<(), Departure> {
         let was = mem::replace(&mut self.requests, Requests::Unchecked);
-        let Requests::Waiting(Waiting { mut head, length, since, .. }) = was else {
+        let Requests::Waiting(Waiting {
+            mut head,
+            length,
+            since,
+            ..
+        }) = was
+        else {
             self.requests = was;
             return Ok(());
         };
@@ -120,7 +136,10 @@ impl Conversation {
     /// any mode.
     pub fn is_enforcing(&self) -> bool {
         self.mode == InspectMode::Enforce
-            || matches!(self.requests, Requests::Waiting(_) | Requests::Barred { .. })
+            || matches!(
+                self.requests,
+                Requests::Waiting(_) | Requests::Barred { .. }
+            )
     }
 
     /// Whether the client would lose nothing if its upstream went now.
@@ -227,7 +246,11 @@ impl Conversation {
             (Side::Client, _) if self.withheld() > 0 => {}
             (Side::Client, _) => self.requests = Requests::Unchecked,
             (Side::Server, &Requests::Refused { fault, .. }) => {
-                return Err(Departure::Refused { fault, answer: false, rest: 0 });
+                return Err(Departure::Refused {
+                    fault,
+                    answer: false,
+                    rest: 0,
+                });
             }
             (Side::Server, _) => {
                 self.ties.closes = true;
@@ -239,7 +262,11 @@ impl Conversation {
 
     /// Hands over the request that has been answered with a switch, and when it began.
     pub fn take_request(&mut self) -> Option<(Request, Duration)> {
-        self.pending.pop_front().map(|Pending { request, started, .. }| (request, started))
+        self.pending.pop_front().map(
+            |Pending {
+                 request, started, ..
+             }| (request, started),
+        )
     }
 
     /// Reports the requests whose responses will not be seen to end.
@@ -261,7 +288,14 @@ impl Conversation {
 
     /// Whether the response under way has no end but the connection's, as far as can be told.
     fn is_last_response(&self) -> bool {
-        matches!(self.responses, Responses::Lost | Responses::Body { body: Body::UntilClose, .. })
+        matches!(
+            self.responses,
+            Responses::Lost
+                | Responses::Body {
+                    body: Body::UntilClose,
+                    ..
+                }
+        )
     }
 
     pub fn is_between_responses(&self) -> bool {

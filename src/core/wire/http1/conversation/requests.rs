@@ -78,8 +78,12 @@ impl Conversation {
                         let length = unsent - input.len();
                         let since = cx.now;
                         self.leading_line_ends = 0;
-                        self.requests =
-                            Requests::Waiting(Waiting { head, length, withheld: length, since });
+                        self.requests = Requests::Waiting(Waiting {
+                            head,
+                            length,
+                            withheld: length,
+                            since,
+                        });
                     }
                     Ok(Some(head)) => self.begin_request(head, cx.now, cx)?,
                     Ok(None) if self.scrutiny == Scrutiny::Hold && self.heads == 0 => {
@@ -90,7 +94,10 @@ impl Conversation {
                     Ok(None) => break,
                     Err(fault) => break self.reject(fault, unsent, cx)?,
                 },
-                Requests::Body { body, offers_switch } => match body.read(&mut input, cx.limits) {
+                Requests::Body {
+                    body,
+                    offers_switch,
+                } => match body.read(&mut input, cx.limits) {
                     Ok(true) => {
                         unsent = input.len();
                         let has_open_offer = *offers_switch && !self.pending.is_empty();
@@ -115,7 +122,9 @@ impl Conversation {
                 }
                 Requests::Waiting(Waiting { withheld, .. })
                 | Requests::Barred { withheld }
-                | Requests::Refused { dropped: withheld, .. } => {
+                | Requests::Refused {
+                    dropped: withheld, ..
+                } => {
                     *withheld += input.len();
                     break;
                 }
@@ -133,15 +142,30 @@ impl Conversation {
         if self.scrutiny == Scrutiny::Watch && self.pending.len() >= cx.limits.observed_streams {
             return Err(Departure::Lost(Fault::Streams));
         }
-        let RequestHead { method, request, body, offers_switch, is_http10, ties, .. } = head;
+        let RequestHead {
+            method,
+            request,
+            body,
+            offers_switch,
+            is_http10,
+            ties,
+            ..
+        } = head;
         self.is_http10 = is_http10;
         self.tie(ties);
         if self.pending.capacity() == 0 {
             // Few clients pipeline, and this stays allocated while the connection is idle.
             self.pending.reserve_exact(1);
         }
-        self.pending.push_back(Pending { method, request, started });
-        self.requests = Requests::Body { body, offers_switch };
+        self.pending.push_back(Pending {
+            method,
+            request,
+            started,
+        });
+        self.requests = Requests::Body {
+            body,
+            offers_switch,
+        };
         self.heads += 1;
         Ok(())
     }
@@ -164,7 +188,11 @@ impl Conversation {
             }
             let answer_has_begun = self.pending.len() == 1 && !self.is_between_responses();
             if answer_has_begun || self.pending.pop_back().is_none() {
-                return Err(Departure::Refused { fault, answer: false, rest: 0 });
+                return Err(Departure::Refused {
+                    fault,
+                    answer: false,
+                    rest: 0,
+                });
             }
         }
         Ok(())
@@ -180,14 +208,23 @@ impl Conversation {
         if matches!(self.responses, Responses::Lost) && self.withheld() > 0 {
             return Err(Departure::Aborted);
         }
-        let Requests::Refused { fault, .. } = self.requests else { return Ok(()) };
+        let Requests::Refused { fault, .. } = self.requests else {
+            return Ok(());
+        };
         if !self.pending.is_empty() {
             return Ok(());
         }
         let answer = self.is_between_responses();
-        let refused =
-            Pending { method: Method::Other, request: Request::default(), started: cx.now };
+        let refused = Pending {
+            method: Method::Other,
+            request: Request::default(),
+            started: cx.now,
+        };
         refused.report(answer.then(|| status(fault).0), None, cx);
-        Err(Departure::Refused { fault, answer, rest })
+        Err(Departure::Refused {
+            fault,
+            answer,
+            rest,
+        })
     }
 }

@@ -68,7 +68,11 @@ impl Conversation {
         let switch = head.switch(method);
         self.tie(head.ties);
         self.ties.closes |= self.is_http10 && self.pending.len() <= 1 && !head.keeps_alive();
-        let body = if switch.is_some() { Ok(Body::Sized(0)) } else { head.body(method) };
+        let body = if switch.is_some() {
+            Ok(Body::Sized(0))
+        } else {
+            head.body(method)
+        };
         let fault = body.as_ref().err().copied();
         let is_last = matches!(body, Ok(Body::UntilClose));
         self.responses = Responses::Body {
@@ -89,15 +93,27 @@ impl Conversation {
         }
         if let Some(to) = switch {
             return Err(match &mut self.requests {
-                &mut Requests::Refused { fault, .. } => {
-                    Departure::Refused { fault, answer: false, rest }
-                }
-                Requests::Early(early) => {
-                    Departure::Switched { to, early: early.bytes().to_vec(), rest }
-                }
-                Requests::Unchecked => Departure::Switched { to, early: Vec::new(), rest },
+                &mut Requests::Refused { fault, .. } => Departure::Refused {
+                    fault,
+                    answer: false,
+                    rest,
+                },
+                Requests::Early(early) => Departure::Switched {
+                    to,
+                    early: early.bytes().to_vec(),
+                    rest,
+                },
+                Requests::Unchecked => Departure::Switched {
+                    to,
+                    early: Vec::new(),
+                    rest,
+                },
                 // Where the client's new protocol begins is unknown.
-                _ => Departure::Switched { to: Upgrade::Tunnel, early: Vec::new(), rest },
+                _ => Departure::Switched {
+                    to: Upgrade::Tunnel,
+                    early: Vec::new(),
+                    rest,
+                },
             });
         }
         if is_last && self.is_enforcing() {
@@ -113,7 +129,12 @@ impl Conversation {
             return;
         }
         let was = mem::replace(&mut self.responses, Responses::Head(HeadReader::default()));
-        if let Responses::Body { status, grpc_status, solicited: true, .. } = was
+        if let Responses::Body {
+            status,
+            grpc_status,
+            solicited: true,
+            ..
+        } = was
             && let Some(pending) = self.pending.pop_front()
         {
             pending.report(Some(status), grpc_status, cx);
@@ -126,7 +147,9 @@ impl Conversation {
 
     /// Once an offer has been answered without a switch, what came after it is more requests.
     fn resume_if_declined(&mut self, cx: &mut Context) -> Result<(), Departure> {
-        let Requests::Early(early) = &mut self.requests else { return Ok(()) };
+        let Requests::Early(early) = &mut self.requests else {
+            return Ok(());
+        };
         if !self.pending.is_empty() {
             return Ok(());
         }
@@ -156,8 +179,13 @@ impl Conversation {
 
     /// Lets no byte pass that comes after the request under way.
     fn bar_requests(&mut self) {
-        if matches!(self.requests, Requests::Head(_) | Requests::Early(_) | Requests::Waiting(_)) {
-            self.requests = Requests::Barred { withheld: self.withheld() };
+        if matches!(
+            self.requests,
+            Requests::Head(_) | Requests::Early(_) | Requests::Waiting(_)
+        ) {
+            self.requests = Requests::Barred {
+                withheld: self.withheld(),
+            };
         }
     }
 
@@ -165,7 +193,12 @@ impl Conversation {
     fn has_offer(&self) -> bool {
         let is_offer = matches!(
             self.requests,
-            Requests::Early(_) | Requests::Body { offers_switch: true, .. } | Requests::Unchecked
+            Requests::Early(_)
+                | Requests::Body {
+                    offers_switch: true,
+                    ..
+                }
+                | Requests::Unchecked
         );
         is_offer && self.pending.len() == 1
     }
