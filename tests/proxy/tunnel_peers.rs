@@ -1,4 +1,4 @@
-//! A sidecar's tunnels, against peers of the test's own: a released one, and one that oversteps.
+//! A sidecar's tunnels, against peers of the test's own, which may break the protocol's rules.
 
 use std::{
     io::{Read, Write},
@@ -11,15 +11,14 @@ use std::{
 
 use portwise::wire::tunnel::{Frame, Reply};
 use rustls::{
-    ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned,
+    ClientConfig, ClientConnection, RootCertStore, StreamOwned,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    server::WebPkiClientVerifier,
 };
 
 use crate::{
-    harness::{Peer, backend, prepared, slice},
-    mesh::{Pods, mesh_port, pod},
+    harness::{Peer, backend, eventually, prepared, slice},
+    mesh::{Pods, mesh_port},
 };
 
 struct Credentials {
@@ -40,7 +39,7 @@ fn credentials(folder: &Path) -> Credentials {
     }
 }
 
-#[expect(deprecated, reason = "the first release uses ring")]
+#[expect(deprecated, reason = "the sidecar uses ring too")]
 fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
@@ -74,58 +73,53 @@ fn port(pods: &Pods, index: usize) -> u16 {
 }
 
 #[test]
-fn a_released_client_gets_the_first_version_and_may_change_its_keys() {
+fn a_client_may_change_its_tls_keys() {
     let pods = Pods::start(&["tcp"]);
-    let mut tunnel = dial(&pods, "portwise/1");
-    tunnel.write_all(&port(&pods, 0).to_be_bytes()).unwrap();
+    let mut tunnel = dial(&pods, "portwise/2");
+    tunnel
+        .write_all(
+            &Frame::Open {
+                port: port(&pods, 0),
+            }
+            .write(0),
+        )
+        .unwrap();
     let mut application = prepared(pods.backends[0].accept().unwrap().0);
-    expect(&mut tunnel, &[0]);
-    for _ in 0..3 {
+    expect(&mut tunnel, &Frame::Reply(Reply::Open).write(0));
+    for round in 1..=3 {
         tunnel.conn.refresh_traffic_keys().unwrap();
+        tunnel
+            .write_all(&Frame::Data { length: 3 }.write(0))
+            .unwrap();
         tunnel.write_all(b"ask").unwrap();
         application.expect(b"ask");
         application.send(b"answer");
+        expect(&mut tunnel, &Frame::Data { length: 6 }.write(3 * round));
         expect(&mut tunnel, b"answer");
     }
-    tunnel.conn.send_close_notify();
-    tunnel.flush().unwrap();
+    tunnel.write_all(&Frame::Fin.write(18)).unwrap();
     assert!(application.rest().is_empty());
-    application.send(b"last");
     drop(application);
-    let mut rest = Vec::new();
-    tunnel.read_to_end(&mut rest).unwrap();
-    assert_eq!(rest, b"last");
+    expect(&mut tunnel, &Frame::End.write(9));
 }
 
 #[test]
-fn a_released_server_gets_a_tunnel_for_each_connection() {
+fn a_client_of_another_tunnel_protocol_reaches_no_application() {
     let pods = Pods::start(&["tcp"]);
-    let (listener, address) = backend();
-    pods.client
-        .rewrite(&(pod(address.port()) + &slice("web", port(&pods, 0), "tcp")));
-    let Credentials { chain, key, roots } = credentials(pods.folders[1].path());
-    let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
-    let builder = ServerConfig::builder_with_provider(provider());
-    let builder = builder.with_safe_default_protocol_versions().unwrap();
-    let builder = builder.with_client_cert_verifier(clients.build().unwrap());
-    let mut config = builder.with_single_cert(chain, key).unwrap();
-    config.alpn_protocols = vec![b"portwise/1".into()];
-    let config = Arc::new(config);
-    for _ in 0..2 {
-        let mut client = pods.client.dial(0);
-        let session = ServerConnection::new(config.clone()).unwrap();
-        let mut tunnel = StreamOwned::new(session, prepared(listener.accept().unwrap().0));
-        expect(&mut tunnel, &port(&pods, 0).to_be_bytes());
-        tunnel.write_all(b"\0hello").unwrap();
-        tunnel.conn.send_close_notify();
-        tunnel.flush().unwrap();
-        assert_eq!(client.rest(), b"hello");
-        client.send(b"bye");
-        drop(client);
-        let mut rest = Vec::new();
-        tunnel.read_to_end(&mut rest).unwrap();
-        assert_eq!(rest, b"bye");
-    }
+    let mut tunnel = dial(&pods, "portwise/1");
+    let error = tunnel.write_all(&port(&pods, 0).to_be_bytes()).unwrap_err();
+    assert!(
+        error.to_string().contains("NoApplicationProtocol"),
+        "{error}"
+    );
+    eventually("the refusal is counted", || {
+        let refused = pods
+            .server
+            .metric("connections_closed_total", r#"cause="tls-failed""#);
+        (refused == 1.).then_some(())
+    });
+    pods.backends[0].set_nonblocking(true).unwrap();
+    assert!(pods.backends[0].accept().is_err());
 }
 
 #[test]

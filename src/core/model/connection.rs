@@ -261,7 +261,7 @@ named_enum! {
     Balancing {
         Pinned = "pinned",
         Balanced = "balanced",
-        /// It would have been balanced, but did not prove itself HTTP in time.
+        /// The connection would have been balanced, but did not prove itself HTTP in time.
         Unrouted = "unrouted",
     }
 }

@@ -23,27 +23,14 @@ use x509_parser::extensions::GeneralName;
 
 use super::{Validity, tickets::Tickets};
 
-/// What is said inside a tunnel, as ALPN has agreed.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum TunnelVersion {
-    /// One connection, as the first release has it.
-    Single,
-    /// One connection after another.
-    Framed,
-}
-
-/// The best comes first.
-const VERSIONS: [(&[u8], TunnelVersion); 2] = [
-    (b"portwise/2", TunnelVersion::Framed),
-    (b"portwise/1", TunnelVersion::Single),
-];
+/// The ALPN name of the protocol inside a tunnel.
+const TUNNEL_PROTOCOL: &[u8] = b"portwise/2";
 
 /// What a handshake has shown of the other sidecar.
 pub struct ProvenPeer {
     pub id: Arc<str>,
-    /// When its certificate ends.
+    /// When the peer's certificate expires.
     pub until: SystemTime,
-    pub version: TunnelVersion,
 }
 
 pub struct Identity {
@@ -86,7 +73,7 @@ impl Identity {
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(SignedBy { roots, provider }))
             .with_client_auth_cert(chain, key)?;
-        server.alpn_protocols = VERSIONS.map(|(alpn, _)| alpn.into()).into();
+        server.alpn_protocols = vec![TUNNEL_PROTOCOL.into()];
         client.alpn_protocols = server.alpn_protocols.clone();
         // The session is in the ticket, so that a server keeps nothing for its many clients. The
         // key goes with this certificate, and so with its roots.
@@ -117,9 +104,11 @@ impl Identity {
         let (client, server) = outcome
             .context("the handshake does not end")?
             .map_err(|error| anyhow!(super::explain(&error)))?;
-        self.peer(client.get_ref().1)
-            .and(self.peer(server.get_ref().1))
-            .map(drop)
+        let (_, client_session) = client.get_ref();
+        let (_, server_session) = server.get_ref();
+        self.peer(client_session)?;
+        self.peer(server_session)?;
+        Ok(())
     }
 
     pub fn has_expired(&self) -> bool {
@@ -128,11 +117,10 @@ impl Identity {
 
     /// Who the peer has proved to be. A resumed session skips the verifiers, so expiry is checked here.
     pub fn peer(&self, session: &CommonState) -> Result<ProvenPeer> {
-        let agreed = VERSIONS
-            .into_iter()
-            .find(|(alpn, _)| session.alpn_protocol() == Some(alpn));
-        let (_, version) =
-            agreed.context("it has not agreed on the ALPN portwise/1 or portwise/2")?;
+        ensure!(
+            session.alpn_protocol() == Some(TUNNEL_PROTOCOL),
+            "it has not agreed on the ALPN portwise/2"
+        );
         let certificate = session.peer_certificates().and_then(<[_]>::first);
         let (id, validity) = read(certificate.context("it showed no certificate")?)?;
         ensure!(
@@ -143,7 +131,6 @@ impl Identity {
         Ok(ProvenPeer {
             id,
             until: validity.until,
-            version,
         })
     }
 }
@@ -169,11 +156,10 @@ fn read(certificate: &CertificateDer) -> Result<(Arc<str>, Validity)> {
         matches!(uris[..], [id] if is_workload_id(id)),
         "the certificate must have one URI, a SPIFFE ID with a path"
     );
-    let is_ca = certificate
-        .basic_constraints()?
-        .is_some_and(|constraints| constraints.value.ca);
+    let is_ca =
+        matches!(certificate.basic_constraints()?, Some(constraints) if constraints.value.ca);
     let usage = certificate.key_usage()?.map(|usage| usage.value);
-    let may_sign = usage.is_some_and(|usage| usage.key_cert_sign() || usage.crl_sign());
+    let may_sign = matches!(usage, Some(usage) if usage.key_cert_sign() || usage.crl_sign());
     ensure!(
         !is_ca && !may_sign,
         "the certificate is a CA's, or may sign certificates or CRLs"

@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 pub use explain::{explain, has_left};
-pub use identity::{Identity, ProvenPeer, TunnelVersion};
+pub use identity::{Identity, ProvenPeer};
 pub use port::{Alpn, Origination, Termination};
 pub use request::SigningRequest;
 use rustls::{
@@ -54,9 +54,9 @@ fn private_key(pem: &str) -> Result<PrivateKeyDer<'static>> {
 
 pub fn roots(pem: &str) -> Result<Arc<RootCertStore>> {
     let mut roots = RootCertStore::empty();
-    certificates(pem)?
-        .into_iter()
-        .try_for_each(|root| roots.add(root))?;
+    for root in certificates(pem)? {
+        roots.add(root)?;
+    }
     Ok(roots.into())
 }
 
@@ -93,7 +93,7 @@ pub fn verify(chain: &str, ca: &str, name: &str) -> Result<()> {
 )]
 fn provider() -> Arc<CryptoProvider> {
     let mut provider = rustls::crypto::ring::default_provider();
-    // It would begin with P-384, which takes ten times as long as the others.
+    // The default order begins with P-384, which takes ten times as long as the others.
     provider
         .kx_groups
         .sort_by_key(|group| group.name() == rustls::NamedGroup::secp384r1);
@@ -117,7 +117,7 @@ fn client_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
 }
 
 impl Validity {
-    /// That of the first certificate in `pem`.
+    /// The validity of the first certificate in `pem`.
     pub fn of(pem: &str) -> Result<Self> {
         let der = certificates(pem)?.swap_remove(0);
         Ok(Self::within(&x509_parser::parse_x509_certificate(&der)?.1))

@@ -11,7 +11,7 @@ use crate::{
     proxy::{
         relay::GRACE,
         telemetry::{ConnInfo, ConnRecorder},
-        transport::{BareFin, Leg, Socket, TlsState},
+        transport::{Leg, Socket, TlsState, TunnelStream},
         tunnel,
         worker::Worker,
     },
@@ -30,9 +30,9 @@ pub struct ClientConn {
 
 /// Why a connection ends before it is relayed.
 pub enum Abort {
-    /// It may not have an upstream, or none could be made. The client is told so.
+    /// The connection may not have an upstream, or none could be made. The client is told so.
     Refused(ConnectError),
-    /// Its PROXY header or its TLS handshake was bad.
+    /// The client's PROXY header or TLS handshake was bad.
     Handshake(ConnectError),
     /// The client has left without a word, as a load balancer's health check does.
     Left,
@@ -58,10 +58,10 @@ impl ClientConn {
     }
 
     /// A client at the other end of a tunnel.
-    pub fn tunnelled(socket: Socket) -> Self {
+    pub fn tunnelled(stream: TunnelStream) -> Self {
         Self {
             awaits_reply: true,
-            ..Self::new(socket)
+            ..Self::new(stream.into())
         }
     }
 
@@ -112,7 +112,7 @@ impl ClientConn {
         }
     }
 
-    /// Completes when a drain will wait no longer for this client's connect. It does wait if the
+    /// Completes when a drain will wait no longer for this client's connect. A drain does wait if the
     /// client has something to send.
     pub async fn drained(&self, worker: &Worker) {
         drain_grace(worker).await;
@@ -121,7 +121,8 @@ impl ClientConn {
         }
     }
 
-    /// Ends the setup: it answers a tunnel, and records a failure and passes it on to the client.
+    /// Ends the setup. A tunnel's client gets its reply. A failure is recorded, and passed on to the
+    /// client.
     pub async fn conclude<'a, U>(
         mut self,
         outcome: Result<U, Abort>,
@@ -166,7 +167,7 @@ impl ClientConn {
 
     fn into_socket(self) -> Socket {
         match self.tls {
-            Some(session) => self.socket.with_tls(session, BareFin::Close),
+            Some(session) => self.socket.with_tls(session),
             None => self.socket,
         }
     }

@@ -63,7 +63,7 @@ pub fn list<'a>(outbound: &'a Outbound, catalog: Option<&'a Catalog>) -> impl It
     for forwarder in &outbound.forwarders {
         let listen = forwarder.listen;
         match forwarder.target(overrides, catalog) {
-            ForwardTarget::Service(port) => {
+            ForwardTarget::Service { port, .. } => {
                 let decider = forwarder.port.decider(overrides);
                 forwards.push(ServiceForward {
                     port,

@@ -32,7 +32,7 @@ use crate::{
     },
     proxy::{
         inbound::Inbound,
-        transport::{BareFin, Socket, TlsState},
+        transport::{Socket, TlsState},
     },
 };
 
@@ -123,7 +123,7 @@ async fn connect(
     }
     let connector = pki::unchecked_connector();
     let session = TlsState::connect(&socket, connector.config(), address.ip().into()).await?;
-    Ok(socket.with_tls(session, BareFin::Close))
+    Ok(socket.with_tls(session))
 }
 
 /// Runs an `httpGet` probe. It follows redirects while they stay on the pod's address.

@@ -1,8 +1,8 @@
-//! Chooses between a pod's two ways in for a tunnel: the application's port, and the mesh port.
+//! Chooses between the two ports on which a pod takes tunnels: the application's, and the mesh port.
 //!
 //! A network that clears the mark and a NetworkPolicy that drops the packet look alike, and neither
-//! says so. So the two ways race, and the one that has worked gets a head start. A lost SYN looks
-//! the same again, so the preferred way is dialled twice within its head start.
+//! says so. So the two ports race, as in Happy Eyeballs, and the one that has worked gets a head
+//! start. A lost SYN looks the same again, so the preferred port is dialled twice in its head start.
 
 use std::{
     collections::HashMap, future::pending, net::SocketAddr, pin::pin, sync::Mutex, time::Duration,
@@ -13,12 +13,13 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::core::model::{TunnelPort, lock};
 
-/// As in RFC 8305.
+/// How long the preferred port is dialled alone, as in RFC 8305.
 const HEAD_START: Duration = Duration::from_millis(250);
-/// When the preferred way is dialled again. The kernel would send its SYN again only after 1 s.
+/// When the preferred port is dialled again. The kernel would send its SYN again only after 1 s.
 const REDIAL_AFTER: Duration = Duration::from_millis(200);
-/// After a refusal, the other way has time to send its SYN twice.
+/// After a refusal, the other port has this long, which is enough to send its SYN twice.
 const SECOND_CHANCE: Duration = Duration::from_secs(2);
+/// How long the mesh port stays preferred for a target that has needed it.
 const MEMORY: Duration = Duration::from_secs(10 * 60);
 const MAX_REMEMBERED: usize = 16_384;
 
@@ -39,13 +40,16 @@ impl Fallbacks {
         }
     }
 
-    /// Connects to `target` by whichever way answers. The error is that of the preferred one.
+    /// Connects to `target` by whichever port answers. The error is that of the preferred one.
     pub async fn race<T, E>(
         &self,
         target: SocketAddr,
         dial: impl AsyncFn(TunnelPort) -> Result<T, E>,
     ) -> Result<(T, TunnelPort), E> {
-        let attempt = async |port| dial(port).await.map(|socket| (socket, port));
+        let attempt = async |port| {
+            let socket = dial(port).await?;
+            Ok((socket, port))
+        };
         let [preferred, other] = self.order(target);
         let redial = async {
             sleep(REDIAL_AFTER).await;
@@ -76,14 +80,13 @@ impl Fallbacks {
         let Err(error) = first_outcome else {
             return first_outcome;
         };
-        timeout(SECOND_CHANCE, second)
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .ok_or(error)
+        match timeout(SECOND_CHANCE, second).await {
+            Ok(Ok(connected)) => Ok(connected),
+            Ok(Err(_)) | Err(_) => Err(error),
+        }
     }
 
-    /// Notes the way by which a tunnel to `target` has been opened.
+    /// Notes the port by which a tunnel to `target` has been opened.
     pub fn record(&self, target: SocketAddr, port: TunnelPort) {
         let now = Instant::now();
         let mut until = lock(&self.until);
@@ -95,17 +98,16 @@ impl Fallbacks {
         if until.len() >= MAX_REMEMBERED {
             until.retain(|_, end| now < *end);
         }
-        // It is not extended, so that the application's port is tried again.
-        let is_remembered = until.get(&target).is_some_and(|end| now < *end);
+        // The time is not extended, so that the application's port is tried again.
+        let is_remembered = matches!(until.get(&target), Some(end) if now < *end);
         if !is_remembered && until.len() < MAX_REMEMBERED {
             until.insert(target, now + MEMORY);
         }
     }
 
     fn order(&self, target: SocketAddr) -> [TunnelPort; 2] {
-        if lock(&self.until)
-            .get(&target)
-            .is_some_and(|end| Instant::now() < *end)
+        if let Some(end) = lock(&self.until).get(&target)
+            && Instant::now() < *end
         {
             [TunnelPort::Mesh, TunnelPort::Application]
         } else {
@@ -126,21 +128,21 @@ mod tests {
     const TIMEOUT: Duration = Duration::from_secs(10);
 
     #[derive(Clone, Copy)]
-    enum Way {
+    enum PortState {
         Open,
         Refused,
         Dropped,
     }
-    use Way::{Dropped, Open, Refused};
+    use PortState::{Dropped, Open, Refused};
 
-    /// Returns the way that was taken, and the time that it took.
+    /// Returns the port that was taken, and the time that it took.
     async fn connect(
         fallbacks: &Fallbacks,
         port: u16,
-        ways: [Way; 2],
+        states: [PortState; 2],
     ) -> (Option<TunnelPort>, Duration) {
         let target = ([10, 0, 0, 1], port).into();
-        let dial = async |port| match ways[usize::from(port == Mesh)] {
+        let dial = async |port| match states[usize::from(port == Mesh)] {
             Open => Ok(()),
             Refused => Err(()),
             Dropped => {
@@ -161,8 +163,8 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn only_a_silent_way_costs_time() {
-        for (ways, wanted) in [
+    async fn only_a_silent_port_costs_time() {
+        for (states, wanted) in [
             ([Open, Open], (Some(Application), Duration::ZERO)),
             ([Open, Dropped], (Some(Application), Duration::ZERO)),
             ([Refused, Open], (Some(Mesh), Duration::ZERO)),
@@ -172,7 +174,7 @@ mod tests {
             ([Dropped, Refused], (None, TIMEOUT)),
         ] {
             let fallbacks = Fallbacks::new(&mut Registry::default());
-            assert_eq!(connect(&fallbacks, 80, ways).await, wanted);
+            assert_eq!(connect(&fallbacks, 80, states).await, wanted);
         }
     }
 

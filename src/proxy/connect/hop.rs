@@ -9,11 +9,11 @@ use crate::{
     core::{
         hop::{Declined, HopPlan, HopSource, HopTarget, Offer, plan_hop},
         model::{Account, CloseCause, ConnectError, Plaintext, TlsStatus, TunnelPort},
-        wire::tunnel::Header,
+        wire::tunnel::DIALLED_PORT,
     },
     proxy::{
-        transport::{Path, Socket},
-        tunnel::{self, Lease, Tunnel, TunnelPool, client::Expected},
+        transport::{Path, Socket, TunnelStream},
+        tunnel::{self, PooledTunnel, Tunnel, TunnelInfo, TunnelPool, client::Expected},
     },
 };
 
@@ -21,9 +21,9 @@ use crate::{
 pub struct Hop<'a> {
     pub target: &'a HopTarget,
     pub client: &'a HopClient,
-    /// Holds for the TCP connect, and again for each handshake.
+    /// The limit for the TCP connect, and again for each handshake.
     pub timeout: Duration,
-    /// Where a tunnel is taken from, and left afterwards.
+    /// The pool from which a tunnel is taken, and to which it returns afterwards.
     pub pool: Option<&'a Rc<TunnelPool>>,
 }
 
@@ -53,7 +53,7 @@ impl Connector {
                     self.dial_tunnel(hop, account, mesh_port, preferred_port)
                         .await
                 };
-                match self.find_kept(hop, account) {
+                match self.check_out_tunnel(hop, account) {
                     Some(reuse) => Box::pin(self.reuse(reuse, hop.timeout, dial)).await,
                     None => Box::pin(dial()).await,
                 }
@@ -90,13 +90,7 @@ impl Connector {
             port: address.port(),
         };
         let opening = self.open_tunnel(hop, Socket::Tcp(dialled.tcp), began, expected);
-        let Tunnel {
-            socket,
-            peer_identity,
-            term,
-            handshake_time,
-            ..
-        } = tokio::select! {
+        let tunnel = tokio::select! {
             biased;
             opened = opening => opened?,
             never = knock::repeat(address), if port == TunnelPort::Mesh => never,
@@ -104,16 +98,23 @@ impl Connector {
         if has_raced {
             self.fallbacks.record(address, port);
         }
-        if let Some(pool) = hop.pool {
-            let lease = Lease {
-                target: address,
-                peer_identity: peer_identity.clone(),
-                port,
-                term,
-                round_trip: handshake_time,
-            };
-            pool.expect_back(&socket, Box::new(lease));
-        }
+        let peer_identity = tunnel.peer_identity;
+        let socket = match hop.pool {
+            Some(pool) => {
+                let info = Box::new(TunnelInfo {
+                    target: address,
+                    peer_identity: peer_identity.clone(),
+                    port,
+                    reuse_window: tunnel.reuse_window,
+                    round_trip: tunnel.handshake_time,
+                });
+                pool.lend(PooledTunnel {
+                    tunnel: tunnel.framed,
+                    info,
+                })
+            }
+            None => TunnelStream::new(tunnel.framed).into(),
+        };
         let upstream = Upstream::tunnelled(socket, peer_identity, port);
         Ok(Upstream {
             loop_guard: dialled.loop_guard,
@@ -121,7 +122,8 @@ impl Connector {
         })
     }
 
-    /// Makes an offer. Its tunnel is not kept, since a ClusterIP may lead to another pod each time.
+    /// Dials an address that may or may not have a sidecar, and opens a tunnel if one answers. The
+    /// tunnel is not pooled, since a ClusterIP may lead to another pod each time.
     async fn offer(
         &self,
         hop: &Hop<'_>,
@@ -135,13 +137,7 @@ impl Connector {
             .tcp
             .local_address()
             .map_err(|error| connect_error(address, &error))?;
-        let ports = [address.port(), own.port()].map(u16::to_be_bytes);
-        let answer = self
-            .offer_beacon
-            .as_ref()
-            .map(|beacon| beacon.send(ports.as_flattened()));
-        let is_declined = matches!(answer, Some(Ok(true)));
-        if is_declined {
+        if self.is_offer_declined(address.port(), own.port()) {
             return match if_declined {
                 Declined::SendPlaintext => {
                     Ok(dialled.into_plain(Some(TlsStatus::Plain(Plaintext::Unknown))))
@@ -154,16 +150,13 @@ impl Connector {
 
         let expected = Expected {
             accounts: &offer.accounts,
-            port: Header::ENTRANCE,
+            port: DIALLED_PORT,
         };
-        let Tunnel {
-            socket,
-            peer_identity,
-            ..
-        } = self
+        let tunnel = self
             .open_tunnel(hop, Socket::Tcp(dialled.tcp), began, expected)
             .await?;
-        let upstream = Upstream::tunnelled(socket, peer_identity, TunnelPort::Application);
+        let socket = TunnelStream::new(tunnel.framed).into();
+        let upstream = Upstream::tunnelled(socket, tunnel.peer_identity, TunnelPort::Application);
         Ok(Upstream {
             loop_guard: dialled.loop_guard,
             ..upstream
@@ -183,8 +176,10 @@ impl Connector {
         let opening = Box::pin(tunnel::client::open(
             socket, began, &identity, expected, address,
         ));
-        let opened = tokio::time::timeout(hop.timeout, opening).await;
-        let tunnel = opened.map_err(|_| handshake_timeout(address, hop.timeout))??;
+        let Ok(opened) = tokio::time::timeout(hop.timeout, opening).await else {
+            return Err(handshake_timeout(address, hop.timeout));
+        };
+        let tunnel = opened?;
         if tunnel.is_resumed {
             self.tunnel_counts.resumptions.inc();
         } else {
@@ -203,10 +198,21 @@ impl Connector {
             .await
     }
 
-    /// Without its rules, a tunnel to the application's port would pass for a plaintext client.
+    /// Asks this pod's rules whether the peer's SYN-ACK on these ports has lacked a sidecar's mark.
+    fn is_offer_declined(&self, remote_port: u16, local_port: u16) -> bool {
+        let Some(beacon) = &self.offer_beacon else {
+            return false;
+        };
+        let ports = [remote_port, local_port].map(u16::to_be_bytes);
+        matches!(beacon.send(ports.as_flattened()), Ok(true))
+    }
+
+    /// Whether this pod's rules can mark a tunnel. Without the mark, a tunnel to the application's
+    /// port would pass for a plaintext client.
     fn can_mark_tunnels(&self) -> bool {
-        self.tunnel_beacon
-            .as_ref()
-            .is_some_and(|beacon| beacon.has_rules().unwrap_or(false))
+        let Some(beacon) = &self.tunnel_beacon else {
+            return false;
+        };
+        matches!(beacon.has_rules(), Ok(true))
     }
 }

@@ -16,7 +16,8 @@ use crate::{
 /// NAT may give a client the port of one of the proxy's own dials, but not this often in a row.
 const MAX_PASSES: u8 = 3;
 
-/// By the hash of a dial's local port and destination, how often it has passed through the proxy.
+/// How often each open dial has passed through the proxy, by the hash of its local port and
+/// destination.
 type OpenDials = Arc<Mutex<HashMap<u64, u8>>>;
 
 /// Knows where the proxy listens, and which outbound dials it has open.

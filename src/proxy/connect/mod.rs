@@ -20,7 +20,7 @@ pub use hop::Hop;
 pub use loops::LoopDetector;
 use loops::LoopGuard;
 pub use reuse::TunnelCounts;
-pub use source::SourceKeeper;
+pub use source::SourceAddresses;
 
 use crate::{
     core::model::{
@@ -35,7 +35,7 @@ use crate::{
     proxy::{
         control::Guard,
         telemetry::ConnRecorder,
-        transport::{BareFin, Leg, Path, Socket, Tcp, TlsState},
+        transport::{Leg, Path, Socket, Tcp, TlsState},
     },
 };
 
@@ -45,7 +45,7 @@ pub struct Connector {
     pub guard: Arc<Guard>,
     pub identity: Reloadable<Identity>,
     pub loops: LoopDetector,
-    pub sources: SourceKeeper,
+    pub sources: SourceAddresses,
     /// Asks whether this pod's rules can mark a tunnel.
     pub tunnel_beacon: Option<Beacon>,
     /// Asks whether a sidecar has answered an offer.
@@ -73,8 +73,8 @@ pub struct HopClient {
 /// The kind of listener that an outbound client has come to.
 #[derive(Clone, Copy)]
 pub enum HopListener {
-    /// With how often the client has passed through the proxy already.
     Redirect {
+        /// How often the client has passed through the proxy already.
         passes: u8,
     },
     Forward,
@@ -83,12 +83,12 @@ pub enum HopListener {
 /// An open connection to a server.
 pub struct Upstream {
     pub leg: Leg,
-    /// `None` unless it is a hop.
+    /// How the hop to another pod is protected. `None` for this pod's own application.
     pub tls_status: Option<TlsStatus>,
     pub originates_tls: bool,
-    /// Whether it is a tunnel to the mesh port, which no ClusterIP leads to.
+    /// Whether this is a tunnel to the mesh port, which no ClusterIP leads to.
     pub takes_mesh_port: bool,
-    /// To be kept for as long as the socket.
+    /// Keeps the dial known to the loop detector, so it must live as long as the socket.
     pub loop_guard: Option<LoopGuard>,
 }
 
@@ -157,7 +157,10 @@ impl Connector {
         timeout: Duration,
     ) -> Result<Dialled, ConnectError> {
         let tcp = Tcp::dial(address, path).map_err(|error| connect_error(address, &error))?;
-        let loop_guard = passes.and_then(|passes| self.loops.track(&tcp, address, passes));
+        let loop_guard = match passes {
+            Some(passes) => self.loops.track(&tcp, address, passes),
+            None => None,
+        };
         tcp.connected(timeout)
             .await
             .map_err(|error| connect_error(address, &error))?;
@@ -226,7 +229,7 @@ impl Upstream {
         }
     }
 
-    /// Records how it is protected.
+    /// Records how the upstream is protected.
     pub fn record(&self, recorder: &mut ConnRecorder) {
         if let Some(status) = &self.tls_status {
             recorder.hop(status);
@@ -252,11 +255,7 @@ async fn greet(
             .map_err(|error| connect_error(address, &error))?;
     }
     if let Some(origination) = &preamble.tls {
-        socket = originate_tls(socket, origination, alpn)
-            .await
-            .map_err(|why| {
-                CloseCause::TlsFailed.because(format!("no TLS with the backend {address}: {why}"))
-            })?;
+        socket = originate_tls(socket, address, origination, alpn).await?;
         upstream.originates_tls = true;
     }
     upstream.leg.socket = socket;
@@ -265,16 +264,21 @@ async fn greet(
 
 async fn originate_tls(
     socket: Socket,
+    address: SocketAddr,
     origination: &Reloadable<Origination>,
     alpn: Alpn,
-) -> Result<Socket, String> {
-    let origination = origination.load_full().ok_or("its CA is not loaded")?;
+) -> Result<Socket, ConnectError> {
+    let failed = |why: &str| {
+        CloseCause::TlsFailed.because(format!("no TLS with the backend {address}: {why}"))
+    };
+    let Some(origination) = origination.load_full() else {
+        return Err(failed("its CA is not loaded"));
+    };
     let config = origination.connector(alpn).config();
-    let session = TlsState::connect(&socket, config, origination.name.clone()).await;
-    Ok(socket.with_tls(
-        session.map_err(|error| pki::explain(&error))?,
-        BareFin::Close,
-    ))
+    match TlsState::connect(&socket, config, origination.name.clone()).await {
+        Ok(session) => Ok(socket.with_tls(session)),
+        Err(error) => Err(failed(&pki::explain(&error))),
+    }
 }
 
 fn handshake_timeout(address: SocketAddr, timeout: Duration) -> ConnectError {

@@ -1,4 +1,4 @@
-//! Begins a connection on a tunnel that an earlier one has left.
+//! Begins a connection on an idle tunnel from the pool.
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
@@ -15,14 +15,14 @@ use crate::{
         wire::tunnel::Stage,
     },
     io::pki::Identity,
-    proxy::tunnel::{KeptTunnel, TunnelPool, client::check_reply},
+    proxy::tunnel::{PooledTunnel, TunnelPool, client::check_reply},
 };
 
-/// How long a kept tunnel may be silent, beyond two round trips, before a new one is dialled beside
+/// How long a reused tunnel may be silent, beyond two round trips, before a new one is dialled beside
 /// it. A server whose own connect is slow says so well before.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-/// How connections have got their tunnels.
+/// Counts how connections have got their tunnels.
 pub struct TunnelCounts {
     pub(super) handshakes: Counter,
     pub(super) resumptions: Counter,
@@ -30,17 +30,17 @@ pub struct TunnelCounts {
     stale: Counter,
 }
 
-/// A kept tunnel that may carry a connection.
+/// An idle tunnel that has been taken from its pool for a connection.
 pub(super) struct Reuse<'a> {
     pool: &'a Rc<TunnelPool>,
-    kept: KeptTunnel,
+    pooled: PooledTunnel,
     identity: Arc<Identity>,
 }
 
 impl TunnelCounts {
     pub fn new(registry: &mut Registry) -> Self {
         let connects = Family::<[(&str, &str); 1], Counter>::default();
-        let via = |way| connects.get_or_create_owned(&[("via", way)]);
+        let via = |value| connects.get_or_create_owned(&[("via", value)]);
         let counts = Self {
             handshakes: via("handshake"),
             resumptions: via("resumption"),
@@ -56,22 +56,27 @@ impl TunnelCounts {
 }
 
 impl Connector {
-    /// Takes a kept tunnel, if a new one would have to lead to the same port of the same peer.
-    pub(super) fn find_kept<'a>(&self, hop: &Hop<'a>, account: &Account) -> Option<Reuse<'a>> {
+    /// Takes an idle tunnel, if a new one would have to lead to the same port of the same peer.
+    pub(super) fn check_out_tunnel<'a>(
+        &self,
+        hop: &Hop<'a>,
+        account: &Account,
+    ) -> Option<Reuse<'a>> {
         let pool = hop.pool?;
         let identity = self.identity().ok()?;
         let expected = account.spiffe_id(&identity.trust_domain);
-        let kept = pool.take(hop.target.address, |lease| {
-            lease.term.holds(&identity) && *lease.peer_identity == expected
+        let pooled = pool.check_out(hop.target.address, |info| {
+            info.reuse_window.is_open(&identity) && *info.peer_identity == expected
         })?;
         Some(Reuse {
             pool,
-            kept,
+            pooled,
             identity,
         })
     }
 
-    /// Connects on a kept tunnel. If that is stale, `dial` does it, and the client sees no error.
+    /// Opens a connection on an idle tunnel. If the tunnel proves stale, `dial` makes a new one,
+    /// and the client sees no error.
     pub(super) async fn reuse(
         &self,
         reuse: Reuse<'_>,
@@ -80,19 +85,20 @@ impl Connector {
     ) -> Result<Upstream, ConnectError> {
         let Reuse {
             pool,
-            kept: KeptTunnel { tunnel, lease },
+            pooled,
             identity,
         } = reuse;
-        let target = lease.target;
-        let patience = (HEAD_START + 2 * lease.round_trip).min(timeout / 2);
+        let target = pooled.info.target;
+        let patience = (HEAD_START + 2 * pooled.info.round_trip).min(timeout / 2);
         let redial = || {
             self.tunnel_counts.stale.inc();
-            pool.forget(target);
+            pool.evict(target);
             Box::pin(dial())
         };
-        let if_silent = async {
+        let if_no_reply = async {
             sleep(patience).await;
-            if tunnel.stage() != Stage::Connecting {
+            let server_is_connecting = pooled.tunnel.stage() == Stage::Connecting;
+            if !server_is_connecting {
                 return redial().await;
             }
             sleep(timeout.saturating_sub(patience)).await;
@@ -100,17 +106,17 @@ impl Connector {
         };
         let reply = tokio::select! {
             biased;
-            reply = tunnel.open(target.port()) => reply,
-            outcome = if_silent => return outcome,
+            reply = pooled.tunnel.open(target.port()) => reply,
+            outcome = if_no_reply => return outcome,
         };
         let Ok(reply) = reply else {
             return redial().await;
         };
         check_reply(reply, &identity, target)?;
-
         self.tunnel_counts.reuses.inc();
-        let upstream = Upstream::tunnelled(tunnel.into(), lease.peer_identity.clone(), lease.port);
-        pool.expect_back(&upstream.leg.socket, lease);
-        Ok(upstream)
+
+        let peer_identity = pooled.info.peer_identity.clone();
+        let port = pooled.info.port;
+        Ok(Upstream::tunnelled(pool.lend(pooled), peer_identity, port))
     }
 }

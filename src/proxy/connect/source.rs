@@ -21,14 +21,14 @@ const PROBE_TIMEOUT: Duration = Duration::from_millis(200);
 const DISCARD_PREFIX: u128 = 0x0100 << 112;
 
 /// Knows whether the rules that keep a client's address are installed, and work.
-pub struct SourceKeeper {
+pub struct SourceAddresses {
     beacon: Option<Beacon>,
     is_ipv4_proven: AtomicBool,
     is_ipv6_proven: AtomicBool,
     notice: Once,
 }
 
-impl SourceKeeper {
+impl SourceAddresses {
     pub fn new(beacon: Option<Beacon>) -> Self {
         Self {
             beacon,

@@ -30,9 +30,9 @@ use crate::{
 };
 
 /// The longest that bytes are held where they would be relayed if they were not HTTP.
-const HOLD: Duration = Duration::from_millis(100);
+const MAX_HOLD: Duration = Duration::from_millis(100);
 /// How long a client may take to speak when there is no upstream that could speak first.
-const STRANDED: Duration = Duration::from_secs(1);
+const NO_UPSTREAM_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How long the dial waits for the client on an undeclared port whose last connection was HTTP.
 const CLIENT_HEAD_START: Duration = Duration::from_millis(20);
@@ -43,9 +43,9 @@ pub enum Detected {
     Http1,
     H2c,
     Other,
-    /// It might yet be HTTP, but its bytes can be held no longer.
+    /// The connection might yet be HTTP, but its bytes can be held no longer.
     Unproven,
-    /// Its first request line has taken longer than a head may.
+    /// The first request line has taken longer than a head may.
     HeadTimedOut,
     /// The proxy is stopping, and the client has not spoken.
     Drained,
@@ -56,7 +56,7 @@ pub enum Detected {
 enum DetectTimeout {
     Hold,
     Head,
-    Stranded,
+    NoUpstream,
     Drain,
     /// The early upstream takes up one of its server's slots.
     Unused,
@@ -83,9 +83,9 @@ pub async fn watch<'a>(
 ) -> (Detected, Box<EarlyUpstream<'a>>) {
     let handling = recorder.info().decision.handling;
     let is_declared = handling.is_http();
-    let habits = &service.balancer.habits;
+    let history = &service.balancer.history;
     let mut head_start = None;
-    if !is_declared && habits.carries_http() {
+    if !is_declared && history.carries_http() {
         head_start = Some(Box::pin(sleep(CLIENT_HEAD_START)));
     }
     let mut opening = DetectState {
@@ -102,10 +102,11 @@ pub async fn watch<'a>(
         if event_watch.poll(cx) == Some(WorkerEvent::KeepaliveTick) {
             worker.events.keep_alive(&client.socket);
         }
-        if head_start
-            .as_mut()
-            .is_none_or(|wait| wait.as_mut().poll(cx).is_ready())
-        {
+        let may_dial = match &mut head_start {
+            Some(wait) => wait.as_mut().poll(cx).is_ready(),
+            None => true,
+        };
+        if may_dial {
             opening.early.drive(cx, recorder);
         }
         opening.poll(cx, client)
@@ -119,7 +120,7 @@ pub async fn watch<'a>(
         ..
     } = opening;
     if !is_declared && (detector.holds(Side::Client) || detector.holds(Side::Server)) {
-        habits.set_carries_http(matches!(outcome, Detected::Http1 | Detected::H2c));
+        history.set_carries_http(matches!(outcome, Detected::Http1 | Detected::H2c));
     }
     client.put_back(detector.take(Side::Client), errors.client);
     if let EarlyUpstream::Connected(server) = &early {
@@ -176,7 +177,7 @@ impl DetectState<'_, '_> {
         match ready!(self.poll_wait(cx)) {
             DetectTimeout::Hold => Poll::Ready(Detected::Unproven),
             DetectTimeout::Head => Poll::Ready(Detected::HeadTimedOut),
-            DetectTimeout::Stranded => Poll::Ready(Detected::Other),
+            DetectTimeout::NoUpstream => Poll::Ready(Detected::Other),
             DetectTimeout::Drain => Poll::Ready(Detected::Drained),
             DetectTimeout::Unused => {
                 self.detector.closed(Side::Server);
@@ -191,11 +192,12 @@ impl DetectState<'_, '_> {
         let Some((wait, timeout)) = self.present_wait() else {
             return Poll::Pending;
         };
-        self.wait.take_if(|(earlier, _)| *earlier != wait);
-        let (_, deadline) = self
-            .wait
-            .get_or_insert_with(|| (wait, Instant::now() + timeout));
-        self.timer.poll_until(cx, *deadline).map(|()| wait)
+        let deadline = match self.wait {
+            Some((earlier, deadline)) if earlier == wait => deadline,
+            _ => Instant::now() + timeout,
+        };
+        self.wait = Some((wait, deadline));
+        self.timer.poll_until(cx, deadline).map(|()| wait)
     }
 
     fn present_wait(&self) -> Option<(DetectTimeout, Duration)> {
@@ -205,11 +207,13 @@ impl DetectState<'_, '_> {
         Some(match self.early {
             _ if has_spoken && refuses => (DetectTimeout::Head, self.worker.head_timeout),
             _ if has_spoken || (self.detector.holds(Side::Server) && !refuses) => {
-                (DetectTimeout::Hold, HOLD)
+                (DetectTimeout::Hold, MAX_HOLD)
             }
             _ if self.worker.events.is_draining() => (DetectTimeout::Drain, SILENT_CLIENT_GRACE),
             // A client that waits for a greeting would wait for ever.
-            EarlyUpstream::Failed(_) if !self.is_declared => (DetectTimeout::Stranded, STRANDED),
+            EarlyUpstream::Failed(_) if !self.is_declared => {
+                (DetectTimeout::NoUpstream, NO_UPSTREAM_TIMEOUT)
+            }
             EarlyUpstream::Connected(_) if refuses => (DetectTimeout::Unused, IDLE_TIMEOUT),
             _ => return None,
         })

@@ -18,7 +18,7 @@ pub enum EarlyUpstream<'a> {
     Connecting(Connecting<'a>),
     Connected(PooledConn),
     Failed(ConnectError),
-    /// None was dialled, or it was not used in time.
+    /// No upstream was dialled, or it was not used in time.
     Absent,
 }
 
@@ -40,7 +40,8 @@ impl<'a> EarlyUpstream<'a> {
         }
     }
 
-    /// What there is of it for a client of `service` that needs `alpn`. A failure is not kept: the
+    /// Hands over the upstream or its dial, if it suits a client of `service` that needs `alpn`.
+    /// A failure is not kept: the
     /// endpoint, or its policy, may have changed by the time of the first request.
     pub fn for_requests(self, service: &ServiceClient, alpn: Alpn) -> Option<NewUpstream<'a>> {
         if service.hop_client.preamble.tls.is_some() && service.alpn != alpn {

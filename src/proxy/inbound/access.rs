@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use super::ingress::Incoming;
+use super::incoming::Incoming;
 use crate::{
     core::{
         access::{Call, Denial, Verdict},
@@ -14,21 +14,20 @@ use crate::{
     },
 };
 
-/// One connection's standing with the guard.
+/// Authorizes one connection, and watches for a change of policy that forbids it.
 pub struct AccessWatch<'a> {
     guard: &'a Guard,
     pub call: Call,
     pod: IpAddr,
-    /// That of the latest ruling.
+    /// The version of the rules by which the connection was last authorized.
     epoch: Arc<Epoch>,
 }
 
 impl<'a> AccessWatch<'a> {
-    /// `client` is where the connection's packets come from.
-    pub fn new(guard: &'a Guard, incoming: &Incoming, client: IpAddr) -> Self {
+    pub fn new(guard: &'a Guard, incoming: &Incoming) -> Self {
         let call = Call {
             identity: incoming.tls_status.identity().cloned(),
-            address: Some(client),
+            address: Some(incoming.addresses.client.ip()),
             port: incoming.dialled.port(),
         };
         Self {
@@ -39,13 +38,13 @@ impl<'a> AccessWatch<'a> {
         }
     }
 
-    pub fn rule(&self) -> Ruling {
+    pub fn authorize(&self) -> Ruling {
         self.guard.rule(self.pod, &self.call)
     }
 
-    /// Records a ruling, and fails if it denies the connection.
-    pub fn apply(&self, ruling: Ruling, recorder: &AccessRecorder) -> Result<(), ConnectError> {
-        let Ruling { verdict, why } = ruling;
+    /// Records a decision, and fails if it denies the connection.
+    pub fn enforce(&self, decision: Ruling, recorder: &AccessRecorder) -> Result<(), ConnectError> {
+        let Ruling { verdict, why } = decision;
         let why = why.unwrap_or_default();
         recorder.verdict(&self.call, &verdict, &why);
         match verdict {
@@ -60,7 +59,7 @@ impl<'a> AccessWatch<'a> {
         loop {
             self.epoch.ended().await;
             self.epoch = self.guard.epoch();
-            if let Err(error) = self.apply(self.rule(), recorder) {
+            if let Err(error) = self.enforce(self.authorize(), recorder) {
                 return error;
             }
         }

@@ -1,9 +1,9 @@
 //! Connections to this pod: accept, find the port, authorize, handshake, connect, relay.
 
 mod access;
-mod ingress;
+mod incoming;
 mod knocks;
-mod reuse;
+mod tunnel;
 
 use std::{
     collections::BTreeMap,
@@ -13,11 +13,11 @@ use std::{
 };
 
 use access::AccessWatch;
-use ingress::Incoming;
-pub use ingress::{Ingress, MAX_HANDSHAKES};
+use incoming::Incoming;
 pub use knocks::Knocks;
-use reuse::TunnelOrigin;
 use tokio::sync::Semaphore;
+use tunnel::InboundTunnel;
+pub use tunnel::MAX_HANDSHAKES;
 
 use crate::{
     core::{
@@ -34,7 +34,7 @@ use crate::{
         control::{Guard, Resolver, Wait},
         relay::Relay,
         telemetry::{ConnRecorder, Telemetry},
-        transport::{FramedTunnel, Socket},
+        transport::Socket,
         tunnel::server::AcceptError,
         worker::Worker,
     },
@@ -56,14 +56,20 @@ pub struct Inbound {
     pub limit: ConnLimit,
 }
 
-/// How a connection has begun.
-enum Arrival {
-    Accepted(Accepted, Ingress),
-    /// In a tunnel that an earlier one has left.
-    Reused {
-        tunnel: Rc<FramedTunnel>,
-        origin: Box<TunnelOrigin>,
-    },
+/// The listener on which an inbound connection has arrived.
+#[derive(Clone, Copy)]
+pub enum InboundListener {
+    /// The port to which the pod's redirect sends plaintext clients.
+    Redirect,
+    /// The mesh port, on which other sidecars open tunnels.
+    Tunnel,
+}
+
+/// What an accepted socket has turned out to carry.
+struct Arrival {
+    /// The socket's first connection, which is its only one unless it is a tunnel.
+    incoming: Box<Incoming>,
+    tunnel: Option<Box<InboundTunnel>>,
 }
 
 /// A connection that has reached the application.
@@ -72,38 +78,82 @@ struct Admitted<'a> {
     watch: Box<AccessWatch<'a>>,
 }
 
-/// Serves one inbound connection to its end.
+/// Serves an accepted socket to its end: one plaintext connection, or a tunnel's connections one
+/// after another.
+///
+/// Each step that an open connection has left behind is boxed, so that an idle connection carries
+/// only what its relay needs.
 pub fn serve(
     inbound: Arc<Inbound>,
     worker: Rc<Worker>,
     accepted: Accepted,
-    ingress: Ingress,
-    permit: ConnPermit,
+    listener: InboundListener,
+    mut permit: ConnPermit,
 ) -> impl Future<Output = ()> {
-    serve_arrival(
-        inbound,
-        worker,
-        Box::new(Arrival::Accepted(accepted, ingress)),
-        permit,
-    )
+    let accepted = Box::new(accepted);
+    // An `async fn` would keep each argument twice.
+    async move {
+        let Some(Arrival {
+            mut incoming,
+            tunnel,
+        }) = Box::pin(identify(&inbound, &worker, *accepted, listener)).await
+        else {
+            return;
+        };
+        loop {
+            serve_connection(&inbound, &worker, incoming).await;
+            // An idle tunnel neither counts as a connection nor holds up the drain.
+            drop(permit);
+
+            let Some(tunnel) = &tunnel else { return };
+            let Some(next) = Box::pin(tunnel.next_connection(&inbound, &worker)).await else {
+                return;
+            };
+            (incoming, permit) = next;
+        }
+    }
 }
 
-async fn serve_arrival(
-    inbound: Arc<Inbound>,
-    worker: Rc<Worker>,
-    arrival: Box<Arrival>,
-    _permit: ConnPermit,
-) {
-    // Boxed, like `arrival`, so that an idle connection carries only what its relay needs.
-    let established = Box::pin(establish(&inbound, &worker, *arrival));
-    let Some(mut conn) = established.await else {
+/// Finds who the client is and what it wants. A failed handshake is recorded here.
+async fn identify(
+    inbound: &Inbound,
+    worker: &Worker,
+    accepted: Accepted,
+    listener: InboundListener,
+) -> Option<Arrival> {
+    if let InboundListener::Redirect = listener {
+        let incoming = Box::new(Incoming::redirected(inbound, accepted));
+        return Some(Arrival {
+            incoming,
+            tunnel: None,
+        });
+    }
+    let addresses = accepted.addresses;
+    let local = accepted.local_address();
+    match Box::pin(InboundTunnel::accept(inbound, worker, accepted)).await {
+        Ok((tunnel, first)) => Some(Arrival {
+            incoming: Box::new(first),
+            tunnel: Some(Box::new(tunnel)),
+        }),
+        Err(AcceptError::Left) => None,
+        Err(AcceptError::Failed(error)) => {
+            inbound.record_unresolved(addresses, local).refuse(error);
+            None
+        }
+    }
+}
+
+/// Connects one client to the application, and relays until the connection ends or a change of
+/// policy forbids it.
+async fn serve_connection(inbound: &Inbound, worker: &Worker, incoming: Box<Incoming>) {
+    let Some(mut conn) = Box::pin(establish(inbound, worker, *incoming)).await else {
         return;
     };
     let Admitted { upstream, watch } = &mut conn.upstream;
     let access = conn.recorder.for_access();
     // A relay that is dropped resets both of its sides.
     let revocation = {
-        let mut relay = Relay::new(&conn.client, &mut conn.recorder, &worker);
+        let mut relay = Relay::new(&conn.client, &mut conn.recorder, worker);
         tokio::select! {
             biased;
             revocation = Box::pin(watch.revoked(&access)) => revocation,
@@ -113,40 +163,17 @@ async fn serve_arrival(
     conn.recorder.refuse(revocation);
 }
 
-/// Takes a connection from its arrival to its upstream. If it ends before, its record says why.
+/// Takes a client to its upstream. If the connection ends before that, its record says why.
 async fn establish<'a>(
-    inbound: &'a Arc<Inbound>,
-    worker: &Rc<Worker>,
-    arrival: Arrival,
+    inbound: &'a Inbound,
+    worker: &Worker,
+    mut incoming: Incoming,
 ) -> Option<Established<'a, Admitted<'a>>> {
-    let (addresses, incoming, reused) = match arrival {
-        Arrival::Accepted(accepted, Ingress::Redirect) => (
-            accepted.addresses,
-            ingress::redirected(inbound, accepted),
-            None,
-        ),
-        Arrival::Accepted(accepted, Ingress::Tunnel) => {
-            let addresses = accepted.addresses;
-            let local = accepted.local_address();
-            match Box::pin(ingress::tunnelled(inbound, worker, accepted)).await {
-                Ok(incoming) => (addresses, incoming, None),
-                Err(AcceptError::Left) => return None,
-                Err(AcceptError::Failed(error)) => {
-                    inbound.record_unresolved(addresses, local).refuse(error);
-                    return None;
-                }
-            }
-        }
-        Arrival::Reused { tunnel, origin } => (
-            origin.addresses,
-            origin.incoming(tunnel.clone().into()),
-            Some(tunnel),
-        ),
-    };
+    let reused_tunnel = incoming.reused_tunnel.take();
     tokio::select! {
         biased;
-        established = admit(inbound, worker, addresses, incoming) => established,
-        never = reuse::report_wait(reused) => never,
+        established = admit(inbound, worker, incoming) => established,
+        never = tunnel::report_slow_connect(reused_tunnel) => never,
     }
 }
 
@@ -154,23 +181,27 @@ async fn establish<'a>(
 async fn admit<'a>(
     inbound: &'a Inbound,
     worker: &Worker,
-    addresses: Addresses,
     mut incoming: Incoming,
 ) -> Option<Established<'a, Admitted<'a>>> {
-    let dialled = incoming.dialled;
-    let mut watch = Box::new(AccessWatch::new(
-        &inbound.guard,
-        &incoming,
-        addresses.client.ip(),
-    ));
-    let ruling = inbound.check_destination(&incoming).map(|()| watch.rule());
-    let mut recorder = match &ruling {
-        Ok(ruling) if ruling.verdict.admits() => inbound.resolve(addresses, dialled).await,
+    let Incoming {
+        addresses, dialled, ..
+    } = incoming;
+    let mut watch = Box::new(AccessWatch::new(&inbound.guard, &incoming));
+    let decision = inbound
+        .check_destination(&incoming)
+        .map(|()| watch.authorize());
+    let mut recorder = match &decision {
+        Ok(decision) if decision.verdict.admits() => inbound.resolve(addresses, dialled).await,
         _ => inbound.record_unresolved(addresses, dialled),
     };
     recorder.hop(&incoming.tls_status);
+
     let access = recorder.for_access();
-    let connected = match ruling.and_then(|ruling| watch.apply(ruling, &access)) {
+    let authorized = match decision {
+        Ok(decision) => watch.enforce(decision, &access),
+        Err(error) => Err(error),
+    };
+    let connected = match authorized {
         Ok(()) => tokio::select! {
             biased;
             revocation = watch.revoked(&access) => Err(Abort::Refused(revocation)),
@@ -229,7 +260,8 @@ impl Inbound {
         self.ports.get(&number).unwrap_or(&self.default_port)
     }
 
-    /// Connects to the application as for a `caller` that has dialled `dialled`, but with no record.
+    /// Connects to the application for a probe, as if `caller` had dialled `dialled`. Nothing is
+    /// recorded.
     pub async fn connect_for_probe(
         &self,
         caller: IpAddr,
@@ -252,7 +284,7 @@ impl Inbound {
     /// Checks that a client asks for one of the application's ports.
     fn check_destination(&self, incoming: &Incoming) -> Result<(), ConnectError> {
         self.connector.loops.check_destination(incoming.dialled)?;
-        incoming.objection.clone().map_or(Ok(()), Err)
+        incoming.reachability.clone()
     }
 
     /// Decides how a connection is handled, and opens its record.

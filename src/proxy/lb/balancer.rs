@@ -16,28 +16,28 @@ use std::{
 use arc_swap::ArcSwap;
 use tokio::time::Instant;
 
-use super::{PortHabits, RetryBudget, Snapshot};
+use super::{PortHistory, RetryBudget, Snapshot};
 use crate::{
     core::{catalog::Catalog, model::lock, route::Resolution},
     io::discovery::Outage,
 };
 
-/// After this long unused, a balancer no longer follows changes. It is shorter than the time for
+/// After this long unused, a balancer no longer follows changes. This is shorter than the time for
 /// which a sidecar keeps an unused subscription.
 const DORMANT_AFTER: Duration = Duration::from_secs(5 * 60);
-/// After this long unused it is dropped, once its last affinity has timed out.
+/// After this long unused, a balancer is dropped, once its last affinity has timed out.
 const DROPPED_AFTER: Duration = Duration::from_secs(10 * 60);
 
 /// Names a Service port as one listener's clients see it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Key {
-    /// By the index of the forwarder that leads to it.
+    /// The index of the forwarder that leads to the port.
     Forward(usize),
-    /// By the ClusterIP and port that a redirected client has dialled.
+    /// The ClusterIP and port that a redirected client has dialled.
     ClusterIp(SocketAddr),
 }
 
-/// The way from a key to its routes and endpoints.
+/// Finds a key's routes and endpoints.
 pub trait Resolve {
     /// Returns `None` while discovery has no answer.
     fn resolve(&self, key: Key) -> Option<Resolved>;
@@ -51,12 +51,12 @@ pub struct Resolved {
     pub catalog: Arc<Catalog>,
     /// The address of each backend that may stand in for its endpoints, by its name.
     pub cluster_ips: HashMap<String, SocketAddr>,
-    /// When they may.
+    /// Tells when the controller is away, which is when the ClusterIPs stand in.
     pub outage: Arc<Outage>,
 }
 
 impl Resolved {
-    /// With no ClusterIPs.
+    /// A resolution with no ClusterIPs to stand in for its endpoints.
     pub fn new(resolution: Resolution, catalog: Arc<Catalog>) -> Self {
         Self {
             resolution,
@@ -87,7 +87,7 @@ pub struct Balancer {
     /// Held from reading the catalog to storing the snapshot, so that no change is missed.
     resolving: Mutex<()>,
     pub retry_budget: RetryBudget,
-    pub habits: PortHabits,
+    pub history: PortHistory,
 }
 
 impl Balancers {
@@ -142,9 +142,8 @@ impl Balancers {
                 resolver.renew(balancer.key);
             } else if affinities == 0 {
                 let mut entries = lock(&self.entries);
-                if entries
-                    .get(&balancer.key)
-                    .is_some_and(|entry| entry.used.elapsed() >= DROPPED_AFTER)
+                if let Some(entry) = entries.get(&balancer.key)
+                    && entry.used.elapsed() >= DROPPED_AFTER
                 {
                     entries.remove(&balancer.key);
                 }
@@ -161,7 +160,7 @@ impl Balancer {
             is_dormant: AtomicBool::new(true),
             resolving: Mutex::default(),
             retry_budget: RetryBudget::default(),
-            habits: PortHabits::default(),
+            history: PortHistory::default(),
         }
     }
 
@@ -176,7 +175,7 @@ impl Balancer {
         self.snapshot.load_full()
     }
 
-    /// With no answer from discovery, the last snapshot stays.
+    /// Makes a new snapshot. With no answer from discovery, the last one stays.
     fn resolve(&self, resolver: &dyn Resolve) {
         if let Some(resolved) = resolver.resolve(self.key) {
             self.snapshot

@@ -17,7 +17,7 @@ use crate::{
 
 /// How long a known endpoint may take to connect in an outage. One that has gone says nothing.
 const DOUBT_TIMEOUT: Duration = Duration::from_millis(500);
-/// The same for one that the ClusterIP cannot stand in for. It outlasts one lost SYN.
+/// The limit for an endpoint that the ClusterIP cannot stand in for. This outlasts one lost SYN.
 const LONG_DOUBT_TIMEOUT: Duration = Duration::from_millis(1500);
 /// After this many of the known endpoints have failed one connect, the ClusterIP is next.
 const MAX_KNOWN_TRIES: usize = 2;
@@ -43,10 +43,10 @@ impl ClusterIp {
                 accounts.push(account.clone());
             }
         }
-        if let (None, Some(offer)) = (
-            known.first(),
-            earlier.and_then(|earlier| earlier.endpoint.offer.as_ref()),
-        ) {
+        if known.is_empty()
+            && let Some(earlier) = earlier
+            && let Some(offer) = &earlier.endpoint.offer
+        {
             accounts.clone_from(&offer.accounts);
         }
         let is_known = |endpoint: &Arc<Endpoint>| endpoint.peer != UNKNOWN;
@@ -63,12 +63,12 @@ impl ClusterIp {
         }
     }
 
-    /// Whether it may be used at all.
+    /// Whether the ClusterIP may be used at all, which it may only in an outage.
     pub fn is_open(&self) -> bool {
         self.outage.is_on()
     }
 
-    /// Whether a new connection is to begin with it. That keeps such connections off a pod that is
+    /// Whether a new connection is to begin with the ClusterIP. That keeps such connections off a pod that is
     /// stopping, which no failure has shown yet.
     pub fn takes_new_connections(&self, known: &[Arc<Endpoint>]) -> bool {
         // Only a connect shows whether this network lets a tunnel reach the application's port.
@@ -76,7 +76,7 @@ impl ClusterIp {
         is_proven && leads_to_all(known) && !self.endpoint.is_ejected()
     }
 
-    /// Whether it is a better choice than any of the `known` endpoints.
+    /// Whether the ClusterIP is a better choice than any of the `known` endpoints.
     pub fn is_due(&self, known: &[Arc<Endpoint>], excluded: &[SocketAddr]) -> bool {
         // Such a pod is there, and would be sent plaintext because its handshake has failed.
         let would_downgrade = |endpoint: &Arc<Endpoint>| {
@@ -111,7 +111,8 @@ impl ClusterIp {
     }
 }
 
-/// A pod that takes its tunnels on the mesh port would get plaintext through a ClusterIP.
+/// Whether a tunnel through the ClusterIP can reach every known endpoint. A pod that takes its
+/// tunnels only on the mesh port would get plaintext that way.
 fn leads_to_all(known: &[Arc<Endpoint>]) -> bool {
     !known.iter().any(|endpoint| endpoint.needs_mesh_port())
 }

@@ -26,7 +26,7 @@ use crate::{
 
 /// How many endpoints may fail before a connection or a request is given up.
 pub const MAX_TRIES: usize = 5;
-/// How long a connect may take while there are others to try. It outlasts one lost SYN.
+/// How long a connect may take while there are others to try. This outlasts one lost SYN.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a connect may go on once its endpoint is no longer listed.
 const UNLISTED_TIMEOUT: Duration = Duration::from_millis(500);
@@ -97,15 +97,20 @@ impl<'a> Dial<'a> {
         recorder: &mut ConnRecorder,
     ) -> Poll<Result<PooledConn, ConnectError>> {
         let dialled = ready!(self.future.as_mut().poll(cx));
-        let upstream =
-            dialled.inspect_err(|error| record_failure(&self.endpoint, error, recorder))?;
+        let upstream = match dialled {
+            Ok(upstream) => upstream,
+            Err(error) => {
+                record_failure(&self.endpoint, &error, recorder);
+                return Poll::Ready(Err(error));
+            }
+        };
         self.endpoint.readmit();
         self.endpoint.note_upstream(&upstream);
         upstream.record(recorder);
         if self.endpoint.is_cluster_ip {
             recorder.through_cluster_ip();
         }
-        recorder.endpoint(Some(self.endpoint.address));
+        recorder.choose_endpoint(self.endpoint.address);
         Poll::Ready(Ok(PooledConn {
             upstream,
             endpoint: self.endpoint.clone(),
@@ -114,7 +119,7 @@ impl<'a> Dial<'a> {
 }
 
 impl<'a> Connecting<'a> {
-    /// Begins with `first`, if that is given.
+    /// Prepares a connect that begins with the endpoint `first`, if that is given.
     pub fn new(
         service: &'a ServiceClient,
         set: Arc<EndpointSet>,
@@ -146,7 +151,7 @@ impl<'a> Connecting<'a> {
         &self.set
     }
 
-    /// The endpoint that it begins with, if that is settled.
+    /// The endpoint that the connect begins with, if that is settled.
     pub fn first_address(&self) -> Option<SocketAddr> {
         let dialled = self.dial.as_ref().map(|dial| &dial.endpoint);
         Some(dialled.or(self.next.as_ref())?.address)
@@ -213,9 +218,17 @@ impl<'a> Connecting<'a> {
             1 => self.service.connector.timeout,
             _ => self.service.connector.timeout.min(SHORT_TIMEOUT),
         };
-        let endpoint = (self.next.take())
-            .or_else(|| self.set.pick(self.service.ip, self.choice, &self.tried))
-            .ok_or_else(|| give_up(&self.set, self.tried.len(), self.last_failure.take()))?;
+        let endpoint = match self.next.take() {
+            Some(endpoint) => Some(endpoint),
+            None => self.set.pick(self.service.ip, self.choice, &self.tried),
+        };
+        let Some(endpoint) = endpoint else {
+            return Err(give_up(
+                &self.set,
+                self.tried.len(),
+                self.last_failure.take(),
+            ));
+        };
         let timeout = self.set.timeout(&endpoint, timeout);
         Ok(Dial::new(self.service, endpoint, self.alpn, timeout))
     }
@@ -242,7 +255,8 @@ pub fn record_failure(endpoint: &Endpoint, failure: &ConnectError, recorder: &mu
     }
 }
 
-/// A denial is a sound endpoint's answer, and its replicas would give the same.
+/// Whether another endpoint might do better. A denial is a sound endpoint's answer, and its
+/// replicas would give the same.
 fn is_endpoints_fault(failure: &ConnectError) -> bool {
     !matches!(
         failure.cause,

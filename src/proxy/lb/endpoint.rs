@@ -27,7 +27,7 @@ pub struct Endpoint {
     pub address: SocketAddr,
     pub peer: Peer,
     pub load: SharedLoad,
-    /// Whether it is a Service's own address, behind which kube-proxy chooses.
+    /// Whether this is a Service's own address, behind which kube-proxy chooses.
     pub is_cluster_ip: bool,
     pub offer: Option<Arc<Offer>>,
     unlisted: SetOnce<()>,
@@ -98,7 +98,7 @@ impl Endpoint {
             .store(port == TunnelPort::Application, Relaxed);
     }
 
-    /// Notes the way that an upstream has taken.
+    /// Notes a successful connect, and the port that its tunnel has taken.
     pub fn note_upstream(&self, upstream: &Upstream) {
         self.took_mesh_port.store(upstream.takes_mesh_port, Relaxed);
         self.has_connected.store(true, Relaxed);
@@ -117,13 +117,13 @@ impl Endpoint {
         self.has_connected.load(Relaxed)
     }
 
-    /// Whether a tunnel to the application's port does not reach it.
+    /// Whether a tunnel to the application's port does not reach the endpoint.
     pub fn needs_mesh_port(&self) -> bool {
         let is_meshed = matches!(self.peer, Peer::Meshed { .. });
         is_meshed && (self.tunnel_port() == TunnelPort::Mesh || self.took_mesh_port.load(Relaxed))
     }
 
-    /// Whether new requests may still go to it.
+    /// Whether new requests may still go to the endpoint.
     pub fn is_listed(&self) -> bool {
         !self.unlisted.initialized()
     }
@@ -132,7 +132,7 @@ impl Endpoint {
         let _ = self.unlisted.set(());
     }
 
-    /// Waits until it is no longer listed.
+    /// Waits until the endpoint is no longer listed.
     pub async fn unlisted(&self) {
         self.unlisted.wait().await;
     }
@@ -142,14 +142,15 @@ impl Endpoint {
         self.has_failed.load(Relaxed)
     }
 
-    /// Ends its ejection, since a connect has succeeded.
+    /// Ends the endpoint's ejection, since a connect has succeeded.
     pub fn readmit(&self) {
-        if self.has_failed.swap(false, Relaxed) {
+        let had_failed = self.has_failed.swap(false, Relaxed);
+        if had_failed {
             *lock(&self.ejection) = None;
         }
     }
 
-    /// Ejects it. Each failure after an ejection doubles the next; those within one do not.
+    /// Ejects the endpoint. Each failure after an ejection doubles the next; those within one do not.
     pub fn eject(&self) {
         let now = Instant::now();
         let mut ejection = lock(&self.ejection);
@@ -166,10 +167,8 @@ impl Endpoint {
     }
 
     pub fn is_ejected(&self) -> bool {
-        self.has_failed.load(Relaxed)
-            && lock(&self.ejection)
-                .as_ref()
-                .is_some_and(|last| Instant::now() < last.until)
+        self.has_failed()
+            && matches!(&*lock(&self.ejection), Some(last) if Instant::now() < last.until)
     }
 }
 

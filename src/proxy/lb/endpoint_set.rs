@@ -19,18 +19,18 @@ const MAX_AFFINITIES: usize = 65_536;
 
 pub struct EndpointSet {
     pub name: Arc<str>,
-    /// In address order, and never an empty list.
+    /// The endpoints in address order, or why there are none. The list is never empty.
     pub endpoints: Result<Vec<Arc<Endpoint>>, String>,
     pub(super) cluster_ip: Option<ClusterIp>,
     affinity: Option<Affinity>,
-    /// They outlive the set, which is made anew at every change.
+    /// Whose turn it is. This outlives the set, which is made anew at every change.
     turns: Arc<Turns>,
 }
 
 /// A Service's `sessionAffinity`.
 struct Affinity {
     timeout: Duration,
-    /// By client. They outlive the set, which is made anew at every change.
+    /// The endpoint to which each client is bound. Bindings outlive the set, which is made anew at every change.
     bindings: Arc<Mutex<HashMap<IpAddr, Binding>>>,
 }
 
@@ -42,14 +42,14 @@ struct Binding {
 /// How to choose where affinity does not.
 #[derive(Clone, Copy)]
 pub enum Choice {
-    /// For whole connections, whose load is not known.
+    /// Takes turns. This suits whole connections, whose load is not known.
     RoundRobin,
-    /// For requests: in turn, but for those whose load is worse.
+    /// Takes turns, and passes over endpoints whose load is worse. This suits requests.
     ByLoad,
 }
 
 impl EndpointSet {
-    /// `endpoint` gives what is known of each already.
+    /// Makes the set for `backend`. `endpoint` gives each one's state, which may be older than the set.
     pub fn new(
         backend: Backend,
         earlier: Option<&Self>,
@@ -80,39 +80,43 @@ impl EndpointSet {
 
     /// Why there is nothing to choose from.
     pub fn why_empty(&self) -> Option<&String> {
-        self.endpoints
-            .as_ref()
-            .err()
-            .filter(|_| self.open_cluster_ip().is_none())
+        match &self.endpoints {
+            Err(why) if self.open_cluster_ip().is_none() => Some(why),
+            _ => None,
+        }
     }
 
-    /// How many there are to choose from.
+    /// How many endpoints there are to choose from.
     pub fn count(&self) -> usize {
         self.all().len() + usize::from(self.open_cluster_ip().is_some())
     }
 
     /// How long a connect to `endpoint` may take, of the `usual` time.
     pub fn timeout(&self, endpoint: &Endpoint, usual: Duration) -> Duration {
-        self.open_cluster_ip()
-            .map_or(usual, |cluster_ip| cluster_ip.timeout(endpoint, usual))
+        match self.open_cluster_ip() {
+            Some(cluster_ip) => cluster_ip.timeout(endpoint, usual),
+            None => usual,
+        }
     }
 
     pub fn at(&self, address: SocketAddr) -> Option<&Arc<Endpoint>> {
-        match self
-            .all()
-            .binary_search_by_key(&address, |endpoint| endpoint.address)
-        {
-            Ok(index) => self.all().get(index),
-            Err(_) => Some(&self.open_cluster_ip()?.endpoint).filter(|own| own.address == address),
+        let all = self.all();
+        if let Ok(index) = all.binary_search_by_key(&address, |endpoint| endpoint.address) {
+            return all.get(index);
+        }
+        match self.open_cluster_ip() {
+            Some(cluster_ip) if cluster_ip.endpoint.address == address => {
+                Some(&cluster_ip.endpoint)
+            }
+            _ => None,
         }
     }
 
     pub fn has(&self, endpoint: &Endpoint) -> bool {
-        self.at(endpoint.address)
-            .is_some_and(|own| std::ptr::eq(&**own, endpoint))
+        matches!(self.at(endpoint.address), Some(own) if std::ptr::eq(&**own, endpoint))
     }
 
-    /// Chooses one that is not `excluded`. The ejected come last, since a try beats a refusal.
+    /// Chooses an endpoint that is not `excluded`. Ejected ones come last, since a try beats a refusal.
     pub fn pick(
         &self,
         client: IpAddr,
@@ -136,14 +140,15 @@ impl EndpointSet {
 
         let now = Instant::now();
         let mut bindings = lock(&affinity.bindings);
-        let binding = bindings
-            .get(&client)
-            .filter(|binding| now - binding.used < affinity.timeout);
-        let bound = binding.and_then(|binding| self.at(binding.endpoint));
-        let endpoint = bound
-            .filter(|endpoint| is_fit(endpoint))
-            .cloned()
-            .or_else(choose)?;
+        let endpoint = if let Some(binding) = bindings.get(&client)
+            && now - binding.used < affinity.timeout
+            && let Some(bound) = self.at(binding.endpoint)
+            && is_fit(bound)
+        {
+            bound.clone()
+        } else {
+            choose()?
+        };
         if bindings.len() < MAX_AFFINITIES || bindings.contains_key(&client) {
             bindings.insert(
                 client,
@@ -158,10 +163,11 @@ impl EndpointSet {
 
     /// What a new connection is to begin with in an outage, if not with the usual choice.
     pub fn first_in_outage(&self) -> Option<Arc<Endpoint>> {
-        let cluster_ip = self.open_cluster_ip().filter(|_| !self.has_affinity())?;
-        cluster_ip
-            .takes_new_connections(self.all())
-            .then(|| cluster_ip.endpoint.clone())
+        let cluster_ip = self.open_cluster_ip()?;
+        if self.has_affinity() || !cluster_ip.takes_new_connections(self.all()) {
+            return None;
+        }
+        Some(cluster_ip.endpoint.clone())
     }
 
     /// Drops the affinities that have timed out, and returns how many are left.

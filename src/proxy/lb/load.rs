@@ -34,7 +34,7 @@ enum RequestStage {
     Over,
 }
 
-/// A handshake under way. It counts against its endpoint even if
+/// A handshake under way. A slow one counts against its endpoint even if
 /// the client gives up first, as one with a short deadline does.
 pub struct Handshake {
     in_flight: InFlight,

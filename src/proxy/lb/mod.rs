@@ -8,7 +8,7 @@ mod cluster_ip;
 mod connect;
 mod endpoint;
 mod endpoint_set;
-mod habits;
+mod history;
 mod load;
 mod retry_budget;
 #[cfg(test)]
@@ -23,7 +23,7 @@ use cluster_ip::ClusterIp;
 pub use connect::{Connecting, Dial, MAX_TRIES, PooledConn, give_up, record_failure};
 pub use endpoint::Endpoint;
 pub use endpoint_set::{Choice, EndpointSet};
-use habits::PortHabits;
+use history::PortHistory;
 use load::SharedLoad;
 pub use load::{InFlight, QueuedRequest};
 use retry_budget::RetryBudget;
@@ -56,9 +56,9 @@ pub struct ServiceClient<'a> {
     pub alpn: Alpn,
     pub upstream_budget: &'a UpstreamBudget,
     pub tunnels: &'a Rc<TunnelPool>,
-    /// Whether its listener has terminated TLS.
+    /// Whether the client's listener has terminated TLS.
     pub is_decrypted: bool,
-    /// For `sessionAffinity`.
+    /// The client's address, for `sessionAffinity`.
     pub ip: IpAddr,
 }
 

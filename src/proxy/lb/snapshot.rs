@@ -10,13 +10,13 @@ use crate::core::{
 
 pub struct Snapshot {
     table: Table,
-    /// In the order of the resolution's backends.
+    /// The endpoints of each backend, in the order of the resolution's backends.
     sets: Vec<Arc<EndpointSet>>,
 }
 
 /// What the routes say of one request.
 pub struct Routed<'a> {
-    /// `None` on a port with no route, and where no rule matches.
+    /// What the matching rule does. `None` on a port with no route, and where no rule matches.
     pub action: Option<&'a Arc<Action>>,
     /// How many bytes of the path a `PathPrefix` has matched.
     pub prefix_length: usize,
@@ -86,7 +86,7 @@ impl Snapshot {
         &self.sets[0]
     }
 
-    /// Those, and then the endpoints of each backend that its routes name.
+    /// The Service port's own endpoints, and then those of each backend that its routes name.
     pub fn sets(&self) -> &[Arc<EndpointSet>] {
         &self.sets
     }
@@ -110,8 +110,12 @@ impl Snapshot {
         self.table.port()
     }
 
-    /// Where a request goes. It stays with the backend `tie` if its rule has that one at all.
-    pub fn route(&self, request: &(impl Request + ?Sized), tie: Option<&str>) -> Routed<'_> {
+    /// Finds where a request goes. It stays with `sticky_backend` if its rule names that one at all.
+    pub fn route(
+        &self,
+        request: &(impl Request + ?Sized),
+        sticky_backend: Option<&str>,
+    ) -> Routed<'_> {
         let Selected {
             wanted,
             split,
@@ -133,8 +137,9 @@ impl Snapshot {
                 .as_ref()
                 .is_ok_and(|index| *self.sets[*index].name == *name)
         };
-        let tied = tie.and_then(|tie| split.actions().find(|action| leads_to(action, tie)));
-        let action = preflight.or(tied).unwrap_or_else(|| split.next_action());
+        let sticky =
+            sticky_backend.and_then(|name| split.actions().find(|action| leads_to(action, name)));
+        let action = preflight.or(sticky).unwrap_or_else(|| split.next_action());
         Routed {
             action: Some(action),
             prefix_length: wanted.prefix_length(),

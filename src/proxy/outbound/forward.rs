@@ -22,10 +22,13 @@ pub struct Forwarder {
 /// What a forward's target is in one catalog.
 pub enum ForwardTarget<'a> {
     /// A Service port, whose endpoints are to be chosen from.
-    Service(ServicePort<'a>),
+    Service {
+        port: ServicePort<'a>,
+        catalog: &'a Catalog,
+    },
     /// The one address that there is to record.
     Address {
-        /// 0.0.0.0 for a Service that is not known.
+        /// This is 0.0.0.0 for a Service that is not known.
         address: SocketAddr,
         decision: Decision,
         /// Why there is nothing to dial.
@@ -55,9 +58,11 @@ impl Forwarder {
             Target::Address(address) => return at(*address, catalog, None),
             Target::Service(service) => service,
         };
-        let why = match catalog.map(|catalog| catalog.service_port(service)) {
-            Some(Ok(port)) => return ForwardTarget::Service(port),
-            Some(Err(error)) => error.to_string(),
+        let why = match catalog {
+            Some(catalog) => match catalog.service_port(service) {
+                Ok(port) => return ForwardTarget::Service { port, catalog },
+                Err(error) => error.to_string(),
+            },
             None => "discovery has no answer yet".to_owned(),
         };
         let port = if let PortRef::Number(number) = service.port {
@@ -68,7 +73,7 @@ impl Forwarder {
         at((Ipv4Addr::UNSPECIFIED, port).into(), None, Some(why))
     }
 
-    /// The Service that it leads to, unless it leads to an address.
+    /// The Service that the forward leads to, unless it leads to an address.
     pub fn service(&self) -> Option<&ServiceTarget> {
         match &self.target {
             Target::Service(service) => Some(service),

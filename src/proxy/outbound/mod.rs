@@ -46,11 +46,12 @@ pub struct Outbound {
     pub mirrors: Arc<Mirrors>,
 }
 
-/// How a connection has come to the proxy.
+/// The listener on which an outbound connection has arrived.
 #[derive(Clone, Copy)]
-pub enum Egress {
+pub enum OutboundListener {
+    /// The port to which the pod's redirect sends the pod's own connections.
     Redirect,
-    /// To the listener of the forwarder with this index.
+    /// The listener of the forwarder with this index.
     Forward(usize),
 }
 
@@ -71,7 +72,7 @@ pub fn serve(
     outbound: Arc<Outbound>,
     worker: Rc<Worker>,
     accepted: Accepted,
-    egress: Egress,
+    listener: OutboundListener,
     permit: ConnPermit,
 ) -> impl Future<Output = ()> {
     let accepted = Box::new(accepted);
@@ -79,7 +80,7 @@ pub fn serve(
     async move {
         let _held_to_the_end = &permit;
         // Boxed, like `accepted`, so that an idle connection carries only what its relay needs.
-        let established = Box::pin(establish(&outbound, &worker, *accepted, egress));
+        let established = Box::pin(establish(&outbound, &worker, *accepted, listener));
         let Some(mut conn) = established.await else {
             return;
         };
@@ -91,11 +92,12 @@ pub fn serve(
             }
             Connected::Balanced(balanced) => {
                 let first = balanced.first.take();
+                let planner = Planner {
+                    service: &balanced.service,
+                    mirrors: &outbound.mirrors,
+                };
                 Box::pin(http::serve(
-                    Planner {
-                        service: &balanced.service,
-                        mirrors: &outbound.mirrors,
-                    },
+                    planner,
                     first,
                     conn.client,
                     &mut conn.recorder,
@@ -112,23 +114,25 @@ async fn establish<'a>(
     outbound: &'a Outbound,
     worker: &'a Worker,
     accepted: Accepted,
-    egress: Egress,
+    listener: OutboundListener,
 ) -> Option<Established<'a, Connected<'a>>> {
     let Resolved {
         destination,
         decision,
         endpoints,
-    } = match egress {
-        Egress::Redirect => {
+    } = match listener {
+        OutboundListener::Redirect => {
             outbound
                 .resolve_redirected(accepted.original_destination())
                 .await
         }
-        Egress::Forward(index) => outbound.resolve_forward(index, accepted.addresses.client.ip()),
+        OutboundListener::Forward(index) => {
+            outbound.resolve_forward(index, accepted.addresses.client.ip())
+        }
     };
     let info = accepted
         .addresses
-        .info(egress.direction(), destination, decision);
+        .info(listener.direction(), destination, decision);
     let mut recorder = outbound.telemetry.open(info);
     let mut client = ClientConn::new(accepted.socket);
     let connected = match endpoints {
@@ -137,7 +141,7 @@ async fn establish<'a>(
                 outbound,
                 worker,
                 &mut client,
-                egress,
+                listener,
                 endpoints,
                 &mut recorder,
             )
@@ -154,27 +158,27 @@ async fn connect<'a>(
     outbound: &'a Outbound,
     worker: &'a Worker,
     client: &mut ClientConn,
-    egress: Egress,
+    listener: OutboundListener,
     endpoints: Endpoints,
     recorder: &mut ConnRecorder<'_>,
 ) -> Result<Connected<'a>, Abort> {
     let connector = &*outbound.connector;
-    let port = outbound.port(egress);
+    let port = outbound.port(listener);
     client.handshake(port, recorder, worker).await?;
 
     let info = recorder.info();
     let alpn = Alpn::of(info.decision.handling);
-    let listener = match egress {
-        Egress::Redirect => {
+    let hop_listener = match listener {
+        OutboundListener::Redirect => {
             let passes = connector
                 .loops
                 .passes(info.client.port(), info.destination)?;
             HopListener::Redirect { passes }
         }
-        Egress::Forward(_) => HopListener::Forward,
+        OutboundListener::Forward(_) => HopListener::Forward,
     };
     let hop_client = HopClient {
-        listener,
+        listener: hop_listener,
         preamble: port.preamble(|| client.ends(info, None)),
     };
 
@@ -230,30 +234,39 @@ async fn connect<'a>(
 
 impl Outbound {
     /// Records a connection that there is no room for.
-    pub fn record_rejected(&self, accepted: &Accepted, egress: Egress, error: ConnectError) {
+    pub fn record_rejected(
+        &self,
+        accepted: &Accepted,
+        listener: OutboundListener,
+        error: ConnectError,
+    ) {
         let Resolved {
             destination,
             decision,
             ..
-        } = match egress {
-            Egress::Redirect => self.refused(accepted.original_destination(), error.clone()),
-            Egress::Forward(index) => self.resolve_forward(index, accepted.addresses.client.ip()),
+        } = match listener {
+            OutboundListener::Redirect => {
+                self.refused(accepted.original_destination(), error.clone())
+            }
+            OutboundListener::Forward(index) => {
+                self.resolve_forward(index, accepted.addresses.client.ip())
+            }
         };
         let info = accepted
             .addresses
-            .info(egress.direction(), destination, decision);
+            .info(listener.direction(), destination, decision);
         self.telemetry.open(info).refuse(error);
     }
 
-    fn port(&self, egress: Egress) -> &PortConfig {
-        match egress {
-            Egress::Redirect => &self.default_port,
-            Egress::Forward(index) => &self.forwarders[index].port,
+    fn port(&self, listener: OutboundListener) -> &PortConfig {
+        match listener {
+            OutboundListener::Redirect => &self.default_port,
+            OutboundListener::Forward(index) => &self.forwarders[index].port,
         }
     }
 }
 
-impl Egress {
+impl OutboundListener {
     fn direction(self) -> Direction {
         match self {
             Self::Redirect => Direction::Outbound,

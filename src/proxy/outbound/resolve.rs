@@ -3,11 +3,12 @@
 
 use std::{
     cell::LazyCell,
+    collections::HashMap,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::Arc,
 };
 
-use super::{Egress, ForwardTarget, Outbound};
+use super::{ForwardTarget, Outbound, OutboundListener};
 use crate::{
     core::{
         catalog::{Catalog, Family, Locality, ServicePort},
@@ -28,7 +29,7 @@ pub struct Resolved {
     /// The address to record.
     pub destination: SocketAddr,
     pub decision: Decision,
-    /// The error says why it goes nowhere.
+    /// Where the connection may be sent, or why it goes nowhere.
     pub endpoints: Result<Endpoints, ConnectError>,
 }
 
@@ -73,10 +74,10 @@ impl Outbound {
         let knows_node = self.locality.node.is_some() || self.resolver.knows_node();
         let origin = Origin { mode, knows_node };
         let service = |balancing| {
-            let is_outage = self.connector.outage.is_on();
-            let first = is_outage
-                .then(|| balancer.snapshot(self).own().first_in_outage())
-                .flatten();
+            let mut first = None;
+            if self.connector.outage.is_on() {
+                first = balancer.snapshot(self).own().first_in_outage();
+            }
             Endpoints::Service {
                 balancer: balancer.clone(),
                 first,
@@ -116,7 +117,9 @@ impl Outbound {
         let catalog = self.resolver.whole_catalog();
         let catalog = catalog.as_deref();
         let mut resolved = match forwarder.target(&self.overrides, catalog) {
-            ForwardTarget::Service(port) => self.pick_first(index, decider, catalog, port, client),
+            ForwardTarget::Service { port, catalog } => {
+                self.pick_first(index, decider, catalog, port, client)
+            }
             ForwardTarget::Address {
                 address,
                 decision,
@@ -138,10 +141,10 @@ impl Outbound {
                 }
             }
         };
-        if let Some(why) = decider.why_unfit(&resolved.decision) {
-            resolved.endpoints = resolved
-                .endpoints
-                .and(Err(CloseCause::TlsFailed.because(why)));
+        if resolved.endpoints.is_ok()
+            && let Some(why) = decider.why_unfit(&resolved.decision)
+        {
+            resolved.endpoints = Err(CloseCause::TlsFailed.because(why));
         }
         resolved
     }
@@ -163,16 +166,14 @@ impl Outbound {
         &self,
         index: usize,
         decider: Decider,
-        catalog: Option<&Catalog>,
+        catalog: &Catalog,
         port: ServicePort,
         client: IpAddr,
     ) -> Resolved {
         let may_balance = |decision: &Decision| {
-            catalog.is_some_and(|catalog| {
-                route::balancing(catalog, port, decision.handling) == Balancing::Balanced
-            })
+            route::balancing(catalog, port, decision.handling) == Balancing::Balanced
         };
-        let mut decision = decider.decide(catalog, Destination::Service(port));
+        let mut decision = decider.decide(Some(catalog), Destination::Service(port));
         let mut is_balanced = may_balance(&decision);
         let balancer = self.balancers.get(Key::Forward(index));
         let snapshot = balancer.snapshot(self);
@@ -186,7 +187,8 @@ impl Outbound {
         let first = snapshot.own().pick(client, choice, &[]);
         let destination = match &first {
             Some(endpoint) => {
-                decision = decider.decide(catalog, Destination::Endpoint(port, endpoint.address));
+                decision =
+                    decider.decide(Some(catalog), Destination::Endpoint(port, endpoint.address));
                 // While endpoints disagree on what they speak, a connection stays with its first.
                 is_balanced = is_balanced && may_balance(&decision);
                 endpoint.address
@@ -218,10 +220,10 @@ impl Outbound {
 
     /// Where this proxy runs. The operator's word comes before the controller's.
     fn effective_locality(&self) -> Locality {
-        let told = self.resolver.locality();
+        let from_controller = self.resolver.locality();
         Locality {
-            node: self.locality.node.clone().or(told.node),
-            zone: self.locality.zone.clone().or(told.zone),
+            node: self.locality.node.clone().or(from_controller.node),
+            zone: self.locality.zone.clone().or(from_controller.zone),
         }
     }
 }
@@ -232,7 +234,10 @@ impl Resolve for Outbound {
             Key::Forward(_) => self.resolver.whole_catalog(),
             Key::ClusterIp(address) => self.resolver.look_up_now(address.ip()),
         };
-        let catalog = catalog.filter(|catalog| !catalog.gaps.endpoints)?;
+        let catalog = catalog?;
+        if catalog.gaps.endpoints {
+            return None;
+        }
         let port = match key {
             Key::Forward(index) => {
                 let service = self.forwarders[index].service()?;
@@ -248,11 +253,11 @@ impl Resolve for Outbound {
             Ok(port) => port,
             Err(why) => return Some(lb::Resolved::new(Resolution::nowhere(why), catalog)),
         };
-        let (egress, family) = match key {
+        let (listener, family) = match key {
             Key::Forward(index) => {
                 let is_ipv4 = self.forwarders[index].listen.is_ipv4();
                 (
-                    Egress::Forward(index),
+                    OutboundListener::Forward(index),
                     Family {
                         is_ipv4,
                         may_differ: true,
@@ -260,7 +265,7 @@ impl Resolve for Outbound {
                 )
             }
             Key::ClusterIp(address) => (
-                Egress::Redirect,
+                OutboundListener::Redirect,
                 Family {
                     is_ipv4: address.is_ipv4(),
                     may_differ: false,
@@ -269,20 +274,20 @@ impl Resolve for Outbound {
         };
         let locality = self.effective_locality();
         let client = route::Client::new(
-            self.port(egress).decider(&self.overrides),
+            self.port(listener).decider(&self.overrides),
             &locality,
             family,
         );
         let resolution = Resolution::new(&catalog, port, client);
-        // A local source is as far behind as kube-proxy is.
-        let has_outages = matches!(self.resolver, Resolver::Controller(_));
-        let ports = has_outages
-            .then(|| catalog.service_ports())
-            .into_iter()
-            .flatten();
-        let cluster_ips =
-            ports.filter_map(|port| Some((port.to_string(), cluster_ip(port, family)?)));
-        let cluster_ips = cluster_ips.collect();
+        // Only the controller can have an outage. A local source is as far behind as kube-proxy is.
+        let mut cluster_ips = HashMap::new();
+        if let Resolver::Controller(_) = self.resolver {
+            for port in catalog.service_ports() {
+                if let Some(address) = cluster_ip(port, family) {
+                    cluster_ips.insert(port.to_string(), address);
+                }
+            }
+        }
         let outage = self.connector.outage.clone();
         Some(lb::Resolved {
             resolution,

@@ -18,7 +18,7 @@ use crate::core::{
 pub const GRACE: Duration = Duration::from_secs(1);
 
 impl<H: ExchangeHooks> Pump<'_, '_, '_, H> {
-    /// Closing the sockets sends whatever FIN is still owed, after the last byte.
+    /// Records an orderly close. Dropping the sockets then sends whatever FIN is still owed, after the last byte.
     pub fn close(&mut self, by: Side) {
         self.relay
             .watcher
@@ -27,6 +27,8 @@ impl<H: ExchangeHooks> Pump<'_, '_, '_, H> {
         self.relay.orderly = true;
     }
 
+    /// Closes a connection that has TLS on a leg, and records an orderly close.
+    ///
     /// The end of TLS is a record, which may have to wait for room. The client's comes last, since
     /// a tunnel's next connection may follow it at once.
     pub async fn close_tls(&mut self, by: Side) {
@@ -44,13 +46,14 @@ impl<H: ExchangeHooks> Pump<'_, '_, '_, H> {
         self.close(by);
     }
 
-    /// Deals with a broken leg. It returns the pause if the hooks have taken that upon themselves.
+    /// Deals with a broken leg. Returns a pause if the hooks absorb the loss of the upstream.
     pub async fn fail(&mut self, failure: LegFailure) -> Option<Pause> {
         self.relay.flows[failure.side].cut_off = !failure.follows_fin();
         if failure.side == Side::Server && self.relay.watcher.hooks.absorbs_loss() {
             // A write can fail before the answer that the server had sent is known to be readable.
             let _ = timeout(GRACE, self.read_out(Side::Server)).await;
-            if self.relay.watcher.absorb_loss() {
+            if self.relay.watcher.hooks.absorbs_loss() {
+                self.relay.watcher.absorb_loss();
                 self.relay.flows.server.cut_off = false;
                 self.pause();
                 return Some(Pause::Interrupted);
@@ -81,7 +84,8 @@ impl<H: ExchangeHooks> Pump<'_, '_, '_, H> {
         let last_words = async {
             let Some(survivor) = survivor else { return };
             let ended = self.read_out(broken).await;
-            if survivor.all_sent().await.is_ok() && ended && failure.follows_fin() {
+            let is_delivered = survivor.all_sent().await.is_ok();
+            if is_delivered && ended && failure.follows_fin() {
                 survivor.finish();
             }
         };
@@ -119,9 +123,11 @@ impl<H: ExchangeHooks> Pump<'_, '_, '_, H> {
         let (cause, answer) = match refusal {
             Refusal::LostFraming => return self.abort().await,
             Refusal::Mismatch => (CloseCause::Mismatch, None),
-            Refusal::BadRequest { fault, answer } => {
-                (CloseCause::BadRequest, answer.then(|| http1::answer(fault)))
-            }
+            Refusal::BadRequest {
+                fault,
+                answer: true,
+            } => (CloseCause::BadRequest, Some(http1::answer(fault))),
+            Refusal::BadRequest { answer: false, .. } => (CloseCause::BadRequest, None),
         };
         let Relay {
             client,
@@ -130,7 +136,9 @@ impl<H: ExchangeHooks> Pump<'_, '_, '_, H> {
             ..
         } = self.relay;
         flows.server.commit(Some(client), watcher);
-        client.enqueue(answer.unwrap_or_default().as_bytes().into());
+        if let Some(answer) = answer {
+            client.enqueue(answer.as_bytes().into());
+        }
         self.hang_up(cause).await;
     }
 

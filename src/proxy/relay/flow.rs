@@ -49,7 +49,7 @@ pub enum FlowState {
     Paused,
     /// The sender is a balanced connection's upstream, and owes nothing.
     Idle,
-    /// It could go on, but its turn is over.
+    /// The flow could go on, but its turn is over.
     Busy,
     /// The sender's FIN has come, and every byte before it has been written.
     Ended,
@@ -84,13 +84,13 @@ impl Flow {
         let receiver = legs[from.other()];
         for _ in 0..TURN {
             self.commit(receiver, watcher);
-            if let Some(receiver) = receiver
-                && receiver
+            if let Some(receiver) = receiver {
+                let flushed = receiver
                     .poll_flush(cx)
-                    .map_err(LegFailure::of(from.other()))?
-                    .is_pending()
-            {
-                return Ok(FlowState::Blocked);
+                    .map_err(LegFailure::of(from.other()))?;
+                if flushed.is_pending() {
+                    return Ok(FlowState::Blocked);
+                }
             }
             if !watcher.accepts(from) {
                 return Ok(FlowState::Paused);
@@ -119,7 +119,12 @@ impl Flow {
             } else {
                 self.bulk_credit.saturating_sub(1)
             };
-            if count == 0 && !(from == Side::Server && watcher.absorb_loss()) {
+            if count > 0 {
+                continue;
+            }
+            if from == Side::Server && watcher.hooks.absorbs_loss() {
+                watcher.absorb_loss();
+            } else {
                 self.end(watcher);
             }
         }
@@ -205,11 +210,13 @@ impl Flow {
             return Poll::Ready(Ok(count));
         }
         watcher.saw(from, bytes);
-        let (cleared, withheld) =
-            bytes.split_at(count.saturating_sub(watcher.inspector.withheld(from)));
+        let cleared_length = count.saturating_sub(watcher.inspector.withheld(from));
+        let (cleared, withheld) = bytes.split_at(cleared_length);
         self.withheld.extend_from_slice(withheld);
         watcher.cleared(from, cleared);
-        if let Some(receiver) = receiver.filter(|_| !cleared.is_empty()) {
+        if let Some(receiver) = receiver
+            && !cleared.is_empty()
+        {
             receiver
                 .send(cleared)
                 .map_err(LegFailure::of(from.other()))?;
@@ -233,12 +240,14 @@ impl Flow {
         if allowance < BULK as u64 || sender.has_unread() {
             return None;
         }
-        let receiver = receiver.filter(|leg| leg.socket.bare().is_some())?;
-        let sender = sender.socket.bare()?;
-        let mut pipe = self
+        let receiver = receiver?;
+        let (Some(sender), Some(_)) = (sender.socket.bare(), receiver.socket.bare()) else {
+            return None;
+        };
+        let pipe_user = self
             .pipe_user
-            .get_or_insert_with(|| watcher.worker.pipes.user())
-            .borrow()?;
+            .get_or_insert_with(|| watcher.worker.pipes.user());
+        let mut pipe = pipe_user.borrow()?;
         let filled = sender.try_fill(&mut pipe, allowance.min(Pipe::CAPACITY as u64) as usize);
         if let Ok(count @ 1..) = filled {
             watcher.spliced(from, count);

@@ -6,11 +6,12 @@ use bytes::BytesMut;
 
 use super::pump::Stop;
 use crate::{
-    core::wire::{Exchange, Inspector},
+    core::wire::{Event, Exchange, Inspector},
     proxy::{telemetry::ConnRecorder, transport::Leg},
 };
 
-/// The relay calls these as bytes move. Each does nothing unless it is overridden.
+/// Lets the relay's caller follow the requests that it has released. The relay calls these methods
+/// as bytes move. Their defaults suit a connection that keeps its one upstream.
 pub trait ExchangeHooks {
     /// Whether an upstream that owes nothing may go, and another take its place. Otherwise the
     /// client sees all that its one upstream does.
@@ -26,6 +27,7 @@ pub trait ExchangeHooks {
         false
     }
 
+    /// Bytes of the request are on their way to the upstream.
     fn request_cleared(&mut self, _bytes: &[u8], _is_whole: bool) {}
 
     /// The client has sent FIN.
@@ -40,7 +42,10 @@ pub trait ExchangeHooks {
     /// Bytes of a final response are on their way to the client.
     fn response_began(&mut self) {}
 
-    fn exchange_ended(&mut self, _exchange: &Exchange) {}
+    /// A response has ended, or will never come. The request must be reported to `recorder`.
+    fn exchange_ended(&mut self, exchange: Exchange, recorder: &mut ConnRecorder) {
+        recorder.event(Event::Exchange(exchange));
+    }
 
     /// The upstream has broken, or has closed in the middle of a response.
     fn upstream_failed(&mut self) {}
@@ -75,7 +80,14 @@ pub struct RelayView<'a, 'r> {
     pub recorder: &'a ConnRecorder<'r>,
 }
 
-/// For a connection that keeps its one upstream.
+impl RelayView<'_, '_> {
+    /// Whether there is an upstream, and its socket has taken every byte that was meant for it.
+    pub fn is_upstream_flushed(&self) -> bool {
+        matches!(self.server, Some(server) if server.is_flushed())
+    }
+}
+
+/// The hooks of a connection that keeps its one upstream.
 pub struct NoHooks;
 
 impl ExchangeHooks for NoHooks {}

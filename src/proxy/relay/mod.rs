@@ -6,7 +6,7 @@
 
 mod ending;
 mod flow;
-mod held;
+mod gate;
 mod hooks;
 mod pump;
 mod usage;
@@ -46,13 +46,14 @@ pub struct Relay<'a, 'r, H: ExchangeHooks = NoHooks> {
     watcher: Watcher<'a, 'r, H>,
     flows: Sides<Flow>,
     event_watch: EventWatch<'a>,
+    /// Whether the connection has ended in good order.
     orderly: bool,
     head_timer: Option<HeadTimer>,
 }
 
 /// Times a request head that has begun, and is not whole yet.
 struct HeadTimer {
-    /// The number of its request.
+    /// The number of the request whose head it times.
     request: u64,
     deadline: Pin<Box<Sleep>>,
 }

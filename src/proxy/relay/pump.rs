@@ -54,11 +54,12 @@ pub enum Stop {
 /// How a break in a leg would be noticed.
 #[derive(Default)]
 enum ErrorWatch<'a> {
-    /// By reading from it.
+    /// The leg is being read, and a read would fail.
     #[default]
     Read,
+    /// The leg is not being read, so this future watches for its failure.
     Watched(Pin<Box<dyn Future<Output = io::Error> + 'a>>),
-    /// It has closed in good order and then gone altogether. Its last bytes are still owed to the
+    /// The peer has closed in good order and then gone altogether. Its last bytes are still owed to the
     /// other side, however slowly that reads.
     Gone,
 }
@@ -88,7 +89,7 @@ impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
         let stop = match self.poll_events(cx).and_then(|()| self.step(cx)) {
             Ok(None) => return Poll::Pending,
             Ok(Some(stop)) => stop,
-            // It had answered early, and has not waited for the rest of the request.
+            // The server had answered early, and has not waited for the rest of the request.
             Err(LegFailure {
                 side: Side::Server, ..
             }) if self.relay.watcher.is_upstream_spare() => Stop::Paused(Pause::IdleClosed),
@@ -100,7 +101,7 @@ impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
         Poll::Ready(stop)
     }
 
-    /// The upstream may change after this, so it must own all that was cleared for it.
+    /// Prepares for a pause. The upstream may change then, so it is handed all that was cleared for it.
     pub(super) fn pause(&mut self) {
         self.relay
             .flows
@@ -153,9 +154,8 @@ impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
             }
             Some(WorkerEvent::PeersLost) => {
                 for side in [Side::Client, Side::Server] {
-                    if self
-                        .socket(side)
-                        .is_some_and(|socket| events.has_lost(socket))
+                    if let Some(socket) = self.socket(side)
+                        && events.has_lost(socket)
                     {
                         return Err(LegFailure {
                             side,
@@ -168,6 +168,7 @@ impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
         Ok(())
     }
 
+    /// Advances both flows once, and returns the reason to stop if there is one.
     fn step(&mut self, cx: &mut Context) -> Result<Option<Stop>, LegFailure> {
         // The server first: what it says can release bytes that the client is waiting to send.
         let server = self.advance(Side::Server, cx)?;
@@ -213,15 +214,15 @@ impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
             if states[side] == FlowState::Ended && self.finished.is_none() {
                 self.finished = Some(side);
                 self.pass_fin(side);
-                if self
-                    .socket(side.other())
-                    .is_some_and(|socket| socket.bare().is_none())
+                if let Some(receiver) = self.socket(side.other())
+                    && receiver.bare().is_none()
                 {
                     // The next turn flushes what that has written.
                     return Ok(Some(Stop::Yield));
                 }
             }
-            if self.has_gone(side, states[side], cx)? && states[side] == FlowState::Ended {
+            let has_gone = self.poll_unread_leg(side, states[side], cx)?;
+            if has_gone && states[side] == FlowState::Ended {
                 return Ok(Some(Stop::Closed(side)));
             }
         }
@@ -278,11 +279,10 @@ impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
         let Some(grace) = watcher.usage.grace() else {
             return false;
         };
-        self.drain_timer
-            .get_or_insert_with(|| Box::pin(sleep(grace)))
-            .as_mut()
-            .poll(cx)
-            .is_ready()
+        let timer = self
+            .drain_timer
+            .get_or_insert_with(|| Box::pin(sleep(grace)));
+        timer.as_mut().poll(cx).is_ready()
     }
 
     /// Listens to an upstream that owes nothing. Some servers add a line end to a response. Anything
@@ -304,8 +304,9 @@ impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
         Some(Stop::Yield)
     }
 
-    /// Looks after a leg that is not being read.
-    fn has_gone(
+    /// Watches a leg that is not being read for a failure, and returns whether its peer has gone
+    /// after an orderly close.
+    fn poll_unread_leg(
         &mut self,
         side: Side,
         state: FlowState,
@@ -339,7 +340,8 @@ impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
         Ok(matches!(error_watch, ErrorWatch::Gone))
     }
 
-    /// The clock runs only while the proxy waits for the client, not while the client waits for it.
+    /// Whether a request head has taken too long. The clock runs only while the proxy waits for the
+    /// client, and not while the client waits for the proxy.
     fn head_timed_out(&mut self, client: FlowState, cx: &mut Context) -> bool {
         let Relay {
             watcher,
@@ -347,22 +349,19 @@ impl<'p, 'a, 'r, H: ExchangeHooks> Pump<'p, 'a, 'r, H> {
             worker,
             ..
         } = self.relay;
-        let head = watcher
-            .inspector
-            .unfinished_head()
-            .filter(|_| client == FlowState::Reading);
-        head_timer.take_if(|timer| Some(timer.request) != head);
-        let Some(request) = head else { return false };
-        let start = || HeadTimer {
-            request,
-            deadline: Box::pin(sleep(worker.head_timeout)),
+        let (FlowState::Reading, Some(request)) = (client, watcher.inspector.unfinished_head())
+        else {
+            *head_timer = None;
+            return false;
         };
-        head_timer
-            .get_or_insert_with(start)
-            .deadline
-            .as_mut()
-            .poll(cx)
-            .is_ready()
+        let timer = match head_timer {
+            Some(timer) if timer.request == request => timer,
+            _ => head_timer.insert(HeadTimer {
+                request,
+                deadline: Box::pin(sleep(worker.head_timeout)),
+            }),
+        };
+        timer.deadline.as_mut().poll(cx).is_ready()
     }
 }
 

@@ -7,7 +7,7 @@ use crate::core::model::Side;
 /// How long the drain waits for a connection on which neither side has spoken. A first message may
 /// be on its way.
 pub const SILENT_CLIENT_GRACE: Duration = Duration::from_millis(250);
-/// How long it waits for the client to answer a server's greeting.
+/// How long the drain waits for the client to answer a server's greeting.
 const GREETED_CLIENT_GRACE: Duration = Duration::from_secs(2);
 /// A server that goes on speaking for longer than this is no greeter: it feeds a listening client.
 const LONGEST_GREETING_MILLIS: u32 = 1000;
@@ -23,7 +23,7 @@ pub enum Usage {
 }
 
 impl Usage {
-    /// Notes bytes from `from`. `age` gives the connection's, and is seldom called.
+    /// Notes bytes from `from`. `age` gives the connection's age, and is seldom called.
     pub fn saw(&mut self, from: Side, age: impl FnOnce() -> Duration) {
         let millis = || u32::try_from(age().as_millis()).unwrap_or(u32::MAX);
         *self = match (*self, from) {

@@ -41,13 +41,9 @@ impl<'a, 'r, H: ExchangeHooks> Watcher<'a, 'r, H> {
         H::REPLACES_UPSTREAMS && self.inspector.is_upstream_idle()
     }
 
-    /// Leaves the loss of the upstream to the hooks, and returns whether they have taken it.
-    pub fn absorb_loss(&mut self) -> bool {
-        if !self.hooks.absorbs_loss() {
-            return false;
-        }
+    /// Leaves the loss of the upstream to the hooks, which must be willing to absorb it.
+    pub fn absorb_loss(&mut self) {
         self.hooks.absorb_loss(self.recorder);
-        true
     }
 
     /// How many of the next bytes from `from` may be relayed unseen.
@@ -66,6 +62,7 @@ impl<'a, 'r, H: ExchangeHooks> Watcher<'a, 'r, H> {
         }
     }
 
+    /// Shows bytes that have just been read to the recorder and the inspector.
     pub fn saw(&mut self, from: Side, bytes: &[u8]) {
         self.recorder.saw(from, bytes);
         self.usage.saw(from, || self.recorder.age());
@@ -75,6 +72,7 @@ impl<'a, 'r, H: ExchangeHooks> Watcher<'a, 'r, H> {
         }
     }
 
+    /// Counts bytes that have been relayed unseen.
     pub fn spliced(&mut self, from: Side, count: usize) {
         self.recorder.received(from, count);
         self.usage.saw(from, || self.recorder.age());
@@ -92,11 +90,9 @@ impl<'a, 'r, H: ExchangeHooks> Watcher<'a, 'r, H> {
             Duration::ZERO
         };
         let describe_requests = self.recorder.describes_requests();
-        let emit = &mut |event| {
-            if let Event::Exchange(exchange) = &event {
-                self.hooks.exchange_ended(exchange);
-            }
-            self.recorder.event(event);
+        let emit = &mut |event| match event {
+            Event::Exchange(exchange) => self.hooks.exchange_ended(exchange, self.recorder),
+            other => self.recorder.event(other),
         };
         step(
             &mut self.inspector,
@@ -108,7 +104,7 @@ impl<'a, 'r, H: ExchangeHooks> Watcher<'a, 'r, H> {
             },
         );
         if self.inspector.is_tunnel() {
-            self.recorder.tunnelled();
+            self.recorder.switched_protocols();
         }
         if self.inspector.is_blind() {
             self.recorder.naming_ended();

@@ -26,15 +26,16 @@ use crate::{
     },
 };
 
+/// A request whose rule has timeouts, retries, mirrors or a response filter.
 pub struct FollowedRequest {
     pub attempts: Attempts,
-    /// Where its retries go.
+    /// The backend to which retries go.
     pub set: Arc<EndpointSet>,
-    /// The endpoints that it has gone to, which come last for it.
+    /// The endpoints that earlier attempts have gone to. A retry chooses them last.
     pub tried: Vec<SocketAddr>,
     pub response_filter: Option<ResponseFilter>,
     pub mirrors: Vec<Mirror>,
-    /// For its retry budget.
+    /// The Service port's balancer, which has the retry budget.
     balancer: Arc<Balancer>,
 }
 
@@ -78,17 +79,18 @@ impl FollowedRequest {
         recorder: &ConnRecorder,
     ) -> Option<Instant> {
         let withdraw = || self.balancer.retry_budget.try_withdraw();
-        let (outcome, at) =
-            match self
-                .attempts
-                .next(end, Instant::now().into_std(), client, withdraw)
-            {
-                NextAttempt::NotWanted => return None,
-                NextAttempt::RuledOut(outcome) => (outcome, None),
-                NextAttempt::At(at) => (RetryOutcome::Retried, Some(at.into())),
-            };
-        recorder.retry(self.attempts.action(), outcome);
-        at
+        let now = Instant::now().into_std();
+        match self.attempts.next(end, now, client, withdraw) {
+            NextAttempt::NotWanted => None,
+            NextAttempt::RuledOut(outcome) => {
+                recorder.retry(self.attempts.action(), outcome);
+                None
+            }
+            NextAttempt::At(at) => {
+                recorder.retry(self.attempts.action(), RetryOutcome::Retried);
+                Some(at.into())
+            }
+        }
     }
 
     /// Chooses among the endpoints that have not been tried, while there are any. A client that is
@@ -100,9 +102,10 @@ impl FollowedRequest {
             &self.tried[..]
         };
         let latest = &tried[tried.len().saturating_sub(1)..];
-        [tried, latest, &[]]
-            .into_iter()
-            .find_map(|excluded| set.pick(client, Choice::ByLoad, excluded))
+        let pick_except = |excluded| set.pick(client, Choice::ByLoad, excluded);
+        pick_except(tried)
+            .or_else(|| pick_except(latest))
+            .or_else(|| pick_except(&[]))
     }
 }
 

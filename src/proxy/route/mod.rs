@@ -5,4 +5,4 @@ pub mod mirror;
 mod plan;
 
 pub use followed::{FollowedRequest, error_response};
-pub use plan::{Plan, Planner};
+pub use plan::{Plan, PlanTarget, Planner};

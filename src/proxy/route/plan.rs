@@ -20,12 +20,21 @@ use crate::{
     },
 };
 
+/// What is to be done with one request.
 pub struct Plan {
-    /// `None` on a port with no route, and where no rule matches.
+    /// What the matching rule does. `None` on a port with no route, and where no rule matches.
     pub action: Option<Arc<Action>>,
-    /// The backend to forward the request to, or else the proxy's own response.
-    pub target: Result<Arc<EndpointSet>, Box<LocalResponse>>,
+    pub target: PlanTarget,
+    /// Set if the rule has timeouts, retries, mirrors or a response filter.
     pub followed: Option<Box<FollowedRequest>>,
+}
+
+/// Who answers a request.
+pub enum PlanTarget {
+    /// An endpoint of this backend, to which the request is forwarded.
+    Forward(Arc<EndpointSet>),
+    /// The proxy itself.
+    Reply(Box<LocalResponse>),
 }
 
 /// Plans the requests of one client.
@@ -36,8 +45,8 @@ pub struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// `filter` is to run the request through the action's filters. It is called only if they
-    /// need to see it.
+    /// Plans a request that has been `routed`. `filter` runs the request through the action's
+    /// filters, and is called only if they need to see it.
     pub fn plan(
         self,
         snapshot: &Snapshot,
@@ -72,7 +81,7 @@ impl Planner<'_> {
         };
         let reply = |response| Plan {
             action: action.cloned(),
-            target: Err(Box::new(response)),
+            target: PlanTarget::Reply(Box::new(response)),
             followed: None,
         };
         let (set, response_filter) = match (filtered, set) {
@@ -82,22 +91,25 @@ impl Planner<'_> {
             }
             (Filtered::Forward(response_filter), Ok(set)) => (set, response_filter),
         };
-        let followed = action.filter(|action| action.is_followed).map(|action| {
-            let mirrors = snapshot
+        let mut followed = None;
+        if let Some(action) = action
+            && action.is_followed
+        {
+            let copies = snapshot
                 .mirrors(action)
-                .map(|set| Mirror::new(mirrors, service, set, recorder));
-            let balancer = &service.balancer;
-            Box::new(FollowedRequest::new(
+                .map(|set| Mirror::new(mirrors, service, set, recorder))
+                .collect();
+            followed = Some(Box::new(FollowedRequest::new(
                 action,
-                balancer,
+                &service.balancer,
                 &set,
                 response_filter,
-                mirrors.collect(),
-            ))
-        });
+                copies,
+            )));
+        }
         Plan {
             action: action.cloned(),
-            target: Ok(set),
+            target: PlanTarget::Forward(set),
             followed,
         }
     }

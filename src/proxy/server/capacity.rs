@@ -3,20 +3,20 @@
 use crate::core::config::Config;
 
 const MAX_PIPES_PER_WORKER: usize = 16;
-/// For the standard streams, signals, the main runtime, socket diagnostics, and files that are being read.
+/// The descriptors for the standard streams, signals, the main runtime, socket diagnostics, and files that are being read.
 const FIXED: usize = 20;
-/// For the beacons and the probe with which a sidecar asks about the redirect's rules.
+/// The descriptors for the beacons and the probe with which a sidecar asks about the redirect's rules.
 const FOR_THE_RULES: usize = 6;
 
 /// How much of everything fits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capacity {
-    /// Each has a descriptor for its client, and one for an upstream.
+    /// How many connections fit. Each has a descriptor for its client, and one for an upstream.
     pub connections: usize,
     /// The upstreams that balanced clients have beyond their first.
     pub further_upstreams: usize,
     pub pipes_per_worker: usize,
-    /// For each admin or health listener.
+    /// How many connections fit on each admin or health listener.
     pub admin_connections: usize,
 }
 
@@ -36,9 +36,10 @@ impl Capacity {
         // A probe dials the application. A full listener accepts one more before it makes room.
         let per_caller = if config.probes.is_empty() { 1 } else { 2 };
         let admin = listeners.admin * (2 + admin_connections * per_caller);
-        let watches = match config.kubernetes.enabled {
-            true => 10 + 4 * config.kubernetes.namespaces.len(),
-            false => 0,
+        let watches = if config.kubernetes.enabled {
+            10 + 4 * config.kubernetes.namespaces.len()
+        } else {
+            0
         };
         let beacons = if config.intercepts() {
             FOR_THE_RULES

@@ -7,14 +7,14 @@ use anyhow::Result;
 use crate::{
     core::config::Config,
     io::net,
-    proxy::{admin::Audience, inbound::Ingress, outbound::Egress},
+    proxy::{admin::Audience, inbound::InboundListener, outbound::OutboundListener},
 };
 
 /// What a listener's connections are.
 #[derive(Clone, Copy)]
 pub enum Role {
-    Inbound(Ingress),
-    Outbound(Egress),
+    Inbound(InboundListener),
+    Outbound(OutboundListener),
 }
 
 /// An address on which the proxy takes traffic.
@@ -46,24 +46,24 @@ pub fn bind_traffic(config: &Config) -> Result<Vec<TrafficListener>> {
     };
     for (index, forward) in config.forwards.iter().enumerate() {
         add(
-            Role::Outbound(Egress::Forward(index)),
+            Role::Outbound(OutboundListener::Forward(index)),
             net::bind(forward.listen, config.workers)?,
         )?;
     }
     // A redirect sends what comes in to the interface's address, and what goes out to loopback.
     for (role, ips, port) in [
         (
-            Role::Inbound(Ingress::Redirect),
+            Role::Inbound(InboundListener::Redirect),
             net::EVERYWHERE,
             config.inbound,
         ),
         (
-            Role::Outbound(Egress::Redirect),
+            Role::Outbound(OutboundListener::Redirect),
             net::LOOPBACK,
             config.outbound,
         ),
         (
-            Role::Inbound(Ingress::Tunnel),
+            Role::Inbound(InboundListener::Tunnel),
             net::EVERYWHERE,
             config.mesh.port,
         ),

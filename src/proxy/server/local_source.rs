@@ -31,7 +31,7 @@ pub struct LocalSource {
     pub(super) outbound: Arc<Outbound>,
     /// Whether any traffic is redirected, which can go to any port.
     pub(super) intercepts: bool,
-    /// What has been said of the forwards, and is still so.
+    /// The warnings about the forwards that have been logged, and still hold.
     pub(super) warnings: Mutex<BTreeSet<String>>,
 }
 
@@ -65,9 +65,10 @@ impl LocalSource {
         });
         let addresses = LazyCell::new(|| catalog.touched_by(change));
         outbound.balancers.refresh(outbound, |key| match key {
-            Key::Forward(index) => outbound.forwarders[index]
-                .service()
-                .is_some_and(|service| names.contains(&*service.name)),
+            Key::Forward(index) => match outbound.forwarders[index].service() {
+                Some(service) => names.contains(&*service.name),
+                None => false,
+            },
             Key::ClusterIp(address) => addresses.contains(&address.ip()),
         });
         // A forward is resolved before its first connection.
@@ -123,7 +124,7 @@ fn review_forward(
     let decider = forwarder.port.decider(overrides);
     let mut warnings = Vec::new();
     match forwarder.target(overrides, Some(catalog)) {
-        ForwardTarget::Service(port) => {
+        ForwardTarget::Service { port, .. } => {
             let review = review(overrides, catalog, port);
             unused.remove(&port.number);
             for (address, ..) in &review.endpoints {

@@ -25,10 +25,11 @@ impl LocalSource {
                 };
                 let metrics = &source.outbound.telemetry.metrics;
                 let reloaded = files.reload();
-                is_broken = reloaded.as_ref().map_or(is_broken, Result::is_err);
-                metrics
-                    .manifests_stale
-                    .set((is_broken || files.restless().is_some()).into());
+                if let Some(outcome) = &reloaded {
+                    is_broken = outcome.is_err();
+                }
+                let is_stale = is_broken || files.restless().is_some();
+                metrics.manifests_stale.set(is_stale.into());
                 match reloaded {
                     None => {}
                     Some(Ok(change)) => {

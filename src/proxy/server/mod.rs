@@ -35,9 +35,9 @@ use crate::{
     proxy::{
         admin::{self, Admin, Audience},
         control::{Changed, ControllerClient, Resolver},
-        inbound::Ingress,
+        inbound::InboundListener,
         lb::Key,
-        outbound::{Egress, Outbound},
+        outbound::{Outbound, OutboundListener},
         telemetry::Record,
         transport::Senders,
     },
@@ -197,16 +197,16 @@ impl Proxy {
         } in listeners
         {
             match role {
-                Role::Outbound(Egress::Forward(index)) => {
+                Role::Outbound(OutboundListener::Forward(index)) => {
                     info!(%listen, target = %config.forwards[index].target, "listening");
                 }
-                Role::Outbound(Egress::Redirect) => {
+                Role::Outbound(OutboundListener::Redirect) => {
                     info!(%listen, direction = %"outbound", "listening")
                 }
-                Role::Inbound(Ingress::Redirect) => {
+                Role::Inbound(InboundListener::Redirect) => {
                     info!(%listen, direction = %"inbound", "listening")
                 }
-                Role::Inbound(Ingress::Tunnel) => info!(%listen, "mesh listening"),
+                Role::Inbound(InboundListener::Tunnel) => info!(%listen, "mesh listening"),
             }
         }
         Ok(())

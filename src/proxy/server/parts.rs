@@ -21,7 +21,7 @@ use crate::{
     },
     proxy::{
         accept::{ConnLimit, PortConfig},
-        connect::{Connector, Fallbacks, LoopDetector, SourceKeeper, TunnelCounts},
+        connect::{Connector, Fallbacks, LoopDetector, SourceAddresses, TunnelCounts},
         control::{
             CertificateFiles, CertificateManager, ControllerClient, Guard, Loaded, Resolver,
             Subscriptions,
@@ -72,13 +72,19 @@ impl Parts {
         let fallbacks = Fallbacks::new(&mut registry);
         let tunnel_counts = TunnelCounts::new(&mut registry);
         let telemetry = Arc::new(Telemetry::new(config, registry));
-        let beacon = |mark| config.intercepts().then(|| Beacon::new(mark)).flatten();
+        let beacon = |mark| {
+            if config.intercepts() {
+                Beacon::new(mark)
+            } else {
+                None
+            }
+        };
         let connector = Arc::new(Connector {
             timeout: config.timeouts.connect,
             guard: guard.clone(),
             identity,
             loops,
-            sources: SourceKeeper::new(beacon(Mark::ClientSource)),
+            sources: SourceAddresses::new(beacon(Mark::ClientSource)),
             tunnel_beacon: beacon(Mark::Tunnel),
             offer_beacon: beacon(Mark::Offer),
             fallbacks,
@@ -168,8 +174,13 @@ fn controller_client(
     let health = Health::default();
     health.register(registry);
     health.register_subscriptions(registry);
-    let certificate = (config.mesh.mode != MeshMode::Off)
-        .then(|| CertificateManager::new(identity.clone(), files.expiry_gauge(MESH_CERTIFICATE)));
+    let certificate = match config.mesh.mode {
+        MeshMode::Off => None,
+        _ => Some(CertificateManager::new(
+            identity.clone(),
+            files.expiry_gauge(MESH_CERTIFICATE),
+        )),
+    };
     Some(ControllerClient::new(
         config.controller.clone()?,
         subscriptions.clone(),

@@ -180,18 +180,18 @@ impl Acceptor {
         };
         let worker = worker.clone();
         match role {
-            Role::Inbound(ingress) => spawn_local(inbound::serve(
+            Role::Inbound(listener) => spawn_local(inbound::serve(
                 self.inbound.clone(),
                 worker,
                 accepted,
-                ingress,
+                listener,
                 permit,
             )),
-            Role::Outbound(egress) => spawn_local(outbound::serve(
+            Role::Outbound(listener) => spawn_local(outbound::serve(
                 self.outbound.clone(),
                 worker,
                 accepted,
-                egress,
+                listener,
                 permit,
             )),
         };
@@ -205,7 +205,7 @@ impl Acceptor {
         ));
         match role {
             Role::Inbound(_) => self.inbound.record_rejected(accepted, error),
-            Role::Outbound(egress) => self.outbound.record_rejected(accepted, egress, error),
+            Role::Outbound(listener) => self.outbound.record_rejected(accepted, listener, error),
         }
         accepted.socket.reset_on_close();
     }

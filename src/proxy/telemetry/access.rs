@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    mem,
     net::IpAddr,
     sync::{Arc, Mutex},
     time::SystemTime,
@@ -21,7 +20,7 @@ use crate::core::{
     model::{Admittance, lock, printable},
 };
 
-/// Of pairs of a caller and a port. Addresses have their own limit, so that they cannot crowd out
+/// How many pairs of a caller and a port are kept. Addresses have their own limit, so that they cannot crowd out
 /// identities, and so have the pairs that were only ever denied.
 const MAX_IDENTITIES: usize = 8192;
 const MAX_ADDRESSES: usize = 1024;
@@ -51,7 +50,7 @@ struct Counts {
 struct Edge {
     port: u16,
     identity: Option<Arc<str>>,
-    /// Only of a caller with no identity.
+    /// Set only for a caller with no identity.
     address: Option<IpAddr>,
 }
 
@@ -75,10 +74,14 @@ impl AccessRecorder<'_> {
         };
         let mut state = self.record.state();
         state.rule = rule;
-        if mem::replace(&mut state.admittance, admittance) == admittance {
+        if state.admittance == admittance {
             return;
         }
-        let note = (*verdict == Verdict::Audited).then(|| format!("it would be denied: {why}"));
+        state.admittance = admittance;
+        let note = match verdict {
+            Verdict::Audited => Some(format!("it would be denied: {why}")),
+            _ => None,
+        };
         if note.is_some() || state.legs.is_some() {
             state.legs.get_or_insert_default().denial = note.as_deref().map(Box::from);
         }
@@ -99,10 +102,10 @@ impl AccessRecorder<'_> {
     }
 
     fn count(&self, call: &Call, mode: &'static str) {
-        let caller = call
-            .identity
-            .clone()
-            .map_or(LabelValue::EMPTY, LabelValue::Text);
+        let caller = match &call.identity {
+            Some(identity) => LabelValue::Text(identity.clone()),
+            None => LabelValue::EMPTY,
+        };
         let (labels, _) = self.telemetry.labels(&self.record.info);
         self.telemetry
             .metrics
@@ -134,7 +137,7 @@ impl CallerLog {
         count(&mut lock(&self.counts).denied, MAX_DENIED, call);
     }
 
-    /// By port, and then by caller.
+    /// Lists the callers, by port and then by caller.
     pub fn list(&self) -> Callers {
         let counts = lock(&self.counts);
         let Counts {
@@ -170,12 +173,12 @@ impl CallerLog {
     }
 }
 
-/// Returns whether there was room.
+/// Counts a call, and returns whether there was room for it.
 fn count(counts: &mut HashMap<Edge, u64>, limit: usize, call: &Call) -> bool {
-    let address = call
-        .address
-        .filter(|_| call.identity.is_none())
-        .map(|ip| ip.to_canonical());
+    let address = match call.identity {
+        Some(_) => None,
+        None => call.address.map(|ip| ip.to_canonical()),
+    };
     let edge = Edge {
         port: call.port,
         identity: call.identity.clone(),

@@ -17,11 +17,11 @@ use super::{
 };
 use crate::core::model::{Admittance, Balancing, ConnectError, LocalErrorCause, Side, TlsStatus};
 
-/// What only some connections have.
+/// The details of a connection's legs. Most connections have none of them.
 #[derive(Clone, Default)]
 pub struct LegDetails {
     pub balancing: Option<Balancing>,
-    /// The latest that the proxy chose.
+    /// The endpoint that the proxy chose last.
     pub endpoint: Option<SocketAddr>,
     /// Whether an upstream has gone to a ClusterIP in place of an endpoint.
     pub through_cluster_ip: bool,
@@ -38,9 +38,10 @@ pub struct PortTls {
     pub originated: bool,
 }
 
+/// What the recorder keeps for a connection whose endpoints the proxy chooses.
 #[derive(Default)]
 pub(super) struct Balanced {
-    /// That of the request in hand.
+    /// A copy of [`LegDetails::endpoint`], which can be read with no lock.
     pub endpoint: Option<SocketAddr>,
     /// The counters of the Service ports that the connection has used.
     backends: BTreeMap<Arc<str>, Counter>,
@@ -57,7 +58,7 @@ impl ConnRecorder<'_> {
             .inc();
     }
 
-    /// A leg to or from another pod has been made.
+    /// Counts a new leg to or from another pod.
     pub fn hop(&mut self, tls_status: &TlsStatus) {
         let labels = match tls_status {
             TlsStatus::Mutual(identity) => [Text(identity.clone()), LabelValue::EMPTY],
@@ -67,7 +68,7 @@ impl ConnRecorder<'_> {
         self.tls_status(Some(tls_status));
     }
 
-    /// The next bytes take a leg that is protected so.
+    /// Notes how the leg that the next bytes take is protected.
     pub fn tls_status(&mut self, tls_status: Option<&TlsStatus>) {
         let Some(tls_status) = tls_status else { return };
         let was = self.record.state().tls_status.replace(tls_status.clone());
@@ -76,14 +77,14 @@ impl ConnRecorder<'_> {
         }
     }
 
+    /// Notes that the proxy speaks TLS `with` the client or the backend itself.
     pub fn tls(&mut self, with: Side) {
         self.note(|legs| {
             let tls = legs.tls.get_or_insert_default();
-            *(if with == Side::Client {
-                &mut tls.terminated
-            } else {
-                &mut tls.originated
-            }) = true;
+            match with {
+                Side::Client => tls.terminated = true,
+                Side::Server => tls.originated = true,
+            }
         });
     }
 
@@ -91,16 +92,18 @@ impl ConnRecorder<'_> {
         self.note(|legs| legs.origin = Some(origin));
     }
 
-    /// Where the next bytes go, or the request that is reported next has gone.
-    pub fn endpoint(&mut self, endpoint: Option<SocketAddr>) {
-        if std::mem::replace(
-            &mut self.balanced.get_or_insert_default().endpoint,
-            endpoint,
-        ) != endpoint
-            && endpoint.is_some()
-        {
-            self.note(|legs| legs.endpoint = endpoint);
+    /// Notes the endpoint that the proxy has chosen for the connection's next bytes.
+    pub fn choose_endpoint(&mut self, endpoint: SocketAddr) {
+        if self.chosen_endpoint() == Some(endpoint) {
+            return;
         }
+        self.balanced.get_or_insert_default().endpoint = Some(endpoint);
+        self.note(|legs| legs.endpoint = Some(endpoint));
+    }
+
+    /// The endpoint that the proxy chose last, if it chooses this connection's endpoints.
+    pub(super) fn chosen_endpoint(&self) -> Option<SocketAddr> {
+        self.balanced.as_ref()?.endpoint
     }
 
     /// Counts a request that is sent to this Service port.
@@ -121,7 +124,6 @@ impl ConnRecorder<'_> {
 
     /// Counts a request that the proxy answers itself.
     pub fn denied(&mut self, cause: LocalErrorCause, why: &str) {
-        self.endpoint(None);
         if cause == LocalErrorCause::AccessDenied {
             self.record.state().admittance = Some(Admittance::Denied);
         }

@@ -14,7 +14,7 @@ const LATENCY_BUCKETS: [f64; 16] = [
 
 pub struct Metrics {
     registry: Registry,
-    /// For the one metric whose name others have chosen.
+    /// The registry for the one metric whose name canary controllers have chosen.
     unprefixed: Registry,
     pub(super) connections: Series<2, Counter>,
     pub(super) open: Series<2, Gauge>,

@@ -6,6 +6,7 @@ pub mod metrics;
 mod ports;
 mod record;
 mod recorder;
+mod request;
 mod routes;
 mod series;
 pub mod tap;
@@ -23,6 +24,7 @@ use ports::PortStatus;
 use prometheus_client::registry::Registry;
 pub use record::{ConnInfo, Record};
 pub use recorder::ConnRecorder;
+pub use request::RequestRecord;
 pub use routes::MirrorRecorder;
 use series::CommonLabels;
 
@@ -50,7 +52,7 @@ pub struct Telemetry {
 struct Records {
     last_id: u64,
     open: BTreeMap<u64, Arc<Record>>,
-    /// Oldest first.
+    /// The recently closed connections, oldest first.
     closed: VecDeque<Arc<Record>>,
     forgotten: Forgotten,
 }
@@ -58,9 +60,9 @@ struct Records {
 /// The connections that carried something other than HTTP, and have left the history.
 #[derive(Clone, Default)]
 pub struct Forgotten {
-    /// By destination and by the name of what they carried.
+    /// How many there were, by destination and by the name of what they carried.
     pub counts: BTreeMap<(SocketAddr, &'static str), u64>,
-    /// The ports of those for which `counts` had no room.
+    /// The ports of the connections for which `counts` had no room.
     pub ports: BTreeSet<u16>,
 }
 
@@ -95,7 +97,8 @@ impl Telemetry {
 
     /// The open and the recently closed connections, by rising id.
     pub fn connections(&self) -> Vec<Arc<Record>> {
-        self.connections_and_forgotten().0
+        let (connections, _) = self.connections_and_forgotten();
+        connections
     }
 
     pub fn connections_and_forgotten(&self) -> (Vec<Arc<Record>>, Forgotten) {
@@ -126,12 +129,16 @@ impl Telemetry {
     fn labels(&self, info: &ConnInfo) -> (CommonLabels, PortStatus) {
         let port = info.destination.port();
         let is_known = info.direction == Direction::Forward || info.decision.service.is_some();
-        let port_status = match is_known {
-            true => PortStatus::Proven,
-            false => self.unknown_ports.admit(info.direction, port),
+        let port_status = if is_known {
+            PortStatus::Proven
+        } else {
+            self.unknown_ports.admit(info.direction, port)
         };
         let labels = CommonLabels {
-            port: (port_status != PortStatus::Other).then_some(port),
+            port: match port_status {
+                PortStatus::Proven | PortStatus::Unproven => Some(port),
+                PortStatus::Other => None,
+            },
             service: info.decision.service.clone(),
             direction: info.direction,
         };
@@ -150,9 +157,14 @@ impl Telemetry {
         let mut records = lock(&self.records);
         let record = records.open.remove(&id);
         records.closed.extend(record);
-        if records.closed.len() > self.history
-            && let Some(oldest) = records.closed.pop_front()
-            && let Some(content) = oldest.content().filter(|content| !content.is_http())
+        if records.closed.len() <= self.history {
+            return;
+        }
+        let Some(oldest) = records.closed.pop_front() else {
+            return;
+        };
+        if let Some(content) = oldest.content()
+            && !content.is_http()
         {
             records
                 .forgotten

@@ -6,35 +6,30 @@ use std::{
     time::Duration,
 };
 
-use prometheus_client::metrics::{counter::Counter, gauge::Gauge, histogram::Histogram};
+use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 use tracing::{debug, info, warn};
 
 use super::{
-    ConnInfo, Record, Telemetry,
+    ConnInfo, Record, RequestRecord, Telemetry,
     legs::Balanced,
     ports::PortStatus,
     record::Close,
-    series::{
-        CommonLabels, LabelValue,
-        LabelValue::{Number, Word},
-    },
+    request::RequestSeries,
+    series::{CommonLabels, LabelValue::Word},
     tap::{FIRST_BYTES, TapEventKind},
 };
 use crate::{
     core::{
         model::{
-            Admittance, CloseCause, Closer, ConnectError, Direction, Fault, Handling, PortHandling,
-            Protocol, Side, Sides, TlsStatus,
+            Admittance, CloseCause, Closer, ConnectError, Fault, Handling, PortHandling, Protocol,
+            Side, Sides, TlsStatus,
         },
-        wire::{Event, Exchange, MessageKind},
+        wire::{Event, MessageKind},
     },
     io::log::ACCESS,
 };
 
-/// What a gateway would have answered where the application did not.
-const NO_ANSWER: u16 = 502;
-
-/// The connection counts as open until this is dropped.
+/// Records one connection, which counts as open until this is dropped.
 pub struct ConnRecorder<'a> {
     pub(super) telemetry: &'a Telemetry,
     pub(super) record: Arc<Record>,
@@ -44,18 +39,16 @@ pub struct ConnRecorder<'a> {
     open: Gauge,
     bytes: Sides<Counter>,
     /// The series used last, since the next request or message is nearly always like it.
-    requests: Option<RequestSeries>,
-    messages: Sides<Option<(MessageKind, Counter)>>,
-    counted: bool,
+    pub(super) last_request_series: Option<RequestSeries>,
+    last_message_series: Sides<Option<MessageSeries>>,
+    is_counted: bool,
     /// A mismatch is counted once its protocol has a name, or will never have one.
     uncounted_mismatch: bool,
 }
 
-struct RequestSeries {
-    key: (Handling, Option<u16>, Option<u8>),
+struct MessageSeries {
+    kind: MessageKind,
     count: Counter,
-    latency: Histogram,
-    inbound: Option<Histogram>,
 }
 
 impl<'a> ConnRecorder<'a> {
@@ -64,7 +57,7 @@ impl<'a> ConnRecorder<'a> {
         let (labels, port_status) = telemetry.labels(&info);
         let handling = info.decision.handling.initial();
         let reason = info.decision.reason;
-        let mut report = Self {
+        let mut recorder = Self {
             telemetry,
             record: telemetry.add_record(info),
             open: metrics
@@ -74,17 +67,17 @@ impl<'a> ConnRecorder<'a> {
             labels,
             port_status,
             balanced: None,
-            requests: None,
-            messages: Sides::default(),
-            counted: false,
+            last_request_series: None,
+            last_message_series: Sides::default(),
+            is_counted: false,
             uncounted_mismatch: false,
         };
-        report.open.inc();
-        report.tap(|| TapEventKind::Open);
+        recorder.open.inc();
+        recorder.tap(|| TapEventKind::Open);
         if handling == Handling::Opaque {
-            report.count_connection(handling);
+            recorder.count_connection(handling);
         }
-        report
+        recorder
     }
 
     pub fn info(&self) -> &ConnInfo {
@@ -123,9 +116,14 @@ impl<'a> ConnRecorder<'a> {
         self.bytes[from].inc_by(count as u64);
     }
 
+    /// Records what the inspector has found.
     pub fn event(&mut self, event: Event) {
         match event {
-            Event::Exchange(exchange) => self.exchange(&exchange),
+            Event::Exchange(exchange) => self.request(&RequestRecord {
+                exchange,
+                endpoint: self.chosen_endpoint(),
+                action: None,
+            }),
             Event::Message(from, kind) => self.message(from, kind),
             Event::Handling(handling) => self.handling(handling),
             Event::StaysHttp1 => self.count_connection(Handling::Http1),
@@ -146,7 +144,7 @@ impl<'a> ConnRecorder<'a> {
         }
     }
 
-    /// Says how the connection ended. The first word stands.
+    /// Records how the connection ended. Only the first call counts.
     pub fn close(&mut self, by: Closer, cause: CloseCause, detail: Option<String>) {
         let mut state = self.record.state();
         if state.close.is_some() {
@@ -185,7 +183,9 @@ impl<'a> ConnRecorder<'a> {
         self.telemetry
             .unknown_ports
             .prove(self.labels.direction, port);
-        if mem::replace(&mut self.port_status, PortStatus::Proven) == PortStatus::Other {
+        let had_no_series = self.port_status == PortStatus::Other;
+        self.port_status = PortStatus::Proven;
+        if had_no_series {
             let metrics = &self.telemetry.metrics;
             let handling = self.record.state().handling;
             self.labels.port = Some(port);
@@ -226,7 +226,8 @@ impl<'a> ConnRecorder<'a> {
     }
 
     fn count_connection(&mut self, handling: Handling) {
-        if !mem::replace(&mut self.counted, true) {
+        if !self.is_counted {
+            self.is_counted = true;
             let labels = [handling.as_str(), self.info().decision.reason.as_str()].map(Word);
             self.telemetry
                 .metrics
@@ -253,20 +254,23 @@ impl<'a> ConnRecorder<'a> {
     }
 
     fn count_mismatch(&mut self) {
-        if !mem::take(&mut self.uncounted_mismatch) {
+        if !self.uncounted_mismatch {
             return;
         }
-        let (handling, observed) = {
-            let state = self.record.state();
-            (state.handling, state.observed)
-        };
+        self.uncounted_mismatch = false;
+        let state = self.record.state();
+        let handling = state.handling;
+        let observed = state.observed;
+        drop(state);
         let action = if handling == Handling::Opaque {
             "passthrough"
         } else {
             "refused"
         };
-        let foreign = observed.filter(|protocol| !protocol.is_http());
-        let name = foreign.map_or("unknown", Protocol::as_str);
+        let name = match observed {
+            Some(protocol) if !protocol.is_http() => protocol.as_str(),
+            _ => "unknown",
+        };
         let labels = [self.info().decision.handling.as_str(), name, action].map(Word);
         self.telemetry
             .metrics
@@ -284,12 +288,12 @@ impl<'a> ConnRecorder<'a> {
         }
     }
 
-    /// Its HTTP/1 has ended in a CONNECT or an unknown upgrade.
-    pub fn tunnelled(&self) {
+    /// Notes that the connection's HTTP/1 has ended in a CONNECT or an unknown upgrade.
+    pub fn switched_protocols(&self) {
         self.record.state().is_tunnel = true;
     }
 
-    /// Nothing more will be learnt of what the connection carries.
+    /// Notes that nothing more will be learnt of what the connection carries.
     pub fn naming_ended(&mut self) {
         self.count_mismatch();
     }
@@ -301,15 +305,13 @@ impl<'a> ConnRecorder<'a> {
             .faults
             .get(&self.labels, [fault.as_str(), action].map(Word))
             .inc();
-        let (
-            id,
-            ConnInfo {
-                client,
-                destination,
-                decision,
-                ..
-            },
-        ) = (self.record.id, self.info());
+        let id = self.record.id;
+        let ConnInfo {
+            client,
+            destination,
+            decision,
+            ..
+        } = self.info();
         if decision.handling == PortHandling::Sniff {
             debug!(id, %client, %destination, %fault, action, "{}", fault.explanation());
         } else if self.telemetry.may_warn() {
@@ -317,90 +319,28 @@ impl<'a> ConnRecorder<'a> {
         }
     }
 
-    fn exchange(&mut self, exchange: &Exchange) {
-        let &Exchange {
-            version,
-            ref request,
-            status,
-            grpc_status,
-            duration,
-        } = exchange;
-        let key = (version, status, grpc_status);
-        self.requests.take_if(|series| series.key != key);
-        let series = self.requests.get_or_insert_with(|| {
-            let metrics = &self.telemetry.metrics;
-            let version = Word(version.as_str());
-            let labels = [
-                version.clone(),
-                LabelValue::status(status),
-                LabelValue::grpc_status(grpc_status),
-            ];
-            let count = metrics.requests.get(&self.labels, labels);
-            // To a canary's judge, a request that got no answer has failed.
-            let inbound = (self.labels.direction == Direction::Inbound).then(|| {
-                metrics
-                    .inbound_latency
-                    .get(&self.labels, [Number(status.unwrap_or(NO_ANSWER))])
-            });
-            RequestSeries {
-                key,
-                count,
-                latency: metrics.latency.get(&self.labels, [version]),
-                inbound,
-            }
-        });
-        series.count.inc();
-        series.latency.observe(duration.as_secs_f64());
-        if let Some(latency) = &series.inbound {
-            latency.observe(duration.as_secs_f64());
-        }
-        self.count_by_route(exchange);
-        self.record.requests.fetch_add(1, Relaxed);
-        let endpoint = self
-            .balanced
-            .as_ref()
-            .and_then(|balanced| balanced.endpoint);
-        self.tap(|| TapEventKind::Request(exchange.clone(), endpoint));
-        if self.telemetry.access_log {
-            let ConnInfo {
-                client,
-                destination,
-                ..
-            } = self.info();
-            info!(
-                target: ACCESS, id = self.record.id, %client, %destination, %version,
-                method = request.method.as_deref(), path = request.path.as_deref(), status, grpc_status,
-                endpoint = endpoint.map(display),
-                seconds = duration.as_secs_f64(), "request"
-            );
-        }
-    }
-
     fn message(&mut self, from: Side, kind: MessageKind) {
-        let last = &mut self.messages[from];
-        last.take_if(|(last, _)| *last != kind);
-        let (_, counter) = last.get_or_insert_with(|| {
-            let labels = [from.as_str(), kind.as_str()].map(Word);
-            (
-                kind,
-                self.telemetry.metrics.messages.get(&self.labels, labels),
-            )
-        });
-        counter.inc();
+        let series = match &mut self.last_message_series[from] {
+            Some(series) if series.kind == kind => series,
+            last => {
+                let labels = [from.as_str(), kind.as_str()].map(Word);
+                let count = self.telemetry.metrics.messages.get(&self.labels, labels);
+                last.insert(MessageSeries { kind, count })
+            }
+        };
+        series.count.inc();
     }
 
     fn log_connection(&self) {
         let record = &self.record;
         let state = self.record.state();
-        let (
-            ConnInfo {
-                client,
-                destination,
-                decision,
-                ..
-            },
-            close,
-        ) = (self.info(), state.close.as_ref());
+        let ConnInfo {
+            client,
+            destination,
+            decision,
+            ..
+        } = self.info();
+        let close = state.close.as_ref();
         info!(
             target: ACCESS, id = record.id, %client, %destination, handling = %state.handling,
             reason = %decision.reason, observed = state.observed.map(Protocol::as_str),

@@ -1,6 +1,6 @@
 //! Counts what routes do: requests by their results, retries, mirrors and the ways around them.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::sync::Arc;
 
 use prometheus_client::metrics::counter::Counter;
 
@@ -17,15 +17,14 @@ use crate::core::{
     wire::Exchange,
 };
 
-/// How many series a connection keeps at hand.
-const MAX_AT_HAND: usize = 8;
+/// How many route series a connection caches, which saves looking them up for each request.
+const MAX_CACHED: usize = 8;
 
-/// What only a connection has whose requests have met a rule.
+/// The route series of a connection whose requests have matched a rule.
 #[derive(Default)]
 pub(super) struct RouteCounts {
-    /// Those of the requests that have not been reported yet, oldest first.
-    pending: VecDeque<Arc<Action>>,
-    at_hand: Vec<RouteSeries>,
+    /// The series used lately, oldest first.
+    cached: Vec<RouteSeries>,
 }
 
 struct RouteSeries {
@@ -42,18 +41,6 @@ pub struct MirrorRecorder {
 }
 
 impl ConnRecorder<'_> {
-    /// Says which action a request has got. Requests must be reported in the order of these calls.
-    pub fn action(&mut self, action: Option<Arc<Action>>) {
-        if let Some(action) = action {
-            let routes = self
-                .balanced
-                .get_or_insert_default()
-                .routes
-                .get_or_insert_default();
-            routes.pending.push_back(action);
-        }
-    }
-
     pub fn retry(&self, action: &Action, outcome: RetryOutcome) {
         let [route, backend] = route_labels(action);
         self.telemetry
@@ -70,51 +57,50 @@ impl ConnRecorder<'_> {
         }
     }
 
-    /// The connection goes on, but no more of its requests will be seen.
+    /// Notes that the connection goes on, but that no more of its requests will be seen. If a route
+    /// has applied to it so far, that counts once as a bypass.
     pub fn requests_hidden(&mut self) {
-        if self
-            .balanced
-            .as_mut()
-            .and_then(|balanced| balanced.routes.take())
-            .is_some()
-        {
-            let is_opaque = self.record.state().handling == Handling::Opaque;
-            let cause = if is_opaque { "unobserved" } else { "tunnel" };
-            self.telemetry
-                .metrics
-                .route_bypasses
-                .get(&self.labels, [Word(cause)])
-                .inc();
+        let Some(balanced) = &mut self.balanced else {
+            return;
+        };
+        if balanced.routes.is_none() {
+            return;
         }
+        balanced.routes = None;
+        let is_opaque = self.record.state().handling == Handling::Opaque;
+        let cause = if is_opaque { "unobserved" } else { "tunnel" };
+        self.telemetry
+            .metrics
+            .route_bypasses
+            .get(&self.labels, [Word(cause)])
+            .inc();
     }
 
-    pub(super) fn count_by_route(&mut self, exchange: &Exchange) {
-        let Some(routes) = self
+    pub(super) fn count_by_route(&mut self, action: &Arc<Action>, exchange: &Exchange) {
+        let routes = self
             .balanced
-            .as_mut()
-            .and_then(|balanced| balanced.routes.as_mut())
-        else {
-            return;
-        };
-        let Some(action) = routes.pending.pop_front() else {
-            return;
-        };
+            .get_or_insert_default()
+            .routes
+            .get_or_insert_default();
         let &Exchange {
             status,
             grpc_status,
             ..
         } = exchange;
         let is_same = |series: &&RouteSeries| {
-            Arc::ptr_eq(&series.action, &action)
+            Arc::ptr_eq(&series.action, action)
                 && series.status == status
                 && series.grpc_status == grpc_status
         };
-        if let Some(series) = routes.at_hand.iter().find(is_same) {
+        if let Some(series) = routes.cached.iter().find(is_same) {
             series.count.inc();
             return;
         }
-        let has_failed = status.is_none_or(|status| is_server_failure(status, grpc_status));
-        let [route, backend] = route_labels(&action);
+        let has_failed = match status {
+            Some(status) => is_server_failure(status, grpc_status),
+            None => true,
+        };
+        let [route, backend] = route_labels(action);
         let labels = [
             route,
             backend,
@@ -128,11 +114,11 @@ impl ConnRecorder<'_> {
             .route_requests
             .get(&self.labels, labels);
         count.inc();
-        if routes.at_hand.len() == MAX_AT_HAND {
-            routes.at_hand.remove(0);
+        if routes.cached.len() == MAX_CACHED {
+            routes.cached.remove(0);
         }
-        routes.at_hand.push(RouteSeries {
-            action,
+        routes.cached.push(RouteSeries {
+            action: action.clone(),
             status,
             grpc_status,
             count,

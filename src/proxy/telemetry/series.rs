@@ -19,7 +19,7 @@ use crate::core::{
 /// The highest status that gRPC defines.
 const LAST_GRPC_STATUS: u8 = 16;
 
-/// A label's value. None is free text from the wire.
+/// A label's value. No variant holds free text from the wire.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum LabelValue {
     Word(&'static str),
@@ -34,7 +34,10 @@ impl LabelValue {
     pub const OTHER: Self = Self::Word("other");
 
     pub fn status(status: Option<u16>) -> Self {
-        status.map_or(Self::Word("none"), Self::Number)
+        match status {
+            Some(status) => Self::Number(status),
+            None => Self::Word("none"),
+        }
     }
 
     pub fn grpc_status(status: Option<u8>) -> Self {
@@ -140,20 +143,20 @@ impl<const N: usize> EncodeLabelSet for Labels<N> {
             service,
             direction,
         } = self.labels.clone();
-        let (port, service) = match port {
-            Some(port) => (
-                LabelValue::Number(port),
-                service.map_or(LabelValue::EMPTY, LabelValue::Service),
-            ),
-            None => (LabelValue::OTHER, LabelValue::OTHER),
+        let (port, service) = match (port, service) {
+            (Some(port), Some(service)) => (LabelValue::Number(port), LabelValue::Service(service)),
+            (Some(port), None) => (LabelValue::Number(port), LabelValue::EMPTY),
+            (None, _) => (LabelValue::OTHER, LabelValue::OTHER),
         };
-        let direction =
-            (direction != Direction::Forward).then(|| LabelValue::Word(direction.as_str()));
-        let mut labels = [("port", &port), ("service", &service)]
-            .into_iter()
-            .chain(self.names.into_iter().zip(&self.values))
-            .chain(direction.iter().map(|direction| ("direction", direction)));
-        labels.try_for_each(|label| label.encode(encoder.encode_label()))
+        ("port", &port).encode(encoder.encode_label())?;
+        ("service", &service).encode(encoder.encode_label())?;
+        for label in self.names.into_iter().zip(&self.values) {
+            label.encode(encoder.encode_label())?;
+        }
+        if direction != Direction::Forward {
+            ("direction", direction.as_str()).encode(encoder.encode_label())?;
+        }
+        Ok(())
     }
 }
 

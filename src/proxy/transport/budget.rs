@@ -14,10 +14,11 @@ const MAX_IDLE_TUNNELS: usize = 1024;
 /// further upstream takes a permit from here, so that none can use up another client's.
 pub struct UpstreamBudget {
     permits: Arc<Semaphore>,
-    /// How many are kept for upstreams that a request cannot do without.
+    /// How many permits are kept for upstreams that a request cannot do without.
     reserve: usize,
-    /// How many are never lent to connections.
+    /// How many permits are never lent to connections.
     unlendable: usize,
+    /// Whether any upstream has asked for a permit. From then on none is lent to connections.
     is_wanted: AtomicBool,
     idle_tunnels: Arc<Semaphore>,
 }
@@ -74,7 +75,10 @@ impl UpstreamBudget {
         if !self.is_wanted.load(Relaxed) {
             self.is_wanted.store(true, Relaxed);
         }
-        (self.permits.available_permits() > floor).then(|| self.permits.try_acquire().ok())?
+        if self.permits.available_permits() <= floor {
+            return None;
+        }
+        self.permits.try_acquire().ok()
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    BareFin, Socket, Tcp, TlsState,
+    Socket, Tcp, TlsState,
     tls::{BATCH_SIZE, Input, TlsSession},
 };
 use crate::core::{
@@ -20,30 +20,32 @@ use crate::core::{
 /// A frame up to this size is one TLS record. In a larger one, a copy would cost more than a record.
 const FIRST_RECORD_SIZE: usize = 2048;
 
-/// The tunnel itself. Dropping it closes it.
+/// One end of a tunnel, which outlives its connections. Dropping it closes the TCP connection.
 pub struct FramedTunnel {
     tls: TlsSession,
     channel: RefCell<Channel>,
+    is_aborted: Cell<bool>,
 }
 
 /// The tunnel's current connection. Dropping it closes or resets that connection.
 pub struct TunnelStream {
     pub tunnel: Rc<FramedTunnel>,
     resets_on_close: Cell<bool>,
-    /// Whether it has set a limit that the next connection must not inherit.
+    /// Whether this connection has limited the unsent bytes. The next must not inherit that.
     pub(super) limits_unsent: Cell<bool>,
-    keeper: Cell<Option<Keeper>>,
+    /// Set only at the client's end of a pooled tunnel.
+    return_to_pool: Option<ReturnToPool>,
 }
 
-/// Is given a tunnel whose connection has ended, if it may carry another.
-pub type Keeper = Box<dyn FnOnce(Rc<FramedTunnel>)>;
+/// Puts a tunnel back in its pool, once its connection has ended.
+pub type ReturnToPool = Box<dyn FnOnce(Rc<FramedTunnel>)>;
 
 impl FramedTunnel {
     pub fn new(socket: Socket, state: Box<TlsState>, side: Side) -> Rc<Self> {
-        let tls = TlsSession::new(socket, state, BareFin::Truncation);
         Rc::new(Self {
-            tls,
+            tls: TlsSession::new(socket, state),
             channel: RefCell::new(Channel::new(side)),
+            is_aborted: Cell::new(false),
         })
     }
 
@@ -72,12 +74,21 @@ impl FramedTunnel {
     }
 
     /// Waits for the server's last frame of a connection that the client has closed.
-    pub async fn freed(&self) -> io::Result<()> {
-        self.until(|channel| (channel.stage() == Stage::Over).then_some(()))
-            .await
+    pub async fn last_frame(&self) -> io::Result<()> {
+        self.until(|channel| match channel.stage() {
+            Stage::Over => Some(()),
+            _ => None,
+        })
+        .await
     }
 
-    /// Whether the client may begin a connection. Whatever the server says meanwhile is a goodbye.
+    /// Whether the last connection has ended in a way that lets the tunnel carry another.
+    pub fn is_reusable(&self) -> bool {
+        !self.is_aborted.get() && self.channel.borrow().may_be_kept()
+    }
+
+    /// Whether the client may begin a connection. Anything that the server sends on an idle tunnel
+    /// means that it is closing.
     pub fn is_free(&self, cx: &mut Context) -> bool {
         let is_free = self.channel.borrow().is_free();
         is_free && self.poll_read(cx, &mut []).is_pending()
@@ -108,9 +119,10 @@ impl FramedTunnel {
             self.tls.finish();
         }
         self.tls.reset_on_close();
+        self.is_aborted.set(true);
     }
 
-    /// Reads frames until `find` gives something. It fails if the application's bytes come first.
+    /// Reads frames until `find` gives something. Fails if the application's bytes come first.
     async fn until<T>(&self, find: impl Fn(&Channel) -> Option<T>) -> io::Result<T> {
         poll_fn(|cx| {
             // Reading goes on meanwhile, and says why a write has failed.
@@ -140,14 +152,15 @@ impl FramedTunnel {
             filled += progress.filled;
             progress.taken
         }))?;
-        Poll::Ready(if input == Input::Fin {
-            Err(ErrorKind::UnexpectedEof.into())
-        } else {
-            Ok(filled)
+        Poll::Ready(match input {
+            Input::Bytes => Ok(filled),
+            Input::CloseNotify => Err(ErrorKind::UnexpectedEof.into()),
+            // A sidecar never closes without `close_notify`, so the stream was cut off.
+            Input::BareFin => Err(ErrorKind::ConnectionReset.into()),
         })
     }
 
-    /// If the peer has gone, reading will say so.
+    /// Sends the frame that the channel makes, if any. If the peer has gone, the next read says so.
     fn send_frame(&self, frame: impl FnOnce(&mut Channel) -> Option<FrameHeader>) {
         if let Some(header) = frame(&mut self.channel.borrow_mut()) {
             let _ = self.tls.send(&[&header]);
@@ -161,13 +174,15 @@ impl TunnelStream {
             tunnel,
             resets_on_close: Cell::new(false),
             limits_unsent: Cell::new(false),
-            keeper: Cell::new(None),
+            return_to_pool: None,
         }
     }
 
-    /// Without a keeper, the tunnel ends with this connection.
-    pub fn set_keeper(&self, keeper: Keeper) {
-        self.keeper.set(Some(keeper));
+    /// A client's connection, after which the tunnel goes back to its pool if it can carry another.
+    pub fn pooled(tunnel: Rc<FramedTunnel>, return_to_pool: ReturnToPool) -> Self {
+        let mut stream = Self::new(tunnel);
+        stream.return_to_pool = Some(return_to_pool);
+        stream
     }
 
     pub fn poll_recv(&self, cx: &mut Context, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
@@ -177,7 +192,8 @@ impl TunnelStream {
                 return Poll::Ready(Err(ErrorKind::ConnectionReset.into()));
             }
             let read = ready!(self.tunnel.poll_read(cx, buffer));
-            if let count @ 1.. = read.map_err(|error| self.as_tcp_would(error))? {
+            let count = read.map_err(|error| self.as_tcp_would(error))?;
+            if count > 0 {
                 return Poll::Ready(Ok(count));
             }
         }
@@ -190,7 +206,7 @@ impl TunnelStream {
     }
 
     pub fn try_send(&self, bytes: &[u8]) -> io::Result<usize> {
-        let FramedTunnel { tls, channel } = &*self.tunnel;
+        let FramedTunnel { tls, channel, .. } = &*self.tunnel;
         if bytes.is_empty() || !tls.is_flushed() {
             return Ok(0);
         }
@@ -218,7 +234,7 @@ impl TunnelStream {
         self.tunnel.send_frame(Channel::finish);
     }
 
-    /// Says now what dropping it would say, which saves the packet of a separate FIN.
+    /// Closes the connection now and not when it is dropped, which saves the packet of a separate FIN.
     pub fn close(&self) {
         self.tunnel.send_frame(Channel::close);
     }
@@ -232,7 +248,7 @@ impl TunnelStream {
         self.tunnel.channel.borrow().is_acknowledged()
     }
 
-    /// Waits for a reset, in band or of the tunnel. It must not be polled while bytes are being read.
+    /// Waits for a reset, in band or of the tunnel. Must not be polled while bytes are being read.
     pub async fn failure(&self) -> io::Error {
         let error = tokio::select! {
             biased;
@@ -262,7 +278,8 @@ impl TunnelStream {
         Poll::Ready(ErrorKind::ConnectionReset.into())
     }
 
-    /// A tunnel that ends in mid-connection is a reset, and Linux calls a reset after a FIN EPIPE.
+    /// Turns `error` into the one that plain TCP would give. A tunnel that ends in mid-connection is a
+    /// reset, and Linux reports a reset after a FIN as EPIPE.
     fn as_tcp_would(&self, error: io::Error) -> io::Error {
         if !matches!(
             error.kind(),
@@ -270,13 +287,11 @@ impl TunnelStream {
         ) {
             return error;
         }
-        let follows_fin = self.tunnel.channel.borrow().peer_has_finished();
-        if follows_fin {
-            ErrorKind::BrokenPipe
+        if self.tunnel.channel.borrow().peer_has_finished() {
+            ErrorKind::BrokenPipe.into()
         } else {
-            ErrorKind::ConnectionReset
+            ErrorKind::ConnectionReset.into()
         }
-        .into()
     }
 }
 
@@ -290,15 +305,19 @@ impl Drop for TunnelStream {
         } else {
             return tunnel.abort();
         }
-        let may_be_kept = tunnel.channel.borrow().may_be_kept();
-        if may_be_kept && let Some(keeper) = self.keeper.take() {
-            if self.limits_unsent.get() {
-                tunnel.tcp().limit_unsent(0);
-            }
-            keeper(tunnel.clone());
-        } else if tunnel.channel.borrow().has_unread_data() {
-            // As a socket does that is closed with bytes unread.
-            tunnel.abort();
+
+        if tunnel.channel.borrow().has_unread_data() {
+            // A socket that is closed with bytes unread sends a reset too.
+            return tunnel.abort();
+        }
+        if !tunnel.is_reusable() {
+            return;
+        }
+        if self.limits_unsent.get() {
+            tunnel.tcp().limit_unsent(0);
+        }
+        if let Some(return_to_pool) = self.return_to_pool.take() {
+            return_to_pool(tunnel.clone());
         }
     }
 }

@@ -23,7 +23,7 @@ pub struct Leg {
 /// What has been read from the socket and put back, to be read again first.
 struct Unread {
     bytes: Bytes,
-    /// The kernel reports an error only once.
+    /// The error that followed the bytes. The kernel would not report it again.
     error: Option<io::Error>,
 }
 
@@ -61,11 +61,10 @@ impl Leg {
 
     /// The bytes that have been put back, and not read again yet.
     pub fn unread(&self) -> Bytes {
-        self.unread
-            .borrow()
-            .as_ref()
-            .map(|unread| unread.bytes.clone())
-            .unwrap_or_default()
+        match &*self.unread.borrow() {
+            Some(unread) => unread.bytes.clone(),
+            None => Bytes::new(),
+        }
     }
 
     /// Reads into `buffer`; 0 is the peer's FIN.
@@ -73,7 +72,9 @@ impl Leg {
         let Some(mut unread) = self.unread.take() else {
             return self.socket.poll_recv(cx, buffer);
         };
-        if let Some(error) = unread.error.take_if(|_| unread.bytes.is_empty()) {
+        if unread.bytes.is_empty()
+            && let Some(error) = unread.error
+        {
             return Poll::Ready(Err(error));
         }
         let count = unread.bytes.len().min(buffer.len());

@@ -5,7 +5,7 @@
 //! So the kernel is asked which sockets keep sending and hear nothing at all. A live peer answers
 //! every retransmission and every window probe.
 //!
-//! It is asked for each socket that has sent, and not for a list of all. A list costs as much as the
+//! The kernel is asked about each socket that has sent, and not for a list of all. A list costs as much as the
 //! network namespace has sockets, however idle they are and whoever owns them.
 
 use std::{
@@ -17,9 +17,10 @@ use std::{
 use super::sock_diag::{Sample, SockDiag, SocketId};
 use crate::io::net;
 
-/// A peer is lost after this long without an acknowledgement...
+/// How long a peer must have acknowledged nothing before it counts as lost.
 const SILENCE: Duration = Duration::from_secs(50);
-/// ...if it has also missed this many tries since it was first suspected. Window probes come up to
+/// How many tries a lost peer must also have missed since it was first suspected.
+/// Window probes come up to
 /// two minutes apart, so the silence alone shows nothing, and one may be on its way.
 const MISSED_TRIES: u8 = 2;
 
@@ -37,7 +38,7 @@ struct Suspects {
 }
 
 struct Suspect {
-    /// Its tries at the first look since its peer last answered.
+    /// The socket's tries at the first look since its peer last answered.
     first_tries: u8,
     since_last_ack: Duration,
 }
@@ -46,7 +47,7 @@ impl LostPeers {
     /// How often to call [`Self::find`].
     pub const INTERVAL: Duration = Duration::from_secs(10);
 
-    /// It fails where the kernel cannot be asked.
+    /// Fails where the kernel cannot be asked.
     pub fn new() -> io::Result<Self> {
         Ok(Self {
             diag: SockDiag::open()?,
@@ -56,22 +57,26 @@ impl LostPeers {
     }
 
     /// Looks at the `sockets` that have sent since the last call, and at those that were waiting then.
-    /// It returns the cookies of those whose peers are lost.
+    /// Returns the cookies of those whose peers are lost.
     pub fn find(&mut self, mut sockets: Vec<SocketId>) -> HashSet<u64> {
         sockets.append(&mut self.waiting);
         sockets.sort_unstable();
         sockets.dedup();
         let mut samples = Vec::new();
-        sockets.retain(|socket| match self.diag.unacknowledged(*socket) {
-            Ok(sample) => {
-                samples.extend(sample.filter(|sample| sample.tries > 0));
-                sample.is_some()
+        self.waiting = Vec::new();
+        for socket in sockets {
+            match self.diag.unacknowledged(socket) {
+                Ok(Some(sample)) => {
+                    self.waiting.push(socket);
+                    if sample.tries > 0 {
+                        samples.push(sample);
+                    }
+                }
+                // The socket may never send again, so it stays for a look with memory to spare.
+                Err(error) if net::is_exhaustion(&error) => self.waiting.push(socket),
+                Ok(None) | Err(_) => {}
             }
-            // It may never send again, so it stays for a look with memory to spare.
-            Err(error) => net::is_exhaustion(&error),
-        });
-        sockets.shrink_to_fit();
-        self.waiting = sockets;
+        }
         self.suspects.judge(samples)
     }
 }
@@ -87,11 +92,14 @@ impl Suspects {
                 since_last_ack,
             } = sample;
             // With no answer, the silence has grown by the time between the looks.
-            let unanswered = self.by_cookie.get(&cookie).filter(|last| {
-                last.since_last_ack + LostPeers::INTERVAL / 2 < since_last_ack
-                    && last.first_tries <= tries
-            });
-            let first_tries = unanswered.map_or(tries, |last| last.first_tries);
+            let first_tries = if let Some(last) = self.by_cookie.get(&cookie)
+                && last.since_last_ack + LostPeers::INTERVAL / 2 < since_last_ack
+                && last.first_tries <= tries
+            {
+                last.first_tries
+            } else {
+                tries
+            };
             if since_last_ack >= SILENCE && tries - first_tries >= MISSED_TRIES {
                 lost.insert(cookie);
             }

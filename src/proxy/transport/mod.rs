@@ -23,4 +23,4 @@ pub use senders::Senders;
 pub use socket::Socket;
 pub use tcp::Tcp;
 pub use timer::Timer;
-pub use tls::{BareFin, TlsState};
+pub use tls::TlsState;

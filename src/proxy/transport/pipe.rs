@@ -25,7 +25,7 @@ pub struct PipeUser {
 pub struct Pipe {
     pool: Rc<PipePool>,
     ends: Option<PipeEnds>,
-    /// How many bytes it holds.
+    /// How many bytes the pipe holds.
     pub(super) filled: usize,
 }
 

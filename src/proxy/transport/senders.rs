@@ -17,7 +17,7 @@ use crate::core::model::lock;
 /// The sockets of all workers that have sent since the list was last taken.
 #[derive(Default)]
 pub struct Senders {
-    /// How often it has been taken.
+    /// How often the list has been taken.
     round: AtomicU32,
     sockets: Mutex<Vec<SocketId>>,
 }
@@ -44,13 +44,14 @@ impl SendReporter {
         }
     }
 
-    /// It must follow the send. Otherwise the list could be taken, and the socket seen with nothing
+    /// Lists the socket. Call this after the send: otherwise the list could be taken, and the socket seen with nothing
     /// unacknowledged, between the two.
     pub fn report(&self, stream: &TcpStream) {
         let round = Some(self.senders.round.load(SeqCst));
-        if self.listed_in.replace(round) == round {
+        if self.listed_in.get() == round {
             return;
         }
+        self.listed_in.set(round);
         // If the socket has broken, reading will say so.
         if let (Ok(local), Ok(peer)) = (stream.local_addr(), stream.peer_addr()) {
             lock(&self.senders.sockets).push(SocketId { local, peer });

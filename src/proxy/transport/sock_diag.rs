@@ -64,7 +64,7 @@ pub struct SockDiag {
 }
 
 impl SockDiag {
-    /// It fails where the kernel has no diagnostics for TCP.
+    /// Fails where the kernel has no diagnostics for TCP.
     pub fn open() -> io::Result<Self> {
         let protocol = Some(netlink::SOCK_DIAG);
         let netlink = socket_with(

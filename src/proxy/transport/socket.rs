@@ -2,9 +2,8 @@
 
 use std::{
     future::poll_fn,
-    io::{self, ErrorKind, IoSlice},
+    io::{self, IoSlice},
     pin::Pin,
-    rc::Rc,
     task::{Context, Poll, ready},
 };
 
@@ -13,9 +12,9 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{BareFin, FramedTunnel, Tcp, TlsState, TunnelStream, tls::TlsSession};
+use super::{Tcp, TlsState, TunnelStream, tls::TlsSession};
 
-/// Every method takes `&self`, so that reading, writing and watching for errors can go on at once.
+/// A byte stream. Every method takes `&self`, so that reading, writing and watching for errors can go on at once.
 pub enum Socket {
     Tcp(Tcp),
     Tls(Box<TlsSession>),
@@ -28,19 +27,19 @@ impl From<TcpStream> for Socket {
     }
 }
 
-impl From<Rc<FramedTunnel>> for Socket {
-    fn from(tunnel: Rc<FramedTunnel>) -> Self {
-        Self::Tunnel(Box::new(TunnelStream::new(tunnel)))
+impl From<TunnelStream> for Socket {
+    fn from(stream: TunnelStream) -> Self {
+        Self::Tunnel(Box::new(stream))
     }
 }
 
 impl Socket {
-    /// Lays a TLS session over it, whose handshake has been made on it.
-    pub fn with_tls(self, session: Box<TlsState>, bare_fin: BareFin) -> Self {
-        Self::Tls(Box::new(TlsSession::new(self, session, bare_fin)))
+    /// Wraps the socket in a TLS session whose handshake has been made on it.
+    pub fn with_tls(self, session: Box<TlsState>) -> Self {
+        Self::Tls(Box::new(TlsSession::new(self, session)))
     }
 
-    /// The connection, if bytes cross it as they are.
+    /// The TCP connection, unless TLS or a tunnel lies over it.
     pub fn bare(&self) -> Option<&Tcp> {
         if let Self::Tcp(tcp) = self {
             Some(tcp)
@@ -54,7 +53,7 @@ impl Socket {
         matches!(self, Self::Tls(session) if session.lower.bare().is_none())
     }
 
-    /// The connection at the bottom.
+    /// The TCP connection at the bottom of all layers.
     pub fn tcp(&self) -> &Tcp {
         match self {
             Self::Tcp(tcp) => tcp,
@@ -89,7 +88,7 @@ impl Socket {
         }
     }
 
-    /// Waits until the kernel has all that was written. It must follow every write, and `finish`.
+    /// Waits until the kernel has all that was written. A call must follow every write, and `finish`.
     pub fn poll_flush(&self, cx: &mut Context) -> Poll<io::Result<()>> {
         match self {
             Self::Tcp(_) => Poll::Ready(Ok(())),
@@ -98,20 +97,10 @@ impl Socket {
         }
     }
 
-    /// Reads nothing beyond what fills `buffer`.
-    pub async fn recv_exact(&self, mut buffer: &mut [u8]) -> io::Result<()> {
-        while !buffer.is_empty() {
-            match poll_fn(|cx| self.poll_recv(cx, buffer)).await? {
-                0 => return Err(ErrorKind::UnexpectedEof.into()),
-                count => buffer = &mut buffer[count..],
-            }
-        }
-        Ok(())
-    }
-
     pub async fn send_all(&self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
-            bytes = &bytes[poll_fn(|cx| self.poll_send(cx, bytes)).await?..];
+            let sent = poll_fn(|cx| self.poll_send(cx, bytes)).await?;
+            bytes = &bytes[sent..];
         }
         poll_fn(|cx| self.poll_flush(cx)).await
     }
@@ -133,7 +122,7 @@ impl Socket {
         }
     }
 
-    /// The same, where nothing more is to be read either.
+    /// Passes on a FIN like [`Self::finish_like`], where nothing more is to be read either.
     pub fn close_like(&self, other: Option<&Self>) {
         match (self, other) {
             (Self::Tunnel(stream), _) => stream.close(),
@@ -152,7 +141,7 @@ impl Socket {
     }
 
     /// Waits for a reset or a keepalive failure, which otherwise only a read or write would show.
-    /// It is for a socket that is not being read.
+    /// Use it only on a socket that is not being read.
     pub async fn failure(&self) -> io::Error {
         match self.tunnel() {
             Some(stream) => stream.failure().await,
@@ -163,7 +152,9 @@ impl Socket {
     /// Waits until every byte written has left for the peer, so that an RST cannot overtake any.
     pub async fn all_sent(&self) -> io::Result<()> {
         poll_fn(|cx| self.poll_flush(cx)).await?;
-        if self.tunnel().is_some_and(TunnelStream::is_acknowledged) {
+        if let Some(stream) = self.tunnel()
+            && stream.is_acknowledged()
+        {
             return Ok(());
         }
         self.limit_unsent(1);
@@ -178,7 +169,7 @@ impl Socket {
         self.tcp().limit_unsent(size);
     }
 
-    /// The connection of a `portwise/2` tunnel that it is, or lies over.
+    /// The tunnel's connection that this socket is, or lies over.
     pub fn tunnel(&self) -> Option<&TunnelStream> {
         match self {
             Self::Tcp(_) => None,
@@ -211,14 +202,8 @@ impl AsyncWrite for Socket {
         cx: &mut Context,
         parts: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        self.poll_send(
-            cx,
-            &parts
-                .iter()
-                .map(|part| &**part)
-                .collect::<Vec<_>>()
-                .concat(),
-        )
+        let parts: Vec<&[u8]> = parts.iter().map(|part| &**part).collect();
+        self.poll_send(cx, &parts.concat())
     }
 
     fn is_write_vectored(&self) -> bool {

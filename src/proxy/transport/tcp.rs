@@ -31,7 +31,7 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 /// A TCP connection whose methods all take `&self`.
 pub struct Tcp {
     stream: TcpStream,
-    /// Set with keepalive.
+    /// Lists the socket's sends, once keepalive is on.
     reporter: OnceCell<SendReporter>,
 }
 
@@ -71,7 +71,7 @@ impl Tcp {
         self.stream.local_addr()
     }
 
-    /// The number by which the kernel's socket diagnostics know it.
+    /// The number by which the kernel's socket diagnostics know this socket.
     pub fn cookie(&self) -> io::Result<u64> {
         SockRef::from(&self.stream).cookie()
     }
@@ -152,7 +152,8 @@ impl Tcp {
                     SpliceFlags::NONBLOCK,
                 )
             };
-            pipe.filled -= ready!(self.poll_io(cx, Interest::WRITABLE, 0, empty))?;
+            let sent = ready!(self.poll_io(cx, Interest::WRITABLE, 0, empty))?;
+            pipe.filled -= sent;
             self.report_send();
         }
         Poll::Ready(Ok(()))
@@ -166,9 +167,10 @@ impl Tcp {
         }
         // If the socket has broken, reading will say so.
         let _ = SockRef::from(&self.stream).set_tcp_keepalive(&KEEPALIVE);
-        self.reporter
-            .get_or_init(|| SendReporter::new(senders.clone()))
-            .report(&self.stream);
+        let reporter = self
+            .reporter
+            .get_or_init(|| SendReporter::new(senders.clone()));
+        reporter.report(&self.stream);
     }
 
     /// Sends FIN after the bytes already written. If the peer has gone, reading will say so.

@@ -1,30 +1,30 @@
 //! Opens a tunnel to another pod's sidecar.
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::{Term, Tunnel};
+use super::{ReuseWindow, Tunnel};
 use crate::{
     core::{
         model::{Account, CloseCause, Closer, ConnectError, Side},
-        wire::tunnel::{Header, Reply},
+        wire::tunnel::Reply,
     },
     io::pki::{self, Identity, ProvenPeer},
-    proxy::transport::{Socket, TlsState},
+    proxy::transport::{FramedTunnel, Socket, TlsState},
 };
 
 /// What a tunnel is to lead to.
 #[derive(Clone, Copy)]
 pub struct Expected<'a> {
-    /// The peer must be one of these, unless there is none.
+    /// The accounts of which the peer must be one. An empty list accepts any sidecar.
     pub accounts: &'a [Account],
-    /// The port to ask it for.
+    /// The port to ask the peer for.
     pub port: u16,
 }
 
 /// Makes the handshake with `target` on `socket`, checks who the peer is, and asks it for the port.
-/// It returns once the peer has connected to its application.
+/// Returns once the peer has connected to its application.
 pub async fn open(
     socket: Socket,
     dialled: Instant,
@@ -42,16 +42,16 @@ pub async fn open(
     let handshake = TlsState::connect(&socket, identity.connector.config(), target.ip().into());
     let session = handshake.await.map_err(tls_failed)?;
     let peer = expected.check(identity, &session, target)?;
-    let term = Term::new(Side::Client, dialled, identity, &peer);
-    let tunnel = Tunnel::new(
-        Side::Client,
-        socket,
-        session,
-        peer,
-        term,
-        connected.elapsed(),
-    );
-    let reply = ask(&tunnel.socket, expected.port)
+    let tunnel = Tunnel {
+        reuse_window: ReuseWindow::new(Side::Client, dialled, identity, &peer),
+        peer_identity: peer.id,
+        is_resumed: session.is_resumed(),
+        handshake_time: connected.elapsed(),
+        framed: FramedTunnel::new(socket, session, Side::Client),
+    };
+    let reply = tunnel
+        .framed
+        .open(expected.port)
         .await
         .map_err(tls_failed)?;
     check_reply(reply, identity, target)?;
@@ -87,16 +87,6 @@ impl Expected<'_> {
         }
         Ok(peer)
     }
-}
-
-async fn ask(socket: &Socket, port: u16) -> io::Result<Reply> {
-    if let Some(stream) = socket.tunnel() {
-        return stream.tunnel.open(port).await;
-    }
-    socket.send_all(&Header { port }.write()).await?;
-    let mut reply = [0];
-    socket.recv_exact(&mut reply).await?;
-    Ok(Reply::read(reply[0]))
 }
 
 /// Fails unless the sidecar of `target` has connected to its application.

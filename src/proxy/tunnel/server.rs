@@ -4,14 +4,14 @@ use std::{future::poll_fn, io, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::{Term, Tunnel};
+use super::{ReuseWindow, Tunnel};
 use crate::{
     core::{
         model::{CloseCause, ConnectError, Side},
-        wire::tunnel::{Header, Reply},
+        wire::tunnel::Reply,
     },
     io::pki::{self, Identity},
-    proxy::transport::{Socket, TlsState},
+    proxy::transport::{FramedTunnel, Socket, TlsState},
 };
 
 /// A tunnel whose client waits for a [`reply`].
@@ -38,37 +38,24 @@ pub async fn accept(
     let peer = identity.peer(session.common()).map_err(|error| {
         CloseCause::WrongIdentity.because(format!("the client is refused: {error}"))
     })?;
-    let term = Term::new(Side::Server, accepted, identity, &peer);
-    let tunnel = Tunnel::new(
-        Side::Server,
-        socket,
-        session,
-        peer,
-        term,
-        accepted.elapsed(),
-    );
-    let port = read_port(&tunnel.socket).await?;
+    let tunnel = Tunnel {
+        reuse_window: ReuseWindow::new(Side::Server, accepted, identity, &peer),
+        peer_identity: peer.id,
+        is_resumed: session.is_resumed(),
+        handshake_time: accepted.elapsed(),
+        framed: FramedTunnel::new(socket, session, Side::Server),
+    };
+    let port = tunnel.framed.accept().await?;
     Ok(IncomingTunnel { tunnel, port })
 }
 
-async fn read_port(socket: &Socket) -> io::Result<u16> {
-    if let Some(stream) = socket.tunnel() {
-        return stream.tunnel.accept().await;
-    }
-    let mut header = [0; Header::SIZE];
-    socket.recv_exact(&mut header).await?;
-    Ok(Header::read(header).port)
-}
-
-/// Tells the client how its connect has gone. If it has left, reading will say so.
+/// Tells the client of the tunnel under `socket` how its connect has gone. If the client has left,
+/// the next read says so.
 pub async fn reply(socket: &Socket, reply: Reply) {
-    let _ = match socket.tunnel() {
-        Some(stream) => {
-            stream.tunnel.reply(reply);
-            poll_fn(|cx| stream.poll_flush(cx)).await
-        }
-        None => socket.send_all(&[reply.write()]).await,
-    };
+    if let Some(stream) = socket.tunnel() {
+        stream.tunnel.reply(reply);
+        let _ = poll_fn(|cx| stream.poll_flush(cx)).await;
+    }
 }
 
 /// The reply for a connect that has failed with `cause`.

@@ -25,13 +25,13 @@ pub const KEEPALIVE_TICK: Duration = Duration::from_secs(2);
 pub struct Events {
     /// Wakes the connections that have not seen a tick yet.
     young: Notify,
-    /// Wakes the others.
+    /// Wakes the connections that have seen a tick.
     lasting: Notify,
     ticks: Cell<u32>,
     is_draining: Cell<bool>,
     /// The cookies of the sockets whose peers have vanished.
     lost_peers: RefCell<HashSet<u64>>,
-    /// How often there have been any.
+    /// How often lost peers have been announced.
     losses: Cell<u32>,
     senders: Arc<Senders>,
 }
@@ -42,13 +42,14 @@ pub struct EventWatch<'a> {
     wake_up: Pin<Box<Notified<'a>>>,
     is_armed: bool,
     has_lasted: bool,
-    /// The count of ticks until it has lasted, and of losses from then on.
+    /// The count that this watch saw last: of ticks until the connection has lasted, and of losses
+    /// from then on.
     seen: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WorkerEvent {
-    /// The connection has lasted long enough to need keepalive. It comes once.
+    /// The connection has lasted long enough to need keepalive. This event comes once.
     KeepaliveTick,
     /// Some sockets' peers have vanished. [`Events::has_lost`] says which.
     PeersLost,
@@ -118,10 +119,12 @@ impl EventWatch<'_> {
     /// Says what has happened since the last call, and sees to it that the drain wakes the task.
     pub fn poll(&mut self, cx: &mut Context) -> Option<WorkerEvent> {
         let events = self.events;
-        let event = if self.has_lasted {
-            (events.losses.get() != self.seen).then_some(WorkerEvent::PeersLost)
+        let event = if self.has_lasted && events.losses.get() != self.seen {
+            Some(WorkerEvent::PeersLost)
+        } else if !self.has_lasted && events.ticks.get() != self.seen {
+            Some(WorkerEvent::KeepaliveTick)
         } else {
-            (events.ticks.get() != self.seen).then_some(WorkerEvent::KeepaliveTick)
+            None
         };
         if event.is_some() {
             self.has_lasted = true;

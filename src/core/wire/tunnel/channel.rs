@@ -26,7 +26,7 @@ pub struct Channel {
 /// How far the tunnel's latest connection has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
-    /// There has been none.
+    /// The tunnel has had no connection yet.
     New,
     Asked {
         port: u16,
@@ -42,15 +42,16 @@ pub enum Stage {
 /// What one side has sent in the latest connection.
 #[derive(Debug, Default)]
 struct Half {
-    /// Of the peer's, only those that have been read. A frame carries the low 32 bits.
+    /// How many bytes this side has sent. Of the peer's, only those that have been read count. A
+    /// frame carries the low 32 bits.
     bytes: u64,
     has_finished: bool,
     has_reset: bool,
 }
 
-/// What [`Channel::read`] has done.
+/// How many bytes [`Channel::read`] has taken from its input, and put in its output.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Progress {
+pub struct ReadCounts {
     pub taken: usize,
     pub filled: usize,
 }
@@ -155,9 +156,10 @@ impl Channel {
 
     /// The header for `length` bytes, or `None` if no more may be sent.
     pub fn data(&mut self, length: usize) -> Option<FrameHeader> {
-        let length = u32::try_from(length)
-            .ok()
-            .filter(|it| (1..=Frame::MAX_LENGTH).contains(it))?;
+        let length = u32::try_from(length).ok()?;
+        if !(1..=Frame::MAX_LENGTH).contains(&length) {
+            return None;
+        }
         if !self.may_speak() || self.own.has_finished || self.peer.has_reset {
             return None;
         }
@@ -203,27 +205,27 @@ impl Channel {
         Some(self.write(Frame::Reset))
     }
 
-    /// Takes frames from `input`, and puts the application's bytes in `output`. It stops short only
+    /// Takes frames from `input`, and puts the application's bytes in `output`. Stops short only
     /// where `output` has no room for those. After a violation, it takes everything and gives nothing.
-    pub fn read(&mut self, input: &[u8], output: &mut [u8]) -> Progress {
-        let mut progress = Progress::default();
+    pub fn read(&mut self, input: &[u8], output: &mut [u8]) -> ReadCounts {
+        let mut counts = ReadCounts::default();
         while self.violation.is_none() {
-            let rest = &input[progress.taken..];
-            let room = &mut output[progress.filled..];
+            let rest = &input[counts.taken..];
+            let room = &mut output[counts.filled..];
             if rest.is_empty() || (self.has_unread_data() && room.is_empty()) {
-                return progress;
+                return counts;
             }
             if self.has_unread_data() {
                 let count = self.read_data(rest, room);
-                progress.taken += count;
-                progress.filled += count;
+                counts.taken += count;
+                counts.filled += count;
             } else {
-                progress.taken += self.read_header(rest);
+                counts.taken += self.read_header(rest);
             }
         }
-        Progress {
+        ReadCounts {
             taken: input.len(),
-            ..progress
+            ..counts
         }
     }
 

@@ -10,7 +10,7 @@ use std::{
 
 use tokio::time::{Instant, sleep_until};
 
-use super::{H1Conn, H1Plan, H1Session, Slow, exchange::Interruption, use_current};
+use super::{AsyncStep, H1Conn, H1Plan, H1Session, exchange::Interruption, use_current};
 use crate::{
     core::{
         model::{LocalErrorCause, Side},
@@ -34,22 +34,22 @@ use crate::{
 type Opened = Result<(), LocalError>;
 
 impl<'a> H1Session<'a, '_, '_> {
-    pub(super) async fn finish(&mut self, step: Slow<'a>) -> Result<(), LegFailure> {
+    pub(super) async fn take_step(&mut self, step: AsyncStep<'a>) -> Result<(), LegFailure> {
         match step {
-            Slow::Dial(planned, connecting) => self.dial_and_send(*planned, *connecting).await,
-            Slow::Recover => self.recover().await,
+            AsyncStep::Dial(planned, connecting) => self.dial_and_send(*planned, *connecting).await,
+            AsyncStep::Recover => self.recover().await,
         }
     }
 
-    /// Waits for `poll`, and looks after the spare upstreams meanwhile.
+    /// Waits for `poll`, and closes the idle upstreams that expire meanwhile.
     async fn wait<T>(
         &mut self,
         mut poll: impl FnMut(&mut Context, &mut ConnRecorder) -> Poll<T>,
     ) -> Result<T, LegFailure> {
         let mut broken = pin!(self.client.socket.failure());
-        let (_, spares) = self.pool.parts();
+        let (_, idle) = self.pool.parts();
         poll_fn(|cx| {
-            spares.close_idle(cx);
+            idle.close_idle(cx);
             if let Poll::Ready(outcome) = poll(cx, self.relay.recorder()) {
                 return Poll::Ready(Ok(outcome));
             }
@@ -63,6 +63,7 @@ impl<'a> H1Session<'a, '_, '_> {
         .await
     }
 
+    /// Connects for the held request, and forwards it. If no connect succeeds, the proxy answers.
     async fn dial_and_send(
         &mut self,
         mut planned: H1Plan,
@@ -109,17 +110,19 @@ impl<'a> H1Session<'a, '_, '_> {
         if let Err(error) = opened {
             let response = error_response(error, Some(&exchange.rule));
             let bytes = self.record_response(exchange.request, &response);
+            self.relay.hooks().reroute(None);
             self.relay.answer(exchange.request, &bytes);
         } else if let Some(conn) = use_current(&mut self.pool, &mut self.relay) {
             conn.leg().enqueue(exchange.rewind().into());
-            self.relay
-                .hooks()
-                .begin(conn.endpoint().load.start_request(), Some(exchange));
+            let hooks = self.relay.hooks();
+            hooks.reroute(Some(conn.endpoint().address));
+            hooks.begin(conn.endpoint().load.start_request(), Some(exchange));
         }
         Ok(())
     }
 
-    /// Gets an upstream for an attempt that begins `at` some time, or for those after it.
+    /// Waits until `at`, and gets an upstream for the retry. If no endpoint can be reached, that is a
+    /// failed attempt too, and further ones follow as the rule allows.
     async fn retry(
         &mut self,
         mut at: Instant,
@@ -131,12 +134,14 @@ impl<'a> H1Session<'a, '_, '_> {
             if let Err(error) = self.check_client() {
                 return Ok(Err(error));
             }
-            let Err(error) = self.open_for_retry(followed).await? else {
-                let opened = self.check_client();
-                if opened.is_err() {
+            let opened = self.open_for_retry(followed).await?;
+            let Err(error) = opened else {
+                // The client may have left during the connect.
+                let still_waits = self.check_client();
+                if still_waits.is_err() {
                     self.pool.close_current();
                 }
-                return Ok(opened);
+                return Ok(still_waits);
             };
             match self.retry_at(&error, followed) {
                 Some(next) => at = next,
@@ -145,6 +150,7 @@ impl<'a> H1Session<'a, '_, '_> {
         }
     }
 
+    /// Makes an idle or a new upstream the current one, to an untried endpoint if there is one.
     async fn open_for_retry(
         &mut self,
         followed: &mut FollowedRequest,
@@ -153,7 +159,7 @@ impl<'a> H1Session<'a, '_, '_> {
         let set = service.latest(&followed.set);
         let endpoint = followed.next_endpoint(&set, service.ip);
         if let Some(endpoint) = &endpoint
-            && self.pool.take_spare(&set, endpoint)
+            && self.pool.take_idle(&set, endpoint)
         {
             self.relay
                 .recorder()
@@ -170,7 +176,7 @@ impl<'a> H1Session<'a, '_, '_> {
         followed.retry_at(end, || client.state(), self.relay.recorder())
     }
 
-    /// Fails if the client has closed. The error is for one that has only half-closed.
+    /// Fails if the client has closed. A client that has only half-closed is sent the error.
     fn check_client(&mut self) -> Opened {
         if self.relay.hooks().client.state() != ClientState::Gone {
             return Ok(());

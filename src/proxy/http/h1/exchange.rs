@@ -32,7 +32,7 @@ pub struct FollowedExchange {
     pub request: PendingRequest,
     /// What has been sent of the request, for as long as it may be needed.
     kept: Option<KeptBytes>,
-    /// Until the response's head has passed, if the rule has to see that.
+    /// The start of the response, while its head is held for the rule to see.
     held: Option<HeldResponse>,
     head_limit: usize,
     /// Why the attempt is over, with no byte of its response passed on.
@@ -61,9 +61,17 @@ impl FollowedExchange {
             rule.mirrors.clear();
         }
         let is_retriable = rule.attempts.is_retriable();
+        let mut kept = None;
+        if is_retriable || !rule.mirrors.is_empty() {
+            kept = Some(KeptBytes::new(head_length));
+        }
+        let mut held = None;
+        if is_retriable || rule.response_filter.is_some() {
+            held = Some(HeldResponse::default());
+        }
         Self {
-            kept: (is_retriable || !rule.mirrors.is_empty()).then(|| KeptBytes::new(head_length)),
-            held: (is_retriable || rule.response_filter.is_some()).then(HeldResponse::default),
+            kept,
+            held,
             head_limit,
             interruption: None,
             rule,
@@ -83,7 +91,8 @@ impl FollowedExchange {
     /// Takes note of bytes of the request that have been cleared.
     pub fn keep(&mut self, bytes: &[u8], is_whole: bool) {
         let Some(kept) = &mut self.kept else { return };
-        if !kept.add(bytes) {
+        let has_room = kept.add(bytes);
+        if !has_room {
             self.rule.attempts.forbid_retries();
             self.rule.mirrors.clear();
         } else if is_whole && !self.rule.mirrors.is_empty() {
@@ -98,7 +107,10 @@ impl FollowedExchange {
     /// Begins another attempt, and returns what it is to be sent at once.
     pub fn rewind(&mut self) -> &[u8] {
         self.held = Some(HeldResponse::default());
-        self.kept.as_ref().map(KeptBytes::bytes).unwrap_or_default()
+        match &self.kept {
+            Some(kept) => kept.bytes(),
+            None => &[],
+        }
     }
 
     /// Takes the server's bytes, and returns those that may pass. `None` once the head has passed.
@@ -151,10 +163,10 @@ impl FollowedExchange {
 
     /// Whether the loss of the upstream is the proxy's to deal with, and not to be passed on.
     pub fn absorbs_loss(&self) -> bool {
-        self.interruption.is_some() || self.held.is_some() && self.rule.attempts.wants_retries()
+        self.interruption.is_some() || (self.held.is_some() && self.rule.attempts.wants_retries())
     }
 
-    /// The upstream has closed or broken before a response's head.
+    /// Ends the attempt, since the upstream has closed or broken before a response's head.
     pub fn lose_upstream(&mut self, client: ClientState, recorder: &ConnRecorder) {
         if self.interruption.is_some() {
             return;

@@ -1,7 +1,12 @@
 //! Follows a balanced HTTP/1 request while the relay moves it: for its endpoint's load, for its
 //! rule, and for the time that its upstream is then idle.
 
-use std::task::{Context, Poll};
+use std::{
+    collections::VecDeque,
+    net::SocketAddr,
+    sync::Arc,
+    task::{Context, Poll},
+};
 
 use bytes::BytesMut;
 use tokio::time::Instant;
@@ -10,20 +15,22 @@ use super::exchange::FollowedExchange;
 use crate::{
     core::{
         model::LocalErrorCause,
-        route::{attempts::ClientState, is_server_failure},
-        wire::Exchange,
+        route::{Action, attempts::ClientState, is_server_failure},
+        wire::{Event, Exchange},
     },
     proxy::{
         lb::{IDLE_TIMEOUT, InFlight},
         relay::{ExchangeHooks, Pause, RelayView, Stop},
-        telemetry::ConnRecorder,
+        telemetry::{ConnRecorder, RequestRecord},
         transport::{Leg, Timer},
     },
 };
 
 pub struct H1Hooks<'c> {
     pub client: ClientWatch<'c>,
-    /// Of pipelined requests, the first.
+    /// The requests that have been released and not reported yet, oldest first.
+    released: VecDeque<ReleasedRequest>,
+    /// The request that counts towards its endpoint's load. Of pipelined requests, that is the first.
     in_flight: Option<InFlight>,
     /// The request under way, if its rule follows it to the end.
     followed: Option<Box<FollowedExchange>>,
@@ -31,6 +38,13 @@ pub struct H1Hooks<'c> {
     idle_since: Option<Instant>,
     idle_timer: Timer,
     deadline_timer: Timer,
+}
+
+/// Where a released request has gone, for its [`RequestRecord`].
+pub struct ReleasedRequest {
+    pub action: Option<Arc<Action>>,
+    /// `None` if the proxy answers the request itself.
+    pub endpoint: Option<SocketAddr>,
 }
 
 /// Tells whether the client still waits for its response.
@@ -58,6 +72,7 @@ impl<'c> H1Hooks<'c> {
                 leg: client,
                 has_finished: false,
             },
+            released: VecDeque::new(),
             in_flight: None,
             followed: None,
             idle_since: None,
@@ -66,7 +81,19 @@ impl<'c> H1Hooks<'c> {
         }
     }
 
-    /// Begins to follow a request that is about to be sent.
+    /// Notes a request that is about to be forwarded or answered.
+    pub fn release(&mut self, request: ReleasedRequest) {
+        self.released.push_back(request);
+    }
+
+    /// Notes where an interrupted request goes next: to another endpoint, or to none.
+    pub fn reroute(&mut self, endpoint: Option<SocketAddr>) {
+        if let Some(request) = self.released.back_mut() {
+            request.endpoint = endpoint;
+        }
+    }
+
+    /// Begins to follow an attempt that is about to be sent.
     pub fn begin(&mut self, in_flight: InFlight, followed: Option<Box<FollowedExchange>>) {
         self.idle_since = None;
         self.followed = followed;
@@ -75,7 +102,7 @@ impl<'c> H1Hooks<'c> {
         }
     }
 
-    /// Since when the upstream has been idle. It must owe nothing.
+    /// Since when the upstream has been idle. Call it only while the upstream owes nothing.
     pub fn upstream_idle_since(&self) -> Instant {
         self.idle_since.unwrap_or_else(Instant::now)
     }
@@ -96,6 +123,21 @@ impl<'c> H1Hooks<'c> {
         }
     }
 
+    /// Tells the endpoint's load how its request has ended.
+    fn end_in_flight(&mut self, exchange: &Exchange) {
+        let Some(status) = exchange.status else {
+            return self.upstream_failed();
+        };
+        let Some(mut in_flight) = self.in_flight.take() else {
+            return;
+        };
+        if is_server_failure(status, exchange.grpc_status) {
+            in_flight.fail();
+        } else {
+            in_flight.answer();
+        }
+    }
+
     /// Ends the attempt under way, once the time that its rule gives it is up.
     fn poll_deadline(&mut self, cx: &mut Context, relay: RelayView) -> Option<Stop> {
         let exchange = self.followed.as_mut()?;
@@ -103,7 +145,7 @@ impl<'c> H1Hooks<'c> {
             return None;
         };
         let awaits_body = !relay.inspector.has_whole_request()
-            && relay.server.is_some_and(Leg::is_flushed)
+            && relay.is_upstream_flushed()
             && !exchange.awaits_continue();
         let client = match self.client.state() {
             ClientState::Waiting if awaits_body => ClientState::Sending,
@@ -120,7 +162,7 @@ impl<'c> H1Hooks<'c> {
     }
 
     fn has_idled_out(&mut self, cx: &mut Context, relay: RelayView) -> bool {
-        if !relay.inspector.is_upstream_idle() || !relay.server.is_some_and(Leg::is_flushed) {
+        if !relay.inspector.is_upstream_idle() || !relay.is_upstream_flushed() {
             return false;
         }
         let since = *self.idle_since.get_or_insert_with(Instant::now);
@@ -138,9 +180,7 @@ impl ExchangeHooks for H1Hooks<'_> {
     }
 
     fn keeps_request(&self) -> bool {
-        self.followed
-            .as_ref()
-            .is_some_and(|exchange| exchange.keeps_request())
+        matches!(&self.followed, Some(exchange) if exchange.keeps_request())
     }
 
     fn request_cleared(&mut self, bytes: &[u8], is_whole: bool) {
@@ -170,18 +210,17 @@ impl ExchangeHooks for H1Hooks<'_> {
         }
     }
 
-    fn exchange_ended(&mut self, exchange: &Exchange) {
+    fn exchange_ended(&mut self, exchange: Exchange, recorder: &mut ConnRecorder) {
         self.followed = None;
-        let Some(status) = exchange.status else {
-            return self.upstream_failed();
-        };
-        let Some(mut in_flight) = self.in_flight.take() else {
-            return;
-        };
-        if is_server_failure(status, exchange.grpc_status) {
-            in_flight.fail();
-        } else {
-            in_flight.answer();
+        self.end_in_flight(&exchange);
+        match self.released.pop_front() {
+            Some(ReleasedRequest { action, endpoint }) => recorder.request(&RequestRecord {
+                exchange,
+                endpoint,
+                action,
+            }),
+            // The request was never released, or is a stream that follows an upgrade to h2c.
+            None => recorder.event(Event::Exchange(exchange)),
         }
     }
 
@@ -192,9 +231,7 @@ impl ExchangeHooks for H1Hooks<'_> {
     }
 
     fn absorbs_loss(&self) -> bool {
-        self.followed
-            .as_ref()
-            .is_some_and(|exchange| exchange.absorbs_loss())
+        matches!(&self.followed, Some(exchange) if exchange.absorbs_loss())
     }
 
     fn absorb_loss(&mut self, recorder: &ConnRecorder) {
@@ -206,9 +243,7 @@ impl ExchangeHooks for H1Hooks<'_> {
     }
 
     fn is_interrupted(&self) -> bool {
-        self.followed
-            .as_ref()
-            .is_some_and(|exchange| exchange.interruption.is_some())
+        matches!(&self.followed, Some(exchange) if exchange.interruption.is_some())
     }
 
     fn poll_clocks(&mut self, cx: &mut Context, relay: RelayView) -> Option<Stop> {

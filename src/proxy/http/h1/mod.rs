@@ -1,4 +1,9 @@
-//! Gives each HTTP/1 request of a balanced connection its upstream.
+//! Serves a balanced HTTP/1 connection, request by request.
+//!
+//! The relay pauses at each request's head. The session plans the request by its route, and then
+//! forwards it on an upstream of its [`pool`] or answers it. While the relay moves the bytes, the
+//! [`hooks`] follow the attempt. If that fails and the rule allows a retry, they interrupt the
+//! relay, and [`dial`] gets another upstream and sends the kept bytes again.
 
 mod dial;
 mod exchange;
@@ -8,7 +13,7 @@ mod pool;
 use std::{future::poll_fn, pin::pin, sync::Arc, time::Duration};
 
 use exchange::FollowedExchange;
-use hooks::H1Hooks;
+use hooks::{H1Hooks, ReleasedRequest};
 use pool::{H1Conn, H1Pool, Switched};
 use tokio::time::Instant;
 
@@ -25,7 +30,7 @@ use crate::{
     proxy::{
         lb::{Choice, Connecting, Dial, Endpoint, EndpointSet, ServiceClient},
         relay::{Pause, Pipelining, Relay},
-        route::{Plan, Planner},
+        route::{Plan, PlanTarget, Planner},
         telemetry::ConnRecorder,
         transport::Leg,
         worker::Worker,
@@ -41,17 +46,20 @@ type H1Relay<'c, 'r> = Relay<'c, 'r, H1Hooks<'c>>;
 struct H1Plan {
     request: PendingRequest,
     plan: Plan,
-    /// Its head, if that is not to be sent as it came.
+    /// The request's head, if that is not to be sent as it came.
     head: Option<Box<Http1Head>>,
     mode: InspectMode,
 }
 
-/// A step that has to wait for something.
-enum Slow<'a> {
+/// A step that cannot be taken without waiting.
+enum AsyncStep<'a> {
+    /// Connect, and then forward the held request.
     Dial(Box<H1Plan>, Box<Connecting<'a>>),
+    /// Retry or answer a request whose attempt has failed.
     Recover,
 }
 
+/// One HTTP/1 client, with its relay and its upstreams.
 struct H1Session<'a, 'c, 'r> {
     planner: Planner<'a>,
     client: &'c Leg,
@@ -67,6 +75,7 @@ struct EarlyDial<'a> {
     left_at: Instant,
 }
 
+/// Serves a client whose first request line has been read and put back.
 pub async fn serve<'a>(
     planner: Planner<'a>,
     client: &Leg,
@@ -101,12 +110,11 @@ pub async fn serve<'a>(
                 session.pool.close_current();
                 None
             }
-            Some(Pause::Interrupted) => Some(Slow::Recover),
+            Some(Pause::Interrupted) => Some(AsyncStep::Recover),
         };
+        let Some(step) = step else { continue };
         // Boxed, so that an idle connection does not carry its state.
-        if let Some(step) = step
-            && let Err(failure) = Box::pin(session.finish(step)).await
-        {
+        if let Err(failure) = Box::pin(session.take_step(step)).await {
             return Box::pin(session.relay.fail(failure)).await;
         }
     }
@@ -135,9 +143,9 @@ impl<'a> H1Session<'a, '_, '_> {
         }
     }
 
-    /// Relays until the next pause, and looks after the spare upstreams meanwhile.
+    /// Relays until the next pause, and closes the idle upstreams that expire meanwhile.
     async fn run(&mut self, pipelining: Pipelining) -> Option<Pause> {
-        let (current, spares) = self.pool.parts();
+        let (current, idle) = self.pool.parts();
         let mut run = pin!(
             self.relay
                 .run_until_pause(current.map(H1Conn::leg), pipelining)
@@ -145,28 +153,27 @@ impl<'a> H1Session<'a, '_, '_> {
         poll_fn(|cx| {
             let pause = run.as_mut().poll(cx);
             if pause.is_pending() {
-                spares.close_idle(cx);
+                idle.close_idle(cx);
             }
             pause
         })
         .await
     }
 
-    /// Sends, answers or defers the held request, unless that takes a new upstream.
+    /// Forwards, answers or defers the held request. Returns a step if it needs a new upstream first.
     fn admit(
         &mut self,
         request: PendingRequest,
         deferred: &mut Option<Box<H1Plan>>,
-    ) -> Option<Slow<'a>> {
-        let planned = deferred
-            .take()
-            .map_or_else(|| self.plan(request), |planned| planned.resumed());
-        let route = match &planned.plan {
-            Plan { target: Err(_), .. } => Route::LocalReply,
-            Plan {
-                followed: Some(_), ..
-            } => Route::Followed,
-            _ => Route::Backend,
+    ) -> Option<AsyncStep<'a>> {
+        let planned = match deferred.take() {
+            Some(planned) => planned.resumed(),
+            None => self.plan(request),
+        };
+        let route = match &planned.plan.target {
+            PlanTarget::Reply(_) => Route::LocalReply,
+            PlanTarget::Forward(_) if planned.plan.followed.is_some() => Route::Followed,
+            PlanTarget::Forward(_) => Route::Backend,
         };
         match http1::next(request, self.current(&planned.plan), route) {
             Next::Reuse => self.forward(planned, Continuity::Same),
@@ -177,31 +184,35 @@ impl<'a> H1Session<'a, '_, '_> {
         None
     }
 
+    /// Matches the held request against the routes, and applies its rule's request filters.
     fn plan(&mut self, request: PendingRequest) -> H1Plan {
         let snapshot = self.planner.service.snapshot();
-        let tied = self.pool.current().filter(|_| request.ties.authenticates);
         let own_head = self.relay.head(request);
-        let routed = snapshot.route(own_head, tied.map(|conn| &*conn.backend));
-        let may_escape = request.offers_switch && snapshot.is_routed();
-        let mut head = may_escape
-            .then(|| Http1Head::without_http_upgrade(own_head))
-            .flatten()
-            .map(Box::new);
-        let offers_switch = head.as_ref().map_or(request.offers_switch, |head| {
-            head.values("upgrade").next().is_some()
-        });
-        let plan = self.planner.plan(
-            &snapshot,
-            routed,
-            self.relay.recorder_ref(),
-            |action, arrival| {
-                filter::apply(
-                    action,
-                    arrival,
-                    &mut **head.get_or_insert_with(|| Box::new(Http1Head::new(own_head))),
-                )
-            },
-        );
+        // NTLM authenticates a connection, so such a request stays with the current backend.
+        let sticky_backend = match self.pool.current() {
+            Some(conn) if request.ties.authenticates => Some(&*conn.backend),
+            _ => None,
+        };
+        let routed = snapshot.route(own_head, sticky_backend);
+
+        // An upgrade to another version of HTTP would hide later requests from the routes.
+        let mut new_head = None;
+        let mut offers_switch = request.offers_switch;
+        if offers_switch
+            && snapshot.is_routed()
+            && let Some(head) = Http1Head::without_http_upgrade(own_head)
+        {
+            offers_switch = head.values("upgrade").next().is_some();
+            new_head = Some(Box::new(head));
+        }
+
+        let apply_filters = |action: &_, arrival| {
+            let head = new_head.get_or_insert_with(|| Box::new(Http1Head::new(own_head)));
+            filter::apply(action, arrival, &mut **head)
+        };
+        let plan = self
+            .planner
+            .plan(&snapshot, routed, self.relay.recorder_ref(), apply_filters);
         let mode = if snapshot.is_guarding() {
             InspectMode::Enforce
         } else {
@@ -213,34 +224,35 @@ impl<'a> H1Session<'a, '_, '_> {
                 ..request
             },
             plan,
-            head,
+            head: new_head,
             mode,
         }
     }
 
+    /// How the current upstream relates to the backend that `plan` has chosen.
     fn current(&self, plan: &Plan) -> Current {
         let Some(conn) = self.pool.current() else {
             return Current::None;
         };
         match &plan.target {
-            Ok(set) if set.name != conn.backend => Current::OtherBackend,
-            Err(_) => Current::OtherBackend,
-            Ok(set) if !set.has(conn.endpoint()) => Current::Unlisted,
-            Ok(_) => Current::Listed,
+            PlanTarget::Reply(_) => Current::OtherBackend,
+            PlanTarget::Forward(set) if set.name != conn.backend => Current::OtherBackend,
+            PlanTarget::Forward(set) if !set.has(conn.endpoint()) => Current::Unlisted,
+            PlanTarget::Forward(_) => Current::Listed,
         }
     }
 
     /// Gives the request an open upstream of its route, or else the proxy's own answer.
-    fn switch(&mut self, planned: H1Plan) -> Option<Slow<'a>> {
+    fn switch(&mut self, planned: H1Plan) -> Option<AsyncStep<'a>> {
         if planned.request.ties.authenticates {
-            // One that NTLM has authenticated must serve no request that did not ask for it.
+            // An upstream that NTLM has authenticated must serve no request that did not ask for it.
             self.pool.close_current();
         }
         let idle_since = self.relay.hooks().upstream_idle_since();
         let early_dial = self.early_dial.take();
         let set = match &planned.plan.target {
-            Ok(set) => set,
-            Err(response) => {
+            PlanTarget::Forward(set) => set,
+            PlanTarget::Reply(response) => {
                 self.pool.retire_current(idle_since);
                 self.reply(&planned, response);
                 return None;
@@ -251,9 +263,11 @@ impl<'a> H1Session<'a, '_, '_> {
             && self.may_adopt(&early.dial.endpoint, set)
         {
             let connecting = self.connecting(set, None).resuming(early.dial);
-            return Some(Slow::Dial(Box::new(planned), Box::new(connecting)));
+            return Some(AsyncStep::Dial(Box::new(planned), Box::new(connecting)));
         }
-        if let Some(early) = self.pool.current().filter(|conn| conn.is_unused()) {
+        if let Some(early) = self.pool.current()
+            && early.is_unused()
+        {
             if self.may_adopt(early.endpoint(), set) {
                 self.pool.keep_current_for(set);
                 self.forward(planned, Continuity::Moved);
@@ -264,15 +278,13 @@ impl<'a> H1Session<'a, '_, '_> {
         let earlier = self.pool.current().map(|conn| conn.endpoint().address);
         if let Switched::MustDial(first) = self.pool.switch(set, idle_since) {
             let connecting = self.connecting(set, first);
-            return Some(Slow::Dial(Box::new(planned), Box::new(connecting)));
+            return Some(AsyncStep::Dial(Box::new(planned), Box::new(connecting)));
         }
-        let moved = self
-            .pool
-            .current()
-            .filter(|conn| Some(conn.endpoint().address) != earlier);
-        self.relay
-            .recorder()
-            .tls_status(moved.and_then(H1Conn::tls_status));
+        if let Some(conn) = self.pool.current()
+            && Some(conn.endpoint().address) != earlier
+        {
+            self.relay.recorder().tls_status(conn.tls_status());
+        }
         self.forward(planned, Continuity::Moved);
         None
     }
@@ -280,7 +292,7 @@ impl<'a> H1Session<'a, '_, '_> {
     /// Whether the first request, which is for `set`, may go to the endpoint of the early dial.
     fn may_adopt(&self, endpoint: &Endpoint, set: &EndpointSet) -> bool {
         let is_own_set = set.name == self.planner.service.snapshot().own().name;
-        // On an undeclared port it was chosen as for any protocol, and not by its load.
+        // On an undeclared port the endpoint was chosen as for any protocol, and not by its load.
         let was_chosen_by_load = self.relay.recorder_ref().info().decision.handling.is_http();
         set.has(endpoint)
             && (is_own_set || !set.has_affinity())
@@ -303,29 +315,40 @@ impl<'a> H1Session<'a, '_, '_> {
             head,
             ..
         } = planned;
-        self.relay.recorder().action(action);
+
         let Some(conn) = use_current(&mut self.pool, &mut self.relay) else {
             return;
         };
         let new_head = head.as_deref().map(Http1Head::bytes);
+        let head_length = match new_head {
+            Some(head) => head.len(),
+            None => request.head_length,
+        };
+        let head_limit = self.worker.limits.head_size;
         let exchange = followed.map(|rule| {
-            let head_length = new_head.map(<[u8]>::len).unwrap_or(request.head_length);
             Box::new(FollowedExchange::new(
                 rule,
                 request,
                 head_length,
-                self.worker.limits.head_size,
+                head_limit,
             ))
         });
-        self.relay
-            .hooks()
-            .begin(conn.endpoint().load.start_request(), exchange);
+
+        let hooks = self.relay.hooks();
+        hooks.release(ReleasedRequest {
+            action,
+            endpoint: Some(conn.endpoint().address),
+        });
+        hooks.begin(conn.endpoint().load.start_request(), exchange);
         self.relay.forward(request, release, new_head, conn.leg());
     }
 
     /// Answers the held request.
     fn reply(&mut self, planned: &H1Plan, response: &LocalResponse) {
-        self.relay.recorder().action(planned.plan.action.clone());
+        self.relay.hooks().release(ReleasedRequest {
+            action: planned.plan.action.clone(),
+            endpoint: None,
+        });
         let bytes = self.record_response(planned.request, response);
         self.relay
             .reply(planned.request, planned.release(Continuity::Moved), &bytes);
@@ -333,16 +356,15 @@ impl<'a> H1Session<'a, '_, '_> {
 
     /// Records a response of the proxy's own, and returns its bytes.
     fn record_response(&mut self, request: PendingRequest, response: &LocalResponse) -> Vec<u8> {
-        match &response.error {
-            Some(error) => self.relay.recorder().denied(error.cause, &error.why),
-            None => self.relay.recorder().endpoint(None),
+        if let Some(error) = &response.error {
+            self.relay.recorder().denied(error.cause, &error.why);
         }
         http1::local_response(response, request)
     }
 }
 
 impl H1Plan {
-    /// Its time counts from its turn.
+    /// Takes up a deferred plan. The request's timeouts count from now, when its turn has come.
     fn resumed(mut self) -> Self {
         if let Some(followed) = &mut self.plan.followed {
             followed.attempts.start(Instant::now().into_std());
@@ -373,6 +395,6 @@ fn use_current<'p>(pool: &'p mut H1Pool, relay: &mut H1Relay) -> Option<&'p H1Co
     relay.keep_alive(&conn.leg().socket);
     let recorder = relay.recorder();
     recorder.routed(&conn.backend);
-    recorder.endpoint(Some(conn.endpoint().address));
+    recorder.choose_endpoint(conn.endpoint().address);
     Some(conn)
 }

@@ -1,6 +1,6 @@
-//! One HTTP/1 client's upstreams: the one in use, and the spares.
+//! One HTTP/1 client's upstreams: the one in use, and the idle ones.
 //!
-//! Each spare takes up a slot of its server, which the client would not do without the proxy. So a
+//! Each idle one takes up a slot of its server, which the client would not do without the proxy. So a
 //! client keeps only as many as it uses often enough, and none for long.
 
 use std::{
@@ -22,16 +22,16 @@ use crate::{
     },
 };
 
-/// How many spares one client may have.
-const MAX_SPARES: usize = 7;
+/// How many idle upstreams one client may have.
+const MAX_IDLE: usize = 7;
 /// With this many upstreams to one Service, even a busy client keeps to them, or a large Service
 /// would cost a connect for nearly every request.
-const ENOUGH: usize = 4;
-/// Even so, one request in this many may go to any endpoint.
-const BUSY_STRAYS: u32 = 64;
-/// The same for a client that asks too seldom to keep a spare.
-const QUIET_STRAYS: u32 = 8;
-/// An upstream this old and this much used is not kept as a spare. Busy clients would otherwise
+const ENOUGH_UPSTREAMS: usize = 4;
+/// A busy client that has enough upstreams still sends one request in this many to any endpoint.
+const BUSY_EXPLORE_ONE_IN: u32 = 64;
+/// A client that asks too seldom to keep an idle upstream does so for one request in this many.
+const QUIET_EXPLORE_ONE_IN: u32 = 8;
+/// An upstream this old and this much used is not kept idle. Busy clients would otherwise
 /// hold every slot of a small server for ever, while others wait in its backlog.
 const RETIREMENT_AGE: Duration = Duration::from_secs(3);
 const RETIREMENT_USES: u32 = 100;
@@ -39,33 +39,35 @@ const RETIREMENT_USES: u32 = 100;
 pub struct H1Pool<'a> {
     service: &'a ServiceClient<'a>,
     current: Option<H1Conn>,
-    spares: Spares<'a>,
+    idle: IdleUpstreams<'a>,
     last_switch: Option<Instant>,
 }
 
+/// The outcome of choosing an endpoint.
 pub enum Switched {
+    /// The current upstream leads to the chosen endpoint.
     Open,
-    /// With the endpoint to begin with.
+    /// There is no upstream to the chosen endpoint, with which the dial is to begin.
     MustDial(Option<Arc<Endpoint>>),
 }
 
 /// An upstream of an HTTP/1 client.
 pub struct H1Conn {
     pooled: PooledConn,
-    /// The Service port that it was last chosen from.
+    /// The Service port from which the endpoint was last chosen.
     pub backend: Arc<str>,
     opened: Instant,
     uses: u32,
 }
 
 #[derive(Default)]
-pub struct Spares<'a> {
+pub struct IdleUpstreams<'a> {
     /// The one that has been idle longest comes first.
-    all: Vec<Spare<'a>>,
+    all: Vec<IdleUpstream<'a>>,
     timer: Timer,
 }
 
-struct Spare<'a> {
+struct IdleUpstream<'a> {
     conn: H1Conn,
     expires: Instant,
     _descriptor: SemaphorePermit<'a>,
@@ -76,7 +78,7 @@ impl<'a> H1Pool<'a> {
         Self {
             service,
             current: None,
-            spares: Spares::default(),
+            idle: IdleUpstreams::default(),
             last_switch: None,
         }
     }
@@ -85,13 +87,13 @@ impl<'a> H1Pool<'a> {
         self.current.as_ref()
     }
 
-    pub fn parts(&mut self) -> (Option<&H1Conn>, &mut Spares<'a>) {
-        (self.current.as_ref(), &mut self.spares)
+    pub fn parts(&mut self) -> (Option<&H1Conn>, &mut IdleUpstreams<'a>) {
+        (self.current.as_ref(), &mut self.idle)
     }
 
     pub fn set_current(&mut self, conn: H1Conn) {
-        // After a failed connect, it may lead where a spare does.
-        self.spares.take(conn.endpoint());
+        // After a failed connect, the new upstream may lead where an idle one does.
+        self.idle.take(conn.endpoint());
         self.current = Some(conn);
     }
 
@@ -107,7 +109,7 @@ impl<'a> H1Pool<'a> {
         self.current = None;
     }
 
-    /// Makes the current upstream a spare, if it is worth keeping and there is room.
+    /// Makes the current upstream idle, if it is worth keeping and there is room.
     pub fn retire_current(&mut self, idle_since: Instant) {
         let Some(conn) = self.current.take() else {
             return;
@@ -116,12 +118,12 @@ impl<'a> H1Pool<'a> {
         if is_old || !conn.endpoint().is_listed() {
             return;
         }
-        if self.spares.all.len() == MAX_SPARES {
-            self.spares.all.remove(0);
+        if self.idle.all.len() == MAX_IDLE {
+            self.idle.all.remove(0);
         }
         if let Some(descriptor) = self.service.upstream_budget.try_spare() {
             let expires = idle_since + IDLE_TIMEOUT;
-            self.spares.all.push(Spare {
+            self.idle.all.push(IdleUpstream {
                 conn,
                 expires,
                 _descriptor: descriptor,
@@ -133,23 +135,24 @@ impl<'a> H1Pool<'a> {
     /// such. Either way, the current one leads nowhere else afterwards.
     pub fn switch(&mut self, set: &EndpointSet, idle_since: Instant) -> Switched {
         let now = Instant::now();
-        self.current.take_if(|_| now - idle_since >= IDLE_TIMEOUT);
-        self.spares.all.retain(|spare| now < spare.expires);
-        let interval = self
-            .last_switch
-            .replace(now)
-            .map_or(Duration::MAX, |last| now - last);
+        if now - idle_since >= IDLE_TIMEOUT {
+            self.current = None;
+        }
+        self.idle.all.retain(|idle| now < idle.expires);
+        let interval = match self.last_switch {
+            Some(last) => now - last,
+            None => Duration::MAX,
+        };
+        self.last_switch = Some(now);
         let chosen = self.choose(set, interval);
-        let stays = self
-            .current()
-            .zip(chosen.as_ref())
-            .is_some_and(|(conn, to)| conn.leads_to(to));
+        let stays = matches!((&self.current, &chosen), (Some(conn), Some(endpoint)) if conn.leads_to(endpoint));
         if !stays {
-            let spare = chosen
-                .as_ref()
-                .and_then(|endpoint| self.spares.take(endpoint));
+            let idle = match &chosen {
+                Some(endpoint) => self.idle.take(endpoint),
+                None => None,
+            };
             self.retire_current(idle_since);
-            self.current = spare;
+            self.current = idle;
         }
         if self.current.is_none() {
             return Switched::MustDial(chosen);
@@ -167,10 +170,10 @@ impl<'a> H1Pool<'a> {
         }
     }
 
-    /// Makes the spare to `endpoint` the current upstream, and returns whether there is one.
-    pub fn take_spare(&mut self, set: &EndpointSet, endpoint: &Endpoint) -> bool {
-        let spare = self.spares.take(endpoint);
-        self.current = spare.map(|conn| H1Conn {
+    /// Makes the idle upstream to `endpoint` the current one, and returns whether there is one.
+    pub fn take_idle(&mut self, set: &EndpointSet, endpoint: &Endpoint) -> bool {
+        let idle = self.idle.take(endpoint);
+        self.current = idle.map(|conn| H1Conn {
             backend: set.name.clone(),
             ..conn
         });
@@ -183,29 +186,31 @@ impl<'a> H1Pool<'a> {
         let picked = set.pick(self.service.ip, Choice::ByLoad, &[])?;
         // The one that has been idle longest comes first, so equals take turns.
         let open = || {
-            self.spares
+            self.idle
                 .all
                 .iter()
-                .map(|spare| &spare.conn)
+                .map(|idle| &idle.conn)
                 .chain(&self.current)
         };
         if set.has_affinity() || open().any(|conn| conn.leads_to(&picked)) {
             return Some(picked);
         }
-        // Each should be used twice within the time for which it is kept.
-        let enough = (IDLE_TIMEOUT.div_duration_f64(interval) as usize / 2).clamp(1, ENOUGH);
-        let strays = if enough == 1 {
-            QUIET_STRAYS
+        // Each upstream should be used twice within the time for which it is kept.
+        let enough =
+            (IDLE_TIMEOUT.div_duration_f64(interval) as usize / 2).clamp(1, ENOUGH_UPSTREAMS);
+        let explore_one_in = if enough == 1 {
+            QUIET_EXPLORE_ONE_IN
         } else {
-            BUSY_STRAYS
+            BUSY_EXPLORE_ONE_IN
         };
-        let near: Vec<_> = (open().map(|conn| &conn.pooled.endpoint))
+        let connected: Vec<_> = open()
+            .map(|conn| &conn.pooled.endpoint)
             .filter(|endpoint| set.has(endpoint) && !endpoint.is_ejected())
             .collect();
-        if near.len() < enough || fastrand::u32(..strays) == 0 {
+        if connected.len() < enough || fastrand::u32(..explore_one_in) == 0 {
             return Some(picked);
         }
-        let kept = near[least_loaded(near.iter().copied())?];
+        let kept = connected[least_loaded(connected.iter().copied())?];
         if is_worth_a_connect(&picked, kept) {
             Some(picked)
         } else {
@@ -245,17 +250,17 @@ impl H1Conn {
         std::ptr::eq(self.endpoint(), endpoint)
     }
 
-    /// Whether an idle upstream is still open. Whatever it says is a goodbye.
+    /// Whether an idle upstream is still open. Anything that it sends means that it is closing.
     fn is_open(&self, cx: &mut Context) -> bool {
         self.leg().poll_recv(cx, &mut [0]).is_pending()
     }
 }
 
-impl Spares<'_> {
-    /// Closes those that have expired or that their servers have closed, and has the task woken
+impl IdleUpstreams<'_> {
+    /// Closes the upstreams that have expired or that their servers have closed, and has the task woken
     /// when the next one does.
     pub fn close_idle(&mut self, cx: &mut Context) {
-        self.all.retain(|spare| spare.conn.is_open(cx));
+        self.all.retain(|idle| idle.conn.is_open(cx));
         while let Some(oldest) = self.all.first() {
             if self.timer.poll_until(cx, oldest.expires).is_pending() {
                 return;
@@ -271,9 +276,11 @@ impl Spares<'_> {
         let index = self
             .all
             .iter()
-            .position(|spare| spare.conn.leads_to(endpoint))?;
+            .position(|idle| idle.conn.leads_to(endpoint))?;
         let conn = self.all.remove(index).conn;
-        conn.is_open(&mut Context::from_waker(Waker::noop()))
-            .then_some(conn)
+        if !conn.is_open(&mut Context::from_waker(Waker::noop())) {
+            return None;
+        }
+        Some(conn)
     }
 }

@@ -13,7 +13,7 @@ use memmap2::MmapMut;
 const HEAP_ALLOWANCE: usize = 512 * 1024;
 /// A shorter queue would waste most of its page.
 const MIN_MAPPED: usize = 2048;
-/// Only the pages that are written take memory.
+/// The least size of a mapping. Only the pages that are written take memory.
 const MIN_MAPPING: usize = 256 * 1024;
 
 pub enum Backlog {

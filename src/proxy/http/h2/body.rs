@@ -66,7 +66,7 @@ pub struct BodySink<'s> {
     pub credit: &'s Credit,
     /// Whether its socket takes no bytes, so that the h2 crate could only queue them.
     pub is_blocked: bool,
-    /// Of an upload.
+    /// The stream's place on its upstream. Only an upload has one.
     pub slot: Option<&'s Rc<StreamSlot>>,
 }
 
@@ -79,7 +79,7 @@ pub struct Chunk {
 
 pub enum Break {
     Sender(h2::Error),
-    /// With its code, if it has reset the stream.
+    /// The receiver has gone, with its code if it has reset the stream.
     Receiver(Option<Reason>),
 }
 
@@ -93,7 +93,11 @@ impl From<h2::Error> for Break {
 impl<'a> BodyPipe<'a> {
     pub fn new(from: RecvStream, direction: &'a BodyBudget) -> Self {
         Self {
-            from: Some(from).filter(|from| !from.is_end_stream()),
+            from: if from.is_end_stream() {
+                None
+            } else {
+                Some(from)
+            },
             backlog: Backlog::default(),
             direction,
             charge: direction.backlog.charge(0),
@@ -136,9 +140,10 @@ impl<'a> BodyPipe<'a> {
 
     /// Gives `copy` all that the sender sends, and sends that at its end.
     pub fn mirror(&mut self, copy: Box<RequestCopy>) {
-        match self.is_absent() {
-            true => copy.send(None),
-            false => self.copy = Some(copy),
+        if self.is_absent() {
+            copy.send(None);
+        } else {
+            self.copy = Some(copy);
         }
     }
 
@@ -248,14 +253,24 @@ impl<'a> BodyPipe<'a> {
         }
     }
 
-    /// The sender's next bytes, if it has any now. It notes the end when that comes.
+    /// The sender's next bytes, if it has any now. Notes the end when that comes.
     fn read(&mut self, cx: &mut Context, sender: &BufferedIo) -> Option<Bytes> {
-        let from = self.from.as_mut().filter(|_| self.end.is_none())?;
+        if self.end.is_some() {
+            return None;
+        }
+        let from = self.from.as_mut()?;
         let ended = match from.poll_data(cx) {
             Poll::Pending => return None,
             Poll::Ready(Some(Ok(bytes))) => {
-                self.end = from.is_end_stream().then_some(End::Data);
-                self.copy.take_if(|copy| !copy.body.add(&bytes));
+                if from.is_end_stream() {
+                    self.end = Some(End::Data);
+                }
+                if let Some(copy) = &mut self.copy {
+                    let has_room = copy.body.add(&bytes);
+                    if !has_room {
+                        self.copy = None;
+                    }
+                }
                 self.send_copy();
                 return Some(bytes);
             }
@@ -278,17 +293,18 @@ impl<'a> BodyPipe<'a> {
         None
     }
 
+    /// Sends the copy to the mirrors, once the sender has ended. A broken request is not copied.
     fn send_copy(&mut self) {
-        match (self.copy.take_if(|_| self.end.is_some()), &self.end) {
-            (Some(copy), Some(End::Data)) => copy.send(None),
-            (Some(copy), Some(End::Trailers(trailers))) => {
-                copy.send(Some(HeaderMap::clone(trailers)))
-            }
-            _ => {}
+        let Some(end) = &self.end else { return };
+        let Some(copy) = self.copy.take() else { return };
+        match end {
+            End::Data => copy.send(None),
+            End::Trailers(trailers) => copy.send(Some(HeaderMap::clone(trailers))),
+            End::Broken(_) => {}
         }
     }
 
-    /// Whether the next `length` bytes may be handed on whole. It asks for a window for them.
+    /// Whether the next `length` bytes may be handed on whole. Asks for a window for them.
     fn may_send(&self, length: usize, sink: &mut BodySink) -> bool {
         if sink.is_blocked {
             return false;
@@ -302,10 +318,15 @@ impl<'a> BodyPipe<'a> {
 
     /// Hands on `bytes`, which come before the backlog.
     fn send(&mut self, bytes: Bytes, sink: &mut BodySink) -> Result<(), Break> {
-        self.replay.take_if(|replay| !replay.add(&bytes));
+        if let Some(replay) = &mut self.replay {
+            let has_room = replay.add(&bytes);
+            if !has_room {
+                self.replay = None;
+            }
+        }
         let is_last = self.backlog.is_empty() && matches!(self.end, Some(End::Data));
         self.given += bytes.len() as u64;
-        let slot = sink.slot.filter(|_| is_last).cloned();
+        let slot = if is_last { sink.slot.cloned() } else { None };
         sink.stream
             .send_data(Chunk { bytes, _slot: slot }, is_last)?;
         self.is_sent = is_last;
@@ -321,10 +342,9 @@ impl<'a> BodyPipe<'a> {
                 sink.stream.send_data(Bytes::new().into(), true)?;
             }
             Some(End::Trailers(trailers)) => {
-                self.end = self
-                    .replay
-                    .is_some()
-                    .then(|| End::Trailers(trailers.clone()));
+                if self.replay.is_some() {
+                    self.end = Some(End::Trailers(trailers.clone()));
+                }
                 sink.stream.send_trailers(*trailers)?;
             }
         }
@@ -335,16 +355,18 @@ impl<'a> BodyPipe<'a> {
     /// Gives the sender its window back for what the receiver has been given, but so that it can
     /// send no more than the receiver has room for.
     fn pass_credit(&mut self, cx: &mut Context, receivers: &Credit) {
-        let Some(from) = self.from.as_mut().filter(|_| self.given > self.credited) else {
+        let Some(from) = &mut self.from else {
             return;
         };
+        if self.given <= self.credited {
+            return;
+        }
         let window = u64::from(self.direction.window.get());
-        let due = match self.is_sent || self.end.is_some() {
-            true => self.given,
-            false => receivers
-                .total(cx, self.given + window)
-                .saturating_sub(window)
-                .min(self.given),
+        let due = if self.is_sent || self.end.is_some() {
+            self.given
+        } else {
+            let allowed = receivers.total(cx, self.given + window);
+            allowed.saturating_sub(window).min(self.given)
         };
         if due > self.credited {
             let _ = from

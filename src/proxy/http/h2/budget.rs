@@ -58,7 +58,9 @@ impl BodyBudget {
         let window = receivers
             .clamp(*bounds.start(), *bounds.end())
             .max(self.window.get());
-        self.window.replace(window) != window
+        let has_changed = self.window.get() != window;
+        self.window.set(window);
+        has_changed
     }
 }
 
@@ -78,7 +80,10 @@ impl Meter {
 
     /// Charges `bytes`, unless that would take the count past `limit`.
     pub fn try_charge(&self, bytes: usize, limit: usize) -> Option<Charge<'_>> {
-        (self.bytes() + bytes <= limit).then(|| self.charge(bytes))
+        if self.bytes() + bytes > limit {
+            return None;
+        }
+        Some(self.charge(bytes))
     }
 }
 

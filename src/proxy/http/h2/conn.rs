@@ -38,12 +38,12 @@ const CONNECTION_WINDOW: u32 = i32::MAX as u32;
 /// What the kernel may hold unsent. A request that is there can no longer be cancelled.
 const MAX_UNSENT: u32 = 128 * 1024;
 /// A connection that its server ends this soon, before it has had a request, has failed.
-const STILLBORN: Duration = Duration::from_secs(1);
+const MIN_LIFETIME: Duration = Duration::from_secs(1);
 
 pub struct H2Conn {
     pub endpoint: Arc<Endpoint>,
     pub began: Instant,
-    state: RefCell<State>,
+    state: RefCell<ConnState>,
     established: OnceCell<Established>,
     streams: Rc<Cell<usize>>,
     /// When it was last seen to have a stream, or to have had one since the look before.
@@ -58,10 +58,10 @@ pub struct H2Conn {
     driver: AtomicWaker,
 }
 
-enum State {
+enum ConnState {
     Connecting,
     Ready(SendRequest<Chunk>),
-    /// It takes no more streams, and closes after its last.
+    /// The connection takes no more streams, and closes after its last.
     Closing,
 }
 
@@ -69,7 +69,7 @@ enum State {
 struct Established {
     io: BufferedIo,
     tls_status: Option<TlsStatus>,
-    /// From the start of its dial.
+    /// The time from the start of the dial until then.
     took: Duration,
 }
 
@@ -78,7 +78,8 @@ pub struct StreamPermit {
     pub conn: Rc<H2Conn>,
     pub io: BufferedIo,
     pub slot: Rc<StreamSlot>,
-    /// It counts from the admission, so that the next stream in the queue sees this one.
+    /// The stream's part in its endpoint's load. It counts from the admission,
+    /// so that the next stream in the queue sees this one.
     pub in_flight: InFlight,
 }
 
@@ -93,7 +94,7 @@ impl H2Conn {
         Self {
             endpoint,
             began,
-            state: RefCell::new(State::Connecting),
+            state: RefCell::new(ConnState::Connecting),
             established: OnceCell::new(),
             streams: Rc::default(),
             last_active: Cell::new(began),
@@ -107,15 +108,15 @@ impl H2Conn {
     }
 
     pub fn is_connecting(&self) -> bool {
-        matches!(*self.state.borrow(), State::Connecting)
+        matches!(*self.state.borrow(), ConnState::Connecting)
     }
 
     pub fn is_closing(&self) -> bool {
-        matches!(*self.state.borrow(), State::Closing)
+        matches!(*self.state.borrow(), ConnState::Closing)
     }
 
     pub fn is_blocked(&self) -> bool {
-        self.io().is_some_and(BufferedIo::is_blocked)
+        matches!(self.io(), Some(io) if io.is_blocked())
     }
 
     pub fn is_idle(&self) -> bool {
@@ -153,13 +154,14 @@ impl H2Conn {
     /// taken back if its client cancelled it.
     pub fn has_room(&self) -> bool {
         !self.is_blocked()
-            && self
-                .stream_limit()
-                .is_some_and(|limit| self.streams.get() < limit)
+            && matches!(self.stream_limit(), Some(limit) if self.streams.get() < limit)
     }
 
     pub fn try_acquire(self: &Rc<Self>) -> Option<StreamPermit> {
-        let io = self.io().filter(|_| self.has_room())?.clone();
+        if !self.has_room() {
+            return None;
+        }
+        let io = self.io()?.clone();
         self.streams.update(|count| count + 1);
         self.uses.update(|count| count + 1);
         Some(StreamPermit {
@@ -174,7 +176,9 @@ impl H2Conn {
 
     /// How long it has had no stream, as far as these calls have shown.
     pub fn idle_for(&self, now: Instant) -> Duration {
-        if self.uses_at_look.replace(self.uses.get()) != self.uses.get() || self.streams.get() > 0 {
+        let was_used = self.uses_at_look.get() != self.uses.get();
+        self.uses_at_look.set(self.uses.get());
+        if was_used || self.streams.get() > 0 {
             self.last_active.set(now);
         }
         now - self.last_active.get()
@@ -182,7 +186,7 @@ impl H2Conn {
 
     /// Lets it finish its streams, and take no more.
     pub fn retire(&self) {
-        self.state.replace(State::Closing);
+        self.state.replace(ConnState::Closing);
         self.wake();
     }
 
@@ -199,7 +203,9 @@ impl H2Conn {
     /// Has an upload woken when the socket takes bytes again. `parked` is the upload's own record
     /// of that, so that it is listed only once.
     pub fn park_upload(&self, cx: &mut Context, parked: &mut Option<u64>) {
-        if parked.replace(self.unblockings.get()) != *parked {
+        let round = Some(self.unblockings.get());
+        if *parked != round {
+            *parked = round;
             self.blocked_uploads.borrow_mut().push(cx.waker().clone());
         }
     }
@@ -213,14 +219,14 @@ impl H2Conn {
 
     fn with_sender<T>(&self, ask: impl FnOnce(&mut SendRequest<Chunk>) -> T) -> Option<T> {
         match &mut *self.state.borrow_mut() {
-            State::Ready(sender) => Some(ask(sender)),
-            State::Connecting | State::Closing => None,
+            ConnState::Ready(sender) => Some(ask(sender)),
+            ConnState::Connecting | ConnState::Closing => None,
         }
     }
 }
 
 impl StreamPermit {
-    /// Queues a request's head. It returns `None` if the connection has closed meanwhile.
+    /// Queues a request's head. Returns `None` if the connection has closed meanwhile.
     pub fn send(
         &self,
         head: RequestHead,
@@ -278,7 +284,7 @@ pub async fn drive(
     session
         .service
         .balancer
-        .habits
+        .history
         .note_h2_server(offers_extended_connect);
     if offers_extended_connect {
         session.offers_extended_connect.set(true);
@@ -290,7 +296,7 @@ pub async fn drive(
             .uploads
             .follow(io.credits().window(), UPLOAD_WINDOWS);
     }
-    conn.state.replace(State::Ready(sender));
+    conn.state.replace(ConnState::Ready(sender));
 
     let ready_at = Instant::now();
     let why = poll_fn(|cx| {
@@ -302,7 +308,7 @@ pub async fn drive(
         let ended = turn(&mut connection, io, session.upstream_reading.get(), cx);
         // A sender that has no request of its own is never pending.
         if let Some(Poll::Ready(Err(_))) = conn.with_sender(|sender| sender.poll_ready(cx)) {
-            conn.state.replace(State::Closing);
+            conn.state.replace(ConnState::Closing);
         }
         if !io.is_blocked() {
             conn.wake_uploads();
@@ -317,7 +323,7 @@ pub async fn drive(
     })
     .await;
     match why {
-        Some(why) if conn.is_unused() && ready_at.elapsed() < STILLBORN => {
+        Some(why) if conn.is_unused() && ready_at.elapsed() < MIN_LIFETIME => {
             let address = conn.endpoint.address;
             Err(CloseCause::Http2Error.because(format!("{address} took no request: {why}")))
         }
@@ -367,7 +373,7 @@ async fn handshake(
     Ok((sender, connection))
 }
 
-/// Gives the connection one turn. It is ready when the connection has ended, and says why.
+/// Gives the connection one turn. Ready with the reason once the connection has ended.
 fn turn(
     connection: &mut Connection<BufferedIo, Chunk>,
     io: &BufferedIo,
@@ -377,10 +383,8 @@ fn turn(
     io.begin_turn(reading);
     let ended = Pin::new(connection).poll(cx);
     io.flush(cx);
-    ended.map(|ended| {
-        ended.map_or_else(
-            |error| error.to_string(),
-            |()| "it closed the connection".into(),
-        )
+    ended.map(|ended| match ended {
+        Ok(()) => "it closed the connection".into(),
+        Err(error) => error.to_string(),
     })
 }

@@ -15,17 +15,18 @@ pub struct RequestCopy {
 impl RequestCopy {
     /// `None` if there is no mirror, or if the request's target is no URI.
     pub fn new(mirrors: Vec<Mirror>, head: &RequestHead) -> Option<Box<Self>> {
-        (!mirrors.is_empty() && head.target.is_none()).then(|| {
-            Box::new(Self {
-                mirrors,
-                head: head.request.clone(),
-                head_size: head.size(),
-                body: KeptBytes::new(0),
-            })
-        })
+        if mirrors.is_empty() || head.target.is_some() {
+            return None;
+        }
+        Some(Box::new(Self {
+            mirrors,
+            head: head.request.clone(),
+            head_size: head.size(),
+            body: KeptBytes::new(0),
+        }))
     }
 
-    /// The request has ended.
+    /// Sends the copies, once the request has ended.
     pub fn send(self, trailers: Option<HeaderMap>) {
         let Self {
             mirrors,

@@ -101,8 +101,10 @@ impl Credit {
     /// Whether the stream may be sent more than the `sent` bytes that it has had.
     pub fn exceeds(&self, sent: u64) -> bool {
         let ledger = self.credits.ledger.borrow();
-        let account = ledger.streams.get(&self.stream);
-        account.is_some_and(|account| u64::from(ledger.initial) + account.granted > sent)
+        let Some(account) = ledger.streams.get(&self.stream) else {
+            return false;
+        };
+        u64::from(ledger.initial) + account.granted > sent
     }
 
     /// How many bytes the stream may be sent in all. If that is less than `wanted`, the task is

@@ -75,28 +75,25 @@ impl RequestMut for RequestHead {
     fn set_target(&mut self, target: &[u8]) {
         let mut parts = self.request.uri().clone().into_parts();
         // A CONNECT and an `OPTIONS *` have no path.
-        if parts
-            .path_and_query
-            .as_ref()
-            .is_none_or(|path| !path.as_str().starts_with('/'))
-        {
+        let has_path =
+            matches!(&parts.path_and_query, Some(path) if path.as_str().starts_with('/'));
+        if !has_path {
             return;
         }
-        parts.path_and_query = PathAndQuery::try_from(target)
-            .ok()
-            .filter(|path| path.as_str().as_bytes() == target);
-        match Some(parts)
-            .filter(|parts| parts.path_and_query.is_some())
-            .map(Uri::from_parts)
+        if self.target.is_none()
+            && let Ok(path) = PathAndQuery::try_from(target)
+            && path.as_str().as_bytes() == target
         {
-            Some(Ok(uri)) if self.target.is_none() => *self.request.uri_mut() = uri,
-            _ => {
-                self.raw_target().path = Original {
-                    value: target.into(),
-                    is_sensitive: false,
-                }
+            parts.path_and_query = Some(path);
+            if let Ok(uri) = Uri::from_parts(parts) {
+                *self.request.uri_mut() = uri;
+                return;
             }
         }
+        self.raw_target().path = Original {
+            value: target.into(),
+            is_sensitive: false,
+        };
     }
 
     fn set_host(&mut self, host: &str) {

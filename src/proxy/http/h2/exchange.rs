@@ -39,7 +39,8 @@ pub struct Attempt<'s> {
     credit: Credit,
     /// Whether the server has shown that it has the request, so that it is not to be sent again.
     pub is_processed: bool,
-    /// For [`H2Conn::park_upload`](super::conn::H2Conn::park_upload).
+    /// The round in which the upload last waited for its socket. See
+    /// [`H2Conn::park_upload`](super::conn::H2Conn::park_upload).
     parked: Option<u64>,
 }
 
@@ -54,10 +55,10 @@ enum ResponseHead<'s> {
 
 /// Why a stream ends before its response does.
 pub enum EarlyEnd {
-    /// By the client, with its code if it gave one.
+    /// The client has ended it, with its code if it gave one.
     Client(Option<Reason>),
     Server(h2::Error),
-    /// By the rule, which has the request sent again at this time.
+    /// The rule has the request sent again at this time.
     Retry(Instant),
 }
 
@@ -108,9 +109,12 @@ impl<'s> Attempt<'s> {
         let uploaded = upload.poll(cx, &session.client, sink);
         match uploaded {
             Poll::Ready(Err(Break::Sender(error))) => {
-                return Poll::Ready(Err(EarlyEnd::Client(
-                    error.reason().filter(|_| error.is_reset()),
-                )));
+                let code = if error.is_reset() {
+                    error.reason()
+                } else {
+                    None
+                };
+                return Poll::Ready(Err(EarlyEnd::Client(code)));
             }
             Poll::Pending if is_blocked => self.permit.conn.park_upload(cx, &mut self.parked),
             _ => {}
@@ -196,8 +200,7 @@ impl<'s> Attempt<'s> {
             let may_turn_unavailable = reply.reply_form.is_grpc
                 && response.status() == StatusCode::OK
                 && !response.body().is_absent()
-                && (reply.followed.as_ref())
-                    .is_some_and(|followed| followed.attempts.may_retry_unavailable());
+                && matches!(&reply.followed, Some(followed) if followed.attempts.may_retry_unavailable());
             if !may_turn_unavailable {
                 self.head = ResponseHead::Passed;
                 return Poll::Ready(self.pass_head(cx, response, reply, session));
@@ -276,7 +279,7 @@ impl<'s> Attempt<'s> {
         Ok(())
     }
 
-    /// Counts it against its endpoint.
+    /// Counts the attempt as a failure of its endpoint.
     pub fn fail(&mut self) {
         self.permit.in_flight.fail();
     }

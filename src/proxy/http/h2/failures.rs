@@ -66,7 +66,10 @@ impl DialFailures {
             .map(|failure| failure.address)
             .collect();
         let is_denied = self.since(set, since).any(DialFailure::is_denial);
-        (failed.len() < MAX_TRIES && !is_denied).then_some(failed)
+        if failed.len() >= MAX_TRIES || is_denied {
+            return None;
+        }
+        Some(failed)
     }
 
     /// Why a stream that has waited `since` some time gets no upstream of `set`.
@@ -84,7 +87,7 @@ impl DialFailures {
         give_up(set, self.since(set, since).count(), last)
     }
 
-    /// The newest comes first.
+    /// The failures of `set`'s endpoints `since` some time, newest first.
     fn since(&self, set: &EndpointSet, since: Instant) -> impl Iterator<Item = &DialFailure> {
         let newer = self
             .failures

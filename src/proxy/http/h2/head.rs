@@ -23,7 +23,7 @@ pub struct RequestHead {
 }
 
 impl RequestHead {
-    /// Joins what the h2 crate and the scanner have each read. It returns `None` for a CONNECT
+    /// Joins what the h2 crate and the scanner have each read. Returns `None` for a CONNECT
     /// whose authority is no host and port.
     pub fn new(request: Request<()>, note: RequestNote) -> Option<Self> {
         let mut head = Self {
@@ -55,7 +55,10 @@ impl RequestHead {
             Box::new(Target {
                 scheme: plain(uri.scheme_str().unwrap_or("http")),
                 authority: uri.authority().map(|authority| plain(authority.as_str())),
-                path: plain(uri.path_and_query().map_or("/", |path| path.as_str())),
+                path: plain(match uri.path_and_query() {
+                    Some(path) => path.as_str(),
+                    None => "/",
+                }),
             })
         });
         self.keep_scheme();
@@ -113,20 +116,22 @@ impl route::Request for RequestHead {
     }
 
     fn target(&self) -> &[u8] {
-        match &self.target {
-            Some(target) => &target.path.value,
-            None => self
-                .request
-                .uri()
-                .path_and_query()
-                .map_or("", |path| path.as_str())
-                .as_bytes(),
+        if let Some(target) = &self.target {
+            return &target.path.value;
+        }
+        match self.request.uri().path_and_query() {
+            Some(path) => path.as_str().as_bytes(),
+            None => b"",
         }
     }
 
     /// `:authority` stands in for `Host` (RFC 9113, section 8.3.1).
     fn values(&self, name: &str) -> impl Iterator<Item = &[u8]> {
-        let authority = self.authority().filter(|_| name == "host");
+        let authority = if name == "host" {
+            self.authority()
+        } else {
+            None
+        };
         let fields = self
             .request
             .headers()

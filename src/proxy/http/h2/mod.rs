@@ -161,7 +161,8 @@ impl<'c, 'r> H2Session<'c, 'r> {
     /// Notes a request, and returns whether anyone wants it described.
     fn saw_request(&self, reply_form: ReplyForm) -> bool {
         let mut recorder = self.recorder();
-        if reply_form.is_grpc && !self.saw_grpc.replace(true) {
+        if reply_form.is_grpc && !self.saw_grpc.get() {
+            self.saw_grpc.set(true);
             recorder.event(Event::Observed(Protocol::Grpc));
         }
         recorder.describes_requests()

@@ -29,10 +29,10 @@ use crate::{
 /// How many upstreams that take streams one client may have, in all and to one endpoint.
 const MAX_CONNS: usize = 128;
 const MAX_CONNS_PER_ENDPOINT: usize = 32;
-/// The same with those that only finish their streams, as after a GOAWAY.
+/// How many upstreams one client may have, counting those that only finish their streams.
 const MAX_WITH_CLOSING: usize = 1024;
-/// With this many to one Service, a client keeps to them while they have room.
-const ENOUGH: usize = 32;
+/// With this many upstreams to one Service, a client keeps to them while they have room.
+const ENOUGH_CONNS: usize = 32;
 /// How long a stream waits for the dial to its own endpoint, before any other with room will do.
 /// With no wait, a burst of long streams would all go to the endpoint that connected first. On a
 /// network where even the quickest dial is slow, the wait is twice as long as that.
@@ -130,7 +130,9 @@ impl<'a> H2Pool<'a> {
     pub fn remove(&mut self, conn: &Rc<H2Conn>, outcome: Result<(), ConnectError>) {
         conn.retire();
         self.conns.retain(|other| !Rc::ptr_eq(other, conn));
-        self.early.take_if(|early| Rc::ptr_eq(early, conn));
+        if matches!(&self.early, Some(early) if Rc::ptr_eq(early, conn)) {
+            self.early = None;
+        }
         self.descriptors
             .truncate(self.conns.len().saturating_sub(1));
         if let Err(failure) = outcome {
@@ -140,7 +142,7 @@ impl<'a> H2Pool<'a> {
 
     /// Finds a stream a place on an upstream of `set`, or in the queue for one.
     pub fn checkout(&mut self, set: &Arc<EndpointSet>, avoid: Option<SocketAddr>) -> Checkout {
-        let avoid = avoid.filter(|_| !set.has_affinity());
+        let avoid = if set.has_affinity() { None } else { avoid };
         let conn = match self.place(set, avoid) {
             Placement::Ready(permit) => return Checkout::Ready(permit),
             Placement::Dialling(conn) => Some(conn),
@@ -191,22 +193,24 @@ impl<'a> H2Pool<'a> {
         if !self.reserved.is_empty() || !self.queues.is_empty() {
             return Some(SLOW_DIAL);
         }
-        let interval = if self.early.is_some() {
-            IDLE_TIMEOUT
+        if self.conns.is_empty() {
+            None
+        } else if self.early.is_some() {
+            Some(IDLE_TIMEOUT)
         } else {
-            MAX_IDLE
-        };
-        (!self.conns.is_empty()).then_some(interval)
+            Some(MAX_IDLE)
+        }
     }
 
     /// Closes idle upstreams, and shows the waiting streams the latest endpoints.
     pub fn tick(&mut self, now: Instant) {
-        if let Some(early) = self
-            .early
-            .take_if(|early| now - early.began >= IDLE_TIMEOUT)
-            && early.is_idle()
+        if let Some(early) = &self.early
+            && now - early.began >= IDLE_TIMEOUT
         {
-            early.retire();
+            if early.is_idle() {
+                early.retire();
+            }
+            self.early = None;
         }
         for conn in self.conns.iter().filter(|conn| !conn.is_connecting()) {
             let is_idle = conn.idle_for(now) >= MAX_IDLE;
@@ -225,10 +229,10 @@ impl<'a> H2Pool<'a> {
         if self.queues.iter().any(|queue| queue.set.name == set.name) {
             return Placement::Queued;
         }
-        // It was chosen as the first request's endpoint would be.
-        let early = self.early.take_if(|early| set.has(&early.endpoint));
-        let picked = early.map(|early| early.endpoint.clone());
-        let Some(picked) = picked.or_else(|| self.pick(set, avoid, None)) else {
+        let Some(picked) = self
+            .take_early_endpoint(set)
+            .or_else(|| self.pick(set, avoid, None))
+        else {
             return Placement::Queued;
         };
         if let Some(permit) = self.to(&picked).find_map(H2Conn::try_acquire) {
@@ -238,15 +242,28 @@ impl<'a> H2Pool<'a> {
             return Placement::Dialling(dialling.clone());
         }
         let is_full = self.to(&picked).any(|conn| !conn.is_closing());
-        if (is_full || self.within(set).count() >= ENOUGH)
+        if (is_full || self.within(set).count() >= ENOUGH_CONNS)
             && let Some(other) = self.with_room(set, &picked, avoid)
             && !is_worth_a_connect(&picked, &other.endpoint)
             && let Some(permit) = other.try_acquire()
         {
             return Placement::Ready(permit);
         }
-        self.dial(set, picked, Need::Spare)
-            .map_or(Placement::Queued, Placement::Dialling)
+        match self.dial(set, picked, Need::Spare) {
+            Some(conn) => Placement::Dialling(conn),
+            None => Placement::Queued,
+        }
+    }
+
+    /// The endpoint of the early upstream, for the first request to `set`. It was chosen as that
+    /// request's endpoint would be.
+    fn take_early_endpoint(&mut self, set: &EndpointSet) -> Option<Arc<Endpoint>> {
+        let endpoint = self.early.as_ref()?.endpoint.clone();
+        if !set.has(&endpoint) {
+            return None;
+        }
+        self.early = None;
+        Some(endpoint)
     }
 
     fn reserve(&mut self, conn: Rc<H2Conn>, set: &Arc<EndpointSet>, waiter: Waiter) {
@@ -332,9 +349,10 @@ impl<'a> H2Pool<'a> {
         };
         // An endpoint that fails always has room. It is no reason not to dial a sound one.
         let is_good = |conn: &&Rc<H2Conn>| {
-            let is_picked = picked
-                .as_ref()
-                .is_none_or(|endpoint| Arc::ptr_eq(endpoint, &conn.endpoint));
+            let is_picked = match &picked {
+                Some(endpoint) => Arc::ptr_eq(endpoint, &conn.endpoint),
+                None => true,
+            };
             is_picked || !conn.endpoint.load.is_failing()
         };
         if let Some(conn) = open.filter(is_good) {
@@ -346,9 +364,10 @@ impl<'a> H2Pool<'a> {
             .within(set)
             .filter_map(|conn| conn.stream_limit())
             .max();
-        let wanted = limit
-            .map_or(1, |limit| waiting.div_ceil(limit.max(1)))
-            .min(MAX_CONNS);
+        let wanted = match limit {
+            Some(limit) => waiting.div_ceil(limit.max(1)).min(MAX_CONNS),
+            None => 1,
+        };
         let fresh = self
             .within(set)
             .filter(|conn| conn.is_connecting() && !is_slow(conn, now))
@@ -391,9 +410,10 @@ impl<'a> H2Pool<'a> {
         avoid: Option<SocketAddr>,
         since: Option<Instant>,
     ) -> Option<Arc<Endpoint>> {
-        let ruled_out = since.map_or(Some(Vec::new()), |since| {
-            self.failures.ruled_out(set, since)
-        })?;
+        let ruled_out = match since {
+            Some(since) => self.failures.ruled_out(set, since)?,
+            None => Vec::new(),
+        };
         let shunned: Vec<_> = self
             .failures
             .recent()
@@ -451,7 +471,11 @@ impl<'a> H2Pool<'a> {
                     .conns
                     .iter()
                     .find(|conn| conn.is_idle() && !conn.is_blocked());
-                idle.filter(|_| need == Need::Needed)?.retire();
+                if need == Need::Needed
+                    && let Some(idle) = idle
+                {
+                    idle.retire();
+                }
                 return None;
             };
             self.descriptors.push(descriptor);

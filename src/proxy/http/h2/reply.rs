@@ -83,9 +83,7 @@ impl ClientReply<'_> {
 
     /// Whether the whole response has been passed on.
     pub fn is_complete(&self) -> bool {
-        self.download
-            .as_ref()
-            .is_some_and(|download| download.body.is_over())
+        matches!(&self.download, Some(download) if download.body.is_over())
     }
 
     /// Ends a response that has begun, and whose time is up.
@@ -101,10 +99,10 @@ impl ClientReply<'_> {
         }
     }
 
-    /// Tells the client that the upstream has broken off. It returns the code to reset the stream
+    /// Tells the client that the upstream has broken off. Returns the code to reset the stream
     /// with, unless gRPC has a better way. REFUSED_STREAM lets the client send it again itself.
     pub fn pass_on(&mut self, error: &h2::Error, endpoint: SocketAddr) -> Option<Reason> {
-        match error.reason().filter(|_| error.is_remote()) {
+        match remote_reason(error) {
             Some(code) if error.is_reset() => return Some(code),
             Some(_) if self.status.is_none() => return Some(Reason::REFUSED_STREAM),
             _ if !self.reply_form.is_grpc => return Some(Reason::INTERNAL_ERROR),
@@ -126,6 +124,15 @@ impl ClientReply<'_> {
                 answer::respond(&mut self.respond, &response, self.reply_form);
             }
         }
+        None
+    }
+}
+
+/// The code of `error`, if the peer has sent it.
+pub fn remote_reason(error: &h2::Error) -> Option<Reason> {
+    if error.is_remote() {
+        error.reason()
+    } else {
         None
     }
 }

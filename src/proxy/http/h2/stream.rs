@@ -26,7 +26,7 @@ use super::{
     exchange::{Attempt, EarlyEnd},
     head::RequestHead,
     pool::{Admission, Checkout},
-    reply::ClientReply,
+    reply::{ClientReply, remote_reason},
 };
 use crate::{
     core::{
@@ -43,7 +43,8 @@ use crate::{
     proxy::{
         http::unreachable,
         lb::EndpointSet,
-        route::{Plan, error_response},
+        route::{Plan, PlanTarget, error_response},
+        telemetry::RequestRecord,
         transport::Timer,
     },
 };
@@ -51,10 +52,10 @@ use crate::{
 /// How often a request is sent again after a graceful GOAWAY. Under load, a server that ends each
 /// connection after some hundred requests can disown the same one many times.
 const MAX_DISOWNED: u8 = 32;
-/// How often it is sent again after REFUSED_STREAM, or a GOAWAY with an error.
+/// How often a request is sent again after REFUSED_STREAM, or a GOAWAY with an error.
 const MAX_REFUSED: u8 = 3;
 
-/// Reports the request when it is dropped, however it has ended.
+/// One request and its response. Dropping the stream reports the request, however it has ended.
 pub struct H2Stream<'s, 'c, 'r> {
     session: &'s H2Session<'c, 'r>,
     /// Kept for as long as the request may have to be sent, or sent again.
@@ -62,12 +63,12 @@ pub struct H2Stream<'s, 'c, 'r> {
     /// The backend that it is routed to.
     set: Option<Arc<EndpointSet>>,
     action: Option<Arc<Action>>,
-    /// For the timeouts and the backoff of its rule.
+    /// Times the rule's timeouts and its backoff.
     timer: Timer,
-    is_tunnel: bool,
+    is_connect: bool,
     expects_continue: bool,
     upload: BodyPipe<'s>,
-    state: State<'s>,
+    state: StreamState<'s>,
     reply: ClientReply<'s>,
     disowned: u8,
     refused: u8,
@@ -75,16 +76,16 @@ pub struct H2Stream<'s, 'c, 'r> {
     described: wire::Request,
 }
 
-enum State<'s> {
-    /// For a place on an upstream.
+enum StreamState<'s> {
+    /// The request waits for a place on an upstream.
     Waiting {
         admission: oneshot::Receiver<Admission>,
         _head: Charge<'s>,
     },
     Sent(Attempt<'s>),
-    /// Until it is sent again.
+    /// The request waits until this time to be sent again.
     Backoff(tokio::time::Instant),
-    /// No upstream has it: the proxy has answered, or the client has cancelled.
+    /// No upstream has the request: the proxy has answered, or the client has cancelled.
     Unsent,
     /// A reset discards what is queued for the client, so that first gets a turn to leave.
     Resetting {
@@ -102,12 +103,12 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
         respond: SendResponse<Chunk>,
     ) -> Self {
         let reply_form = head.reply_form();
-        let describe =
-            || wire::Request::new(route::Request::method(&head), route::Request::target(&head));
-        let described = session
-            .saw_request(reply_form)
-            .then(describe)
-            .unwrap_or_default();
+        let is_described = session.saw_request(reply_form);
+        let described = if is_described {
+            wire::Request::new(route::Request::method(&head), route::Request::target(&head))
+        } else {
+            wire::Request::default()
+        };
         let snapshot = session.service.snapshot();
         let routed = snapshot.route(&head, None);
         let filter = |action: &_, arrival| filter::apply(action, arrival, &mut head);
@@ -118,29 +119,26 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
         } = session
             .planner
             .plan(&snapshot, routed, &session.recorder(), filter);
-        let is_tunnel = head.request.method() == Method::CONNECT;
+        let is_connect = head.request.method() == Method::CONNECT;
         let expects_continue = followed.is_some() && head.expects_continue();
         let mut upload = BodyPipe::new(upload, &session.budget.uploads);
-        let mirrors = followed
-            .as_mut()
-            .map(|followed| mem::take(&mut followed.mirrors));
-        if let Some(copy) = mirrors
-            .filter(|_| !is_tunnel)
-            .and_then(|mirrors| RequestCopy::new(mirrors, &head))
-        {
-            upload.mirror(copy);
+        if let Some(followed) = &mut followed {
+            let mirrors = mem::take(&mut followed.mirrors);
+            if !is_connect && let Some(copy) = RequestCopy::new(mirrors, &head) {
+                upload.mirror(copy);
+            }
         }
         let credit = session.client.credits().open(respond.stream_id().as_u32());
         let mut stream = Self {
             session,
             head: Some(head),
-            set: target.as_ref().ok().cloned(),
+            set: None,
             action,
             timer: Timer::default(),
-            is_tunnel,
+            is_connect,
             expects_continue,
             upload,
-            state: State::Unsent,
+            state: StreamState::Unsent,
             reply: ClientReply::new(respond, credit, reply_form),
             disowned: 0,
             refused: 0,
@@ -149,8 +147,11 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
         };
         stream.reply.followed = followed;
         match target {
-            Ok(_) => stream.dispatch(None),
-            Err(response) => stream.respond(&response),
+            PlanTarget::Forward(set) => {
+                stream.set = Some(set);
+                stream.dispatch(None);
+            }
+            PlanTarget::Reply(response) => stream.respond(&response),
         }
         stream
     }
@@ -163,7 +164,7 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
 
     /// Sends the request, or has it wait for a place.
     fn checkout(&mut self, avoid: Option<SocketAddr>) -> Result<(), LocalError> {
-        self.state = State::Unsent;
+        self.state = StreamState::Unsent;
         let (Some(set), Some(head)) = (&self.set, &self.head) else {
             return Ok(());
         };
@@ -192,7 +193,7 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
                 set.name
             ),
         })?;
-        self.state = State::Waiting {
+        self.state = StreamState::Waiting {
             admission,
             _head: charge,
         };
@@ -225,7 +226,7 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
         let sent = permit.send(head, self.upload.is_absent());
         let sent = sent.ok_or_else(|| cannot_send("it has closed the connection".to_owned()))?;
         let (response, upstream) = sent.map_err(|error| cannot_send(error.to_string()))?;
-        self.state = State::Sent(Attempt::new(permit, response, upstream));
+        self.state = StreamState::Sent(Attempt::new(permit, response, upstream));
         Ok(())
     }
 
@@ -234,7 +235,7 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
     }
 
     fn respond(&mut self, response: &LocalResponse) {
-        self.state = State::Unsent;
+        self.state = StreamState::Unsent;
         if let Some(error) = &response.error {
             self.session.recorder().denied(error.cause, &error.why);
         }
@@ -243,10 +244,9 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
 
     fn client_state(&mut self, cx: &mut Context) -> ClientState {
         let awaits_continue = self.expects_continue
-            && (self.reply.followed.as_ref())
-                .is_some_and(|followed| !followed.attempts.has_continued());
+            && matches!(&self.reply.followed, Some(followed) if !followed.attempts.has_continued());
         let is_sending = !awaits_continue
-            && matches!(&self.state, State::Sent(attempt) if attempt.awaits_client(&self.upload));
+            && matches!(&self.state, StreamState::Sent(attempt) if attempt.awaits_client(&self.upload));
         match self.reply.client_state(cx) {
             ClientState::Waiting if is_sending => ClientState::Sending,
             state => state,
@@ -263,7 +263,7 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
         let Some(followed) = &mut self.reply.followed else {
             return false;
         };
-        let is_sent = matches!(self.state, State::Sent(_));
+        let is_sent = matches!(self.state, StreamState::Sent(_));
         if self.head.is_none() || is_sent && !self.upload.can_rewind() {
             followed.attempts.forbid_retries();
         }
@@ -276,7 +276,8 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
     }
 
     fn back_off(&mut self, until: tokio::time::Instant) {
-        if let State::Sent(mut attempt) = mem::replace(&mut self.state, State::Backoff(until))
+        if let StreamState::Sent(mut attempt) =
+            mem::replace(&mut self.state, StreamState::Backoff(until))
             && let Some(followed) = &mut self.reply.followed
         {
             attempt.cancel(None);
@@ -295,18 +296,16 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
 
     /// Ends the attempt once its time is up, and returns whether the stream goes on.
     fn poll_timeout(&mut self, cx: &mut Context) -> Poll<bool> {
-        let has_switched = self.is_tunnel && self.reply.status.is_some();
-        let followed = self
-            .reply
-            .followed
-            .as_ref()
-            .filter(|_| !has_switched && !self.reply.is_complete());
-        let Some(followed) = followed else {
+        let has_switched = self.is_connect && self.reply.status.is_some();
+        let Some(followed) = &self.reply.followed else {
             return Poll::Pending;
         };
+        if has_switched || self.reply.is_complete() {
+            return Poll::Pending;
+        }
         let error = ready!(followed.poll_timeout(cx, &mut self.timer));
         let client = self.client_state(cx);
-        if let State::Sent(attempt) = &mut self.state {
+        if let StreamState::Sent(attempt) = &mut self.state {
             if client.blames_server(error.cause) {
                 attempt.fail();
             }
@@ -325,7 +324,7 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
     /// Whether `error` proves that the server has not processed the request (RFC 9113, section
     /// 8.7), and it can be sent once more.
     fn may_send_again(&mut self, error: &h2::Error) -> bool {
-        let (count, limit) = match error.reason().filter(|_| error.is_remote()) {
+        let (count, limit) = match remote_reason(error) {
             // The h2 crate gives a stream this error only if it is above the GOAWAY's last.
             Some(Reason::NO_ERROR) if error.is_go_away() => (&mut self.disowned, MAX_DISOWNED),
             Some(_) if error.is_go_away() => (&mut self.refused, MAX_REFUSED),
@@ -347,7 +346,7 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
         }
         if self.reply.followed.is_some() && self.reply.status.is_none() {
             let why = format!("lost the stream to {}: {error}", attempt.endpoint());
-            self.state = State::Sent(attempt);
+            self.state = StreamState::Sent(attempt);
             if self.retry(
                 cx,
                 &LocalError {
@@ -357,7 +356,7 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
             ) {
                 return true;
             }
-            let State::Sent(same) = mem::replace(&mut self.state, State::Unsent) else {
+            let StreamState::Sent(same) = mem::replace(&mut self.state, StreamState::Unsent) else {
                 return false;
             };
             attempt = same;
@@ -368,14 +367,14 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
                 .event(Event::Refused(Fault::Http2Response));
         }
         self.state = match self.reply.pass_on(error, attempt.endpoint()) {
-            Some(code) => State::Resetting {
+            Some(code) => StreamState::Resetting {
                 attempt,
                 turn: Box::pin(tokio::task::yield_now()),
                 code,
             },
-            None => State::Sent(attempt),
+            None => StreamState::Sent(attempt),
         };
-        matches!(self.state, State::Resetting { .. })
+        matches!(self.state, StreamState::Resetting { .. })
     }
 }
 
@@ -385,7 +384,10 @@ impl Future for H2Stream<'_, '_, '_> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<()> {
         let this = self.get_mut();
         while this.advance(cx).is_pending() {
-            if !matches!(this.state, State::Waiting { .. } | State::Sent(_)) {
+            if !matches!(
+                this.state,
+                StreamState::Waiting { .. } | StreamState::Sent(_)
+            ) {
                 return Poll::Pending;
             }
             if !ready!(this.poll_timeout(cx)) {
@@ -401,8 +403,8 @@ impl H2Stream<'_, '_, '_> {
     fn advance(&mut self, cx: &mut Context) -> Poll<()> {
         loop {
             match &mut self.state {
-                State::Unsent => return Poll::Ready(()),
-                State::Waiting { admission, .. } => {
+                StreamState::Unsent => return Poll::Ready(()),
+                StreamState::Waiting { admission, .. } => {
                     if self.reply.poll_reset(cx).is_ready() {
                         return Poll::Ready(());
                     }
@@ -410,15 +412,18 @@ impl H2Stream<'_, '_, '_> {
                     let Ok(admission) = ready!(Pin::new(admission).poll(cx)) else {
                         return Poll::Ready(());
                     };
-                    if let Err(local_error) = admission
-                        .map_err(unreachable)
-                        .and_then(|permit| self.send(permit))
-                        && !self.retry(cx, &local_error)
-                    {
-                        self.deny(local_error);
+                    let sent = match admission {
+                        Ok(permit) => self.send(permit),
+                        Err(failure) => Err(unreachable(failure)),
+                    };
+                    if let Err(local_error) = sent {
+                        let is_retried = self.retry(cx, &local_error);
+                        if !is_retried {
+                            self.deny(local_error);
+                        }
                     }
                 }
-                State::Backoff(until) => {
+                StreamState::Backoff(until) => {
                     if self.reply.poll_reset(cx).is_ready() {
                         return Poll::Ready(());
                     }
@@ -426,13 +431,9 @@ impl H2Stream<'_, '_, '_> {
                     ready!(self.timer.poll_until(cx, *until));
                     self.resend();
                 }
-                State::Sent(attempt) => {
+                StreamState::Sent(attempt) => {
                     let relayed = attempt.poll(cx, &mut self.upload, &mut self.reply, self.session);
-                    let is_retriable = self
-                        .reply
-                        .followed
-                        .as_ref()
-                        .is_some_and(|followed| followed.attempts.is_retriable());
+                    let is_retriable = matches!(&self.reply.followed, Some(followed) if followed.attempts.is_retriable());
                     if attempt.is_processed && !is_retriable {
                         self.head = None;
                         self.upload.forget_replay();
@@ -445,8 +446,8 @@ impl H2Stream<'_, '_, '_> {
                         }
                         Err(EarlyEnd::Retry(at)) => self.back_off(at),
                         Err(EarlyEnd::Server(error)) => {
-                            if let State::Sent(attempt) =
-                                mem::replace(&mut self.state, State::Unsent)
+                            if let StreamState::Sent(attempt) =
+                                mem::replace(&mut self.state, StreamState::Unsent)
                                 && !self.recover(cx, attempt, &error)
                             {
                                 return Poll::Ready(());
@@ -454,7 +455,7 @@ impl H2Stream<'_, '_, '_> {
                         }
                     }
                 }
-                State::Resetting { turn, code, .. } => {
+                StreamState::Resetting { turn, code, .. } => {
                     return turn.as_mut().poll(cx).map(|()| self.reply.reset(*code));
                 }
             }
@@ -465,21 +466,26 @@ impl H2Stream<'_, '_, '_> {
 impl Drop for H2Stream<'_, '_, '_> {
     fn drop(&mut self) {
         let mut recorder = self.session.recorder();
-        match (&self.state, &self.set) {
-            (State::Sent(attempt) | State::Resetting { attempt, .. }, Some(set)) => {
-                recorder.endpoint(Some(attempt.endpoint()));
-                recorder.routed(&set.name);
-                recorder.tls_status(attempt.tls_status());
-            }
-            _ => recorder.endpoint(None),
+        let mut endpoint = None;
+        if let StreamState::Sent(attempt) | StreamState::Resetting { attempt, .. } = &self.state
+            && let Some(set) = &self.set
+        {
+            endpoint = Some(attempt.endpoint());
+            recorder.choose_endpoint(attempt.endpoint());
+            recorder.routed(&set.name);
+            recorder.tls_status(attempt.tls_status());
         }
-        recorder.action(self.action.take());
-        recorder.event(Event::Exchange(Exchange {
+        let exchange = Exchange {
             version: Handling::H2c,
             request: mem::take(&mut self.described),
             status: self.reply.status,
             grpc_status: self.reply.grpc_status,
             duration: self.began.elapsed(),
-        }));
+        };
+        recorder.request(&RequestRecord {
+            exchange,
+            endpoint,
+            action: self.action.take(),
+        });
     }
 }

@@ -42,7 +42,7 @@ impl<'s, 'c, 'r> Upstreams<'s, 'c, 'r> {
             // A client that is not offered it would never send the request that leads to a server.
             session
                 .offers_extended_connect
-                .set(service.balancer.habits.may_take_extended_connect());
+                .set(service.balancer.history.may_take_extended_connect());
         }
         let drivers = FuturesUnordered::new();
         Self {
@@ -109,7 +109,8 @@ impl<'s, 'c, 'r> Upstreams<'s, 'c, 'r> {
         } else {
             Reading::Allowed
         };
-        let is_resumed = session.upstream_reading.replace(reading) == Reading::Paused && !is_behind;
+        let is_resumed = session.upstream_reading.get() == Reading::Paused && !is_behind;
+        session.upstream_reading.set(reading);
         let has_widened = downloads.follow(session.client.credits().window(), DOWNLOAD_WINDOWS);
         let pool = &mut *session.pool.borrow_mut();
         if is_resumed || has_widened {
@@ -144,7 +145,7 @@ impl<'s, 'c, 'r> Upstreams<'s, 'c, 'r> {
         }
     }
 
-    /// Returns whether the pool had begun any connection.
+    /// Begins to drive the connections that the pool has added, and returns whether there were any.
     fn start_new(&mut self) -> bool {
         let session = self.session;
         let new = session.pool.borrow_mut().take_new();

@@ -20,7 +20,7 @@ pub struct KeptBytes {
 }
 
 impl KeptBytes {
-    /// For a body, after a head of `head_length` bytes.
+    /// Makes room for a body, after a head of `head_length` bytes.
     pub fn new(head_length: usize) -> Self {
         Self {
             bytes: Vec::new(),
@@ -30,13 +30,22 @@ impl KeptBytes {
 
     /// Keeps `more` too, and returns whether there was room.
     pub fn add(&mut self, more: &[u8]) -> bool {
-        let charge = |total| Some(total + more.len()).filter(|total| *total <= MAX_IN_ALL);
-        let fits = self.bytes.len() + more.len() <= self.limit
-            && IN_ALL.fetch_update(Relaxed, Relaxed, charge).is_ok();
-        if fits {
-            self.bytes.extend_from_slice(more);
+        if self.bytes.len() + more.len() > self.limit {
+            return false;
         }
-        fits
+        let charged = IN_ALL.fetch_update(Relaxed, Relaxed, |total| {
+            let total = total + more.len();
+            if total <= MAX_IN_ALL {
+                Some(total)
+            } else {
+                None
+            }
+        });
+        if charged.is_err() {
+            return false;
+        }
+        self.bytes.extend_from_slice(more);
+        true
     }
 
     pub fn bytes(&self) -> &[u8] {

@@ -3,8 +3,8 @@
 //! A copy leaves once its request is whole, in a task of its own and on a connection that no real
 //! request uses. Where there is no room for it, it is dropped: nothing here makes a client wait.
 
+mod conn;
 mod kept;
-mod lane;
 
 use std::{
     net::IpAddr,
@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// How many connections carry copies. Each carries one at a time.
-const MAX_LANES: usize = 256;
+const MAX_CONNS: usize = 256;
 /// How many bytes the copies that are on their way may have.
 const MAX_BYTES: usize = 16 << 20;
 
@@ -40,19 +40,19 @@ pub struct Mirrors {
     telemetry: Arc<Telemetry>,
     upstream_budget: Arc<UpstreamBudget>,
     limits: Limits,
-    lanes: Arc<Semaphore>,
+    conns: Arc<Semaphore>,
     bytes: Arc<Semaphore>,
-    /// The latest to finish comes last.
-    idle: Mutex<Vec<IdleLane>>,
+    /// The connections that wait for another copy. The latest to finish comes last.
+    idle: Mutex<Vec<IdleConn>>,
 }
 
-struct IdleLane {
+struct IdleConn {
     endpoint: Arc<Endpoint>,
     is_http1: bool,
-    next: oneshot::Sender<Job>,
+    next: oneshot::Sender<MirroredRequest>,
 }
 
-/// One copy that is to be sent. It is counted when it is dropped.
+/// One copy that is to be sent. Its outcome is counted when it is dropped.
 pub struct Mirror {
     mirrors: Arc<Mirrors>,
     set: Arc<EndpointSet>,
@@ -77,7 +77,7 @@ pub struct H2Message {
     pub trailers: Option<HeaderMap>,
 }
 
-struct Job {
+struct MirroredRequest {
     mirror: Mirror,
     message: Message,
     _bytes: OwnedSemaphorePermit,
@@ -95,22 +95,27 @@ impl Mirrors {
             telemetry,
             upstream_budget,
             limits,
-            lanes: Arc::new(Semaphore::new(MAX_LANES)),
+            conns: Arc::new(Semaphore::new(MAX_CONNS)),
             bytes: Arc::new(Semaphore::new(MAX_BYTES)),
             idle: Mutex::default(),
         }
     }
 
-    /// Gives `job` to an idle lane whose endpoint is wanted, or returns it.
-    fn hand_over(&self, job: Job, is_wanted: impl Fn(&Endpoint) -> bool) -> Option<Job> {
-        let is_http1 = job.message.is_http1();
-        let fits = |lane: &IdleLane| lane.is_http1 == is_http1 && is_wanted(&lane.endpoint);
+    /// Gives `request` to an idle connection whose endpoint is wanted, or returns it.
+    fn hand_over(
+        &self,
+        request: MirroredRequest,
+        is_wanted: impl Fn(&Endpoint) -> bool,
+    ) -> Option<MirroredRequest> {
+        let is_http1 = request.message.is_http1();
+        let fits = |conn: &IdleConn| conn.is_http1 == is_http1 && is_wanted(&conn.endpoint);
         let mut idle = lock(&self.idle);
-        idle.retain(|lane| !lane.next.is_closed());
-        match idle.iter().rposition(fits) {
-            Some(index) => idle.remove(index).next.send(job).err(),
-            None => Some(job),
-        }
+        idle.retain(|conn| !conn.next.is_closed());
+        let Some(index) = idle.iter().rposition(fits) else {
+            return Some(request);
+        };
+        let conn = idle.remove(index);
+        conn.next.send(request).err()
     }
 }
 
@@ -141,28 +146,30 @@ impl Mirror {
         let Ok(bytes) = mirrors.bytes.clone().try_acquire_many_owned(size) else {
             return;
         };
-        let may_share = self.may_share_lane();
-        let is_crowded = mirrors.lanes.available_permits() < MAX_LANES / 2;
+        let may_share = self.may_share_conn();
+        let is_crowded = mirrors.conns.available_permits() < MAX_CONNS / 2;
         let is_wanted = |other: &Endpoint| {
             may_share && (std::ptr::eq(other, &*endpoint) || is_crowded && set.has(other))
         };
-        let job = Job {
+        let request = MirroredRequest {
             mirror: self,
             message,
             _bytes: bytes,
         };
-        if let Some(job) = mirrors.hand_over(job, is_wanted)
-            && let Ok(place) = mirrors.lanes.clone().try_acquire_owned()
-        {
-            spawn_local(async move {
-                lane::run(&mirrors, endpoint, job).await;
-                drop(place);
-            });
-        }
+        let Some(request) = mirrors.hand_over(request, is_wanted) else {
+            return;
+        };
+        let Ok(permit) = mirrors.conns.clone().try_acquire_owned() else {
+            return;
+        };
+        spawn_local(async move {
+            conn::run(&mirrors, endpoint, request).await;
+            drop(permit);
+        });
     }
 
-    /// A connection that begins with a PROXY header is one client's.
-    fn may_share_lane(&self) -> bool {
+    /// Whether other clients' copies may use the same connection. A PROXY header names one client.
+    fn may_share_conn(&self) -> bool {
         self.hop_client.preamble.proxy_header.is_none()
     }
 }

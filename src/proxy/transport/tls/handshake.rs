@@ -52,9 +52,11 @@ impl TlsState {
             if !self.common().is_handshaking() {
                 return Ok(self);
             }
-            if self.queues.has_close_notify
-                || poll_fn(|cx| self.poll_records(cx, socket, &mut |_| 0)).await? == 0
-            {
+            if self.queues.has_close_notify {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+            let read = poll_fn(|cx| self.poll_records(cx, socket, &mut |_| 0)).await?;
+            if read == 0 {
                 return Err(ErrorKind::UnexpectedEof.into());
             }
         }

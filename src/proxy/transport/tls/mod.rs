@@ -23,7 +23,7 @@ use super::Socket;
 pub(super) const BATCH_SIZE: usize = 64 * 1024;
 /// The least that is read at once.
 const MIN_READ_SIZE: usize = 16 * 1024;
-/// It has room for the largest handshake message that rustls takes, and for the records of a batch.
+/// Room for the largest handshake message that rustls takes, and for the records of a batch.
 const BUFFER_SIZE: usize = 128 * 1024;
 
 thread_local! {
@@ -32,20 +32,10 @@ thread_local! {
     static BUFFERS: RefCell<Vec<Box<[u8]>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// What a FIN means that comes with no `close_notify`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum BareFin {
-    /// The same as one with it: many programs close so.
-    Close,
-    /// That the stream was cut off: a sidecar never closes so.
-    Truncation,
-}
-
 /// A TLS session, and the socket that its records cross.
 pub struct TlsSession {
     pub(super) lower: Socket,
     state: RefCell<Box<TlsState>>,
-    bare_fin: BareFin,
     output: Cell<WriteState>,
     /// Whether a FIN has come with no `close_notify`.
     has_ended_bare: Cell<bool>,
@@ -55,7 +45,9 @@ pub struct TlsSession {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Input {
     Bytes,
-    Fin,
+    CloseNotify,
+    /// A FIN with no `close_notify` before it.
+    BareFin,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,22 +60,22 @@ enum WriteState {
 
 /// How the proxy ends its side of a session.
 #[derive(PartialEq, Eq)]
-enum Goodbye {
+enum Shutdown {
     CloseNotify,
     BareFin,
 }
 
 impl TlsSession {
-    pub fn new(lower: Socket, state: Box<TlsState>, bare_fin: BareFin) -> Self {
+    pub fn new(lower: Socket, state: Box<TlsState>) -> Self {
         Self {
             lower,
             state: RefCell::new(state),
-            bare_fin,
             output: Cell::new(WriteState::Open),
             has_ended_bare: Cell::new(false),
         }
     }
 
+    /// Reads into `buffer`; 0 is the peer's end. Many programs send no `close_notify` before that.
     pub fn poll_recv(&self, cx: &mut Context, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         let mut filled = 0;
         ready!(self.poll_offer(cx, &mut |bytes| {
@@ -109,7 +101,7 @@ impl TlsSession {
         while !has_offered {
             state.check()?;
             if state.queues.has_close_notify {
-                return Poll::Ready(Ok(Input::Fin));
+                return Poll::Ready(Ok(Input::CloseNotify));
             }
             let mut offer = |bytes: &[u8]| {
                 has_offered = true;
@@ -117,10 +109,7 @@ impl TlsSession {
             };
             if ready!(state.poll_records(cx, &self.lower, &mut offer))? == 0 {
                 self.has_ended_bare.set(true);
-                return Poll::Ready(match self.bare_fin {
-                    BareFin::Close => Ok(Input::Fin),
-                    BareFin::Truncation => Err(ErrorKind::ConnectionReset.into()),
-                });
+                return Poll::Ready(Ok(Input::BareFin));
             }
         }
         Poll::Ready(Ok(Input::Bytes))
@@ -131,7 +120,8 @@ impl TlsSession {
         Poll::Ready(self.try_send(bytes))
     }
 
-    /// What the socket below does not take at once is kept for [`Self::poll_flush`].
+    /// Encrypts and sends one batch. What the socket does not take at once is kept for
+    /// [`Self::poll_flush`].
     pub fn try_send(&self, bytes: &[u8]) -> io::Result<usize> {
         if bytes.is_empty() || !self.is_flushed() {
             return Ok(0);
@@ -164,19 +154,16 @@ impl TlsSession {
     }
 
     pub fn finish(&self) {
-        self.end(Goodbye::CloseNotify);
+        self.end(Shutdown::CloseNotify);
     }
 
     /// Ends as `other` has been ended, so that a stream that was cut off does not look whole.
     pub fn finish_like(&self, other: &Self) {
-        let is_bare = other.has_ended_bare.get()
-            && other.bare_fin == BareFin::Close
-            && self.bare_fin == BareFin::Close;
-        self.end(if is_bare {
-            Goodbye::BareFin
+        if other.has_ended_bare.get() {
+            self.end(Shutdown::BareFin);
         } else {
-            Goodbye::CloseNotify
-        });
+            self.end(Shutdown::CloseNotify);
+        }
     }
 
     pub fn reset_on_close(&self) {
@@ -184,12 +171,12 @@ impl TlsSession {
         self.lower.reset_on_close();
     }
 
-    fn end(&self, goodbye: Goodbye) {
+    fn end(&self, shutdown: Shutdown) {
         if self.output.get() != WriteState::Open {
             return;
         }
         self.output.set(WriteState::Closing);
-        if goodbye == Goodbye::CloseNotify {
+        if shutdown == Shutdown::CloseNotify {
             // If the peer has gone, reading will say so.
             let _ = self.write(Message::CloseNotify);
         }
@@ -232,7 +219,7 @@ impl Drop for TlsSession {
 }
 
 impl TlsState {
-    /// Reads from `socket` once, and decrypts what has come. It returns how much that was.
+    /// Reads from `socket` once, and decrypts what has come. Returns how many bytes were read.
     fn poll_records(
         &mut self,
         cx: &mut Context,

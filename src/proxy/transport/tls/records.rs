@@ -10,7 +10,7 @@ use std::{
 
 use bytes::BytesMut;
 use rustls::{
-    CommonState,
+    CommonState, HandshakeKind,
     client::UnbufferedClientConnection,
     server::UnbufferedServerConnection,
     unbuffered::{
@@ -25,7 +25,7 @@ pub struct TlsState {
     pub(super) queues: Queues,
     /// The start of a record, or of a handshake message that spans several.
     pub(super) partial: Vec<u8>,
-    /// rustls must not be called again after it.
+    /// The error that has ended the session. rustls must not be called again after one.
     failure: Option<rustls::Error>,
 }
 
@@ -78,6 +78,12 @@ impl TlsState {
         }
     }
 
+    /// Whether the handshake has resumed an earlier session.
+    pub fn is_resumed(&self) -> bool {
+        self.common().handshake_kind() == Some(HandshakeKind::Resumed)
+    }
+
+    /// Fails if the session has failed.
     pub(super) fn check(&self) -> io::Result<()> {
         match &self.failure {
             Some(error) => Err(io::Error::new(ErrorKind::InvalidData, error.clone())),
@@ -142,7 +148,7 @@ impl TlsState {
 }
 
 impl Queues {
-    /// Does what rustls asks for. It also returns how many bytes rustls is done with.
+    /// Does what rustls asks for, and also returns how many bytes rustls is done with.
     fn step<Data>(
         &mut self,
         status: UnbufferedStatus<Data>,
@@ -167,9 +173,10 @@ impl Queues {
                 ConnectionState::TransmitTlsData(data) => data.done(),
                 ConnectionState::PeerClosed => self.has_close_notify = true,
                 ConnectionState::WriteTraffic(traffic) => {
-                    return outgoing
-                        .map_or(Ok(()), |outgoing| outgoing.encrypt(traffic))
-                        .map(Break);
+                    if let Some(outgoing) = outgoing {
+                        outgoing.encrypt(traffic)?;
+                    }
+                    return Ok(Break(()));
                 }
                 _ => return Ok(Break(())),
             }
@@ -197,7 +204,8 @@ impl Outgoing<'_> {
         let length = match self.message {
             Message::CloseNotify => traffic.queue_close_notify(self.room),
             Message::Bytes(parts) => parts.iter().try_fold(0, |length, part| {
-                Ok(length + traffic.encrypt(part, &mut self.room[length..])?)
+                let added = traffic.encrypt(part, &mut self.room[length..])?;
+                Ok(length + added)
             }),
         };
         self.length = Some(length.map_err(|_| rustls::Error::EncryptError)?);

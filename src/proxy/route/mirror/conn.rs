@@ -1,4 +1,4 @@
-//! One connection that carries copies, one after another.
+//! One connection to a mirror backend. It carries copies of requests, one after another.
 
 use std::{
     future::poll_fn,
@@ -11,7 +11,7 @@ use bytes::Bytes;
 use h2::client::SendRequest;
 use tokio::{sync::oneshot, time::timeout};
 
-use super::{H2Message, IdleLane, Job, Message, Mirrors};
+use super::{H2Message, IdleConn, Message, MirroredRequest, Mirrors};
 use crate::{
     core::{
         model::{Limits, MirrorOutcome, Side, lock},
@@ -40,21 +40,25 @@ struct Response {
     is_reusable: bool,
 }
 
-pub(super) async fn run(mirrors: &Mirrors, endpoint: Arc<Endpoint>, mut job: Job) {
+/// Connects to `endpoint`, and sends `request` and any later copies that are handed over.
+pub(super) async fn run(mirrors: &Mirrors, endpoint: Arc<Endpoint>, mut request: MirroredRequest) {
     let Some(_descriptor) = mirrors.upstream_budget.try_spare() else {
         return;
     };
-    job.mirror.outcome = MirrorOutcome::Unanswered;
-    let is_http1 = job.message.is_http1();
+    request.mirror.outcome = MirrorOutcome::Unanswered;
+    let is_http1 = request.message.is_http1();
     let alpn = if is_http1 { Alpn::Http1 } else { Alpn::Http2 };
     let target = endpoint.hop_target();
     let hop = Hop {
         target: &target,
-        client: &job.mirror.hop_client,
-        timeout: job.mirror.set.timeout(&endpoint, mirrors.connector.timeout),
+        client: &request.mirror.hop_client,
+        timeout: request
+            .mirror
+            .set
+            .timeout(&endpoint, mirrors.connector.timeout),
         pool: None,
     };
-    // Its endpoint is told nothing, since real requests may go there too.
+    // A failure does not count against the endpoint, since real requests may go there too.
     let Ok(upstream) = mirrors.connector.connect_hop(&hop, alpn).await else {
         return;
     };
@@ -65,7 +69,7 @@ pub(super) async fn run(mirrors: &Mirrors, endpoint: Arc<Endpoint>, mut job: Job
             Message::H2c(_) => None,
         };
         let closed = async || drop(poll_fn(|cx| leg.poll_recv(cx, &mut [0])).await);
-        carry(mirrors, &endpoint, job, exchange, closed).await;
+        carry(mirrors, &endpoint, request, exchange, closed).await;
         // A server may take a FIN for the end of a body.
         if !leg.is_flushed() {
             leg.socket.reset_on_close();
@@ -82,7 +86,7 @@ pub(super) async fn run(mirrors: &Mirrors, endpoint: Arc<Endpoint>, mut job: Job
         };
         tokio::select! {
             biased;
-            () = carry(mirrors, &endpoint, job, exchange, std::future::pending) => {}
+            () = carry(mirrors, &endpoint, request, exchange, std::future::pending) => {}
             _ = connection => {}
         }
     }
@@ -98,35 +102,36 @@ fn h2_client(limits: &Limits) -> h2::client::Builder {
     builder
 }
 
-/// Sends `job`, and then those that are handed over, until the connection is of no more use.
+/// Sends `request`, and then those that are handed over, until the connection is of no more use.
 async fn carry(
     mirrors: &Mirrors,
     endpoint: &Arc<Endpoint>,
-    mut job: Job,
+    mut request: MirroredRequest,
     exchange: impl AsyncFn(&Message) -> Option<Response>,
     closed: impl AsyncFn(),
 ) {
-    let is_http1 = job.message.is_http1();
+    let is_http1 = request.message.is_http1();
     loop {
-        job.mirror.outcome = MirrorOutcome::Unanswered;
-        let Ok(Some(response)) = timeout(TIMEOUT, exchange(&job.message)).await else {
+        request.mirror.outcome = MirrorOutcome::Unanswered;
+        let Ok(Some(response)) = timeout(TIMEOUT, exchange(&request.message)).await else {
             return;
         };
-        job.mirror.outcome = match is_server_failure(response.status, response.grpc_status) {
-            true => MirrorOutcome::Failure,
-            false => MirrorOutcome::Success,
+        request.mirror.outcome = if is_server_failure(response.status, response.grpc_status) {
+            MirrorOutcome::Failure
+        } else {
+            MirrorOutcome::Success
         };
-        if !response.is_reusable || !job.mirror.may_share_lane() {
+        if !response.is_reusable || !request.mirror.may_share_conn() {
             return;
         }
-        drop(job);
+        drop(request);
         let (next, handed_over) = oneshot::channel();
-        lock(&mirrors.idle).push(IdleLane {
+        lock(&mirrors.idle).push(IdleConn {
             endpoint: endpoint.clone(),
             is_http1,
             next,
         });
-        job = tokio::select! {
+        request = tokio::select! {
             biased;
             next = timeout(IDLE_TIMEOUT, handed_over) => {
                 let Ok(Ok(next)) = next else { return };

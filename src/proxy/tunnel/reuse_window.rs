@@ -1,4 +1,4 @@
-//! How long a tunnel may begin new connections.
+//! The time in which a tunnel may begin new connections.
 
 use std::{
     sync::{Arc, Weak},
@@ -17,15 +17,17 @@ const SERVER_MAX_AGE: Duration = Duration::from_millis(1900);
 /// The client stops sooner, so that it does not meet a tunnel which the server has just closed.
 const CLIENT_MAX_AGE: Duration = Duration::from_millis(1750);
 
-/// A term ends within two seconds of the tunnel's dial, with either certificate, or when this
-/// sidecar gets another certificate or other roots. Both ends keep to it. A connection that has
-/// begun goes on.
-pub struct Term {
+/// The time in which a tunnel may begin new connections. Both ends enforce it.
+///
+/// The window closes within two seconds of the tunnel's dial, when either certificate expires, or
+/// when this sidecar gets another certificate or other roots. A connection that has begun goes on.
+pub struct ReuseWindow {
     pub end: Instant,
+    /// The certificate and the roots with which the handshake was made.
     identity: Weak<Identity>,
 }
 
-impl Term {
+impl ReuseWindow {
     pub fn new(side: Side, dialled: Instant, identity: &Arc<Identity>, peer: &ProvenPeer) -> Self {
         let max_age = match side {
             Side::Client => CLIENT_MAX_AGE,
@@ -40,12 +42,12 @@ impl Term {
         }
     }
 
-    pub fn has_ended(&self) -> bool {
+    pub fn has_expired(&self) -> bool {
         self.end <= Instant::now()
     }
 
-    /// Whether a connection may begin, given the sidecar's `current` identity.
-    pub fn holds(&self, current: &Arc<Identity>) -> bool {
-        !self.has_ended() && self.identity.as_ptr() == Arc::as_ptr(current)
+    /// Whether a connection may begin now, given the sidecar's `current` identity.
+    pub fn is_open(&self, current: &Arc<Identity>) -> bool {
+        !self.has_expired() && self.identity.as_ptr() == Arc::as_ptr(current)
     }
 }

@@ -4,13 +4,13 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 #[derive(Default)]
-pub struct PortHabits {
+pub struct PortHistory {
     carries_http: AtomicBool,
     has_met_h2_server: AtomicBool,
     has_met_extended_connect: AtomicBool,
 }
 
-impl PortHabits {
+impl PortHistory {
     /// Whether the latest connection to carry bytes was HTTP, whose server sends no greeting.
     pub fn carries_http(&self) -> bool {
         self.carries_http.load(Relaxed)
