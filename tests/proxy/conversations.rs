@@ -51,7 +51,12 @@ fn play_all(yaml: &str) {
         for (run, (proxy, route, listener)) in runs.into_iter().enumerate() {
             for dribble in [false, true] {
                 eprintln!("  run {run}, {route:?}, dribbled: {dribble}");
-                let client = conversation.play(proxy.connect(listener), route, dribble);
+                let pair = proxy.connect(listener);
+                if std::ptr::eq(proxy, &balancer) {
+                    // A dial that the proxy has not seen succeed is closed, even if its client resets.
+                    proxy.record_when(pair.address, |record| record["endpoint"].is_string());
+                }
+                let client = conversation.play(pair, route, dribble);
                 check(
                     proxy,
                     conversation,
