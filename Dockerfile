@@ -1,7 +1,7 @@
 # The image holds portwise, portwise-proxy, portwise-cni, nft, and the libraries that they load. It
-# has no shell.
+# has no shell. An injected sidecar runs portwise-proxy by that name, so it must be on the PATH.
 #
-#   docker build -t portwise:0.1.0 .
+#   docker build -t portwise:0.2.0 .
 #
 # BUILD_IMAGE needs cargo and a C compiler. RUNTIME_IMAGE is where nft and the libraries are taken
 # from: it needs nft or apt, and a glibc as new as BUILD_IMAGE's.

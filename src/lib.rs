@@ -31,9 +31,5 @@ mod proxy;
 #[cfg(feature = "full")]
 mod tools;
 
-pub use crate::core::{access, catalog, decide, model, route, wire, yaml};
-
-/// The settings of `portwise run`, and the annotations that stand for them in a pod.
-pub mod config {
-    pub use crate::{core::config::*, inject::annotations};
-}
+// The tests, the fuzzers and the benchmarks use these.
+pub use crate::core::{access, catalog, config, decide, model, route, wire, yaml};

@@ -4,6 +4,7 @@
 mod full;
 mod proxy;
 mod redirect;
+mod redirect_flags;
 mod run;
 
 use std::{
@@ -52,26 +53,34 @@ impl Logging {
 
 /// Runs a command. The exit code is 0 if all went well, 1 after a failure, and 2 after wrong usage.
 fn execute(command: impl Future<Output = Result<ExitCode>>) -> ExitCode {
-    let runtime = Builder::new_current_thread()
-        .enable_all()
-        .build_local(LocalOptions::default());
-    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(async {
-            tokio::select! {
-                outcome = command => outcome,
-                () = vital::death() => Err(anyhow!("a task that is needed has died")),
-            }
-        });
-        // A name that is still being resolved must not hold up the exit.
-        runtime.shutdown_background();
-        outcome
-    });
-    outcome.unwrap_or_else(|error| report(&error))
+    match block_on(command) {
+        Ok(code) => code,
+        Err(error) => report(&error),
+    }
 }
 
+/// Runs a command on this thread, until it ends or a task that it needs has died.
+fn block_on(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .build_local(LocalOptions::default())?;
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            outcome = command => outcome,
+            () = vital::death() => Err(anyhow!("a task that is needed has died")),
+        }
+    });
+    // A name that is still being resolved must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Prints the error that has ended a command, and returns the exit code.
 fn report(error: &anyhow::Error) -> ExitCode {
     // The reader, such as head, has all that it wants.
-    if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
+    if let Some(error) = error.downcast_ref::<io::Error>()
+        && error.kind() == io::ErrorKind::BrokenPipe
+    {
         return ExitCode::SUCCESS;
     }
     if let Some(usage) = error.downcast_ref::<clap::Error>() {
@@ -84,7 +93,7 @@ fn report(error: &anyhow::Error) -> ExitCode {
 
 /// Gathers the `--protocol` flags.
 fn overrides(flags: Vec<(u16, PortHandling)>) -> Result<Overrides> {
-    values::overrides(flags).map_err(|cause| usage(&format!("--protocol gives {cause}")))
+    values::overrides(flags).map_err(|conflict| usage(&format!("--protocol {conflict}")))
 }
 
 /// Makes an error that is shown as wrong usage.

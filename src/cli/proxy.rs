@@ -1,4 +1,4 @@
-//! The command line of `portwise-proxy`.
+//! The command line of `portwise-proxy`, the program that an injected sidecar runs.
 
 use std::process::ExitCode;
 

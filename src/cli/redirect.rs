@@ -7,16 +7,20 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::time::{Instant, sleep};
 
-use super::usage;
+use super::{redirect_flags::RuleFlags, usage};
 use crate::{
-    core::model::{Capabilities, mark::Mark, sidecar, sidecar::Installer},
+    core::{
+        config::sidecar_spec::{
+            EnvSettings, Installer, RedirectReport, SETTINGS_VARIABLE, TERMINATION_LOG,
+        },
+        model::{RedirectFeature, mark::Mark},
+    },
     inject::{
-        flags::{RuleFlags, read_settings},
         nft,
-        redirect::{Feature, REMOVAL, Rules},
+        redirect::{REMOVAL, Rules, explain_missing, probe_mark},
     },
     io::{net::Beacon, signals::Signals},
 };
@@ -42,48 +46,45 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let settings = read_settings(env::var(sidecar::SETTINGS_VARIABLE).ok().as_deref());
-    let settings = settings.map_err(|cause| anyhow!(cause))?;
-    let rules = args
-        .rules
-        .into_rules(settings.as_ref())
-        .map_err(|cause| usage(&cause))?;
+    let env = EnvSettings::read(env::var(SETTINGS_VARIABLE).ok().as_deref())?;
+    let rules =
+        Rules::new(args.rules.args, env.as_ref()).map_err(|error| usage(&error.to_string()))?;
     let mut output = io::stdout();
-    match (args.print, args.remove) {
-        (true, true) => output.write_all(REMOVAL.as_bytes())?,
-        (true, false) => output.write_all(rules.script(&rules.features()).as_bytes())?,
-        (false, true) => {
-            nft::remove()?;
-            writeln!(output, "removed the nftables table inet portwise")?;
-        }
-        (false, false) if rules.installer == Installer::Cni => {
-            report(&wait_for_agent(&rules).await?);
-            writeln!(
-                output,
-                "the CNI agent has installed the nftables table inet portwise"
-            )?;
-        }
-        (false, false) => {
-            report(&install(&rules)?);
-            writeln!(output, "installed the nftables table inet portwise")?;
-        }
+    if args.print && args.remove {
+        output.write_all(REMOVAL.as_bytes())?;
+    } else if args.print {
+        output.write_all(rules.script(&rules.features()).as_bytes())?;
+    } else if args.remove {
+        nft::remove()?;
+        writeln!(output, "removed the nftables table inet portwise")?;
+    } else if rules.installer == Installer::Cni {
+        wait_for_agent(&rules).await?;
+        write_termination_message(&probe_features(&rules)?);
+        writeln!(
+            output,
+            "the CNI agent has installed the nftables table inet portwise"
+        )?;
+    } else {
+        let installed = install(&rules)?;
+        write_termination_message(&installed);
+        writeln!(output, "installed the nftables table inet portwise")?;
     }
     Ok(())
 }
 
-/// Returns the features that it has installed.
-fn install(rules: &Rules) -> Result<Vec<Feature>> {
-    let mut features = rules.features();
-    for loss in nft::install(rules)? {
-        writeln!(io::stderr(), "{loss}")?;
-        features.retain(|feature| *feature != loss.feature);
+/// Installs the rules, and returns the features that the kernel could do.
+fn install(rules: &Rules) -> Result<Vec<RedirectFeature>> {
+    let mut installed = rules.features();
+    for missing in nft::install(rules)? {
+        writeln!(io::stderr(), "{missing}")?;
+        installed.retain(|feature| *feature != missing.feature);
     }
-    Ok(features)
+    Ok(installed)
 }
 
-/// Returns the features that the agent is seen to have installed. It never gives up, since a
-/// failure would spend one of a Job's retries.
-async fn wait_for_agent(rules: &Rules) -> Result<Vec<Feature>> {
+/// Waits until the CNI agent has installed the rules. There is no timeout, since a failure would
+/// spend one of a Job's retries.
+async fn wait_for_agent(rules: &Rules) -> Result<()> {
     ensure!(
         rustix::process::geteuid().as_raw() == rules.proxy_uid,
         "--wait must run as the proxy's user, {}, since the rules answer no other",
@@ -105,47 +106,45 @@ async fn wait_for_agent(rules: &Rules) -> Result<Vec<Feature>> {
             () = signals.stop() => bail!("stopped before the redirect was installed"),
         }
     }
+    Ok(())
+}
+
+/// Returns the features that the CNI agent is seen to have installed, and warns of the others.
+fn probe_features(rules: &Rules) -> Result<Vec<RedirectFeature>> {
     let mut installed = Vec::new();
     for feature in rules.features() {
-        // The agent's own log names the loss of a feature that answers to no mark.
-        let Some(mark) = feature.mark() else { continue };
+        // If a feature that cannot be probed is missing, the agent's own log says so.
+        let Some(mark) = probe_mark(feature) else {
+            continue;
+        };
         if has_rules(mark)? {
             installed.push(feature);
-        } else if feature == Feature::Knocks {
+        } else if feature == RedirectFeature::Knocks {
             writeln!(
                 io::stderr(),
                 "the CNI agent has installed no rules for knocks, so the mesh port is open if the \
                  agent is of an earlier release, and closed if this kernel cannot do them"
             )?;
         } else {
-            writeln!(io::stderr(), "{}", feature.explain_loss())?;
+            writeln!(io::stderr(), "{}", explain_missing(feature))?;
         }
     }
     Ok(installed)
 }
 
 fn has_rules(mark: Mark) -> Result<bool> {
-    let beacon = Beacon::new(mark).context("cannot send a datagram on loopback")?;
-    Ok(beacon.has_rules()?)
+    let probe = Beacon::new(mark).context("cannot send a datagram on loopback")?;
+    Ok(probe.has_rules()?)
 }
 
-/// Puts what this pod can do into its status. Outside a pod there is no such file, and a pod that
-/// reports nothing counts as one of the first release, so a failure does no harm.
-fn report(installed: &[Feature]) {
-    let missing = Feature::ALL
-        .iter()
-        .filter(|feature| !installed.contains(feature));
-    let missing: Vec<_> = missing.filter_map(|feature| feature.capability()).collect();
-    let capabilities = Capabilities::own().without(&missing);
-    let report = sidecar::Report {
-        version: sidecar::Report::VERSION,
-        capabilities,
-    };
-    if let Ok(log) = OpenOptions::new()
+/// Puts what this pod can do into its status. A failure is ignored: outside a pod there is no such
+/// file, and peers rely on no feature of a pod that reports nothing.
+fn write_termination_message(installed: &[RedirectFeature]) {
+    let file = OpenOptions::new()
         .write(true)
         .truncate(true)
-        .open(sidecar::TERMINATION_LOG)
-    {
-        let _ = serde_json::to_writer(log, &report);
+        .open(TERMINATION_LOG);
+    if let Ok(file) = file {
+        let _ = serde_json::to_writer(file, &RedirectReport::new(installed));
     }
 }

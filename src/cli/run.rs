@@ -1,4 +1,7 @@
 //! The flags of the proxy, which `portwise run` and `portwise-proxy` share.
+//!
+//! An injected sidecar gets its [`SidecarSpec`](crate::core::config::sidecar_spec::SidecarSpec)
+//! here: the arguments as these flags, and the rest from `PORTWISE_SETTINGS`.
 
 use std::{
     env,
@@ -18,11 +21,13 @@ use crate::{
             Config, Controller, Forward,
             edge::{self, InboundPort},
             probe::Probe,
+            sidecar_spec::{EnvSettings, SETTINGS_VARIABLE},
             values::{self, HostPort},
         },
-        model::{MeshMode, OnMismatch, PortHandling, Target, parse_port, port_range, sidecar},
+        model::{
+            MeshMode, OnMismatch, PortHandling, Target, port::parse_port, port_range, sidecar,
+        },
     },
-    inject::flags::read_settings,
     io::signals::Signals,
     proxy::Proxy,
 };
@@ -62,7 +67,7 @@ pub struct Flags {
     #[arg(long, value_name = "PORT", value_parser = parse_port)]
     health: Option<Option<u16>>,
     /// Threads that relay traffic [default: 1]
-    #[arg(long, value_name = "N", value_parser = values::count::<1, { values::MAX_WORKERS }>)]
+    #[arg(long, value_name = "N", value_parser = values::workers)]
     workers: Option<usize>,
     /// How long open connections may take to finish after SIGTERM [default: 25s]
     #[arg(long, value_name = "DURATION", value_parser = values::duration::<0>)]
@@ -73,14 +78,14 @@ pub struct Flags {
     #[arg(long)]
     access_log: bool,
     #[command(flatten)]
-    mesh: Mesh,
+    mesh: MeshFlags,
     #[command(flatten)]
-    injected: Injected,
+    injected: InjectedFlags,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Mutual TLS")]
-struct Mesh {
+struct MeshFlags {
     /// off; permissive, which also takes plaintext; or strict [default: off]
     #[arg(long, value_name = "MODE", value_parser = MeshMode::from_str)]
     mtls: Option<MeshMode>,
@@ -95,33 +100,24 @@ struct Mesh {
     identity: Option<PathBuf>,
 }
 
-impl Mesh {
-    fn apply(self, config: &mut Config) -> Result<()> {
+impl MeshFlags {
+    fn apply(self, config: &mut Config) {
         let mesh = &mut config.mesh;
         mesh.mode = self.mtls.unwrap_or(mesh.mode);
         mesh.port = self.mesh_port.or(mesh.port);
         mesh.plaintext_ports.extend(self.plaintext_ports);
-        mesh.identity = self.identity.or(mesh.identity.take());
-        if mesh.mode == MeshMode::Off {
-            if mesh.port.is_some() || mesh.identity.is_some() {
-                return Err(usage(
-                    "--mesh-port and --identity need --mtls permissive or strict",
-                ));
-            }
-        } else if mesh.identity.is_none() && config.controller.is_none() {
-            return Err(usage(
-                "--mtls needs a certificate, from --controller or from --identity",
-            ));
-        } else {
-            mesh.port = mesh.port.or(config.inbound.map(|_| sidecar::MESH_PORT));
+        if self.identity.is_some() {
+            mesh.identity = self.identity;
         }
-        Ok(())
+        if mesh.mode != MeshMode::Off && mesh.port.is_none() && config.inbound.is_some() {
+            mesh.port = Some(sidecar::MESH_PORT);
+        }
     }
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Set by injection")]
-struct Injected {
+struct InjectedFlags {
     /// Ask this controller about each address, in place of manifests or the API server
     #[arg(long, value_name = "HOST:PORT")]
     controller: Option<HostPort>,
@@ -144,43 +140,35 @@ struct Injected {
     probe: Vec<Probe>,
 }
 
+impl InjectedFlags {
+    fn apply(self, config: &mut Config) -> Result<()> {
+        config.state_folder = self.state;
+        config.probes = self.probe;
+        if let Some(address) = self.controller {
+            config.controller = Some(Controller {
+                address,
+                credentials: self.credentials,
+                pod_ips: self.pod_ips,
+            });
+            config.injected = EnvSettings::read(env::var(SETTINGS_VARIABLE).ok().as_deref())?;
+        }
+        Ok(())
+    }
+}
+
 impl Flags {
     /// Returns `config` with these flags added, once the whole has been checked.
     pub fn over(self, mut config: Config) -> Result<Config> {
         config.protocols.extend(overrides(self.protocol)?);
         config.forwards.extend(self.forward);
-        let Injected {
-            controller,
-            credentials,
-            state,
-            pod_ips,
-            probe,
-        } = self.injected;
-        config.controller = controller.map(|address| Controller {
-            address,
-            credentials,
-            pod_ips,
-        });
-        if config.controller.is_some() {
-            let settings = read_settings(env::var(sidecar::SETTINGS_VARIABLE).ok().as_deref());
-            config.injected = settings.map_err(anyhow::Error::msg)?;
-        }
-        config.state_folder = state;
-        config.probes = probe;
-        for (flag, port, usual) in [
-            (self.inbound, &mut config.inbound, sidecar::INBOUND_PORT),
-            (self.outbound, &mut config.outbound, sidecar::OUTBOUND_PORT),
-            (self.health, &mut config.health, sidecar::HEALTH_PORT),
-        ] {
-            *port = flag.map(|given| given.or(*port).unwrap_or(usual)).or(*port);
-        }
-        self.mesh.apply(&mut config)?;
-        config
-            .inbound_ports
-            .extend(edge::by_port(self.inbound_port).map_err(|cause| usage(&cause))?);
-        if !config.inbound_ports.is_empty() && config.inbound.or(config.mesh.port).is_none() {
-            return Err(usage("--inbound-port needs --inbound"));
-        }
+        config.inbound = listener_port(self.inbound, config.inbound, sidecar::INBOUND_PORT);
+        config.outbound = listener_port(self.outbound, config.outbound, sidecar::OUTBOUND_PORT);
+        config.health = listener_port(self.health, config.health, sidecar::HEALTH_PORT);
+        self.injected.apply(&mut config)?;
+        self.mesh.apply(&mut config);
+        let inbound_ports =
+            edge::by_port(self.inbound_port).map_err(|error| usage(&error.to_string()))?;
+        config.inbound_ports.extend(inbound_ports);
         config.locality.node = self.node.or(config.locality.node);
         config.locality.zone = self.zone.or(config.locality.zone);
         config.on_mismatch = self.on_mismatch.unwrap_or(config.on_mismatch);
@@ -189,7 +177,9 @@ impl Flags {
         config.timeouts.drain = self.drain.unwrap_or(config.timeouts.drain);
         config.log = self.logging.over(config.log);
         config.log.access |= self.access_log;
-        check(&config)?;
+        check_mesh(&config)?;
+        check_listeners(&config)?;
+        check_sources(&config)?;
         Ok(config)
     }
 }
@@ -202,27 +192,110 @@ pub async fn drain(proxy: &Proxy, config: &Config, signals: &mut Signals) {
     }
 }
 
-/// Refuses settings that do not go together.
-fn check(config: &Config) -> Result<()> {
+/// The port of a listener whose flag may be absent, be given alone, or be given with a port.
+fn listener_port(flag: Option<Option<u16>>, from_file: Option<u16>, default: u16) -> Option<u16> {
+    match flag {
+        None => from_file,
+        Some(None) => Some(from_file.unwrap_or(default)),
+        Some(Some(port)) => Some(port),
+    }
+}
+
+fn check_mesh(config: &Config) -> Result<()> {
+    let mesh = &config.mesh;
+    let is_on = mesh.mode != MeshMode::Off;
+    if !is_on && (mesh.port.is_some() || mesh.identity.is_some()) {
+        return Err(usage(
+            "--mesh-port and --identity need --mtls permissive or strict",
+        ));
+    }
+    if is_on && mesh.identity.is_none() && config.controller.is_none() {
+        return Err(usage(
+            "--mtls needs a certificate, from --controller or from --identity",
+        ));
+    }
+    Ok(())
+}
+
+fn check_listeners(config: &Config) -> Result<()> {
+    let takes_inbound = config.inbound.is_some() || config.mesh.port.is_some();
+    if !config.inbound_ports.is_empty() && !takes_inbound {
+        return Err(usage("--inbound-port needs --inbound"));
+    }
     if config.forwards.is_empty() && config.admin.is_none() && !config.intercepts() {
         return Err(usage(
             "nothing to serve; give --forward LISTEN=TARGET, --inbound, --outbound or --admin ADDRESS",
         ));
     }
+    Ok(())
+}
+
+/// Checks that the sources of Services fit each other, and the forwards that need one.
+fn check_sources(config: &Config) -> Result<()> {
     let has_services = config.kubernetes.enabled || !config.manifests.is_empty();
     if config.controller.is_some() && (has_services || !config.forwards.is_empty()) {
         return Err(usage(
             "--controller serves redirected traffic only, and is its only source",
         ));
     }
-    let service = config
-        .forwards
-        .iter()
-        .find(|forward| matches!(forward.target, Target::Service(_)));
-    if let Some(Forward { target, .. }) = service.filter(|_| !has_services) {
-        return Err(usage(&format!(
-            "{target} names a Service, so `portwise run` with --manifests is needed, or with --kubernetes; host names are not resolved"
-        )));
+    for Forward { target, .. } in &config.forwards {
+        if matches!(target, Target::Service(_)) && !has_services {
+            return Err(usage(&format!(
+                "{target} names a Service, so `portwise run` with --manifests is needed, or with --kubernetes; host names are not resolved"
+            )));
+        }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::core::config::{LogFormat, LogLevel, sidecar_spec::ProxyArgs};
+
+    #[derive(Parser)]
+    struct Run {
+        #[command(flatten)]
+        flags: Flags,
+    }
+
+    #[test]
+    fn every_argument_of_a_spec_reaches_the_config() {
+        let probe = r#"{"name":"app/livenessProbe","port":80,"timeoutSeconds":1,"type":"tcp"}"#;
+        let spec = ProxyArgs {
+            controller: Some("controller:8443".parse().unwrap()),
+            protocols: [(80, PortHandling::H2c), (81, PortHandling::Opaque)].into(),
+            on_mismatch: Some(OnMismatch::Passthrough),
+            mtls: MeshMode::Strict,
+            mesh_port: Some(5000),
+            plaintext_ports: vec![22..=22, 90..=99],
+            inbound_ports: [(443, "to=80,accept-proxy".parse().unwrap())].into(),
+            log_level: Some(LogLevel::Warn),
+            log_format: Some(LogFormat::Json),
+            has_access_log: true,
+            workers: Some(3),
+            probes: vec![probe.parse().unwrap()],
+        };
+        let words = spec.write().into_iter();
+        let expanded = words.map(|word| word.replace("$(POD_IPS)", "10.0.0.1"));
+        let flags = Run::try_parse_from(expanded).unwrap().flags;
+        let config = flags.over(Config::default()).unwrap();
+        let received = ProxyArgs {
+            controller: config.controller.map(|controller| controller.address),
+            protocols: config.protocols,
+            on_mismatch: Some(config.on_mismatch),
+            mtls: config.mesh.mode,
+            mesh_port: config.mesh.port,
+            plaintext_ports: config.mesh.plaintext_ports,
+            inbound_ports: config.inbound_ports,
+            log_level: Some(config.log.level),
+            log_format: Some(config.log.format),
+            has_access_log: config.log.access,
+            workers: Some(config.workers),
+            probes: config.probes,
+        };
+        assert_eq!(received, spec);
+    }
 }

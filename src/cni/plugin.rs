@@ -1,6 +1,6 @@
 //! The program that the container runtime calls, after the cluster's own plugin.
 //!
-//! It changes nothing itself and passes the result on, whatever the agent does.
+//! The plugin changes nothing itself and passes the result on, whatever the agent does.
 
 use std::{
     env,
@@ -17,7 +17,9 @@ use serde_json::{Value, json};
 use super::socket::NewSandbox;
 use crate::core::model::sidecar;
 
-/// The capability by which a runtime is asked for a pod's annotations.
+/// The plugin's `type` in a network's configuration, which is also the name of its file.
+pub const PLUGIN: &str = "portwise-cni";
+/// The CNI capability by which a runtime is asked for a pod's annotations.
 pub const POD_ANNOTATIONS: &str = "io.kubernetes.cri.pod-annotations";
 /// For how long an agent that hangs can hold up a pod's sandbox.
 const AGENT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -43,9 +45,9 @@ pub fn main() -> ExitCode {
     match (&*command, serde_json::from_slice::<Value>(&input)) {
         ("ADD", Ok(config)) => {
             if may_be_injected(&config) {
-                tell_agent();
+                notify_agent();
             }
-            answer(&result(config), ExitCode::SUCCESS)
+            answer(&previous_result(config), ExitCode::SUCCESS)
         }
         ("ADD", Err(error)) => {
             let message = format!("the configuration is not JSON of at most 4 MiB: {error}");
@@ -60,20 +62,20 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Not every runtime gives the annotations.
+/// Whether the pod may have a sidecar. Any pod may, if the runtime does not give the annotations.
 fn may_be_injected(config: &Value) -> bool {
-    let annotations = config["runtimeConfig"][POD_ANNOTATIONS].as_object();
-    annotations.is_none_or(|annotations| annotations.contains_key(sidecar::RECEIPT))
+    match config["runtimeConfig"][POD_ANNOTATIONS].as_object() {
+        Some(annotations) => annotations.contains_key(sidecar::RECEIPT),
+        None => true,
+    }
 }
 
-/// An agent that misses this finds the pod by its watch, a moment later.
-fn tell_agent() {
+/// Announces the new pod to the agent. An agent that misses this finds the pod by its watch, a moment later.
+fn notify_agent() {
     let Some(sandbox) = new_sandbox() else { return };
     let (done, outcome) = mpsc::channel();
-    if thread::Builder::new()
-        .spawn(move || done.send(sandbox.announce()))
-        .is_ok()
-    {
+    let spawned = thread::Builder::new().spawn(move || done.send(sandbox.announce()));
+    if spawned.is_ok() {
         let _ = outcome.recv_timeout(AGENT_TIMEOUT);
     }
 }
@@ -90,21 +92,30 @@ fn new_sandbox() -> Option<NewSandbox> {
     })
 }
 
-fn result(mut config: Value) -> Value {
+/// The result of the plugins before this one, unchanged.
+fn previous_result(mut config: Value) -> Value {
     match config.get_mut("prevResult") {
         Some(earlier) => earlier.take(),
         None => json!({"cniVersion": config["cniVersion"]}),
     }
 }
 
-/// Passing a result on works in any version, so the one that is asked for is always among them.
+/// The answer to `VERSION`. Passing a result on works in any version, so the one that is asked for
+/// is always supported.
 fn versions(config: &Value) -> Value {
     let mut supported = VERSIONS.to_vec();
     let asked = config["cniVersion"].as_str();
-    supported.extend(asked.filter(|version| !VERSIONS.contains(version)));
+    if let Some(version) = asked
+        && !VERSIONS.contains(&version)
+    {
+        supported.push(version);
+    }
     json!({"cniVersion": asked.or(supported.last().copied()), "supportedVersions": supported})
 }
 
 fn answer(body: &Value, code: ExitCode) -> ExitCode {
-    writeln!(io::stdout(), "{body}").map_or(ExitCode::FAILURE, |()| code)
+    match writeln!(io::stdout(), "{body}") {
+        Ok(()) => code,
+        Err(_) => ExitCode::FAILURE,
+    }
 }

@@ -22,7 +22,7 @@ use rustix::{
     process::geteuid,
 };
 
-/// It ends in the version of the message.
+/// The socket's abstract name, which ends in the version of the message.
 const NAME: &str = "portwise-cni/1";
 /// A UID has 36 bytes.
 const MAX_UID_SIZE: usize = 256;
@@ -38,7 +38,7 @@ pub fn listen() -> io::Result<UnixListener> {
 }
 
 impl NewSandbox {
-    /// Tells the agent, and waits until it has done what it can.
+    /// Sends this to the agent, and waits until the agent has done what it can.
     pub fn announce(&self) -> io::Result<()> {
         let mut agent = UnixStream::connect_addr(&SocketAddr::from_abstract_name(NAME)?)?;
         check_user(&agent)?;

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::annotations::{Key, OTHERS, Options, PREFIX};
+use super::annotations::{Annotation, InvalidValue, Key, PREFIX, PodSettings, setting_name};
 pub use super::resources::Constraints;
 use crate::core::{access::AccessPolicy, config::values, model::MeshMode, yaml::Node};
 
-/// A pod's namespace, as far as injection cares. The default says nothing.
+/// A pod's namespace, as far as injection cares. The default has no settings and no constraints.
 #[derive(Default)]
 pub struct Namespace {
     pub name: String,
@@ -19,100 +19,103 @@ pub struct Namespace {
     pub guards_every_pod: bool,
 }
 
-/// A namespace's settings.
+/// The settings that a namespace gives those of its pods that do not have their own.
 #[derive(Default)]
-pub struct Defaults {
-    /// Annotations without their prefix.
-    pub values: Vec<(String, String)>,
+pub struct PodDefaults {
+    pub annotations: Vec<Annotation>,
     pub warnings: Vec<String>,
 }
 
+/// A setting of a namespace that cannot be obeyed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NamespaceError {
+    #[error("{PREFIX}{key} of namespace {namespace}: {cause}")]
+    Invalid {
+        namespace: String,
+        key: Key,
+        cause: InvalidValue,
+    },
+    #[error("the label and the annotation {PREFIX}{key} of namespace {namespace} differ")]
+    Contradictory { namespace: String, key: Key },
+}
+
 impl Namespace {
-    /// Reads the manifest of one.
+    /// Reads the manifest of a Namespace.
     pub fn read(manifest: &Node) -> Self {
-        let field = |key| manifest.at(&["metadata", key]);
+        let name = manifest.str_at(&["metadata", "name"]).unwrap_or_default();
+        let strings = |key| match manifest.at(&["metadata", key]) {
+            Some(mapping) => mapping.strings(),
+            None => BTreeMap::new(),
+        };
         Self {
-            name: field("name")
-                .and_then(Node::as_str)
-                .unwrap_or_default()
-                .to_owned(),
-            annotations: field("annotations").map(Node::strings).unwrap_or_default(),
-            labels: field("labels").map(Node::strings).unwrap_or_default(),
+            name: name.to_owned(),
+            annotations: strings("annotations"),
+            labels: strings("labels"),
             ..Self::default()
         }
     }
 
-    /// Its `portwise.io/mtls`, whatever is wrong with its other settings.
-    pub fn mode(&self) -> Result<Option<MeshMode>, String> {
+    /// Reads the namespace's annotations and labels. An unknown name is only a warning, so that a
+    /// typo here does not stop every pod.
+    pub fn pod_defaults(&self) -> Result<PodDefaults, NamespaceError> {
+        self.read_defaults(self.annotations.iter().chain(&self.labels))
+    }
+
+    /// The namespace's `portwise.io/mtls`, whatever is wrong with its other settings.
+    pub fn mesh_mode(&self) -> Result<Option<MeshMode>, NamespaceError> {
         let wanted = format!("{PREFIX}{}", Key::Mtls);
-        let only_mode = |all: &BTreeMap<String, String>| {
-            all.clone()
-                .into_iter()
-                .filter(|(name, _)| name.eq_ignore_ascii_case(&wanted))
-                .collect()
-        };
-        let narrowed = Self {
-            name: self.name.clone(),
-            annotations: only_mode(&self.annotations),
-            labels: only_mode(&self.labels),
-            ..Self::default()
-        };
-        narrowed
-            .defaults()?
-            .values
-            .first()
-            .map(|(_, mode)| mode.parse())
-            .transpose()
+        let entries = self.annotations.iter().chain(&self.labels);
+        let modes = entries.filter(|(name, _)| name.eq_ignore_ascii_case(&wanted));
+        match self.read_defaults(modes)?.annotations.first() {
+            Some(mode) => Ok(mode.value.parse().ok()),
+            None => Ok(None),
+        }
     }
 
-    /// Reads its annotations and labels. An unknown name is only a warning, so that a slip here
-    /// does not stop every pod.
-    pub fn defaults(&self) -> Result<Defaults, String> {
-        let namespace = &self.name;
-        let mut defaults = Defaults::default();
-        let mut values = BTreeMap::new();
-        for (name, value) in self.annotations.iter().chain(&self.labels) {
+    fn read_defaults<'a>(
+        &self,
+        entries: impl Iterator<Item = (&'a String, &'a String)>,
+    ) -> Result<PodDefaults, NamespaceError> {
+        let mut warnings = Vec::new();
+        let mut by_key = BTreeMap::new();
+        for (name, value) in entries {
             let name = name.to_ascii_lowercase();
-            let value = value.trim();
-            let Some(short) = name
-                .strip_prefix(PREFIX)
-                .filter(|_| !OTHERS.contains(&&*name))
-            else {
+            let Some(short_name) = setting_name(&name) else {
                 continue;
             };
-            let Ok(key) = short.parse::<Key>() else {
-                defaults.warnings.push(format!(
-                    "{name} of namespace {namespace} is no setting of a pod, and does nothing"
+            let Ok(key) = short_name.parse() else {
+                warnings.push(format!(
+                    "{name} of namespace {} is no setting of a pod, and does nothing",
+                    self.name
                 ));
                 continue;
             };
-            let value = checked(key, value)
-                .map_err(|cause| format!("{name} of namespace {namespace}: {cause}"))?;
-            if values
-                .insert(key, value.clone())
-                .is_some_and(|other| other != value)
+            let value = normalize(key, value.trim()).map_err(|cause| NamespaceError::Invalid {
+                namespace: self.name.clone(),
+                key,
+                cause,
+            })?;
+            let annotation = Annotation { key, value };
+            if let Some(earlier) = by_key.get(&key)
+                && *earlier != annotation
             {
-                return Err(format!(
-                    "the label and the annotation {name} of namespace {namespace} differ"
-                ));
+                let namespace = self.name.clone();
+                return Err(NamespaceError::Contradictory { namespace, key });
             }
+            by_key.insert(key, annotation);
         }
-        defaults.values = values
-            .into_iter()
-            .map(|(key, value)| (key.to_string(), value))
-            .collect();
-        Ok(defaults)
+        Ok(PodDefaults {
+            annotations: by_key.into_values().collect(),
+            warnings,
+        })
     }
 }
 
-/// Returns a value that is valid, and a mode in its one spelling.
-fn checked(key: Key, value: &str) -> Result<String, String> {
+/// Checks a value. A mode gets its one spelling, so that a label and an annotation can be compared.
+fn normalize(key: Key, value: &str) -> Result<String, InvalidValue> {
     if key == Key::Mtls {
         return Ok(values::mesh_mode(value)?.to_string());
     }
-    let lead = format!("annotation {PREFIX}{key}: ");
-    match Options::read([], &[(key.to_string(), value.to_owned())]) {
-        Ok(_) => Ok(value.to_owned()),
-        Err(cause) => Err(cause.trim_start_matches(&lead).to_owned()),
-    }
+    PodSettings::check_value(key, value)?;
+    Ok(value.to_owned())
 }

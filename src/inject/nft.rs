@@ -6,15 +6,15 @@ use std::{
     process::{Command, Stdio},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
 
-use super::redirect::{Feature, REMOVAL, Rules};
-use crate::core::model::printable;
+use super::redirect::{REMOVAL, Rules, explain_missing};
+use crate::core::model::{RedirectFeature, printable};
 
 /// A feature of the rules that this kernel cannot do.
-pub struct Loss {
-    pub feature: Feature,
-    /// What nft has said.
+pub struct MissingFeature {
+    pub feature: RedirectFeature,
+    /// The first line of nft's error.
     pub cause: String,
 }
 
@@ -25,70 +25,84 @@ enum Mode {
     Check,
 }
 
-/// Installs the redirect with every feature that the kernel has, and returns the others.
-pub fn install(rules: &Rules) -> Result<Vec<Loss>> {
-    let wanted = rules.features();
-    if run(&rules.script(&wanted), Mode::Apply)?.is_ok() {
-        return Ok(Vec::new());
-    }
-    let mut kept = Vec::new();
-    let mut losses = Vec::new();
-    for feature in wanted {
-        match run(&rules.script(&[feature]), Mode::Check)? {
-            Ok(()) => kept.push(feature),
-            Err(cause) => losses.push(Loss { feature, cause }),
-        }
-    }
-    apply(&rules.script(&kept))?;
-    Ok(losses)
+/// What nft has made of a script.
+#[derive(PartialEq, Eq)]
+enum NftAnswer {
+    Accepted,
+    /// Nothing was changed. `cause` is the first line of nft's error.
+    Refused {
+        cause: String,
+    },
 }
 
+/// Installs the redirect with every feature that the kernel has, and returns the others.
+pub fn install(rules: &Rules) -> Result<Vec<MissingFeature>> {
+    let wanted = rules.features();
+    if run(&rules.script(&wanted), Mode::Apply)? == NftAnswer::Accepted {
+        return Ok(Vec::new());
+    }
+    let mut supported = Vec::new();
+    let mut missing = Vec::new();
+    for feature in wanted {
+        match run(&rules.script(&[feature]), Mode::Check)? {
+            NftAnswer::Accepted => supported.push(feature),
+            NftAnswer::Refused { cause } => missing.push(MissingFeature { feature, cause }),
+        }
+    }
+    apply(&rules.script(&supported))?;
+    Ok(missing)
+}
+
+/// Deletes the redirect, if it is there.
 pub fn remove() -> Result<()> {
     apply(REMOVAL)
 }
 
 /// Whether the redirect is there already.
 pub fn is_installed() -> Result<bool> {
-    Ok(run("flush table inet portwise\n", Mode::Check)?.is_ok())
+    Ok(run("flush table inet portwise\n", Mode::Check)? == NftAnswer::Accepted)
 }
 
-impl fmt::Display for Loss {
+impl fmt::Display for MissingFeature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}. nft said: {}",
-            self.feature.explain_loss(),
-            self.cause
-        )
+        let Self { feature, cause } = self;
+        write!(f, "{}. nft said: {cause}", explain_missing(*feature))
     }
 }
 
 fn apply(script: &str) -> Result<()> {
-    run(script, Mode::Apply)?.map_err(|said| {
-        anyhow!(
-            "nft changed nothing: {said}. It needs CAP_NET_ADMIN, and Linux 5.2 or later with \
+    if let NftAnswer::Refused { cause } = run(script, Mode::Apply)? {
+        bail!(
+            "nft changed nothing: {cause}. It needs CAP_NET_ADMIN, and Linux 5.2 or later with \
              NF_TABLES_INET and the modules nft_chain_nat, nft_nat, nft_redir and nft_ct"
-        )
-    })
+        );
+    }
+    Ok(())
 }
 
-/// Feeds `script` to nft. The inner error is the first line of its refusal.
-fn run(script: &str, mode: Mode) -> Result<Result<(), String>> {
-    let mut nft = Command::new("nft")
-        .args((mode == Mode::Check).then_some("--check"))
+/// Feeds `script` to nft. An error means that nft could not be run at all.
+fn run(script: &str, mode: Mode) -> Result<NftAnswer> {
+    let mut command = Command::new("nft");
+    if mode == Mode::Check {
+        command.arg("--check");
+    }
+    let mut nft = command
         .args(["-f", "-"])
         .stdin(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()
         .context("cannot run nft, which comes with the nftables package")?;
-    let fed = nft
-        .stdin
-        .take()
-        .map_or(Ok(()), |mut input| input.write_all(script.as_bytes()));
-    let outcome = nft.wait_with_output()?;
-    if !outcome.status.success() {
-        let said = String::from_utf8_lossy(&outcome.stderr);
-        return Ok(Err(printable(said.lines().next().unwrap_or_default())));
+    // If nft exits early the write fails, and nft's own error says more.
+    let written = match &mut nft.stdin {
+        Some(input) => input.write_all(script.as_bytes()),
+        None => Ok(()),
+    };
+    let output = nft.wait_with_output()?;
+    if !output.status.success() {
+        let errors = String::from_utf8_lossy(&output.stderr);
+        let cause = printable(errors.lines().next().unwrap_or_default());
+        return Ok(NftAnswer::Refused { cause });
     }
-    fed.context("cannot write to nft").map(Ok)
+    written.context("cannot write to nft")?;
+    Ok(NftAnswer::Accepted)
 }

@@ -1,51 +1,57 @@
-//! Points a pod's probes and hooks at the sidecar, which runs them from inside the pod, and back
-//! again.
+//! Points a pod's probes and hooks at the sidecar, which runs them from inside the pod, and points
+//! them back again.
 
 use serde_json::{Map, Value, json};
 
-use super::{
-    annotations::Options,
-    json::{containers_mut, scalar},
-};
+use super::{annotations::PodSettings, json};
 use crate::core::{
     config::probe::{Action, Probe, ROUTE},
-    model::{MeshMode, parse_port, sidecar},
+    model::{MeshMode, is_port_in, port::parse_port, sidecar},
 };
 
 const PROBES: [&str; 3] = ["startupProbe", "livenessProbe", "readinessProbe"];
 const HOOKS: [&str; 2] = ["postStart", "preStop"];
-/// Each handler, with the fields that the sidecar obeys.
-const HANDLERS: [(&str, &[&str]); 3] = [
-    (
-        "httpGet",
-        &["host", "port", "path", "scheme", "httpHeaders"],
-    ),
-    ("tcpSocket", &["host", "port"]),
-    ("grpc", &["port", "service"]),
-];
-/// A hook has no timeout of its own.
+/// The timeout of a hook, which has none of its own.
 const HOOK_SECONDS: u32 = 24 * 60 * 60;
+/// The kubelet's timeout for a probe that names none.
+const DEFAULT_PROBE_SECONDS: u32 = 1;
+const STRICT_REFUSAL: &str =
+    "strict mutual TLS refuses unless its port is in portwise.io/plaintext-ports";
 
-/// Who will read the pod that is being made.
+/// Where the injected pod goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reader {
-    /// It is one pod, on its way into the cluster, so it can hold a secret of its own.
+pub enum Destination {
+    /// One pod is on its way into the cluster, so it can hold a secret of its own.
     ApiServer,
-    /// It is a file, which may be shared, and must come out the same each time.
-    Anyone,
+    /// A file may be shared, and must come out the same each time.
+    File,
 }
 
 /// What [`rewrite`] has done.
 #[derive(Default)]
 pub struct Rewritten {
-    /// What the sidecar is to run.
+    /// The probes and hooks that the sidecar is to run.
     pub probes: Vec<Probe>,
-    /// The handlers that were there, by name.
+    /// The handlers that were replaced, by the names of those probes.
     pub originals: Map<String, Value>,
     pub warnings: Vec<String>,
 }
 
-/// A container's probe or hook.
+/// Why a probe or a hook cannot be rewritten or restored.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProbeError {
+    #[error("{name}: {cause}")]
+    MalformedHeaders { name: String, cause: String },
+    #[error("no random bytes: {0}")]
+    NoRandomBytes(getrandom::Error),
+    #[error(
+        "{name} points at the sidecar, but annotation {} does not say what it was; a copy of a pod must keep its annotations",
+        sidecar::RECEIPT
+    )]
+    NoOriginal { name: String },
+}
+
+/// A container's probe or lifecycle hook, in the pod's JSON.
 struct Check<'a> {
     /// `CONTAINER/KIND`.
     name: String,
@@ -54,70 +60,90 @@ struct Check<'a> {
     container_ports: &'a Value,
 }
 
-pub fn rewrite(spec: &mut Value, options: &Options, reader: Reader) -> Result<Rewritten, String> {
-    let mut done = Rewritten::default();
-    each(spec, |check| done.add(check, options, reader))?;
-    Ok(done)
+/// The handlers that make a network call, and so would meet the redirect.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum HandlerKind {
+    HttpGet,
+    TcpSocket,
+    Grpc,
+}
+
+/// Points every probe and hook that the sidecar should run at the sidecar's health port.
+pub fn rewrite(
+    spec: &mut Value,
+    settings: &PodSettings,
+    destination: Destination,
+) -> Result<Rewritten, ProbeError> {
+    let mut rewritten = Rewritten::default();
+    for_each_check(spec, |check| rewritten.add(check, settings, destination))?;
+    Ok(rewritten)
+}
+
+/// Undoes [`rewrite`]. A probe that has been edited since stays as it is now.
+pub fn restore(spec: &mut Value, originals: &Map<String, Value>) -> Result<(), ProbeError> {
+    for_each_check(spec, |check| {
+        let Some(name) = check.name_in_sidecar() else {
+            return Ok(());
+        };
+        let original = originals.get(name).unwrap_or(&Value::Null);
+        let Some((key, handler)) = json::entries(original).next() else {
+            return Err(ProbeError::NoOriginal { name: check.name });
+        };
+        replace_entry(check.fields, "httpGet", key, handler.clone());
+        Ok(())
+    })
 }
 
 impl Rewritten {
-    fn add(&mut self, check: Check, options: &Options, reader: Reader) -> Result<(), String> {
-        let Check {
-            mut name,
-            is_hook,
-            fields,
-            container_ports,
-        } = check;
-        let is_there = |(key, _): &(&str, _)| fields.get(*key).is_some_and(Value::is_object);
-        let Some((key, known)) = HANDLERS.into_iter().find(is_there) else {
+    /// Rewrites one probe or hook, unless it is better left to the kubelet.
+    fn add(
+        &mut self,
+        check: Check,
+        settings: &PodSettings,
+        destination: Destination,
+    ) -> Result<(), ProbeError> {
+        let Some((kind, handler)) = check.handler() else {
             return Ok(());
         };
-        let handler = &fields[key];
-        let Some(port) = redirected_port(handler, container_ports, options) else {
+        let Some(port) = redirected_port(handler, check.container_ports, settings) else {
             return Ok(());
         };
-        let is_refused = options.mtls == MeshMode::Strict
-            && !options
-                .plaintext_ports
-                .iter()
-                .any(|range| range.contains(&port));
-        // A policy or strict mode can come to any pod while it runs, but a file cannot keep a secret.
-        let is_needed = is_refused || reader == Reader::ApiServer;
-        if is_hook && !(is_needed && key == "httpGet") {
+        let is_refused = settings.proxy.mtls == MeshMode::Strict
+            && !is_port_in(&settings.proxy.plaintext_ports, port);
+        // A policy or strict mode can come to any pod while it runs, so the webhook rewrites every
+        // hook. A file cannot keep a hook's secret, so there a hook gets a warning at most.
+        let hook_matters = is_refused || destination == Destination::ApiServer;
+        if check.is_hook && (kind != HandlerKind::HttpGet || !hook_matters) {
             return Ok(());
         }
-        let refusal = "strict mutual TLS refuses unless its port is in portwise.io/plaintext-ports";
-        if let Some(field) = unknown_field(handler, known) {
-            let effect = if is_refused {
-                format!(", which {refusal}")
-            } else {
-                String::new()
-            };
-            self.warnings.push(format!(
-                "{name} has {field:?}, which this release does not know, so it stays a call from the kubelet{effect}"
-            ));
+        let mut name = check.name.clone();
+        if let Some(field) = unknown_field(kind, handler) {
+            let mut warning = format!(
+                "{name} has {field:?}, which this release does not know, so it stays a call from the kubelet"
+            );
+            if is_refused {
+                warning += &format!(", which {STRICT_REFUSAL}");
+            }
+            self.warnings.push(warning);
             return Ok(());
         }
-        if is_hook && reader == Reader::Anyone {
-            self.warnings
-                .push(format!("{name} is an httpGet hook, which {refusal}"));
+        if check.is_hook && destination == Destination::File {
+            let warning = format!("{name} is an httpGet hook, which {STRICT_REFUSAL}");
+            self.warnings.push(warning);
             return Ok(());
         }
 
-        let action = action(key, handler).map_err(|error| format!("{name}: {error}"))?;
-        let timeout = fields
-            .get("timeoutSeconds")
-            .and_then(|seconds| seconds.as_u64()?.try_into().ok());
-        let timeout_seconds = if is_hook {
-            HOOK_SECONDS
-        } else {
-            timeout.unwrap_or(1)
-        };
-        if is_hook {
-            name = format!("{name}/{}", secret()?);
+        let action = action(kind, handler).map_err(|error| ProbeError::MalformedHeaders {
+            name: name.clone(),
+            cause: error.to_string(),
+        })?;
+        let timeout_seconds = check.timeout_seconds();
+        if check.is_hook {
+            name = format!("{name}/{}", hook_secret()?);
         }
-        let original = swap(fields, key, "httpGet", own_handler(&name));
-        self.originals.insert(name.clone(), json!({key: original}));
+        let original = replace_entry(check.fields, kind.key(), "httpGet", sidecar_handler(&name));
+        self.originals
+            .insert(name.clone(), json!({kind.key(): original}));
         self.probes.push(Probe {
             name,
             port,
@@ -128,74 +154,67 @@ impl Rewritten {
     }
 }
 
-/// A call to another host, or to a port that is skipped, never meets the redirect.
-fn redirected_port(handler: &Value, ports: &Value, options: &Options) -> Option<u16> {
-    let is_local = handler["host"].as_str().is_none_or(str::is_empty);
-    let port = port(&handler["port"], ports).filter(|_| is_local)?;
-    options
-        .skipped_inbound
-        .iter()
-        .all(|range| !range.contains(&port))
-        .then_some(port)
+impl Check<'_> {
+    fn handler(&self) -> Option<(HandlerKind, &Value)> {
+        for kind in HandlerKind::ALL {
+            if let Some(handler @ Value::Object(_)) = self.fields.get(kind.key()) {
+                return Some((kind, handler));
+            }
+        }
+        None
+    }
+
+    fn timeout_seconds(&self) -> u32 {
+        if self.is_hook {
+            return HOOK_SECONDS;
+        }
+        if let Some(seconds) = self.fields.get("timeoutSeconds").and_then(Value::as_u64)
+            && let Ok(seconds) = u32::try_from(seconds)
+        {
+            return seconds;
+        }
+        DEFAULT_PROBE_SECONDS
+    }
+
+    /// The name under which the sidecar runs this check, if it does. That name has the container's
+    /// name as it was at the injection.
+    fn name_in_sidecar(&self) -> Option<&str> {
+        let handler = self.fields.get("httpGet")?;
+        if handler["port"] != sidecar::HEALTH_PORT {
+            return None;
+        }
+        handler["path"].as_str()?.strip_prefix(ROUTE)
+    }
 }
 
-/// A field, or a scheme, that a later Kubernetes has added.
-fn unknown_field<'a>(handler: &'a Value, known: &[&str]) -> Option<&'a str> {
-    let mut fields = handler.as_object()?.iter();
-    let field = fields.find(|(key, value)| !value.is_null() && !known.contains(&key.as_str()));
-    let is_known = |scheme: &&str| ["", "http", "https"].contains(&&*scheme.to_ascii_lowercase());
-    field.map(|(key, _)| key.as_str()).or(handler["scheme"]
-        .as_str()
-        .filter(|scheme| !is_known(scheme)))
+impl HandlerKind {
+    const ALL: [Self; 3] = [Self::HttpGet, Self::TcpSocket, Self::Grpc];
+
+    fn key(self) -> &'static str {
+        match self {
+            Self::HttpGet => "httpGet",
+            Self::TcpSocket => "tcpSocket",
+            Self::Grpc => "grpc",
+        }
+    }
+
+    /// The handler's fields that the sidecar obeys.
+    fn known_fields(self) -> &'static [&'static str] {
+        match self {
+            Self::HttpGet => &["host", "port", "path", "scheme", "httpHeaders"],
+            Self::TcpSocket => &["host", "port"],
+            Self::Grpc => &["port", "service"],
+        }
+    }
 }
 
-/// Any pod can call the health port, and a hook may stop the application.
-fn secret() -> Result<String, String> {
-    let mut bytes = [0; 16];
-    getrandom::getrandom(&mut bytes).map_err(|error| format!("no random bytes: {error}"))?;
-    Ok(hex::encode(bytes))
-}
-
-/// A probe that has been edited since it was rewritten stays as it is now.
-pub fn restore(spec: &mut Value, originals: &Map<String, Value>) -> Result<(), String> {
-    each(
-        spec,
-        |Check {
-             name,
-             fields: probe,
-             ..
-         }| {
-            let handler = probe
-                .get("httpGet")
-                .filter(|handler| handler["port"] == sidecar::HEALTH_PORT);
-            // The path has the name that the container had then.
-            let Some(was) =
-                handler.and_then(|handler| handler["path"].as_str()?.strip_prefix(ROUTE))
-            else {
-                return Ok(());
-            };
-            let original = originals
-                .get(was)
-                .and_then(|original| original.as_object()?.iter().next());
-            let (key, handler) = original.ok_or_else(|| {
-            format!(
-                "{name} points at the sidecar, but annotation {} does not say what it was; a copy of a pod must keep its annotations",
-                super::RECEIPT
-            )
-        })?;
-            swap(probe, "httpGet", key, handler.clone());
-            Ok(())
-        },
-    )
-}
-
-/// Calls `visit` with each probe and hook.
-fn each(
+/// Calls `visit` with each probe and hook of each container.
+fn for_each_check(
     spec: &mut Value,
-    mut visit: impl FnMut(Check) -> Result<(), String>,
-) -> Result<(), String> {
-    for container in containers_mut(spec) {
-        let owner = scalar(&container["name"]).unwrap_or_default();
+    mut visit: impl FnMut(Check) -> Result<(), ProbeError>,
+) -> Result<(), ProbeError> {
+    for container in json::containers_mut(spec) {
+        let container_name = json::scalar(&container["name"]).unwrap_or_default();
         let container_ports = &container["ports"].clone();
         for kind in PROBES.into_iter().chain(HOOKS) {
             let is_hook = HOOKS.contains(&kind);
@@ -204,9 +223,11 @@ fn each(
             } else {
                 Some(&mut *container)
             };
-            if let Some(fields) = parent.and_then(|parent| parent.get_mut(kind)?.as_object_mut()) {
+            if let Some(parent) = parent
+                && let Some(Value::Object(fields)) = parent.get_mut(kind)
+            {
                 visit(Check {
-                    name: format!("{owner}/{kind}"),
+                    name: format!("{container_name}/{kind}"),
                     is_hook,
                     fields,
                     container_ports,
@@ -217,44 +238,87 @@ fn each(
     Ok(())
 }
 
-fn own_handler(name: &str) -> Value {
+/// The port that a handler calls. `None` for a call to another host or to a skipped port, which
+/// never meets the redirect.
+fn redirected_port(
+    handler: &Value,
+    container_ports: &Value,
+    settings: &PodSettings,
+) -> Option<u16> {
+    let host = handler["host"].as_str().unwrap_or_default();
+    let port = resolve_port(&handler["port"], container_ports)?;
+    if !host.is_empty() || is_port_in(&settings.redirect.skip_inbound_ports, port) {
+        return None;
+    }
+    Some(port)
+}
+
+/// Turns a handler's port, which may be a name, into a number. `None` for a name that the container
+/// lacks, which the kubelet then reports as it always does.
+fn resolve_port(port: &Value, container_ports: &Value) -> Option<u16> {
+    let mut declared = json::items(container_ports).iter();
+    let number = match declared.find(|entry| port.is_string() && entry["name"] == *port) {
+        Some(entry) => &entry["containerPort"],
+        None => port,
+    };
+    parse_port(&json::scalar(number)?).ok()
+}
+
+/// A field, or a scheme, that a later Kubernetes has added.
+fn unknown_field(kind: HandlerKind, handler: &Value) -> Option<&str> {
+    for (key, value) in json::entries(handler) {
+        if !value.is_null() && !kind.known_fields().contains(&key.as_str()) {
+            return Some(key);
+        }
+    }
+    let scheme = handler["scheme"].as_str()?;
+    match &*scheme.to_ascii_lowercase() {
+        "" | "http" | "https" => None,
+        _ => Some(scheme),
+    }
+}
+
+fn action(kind: HandlerKind, handler: &Value) -> Result<Action, serde_json::Error> {
+    let text = |key: &str| handler[key].as_str().unwrap_or_default().to_owned();
+    match kind {
+        HandlerKind::HttpGet => {
+            let headers: Option<_> = serde_json::from_value(handler["httpHeaders"].clone())?;
+            Ok(Action::Http {
+                https: text("scheme").eq_ignore_ascii_case("HTTPS"),
+                path: text("path"),
+                headers: headers.unwrap_or_default(),
+            })
+        }
+        HandlerKind::Grpc => Ok(Action::Grpc {
+            service: text("service"),
+        }),
+        HandlerKind::TcpSocket => Ok(Action::Tcp),
+    }
+}
+
+/// Makes the secret end of a hook's route. Any pod can call the health port, and a hook may stop
+/// the application.
+fn hook_secret() -> Result<String, ProbeError> {
+    let mut bytes = [0; 16];
+    getrandom::getrandom(&mut bytes).map_err(ProbeError::NoRandomBytes)?;
+    Ok(hex::encode(bytes))
+}
+
+/// The handler by which the kubelet asks the sidecar to run the check `name`.
+fn sidecar_handler(name: &str) -> Value {
     json!({"path": format!("{ROUTE}{name}"), "port": sidecar::HEALTH_PORT, "scheme": "HTTP"})
 }
 
-/// Puts an entry in another's place, and returns that one's value.
-fn swap(map: &mut Map<String, Value>, old: &str, new: &str, value: Value) -> Option<Value> {
-    let place = map.keys().position(|key| key == old)?;
-    let was = map.shift_remove(old);
-    map.shift_remove(new);
-    map.shift_insert(place.min(map.len()), new.to_owned(), value);
-    was
-}
-
-/// A name that the container lacks gives none, and the kubelet reports that as it always does.
-fn port(port: &Value, ports: &Value) -> Option<u16> {
-    let named = ports
-        .as_array()
-        .into_iter()
-        .flatten()
-        .find(|entry| port.is_string() && entry["name"] == *port);
-    parse_port(&scalar(
-        named.map_or(port, |entry| &entry["containerPort"]),
-    )?)
-    .ok()
-}
-
-fn action(key: &str, handler: &Value) -> Result<Action, serde_json::Error> {
-    let text = |key: &str| handler[key].as_str().unwrap_or_default().to_owned();
-    Ok(match key {
-        "httpGet" => Action::Http {
-            https: text("scheme").eq_ignore_ascii_case("HTTPS"),
-            path: text("path"),
-            headers: serde_json::from_value::<Option<_>>(handler["httpHeaders"].clone())?
-                .unwrap_or_default(),
-        },
-        "grpc" => Action::Grpc {
-            service: text("service"),
-        },
-        _ => Action::Tcp,
-    })
+/// Puts a new entry in an old one's position, and returns the old one's value.
+fn replace_entry(
+    map: &mut Map<String, Value>,
+    old_key: &str,
+    new_key: &str,
+    value: Value,
+) -> Option<Value> {
+    let position = map.keys().position(|key| key == old_key)?;
+    let old_value = map.shift_remove(old_key);
+    map.shift_remove(new_key);
+    map.shift_insert(position.min(map.len()), new_key.to_owned(), value);
+    old_value
 }

@@ -25,6 +25,12 @@ fn wrong_usage_exits_with_2_and_says_what_is_wrong() {
         ),
         ("run --admin 0 --workers 0", "from 1 to 256"),
         ("run --admin here", "not PORT or IP:PORT"),
+        (
+            "redirect --print --skip-inbound-ports 22,x",
+            "\"x\" is not a port number",
+        ),
+        ("redirect --print --mesh-port-access open", "--mesh-port"),
+        ("redirect --print --inbound-port 4140", "must differ"),
     ] {
         let (status, output) = portwise(arguments, "");
         assert!(
@@ -138,6 +144,9 @@ fn the_demo_shows_declared_sniffed_and_wrongly_declared_ports() {
         "wrong-web tcp opaque declared http1 200 OK",
         "curl http://127.0.0.1:4180/",
     ] {
-        assert!(rows.iter().any(|it| it == row), "no {row:?} in\n{output}");
+        assert!(
+            rows.iter().any(|shown| shown == row),
+            "no {row:?} in\n{output}"
+        );
     }
 }

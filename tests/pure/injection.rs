@@ -1,8 +1,13 @@
 //! What injection makes of pods, and of files.
 
+use std::convert::Infallible;
+
 use portwise::{
-    config::annotations::default_annotation,
-    inject::{self, Outcome, Settings, documents},
+    inject::{
+        self, Outcome, Settings,
+        annotations::{Key, default_annotation},
+        documents,
+    },
     model::{Limits, Problem},
     yaml,
 };
@@ -21,7 +26,7 @@ fn settings(defaults: &[&str]) -> Settings {
         controller: "controller:8443".parse().unwrap(),
         defaults: defaults
             .iter()
-            .map(|it| default_annotation(it).unwrap())
+            .map(|text| default_annotation(text).unwrap())
             .collect(),
     }
 }
@@ -31,7 +36,10 @@ fn pod(annotations: Value) -> Value {
 }
 
 fn injected(mut pod: Value, defaults: &[&str]) -> Result<Value, String> {
-    inject::add(&mut pod, &settings(defaults), Some("CA")).map(|_| pod)
+    match inject::add(&mut pod, &settings(defaults), Some("CA")) {
+        Ok(_) => Ok(pod),
+        Err(error) => Err(error.to_string()),
+    }
 }
 
 fn inject_text(text: &str) -> Result<String, Problem> {
@@ -48,7 +56,7 @@ fn pods(text: &str) -> Vec<Value> {
     let mut pods = Vec::new();
     let collect = |_: &str, pod: &mut Value| {
         pods.push(pod.clone());
-        Ok(())
+        Ok::<_, Infallible>(())
     };
     assert_eq!(
         documents::edit_pods(text.as_bytes(), &Limits::default(), collect).unwrap(),
@@ -74,6 +82,8 @@ fn every_kind_gets_the_redirect_and_then_the_proxy_before_all_else() {
             [true, true]
         );
         assert_eq!(proxy["restartPolicy"], "Always");
+        assert_eq!(proxy["command"], json!(["portwise-proxy"]));
+        assert_eq!(proxy["args"][0], "run");
         assert_eq!(pod["metadata"]["labels"]["portwise.io/inject"], "enabled");
     }
     assert_eq!(all[0]["spec"]["initContainers"][2]["name"], "first");
@@ -160,7 +170,7 @@ fn probes_are_handed_to_the_sidecar_unless_they_go_around_it() {
         .unwrap()
         .iter();
     let probes: Vec<_> = args
-        .filter_map(|it| it.as_str()?.strip_prefix("--probe="))
+        .filter_map(|arg| arg.as_str()?.strip_prefix("--probe="))
         .collect();
     assert_eq!(
         probes,
@@ -171,16 +181,16 @@ fn probes_are_handed_to_the_sidecar_unless_they_go_around_it() {
     );
 
     // What was edited after injection stays as edited.
-    for it in [&mut pod, &mut after] {
-        it["spec"]["containers"][0]["name"] = "renamed".into();
-        it["spec"]["containers"][0]["readinessProbe"] = json!({"exec": {"command": ["true"]}});
+    for edited in [&mut pod, &mut after] {
+        edited["spec"]["containers"][0]["name"] = "renamed".into();
+        edited["spec"]["containers"][0]["readinessProbe"] = json!({"exec": {"command": ["true"]}});
     }
     assert_eq!(inject::remove(&mut after), Ok(true));
     assert_eq!(after, pod);
 }
 
 #[test]
-fn a_pod_that_the_first_release_injected_is_restored() {
+fn a_receipt_of_version_1_restores_its_pod() {
     let receipt =
         r#"{"version":1,"labelled":true,"probes":{"a/livenessProbe":{"tcpSocket":{"port":"p"}}}}"#;
     let mut pod = json!({
@@ -199,6 +209,7 @@ fn a_pod_that_the_first_release_injected_is_restored() {
     assert!(
         inject::remove(&mut later)
             .unwrap_err()
+            .to_string()
             .contains("has version 2")
     );
 }
@@ -299,7 +310,7 @@ fn a_pod_that_cannot_have_a_sidecar_is_skipped_or_refused() {
         let before = pod.clone();
         let outcome = inject::add(&mut pod, &settings(&[]), None);
         assert!(pod == before || matches!(outcome, Ok(Outcome::Injected { .. })));
-        format!("{outcome:?}")
+        format!("{:?}", outcome.map_err(|error| error.to_string()))
     };
     assert!(with("hostNetwork", json!(true)).starts_with("Ok(Skipped"));
     assert!(with("os", json!({"name": "windows"})).starts_with("Ok(Skipped"));
@@ -359,7 +370,7 @@ fn mutual_tls_is_on_unless_someone_says_otherwise_in_so_many_words() {
         let args = injected(pod, defaults)?["spec"]["initContainers"][1]["args"].take();
         let mut each = args.as_array().unwrap().iter();
         Ok::<_, String>(
-            each.find_map(|it| it.as_str()?.strip_prefix("--mtls="))
+            each.find_map(|arg| arg.as_str()?.strip_prefix("--mtls="))
                 .unwrap_or("off")
                 .to_owned(),
         )
@@ -425,6 +436,7 @@ fn ports_name_secrets_that_only_the_sidecar_gets() {
             "backend-ca-secret and backend-name go together",
         ),
         ("443,to=1;443,to=2", "given twice"),
+        ("443,tls-secret=a,tls-secret=b", "tls-secret is given twice"),
         ("443,to=4191", "own ports"),
         ("25,accept-proxy", "is skipped"),
     ] {
@@ -556,9 +568,7 @@ fn the_chart_knows_every_setting() {
         .lines()
         .find(|line| line.contains("$known := list"))
         .unwrap();
-    let keys = portwise::config::annotations::Key::ALL
-        .iter()
-        .map(|key| key.as_str());
+    let keys = Key::ALL.iter().map(|key| key.as_str());
     assert!(list.split('"').skip(1).step_by(2).eq(keys));
 }
 
@@ -604,7 +614,7 @@ fn a_pod_that_maps_its_own_ports_is_pointed_to_the_annotation() {
     }
 }
 
-/// A CNI agent of the last release reads `meshPort` too, and knows only `open` and `closed`.
+/// A CNI agent of version 0.1.0 reads `meshPort` too, and knows only `open` and `closed`.
 #[test]
 fn the_mesh_port_needs_a_knock_unless_it_is_said_to_be_open() {
     for (annotation, stored, needs_knock) in [

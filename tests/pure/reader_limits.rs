@@ -26,7 +26,7 @@ fn fault(bytes: &str) -> Option<Fault> {
     let mut faults = Vec::new();
     for (port, size) in [PortHandling::Http1, PortHandling::Sniff]
         .into_iter()
-        .flat_map(|it| [(it, 1), (it, 7), (it, 5000)])
+        .flat_map(|port| [(port, 1), (port, 7), (port, 5000)])
     {
         let mut probe = Probe::with_limits(port, small());
         bytes

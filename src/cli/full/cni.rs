@@ -7,10 +7,13 @@ use anyhow::Result;
 use super::Logging;
 use crate::{
     cni::{
-        PLUGIN,
         agent::{self, AgentSettings, NodeFiles},
+        plugin::PLUGIN,
     },
-    core::config::{Log, values},
+    core::{
+        config::Log,
+        model::{parse_namespace, parse_object_name},
+    },
     io::{log, signals::Signals},
 };
 
@@ -20,7 +23,7 @@ use crate::{
 )]
 pub struct Args {
     /// The node that this runs on
-    #[arg(long, value_name = "NAME", value_parser = values::object_name)]
+    #[arg(long, value_name = "NAME", value_parser = parse_object_name)]
     node: String,
     /// Where the container runtime finds CNI plugins
     #[arg(long, value_name = "FOLDER")]
@@ -29,10 +32,10 @@ pub struct Args {
     #[arg(long, value_name = "FOLDER")]
     conf_dir: PathBuf,
     /// The DaemonSet that runs this. The plugin is removed only once that has been deleted
-    #[arg(long, value_name = "NAME", value_parser = values::object_name)]
+    #[arg(long, value_name = "NAME", value_parser = parse_object_name)]
     daemon_set: String,
     /// The namespace of the DaemonSet
-    #[arg(long, short, value_name = "NAME", value_parser = values::namespace)]
+    #[arg(long, short, value_name = "NAME", value_parser = parse_namespace)]
     namespace: String,
     #[command(flatten)]
     access: super::Cluster,

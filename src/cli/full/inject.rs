@@ -6,7 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::Value;
 
 use crate::{
     core::{
@@ -15,8 +16,8 @@ use crate::{
     },
     inject,
     inject::{
-        Outcome, Settings,
-        annotations::{SWITCH, default_annotation},
+        InjectError, Outcome, Settings,
+        annotations::{Annotation, SWITCH, default_annotation},
         documents,
     },
     io::{
@@ -64,67 +65,56 @@ pub struct Sidecar {
     controller: HostPort,
     /// A portwise.io/ annotation for pods that do not have it, such as log-level=warn. Repeatable
     #[arg(long, value_name = "NAME=VALUE", value_parser = default_annotation)]
-    default: Vec<(String, String)>,
+    default: Vec<Annotation>,
 }
 
 impl From<Sidecar> for Settings {
-    fn from(
-        Sidecar {
-            image,
-            image_pull_policy,
-            controller,
-            default,
-        }: Sidecar,
-    ) -> Self {
+    fn from(flags: Sidecar) -> Self {
         Self {
-            image,
-            image_pull_policy,
-            controller,
-            defaults: default,
+            image: flags.image,
+            image_pull_policy: flags.image_pull_policy,
+            controller: flags.controller,
+            defaults: flags.default,
             has_mesh: true,
         }
     }
 }
 
-/// Writes nothing unless every file can be done.
+/// What is done to each pod.
+enum Edit {
+    Add {
+        config: Settings,
+        ca: Option<String>,
+    },
+    Remove,
+}
+
+/// Edits every file, and writes nothing unless all of them can be done.
 pub fn run(args: Args) -> Result<()> {
-    let settings = Settings::from(args.sidecar);
+    let edit = if args.remove {
+        Edit::Remove
+    } else {
+        Edit::Add {
+            config: args.sidecar.into(),
+            ca: args.ca_file.as_deref().map(read_ca).transpose()?,
+        }
+    };
     let limits = Limits::default();
-    let ca = args.ca_file.as_deref().map(read_ca).transpose()?;
     let mut notes = Vec::new();
     let mut output = String::new();
     let files = list_files(&args.paths, &limits)?;
     for file in &files {
         let (name, bytes) = read_input(file, &limits)?;
-        if !args.paths.contains(file) && !documents::is_for_kubectl(&bytes, &limits) {
+        let is_from_folder = !args.paths.contains(file);
+        if is_from_folder && !documents::is_for_kubectl(&bytes, &limits) {
             notes.push(format!(
                 "{}: left out, since it has nothing for kubectl",
                 name.display()
             ));
             continue;
         }
-        let edited = documents::edit_pods(&bytes, &limits, |name, pod| {
-            if args.remove {
-                let done = if inject::remove(pod)? {
-                    "sidecar removed"
-                } else {
-                    "has no sidecar"
-                };
-                notes.push(format!("{name}: {done}"));
-                return Ok(());
-            }
-            match inject::add(pod, &settings, ca.as_deref())? {
-                Outcome::Skipped(why) => notes.push(format!("{name}: skipped, since {why}")),
-                Outcome::Injected { warnings } => {
-                    notes.push(format!("{name}: injected"));
-                    notes.extend(
-                        warnings
-                            .iter()
-                            .map(|text| format!("{name}: warning: {text}")),
-                    );
-                }
-            }
-            Ok(())
+        let edited = documents::edit_pods(&bytes, &limits, |workload, pod| {
+            edit.apply(workload, pod, &mut notes)
         });
         let edited = edited.map_err(|problem| anyhow!(problem.in_file(name)))?;
         for workload in documents::unknown_workloads(&bytes, &limits) {
@@ -132,13 +122,10 @@ pub fn run(args: Args) -> Result<()> {
                 "{workload}: passed over, since its kind is not known; the webhook injects its pods if they or their namespace have the label {SWITCH}=enabled"
             ));
         }
-        // Even the first has a marker, or kubectl would take a stream that begins with JSON for JSON throughout.
+        // Even the first file gets a marker, or kubectl would take a stream that begins with JSON
+        // for JSON throughout.
         if files.len() > 1 {
-            output += if output.is_empty() || output.ends_with('\n') {
-                "---\n"
-            } else {
-                "\n---\n"
-            };
+            begin_document(&mut output);
         }
         output += &edited;
     }
@@ -148,18 +135,62 @@ pub fn run(args: Args) -> Result<()> {
         );
     }
     io::stdout().write_all(output.as_bytes())?;
-    Ok(notes
-        .iter()
-        .try_for_each(|note| writeln!(io::stderr(), "{}", printable(note)))?)
+    for note in notes {
+        writeln!(io::stderr(), "{}", printable(&note))?;
+    }
+    Ok(())
+}
+
+impl Edit {
+    /// Edits the pod of one workload, and adds to `notes` what has been done.
+    fn apply(
+        &self,
+        workload: &str,
+        pod: &mut Value,
+        notes: &mut Vec<String>,
+    ) -> Result<(), InjectError> {
+        match self {
+            Self::Add { config, ca } => match inject::add(pod, config, ca.as_deref())? {
+                Outcome::Skipped(reason) => {
+                    notes.push(format!("{workload}: skipped, since {reason}"));
+                }
+                Outcome::Injected { warnings } => {
+                    notes.push(format!("{workload}: injected"));
+                    for warning in warnings {
+                        notes.push(format!("{workload}: warning: {warning}"));
+                    }
+                }
+            },
+            Self::Remove => {
+                let had_sidecar = inject::remove(pod)?;
+                if had_sidecar {
+                    notes.push(format!("{workload}: sidecar removed"));
+                } else {
+                    notes.push(format!("{workload}: has no sidecar"));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn begin_document(output: &mut String) {
+    if !output.is_empty() && !output.ends_with('\n') {
+        output.push('\n');
+    }
+    output.push_str("---\n");
 }
 
 fn read_ca(path: &Path) -> Result<String> {
     let bytes = read_limited(path, File::open(path), MAX_CA_SIZE, "a CA may be")?;
     let pem = String::from_utf8_lossy(&bytes).into_owned();
-    let checked = pki::roots(&pem).and_then(|_| {
-        // It would be copied into every pod's manifest.
-        anyhow::ensure!(!pem.contains("PRIVATE KEY"), "it holds a private key too");
-        Ok(pem)
-    });
-    checked.with_context(|| format!("cannot use {path:?} as a CA"))
+    check_ca(&pem).with_context(|| format!("cannot use {path:?} as a CA"))?;
+    Ok(pem)
+}
+
+fn check_ca(pem: &str) -> Result<()> {
+    pki::roots(pem)?;
+    // The key would be copied into every pod's manifest.
+    ensure!(!pem.contains("PRIVATE KEY"), "it holds a private key too");
+    Ok(())
 }

@@ -19,7 +19,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::{Logging, execute, overrides, redirect, usage};
 use crate::{
-    core::config::{Access, values},
+    core::{config::Access, model::parse_namespace},
     io::signals::Signals,
     tools::{Scope, demo},
 };
@@ -89,7 +89,7 @@ struct Cluster {
 #[derive(clap::Args)]
 struct Namespaces {
     /// The namespace [default: the context's]
-    #[arg(long, short, value_name = "NAME", value_parser = values::namespace)]
+    #[arg(long, short, value_name = "NAME", value_parser = parse_namespace)]
     namespace: Option<String>,
     /// Every namespace
     #[arg(long, short = 'A', conflicts_with = "namespace")]
@@ -97,29 +97,19 @@ struct Namespaces {
 }
 
 impl From<Namespaces> for Scope {
-    fn from(
-        Namespaces {
-            namespace,
-            all_namespaces,
-        }: Namespaces,
-    ) -> Self {
+    fn from(flags: Namespaces) -> Self {
         Self {
-            namespace,
-            all: all_namespaces,
+            namespace: flags.namespace,
+            all: flags.all_namespaces,
         }
     }
 }
 
 impl From<Cluster> for Access {
-    fn from(
-        Cluster {
-            kubeconfig,
-            context,
-        }: Cluster,
-    ) -> Self {
+    fn from(flags: Cluster) -> Self {
         Self {
-            kubeconfig,
-            context,
+            kubeconfig: flags.kubeconfig,
+            context: flags.context,
         }
     }
 }
@@ -128,9 +118,8 @@ impl From<Cluster> for Access {
 pub fn main() -> ExitCode {
     let mut command = Cli::command();
     // kubectl runs a program of this name for `kubectl portwise`.
-    if env::args_os()
-        .next()
-        .is_some_and(|own| Path::new(&own).ends_with("kubectl-portwise"))
+    if let Some(program) = env::args_os().next()
+        && Path::new(&program).ends_with("kubectl-portwise")
     {
         command = command.bin_name("kubectl portwise");
     }
@@ -138,7 +127,7 @@ pub fn main() -> ExitCode {
     execute(dispatch(cli.command))
 }
 
-/// The larger futures are boxed, so that the proxy's stack does not carry them.
+/// Runs a subcommand. The larger futures are boxed, so that the proxy's stack does not carry them.
 async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(args) => run::run(*args).await?,

@@ -1,31 +1,27 @@
 //! `portwise run`: the proxy, with the sources that only the full program has.
 
 use std::{
-    env,
     fs::File,
     future,
-    os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::Command,
     time::Duration,
 };
 
 use anyhow::{Result, anyhow};
-use tracing::warn;
 
 use super::{Cluster, usage};
 use crate::{
     cli::run::{Flags, drain},
     core::{
-        config::{self, Config, values},
-        model::MeshMode,
+        config::{self, Config},
+        model::{MeshMode, parse_namespace},
     },
     io::{discovery::Files, file::read_limited, log, signals::Signals},
     kube::discovery::{WatchScope, follow, on_own_thread},
     proxy::Proxy,
 };
 
-/// Each takes up to four connections to the API server.
+/// Each watched namespace takes up to four connections to the API server.
 const MAX_NAMESPACES: usize = 256;
 /// For how long the API server may deny access at the start, before that ends the process.
 const DENIAL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -47,7 +43,7 @@ pub struct Args {
     #[arg(long)]
     kubernetes: bool,
     /// Watch only these namespaces [default: all]
-    #[arg(long, short, value_name = "NAME", value_delimiter = ',', value_parser = values::namespace)]
+    #[arg(long, short, value_name = "NAME", value_delimiter = ',', value_parser = parse_namespace)]
     namespace: Vec<String>,
     #[command(flatten)]
     cluster: Cluster,
@@ -57,26 +53,31 @@ pub struct Args {
 
 impl Args {
     fn into_config(self) -> Result<Config> {
-        let mut config = self
-            .config
-            .as_deref()
-            .map_or(Ok(Config::default()), read_config)?;
+        let mut config = match &self.config {
+            Some(path) => read_config(path)?,
+            None => Config::default(),
+        };
         config.manifests.extend(self.manifests);
         let kubernetes = &mut config.kubernetes;
         let Cluster {
             kubeconfig,
             context,
         } = self.cluster;
-        let is_chosen = kubeconfig.is_some() || context.is_some() || !self.namespace.is_empty();
+        let has_cluster_flags =
+            kubeconfig.is_some() || context.is_some() || !self.namespace.is_empty();
         kubernetes.enabled |= self.kubernetes;
-        if is_chosen && !kubernetes.enabled {
+        if has_cluster_flags && !kubernetes.enabled {
             return Err(usage(
                 "--namespace, --kubeconfig and --context need --kubernetes",
             ));
         }
         kubernetes.namespaces.extend(self.namespace);
-        kubernetes.access.kubeconfig = kubeconfig.or(kubernetes.access.kubeconfig.take());
-        kubernetes.access.context = context.or(kubernetes.access.context.take());
+        if kubeconfig.is_some() {
+            kubernetes.access.kubeconfig = kubeconfig;
+        }
+        if context.is_some() {
+            kubernetes.access.context = context;
+        }
         if config.kubernetes.namespaces.len() > MAX_NAMESPACES {
             return Err(usage(&format!(
                 "more than {MAX_NAMESPACES} namespaces; watch them all instead"
@@ -87,26 +88,15 @@ impl Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let has_config_file = args.config.is_some();
     let config = args.into_config()?;
-    let is_injected = config.controller.is_some() && !has_config_file;
-    let handover_error = if is_injected {
-        hand_over_to_sidecar()
-    } else {
-        None
-    };
     let _log = log::init(config.log);
-    if let Some(error) = handover_error {
-        warn!("cannot run portwise-proxy, so this larger program serves in its place: {error}");
-    }
     // Every file is read before any port is bound.
     let (files, manifests) = Files::open(&config.manifests, &config.limits)?;
     let mut signals = Signals::listen()?;
     let proxy = Proxy::start(&config, &manifests)?;
     drop(manifests);
-    if let Some(source) = proxy
-        .local_source()
-        .filter(|_| !config.manifests.is_empty())
+    if !config.manifests.is_empty()
+        && let Some(source) = proxy.local_source()
     {
         source.follow_files(files)?;
     }
@@ -118,25 +108,11 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// Replaces this process with the `portwise-proxy` beside it, and returns only if there is none or
-/// that has failed.
-///
-/// Injection cannot name the small program itself, since an image of the first release lacks it.
-fn hand_over_to_sidecar() -> Option<std::io::Error> {
-    let sidecar = env::current_exe().ok()?.with_file_name("portwise-proxy");
-    sidecar
-        .exists()
-        .then(|| Command::new(sidecar).args(env::args_os().skip(1)).exec())
-}
-
-/// Follows the API server, if that is a source. It ends only with a failure at the start.
+/// Follows the API server, if that is a source. The future ends only with a failure at the start.
 async fn follow_cluster(proxy: &Proxy, config: &Config) -> Result<()> {
-    let Some(source) = proxy
-        .local_source()
-        .filter(|_| config.kubernetes.enabled)
-        .cloned()
-    else {
-        return future::pending().await;
+    let source = match proxy.local_source() {
+        Some(source) if config.kubernetes.enabled => source.clone(),
+        _ => return future::pending().await,
     };
     let scope = WatchScope {
         namespaces: config.kubernetes.namespaces.clone(),

@@ -8,8 +8,9 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
-use crate::cni::{PLUGIN, plugin::POD_ANNOTATIONS};
+use crate::cni::plugin::{PLUGIN, POD_ANNOTATIONS};
 
+/// A network's configuration list, with the position of each plugin in its text.
 pub struct Conflist<'a> {
     text: &'a str,
     plugins: Vec<Entry>,
@@ -52,9 +53,8 @@ impl<'a> Conflist<'a> {
                 span: start..start + raw.get().len(),
             });
         }
-        let is_led_by_another = plugins.first().is_some_and(|first| first.program != PLUGIN);
         ensure!(
-            is_led_by_another,
+            matches!(plugins.first(), Some(first) if first.program != PLUGIN),
             "it does not begin with a plugin that makes the network"
         );
         Ok(Self { text, plugins })
@@ -68,11 +68,12 @@ impl<'a> Conflist<'a> {
             .filter(|program| *program != PLUGIN)
     }
 
-    /// The text with the plugin. It may stand anywhere, since others too want to be last.
+    /// The text with the plugin at the end. A plugin that is listed already stays where it is, since
+    /// others too want to be last.
     pub fn chained(&self) -> String {
         let mut text = self.text.to_owned();
         let is_chained = self.plugins.iter().any(|entry| entry.program == PLUGIN);
-        if let Some(last) = self.plugins.last().filter(|_| !is_chained) {
+        if !is_chained && let Some(last) = self.plugins.last() {
             let entry = json!({"type": PLUGIN, "capabilities": {POD_ANNOTATIONS: true}});
             text.insert_str(last.span.end, &format!(", {entry}"));
         }

@@ -1,6 +1,7 @@
 //! The agent, which runs on each node. It keeps the plugin chained, and installs the pods' rules.
 
 mod conflist;
+mod daemon_set;
 mod netns;
 mod node;
 mod pods;
@@ -9,20 +10,18 @@ mod redirector;
 use std::{fs, rc::Rc, time::Duration};
 
 use anyhow::{Result, anyhow};
+use daemon_set::OwnDaemonSet;
 pub use node::NodeFiles;
 use redirector::Redirector;
-use serde_json::Value;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tracing::{info, warn};
 
-use crate::kube::{Access, Api, Collection, DAEMON_SETS, PODS, Store};
+use crate::kube::{Access, Api, PODS, Store};
 
-/// How often the node's files are looked at.
+/// How often the node's files are checked.
 const RECONCILE_INTERVAL: Duration = Duration::from_secs(1);
-/// How long each of the two ways to learn of an uninstall may take.
-const VERDICT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A runtime that has read the chained configuration may call the plugin for this long.
-const LAST_CALLS: Duration = Duration::from_secs(5);
+const PLUGIN_GRACE_PERIOD: Duration = Duration::from_secs(5);
 
 pub struct AgentSettings {
     pub access: Access,
@@ -35,34 +34,22 @@ pub struct AgentSettings {
 
 /// Runs until `stop`. The plugin is taken off the node only if the DaemonSet is gone by then.
 pub async fn run(settings: AgentSettings, stop: impl Future<Output = ()>) -> Result<()> {
-    let AgentSettings {
-        access,
-        node,
-        files,
-        daemon_set,
-        namespace,
-    } = settings;
-    let api = Api::connect(&access).await?;
+    let files = &settings.files;
+    let api = Api::connect(&settings.access).await?;
     files.copy_plugin()?;
     let pods = Store::new();
+    let pods_of_node = PODS.of(None).having("spec.nodeName", &settings.node);
     let redirector = Rc::new(Redirector::new(pods.subscribe())?);
-    let owner = Owner {
-        api: &api,
-        collection: DAEMON_SETS
-            .of(Some(&namespace))
-            .having("metadata.name", &daemon_set),
-        name: &daemon_set,
-        live: Store::new(),
-    };
+    let daemon_set = OwnDaemonSet::new(&api, &settings.namespace, &settings.daemon_set);
     let until_stopped = async {
         stop.await;
-        owner.is_deleted().await
+        daemon_set.is_deleted().await
     };
     let is_uninstalled = tokio::select! {
         is_deleted = until_stopped => is_deleted,
-        never = owner.follow() => never,
-        never = pods.follow(&api, PODS.of(None).having("spec.nodeName", &node), pods::read) => never,
-        never = keep_chained(&files) => never,
+        never = daemon_set.follow() => never,
+        never = pods.follow(&api, pods_of_node, pods::read) => never,
+        never = keep_chained(files) => never,
         never = redirector.serve_plugin() => never,
         never = redirector.serve_waiting_pods() => never,
     };
@@ -70,8 +57,13 @@ pub async fn run(settings: AgentSettings, stop: impl Future<Output = ()>) -> Res
         info!("stopping; the plugin stays, since the DaemonSet is not known to be deleted");
         return Ok(());
     }
+    uninstall(files).await
+}
+
+/// Takes the plugin out of the node's configuration, and then off the node.
+async fn uninstall(files: &NodeFiles) -> Result<()> {
     files.unchain()?;
-    sleep(LAST_CALLS).await;
+    sleep(PLUGIN_GRACE_PERIOD).await;
     // The network's plugin may have written back what it had read before.
     files.unchain()?;
     // CRI-O removes a pod's network with the configuration that has made it.
@@ -95,54 +87,18 @@ fn is_running(program: &str) -> bool {
     names.any(|name| name.trim_end() == program)
 }
 
+/// Chains the plugin again whenever the network's plugin rewrites its configuration. A failure is
+/// logged once, until it changes.
 async fn keep_chained(files: &NodeFiles) -> ! {
-    let mut last_complaint = None;
+    let mut last_failure = None;
     loop {
-        let complaint = files.chain().err().map(|error| format!("{error:#}"));
-        if let Some(cause) = complaint.as_ref().filter(|_| complaint != last_complaint) {
+        let failure = files.chain().err().map(|error| format!("{error:#}"));
+        if failure != last_failure
+            && let Some(cause) = &failure
+        {
             warn!("the plugin is not chained, so injected pods start a little later: {cause}");
         }
-        last_complaint = complaint;
+        last_failure = failure;
         sleep(RECONCILE_INTERVAL).await;
-    }
-}
-
-/// The agent's own DaemonSet.
-struct Owner<'a> {
-    api: &'a Api,
-    collection: Collection,
-    name: &'a str,
-    /// Empty once it is being deleted.
-    live: Store<()>,
-}
-
-impl Owner<'_> {
-    async fn follow(&self) -> ! {
-        let is_live = |object: &Value| {
-            object["metadata"]["deletionTimestamp"]
-                .is_null()
-                .then_some(())
-        };
-        self.live
-            .follow(self.api, self.collection.clone(), is_live)
-            .await
-    }
-
-    /// Tells an uninstall from a restart, an upgrade or a shutdown of the node.
-    async fn is_deleted(&self) -> bool {
-        match timeout(
-            VERDICT_TIMEOUT,
-            self.api.get_metadata(&self.collection, self.name),
-        )
-        .await
-        {
-            Ok(Ok(metadata)) => return metadata.deletion_timestamp.is_some(),
-            Ok(Err(error)) if error.status() == Some(404) => return true,
-            _ => {}
-        }
-        // An uninstall takes the right to ask away too, but a watch that is open goes on.
-        let mut live = self.live.subscribe();
-        let gone = live.wait_for(|live| live.as_ref().is_some_and(|live| live.is_empty()));
-        timeout(VERDICT_TIMEOUT, gone).await.is_ok()
     }
 }

@@ -14,7 +14,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-/// Real ones have 64 digits. A short one could be part of any cgroup's name.
+/// A real container ID has 64 digits. A short one could be part of any cgroup's name.
 const MIN_ID_LENGTH: usize = 32;
 
 /// The node's own network namespace, which the agent shares, and which must never get a redirect.
@@ -45,21 +45,21 @@ impl NodeNetwork {
                 opened => opened.context("cannot open its network namespace")?,
             };
             // The process ID may have been reused since, and a runtime's monitor stays on the node.
-            if is_member(&process) && !self.is(&netns)? {
+            if is_member(&process) && !self.is_same_as(&netns)? {
                 return Ok(Some(netns.into()));
             }
         }
         Ok(None)
     }
 
-    /// Does `work` on a thread that has entered `netns`. The programs that it starts are there too.
+    /// Does `work` on a thread that has entered `netns`. Programs that `work` starts run there too.
     pub fn enter<T: Send>(
         self,
         netns: OwnedFd,
         work: impl FnOnce() -> Result<T> + Send,
     ) -> Result<T> {
         let netns = File::from(netns);
-        ensure!(!self.is(&netns)?, "it is on the node's own network");
+        ensure!(!self.is_same_as(&netns)?, "it is on the node's own network");
         thread::scope(|scope| {
             let worker = thread::Builder::new().spawn_scoped(scope, || {
                 move_into_link_name_space(netns.as_fd(), Some(LinkNameSpaceType::Network))
@@ -72,7 +72,7 @@ impl NodeNetwork {
         })
     }
 
-    fn is(self, netns: &File) -> io::Result<bool> {
+    fn is_same_as(self, netns: &File) -> io::Result<bool> {
         Ok(netns.metadata()?.ino() == self.inode)
     }
 }

@@ -12,11 +12,11 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use tracing::info;
 
 use super::conflist::Conflist;
-use crate::{cni::PLUGIN, io::file::read_limited};
+use crate::{cni::plugin::PLUGIN, io::file::read_limited};
 
-/// Real ones have a few kilobytes.
+/// A real configuration has a few kilobytes.
 const MAX_CONFLIST_SIZE: usize = 1 << 20;
-/// The runtime takes no file of this name for a configuration.
+/// The name of a file that is still being written. The runtime takes no such file for a configuration.
 const DRAFT: &str = ".portwise-draft";
 
 pub struct NodeFiles {
@@ -24,7 +24,7 @@ pub struct NodeFiles {
     pub plugin: PathBuf,
     /// Where the runtime finds plugins.
     pub bin_dir: PathBuf,
-    /// Where it finds their configuration.
+    /// Where the runtime finds the networks' configuration.
     pub conf_dir: PathBuf,
 }
 
@@ -46,8 +46,9 @@ impl NodeFiles {
     /// Multus's copy of a list does.
     pub fn remove_plugin(&self) -> Result<()> {
         for path in self.files()? {
-            let names_plugin = read(&path).is_ok_and(|text| text.contains(PLUGIN));
-            ensure!(!names_plugin, "{path:?} still names it");
+            if let Ok(text) = read(&path) {
+                ensure!(!text.contains(PLUGIN), "{path:?} still names it");
+            }
         }
         match fs::remove_file(self.bin_dir.join(PLUGIN)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
@@ -60,14 +61,10 @@ impl NodeFiles {
         if !self.bin_dir.join(PLUGIN).exists() {
             self.copy_plugin()?;
         }
-        let is_config = |path: &&PathBuf| {
-            path.extension()
-                .is_some_and(|end| end == "conflist" || end == "conf" || end == "json")
-        };
         let files = self.files()?;
         let path = files
             .iter()
-            .find(is_config)
+            .find(|path| is_network_config(path))
             .context("the node has no CNI configuration yet")?;
         self.chain_in(path)
             .with_context(|| format!("cannot chain it in {path:?}"))
@@ -98,12 +95,9 @@ impl NodeFiles {
             return Ok(());
         }
         // A plugin that the runtime cannot find would stop every pod of the node.
+        let is_in_bin_dir = |program| self.bin_dir.join(program).symlink_metadata().is_ok();
         ensure!(
-            list.other_programs().all(|program| self
-                .bin_dir
-                .join(program)
-                .symlink_metadata()
-                .is_ok()),
+            list.other_programs().all(is_in_bin_dir),
             "not all of its plugins are in the folder that the chart's cni.binDir names"
         );
         replace(path, &text, &chained)?;
@@ -120,6 +114,11 @@ impl NodeFiles {
         files.sort();
         Ok(files)
     }
+}
+
+fn is_network_config(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    extension == "conflist" || extension == "conf" || extension == "json"
 }
 
 fn read(path: &Path) -> Result<String> {

@@ -1,4 +1,4 @@
-//! Installs the rules of each pod that asks for them: when the plugin tells of it, or else once its
+//! Installs the rules of each pod that asks for them: when the plugin announces it, or else once its
 //! init container is seen to wait.
 
 use std::{
@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use tokio::{
     io::Interest,
     net::{UnixListener, UnixStream},
@@ -20,7 +20,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::{netns::NodeNetwork, pods::Claim};
+use super::{netns::NodeNetwork, pods::RedirectRequest};
 use crate::{
     cni::socket::{self, NewSandbox},
     core::{catalog::Name, model::printable},
@@ -36,18 +36,19 @@ const STATUS_LAG: Duration = Duration::from_secs(5);
 const MESSAGE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Redirector {
-    claims: watch::Receiver<Objects<Claim>>,
+    requests: watch::Receiver<Objects<RedirectRequest>>,
     node: NodeNetwork,
-    /// Held while rules are installed, so that the two ways never meet in one pod.
-    turn: Mutex<()>,
+    /// Held while rules are installed, so that the plugin's call and the watch never work on one
+    /// pod at once.
+    install_lock: Mutex<()>,
 }
 
 impl Redirector {
-    pub fn new(claims: watch::Receiver<Objects<Claim>>) -> Result<Self> {
+    pub fn new(requests: watch::Receiver<Objects<RedirectRequest>>) -> Result<Self> {
         Ok(Self {
-            claims,
+            requests,
             node: NodeNetwork::current()?,
-            turn: Mutex::new(()),
+            install_lock: Mutex::new(()),
         })
     }
 
@@ -61,33 +62,31 @@ impl Redirector {
         }
     }
 
-    /// Serves the pods that the plugin has not told of, or has told of too soon.
+    /// Serves the pods that the plugin has not announced, or has announced too soon.
     pub async fn serve_waiting_pods(&self) -> ! {
-        let mut claims = self.claims.clone();
+        let mut requests = self.requests.clone();
         let mut served = HashSet::new();
         let mut failures = HashMap::new();
         loop {
-            claims.mark_unchanged();
-            let waiting = self.claims_where(|claim| claim.waiting_container.is_some());
-            let waiting: HashMap<_, _> = waiting
-                .into_iter()
-                .filter_map(|(name, claim)| Some((claim.waiting_container.clone()?, (name, claim))))
-                .collect();
+            requests.mark_unchanged();
+            let waiting = self.waiting_pods_by_container();
             served.retain(|container| waiting.contains_key(container));
             failures.retain(|container, _| waiting.contains_key(container));
-            for (container, (name, claim)) in waiting {
+            for (container, pod) in waiting {
                 if served.contains(&container) {
                     continue;
                 }
-                match self.serve_container(&container, &name, claim).await {
-                    Ok(()) => _ = served.insert(container),
-                    Err(error) => failures
-                        .entry(container)
-                        .or_insert_with(Failure::new)
-                        .note(&name, &error),
+                match self.serve_container(&container, &pod).await {
+                    Ok(()) => {
+                        served.insert(container);
+                    }
+                    Err(error) => {
+                        let failure = failures.entry(container).or_insert_with(Failure::new);
+                        failure.log_if_lasting(&pod.name, &error);
+                    }
                 }
             }
-            let _ = timeout(RETRY_INTERVAL, claims.changed()).await;
+            let _ = timeout(RETRY_INTERVAL, requests.changed()).await;
         }
     }
 
@@ -106,34 +105,32 @@ impl Redirector {
         }
     }
 
-    /// The plugin goes on once `plugin` is closed.
+    /// Serves one call of the plugin, which goes on once `plugin` is closed.
     async fn answer(&self, plugin: UnixStream) -> Result<()> {
-        let message = plugin.async_io(Interest::READABLE, || NewSandbox::receive(&plugin));
-        let message = timeout(MESSAGE_TIMEOUT, message)
-            .await
-            .unwrap_or_else(|late| Err(late.into()));
-        let sandbox = message.context("refused a call")?;
-        let is_due = |claim: &Claim| claim.uid == sandbox.pod_uid && claim.is_first;
-        let Some((name, claim)) = self.claims_where(is_due).pop() else {
+        let sandbox = receive_sandbox(&plugin).await.context("refused a call")?;
+        let Some(pod) = self.pod_with_uid(&sandbox.pod_uid) else {
             return Ok(());
         };
-        let installed = self
-            .install(sandbox.netns, &name, claim, "as its network was made")
-            .await;
-        installed.with_context(|| format!("cannot redirect pod {name}"))
+        if !pod.request.is_first {
+            return Ok(());
+        }
+        self.install(sandbox.netns, &pod, "as its network was made")
+            .await
+            .with_context(|| format!("cannot redirect pod {}", pod.name))
     }
 
-    async fn serve_container(&self, container: &str, name: &Name, claim: Claim) -> Result<()> {
+    async fn serve_container(&self, container: &str, pod: &RequestingPod) -> Result<()> {
         let node = self.node;
         let id = container.to_owned();
         let netns = spawn_blocking(move || node.find_container(&id)).await??;
         let netns =
             netns.context("no process of its container is to be seen, which needs hostPID")?;
-        self.install(netns, name, claim, "while it waited").await
+        self.install(netns, pod, "while it waited").await
     }
 
-    async fn install(&self, netns: OwnedFd, name: &Name, claim: Claim, when: &str) -> Result<()> {
-        let rules = claim.rules.map_err(|cause| anyhow!(cause))?;
+    /// Installs a pod's rules, unless they are there already. `when` ends the log's line.
+    async fn install(&self, netns: OwnedFd, pod: &RequestingPod, when: &str) -> Result<()> {
+        let rules = pod.request.rules.clone()?;
         let node = self.node;
         let install_once = move || {
             if nft::is_installed()? {
@@ -142,25 +139,53 @@ impl Redirector {
                 nft::install(&rules).map(Some)
             }
         };
-        let _turn = self.turn.lock().await;
-        if let Some(losses) = spawn_blocking(move || node.enter(netns, install_once)).await?? {
-            info!("redirected pod {name} {when}");
-            for loss in losses {
-                warn!("pod {name}: {loss}");
+        let _lock = self.install_lock.lock().await;
+        let installed = spawn_blocking(move || node.enter(netns, install_once)).await??;
+        if let Some(missing_features) = installed {
+            info!("redirected pod {} {when}", pod.name);
+            for missing in missing_features {
+                warn!("pod {}: {missing}", pod.name);
             }
         }
         Ok(())
     }
 
-    fn claims_where(&self, is_wanted: impl Fn(&Claim) -> bool) -> Vec<(Name, Claim)> {
-        let claims = self.claims.borrow();
-        let wanted = claims
-            .iter()
-            .flatten()
-            .filter(|(_, claim)| is_wanted(claim));
-        wanted
-            .map(|(name, claim)| (name.clone(), claim.clone()))
-            .collect()
+    fn pod_with_uid(&self, uid: &str) -> Option<RequestingPod> {
+        let requests = self.requests.borrow();
+        let mut all = requests.iter().flatten();
+        let (name, request) = all.find(|(_, request)| request.uid == uid)?;
+        Some(RequestingPod::new(name, request))
+    }
+
+    /// The pods whose init container is waiting for the rules, by that container's ID.
+    fn waiting_pods_by_container(&self) -> HashMap<String, RequestingPod> {
+        let mut waiting = HashMap::new();
+        for (name, request) in self.requests.borrow().iter().flatten() {
+            if let Some(container) = &request.waiting_container {
+                waiting.insert(container.clone(), RequestingPod::new(name, request));
+            }
+        }
+        waiting
+    }
+}
+
+async fn receive_sandbox(plugin: &UnixStream) -> io::Result<NewSandbox> {
+    let message = plugin.async_io(Interest::READABLE, || NewSandbox::receive(plugin));
+    timeout(MESSAGE_TIMEOUT, message).await?
+}
+
+/// A pod's request, copied out of the store so that it can be held while rules are installed.
+struct RequestingPod {
+    name: Name,
+    request: RedirectRequest,
+}
+
+impl RequestingPod {
+    fn new(name: &Name, request: &RedirectRequest) -> Self {
+        Self {
+            name: name.clone(),
+            request: request.clone(),
+        }
     }
 }
 
@@ -179,7 +204,7 @@ impl Failure {
     }
 
     /// Logs a failure that lasts, once. A container that has just ended still shows as running.
-    fn note(&mut self, name: &Name, error: &anyhow::Error) {
+    fn log_if_lasting(&mut self, name: &Name, error: &anyhow::Error) {
         if !self.is_logged && self.since.elapsed() >= STATUS_LAG {
             self.is_logged = true;
             warn!(

@@ -13,7 +13,8 @@ use super::{Catalog, MeshSettings, Name, objects::wire_name, workload::Template}
 use crate::core::{
     access::PodProfile,
     model::{
-        Account, Capabilities, Capability, Peer, Plaintext, TunnelPort, show_port_range, sidecar,
+        Account, Capabilities, Peer, Plaintext, RedirectFeature, TunnelPort, is_port_in,
+        show_port_range, sidecar,
     },
     yaml::Node,
 };
@@ -25,15 +26,15 @@ pub struct Workload {
     pub name: Name,
     pub ips: Box<[IpAddr]>,
     pub terminating: bool,
-    /// In RFC 3339, which sorts as text.
+    /// When the pod was created, in RFC 3339, which sorts as text.
     pub created: Box<str>,
-    /// `None` if it takes plaintext only.
+    /// How to open a tunnel to the pod. `None` if it takes plaintext only.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mesh: Option<Box<TunnelTarget>>,
-    /// What its sidecar can do. `None` if it has no sidecar.
+    /// What the pod's sidecar can do. `None` if it has no sidecar.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capabilities: Option<Capabilities>,
-    /// What AccessPolicies go by. No sidecar is told it.
+    /// What AccessPolicies select by. This is never sent to a sidecar.
     #[serde(skip)]
     pub profile: Option<Arc<PodProfile>>,
 }
@@ -50,7 +51,6 @@ pub struct TunnelTarget {
 impl Workload {
     /// `None` for a pod that has no address, or has ended and given it up.
     pub(super) fn read(name: Name, pod: &Node) -> Option<Self> {
-        let text = |keys: &[&str]| pod.at(keys).and_then(Node::as_str);
         let mut ips: Vec<_> = Template(pod)
             .ips()
             .iter()
@@ -58,60 +58,60 @@ impl Workload {
             .collect();
         ips.sort();
         ips.dedup();
-        let phase = text(&["status", "phase"])
-            .unwrap_or_default()
-            .to_ascii_lowercase();
-        if ips.is_empty() || matches!(&*phase, "succeeded" | "failed") {
+        if ips.is_empty() || has_ended(pod) {
             return None;
         }
         let settings = MeshSettings::read(pod);
-        let mesh = settings
-            .as_ref()
-            .filter(|settings| settings.takes_tunnels())
-            .map(|settings| {
-                Box::new(TunnelTarget {
-                    account: text(&["spec", "serviceAccountName"])
-                        .unwrap_or("default")
-                        .into(),
-                    port: settings.mesh_port,
-                    skipped: settings.skipped_inbound.clone(),
-                })
-            });
+        let mesh = match &settings {
+            Some(settings) if settings.takes_tunnels() => {
+                Some(Box::new(TunnelTarget::new(pod, settings)))
+            }
+            _ => None,
+        };
+        let created = pod.str_at(&["metadata", "creationTimestamp"]);
         Some(Self {
             name,
             ips: ips.into(),
-            terminating: text(&["metadata", "deletionTimestamp"]).is_some(),
-            created: text(&["metadata", "creationTimestamp"])
-                .unwrap_or_default()
-                .into(),
+            terminating: pod.str_at(&["metadata", "deletionTimestamp"]).is_some(),
+            created: created.unwrap_or_default().into(),
             mesh,
             profile: Some(PodProfile::read(pod, settings.as_ref()).into()),
             capabilities: settings.map(|settings| settings.capabilities),
         })
     }
 
-    /// Orders the pods that list one address, with its owner first.
+    /// Orders the pods that list one address, with the one that really has it first.
     fn precedence(&self, other: &Self) -> Ordering {
         (self.terminating.cmp(&other.terminating))
             .then_with(|| other.created.cmp(&self.created))
             .then_with(|| self.name.cmp(&other.name))
-            // Two files can tell of one pod. Then the one that asks for mutual TLS counts.
+            // Two files can describe one pod. Then the one that asks for mutual TLS counts.
             .then_with(|| other.mesh.is_some().cmp(&self.mesh.is_some()))
             .then_with(|| self.tie_breaker().cmp(&other.tie_breaker()))
     }
 
+    /// An arbitrary key, so that the order in which two files are read decides nothing.
     fn tie_breaker(&self) -> Option<impl Ord> {
-        let TunnelTarget {
-            account,
-            port,
-            skipped,
-        } = self.mesh.as_deref()?;
-        Some((
-            skipped.iter().map(show_port_range).collect::<Vec<_>>(),
-            account,
-            port,
-        ))
+        let mesh = self.mesh.as_deref()?;
+        let skipped: Vec<_> = mesh.skipped.iter().map(show_port_range).collect();
+        Some((skipped, &mesh.account, mesh.port))
     }
+}
+
+impl TunnelTarget {
+    fn new(pod: &Node, settings: &MeshSettings) -> Self {
+        let account = pod.str_at(&["spec", "serviceAccountName"]);
+        Self {
+            account: account.unwrap_or("default").into(),
+            port: settings.mesh_port,
+            skipped: settings.skipped_inbound.clone(),
+        }
+    }
+}
+
+fn has_ended(pod: &Node) -> bool {
+    let phase = pod.str_at(&["status", "phase"]).unwrap_or_default();
+    phase.eq_ignore_ascii_case("Succeeded") || phase.eq_ignore_ascii_case("Failed")
 }
 
 impl Catalog {
@@ -121,18 +121,16 @@ impl Catalog {
         let port = address.port();
         let Some(workload) = self.workload_at(ip) else {
             // A slice can tell of a pod a moment before the watch on pods does.
-            let is_unknown = self.gaps.pods || self.pods_at(ip).next().is_some();
-            return Peer::Plain(if is_unknown {
-                Plaintext::Unknown
-            } else {
-                Plaintext::NotMeshed
-            });
+            if self.gaps.pods || self.pods_at(ip).next().is_some() {
+                return Peer::Plain(Plaintext::Unknown);
+            }
+            return Peer::Plain(Plaintext::NotMeshed);
         };
         let Some(mesh) = &workload.mesh else {
             return Peer::Plain(Plaintext::NotMeshed);
         };
         // Prometheus may be meshed too, and scrapes the health port.
-        if port == sidecar::HEALTH_PORT || mesh.skipped.iter().any(|range| range.contains(&port)) {
+        if port == sidecar::HEALTH_PORT || is_port_in(&mesh.skipped, port) {
             return Peer::Plain(Plaintext::SkippedPort);
         }
         let account = Account {
@@ -147,11 +145,13 @@ impl Catalog {
 
     /// Where the meshed pod at `ip` prefers to take its tunnels.
     pub fn tunnel_port(&self, ip: IpAddr) -> TunnelPort {
-        let workload = self.workload_at(ip.to_canonical());
-        match workload.and_then(|workload| workload.capabilities.as_ref()) {
-            Some(all) if all.contains(Capability::PortTunnels) => TunnelPort::Application,
-            _ => TunnelPort::Mesh,
+        if let Some(workload) = self.workload_at(ip.to_canonical())
+            && let Some(capabilities) = &workload.capabilities
+            && capabilities.has_redirect(RedirectFeature::PortTunnels)
+        {
+            return TunnelPort::Application;
         }
+        TunnelPort::Mesh
     }
 
     /// The pod that has `ip`. One that is being deleted may still list an address that a newer

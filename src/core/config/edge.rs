@@ -10,11 +10,12 @@ use std::{
 use rustls::pki_types::ServerName;
 
 use crate::core::{
-    model::{ProxyVersion, named_enum, parse_port},
-    yaml,
+    model::{PortError, ProxyVersion, UnknownName, named_enum, port::parse_port},
+    yaml::{self, NotBoolean},
 };
 
 named_enum! {
+    /// One of a port's settings, under its name on the command line.
     Setting {
         TlsCert = "tls-cert",
         TlsKey = "tls-key",
@@ -26,6 +27,7 @@ named_enum! {
     }
 }
 
+/// The settings of one port. As text they are `NAME=VALUE` items between commas.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PortSettings {
     pub certificate: Option<PathBuf>,
@@ -38,12 +40,57 @@ pub struct PortSettings {
     pub to: Option<u16>,
 }
 
-/// `PORT,SETTING...`.
+/// One of the pod's ports, with its settings. As text it is `PORT,SETTING...`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct InboundPort(pub u16, pub PortSettings);
+pub struct InboundPort {
+    pub port: u16,
+    pub settings: PortSettings,
+}
+
+/// Why a port's settings cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PortSettingsError {
+    #[error(transparent)]
+    Port(#[from] PortError),
+    #[error("inbound port {0} is given twice")]
+    RepeatedPort(u16),
+    #[error(transparent)]
+    UnknownSetting(#[from] UnknownName),
+    #[error("{0} is given twice")]
+    RepeatedSetting(Setting),
+    #[error("{0} needs =VALUE")]
+    MissingValue(Setting),
+    #[error("{setting}: {cause}")]
+    InvalidValue {
+        setting: Setting,
+        cause: SettingValueError,
+    },
+    #[error("{one} and {other} go together")]
+    Unpaired {
+        one: &'static str,
+        other: &'static str,
+    },
+    #[error("\"to\" is for inbound ports; a forward's target has its port")]
+    ToOnForward,
+}
+
+/// Why a text is not a value of its [`Setting`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SettingValueError {
+    #[error("the path is empty")]
+    EmptyPath,
+    #[error("{0:?} is not a DNS name or an IP address")]
+    ServerName(String),
+    #[error(transparent)]
+    Boolean(#[from] NotBoolean),
+    #[error(transparent)]
+    ProxyVersion(#[from] UnknownName),
+    #[error(transparent)]
+    Port(#[from] PortError),
+}
 
 impl Setting {
-    /// Its key in the config file.
+    /// The setting's key in the config file.
     pub fn key(self) -> &'static str {
         match self {
             Self::TlsCert => "tlsCert",
@@ -58,140 +105,147 @@ impl Setting {
 }
 
 impl PortSettings {
-    /// Each item is `NAME=VALUE`, or `accept-proxy` alone.
-    pub fn read<'a>(items: impl Iterator<Item = &'a str>) -> Result<Self, String> {
-        let mut edge = Self::default();
-        let mut seen = Vec::new();
-        for item in items.map(str::trim).filter(|it| !it.is_empty()) {
-            let (name, value) = item
-                .split_once('=')
-                .map_or((item, None), |(name, value)| (name, Some(value.trim())));
-            let setting: Setting = name.trim().parse()?;
-            if seen.contains(&setting) {
-                return Err(format!("{setting} is given twice"));
-            }
-            seen.push(setting);
-            let value = value.or((setting == Setting::AcceptProxy).then_some("true"));
-            let set = edge.set(
-                setting,
-                value.ok_or_else(|| format!("{setting} needs =VALUE"))?,
-            );
-            set.map_err(|cause| format!("{setting}: {cause}"))?;
-        }
-        edge.checked(Setting::as_str)
-    }
-
-    /// With its paths taken as relative to `folder`.
-    pub fn within(mut self, folder: &Path) -> Self {
-        for path in [&mut self.certificate, &mut self.key, &mut self.backend_ca]
-            .into_iter()
-            .flatten()
-        {
-            *path = folder.join(&path);
-        }
-        self
-    }
-
-    pub fn set(&mut self, setting: Setting, value: &str) -> Result<(), String> {
-        let path = || {
-            if value.is_empty() {
-                Err("the path is empty")
-            } else {
-                Ok(Some(value.into()))
-            }
-        };
+    pub fn set(&mut self, setting: Setting, value: &str) -> Result<(), SettingValueError> {
         match setting {
-            Setting::TlsCert => self.certificate = path()?,
-            Setting::TlsKey => self.key = path()?,
-            Setting::BackendCa => self.backend_ca = path()?,
-            Setting::AcceptProxy => self.accepts_proxy = yaml::boolean(value)?,
+            Setting::TlsCert => self.certificate = Some(parse_path(value)?),
+            Setting::TlsKey => self.key = Some(parse_path(value)?),
+            Setting::AcceptProxy => self.accepts_proxy = yaml::parse_boolean(value)?,
             Setting::SendProxy => self.sends_proxy = Some(value.parse()?),
+            Setting::BackendCa => self.backend_ca = Some(parse_path(value)?),
+            Setting::BackendName => self.backend_name = Some(parse_server_name(value)?),
             Setting::To => self.to = Some(parse_port(value)?),
-            Setting::BackendName => {
-                ServerName::try_from(value)
-                    .map_err(|_| format!("{value:?} is not a DNS name or an IP address"))?;
-                self.backend_name = Some(value.to_ascii_lowercase());
-            }
         }
         Ok(())
     }
 
-    /// `name` gives a setting's name as the user writes it.
-    pub fn checked(self, name: fn(Setting) -> &'static str) -> Result<Self, String> {
-        let pairs = [
-            (
-                self.certificate.is_some() == self.key.is_some(),
-                Setting::TlsCert,
-                Setting::TlsKey,
-            ),
-            (
-                self.backend_ca.is_some() == self.backend_name.is_some(),
-                Setting::BackendCa,
-                Setting::BackendName,
-            ),
-        ];
-        match pairs.into_iter().find(|(is_whole, ..)| !is_whole) {
-            Some((_, one, other)) => Err(format!("{} and {} go together", name(one), name(other))),
-            None => Ok(self),
+    /// Takes the settings' relative paths as relative to `folder`.
+    pub fn resolve_paths(&mut self, folder: &Path) {
+        let paths = [&mut self.certificate, &mut self.key, &mut self.backend_ca];
+        for path in paths.into_iter().flatten() {
+            *path = folder.join(&path);
         }
     }
 
-    pub fn of_forward(self) -> Result<Self, String> {
+    /// Checks that the settings which come in pairs are both there or both absent. `name` spells a
+    /// setting as the user has written it.
+    pub fn check_pairs(&self, name: fn(Setting) -> &'static str) -> Result<(), PortSettingsError> {
+        let unpaired = |one, other| PortSettingsError::Unpaired {
+            one: name(one),
+            other: name(other),
+        };
+        if self.certificate.is_some() != self.key.is_some() {
+            return Err(unpaired(Setting::TlsCert, Setting::TlsKey));
+        }
+        if self.backend_ca.is_some() != self.backend_name.is_some() {
+            return Err(unpaired(Setting::BackendCa, Setting::BackendName));
+        }
+        Ok(())
+    }
+
+    /// Refuses the setting that only an inbound port may have.
+    pub fn check_for_forward(&self) -> Result<(), PortSettingsError> {
         match self.to {
-            Some(_) => Err("\"to\" is for inbound ports; a forward's target has its port".into()),
-            None => Ok(self),
+            Some(_) => Err(PortSettingsError::ToOnForward),
+            None => Ok(()),
         }
     }
 }
 
-/// Each setting after a comma, as a flag takes them.
+/// Indexes inbound ports by their numbers, and refuses a port that is given twice.
+pub fn by_port(
+    ports: impl IntoIterator<Item = InboundPort>,
+) -> Result<BTreeMap<u16, PortSettings>, PortSettingsError> {
+    let mut by_port = BTreeMap::new();
+    for InboundPort { port, settings } in ports {
+        if by_port.contains_key(&port) {
+            return Err(PortSettingsError::RepeatedPort(port));
+        }
+        by_port.insert(port, settings);
+    }
+    Ok(by_port)
+}
+
+impl FromStr for PortSettings {
+    type Err = PortSettingsError;
+
+    fn from_str(text: &str) -> Result<Self, PortSettingsError> {
+        let mut settings = Self::default();
+        let mut seen = Vec::new();
+        let items = text.split(',').map(str::trim);
+        for item in items.filter(|item| !item.is_empty()) {
+            let (name, value) = match item.split_once('=') {
+                Some((name, value)) => (name.trim(), Some(value.trim())),
+                None => (item, None),
+            };
+            let setting: Setting = name.parse()?;
+            if seen.contains(&setting) {
+                return Err(PortSettingsError::RepeatedSetting(setting));
+            }
+            seen.push(setting);
+            let value = match value {
+                Some(value) => value,
+                None if setting == Setting::AcceptProxy => "true",
+                None => return Err(PortSettingsError::MissingValue(setting)),
+            };
+            settings
+                .set(setting, value)
+                .map_err(|cause| PortSettingsError::InvalidValue { setting, cause })?;
+        }
+        settings.check_pairs(Setting::as_str)?;
+        Ok(settings)
+    }
+}
+
+/// Writes each setting after a comma, as the flags take them.
 impl fmt::Display for PortSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let path = |path: &Option<PathBuf>| path.as_ref().map(|it| it.display().to_string());
-        let all = [
-            (Setting::To, self.to.map(|it| it.to_string())),
-            (
-                Setting::AcceptProxy,
-                self.accepts_proxy.then(|| "true".into()),
-            ),
-            (Setting::TlsCert, path(&self.certificate)),
-            (Setting::TlsKey, path(&self.key)),
-            (
-                Setting::SendProxy,
-                self.sends_proxy.map(|it| it.to_string()),
-            ),
-            (Setting::BackendCa, path(&self.backend_ca)),
-            (Setting::BackendName, self.backend_name.clone()),
-        ];
-        all.iter()
-            .try_for_each(|(name, value)| value.iter().try_for_each(|it| write!(f, ",{name}={it}")))
+        if let Some(port) = self.to {
+            write!(f, ",{}={port}", Setting::To)?;
+        }
+        if self.accepts_proxy {
+            write!(f, ",{}=true", Setting::AcceptProxy)?;
+        }
+        if let Some(path) = &self.certificate {
+            write!(f, ",{}={}", Setting::TlsCert, path.display())?;
+        }
+        if let Some(path) = &self.key {
+            write!(f, ",{}={}", Setting::TlsKey, path.display())?;
+        }
+        if let Some(version) = self.sends_proxy {
+            write!(f, ",{}={version}", Setting::SendProxy)?;
+        }
+        if let Some(path) = &self.backend_ca {
+            write!(f, ",{}={}", Setting::BackendCa, path.display())?;
+        }
+        if let Some(name) = &self.backend_name {
+            write!(f, ",{}={name}", Setting::BackendName)?;
+        }
+        Ok(())
     }
 }
 
 impl FromStr for InboundPort {
-    type Err = String;
+    type Err = PortSettingsError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let mut items = text.split(',');
-        Ok(Self(
-            parse_port(items.next().unwrap_or_default().trim())?,
-            PortSettings::read(items)?,
-        ))
+    fn from_str(text: &str) -> Result<Self, PortSettingsError> {
+        let (port, settings) = text.split_once(',').unwrap_or((text, ""));
+        Ok(Self {
+            port: parse_port(port.trim())?,
+            settings: settings.parse()?,
+        })
     }
 }
 
-pub fn by_port(
-    all: impl IntoIterator<Item = InboundPort>,
-) -> Result<BTreeMap<u16, PortSettings>, String> {
-    let mut ports = BTreeMap::new();
-    for InboundPort(port, edge) in all {
-        if ports.insert(port, edge).is_some() {
-            return Err(format!("inbound port {port} is given twice"));
-        }
+fn parse_path(text: &str) -> Result<PathBuf, SettingValueError> {
+    if text.is_empty() {
+        return Err(SettingValueError::EmptyPath);
     }
-    Ok(ports)
+    Ok(text.into())
 }
 
-// The names that the first release had.
-#[doc(hidden)]
-pub use self::PortSettings as Edge;
+fn parse_server_name(text: &str) -> Result<String, SettingValueError> {
+    match ServerName::try_from(text) {
+        Ok(_) => Ok(text.to_ascii_lowercase()),
+        Err(_) => Err(SettingValueError::ServerName(text.to_owned())),
+    }
+}

@@ -1,17 +1,22 @@
 //! Reads the config file. Every key is known and every value checked, each with its line.
+//!
+//! This walks the YAML tree by hand, because serde's derive would lose what users rely on. Keys
+//! match in any letter case. `forward`, `inboundPorts` and `kubernetes` take a scalar or a mapping,
+//! and an untagged enum reports a mistake in those with neither its cause nor its line.
 
 use std::path::{Path, PathBuf};
 
 use super::{
-    Config, Forward, Kubernetes, Mesh, edge,
-    edge::{InboundPort, PortSettings, Setting},
-    values,
-    values::{MAX_WORKERS, count, duration, size},
+    edge::{self, InboundPort, PortSettings, Setting},
+    forward::Forward,
+    section::Section,
+    settings::{Config, Kubernetes, Log, Mesh, Timeouts},
+    values::{self, ValueError, count, duration, size},
 };
 use crate::core::{
-    model::{Limits, Problem, parse_port, port_range},
-    yaml,
-    yaml::{Node, Value},
+    decide::Overrides,
+    model::{Limits, Problem, parse_namespace, port::parse_port, port_range},
+    yaml::{self, Node},
 };
 
 pub const MAX_FILE_SIZE: usize = 4 * MIB as usize;
@@ -19,148 +24,133 @@ pub const MAX_FILE_SIZE: usize = 4 * MIB as usize;
 const KIB: u64 = 1024;
 const MIB: u64 = 1024 * KIB;
 
-/// Reads a config file that stands in `folder`, to which its manifest paths are relative.
+/// Reads a config file. Its relative paths are taken as relative to `folder`.
 pub fn parse(bytes: &[u8], folder: &Path) -> Result<Config, Problem> {
     let mut config = None;
     yaml::documents(bytes, &Limits::default(), |document| {
-        match config.replace(read(&document, folder)?) {
-            None => Ok(()),
-            Some(_) => {
-                Err(document.problem("a second document begins here; a config file has one"))
-            }
+        let read = read_config(&document, folder)?;
+        if config.is_some() {
+            return Err(document.problem("a second document begins here; a config file has one"));
         }
+        config = Some(read);
+        Ok(())
     })?;
     Ok(config.unwrap_or_default())
 }
 
-fn read(root: &Node, folder: &Path) -> Result<Config, Problem> {
+fn read_config(root: &Node, folder: &Path) -> Result<Config, Problem> {
     let mut config = Config::default();
     let mut top = Section::new(Some(root));
-    for path in top.list("manifests")? {
-        config
-            .manifests
-            .push(path.scalar("manifests", |path| match path {
-                "" => Err("the path is empty".to_owned()),
-                "-" => Ok(PathBuf::from(path)),
-                _ => Ok(folder.join(path)),
-            })?);
+    for node in top.list("manifests")? {
+        let path = node.parse("manifests", |text| manifest_path(text, folder))?;
+        config.manifests.push(path);
     }
-    config.forwards = top
-        .list("forward")?
-        .iter()
-        .map(|it| forward(it, folder))
-        .collect::<Result<_, _>>()?;
-    let ports = top
-        .list("inboundPorts")?
-        .iter()
-        .map(|it| inbound_port(it, folder));
-    config.inbound_ports = edge::by_port(ports.collect::<Result<Vec<_>, _>>()?)
-        .map_err(|cause| root.problem(cause))?;
-    config.mesh = mesh(Section::new(top.get("mtls")?), folder)?;
-    top.set("node", &mut config.locality.node, |name| {
-        Ok(Some(name.to_owned()))
-    })?;
-    top.set("zone", &mut config.locality.zone, |name| {
-        Ok(Some(name.to_owned()))
-    })?;
-    if let Some(protocols) = top.get("protocols")? {
-        for (port, value) in protocols.pairs("protocols")? {
-            let port =
-                parse_port(port).map_err(|cause| value.problem(format!("protocols: {cause}")))?;
-            let handling = value.scalar("protocols", values::protocol)?;
-            if config
-                .protocols
-                .insert(port, handling)
-                .is_some_and(|other| other != handling)
-            {
-                return Err(value.problem(format!("protocols: port {port} is given twice")));
-            }
-        }
+    for node in top.list("forward")? {
+        config.forwards.push(read_forward(node, folder)?);
+    }
+    let mut inbound_ports = Vec::new();
+    for node in top.list("inboundPorts")? {
+        inbound_ports.push(read_inbound_port(node, folder)?);
+    }
+    config.inbound_ports =
+        edge::by_port(inbound_ports).map_err(|error| root.problem(error.to_string()))?;
+    config.mesh = read_mesh(top.section("mtls")?, folder)?;
+    config.locality.node = top.text("node")?.map(str::to_owned);
+    config.locality.zone = top.text("zone")?.map(str::to_owned);
+    if let Some(node) = top.get("protocols")? {
+        config.protocols = read_protocols(node)?;
     }
     top.set("onMismatch", &mut config.on_mismatch, str::parse)?;
-    top.set("admin", &mut config.admin, |text| {
-        values::listen_address(text).map(Some)
-    })?;
-    config.kubernetes = kubernetes(top.get("kubernetes")?, folder)?;
-    top.set("inbound", &mut config.inbound, |text| {
-        parse_port(text).map(Some)
-    })?;
-    top.set("outbound", &mut config.outbound, |text| {
-        parse_port(text).map(Some)
-    })?;
-    top.set("health", &mut config.health, |text| {
-        parse_port(text).map(Some)
-    })?;
-    top.set("workers", &mut config.workers, count::<1, MAX_WORKERS>)?;
-
-    let mut log = Section::new(top.get("log")?);
-    log.set("level", &mut config.log.level, str::parse)?;
-    log.set("format", &mut config.log.format, str::parse)?;
-    log.set("access", &mut config.log.access, yaml::boolean)?;
-    log.finish()?;
-
-    let mut timeouts = Section::new(top.get("timeouts")?);
-    timeouts.set("connect", &mut config.timeouts.connect, duration::<1>)?;
-    timeouts.set("head", &mut config.timeouts.head, duration::<1>)?;
-    timeouts.set("drain", &mut config.timeouts.drain, duration::<0>)?;
-    timeouts.finish()?;
-
-    config.limits = limits(Section::new(top.get("limits")?))?;
-    top.finish()?;
+    config.admin = top.read("admin", values::listen_address)?;
+    if let Some(node) = top.get("kubernetes")? {
+        config.kubernetes = read_kubernetes(node, folder)?;
+    }
+    config.inbound = top.read("inbound", parse_port)?;
+    config.outbound = top.read("outbound", parse_port)?;
+    config.health = top.read("health", parse_port)?;
+    top.set("workers", &mut config.workers, values::workers)?;
+    config.log = read_log(top.section("log")?)?;
+    config.timeouts = read_timeouts(top.section("timeouts")?, config.timeouts)?;
+    config.limits = read_limits(top.section("limits")?)?;
+    top.refuse_unknown_keys()?;
     Ok(config)
 }
 
-/// `true`, `false`, or a mapping, which means yes unless it says otherwise.
-fn kubernetes(node: Option<&Node>, folder: &Path) -> Result<Kubernetes, Problem> {
-    let mut settings = Kubernetes {
-        enabled: node.is_some(),
-        ..Kubernetes::default()
-    };
-    if let Some(
-        node @ Node {
-            value: Value::Scalar { .. },
-            ..
-        },
-    ) = node
-    {
-        settings.enabled = node.scalar("kubernetes", yaml::boolean)?;
-        return Ok(settings);
+fn manifest_path(text: &str, folder: &Path) -> Result<PathBuf, ValueError> {
+    match text {
+        "" => Err(ValueError::EmptyPath),
+        "-" => Ok(PathBuf::from(text)),
+        _ => Ok(folder.join(text)),
     }
-    let mut section = Section::new(node);
-    section.set("enabled", &mut settings.enabled, yaml::boolean)?;
-    for namespace in section.list("namespaces")? {
-        settings
-            .namespaces
-            .insert(namespace.scalar("namespaces", values::namespace)?);
-    }
-    section.set("kubeconfig", &mut settings.access.kubeconfig, |path| {
-        Ok(Some(folder.join(path)))
-    })?;
-    section.set("context", &mut settings.access.context, |name| {
-        Ok(Some(name.to_owned()))
-    })?;
-    section.finish()?;
-    Ok(settings)
 }
 
-fn mesh(mut section: Section, folder: &Path) -> Result<Mesh, Problem> {
+fn read_protocols(node: &Node) -> Result<Overrides, Problem> {
+    let mut overrides = Overrides::new();
+    for (key, value) in node.pairs("protocols")? {
+        let port = parse_port(key).map_err(|error| value.problem(format!("protocols: {error}")))?;
+        let handling = value.parse("protocols", values::protocol)?;
+        values::add_override(&mut overrides, port, handling)
+            .map_err(|_| value.problem(format!("protocols: port {port} is given twice")))?;
+    }
+    Ok(overrides)
+}
+
+/// Reads `true`, `false`, or a mapping, which enables the source unless it says otherwise.
+fn read_kubernetes(node: &Node, folder: &Path) -> Result<Kubernetes, Problem> {
+    let mut kubernetes = Kubernetes::default();
+    if node.as_str().is_some() {
+        kubernetes.enabled = node.parse("kubernetes", yaml::parse_boolean)?;
+        return Ok(kubernetes);
+    }
+    let mut section = Section::new(Some(node));
+    kubernetes.enabled = section
+        .read("enabled", yaml::parse_boolean)?
+        .unwrap_or(true);
+    for item in section.list("namespaces")? {
+        let namespace = item.parse("namespaces", parse_namespace)?;
+        kubernetes.namespaces.insert(namespace);
+    }
+    kubernetes.access.kubeconfig = section.text("kubeconfig")?.map(|path| folder.join(path));
+    kubernetes.access.context = section.text("context")?.map(str::to_owned);
+    section.refuse_unknown_keys()?;
+    Ok(kubernetes)
+}
+
+fn read_mesh(mut section: Section, folder: &Path) -> Result<Mesh, Problem> {
     let mut mesh = Mesh::default();
     section.set("mode", &mut mesh.mode, values::mesh_mode)?;
-    section.set("port", &mut mesh.port, |text| {
-        count::<0, 65_535>(text).map(|it| it.try_into().ok())
-    })?;
-    section.set("identity", &mut mesh.identity, |path| {
-        Ok(Some(folder.join(path)))
-    })?;
-    for ports in section.list("plaintextPorts")? {
-        mesh.plaintext_ports
-            .push(ports.scalar("plaintextPorts", port_range)?);
+    // Port 0 asks the kernel for a free one.
+    if let Some(port) = section.read("port", count::<0, 65_535>)? {
+        mesh.port = port.try_into().ok();
     }
-    section.finish()?;
+    mesh.identity = section.text("identity")?.map(|path| folder.join(path));
+    for item in section.list("plaintextPorts")? {
+        let range = item.parse("plaintextPorts", port_range)?;
+        mesh.plaintext_ports.push(range);
+    }
+    section.refuse_unknown_keys()?;
     Ok(mesh)
 }
 
-fn limits(mut section: Section) -> Result<Limits, Problem> {
+fn read_log(mut section: Section) -> Result<Log, Problem> {
+    let mut log = Log::default();
+    section.set("level", &mut log.level, str::parse)?;
+    section.set("format", &mut log.format, str::parse)?;
+    section.set("access", &mut log.access, yaml::parse_boolean)?;
+    section.refuse_unknown_keys()?;
+    Ok(log)
+}
+
+fn read_timeouts(mut section: Section, defaults: Timeouts) -> Result<Timeouts, Problem> {
+    let mut timeouts = defaults;
+    section.set("connect", &mut timeouts.connect, duration::<1>)?;
+    section.set("head", &mut timeouts.head, duration::<1>)?;
+    section.set("drain", &mut timeouts.drain, duration::<0>)?;
+    section.refuse_unknown_keys()?;
+    Ok(timeouts)
+}
+
+fn read_limits(mut section: Section) -> Result<Limits, Problem> {
     let mut limits = Limits::default();
     section.set("headSize", &mut limits.head_size, size::<64, { 16 * MIB }>)?;
     section.set("headFields", &mut limits.head_fields, count::<1, 100_000>)?;
@@ -211,115 +201,69 @@ fn limits(mut section: Section) -> Result<Limits, Problem> {
         &mut limits.yaml_alias_nodes,
         count::<0, 100_000_000>,
     )?;
-    section.finish()?;
+    section.refuse_unknown_keys()?;
     Ok(limits)
 }
 
-/// `LISTEN=TARGET` as on the command line, or a mapping.
-fn forward(node: &Node, folder: &Path) -> Result<Forward, Problem> {
-    if matches!(node.value, Value::Scalar { .. }) {
-        let forward: Forward = node.scalar("forward", str::parse)?;
-        return Ok(Forward {
-            edge: forward.edge.within(folder),
-            ..forward
-        });
-    }
+/// Reads `LISTEN=TARGET` as on the command line, or a mapping.
+fn read_forward(node: &Node, folder: &Path) -> Result<Forward, Problem> {
+    let mut forward = if node.as_str().is_some() {
+        node.parse("forward", str::parse)?
+    } else {
+        read_forward_mapping(node)?
+    };
+    forward.edge.resolve_paths(folder);
+    Ok(forward)
+}
+
+fn read_forward_mapping(node: &Node) -> Result<Forward, Problem> {
     let mut section = Section::new(Some(node));
-    let mut listen = None;
-    let mut target = None;
-    section.set("listen", &mut listen, |text| {
-        values::listen_address(text).map(Some)
-    })?;
-    section.set("target", &mut target, |text| text.parse().map(Some))?;
-    let edge = read_edge(section, node)?
-        .within(folder)
-        .of_forward()
-        .map_err(|cause| node.problem(cause))?;
-    let forward = listen.zip(target).map(|(listen, target)| Forward {
+    let listen = section.read("listen", values::listen_address)?;
+    let target = section.read("target", str::parse)?;
+    let settings = read_port_settings(section, node)?;
+    settings
+        .check_for_forward()
+        .map_err(|error| node.problem(error.to_string()))?;
+    let (Some(listen), Some(target)) = (listen, target) else {
+        return Err(node.problem("a forward needs both listen and target"));
+    };
+    Ok(Forward {
         listen,
         target,
-        edge,
-    });
-    forward.ok_or_else(|| node.problem("a forward needs both listen and target"))
+        edge: settings,
+    })
 }
 
-/// `PORT,SETTING...` as on the command line, or a mapping.
-fn inbound_port(node: &Node, folder: &Path) -> Result<InboundPort, Problem> {
-    let InboundPort(port, edge) = if matches!(node.value, Value::Scalar { .. }) {
-        node.scalar("inboundPorts", str::parse)?
+/// Reads `PORT,SETTING...` as on the command line, or a mapping.
+fn read_inbound_port(node: &Node, folder: &Path) -> Result<InboundPort, Problem> {
+    let mut inbound_port = if node.as_str().is_some() {
+        node.parse("inboundPorts", str::parse)?
     } else {
-        let mut section = Section::new(Some(node));
-        let mut port = None;
-        section.set("port", &mut port, |text| parse_port(text).map(Some))?;
-        let edge = read_edge(section, node)?;
-        InboundPort(
-            port.ok_or_else(|| node.problem("an inbound port needs a port"))?,
-            edge,
-        )
+        read_inbound_port_mapping(node)?
     };
-    Ok(InboundPort(port, edge.within(folder)))
+    inbound_port.settings.resolve_paths(folder);
+    Ok(inbound_port)
 }
 
-/// Reads the rest of `section`, which is that of `node`.
-fn read_edge(mut section: Section, node: &Node) -> Result<PortSettings, Problem> {
-    let mut edge = PortSettings::default();
+fn read_inbound_port_mapping(node: &Node) -> Result<InboundPort, Problem> {
+    let mut section = Section::new(Some(node));
+    let port = section.read("port", parse_port)?;
+    let settings = read_port_settings(section, node)?;
+    let Some(port) = port else {
+        return Err(node.problem("an inbound port needs a port"));
+    };
+    Ok(InboundPort { port, settings })
+}
+
+/// Reads the remaining keys of `section`, which was made from `node`.
+fn read_port_settings(mut section: Section, node: &Node) -> Result<PortSettings, Problem> {
+    let mut settings = PortSettings::default();
     for &setting in Setting::ALL {
-        section.set(setting.key(), &mut (), |value| edge.set(setting, value))?;
+        section.read(setting.key(), |value| settings.set(setting, value))?;
     }
-    section.finish()?;
-    edge.checked(Setting::key)
-        .map_err(|cause| node.problem(cause))
-}
-
-/// A mapping that remembers which keys were asked for, so that any other can be refused.
-struct Section<'a> {
-    node: Option<&'a Node>,
-    known: Vec<&'static str>,
-}
-
-impl<'a> Section<'a> {
-    fn new(node: Option<&'a Node>) -> Self {
-        Self {
-            node,
-            known: Vec::new(),
-        }
-    }
-
-    fn get(&mut self, key: &'static str) -> Result<Option<&'a Node>, Problem> {
-        self.known.push(key);
-        self.node.map_or(Ok(None), |node| node.get(key))
-    }
-
-    fn list(&mut self, key: &'static str) -> Result<&'a [Node], Problem> {
-        self.known.push(key);
-        self.node.map_or(Ok(&[]), |node| node.list(key))
-    }
-
-    fn set<T>(
-        &mut self,
-        key: &'static str,
-        setting: &mut T,
-        parse: impl FnOnce(&str) -> Result<T, String>,
-    ) -> Result<(), Problem> {
-        if let Some(node) = self.get(key)? {
-            *setting = node.scalar(key, parse)?;
-        }
-        Ok(())
-    }
-
-    fn finish(self) -> Result<(), Problem> {
-        let Some(node) = self.node else { return Ok(()) };
-        let is_known = |key: &str| {
-            self.known
-                .iter()
-                .any(|known| known.eq_ignore_ascii_case(key))
-        };
-        match node.pairs("this section")?.find(|(key, _)| !is_known(key)) {
-            None => Ok(()),
-            Some((key, value)) => {
-                let known = self.known.join(", ");
-                Err(value.problem(format!("unknown key {key:?}; the keys here are {known}")))
-            }
-        }
-    }
+    section.refuse_unknown_keys()?;
+    settings
+        .check_pairs(Setting::key)
+        .map_err(|error| node.problem(error.to_string()))?;
+    Ok(settings)
 }

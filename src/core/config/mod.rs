@@ -1,141 +1,18 @@
-//! The settings of `portwise run`.
+//! The settings of `portwise run`, and the form in which a pod carries them to its sidecar.
 
 pub mod edge;
 #[cfg(feature = "full")]
 mod file;
+mod forward;
 pub mod probe;
+#[cfg(feature = "full")]
+mod section;
+mod settings;
+pub mod sidecar_spec;
 pub mod values;
-
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::{IpAddr, SocketAddr},
-    ops::RangeInclusive,
-    path::PathBuf,
-    time::Duration,
-};
 
 #[cfg(feature = "full")]
 pub use file::{MAX_FILE_SIZE, parse};
-pub use values::{Forward, LogFormat, LogLevel};
-
-use crate::core::{
-    catalog::Locality,
-    decide::Overrides,
-    model::{Limits, MeshMode, OnMismatch, sidecar},
-};
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Config {
-    pub manifests: Vec<PathBuf>,
-    pub kubernetes: Kubernetes,
-    pub controller: Option<Controller>,
-    /// Where a sidecar keeps what the controller has told it, if there is such a folder.
-    pub state_folder: PathBuf,
-    pub probes: Vec<probe::Probe>,
-    pub forwards: Vec<Forward>,
-    /// The ports of the listeners for redirected traffic.
-    pub inbound: Option<u16>,
-    pub outbound: Option<u16>,
-    pub inbound_ports: BTreeMap<u16, edge::PortSettings>,
-    pub mesh: Mesh,
-    /// What injection has written into the pod.
-    pub injected: Option<sidecar::Settings>,
-    pub locality: Locality,
-    pub protocols: Overrides,
-    pub on_mismatch: OnMismatch,
-    pub admin: Option<SocketAddr>,
-    /// The port of the admin routes that other hosts may reach.
-    pub health: Option<u16>,
-    pub workers: usize,
-    pub log: Log,
-    pub timeouts: Timeouts,
-    pub limits: Limits,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Kubernetes {
-    pub enabled: bool,
-    /// Empty for all.
-    pub namespaces: BTreeSet<String>,
-    pub access: Access,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Mesh {
-    pub mode: MeshMode,
-    /// Where tunnels are taken, if they are.
-    pub port: Option<u16>,
-    /// The exceptions to strict mode.
-    pub plaintext_ports: Vec<RangeInclusive<u16>>,
-    /// A folder with a certificate, where no controller signs one.
-    pub identity: Option<PathBuf>,
-}
-
-/// Which cluster.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Access {
-    pub kubeconfig: Option<PathBuf>,
-    pub context: Option<String>,
-}
-
-/// An injected sidecar's source.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Controller {
-    pub address: values::HostPort,
-    /// The folder with the token and the CA.
-    pub credentials: PathBuf,
-    pub pod_ips: Vec<IpAddr>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Log {
-    pub level: LogLevel,
-    pub format: LogFormat,
-    pub access: bool,
-}
-
-/// There is no detection, request or idle timeout.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Timeouts {
-    pub connect: Duration,
-    pub head: Duration,
-    pub drain: Duration,
-}
-
-impl Config {
-    pub fn intercepts(&self) -> bool {
-        self.inbound.is_some() || self.outbound.is_some() || self.mesh.port.is_some()
-    }
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            manifests: Vec::new(),
-            kubernetes: Kubernetes::default(),
-            controller: None,
-            state_folder: PathBuf::new(),
-            probes: Vec::new(),
-            forwards: Vec::new(),
-            inbound: None,
-            outbound: None,
-            inbound_ports: BTreeMap::new(),
-            mesh: Mesh::default(),
-            injected: None,
-            locality: Locality::default(),
-            protocols: Overrides::new(),
-            on_mismatch: OnMismatch::default(),
-            admin: None,
-            health: None,
-            workers: 1,
-            log: Log::default(),
-            timeouts: Timeouts {
-                connect: Duration::from_secs(10),
-                head: Duration::from_secs(30),
-                // Inside the 30 s after which Kubernetes kills a pod by default.
-                drain: Duration::from_secs(25),
-            },
-            limits: Limits::default(),
-        }
-    }
-}
+pub use forward::{Forward, ForwardError};
+pub use settings::{Access, Config, Controller, Kubernetes, Log, Mesh, Timeouts};
+pub use values::{LogFormat, LogLevel};

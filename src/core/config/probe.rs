@@ -38,14 +38,12 @@ pub struct Header {
 }
 
 impl Probe {
-    /// The name with no secret in it.
+    /// The probe's name without a hook's secret, which is safe to log.
     pub fn public_name(&self) -> &str {
-        let end = self
-            .name
-            .match_indices('/')
-            .nth(1)
-            .map_or(self.name.len(), |(at, _)| at);
-        &self.name[..end]
+        match self.name.match_indices('/').nth(1) {
+            Some((end, _)) => &self.name[..end],
+            None => &self.name,
+        }
     }
 }
 

@@ -1,20 +1,28 @@
-//! The values that flags and config keys take, each read in one place for both.
+//! The values that flags, config keys and annotations take. Each is parsed in one place for all.
 
 use std::{
+    fmt,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     str::FromStr,
     time::Duration,
 };
 
+use bytesize::ByteSize;
 use ipnet::IpNet;
 
-use super::edge::PortSettings;
 use crate::core::{
     decide::Overrides,
-    model::{MeshMode, PortHandling, Target, app_protocol, is_label, named_enum, parse_port},
+    model::{
+        MeshMode, PortError, PortHandling, UnknownName,
+        app_protocol::{self, Doubt},
+        named_enum, parse_namespace, parse_object_name,
+        port::parse_port,
+    },
 };
 
 pub const MAX_WORKERS: usize = 256;
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 named_enum! {
     #[derive(Default)]
@@ -36,59 +44,6 @@ named_enum! {
     }
 }
 
-/// A listener and where its connections go.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Forward {
-    pub listen: SocketAddr,
-    pub target: Target,
-    pub edge: PortSettings,
-}
-
-impl FromStr for Forward {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (listen, target) = text.split_once('=').ok_or("expected LISTEN=TARGET")?;
-        let listen = listen_address(listen.trim())?;
-        let mut items = target.split(',');
-        let target = items.next().unwrap_or_default().trim().parse()?;
-        Ok(Self {
-            listen,
-            target,
-            edge: PortSettings::read(items)?.of_forward()?,
-        })
-    }
-}
-
-/// `IP:PORT`, or a port alone for loopback. Port 0 asks the kernel for a free one.
-pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
-    let on_loopback = text
-        .parse()
-        .map(|port: u16| (Ipv4Addr::LOCALHOST, port).into());
-    on_loopback.or_else(|_| text.parse()).map_err(|_| {
-        format!("{text:?} is not PORT or IP:PORT, such as 127.0.0.1:8080 or [::]:8080")
-    })
-}
-
-pub fn namespace(text: &str) -> Result<String, String> {
-    let name = text.trim().to_ascii_lowercase();
-    if is_label(&name) {
-        Ok(name)
-    } else {
-        Err(format!("{text:?} is not a namespace's name"))
-    }
-}
-
-/// The name of a Kubernetes object, which goes into a URL.
-pub fn object_name(text: &str) -> Result<String, String> {
-    let fits = text.len() <= 253
-        && text.split('.').all(|part| {
-            !part.is_empty() && part.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
-        });
-    fits.then(|| text.to_ascii_lowercase())
-        .ok_or_else(|| format!("{text:?} is not a Kubernetes name"))
-}
-
 /// A DNS name or an IP address, and a port.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostPort {
@@ -96,27 +51,201 @@ pub struct HostPort {
     pub port: u16,
 }
 
-impl FromStr for HostPort {
-    type Err = String;
+/// Why a text is not the value that was expected.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ValueError {
+    #[error("{0:?} is not PORT or IP:PORT, such as 127.0.0.1:8080 or [::]:8080")]
+    ListenAddress(String),
+    #[error("expected HOST:PORT")]
+    HostPort,
+    #[error("{0:?} is not a host name")]
+    Host(String),
+    #[error("{0:?} is not a CIDR, such as 10.0.0.0/8")]
+    Cidr(String),
+    #[error("expected PORT=VALUE, such as 9092=tcp")]
+    Override,
+    #[error("{text:?} {doubt}")]
+    Protocol { text: String, doubt: Doubt },
+    #[error("{text:?} is not a whole number from {least} to {most}")]
+    Count {
+        text: String,
+        least: usize,
+        most: usize,
+    },
+    #[error("{text:?} is not a size from {least} to {most}")]
+    Size {
+        text: String,
+        least: ByteSize,
+        most: ByteSize,
+    },
+    #[error("{0:?} is not a duration from 10s to 365d")]
+    Lifetime(String),
+    #[error("{text:?} is not a duration from {least_ms}ms to 24h, with a unit, such as 30s")]
+    Duration { text: String, least_ms: u64 },
+    #[error("the path is empty")]
+    EmptyPath,
+    #[error(transparent)]
+    Port(#[from] PortError),
+}
 
-    fn from_str(text: &str) -> Result<Self, String> {
+/// Two overrides that give one port different protocols. The message follows the name of the flag
+/// or the annotation, as its subject.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("gives port {port} two different values")]
+pub struct OverrideConflict {
+    pub port: u16,
+}
+
+/// Reads `IP:PORT`, or a port alone for loopback. Port 0 asks the kernel for a free one.
+pub fn listen_address(text: &str) -> Result<SocketAddr, ValueError> {
+    if let Ok(port) = text.parse::<u16>() {
+        return Ok((Ipv4Addr::LOCALHOST, port).into());
+    }
+    text.parse()
+        .map_err(|_| ValueError::ListenAddress(text.to_owned()))
+}
+
+// BRIDGE: delete; callers use `model::parse_namespace`.
+pub fn namespace(text: &str) -> Result<String, String> {
+    Ok(parse_namespace(text)?)
+}
+
+// BRIDGE: delete; callers use `model::parse_object_name`.
+pub fn object_name(text: &str) -> Result<String, String> {
+    Ok(parse_object_name(text)?)
+}
+
+/// Reads `IP/LENGTH`, or an address alone. Host bits are cleared.
+pub fn cidr(text: &str) -> Result<IpNet, ValueError> {
+    let text = text.trim();
+    if let Ok(address) = text.parse::<IpAddr>() {
+        return Ok(address.into());
+    }
+    match text.parse::<IpNet>() {
+        Ok(network) => Ok(network.trunc()),
+        Err(_) => Err(ValueError::Cidr(text.to_owned())),
+    }
+}
+
+/// Reads `PORT=VALUE`, which is one entry of [`Overrides`].
+pub fn protocol_override(text: &str) -> Result<(u16, PortHandling), ValueError> {
+    let (port, value) = text.split_once('=').ok_or(ValueError::Override)?;
+    Ok((parse_port(port.trim())?, protocol(value.trim())?))
+}
+
+/// Gathers overrides by port. A port may be repeated only with the same protocol.
+pub fn overrides(entries: Vec<(u16, PortHandling)>) -> Result<Overrides, OverrideConflict> {
+    let mut overrides = Overrides::new();
+    for (port, handling) in entries {
+        add_override(&mut overrides, port, handling)?;
+    }
+    Ok(overrides)
+}
+
+/// Adds an override, unless its port already has a different one.
+pub fn add_override(
+    overrides: &mut Overrides,
+    port: u16,
+    handling: PortHandling,
+) -> Result<(), OverrideConflict> {
+    let kept = *overrides.entry(port).or_insert(handling);
+    if kept != handling {
+        return Err(OverrideConflict { port });
+    }
+    Ok(())
+}
+
+/// Reads an `appProtocol` value, or the name of a handling. An unknown value is an error here,
+/// where the operator can be told at once, though in a manifest it only makes its port opaque.
+pub fn protocol(text: &str) -> Result<PortHandling, ValueError> {
+    if let Ok(handling @ (PortHandling::Http1 | PortHandling::Websocket)) = text.parse() {
+        return Ok(handling);
+    }
+    app_protocol::handling(text).map_err(|doubt| ValueError::Protocol {
+        text: text.to_owned(),
+        doubt,
+    })
+}
+
+/// Reads a whole number, which may have underscores between its digits.
+pub fn count<const LEAST: usize, const MOST: usize>(text: &str) -> Result<usize, ValueError> {
+    match text.replace('_', "").parse() {
+        Ok(count) if (LEAST..=MOST).contains(&count) => Ok(count),
+        _ => Err(ValueError::Count {
+            text: text.to_owned(),
+            least: LEAST,
+            most: MOST,
+        }),
+    }
+}
+
+/// Reads a number of worker threads.
+pub fn workers(text: &str) -> Result<usize, ValueError> {
+    count::<1, MAX_WORKERS>(text)
+}
+
+/// Reads a number of bytes, with or without a unit.
+pub fn size<const LEAST: u64, const MOST: u64>(text: &str) -> Result<usize, ValueError> {
+    match text.parse() {
+        Ok(ByteSize(size)) if (LEAST..=MOST).contains(&size) => Ok(size as usize),
+        _ => Err(ValueError::Size {
+            text: text.to_owned(),
+            least: ByteSize(LEAST),
+            most: ByteSize(MOST),
+        }),
+    }
+}
+
+/// Reads a mode of mutual TLS. `false` means off, since YAML 1.1, and so Helm, turns a bare `off`
+/// into that.
+pub fn mesh_mode(text: &str) -> Result<MeshMode, UnknownName> {
+    if text.eq_ignore_ascii_case("false") {
+        return Ok(MeshMode::Off);
+    }
+    text.parse()
+}
+
+/// Reads the lifetime of a certificate.
+pub fn lifetime(text: &str) -> Result<Duration, ValueError> {
+    let allowed = Duration::from_secs(10)..=365 * DAY;
+    match humantime::parse_duration(text) {
+        Ok(lifetime) if allowed.contains(&lifetime) => Ok(lifetime),
+        _ => Err(ValueError::Lifetime(text.to_owned())),
+    }
+}
+
+/// Reads a duration of at most a day.
+pub fn duration<const LEAST_MS: u64>(text: &str) -> Result<Duration, ValueError> {
+    let allowed = Duration::from_millis(LEAST_MS)..=DAY;
+    match humantime::parse_duration(text) {
+        Ok(duration) if allowed.contains(&duration) => Ok(duration),
+        _ => Err(ValueError::Duration {
+            text: text.to_owned(),
+            least_ms: LEAST_MS,
+        }),
+    }
+}
+
+impl FromStr for HostPort {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
         if let Ok(address) = text.parse::<SocketAddr>() {
             return Ok(Self {
                 host: address.ip().to_string(),
                 port: address.port(),
             });
         }
-        let (host, port) = text.rsplit_once(':').ok_or("expected HOST:PORT")?;
-        let host = object_name(host).map_err(|_| format!("{host:?} is not a host name"))?;
+        let (host, port) = text.rsplit_once(':').ok_or(ValueError::HostPort)?;
         Ok(Self {
-            host,
+            host: parse_object_name(host).map_err(|_| ValueError::Host(host.to_owned()))?,
             port: parse_port(port)?,
         })
     }
 }
 
-impl std::fmt::Display for HostPort {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { host, port } = self;
         if host.contains(':') {
             write!(f, "[{host}]:{port}")
@@ -124,97 +253,4 @@ impl std::fmt::Display for HostPort {
             write!(f, "{host}:{port}")
         }
     }
-}
-
-/// `IP/LENGTH`, or an address alone.
-pub fn cidr(text: &str) -> Result<IpNet, String> {
-    let text = text.trim();
-    let network = text
-        .parse()
-        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-    let network = network.map_err(|_| format!("{text:?} is not a CIDR, such as 10.0.0.0/8"))?;
-    Ok(network.trunc())
-}
-
-/// `PORT=VALUE`.
-pub fn protocol_override(text: &str) -> Result<(u16, PortHandling), String> {
-    let (port, value) = text
-        .split_once('=')
-        .ok_or("expected PORT=VALUE, such as 9092=tcp")?;
-    Ok((parse_port(port.trim())?, protocol(value.trim())?))
-}
-
-pub fn overrides(each: Vec<(u16, PortHandling)>) -> Result<Overrides, String> {
-    let mut all = Overrides::new();
-    for (port, handling) in each {
-        if all
-            .insert(port, handling)
-            .is_some_and(|other| other != handling)
-        {
-            return Err(format!("port {port} two different values"));
-        }
-    }
-    Ok(all)
-}
-
-/// A manifest's unknown value makes its port opaque, but the operator can be told at once.
-pub fn protocol(value: &str) -> Result<PortHandling, String> {
-    match value.parse() {
-        Ok(handling @ (PortHandling::Http1 | PortHandling::Websocket)) => Ok(handling),
-        _ => app_protocol::handling(value).map_err(|doubt| format!("{value:?} {doubt}")),
-    }
-}
-
-pub fn count<const LEAST: usize, const MOST: usize>(text: &str) -> Result<usize, String> {
-    let count = text
-        .replace('_', "")
-        .parse()
-        .ok()
-        .filter(|count| (LEAST..=MOST).contains(count));
-    count.ok_or_else(|| format!("{text:?} is not a whole number from {LEAST} to {MOST}"))
-}
-
-/// A number of bytes, with or without a unit.
-pub fn size<const LEAST: u64, const MOST: u64>(text: &str) -> Result<usize, String> {
-    use bytesize::ByteSize;
-    let size = text
-        .parse()
-        .ok()
-        .map(|ByteSize(size)| size)
-        .filter(|it| (LEAST..=MOST).contains(it));
-    size.map(|size| size as usize).ok_or_else(|| {
-        format!(
-            "{text:?} is not a size from {} to {}",
-            ByteSize(LEAST),
-            ByteSize(MOST)
-        )
-    })
-}
-
-/// YAML 1.1, and so Helm, reads a bare `off` as `false`.
-pub fn mesh_mode(text: &str) -> Result<MeshMode, String> {
-    if text.eq_ignore_ascii_case("false") {
-        Ok(MeshMode::Off)
-    } else {
-        text.parse()
-    }
-}
-
-/// Of a certificate.
-pub fn lifetime(text: &str) -> Result<Duration, String> {
-    let allowed = Duration::from_secs(10)..=Duration::from_secs(365 * 24 * 60 * 60);
-    let lifetime = humantime::parse_duration(text)
-        .ok()
-        .filter(|it| allowed.contains(it));
-    lifetime.ok_or_else(|| format!("{text:?} is not a duration from 10s to 365d"))
-}
-
-pub fn duration<const LEAST_MS: u64>(text: &str) -> Result<Duration, String> {
-    let allowed = Duration::from_millis(LEAST_MS)..=Duration::from_secs(24 * 60 * 60);
-    let duration = humantime::parse_duration(text)
-        .ok()
-        .filter(|it| allowed.contains(it));
-    duration.ok_or_else(|| {
-        format!("{text:?} is not a duration from {LEAST_MS}ms to 24h, with a unit, such as 30s")
-    })
 }

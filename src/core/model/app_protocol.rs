@@ -45,7 +45,7 @@ pub const OPAQUE: &[&str] = &[
     "zookeeper",
 ];
 
-/// Why a value says nothing that can be relied on. Such a port is opaque.
+/// Why an `appProtocol` value cannot be relied on. A port with such a value is opaque.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Doubt {
     #[error(
@@ -58,30 +58,33 @@ pub enum Doubt {
     Unknown,
 }
 
+/// The handling that an `appProtocol` value declares, in any letter case.
 pub fn handling(value: &str) -> Result<PortHandling, Doubt> {
+    let is_among = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(value));
     if value == "HTTP2" {
-        return Err(Doubt::UpperCaseHttp2);
+        Err(Doubt::UpperCaseHttp2)
+    } else if is_among(HTTP1) {
+        Ok(PortHandling::Http1)
+    } else if is_among(H2C) {
+        Ok(PortHandling::H2c)
+    } else if is_among(WEBSOCKET) {
+        Ok(PortHandling::Websocket)
+    } else if is_among(OPAQUE) {
+        Ok(PortHandling::Opaque)
+    } else {
+        Err(Doubt::Unknown)
     }
-    [
-        (HTTP1, PortHandling::Http1),
-        (H2C, PortHandling::H2c),
-        (WEBSOCKET, PortHandling::Websocket),
-        (OPAQUE, PortHandling::Opaque),
-    ]
-    .into_iter()
-    .find(|(names, _)| names.iter().any(|name| name.eq_ignore_ascii_case(value)))
-    .map(|(_, handling)| handling)
-    .ok_or(Doubt::Unknown)
 }
 
-/// What a port with this value, or with none, gets.
+/// The handling of a port: sniffed if it has no `appProtocol`, and opaque if that is not understood.
 pub fn handling_or_opaque(value: Option<&str>) -> PortHandling {
-    value.map_or(PortHandling::Sniff, |value| {
-        handling(value).unwrap_or(PortHandling::Opaque)
-    })
+    match value {
+        Some(value) => handling(value).unwrap_or(PortHandling::Opaque),
+        None => PortHandling::Sniff,
+    }
 }
 
-/// What a value that means HTTP or WebSocket in TLS stands for, once the TLS is taken off.
+/// The handling of a port that declares HTTP or WebSocket in TLS, once the TLS is terminated.
 pub fn decrypted(value: &str) -> Option<PortHandling> {
     match &*value.to_ascii_lowercase() {
         "https" => Some(PortHandling::Http1),

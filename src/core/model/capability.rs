@@ -1,76 +1,194 @@
-//! What a release of the sidecar or of the controller can do beyond the first one.
+//! The optional features that a sidecar or a controller announces to its peers.
 
-use std::{collections::BTreeSet, fmt};
+use std::fmt;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 named_enum! {
-    /// Something that a peer may rely on only once it has been named.
-    Capability {
-        /// Answers come as typed objects, not as manifests.
+    /// A part of the control protocol, which depends only on the release.
+    ProtocolFeature {
+        /// Answers come as typed objects.
         TypedAnswers = "typed-answers",
-        /// The application sees each client's own address.
-        SourceAddress = "source-address",
-        /// A port with no listener refuses a connect.
-        TrueRefusals = "true-refusals",
-        /// It takes a tunnel on the application's own port, if the SYN is marked.
-        PortTunnels = "port-tunnels",
-        /// It takes new roots, and the cluster's ranges, while it is connected.
+        /// The sidecar takes new roots, and the cluster's ranges, while it is connected.
         PushedTrust = "pushed-trust",
-        /// It enforces AccessPolicies, and follows its namespace's mode while it runs.
-        Access = "access-policy",
-        /// It applies filters, timeouts, retries, GRPCRoutes and references across namespaces.
+        /// The sidecar enforces AccessPolicies, and follows its namespace's mode while it runs.
+        AccessPolicy = "access-policy",
+        /// The sidecar applies filters, timeouts, retries, GRPCRoutes and references across
+        /// namespaces.
         FullRoutes = "full-routes",
     }
 }
 
-/// A set of capabilities. The first release has none, and names none.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(transparent)]
-pub struct Capabilities {
-    set: BTreeSet<Capability>,
+named_enum! {
+    /// An optional part of the redirect's rules, which depends on the node's kernel.
+    RedirectFeature {
+        /// Packets that the pod only routes, as for a VM inside it, are left alone.
+        RoutedTraffic = "routed-traffic",
+        /// A connect that the rules turn away gets a reset.
+        Resets = "resets",
+        /// A port with no listener refuses a connect.
+        TrueRefusals = "true-refusals",
+        /// The application sees each client's own address.
+        SourceAddress = "source-address",
+        /// Tunnels go to the application's own port, with a marked SYN.
+        PortTunnels = "port-tunnels",
+        /// A tunnel to the mesh port may name only a port on which its client has knocked.
+        Knocks = "knocks",
+    }
 }
 
+/// The features that a peer has announced. In JSON, both kinds share one list of names.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Capabilities {
+    /// A part of [`ANNOUNCED`], in the same order.
+    features: Vec<Feature>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Feature {
+    Protocol(ProtocolFeature),
+    Redirect(RedirectFeature),
+}
+
+/// The features that are announced, in their order on the wire. The redirect's other features
+/// matter to no peer.
+///
+/// A controller of version 0.1.0 uses a protocol feature only with a sidecar that announces it, so
+/// without `access-policy` it would send no policies.
+const ANNOUNCED: [Feature; 7] = [
+    Feature::Protocol(ProtocolFeature::TypedAnswers),
+    Feature::Redirect(RedirectFeature::SourceAddress),
+    Feature::Redirect(RedirectFeature::TrueRefusals),
+    Feature::Redirect(RedirectFeature::PortTunnels),
+    Feature::Protocol(ProtocolFeature::PushedTrust),
+    Feature::Protocol(ProtocolFeature::AccessPolicy),
+    Feature::Protocol(ProtocolFeature::FullRoutes),
+];
+
 impl Capabilities {
-    /// Those of this release.
+    /// Every feature that this release announces.
     pub fn own() -> Self {
         Self {
-            set: Capability::ALL.iter().copied().collect(),
+            features: ANNOUNCED.to_vec(),
         }
     }
 
-    pub fn contains(&self, capability: Capability) -> bool {
-        self.set.contains(&capability)
+    /// This release's protocol features, and the redirect's features that are `installed`.
+    pub fn with_installed(installed: &[RedirectFeature]) -> Self {
+        let mut own = Self::own();
+        own.features.retain(|feature| match feature {
+            Feature::Protocol(_) => true,
+            Feature::Redirect(feature) => installed.contains(feature),
+        });
+        own
     }
 
-    /// These, less the `lost` ones.
-    pub fn without(mut self, lost: &[Capability]) -> Self {
-        self.set.retain(|capability| !lost.contains(capability));
-        self
+    pub fn has_protocol(&self, feature: ProtocolFeature) -> bool {
+        self.features.contains(&Feature::Protocol(feature))
+    }
+
+    pub fn has_redirect(&self, feature: RedirectFeature) -> bool {
+        self.features.contains(&Feature::Redirect(feature))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.set.is_empty()
+        self.features.is_empty()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Capability> {
-        self.set.iter().copied()
+    /// The name of each feature, as JSON and the metrics have it.
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.features.iter().map(|feature| feature.name())
     }
 }
 
-/// Names from a later release are passed over.
+impl Feature {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Protocol(feature) => feature.as_str(),
+            Self::Redirect(feature) => feature.as_str(),
+        }
+    }
+}
+
+impl Serialize for Capabilities {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.names())
+    }
+}
+
+/// Names from a later release are ignored.
 impl<'de> Deserialize<'de> for Capabilities {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let names = Vec::<String>::deserialize(deserializer)?;
+        let is_named = |feature: &Feature| {
+            names
+                .iter()
+                .any(|name| name.eq_ignore_ascii_case(feature.name()))
+        };
         Ok(Self {
-            set: names.iter().filter_map(|name| name.parse().ok()).collect(),
+            features: ANNOUNCED.into_iter().filter(is_named).collect(),
         })
     }
 }
 
 impl fmt::Display for Capabilities {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<_> = self.iter().map(Capability::as_str).collect();
+        let names: Vec<_> = self.names().collect();
         f.write_str(&names.join(","))
+    }
+}
+
+// BRIDGE: delete `Capability` and `contains`. Callers use `has_protocol(ProtocolFeature::..)` (`Access`
+// is `AccessPolicy`) or `has_redirect(RedirectFeature::..)`; metrics loop over `Capabilities::own().names()`.
+named_enum! {
+    Capability {
+        TypedAnswers = "typed-answers",
+        SourceAddress = "source-address",
+        TrueRefusals = "true-refusals",
+        PortTunnels = "port-tunnels",
+        PushedTrust = "pushed-trust",
+        Access = "access-policy",
+        FullRoutes = "full-routes",
+    }
+}
+
+impl Capabilities {
+    pub fn contains(&self, capability: Capability) -> bool {
+        self.names().any(|name| name == capability.as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_names_and_their_order_are_fixed() {
+        assert_eq!(
+            Capabilities::own().to_string(),
+            "typed-answers,source-address,true-refusals,port-tunnels,pushed-trust,access-policy,full-routes"
+        );
+        let installed = [RedirectFeature::Knocks, RedirectFeature::TrueRefusals];
+        assert_eq!(
+            json!(Capabilities::with_installed(&installed)),
+            json!([
+                "typed-answers",
+                "true-refusals",
+                "pushed-trust",
+                "access-policy",
+                "full-routes"
+            ])
+        );
+    }
+
+    #[test]
+    fn an_unknown_name_is_ignored() {
+        let names = json!(["port-tunnels", "later", "typed-answers"]);
+        let read: Capabilities = serde_json::from_value(names).unwrap();
+        assert_eq!(read.to_string(), "typed-answers,port-tunnels");
+        assert!(read.has_redirect(RedirectFeature::PortTunnels));
+        assert!(!read.has_protocol(ProtocolFeature::AccessPolicy));
     }
 }

@@ -13,8 +13,8 @@ pub const LIFETIME: Duration = Duration::from_millis(1900);
 pub const IPV4_QUERY_SIZE: usize = 4 + 4 + 2;
 pub const IPV6_QUERY_SIZE: usize = 16 + 16 + 2;
 
-/// The datagram that asks the rules whether `client` has knocked on `target`: the two addresses
-/// and the port, as the SYN had them.
+/// Builds the datagram that asks the rules whether `client` has knocked on `target`. It holds the
+/// two addresses and the port, as the SYN had them.
 pub fn query(client: IpAddr, target: SocketAddr) -> Vec<u8> {
     let mut query = Vec::with_capacity(IPV6_QUERY_SIZE);
     for ip in [client, target.ip()] {

@@ -21,7 +21,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// The most that a decoded HTTP/2 header block may have, be it a head or trailers.
+    /// The largest size of a decoded HTTP/2 header block, whether it is a head or trailers.
     pub fn header_list_size(&self) -> u32 {
         self.head_size
             .max(self.trailer_size)

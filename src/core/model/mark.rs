@@ -1,11 +1,11 @@
 //! How the proxy tells the redirect's rules what a socket is for.
 //!
-//! It has no capability, so `SO_MARK` is out of reach. But anyone may set `SO_PRIORITY` from 0 to 6,
-//! and the rules heed it only on sockets of the proxy's user.
+//! The proxy has no `CAP_NET_ADMIN`, so it cannot set `SO_MARK`. But any process may set
+//! `SO_PRIORITY` from 0 to 6, and the rules match on that, for sockets of the proxy's user only.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
-/// The value is the socket's priority.
+/// What a socket of the proxy is for. Each value is the socket's `SO_PRIORITY`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mark {
     /// A knock on an application's port, or a datagram that asks whether a client has knocked.
@@ -22,8 +22,9 @@ pub enum Mark {
     ClientSource = 6,
 }
 
-/// Where the proxy sends marked datagrams. The rules for a mark drop them, which the sender
-/// notices at once, so a datagram asks whether those rules are there.
+/// The address of rule probes, which are marked UDP datagrams on loopback. The rules for a mark drop
+/// its probes, and the send then fails with `EPERM`. So one system call tells whether those rules
+/// are installed.
 pub const BEACON: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 4143);
 
 impl Mark {

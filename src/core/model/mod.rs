@@ -27,18 +27,39 @@ macro_rules! named_enum {
         }
 
         impl std::str::FromStr for $name {
-            type Err = String;
+            type Err = $crate::core::model::name_error!($name);
 
-            fn from_str(text: &str) -> Result<Self, String> {
-                let found = Self::ALL.iter().find(|it| it.as_str().eq_ignore_ascii_case(text));
-                found.copied().ok_or_else(|| {
-                    format!("{text:?} is not one of {}", [$($text),+].join(", "))
-                })
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                let mut all = Self::ALL.iter().copied();
+                let found = all.find(|variant| variant.as_str().eq_ignore_ascii_case(text));
+                let Some(variant) = found else {
+                    let text = text.to_owned();
+                    let known = &[$($text),+];
+                    return Err($crate::core::model::UnknownName { text, known }.into());
+                };
+                Ok(variant)
             }
         }
     };
 }
 pub(crate) use named_enum;
+
+// BRIDGE: delete once `Node::read` is generic. Every `FromStr::Err` above is then `UnknownName`.
+macro_rules! name_error {
+    (Scheme) => {
+        String
+    };
+    (Operator) => {
+        String
+    };
+    (PolicyMode) => {
+        String
+    };
+    ($other:ident) => {
+        $crate::core::model::UnknownName
+    };
+}
+pub(crate) use name_error;
 
 pub mod app_protocol;
 mod capability;
@@ -48,12 +69,14 @@ pub(crate) mod knock;
 mod limits;
 pub(crate) mod mark;
 mod mesh;
+mod name;
+pub mod port;
 mod problem;
 pub mod sidecar;
 mod target;
 mod text;
 
-pub use capability::{Capabilities, Capability};
+pub use capability::{Capabilities, Capability, ProtocolFeature, RedirectFeature};
 pub use connection::{
     Admittance, Balancing, CloseCause, Closer, ConnectError, Direction, Handling, LocalErrorCause,
     MirrorOutcome, OnMismatch, PortHandling, Protocol, Reason, RetryOutcome, Side, Sides,
@@ -61,19 +84,39 @@ pub use connection::{
 pub use fault::Fault;
 pub use limits::Limits;
 pub use mesh::{Account, MeshMode, Peer, Plaintext, ProxyVersion, TlsStatus, TunnelPort};
+pub use name::{NameError, UnknownName, is_label, parse_namespace, parse_object_name};
+pub use port::{PortError, PortRef, is_port_in, port_range, show_port_range};
 pub use problem::Problem;
-pub use target::{
-    PortRef, ServiceTarget, Target, is_label, parse_port, port_range, show_port_range,
-};
+pub use target::{ServiceTarget, Target, TargetError};
 pub use text::{printable, shell_word};
 
-/// No holder of a lock leaves its data half changed, so a panic elsewhere need not spread.
+/// Locks a mutex, even a poisoned one. No holder of a lock leaves its data half changed, so a panic
+/// elsewhere need not spread.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex
         .lock()
         .unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
-// The names that the first release had.
-#[doc(hidden)]
-pub use self::{ConnectError as Unserved, LocalErrorCause as DenialCause, TlsStatus as Protection};
+// BRIDGE: delete this macro and its use once no `?` turns one of these errors into a String.
+macro_rules! into_string {
+    ($($error:ty),+) => {
+        $(impl From<$error> for String {
+            fn from(error: $error) -> Self {
+                error.to_string()
+            }
+        })+
+    };
+}
+into_string!(
+    UnknownName,
+    NameError,
+    PortError,
+    TargetError,
+    crate::core::config::values::ValueError
+);
+
+// BRIDGE: once `Node::read` is generic, replace this by a re-export of `port::parse_port`.
+pub fn parse_port(text: &str) -> Result<u16, String> {
+    Ok(port::parse_port(text)?)
+}

@@ -6,13 +6,13 @@ use super::printable;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
-    /// Counted from 1; 0 where the parser does not know it.
+    /// The line, counted from 1, or 0 if the parser does not know it.
     pub line: u64,
     pub message: String,
 }
 
 impl Problem {
-    /// `FILE:LINE: MESSAGE`, safe to print.
+    /// Formats the problem as `FILE:LINE: MESSAGE`, safe to print.
     pub fn in_file(&self, path: &Path) -> String {
         let line = if self.line == 0 {
             String::new()

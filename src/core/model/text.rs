@@ -12,7 +12,7 @@ pub fn printable(text: &str) -> String {
     out
 }
 
-/// One word for a POSIX shell, which shows whatever is not printable in place of passing it on.
+/// Quotes `text` as one word for a POSIX shell. Characters that are not printable are escaped.
 pub fn shell_word(text: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@=".contains(c);
     if !text.is_empty() && text.chars().all(is_plain) {

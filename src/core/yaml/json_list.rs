@@ -6,7 +6,7 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Node, Value};
+use super::node::{Node, Value};
 
 /// A smaller list is read whole.
 const MIN_SIZE: usize = 1 << 20;
@@ -59,13 +59,19 @@ impl<'a> JsonList<'a> {
             items,
             ..
         } = serde_json::from_str(text).ok()?;
+        if !kind.ends_with("List") {
+            return None;
+        }
         let head = Some(Head { api_version, kind });
-        kind.ends_with("List").then_some(Self { text, items, head })
+        Some(Self { text, items, head })
     }
 
-    /// How many levels its items are below the top.
+    /// How many levels the items are below the top of the document.
     pub fn depth(&self) -> usize {
-        1 + usize::from(self.head.is_some())
+        match self.head {
+            Some(_) => 2,
+            None => 1,
+        }
     }
 
     pub fn items(&self) -> impl Iterator<Item = Item<'a>> {
@@ -81,7 +87,7 @@ impl<'a> JsonList<'a> {
         })
     }
 
-    /// The list as it would be with no other item than `node`.
+    /// Builds the list as it would be if `node`, which was read from `item`, were its only item.
     pub fn with_only(&self, mut node: Node, item: &Item) -> Node {
         move_down(&mut node, item.lines_before);
         let at_top = |value| Node { line: 1, value };

@@ -1,4 +1,4 @@
-//! Reads and writes YAML text. A sidecar's own binary has none of this.
+//! Reads and writes YAML text. `portwise-proxy` is built without this module.
 
 use std::fmt;
 
@@ -8,16 +8,24 @@ use serde_saphyr::{
     budget::BudgetBreach,
 };
 
-use super::{Node, Value, json_list::JsonList};
+use super::{
+    json_list::JsonList,
+    node::{Node, Value},
+};
 use crate::core::model::{Limits, Problem};
 
 /// Which words are booleans.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Booleans {
     TrueAndFalse,
-    /// `on`, `no` and the like too.
+    /// YAML 1.1 also has `on`, `no` and the like.
     Yaml11,
 }
+
+/// A document that cannot be written as YAML.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct WriteError(Box<dyn std::error::Error + Send + Sync>);
 
 /// Calls `visit` with each document that is not empty.
 pub fn documents(
@@ -28,7 +36,7 @@ pub fn documents(
     read(bytes, limits, Booleans::TrueAndFalse, visit)
 }
 
-/// The same, but with `on`, `no` and the like as the booleans that kubectl makes of them.
+/// Like [`documents`], but with `on`, `no` and the like as the booleans that kubectl makes of them.
 pub fn documents_for_kubectl(
     bytes: &[u8],
     limits: &Limits,
@@ -46,7 +54,7 @@ pub fn pieces(
     read_in_pieces(bytes, limits, Booleans::TrueAndFalse, visit)
 }
 
-/// The same for [`documents_for_kubectl`].
+/// Like [`pieces`], but with the booleans of [`documents_for_kubectl`].
 pub fn pieces_for_kubectl(
     bytes: &[u8],
     limits: &Limits,
@@ -97,12 +105,17 @@ fn read(
     options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
     options.strict_booleans = booleans == Booleans::TrueAndFalse;
     options.leading_zero_numbers_as_strings = true;
-    serde_saphyr::read_with_options(&mut &*bytes, options)
-        .try_for_each(|document| visit(document.map_err(|error| explain(&error))?))
-        .map_err(|problem| point_out_no_break_space(problem, bytes))
+    for document in serde_saphyr::read_with_options(&mut &*bytes, options) {
+        let visited = match document {
+            Ok(document) => visit(document),
+            Err(error) => Err(explain(&error)),
+        };
+        visited.map_err(|problem| point_out_no_break_space(problem, bytes))?;
+    }
+    Ok(())
 }
 
-/// One document, for writing out again. kubectl reads YAML 1.1, in which `0644` is octal and `yes`
+/// Reads one document that is to be written out again. kubectl reads YAML 1.1, in which `0644` is octal and `yes`
 /// is true, and lets the last of two equal keys win.
 pub fn as_kubectl_reads(text: &str, limits: &Limits) -> Result<serde_json::Value, Problem> {
     let mut options = options(limits);
@@ -112,11 +125,12 @@ pub fn as_kubectl_reads(text: &str, limits: &Limits) -> Result<serde_json::Value
     serde_saphyr::from_str_with_options(text, options).map_err(|error| explain(&error))
 }
 
-pub fn write(document: &serde_json::Value) -> Result<String, String> {
+pub fn write(document: &serde_json::Value) -> Result<String, WriteError> {
     let mut options = serde_saphyr::SerializerOptions::default();
     options.folded_wrap_chars = usize::MAX;
     options.compact_list_indent = true;
-    serde_saphyr::to_string_with_options(document, options).map_err(|error| error.to_string())
+    serde_saphyr::to_string_with_options(document, options)
+        .map_err(|error| WriteError(error.into()))
 }
 
 fn options(limits: &Limits) -> serde_saphyr::Options {
@@ -130,61 +144,61 @@ fn options(limits: &Limits) -> serde_saphyr::Options {
     budget.max_total_scalar_bytes = limits.manifest_size;
     budget.max_recorded_anchor_bytes = limits.manifest_size;
     budget.max_recorded_anchor_events = limits.yaml_alias_nodes;
-    (
-        budget.max_aliases,
-        budget.max_anchors,
-        budget.max_merge_keys,
-    ) = (usize::MAX, usize::MAX, usize::MAX);
+    budget.max_aliases = usize::MAX;
+    budget.max_anchors = usize::MAX;
+    budget.max_merge_keys = usize::MAX;
     budget.max_reader_input_bytes = None;
     budget.enforce_alias_anchor_ratio = false;
-    (budget.max_events, budget.max_nodes, budget.max_documents) =
-        (usize::MAX, usize::MAX, usize::MAX);
+    budget.max_events = usize::MAX;
+    budget.max_nodes = usize::MAX;
+    budget.max_documents = usize::MAX;
     options.budget = Some(budget);
     options
 }
 
-/// Text that is pasted from a web page often has them, and they cannot be seen.
+/// Adds a hint if there is a no-break space at or above the problem's line. Text that is pasted from
+/// a web page often has one, and it cannot be seen.
 fn point_out_no_break_space(mut problem: Problem, bytes: &[u8]) -> Problem {
-    let mut lines = (1..=problem.line).zip(bytes.split(|byte| *byte == b'\n'));
-    if let Some((line, _)) =
-        lines.find(|(_, text)| memchr::memmem::find(text, "\u{a0}".as_bytes()).is_some())
-    {
-        problem.message +=
-            &format!(" (line {line} has a no-break space, which is no space to YAML)");
+    for (line, text) in (1..=problem.line).zip(bytes.split(|byte| *byte == b'\n')) {
+        if memchr::memmem::find(text, "\u{a0}".as_bytes()).is_some() {
+            problem.message +=
+                &format!(" (line {line} has a no-break space, which is no space to YAML)");
+            break;
+        }
     }
     problem
 }
 
+/// Turns the parser's error into a problem, which names the limit if one was passed.
 fn explain(error: &Error) -> Problem {
     const TOO_DEEP: &str = "nesting is deeper than limits.yamlDepth";
+    const TOO_LARGE: &str = "aliases expand past limits.manifestSize";
+    const TOO_MANY_NODES: &str = "aliases expand past limits.yamlAliasNodes";
     let mut cause = error;
     while let Error::AliasError { error, .. } | Error::WithSnippet { error, .. } = cause {
         cause = error;
     }
-    let breach = if let Error::Budget { breach, .. } = cause {
-        Some(breach)
-    } else {
-        None
+    let parsers_message = UserMessageFormatter.format_message(cause);
+    let message = match cause {
+        Error::Budget { breach, .. } => match breach {
+            BudgetBreach::Depth { .. } => TOO_DEEP,
+            BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. } => {
+                TOO_LARGE
+            }
+            _ => TOO_MANY_NODES,
+        },
+        Error::AliasReplayLimitExceeded { .. } => TOO_MANY_NODES,
+        Error::IOError { .. } => "the text is not UTF-8; save the file as UTF-8",
+        // The scanner looks ahead through brackets, and has its own words for too many.
+        _ if parsers_message == "recursion limit exceeded" => TOO_DEEP,
+        _ => &parsers_message,
     };
-    let message = match (breach, cause) {
-        (Some(BudgetBreach::Depth { .. }), _) => TOO_DEEP,
-        (Some(BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. }), _) => {
-            "aliases expand past limits.manifestSize"
-        }
-        (Some(_), _) | (_, Error::AliasReplayLimitExceeded { .. }) => {
-            "aliases expand past limits.yamlAliasNodes"
-        }
-        (_, Error::IOError { .. }) => "the text is not UTF-8; save the file as UTF-8",
-        (_, error) => &UserMessageFormatter.format_message(error),
-    };
-    // The scanner looks ahead through brackets, and has its own word for too many.
-    let message = if message == "recursion limit exceeded" {
-        TOO_DEEP
-    } else {
-        message
+    let line = match error.location() {
+        Some(location) => location.line(),
+        None => 0,
     };
     Problem {
-        line: error.location().map_or(0, |at| at.line()),
+        line,
         message: message.to_owned(),
     }
 }
@@ -238,21 +252,18 @@ impl<'de> Visitor<'de> for ValueVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| seq.next_element().transpose())
-            .collect::<Result<_, _>>()
-            .map(Value::List)
+        let mut items = Vec::new();
+        while let Some(item) = seq.next_element()? {
+            items.push(item);
+        }
+        Ok(Value::List(items.into()))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
         let mut entries = Vec::new();
         while let Some((key, value)) = map.next_entry::<Spanned<Option<Box<str>>>, Value>()? {
-            entries.push((
-                key.value.unwrap_or_default(),
-                Node {
-                    line: key.referenced.line(),
-                    value,
-                },
-            ));
+            let line = key.referenced.line();
+            entries.push((key.value.unwrap_or_default(), Node { line, value }));
         }
         Ok(Value::Map(entries.into()))
     }

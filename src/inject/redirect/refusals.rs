@@ -1,20 +1,21 @@
 //! Makes a connect to the pod fail or wait as it would with no proxy in between.
 
 use super::{
-    Rules,
-    table::{SYN, TUNNEL_POINTER, Table, skip_cidrs, skip_ports},
+    rules::Rules,
+    table::{SYN, TUNNEL_URGENT_POINTER, Table, skip_cidrs, skip_ports},
 };
 use crate::core::model::mark::Mark;
 
 impl Table<'_> {
     /// Resets a SYN to a port on which nothing listens.
     pub fn refuse_closed_ports(&mut self) {
+        // The proxy serves some ports on which nothing listens, and names each in a rule probe.
         self.dynamic_set("mapped_ports", "typeof @th,0,16");
         let learn = format!(
             "{} add @mapped_ports {{ @th,64,16 }} drop",
-            self.beacon(Mark::MappedPort)
+            self.rule_probe(Mark::MappedPort)
         );
-        self.filter_leaving("learn_mapped_ports", [learn]);
+        self.postrouting_filter("learn_mapped_ports", [learn]);
 
         let mut rules = vec![
             "tcp flags & (syn | ack) != syn return".to_owned(),
@@ -28,20 +29,21 @@ impl Table<'_> {
         rules.extend(skip_ports("tcp dport", &self.rules.skip_inbound_ports));
         rules.extend(skip_cidrs("saddr", &self.rules.skip_inbound_cidrs));
         if self.port_for_marked_tunnels().is_some() {
-            // A tunnel is told inside, since a reset would look like a NetworkPolicy's.
-            rules.push(format!("tcp urgptr {TUNNEL_POINTER} return"));
+            // A tunnel gets its refusal inside TLS, since a reset would look like a NetworkPolicy's.
+            rules.push(format!("tcp urgptr {TUNNEL_URGENT_POINTER} return"));
         }
         rules.push("@th,16,16 @mapped_ports return".to_owned());
         // This matches whenever a socket would take the packet.
         rules.push("socket transparent <= 1 return".to_owned());
         // The tunnel that follows the knock is told that the port is closed.
-        rules.extend(self.note_knock());
+        rules.extend(self.record_knock());
         rules.push("meta l4proto tcp reject with tcp reset".to_owned());
-        // Ahead of conntrack, so that a refusal leaves nothing behind.
-        self.hooked_chain("refuse", "filter hook prerouting priority -300", rules);
+        // The chain comes ahead of conntrack, so that a refusal leaves nothing behind.
+        self.base_chain("refuse", "filter hook prerouting priority -300", rules);
     }
 
-    /// A connect that meets no proxy sends its SYN again, and goes through once that is back.
+    /// Drops a redirected SYN while the proxy is not listening. The client retransmits it, and gets
+    /// through once the proxy is back.
     pub fn hold_while_proxy_restarts(&mut self) {
         let Rules {
             inbound_port,
@@ -54,6 +56,6 @@ impl Table<'_> {
             format!("{redirected} socket transparent <= 1 return"),
             format!("{redirected} drop"),
         ];
-        self.filter_coming("hold", rules);
+        self.input_filter("hold", rules);
     }
 }

@@ -1,14 +1,15 @@
 //! Lets the application see its client's address.
 
-use super::table::{FROM_CLIENT, SYN, Table};
+use super::table::{CT_MARK_CLIENT_SOURCE, SYN, Table};
 use crate::core::model::mark::Mark;
 
 impl Table<'_> {
-    /// Completes the swap of addresses that the outbound redirect has begun.
+    /// Adds the SNAT that gives the proxy's connect its client's address. The DNAT in `nat.rs` has
+    /// already turned that connect towards the application.
     pub fn keep_source_address(&mut self) {
         let swap = [("ipv4", "ip"), ("ipv6", "ip6")].map(|(family, ip)| {
             format!(
-                "ct mark {FROM_CLIENT} meta nfproto {family} snat {ip} to ct original {ip} daddr"
+                "ct mark {CT_MARK_CLIENT_SOURCE} meta nfproto {family} snat {ip} to ct original {ip} daddr"
             )
         });
         self.nat_chain("source", "postrouting", swap);
@@ -16,12 +17,13 @@ impl Table<'_> {
         // client could have. For a few seconds after a reset, conntrack would take either for the
         // other. The SYN is sent again once it has forgotten.
         let priority = Mark::ClientSource.priority();
-        let guards = [
-            format!("{} drop", self.beacon(Mark::ClientSource)),
-            format!("{SYN} ct mark {FROM_CLIENT} meta priority != 0:{priority} drop"),
+        let checks = [
+            format!("{} drop", self.rule_probe(Mark::ClientSource)),
+            format!("{SYN} ct mark {CT_MARK_CLIENT_SOURCE} meta priority != 0:{priority} drop"),
         ];
-        self.filter_leaving("source_guard", guards);
-        self.guards.push(format!(
+        self.postrouting_filter("source_guard", checks);
+        // Such a connect must never leave the pod, as it would if its DNAT had not been applied.
+        self.per_packet_rules.push(format!(
             "{} oif != \"lo\" drop",
             self.marked(Mark::ClientSource)
         ));

@@ -1,11 +1,14 @@
 //! A tunnel's two ways into a pod: the application's port with a marked SYN, and the mesh port
 //! after a [knock](crate::core::model::knock).
 
-use super::{
-    Feature,
-    table::{OFFER, SYN, SYN_ACK, TUNNEL_IN, TUNNEL_OUT, TUNNEL_POINTER, Table},
+use super::table::{
+    CT_MARK_OFFER, CT_MARK_TUNNEL_IN, CT_MARK_TUNNEL_OUT, SYN, SYN_ACK, TUNNEL_URGENT_POINTER,
+    Table,
 };
-use crate::core::model::{knock, mark::Mark, sidecar::MeshPortAccess};
+use crate::core::{
+    config::sidecar_spec::MeshPortAccess,
+    model::{RedirectFeature, knock, mark::Mark},
+};
 
 const UDP_HEADER_SIZE: usize = 8;
 /// A SYN with FIN or RST is invalid, and a firewall that denies new connections may let it pass.
@@ -13,26 +16,26 @@ const VALID_SYN: &str = "tcp flags & (fin | syn | rst | ack) == syn";
 
 /// Where one IP family has what a knock consists of. The fields are raw, since nft compares only
 /// values of one type, and a query is raw bytes. The port is two bytes, or nft would give it a type.
-struct Family {
+struct KnockFields {
     name: &'static str,
     /// The client's address in a SYN.
     client: &'static str,
     /// The client's address, the pod's address and the port in a SYN.
     in_syn: &'static str,
-    /// The same three in a [`knock::query`].
+    /// The client's address, the pod's address and the port in a [`knock::query`].
     in_query: &'static str,
     query_size: usize,
 }
 
-const FAMILIES: [Family; 2] = [
-    Family {
+const FAMILIES: [KnockFields; 2] = [
+    KnockFields {
         name: "ipv4",
         client: "ip saddr",
         in_syn: "@nh,96,32 . @nh,128,32 . @th,16,8 . @th,24,8",
         in_query: "@th,64,32 . @th,96,32 . @th,128,8 . @th,136,8",
         query_size: knock::IPV4_QUERY_SIZE,
     },
-    Family {
+    KnockFields {
         name: "ipv6",
         client: "ip6 saddr",
         in_syn: "@nh,64,128 . @nh,192,128 . @th,16,8 . @th,24,8",
@@ -44,29 +47,30 @@ const FAMILIES: [Family; 2] = [
 impl Table<'_> {
     /// Marks the handshakes of tunnels, and checks that the answers are marked too.
     pub fn mark_tunnels(&mut self) {
-        // The two ports of each offer that no sidecar has answered. The proxy asks with a datagram.
+        // The set holds the two ports of each offer that no sidecar has answered. The proxy looks
+        // them up with a rule probe.
         self.dynamic_set("declined", "typeof @th,0,32; timeout 10s");
         let tunnel = self.marked(Mark::Tunnel);
         let offer = self.marked(Mark::Offer);
-        let set_pointer = format!("tcp urgptr set {TUNNEL_POINTER}");
+        let set_pointer = format!("tcp urgptr set {TUNNEL_URGENT_POINTER}");
         let marking = [
-            format!("{} drop", self.beacon(Mark::Tunnel)),
-            format!("{} @th,64,32 @declined drop", self.beacon(Mark::Offer)),
-            format!("{SYN} {tunnel} oif != \"lo\" {set_pointer} ct mark set {TUNNEL_OUT}"),
-            format!("{SYN} {offer} oif != \"lo\" {set_pointer} ct mark set {OFFER}"),
-            format!("{SYN_ACK} ct mark {TUNNEL_IN} {set_pointer}"),
+            format!("{} drop", self.rule_probe(Mark::Tunnel)),
+            format!("{} @th,64,32 @declined drop", self.rule_probe(Mark::Offer)),
+            format!("{SYN} {tunnel} oif != \"lo\" {set_pointer} ct mark set {CT_MARK_TUNNEL_OUT}"),
+            format!("{SYN} {offer} oif != \"lo\" {set_pointer} ct mark set {CT_MARK_OFFER}"),
+            format!("{SYN_ACK} ct mark {CT_MARK_TUNNEL_IN} {set_pointer}"),
         ];
-        self.filter_leaving("mark_tunnels", marking);
+        self.postrouting_filter("mark_tunnels", marking);
         // The network has cleared the mark, or no sidecar has seen it.
-        let unmarked = format!("{SYN_ACK} tcp urgptr != {TUNNEL_POINTER}");
+        let unmarked = format!("{SYN_ACK} tcp urgptr != {TUNNEL_URGENT_POINTER}");
         let checks = [
-            format!("{unmarked} ct mark {TUNNEL_OUT} reject with tcp reset"),
-            format!("{unmarked} ct mark {OFFER} update @declined {{ @th,0,32 }}"),
+            format!("{unmarked} ct mark {CT_MARK_TUNNEL_OUT} reject with tcp reset"),
+            format!("{unmarked} ct mark {CT_MARK_OFFER} update @declined {{ @th,0,32 }}"),
             format!(
-                "{SYN_ACK} tcp urgptr {TUNNEL_POINTER} ct mark {OFFER} delete @declined {{ @th,0,32 }}"
+                "{SYN_ACK} tcp urgptr {TUNNEL_URGENT_POINTER} ct mark {CT_MARK_OFFER} delete @declined {{ @th,0,32 }}"
             ),
         ];
-        self.filter_coming("check_tunnels", checks);
+        self.input_filter("check_tunnels", checks);
     }
 
     /// Adds the sets of knocks, the chain that fills them, and the one that answers the proxy.
@@ -75,10 +79,10 @@ impl Table<'_> {
     /// query passes, and the mesh port is open.
     pub fn remember_knocks(&mut self) {
         let timeout = format!("timeout {}ms", knock::LIFETIME.as_millis());
-        let beacon = self.beacon(Mark::Knock);
-        let mut notes = Vec::new();
+        let rule_probe = self.rule_probe(Mark::Knock);
+        let mut records = Vec::new();
         let mut answers = Vec::new();
-        for Family {
+        for KnockFields {
             name,
             client,
             in_syn,
@@ -94,37 +98,37 @@ impl Table<'_> {
                 &format!("knockers_{name}"),
                 &format!("typeof {client}; {timeout}"),
             );
-            notes.push(format!(
+            records.push(format!(
                 "meta nfproto {name} update @knocks_{name} {{ {in_syn} }} update @knockers_{name} {{ {client} }}"
             ));
             let length = UDP_HEADER_SIZE + query_size;
             answers.push(format!(
-                "{beacon} udp length {length} {in_query} @knocks_{name} return"
+                "{rule_probe} udp length {length} {in_query} @knocks_{name} return"
             ));
         }
-        answers.push(format!("{beacon} drop"));
-        self.chain("note_knock", notes);
-        self.filter_leaving("answer_knocks", answers);
+        answers.push(format!("{rule_probe} drop"));
+        self.chain("note_knock", records);
+        self.postrouting_filter("answer_knocks", answers);
     }
 
-    /// The rule that takes an inbound SYN for a knock, if knocks are needed.
+    /// The rule that records an inbound SYN as a knock, if knocks are needed.
     ///
     /// A marked tunnel is no knock. A client whose marks arrive thus finds the mesh port closed,
     /// and keeps to the application's port even after a lost SYN.
-    pub fn note_knock(&self) -> Option<String> {
-        if !self.has(Feature::Knocks) {
+    pub fn record_knock(&self) -> Option<String> {
+        if !self.has(RedirectFeature::Knocks) {
             return None;
         }
-        if self.has(Feature::PortTunnels) {
+        if self.has(RedirectFeature::PortTunnels) {
             return Some(format!(
-                "{VALID_SYN} tcp urgptr != {TUNNEL_POINTER} jump note_knock"
+                "{VALID_SYN} tcp urgptr != {TUNNEL_URGENT_POINTER} jump note_knock"
             ));
         }
         Some(format!("{VALID_SYN} jump note_knock"))
     }
 
     /// Refuses the connects to the mesh port that could name no port. Where the kernel cannot
-    /// remember knocks, those are all.
+    /// remember knocks, every connect is refused.
     pub fn guard_mesh_port(&mut self) {
         let Some(port) = self.rules.mesh_port else {
             return;
@@ -133,8 +137,8 @@ impl Table<'_> {
             return;
         }
         let mut rules = Vec::new();
-        if self.has(Feature::Knocks) {
-            for Family { name, client, .. } in FAMILIES {
+        if self.has(RedirectFeature::Knocks) {
+            for KnockFields { name, client, .. } in FAMILIES {
                 rules.push(format!("{client} @knockers_{name} return"));
             }
         }
@@ -145,6 +149,6 @@ impl Table<'_> {
         rules.push(format!(
             "{SYN} iif != \"lo\" ct state untracked tcp dport {port} {refusal}"
         ));
-        self.filter_coming("guard_mesh_port", rules);
+        self.input_filter("guard_mesh_port", rules);
     }
 }

@@ -5,34 +5,30 @@
 
 use ipnet::IpNet;
 
-use super::{
-    Feature,
-    table::{SYN, Table, skip_cidrs, skip_ports},
-};
+use super::table::{SYN, Table, skip_cidrs, skip_ports};
+use crate::core::model::RedirectFeature;
 
-/// The port that a connection was dialled to, before any NAT.
-const DIALLED_PORT: &str = "meta l4proto tcp ct original proto-dst";
+/// Matches a connection's original destination port, before any NAT.
+const ORIGINAL_DPORT: &str = "meta l4proto tcp ct original proto-dst";
 
 impl Table<'_> {
     /// Refuses an inbound SYN that is not skipped, unless one of the proxy's sockets gets it.
     pub fn stop_inbound_bypasses(&mut self) {
         let mut rules = vec!["iif \"lo\" return".to_owned()];
-        rules.extend(skip_ports(DIALLED_PORT, &self.rules.skip_inbound_ports));
+        rules.extend(skip_ports(ORIGINAL_DPORT, &self.rules.skip_inbound_ports));
         rules.extend(skip_ports("tcp dport", &self.rules.skip_inbound_ports));
         rules.extend(skip_cidrs("saddr", &self.rules.skip_inbound_cidrs));
-        if self.has(Feature::TrueRefusals) {
+        if self.has(RedirectFeature::TrueRefusals) {
             // TPROXY takes only transparent sockets, and the proxy has none.
             rules.push(format!("{SYN} socket transparent 1 {}", self.refusal()));
         }
-        for port in self
-            .public_ports()
-            .into_iter()
-            .chain([self.rules.inbound_port])
-        {
+        let mut proxy_ports = self.public_ports();
+        proxy_ports.push(self.rules.inbound_port);
+        for port in proxy_ports {
             rules.push(format!("tcp dport {port} return"));
         }
         rules.push(format!("{SYN} {}", self.refusal()));
-        self.filter_coming("inbound_backstop", rules);
+        self.input_filter("inbound_backstop", rules);
     }
 
     /// Drops an application's SYN that is about to leave the pod, unless it is skipped. A packet
@@ -43,16 +39,21 @@ impl Table<'_> {
             "oif \"lo\" return".to_owned(),
             format!("meta skuid {uid} return"),
         ];
-        rules.extend(skip_ports(DIALLED_PORT, &self.rules.skip_outbound_ports));
+        rules.extend(skip_ports(ORIGINAL_DPORT, &self.rules.skip_outbound_ports));
         rules.extend(skip_ports("tcp dport", &self.rules.skip_outbound_ports));
-        rules.extend(self.rules.skip_outbound_cidrs.iter().map(skip_dialled_cidr));
+        rules.extend(
+            self.rules
+                .skip_outbound_cidrs
+                .iter()
+                .map(skip_original_daddr),
+        );
         rules.extend(skip_cidrs("daddr", &self.rules.skip_outbound_cidrs));
         rules.push(format!("{SYN} meta skuid != {uid} drop"));
-        self.filter_leaving("outbound_backstop", rules);
+        self.postrouting_filter("outbound_backstop", rules);
     }
 }
 
-fn skip_dialled_cidr(cidr: &IpNet) -> String {
+fn skip_original_daddr(cidr: &IpNet) -> String {
     match cidr {
         IpNet::V4(_) => format!("ct original ip daddr {cidr} return"),
         IpNet::V6(_) => format!("ct original ip6 daddr {cidr} return"),

@@ -1,0 +1,82 @@
+//! The names of the annotations.
+
+use crate::core::{
+    model::{named_enum, sidecar},
+    yaml,
+};
+
+pub const PREFIX: &str = "portwise.io/";
+/// The label that brings a pod to the webhook, or keeps it away. As an annotation it can only opt a
+/// pod out.
+pub const SWITCH: &str = "portwise.io/inject";
+/// The names with [`PREFIX`] that injection reads or writes itself, and which are no settings.
+const RESERVED: [&str; 3] = [SWITCH, sidecar::RECEIPT, sidecar::CA];
+
+named_enum! {
+    /// The name of a setting's annotation, without [`PREFIX`].
+    Key {
+        Protocols = "protocols",
+        OnMismatch = "on-mismatch",
+        Mtls = "mtls",
+        PlaintextPorts = "plaintext-ports",
+        Ports = "ports",
+        SkipInboundPorts = "skip-inbound-ports",
+        SkipOutboundPorts = "skip-outbound-ports",
+        SkipInboundCidrs = "skip-inbound-cidrs",
+        SkipOutboundCidrs = "skip-outbound-cidrs",
+        SourceAddress = "source-address",
+        MeshPort = "mesh-port",
+        Redirect = "redirect",
+        LogLevel = "log-level",
+        LogFormat = "log-format",
+        AccessLog = "access-log",
+        Workers = "workers",
+        CpuRequest = "cpu-request",
+        CpuLimit = "cpu-limit",
+        MemoryRequest = "memory-request",
+        MemoryLimit = "memory-limit",
+    }
+}
+
+/// One setting with its value as text. A namespace or the injector gives these as defaults.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Annotation {
+    pub key: Key,
+    pub value: String,
+}
+
+impl Annotation {
+    pub fn new(key: Key, value: &str) -> Self {
+        Self {
+            key,
+            value: value.to_owned(),
+        }
+    }
+}
+
+/// A word that turns something neither on nor off.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{text:?} is not enabled or disabled")]
+pub struct NotSwitch {
+    text: String,
+}
+
+/// Reads `enabled`, `disabled`, or one of YAML's booleans.
+pub fn switch(text: &str) -> Result<bool, NotSwitch> {
+    match &*text.to_ascii_lowercase() {
+        "enabled" => Ok(true),
+        "disabled" => Ok(false),
+        _ => yaml::parse_boolean(text).map_err(|_| NotSwitch {
+            text: text.to_owned(),
+        }),
+    }
+}
+
+/// Takes [`PREFIX`] off the lower-case name of an annotation or a label. `None` if that name is not
+/// meant as a setting.
+pub fn setting_name(name: &str) -> Option<&str> {
+    if RESERVED.contains(&name) {
+        return None;
+    }
+    name.strip_prefix(PREFIX)
+}
