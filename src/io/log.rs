@@ -25,12 +25,12 @@ const WARNINGS_PER_SECOND: u32 = 20;
 const LAST_WRITE_TIMEOUT: Duration = Duration::from_millis(1200);
 
 /// Writes out the lines that are queued when it is dropped.
-pub struct Guard {
+pub struct FlushOnDrop {
     writer: Option<WorkerGuard>,
 }
 
 /// Sends logs to standard error. Dropping the guard writes out what is queued.
-pub fn init(settings: Log) -> Guard {
+pub fn init(settings: Log) -> FlushOnDrop {
     let (writer, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(QUEUED_LINES)
         .finish(std::io::stderr());
@@ -52,14 +52,15 @@ pub fn init(settings: Log) -> Guard {
         .with(lines)
         .with(filter)
         .init();
-    Guard {
+    FlushOnDrop {
         writer: Some(guard),
     }
 }
 
-impl Drop for Guard {
+impl Drop for FlushOnDrop {
     fn drop(&mut self) {
-        // With a full queue it complains on standard output, which may be the same blocked pipe.
+        // With a full queue, tracing-appender complains on standard output, which may be the same
+        // blocked pipe.
         let guard = self.writer.take();
         without_hanging(move || drop(guard));
     }
@@ -73,6 +74,29 @@ pub fn without_hanging(write: impl FnOnce() + Send + 'static) {
         let _ = finished.send(());
     });
     let _ = finish.recv_timeout(LAST_WRITE_TIMEOUT);
+}
+
+/// Logs a failure that keeps recurring only once, until it changes or is over.
+#[derive(Default)]
+pub struct LogOnce {
+    last: Option<String>,
+}
+
+impl LogOnce {
+    /// Calls `write` with `message`, unless that is the message that was written last.
+    pub fn log(&mut self, message: String, write: impl FnOnce(&str)) {
+        if self.last.as_ref() != Some(&message) {
+            write(&message);
+            self.last = Some(message);
+        }
+    }
+
+    /// Notes that the failure is over, so that it is logged again if it comes back.
+    // BRIDGE: drop this attribute once the other three callers use `LogOnce`.
+    #[allow(dead_code)]
+    pub fn reset(&mut self) {
+        self.last = None;
+    }
 }
 
 /// Keeps a peer that fails in a tight loop from flooding the log. Metrics still count every case.
@@ -90,13 +114,33 @@ struct Window {
 impl Throttle {
     /// Whether one more warning may be written now.
     pub fn admit(&self) -> bool {
-        let mut window = lock(&self.window);
-        window.take_if(|window| window.start.elapsed() >= Duration::from_secs(1));
-        let window = window.get_or_insert_with(|| Window {
-            start: Instant::now(),
-            count: 0,
-        });
+        let now = Instant::now();
+        let mut current = lock(&self.window);
+        let window = match &mut *current {
+            Some(window) if now - window.start < Duration::from_secs(1) => window,
+            expired => expired.insert(Window {
+                start: now,
+                count: 0,
+            }),
+        };
         window.count += 1;
         window.count <= WARNINGS_PER_SECOND
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::LogOnce;
+
+    #[test]
+    fn a_failure_is_logged_again_only_after_another_or_a_reset() {
+        let mut once = LogOnce::default();
+        let mut lines = Vec::new();
+        for message in ["a", "a", "b", "a", "a"] {
+            once.log(message.to_owned(), |line| lines.push(line.to_owned()));
+        }
+        once.reset();
+        once.log("a".to_owned(), |line| lines.push(line.to_owned()));
+        assert_eq!(lines, ["a", "b", "a", "a"]);
     }
 }

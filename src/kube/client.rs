@@ -36,7 +36,7 @@ pub struct Api {
 
 /// An object of which nothing but the metadata is read.
 #[derive(Deserialize)]
-struct Partial {
+struct MetadataOnly {
     metadata: ObjectMeta,
 }
 
@@ -44,20 +44,11 @@ impl Api {
     /// Finds the cluster. With nothing chosen, that is the one of `KUBECONFIG`, of
     /// `~/.kube/config`, or of the pod's service account.
     pub async fn connect(access: &Access) -> Result<Self> {
-        let client = load_config(access).await.and_then(|mut config| {
-            // Each caller has a backoff of its own, and says that it is waiting.
-            config.default_retry = false;
-            config.connect_timeout = Some(CONNECT_TIMEOUT);
-            let agent = concat!("portwise/", env!("CARGO_PKG_VERSION"));
-            config
-                .headers
-                .push((USER_AGENT, HeaderValue::from_static(agent)));
-            Ok(Client::try_from(config)?)
-        });
-        let client = client.map_err(|error| anyhow!(error::chain(error.as_ref())));
-        Ok(Self {
-            client: client.context("cannot find a cluster")?,
-        })
+        let client = new_client(access)
+            .await
+            .map_err(|error| anyhow!(error::chain(error.as_ref())))
+            .context("cannot find a cluster")?;
+        Ok(Self { client })
     }
 
     /// The namespace of the kubeconfig's context, or of the pod that this runs in.
@@ -86,6 +77,7 @@ impl Api {
         self.list_pages(collection, params, visit).await
     }
 
+    /// Fetches one object.
     pub async fn get<T: DeserializeOwned>(
         &self,
         collection: &Collection,
@@ -97,16 +89,18 @@ impl Api {
             .map_err(|cause| collection.error("get", cause))
     }
 
+    /// Fetches one object, and reads only its metadata.
     pub async fn get_metadata(
         &self,
         collection: &Collection,
         name: &str,
     ) -> Result<ObjectMeta, ApiError> {
-        let object: Partial = self.get(collection, name).await?;
+        let object: MetadataOnly = self.get(collection, name).await?;
         Ok(object.metadata)
     }
 
-    /// Writes an object back. It fails with status 409 if the object has changed since it was read.
+    /// Writes an object back. The call fails with status 409 if the object has changed since it was
+    /// read.
     pub async fn replace<T: Serialize + DeserializeOwned>(
         &self,
         collection: &Collection,
@@ -115,12 +109,10 @@ impl Api {
     ) -> Result<T, ApiError> {
         let replace = async {
             let body = serde_json::to_vec(object)?;
-            self.call(
-                collection
-                    .requests()
-                    .replace(name, &PostParams::default(), body),
-            )
-            .await
+            let request = collection
+                .requests()
+                .replace(name, &PostParams::default(), body);
+            self.call(request).await
         };
         replace
             .await
@@ -178,6 +170,7 @@ impl Api {
         }
     }
 
+    /// Creates an object, and returns it as the API server has stored it.
     pub async fn create<T: Serialize + DeserializeOwned>(
         &self,
         collection: &Collection,
@@ -192,15 +185,11 @@ impl Api {
         collection: &Collection,
         object: &T,
     ) -> Result<T, ApiError> {
-        self.post(
-            collection,
-            object,
-            PostParams {
-                dry_run: true,
-                ..PostParams::default()
-            },
-        )
-        .await
+        let params = PostParams {
+            dry_run: true,
+            ..PostParams::default()
+        };
+        self.post(collection, object, params).await
     }
 
     /// Opens a connection to a port on a pod's loopback.
@@ -217,8 +206,7 @@ impl Api {
         let stream = forwarder.take_stream(port);
         // Its task ends with the stream.
         tokio::spawn(forwarder.join());
-        let unopened = || Cause::Other("the port was not opened".to_owned());
-        stream.ok_or_else(|| collection.error("get", unopened()))
+        stream.ok_or_else(|| collection.error("get", Cause::PortNotOpened))
     }
 
     async fn post<T: Serialize + DeserializeOwned>(
@@ -271,6 +259,18 @@ impl Api {
     }
 }
 
+async fn new_client(access: &Access) -> Result<Client> {
+    let mut config = load_config(access).await?;
+    // Each caller has a backoff of its own, and says that it is waiting.
+    config.default_retry = false;
+    config.connect_timeout = Some(CONNECT_TIMEOUT);
+    let agent = concat!("portwise/", env!("CARGO_PKG_VERSION"));
+    config
+        .headers
+        .push((USER_AGENT, HeaderValue::from_static(agent)));
+    Ok(Client::try_from(config)?)
+}
+
 async fn load_config(access: &Access) -> Result<Config> {
     let options = KubeConfigOptions {
         context: access.context.clone(),
@@ -288,7 +288,8 @@ async fn load_config(access: &Access) -> Result<Config> {
 /// Whether the pod's own account is meant. A kubeconfig that is there but broken must not be
 /// passed over for it.
 fn is_in_pod() -> bool {
-    let has_usual_file = env::home_dir().is_some_and(|home| home.join(".kube/config").exists());
-    let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
+    let has_usual_file =
+        matches!(env::home_dir(), Some(home) if home.join(".kube/config").exists());
+    let is_set = |name| !env::var_os(name).unwrap_or_default().is_empty();
     is_set("KUBERNETES_SERVICE_HOST") && !is_set("KUBECONFIG") && !has_usual_file
 }

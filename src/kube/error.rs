@@ -16,21 +16,29 @@ pub struct ApiError {
     pub cause: Cause,
 }
 
+/// Why a call has failed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Cause {
+    /// The API server has answered with an error.
     #[error("{message} (status {code})")]
     Status { code: u16, message: String },
-    #[error("the API server has said nothing for {0:?}")]
+    #[error("the API server has reported nothing for {0:?}")]
     Silent(Duration),
+    #[error("the answer is not what an API server sends: {0}")]
+    Undecodable(String),
+    #[error("the port was not opened")]
+    PortNotOpened,
+    /// A failure of kube or of the connection, with its sources on one line.
     #[error("{0}")]
     Other(String),
 }
 
 impl ApiError {
+    /// The HTTP status code, if the API server has answered.
     pub fn status(&self) -> Option<u16> {
         match self.cause {
             Cause::Status { code, .. } => Some(code),
-            Cause::Silent(_) | Cause::Other(_) => None,
+            _ => None,
         }
     }
 
@@ -43,10 +51,10 @@ impl ApiError {
 impl Cause {
     /// The cause of a response that is no success.
     pub(super) fn refusal(status: StatusCode, body: &[u8]) -> Self {
-        let said: Status = serde_json::from_slice(body).unwrap_or_default();
+        let reported: Status = serde_json::from_slice(body).unwrap_or_default();
         Self::from(&Status {
             code: status.as_u16(),
-            ..said
+            ..reported
         })
     }
 
@@ -95,9 +103,7 @@ impl From<::kube::Error> for Cause {
 
 impl From<serde_json::Error> for Cause {
     fn from(error: serde_json::Error) -> Self {
-        Self::Other(printable(&format!(
-            "the answer is not what an API server sends: {error}"
-        )))
+        Self::Undecodable(printable(&error.to_string()))
     }
 }
 
@@ -105,31 +111,25 @@ impl Error for ApiError {}
 
 impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            verb,
-            collection,
-            cause,
-        } = self;
-        let Collection {
-            resource,
-            namespace,
-            ..
-        } = &**collection;
         let lead = if self.status() == Some(403) {
             "no permission to"
         } else {
             "cannot"
         };
-        write!(f, "{lead} {verb} {}", resource.plural)?;
-        if let Some(namespace) = namespace {
+        write!(
+            f,
+            "{lead} {} {}",
+            self.verb, self.collection.resource.plural
+        )?;
+        if let Some(namespace) = &self.collection.namespace {
             write!(f, " in namespace {namespace}")?;
         }
-        write!(f, ": {cause}")
+        write!(f, ": {}", self.cause)
     }
 }
 
-/// Puts an error and its sources on one line. kube's errors quote their sources, so none is said
-/// twice.
+/// Puts an error and its sources on one line. kube's errors quote their sources, so a source that
+/// is already in the text is left out.
 pub(super) fn chain(error: &dyn Error) -> String {
     let mut text = error.to_string();
     for source in sources(error).map(ToString::to_string) {

@@ -9,26 +9,24 @@ use serde_json::Value;
 use super::Resource;
 use crate::core::catalog::Name;
 
-/// It decodes from any JSON, so that one odd object cannot fail its list. The reader of manifests
-/// makes sense of it later.
+/// An object that decodes from any JSON, so that one odd object cannot fail its list. The reader
+/// of manifests makes sense of it later.
 #[derive(Clone, Debug)]
 pub struct RawObject {
     /// Only the name, the namespace and the version.
     metadata: Box<ObjectMeta>,
-    /// Text, because a page of trees would take ten times the memory.
+    /// The whole object as text, because a page of trees would take ten times the memory.
     json: String,
 }
 
 impl RawObject {
     pub fn name(&self) -> Name {
+        let ObjectMeta {
+            name, namespace, ..
+        } = &*self.metadata;
         Name {
-            name: self.metadata.name.as_deref().unwrap_or_default().into(),
-            namespace: self
-                .metadata
-                .namespace
-                .as_deref()
-                .unwrap_or_default()
-                .into(),
+            name: name.as_deref().unwrap_or_default().into(),
+            namespace: namespace.as_deref().unwrap_or_default().into(),
         }
     }
 

@@ -1,119 +1,116 @@
-//! The compact copy of one collection, which turns its events into changes to the catalog.
+//! Keeps a local copy of one collection in step with the API server.
+//!
+//! [`reflect`] is the only loop over a watch. Its [`Writer`] says where the objects are kept, and
+//! how a failure is handled: one feeds the catalog, and another a `Store`.
 
-use std::{collections::HashMap, mem};
-
-use tracing::warn;
-
-use super::{raw_object::RawObject, watch::ObjectEvent};
-use crate::core::{
-    access,
-    catalog::{Change, Name, Object, manifest, manifest::Manifest},
-    model::printable,
+use std::{
+    collections::HashMap,
+    mem,
+    time::{Duration, Instant},
 };
 
-type Store = HashMap<Name, Object>;
+use tokio::time::sleep;
 
-pub struct Reflector {
-    kind: &'static str,
-    objects: Store,
-    /// The list that is under way. An object that has not changed is shared with `objects`, so a
-    /// relist takes little memory.
-    listed: Store,
+use super::{
+    Api, ApiError, Collection,
+    raw_object::RawObject,
+    watch::{ObjectEvent, Watch, WatchEvent},
+};
+use crate::{core::catalog::Name, io::backoff::Backoff};
+
+/// The owner of the local copy of one collection.
+pub trait Writer {
+    /// What is kept of each object.
+    type Kept;
+    /// The error with which the writer gives up.
+    type Fatal;
+
+    /// Cuts an object down to what is kept. `None` leaves the object out.
+    fn read(&self, raw: &RawObject) -> Option<Self::Kept>;
+
+    /// The reflector is about to wait for the next event or failure.
+    fn waiting(&mut self) {}
+
+    /// A list has begun, so the copy may be out of date until the next watch is open.
+    fn list_began(&mut self) {}
+
+    /// A list has brought one more object.
+    fn list_progressed(&mut self) {}
+
+    /// A list is whole, and takes the place of all that was kept.
+    fn replace_all(&mut self, objects: HashMap<Name, Self::Kept>);
+
+    /// An object has been added or changed. If `kept` is `None`, it is gone.
+    fn replace(&mut self, name: Name, kept: Option<Self::Kept>);
+
+    /// A watch is open and has shown life, so the copy is current.
+    fn watch_is_alive(&mut self);
+
+    /// A list or a watch has failed. The copy stays as it is, unless the writer changes it.
+    async fn failed(&mut self, error: ApiError) -> Result<Retry, Self::Fatal>;
 }
 
-impl Reflector {
-    pub fn new(kind: &'static str) -> Self {
-        Self {
-            kind,
-            objects: Store::new(),
-            listed: Store::new(),
-        }
-    }
+/// When and how to go on after a failure.
+pub enum Retry {
+    Now,
+    WithBackoff,
+    After(Duration),
+    /// Begin with a new list after this pause, since the writer may have dropped its objects.
+    ListAgainAfter(Duration),
+}
 
-    /// Takes in an event, and returns what it changes. A list changes nothing until it is whole.
-    pub fn apply(&mut self, event: ObjectEvent) -> Change {
-        match event {
-            ObjectEvent::Init => {
-                self.listed.clear();
-                Change::default()
+/// Lists and watches `collection` into `writer`, until that gives up.
+pub async fn reflect<W: Writer>(api: &Api, collection: Collection, mut writer: W) -> W::Fatal {
+    let mut watch = Watch::new(api, collection);
+    let mut listed = HashMap::new();
+    let mut backoff = Backoff::default();
+    let mut watching_since = None;
+    loop {
+        writer.waiting();
+        match watch.next().await {
+            Ok(WatchEvent::Object(event)) => write(event, &mut listed, &mut writer),
+            Ok(WatchEvent::Alive) => {
+                watching_since.get_or_insert_with(Instant::now);
+                writer.watch_is_alive();
             }
-            ObjectEvent::InitApply(raw) => {
-                if let Some(object) = self.read(&raw) {
-                    self.listed.insert(raw.name(), object);
+            Err(error) => {
+                if let Some(since) = watching_since {
+                    backoff.reset_if_sound(since);
                 }
-                Change::default()
-            }
-            ObjectEvent::InitDone => {
-                let listed = mem::take(&mut self.listed);
-                self.replace_all(listed)
-            }
-            ObjectEvent::Apply(raw) => self.replace(raw.name(), self.read(&raw)),
-            ObjectEvent::Delete(raw) => self.replace(raw.name(), None),
-        }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.objects.is_empty()
-    }
-
-    /// Forgets every object.
-    pub fn clear(&mut self) -> Change {
-        self.replace_all(Store::new())
-    }
-
-    fn replace(&mut self, name: Name, object: Option<Object>) -> Change {
-        let mut change = Change::default();
-        if object.as_ref() == self.objects.get(&name) {
-            return change;
-        }
-        change.removed.extend(self.objects.remove(&name));
-        if let Some(object) = object {
-            change.added.push(object.clone());
-            self.objects.insert(name, object);
-        }
-        change
-    }
-
-    fn replace_all(&mut self, objects: Store) -> Change {
-        let earlier = mem::replace(&mut self.objects, objects);
-        Change {
-            removed: only_in(&earlier, &self.objects),
-            added: only_in(&self.objects, &earlier),
-        }
-    }
-
-    /// Reads an object. If the one that is held says the same, that one is returned.
-    fn read(&self, raw: &RawObject) -> Option<Object> {
-        let kind = self.kind;
-        let name = raw.name();
-        let node = raw.to_value().into();
-        // To skip a policy would open its pods, so its reader is one that cannot fail.
-        let read = match kind {
-            access::KIND => Ok(Manifest::of_policy(name.clone(), &node)),
-            _ => manifest::object(&node, kind),
-        };
-        let mut manifest = read
-            .inspect_err(|problem| warn!("skipped {kind} {name}: {}", printable(&problem.message)))
-            .ok()?;
-        let object = manifest.objects.pop()?;
-        let held = self.objects.get(&name);
-        if held == Some(&object) {
-            return held.cloned();
-        }
-        // A slice changes with each of its pods, which is no reason to warn again.
-        let has_no_ports = matches!(object, Object::Route(_) | Object::Policy(_));
-        if has_no_ports || held.is_none_or(|held| held.ports() != object.ports()) {
-            for warning in manifest.warnings {
-                warn!("{kind} {name}: {}", printable(&warning.message));
+                watching_since = None;
+                match writer.failed(error).await {
+                    Ok(Retry::Now) => {}
+                    Ok(Retry::WithBackoff) => backoff.pause().await,
+                    Ok(Retry::After(pause)) => sleep(pause).await,
+                    Ok(Retry::ListAgainAfter(pause)) => {
+                        watch.list_again();
+                        sleep(pause).await;
+                    }
+                    Err(fatal) => return fatal,
+                }
             }
         }
-        Some(object)
     }
 }
 
-fn only_in(these: &Store, others: &Store) -> Vec<Object> {
-    let differing = these
-        .iter()
-        .filter(|(name, object)| others.get(name) != Some(object));
-    differing.map(|(_, object)| object.clone()).collect()
+/// Passes an event on. A list is collected in `listed`, and changes nothing until it is whole.
+fn write<W: Writer>(event: ObjectEvent, listed: &mut HashMap<Name, W::Kept>, writer: &mut W) {
+    match event {
+        ObjectEvent::Init => {
+            listed.clear();
+            writer.list_began();
+        }
+        ObjectEvent::InitApply(raw) => {
+            if let Some(kept) = writer.read(&raw) {
+                listed.insert(raw.name(), kept);
+            }
+            writer.list_progressed();
+        }
+        ObjectEvent::InitDone => writer.replace_all(mem::take(listed)),
+        ObjectEvent::Apply(raw) => {
+            let kept = writer.read(&raw);
+            writer.replace(raw.name(), kept);
+        }
+        ObjectEvent::Delete(raw) => writer.replace(raw.name(), None),
+    }
 }

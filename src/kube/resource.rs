@@ -19,11 +19,12 @@ pub struct Resource {
 /// What it means when a resource is missing, forbidden or failing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Necessity {
-    /// Nothing can be decided without it.
+    /// Nothing can be decided without the resource.
     Required,
-    /// The work goes on without it: a cluster may lack the CRD, and a user the right to read it.
+    /// The work goes on without the resource: a cluster may lack its CRD, and a user the right to
+    /// read it.
     Optional,
-    /// It guards, so it is required unless the cluster lacks its CRD.
+    /// The resource restricts access, so it is required unless the cluster lacks its CRD.
     IfInstalled,
 }
 
@@ -89,7 +90,7 @@ const fn optional(group: &'static str, kind: &'static str, plural: &'static str)
 }
 
 impl Resource {
-    /// Its objects in `namespace`, or all of them.
+    /// This resource's objects in `namespace`, or in the whole cluster.
     pub fn of(self, namespace: Option<&str>) -> Collection {
         Collection {
             resource: self,
@@ -112,7 +113,7 @@ impl Collection {
         }
     }
 
-    /// kube's builder of requests for it.
+    /// kube's builder of requests for this collection.
     pub(super) fn requests(&self) -> ::kube::core::Request {
         ::kube::core::Request::new(RawObject::url_path(
             &self.resource,
@@ -120,7 +121,7 @@ impl Collection {
         ))
     }
 
-    /// kube's handle for listing and watching it.
+    /// kube's handle for listing and watching this collection.
     pub(super) fn api(&self, client: ::kube::Client) -> ::kube::Api<RawObject> {
         match &self.namespace {
             Some(namespace) => ::kube::Api::namespaced_with(client, namespace, &self.resource),

@@ -2,31 +2,40 @@
 
 use std::{
     collections::HashMap,
-    mem,
+    convert::Infallible,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use serde_json::Value;
-use tokio::{sync::watch, time::sleep};
+use tokio::sync::watch;
 use tracing::warn;
 
 use super::{
-    Api, Collection,
-    watch::{ObjectEvent, Watch, WatchEvent},
+    Api, ApiError, Collection,
+    raw_object::RawObject,
+    reflector::{Retry, Writer, reflect},
 };
-use crate::{core::catalog::Name, io::backoff::Backoff};
+use crate::{core::catalog::Name, io::log::LogOnce};
 
 /// How often a resource that this cluster does not have is asked for again.
 const MISSING_POLL: Duration = Duration::from_secs(10 * 60);
 
-/// What a reader has kept of each object. `None` until the first list is whole.
+/// What has been kept of each object. `None` until the first list is whole.
 pub type Objects<T> = Option<HashMap<Name, T>>;
 
+/// The objects of one collection, each cut down to a `T`. Any thread may read them.
 pub struct Store<T> {
     objects: watch::Sender<Objects<T>>,
     /// Whether the watch is open, after a whole list.
     is_current: AtomicBool,
+}
+
+/// Writes what the reflector brings into a store.
+struct StoreWriter<'a, T, F> {
+    store: &'a Store<T>,
+    read: F,
+    failures: LogOnce,
 }
 
 impl<T> Store<T> {
@@ -44,78 +53,73 @@ impl<T> Store<T> {
 
     /// Reads the objects, unless a change may have been missed.
     pub fn read_current<R>(&self, read: impl FnOnce(&HashMap<Name, T>) -> R) -> Option<R> {
-        self.is_current
-            .load(Relaxed)
-            .then(|| self.read(read))
-            .flatten()
+        if !self.is_current.load(Relaxed) {
+            return None;
+        }
+        self.read(read)
     }
 
-    /// Gives the objects, and tells of each change.
+    /// Returns a receiver that has the objects, and is woken by each change.
     pub fn subscribe(&self) -> watch::Receiver<Objects<T>> {
         self.objects.subscribe()
     }
 
-    /// Keeps this in step with `collection`. An object that `read` declines is left out, and a
-    /// failure leaves the last state in force.
+    /// Keeps this store in step with `collection`. An object that `read` declines is left out, and
+    /// a failure leaves the last state in force.
     pub async fn follow(
         &self,
         api: &Api,
         collection: Collection,
         read: impl Fn(&Value) -> Option<T>,
     ) -> ! {
-        let is_optional = collection.resource.is_optional();
-        let mut last_error = None;
-        let mut watch = Watch::new(api, collection);
-        let mut listed = HashMap::new();
-        let mut backoff = Backoff::default();
-        let mut last_attempt = Instant::now();
-        loop {
-            match watch.next().await {
-                Ok(WatchEvent::Alive) => self.is_current.store(true, Relaxed),
-                Ok(WatchEvent::Object(event)) => self.apply(event, &mut listed, &read),
-                Err(error) if is_optional && error.status() == Some(404) => {
-                    sleep(MISSING_POLL).await
-                }
-                Err(error) => {
-                    self.is_current.store(false, Relaxed);
-                    let error = error.to_string();
-                    if last_error.as_ref() != Some(&error) {
-                        warn!("{error}");
-                        last_error = Some(error);
-                    }
-                    backoff.reset_if_sound(last_attempt);
-                    backoff.pause().await;
-                    last_attempt = Instant::now();
-                }
-            }
-        }
+        let writer = StoreWriter {
+            store: self,
+            read,
+            failures: LogOnce::default(),
+        };
+        match reflect(api, collection, writer).await {}
+    }
+}
+
+impl<T, F: Fn(&Value) -> Option<T>> Writer for StoreWriter<'_, T, F> {
+    type Kept = T;
+    type Fatal = Infallible;
+
+    fn read(&self, raw: &RawObject) -> Option<T> {
+        (self.read)(&raw.to_value())
     }
 
-    fn apply(
-        &self,
-        event: ObjectEvent,
-        listed: &mut HashMap<Name, T>,
-        read: impl Fn(&Value) -> Option<T>,
-    ) {
-        match event {
-            ObjectEvent::Init => {
-                self.is_current.store(false, Relaxed);
-                listed.clear();
-            }
-            ObjectEvent::InitApply(raw) => {
-                listed.extend(read(&raw.to_value()).map(|kept| (raw.name(), kept)));
-            }
-            ObjectEvent::InitDone => _ = self.objects.send_replace(Some(mem::take(listed))),
-            ObjectEvent::Apply(raw) => self.replace(raw.name(), read(&raw.to_value())),
-            ObjectEvent::Delete(raw) => self.replace(raw.name(), None),
-        }
+    fn list_began(&mut self) {
+        self.store.is_current.store(false, Relaxed);
     }
 
-    fn replace(&self, name: Name, kept: Option<T>) {
-        self.objects.send_modify(|objects| match (objects, kept) {
-            (Some(objects), Some(kept)) => _ = objects.insert(name, kept),
-            (Some(objects), None) => _ = objects.remove(&name),
-            (None, _) => {}
+    fn replace_all(&mut self, objects: HashMap<Name, T>) {
+        self.store.objects.send_replace(Some(objects));
+    }
+
+    fn replace(&mut self, name: Name, kept: Option<T>) {
+        self.store.objects.send_modify(|objects| {
+            let Some(objects) = objects else {
+                return;
+            };
+            match kept {
+                Some(kept) => objects.insert(name, kept),
+                None => objects.remove(&name),
+            };
         });
+    }
+
+    fn watch_is_alive(&mut self) {
+        self.store.is_current.store(true, Relaxed);
+    }
+
+    async fn failed(&mut self, error: ApiError) -> Result<Retry, Infallible> {
+        if error.collection.resource.is_optional() && error.status() == Some(404) {
+            return Ok(Retry::After(MISSING_POLL));
+        }
+        self.store.is_current.store(false, Relaxed);
+        self.failures
+            .log(error.to_string(), |message| warn!("{message}"));
+        Ok(Retry::WithBackoff)
     }
 }

@@ -21,7 +21,7 @@ use crate::{core::model::lock, io::http::Lines};
 
 /// Objects in a page. Small pages keep a relist from showing in the process's memory.
 pub const PAGE_SIZE: u32 = 200;
-/// For a whole response that is no watch.
+/// The deadline for a whole response that is no watch.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A watch that says nothing for this long is dead.
 const WATCH_SILENCE: Duration = Duration::from_secs(20);
@@ -48,9 +48,9 @@ pub enum HttpProgress {
 /// What becomes of a page that a busy server has put off.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Throttling {
-    /// It is asked for again, as often as it takes.
+    /// The page is asked for again, as often as it takes.
     Wait,
-    /// Someone is waiting at a terminal, and is told.
+    /// The call fails, since someone is waiting at a terminal.
     Fail,
 }
 
@@ -115,19 +115,18 @@ impl Transport {
             .map_err(|_| Cause::Silent(RESPONSE_TIMEOUT))?
     }
 
+    /// Fetches one page of a list, and asks again while the server is overloaded.
     async fn page(
         &self,
         request: Request<Body>,
         report: impl Fn(HttpProgress),
     ) -> Result<ResponseBody, Cause> {
-        let head = request.into_parts().0;
+        let (head, _) = request.into_parts();
         loop {
             let due = lock(&self.schedule).request;
             sleep_until(due).await;
-            match self
-                .fetch(Request::from_parts(head.clone(), Body::empty()))
-                .await
-            {
+            let request = Request::from_parts(head.clone(), Body::empty());
+            match self.fetch(request).await {
                 Ok(page) => {
                     return Ok(Full::new(page)
                         .map_err(|never| match never {})
@@ -142,6 +141,7 @@ impl Transport {
         }
     }
 
+    /// Opens a watch, but not too soon after the last one.
     async fn watch(
         &self,
         request: Request<Body>,
@@ -166,10 +166,8 @@ impl Transport {
         if let Some(pause) = retry_after(&response) {
             self.defer(pause);
         }
-        Err(Cause::refusal(
-            status,
-            &read_whole(response.into_body()).await?,
-        ))
+        let body = read_whole(response.into_body()).await?;
+        Err(Cause::refusal(status, &body))
     }
 }
 
@@ -180,22 +178,14 @@ impl Schedule {
 }
 
 fn is_watch(request: &Request<Body>) -> bool {
-    request
-        .uri()
-        .query()
-        .is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"))
+    let query = request.uri().query().unwrap_or_default();
+    query.split('&').any(|pair| pair == "watch=true")
 }
 
-/// The API server always gives `Retry-After` in seconds.
+/// Reads `Retry-After`, which the API server always gives in seconds.
 fn retry_after(response: &Response<Body>) -> Option<Duration> {
-    let seconds = response
-        .headers()
-        .get(RETRY_AFTER)?
-        .to_str()
-        .ok()?
-        .parse()
-        .ok()?;
-    Some(Duration::from_secs(seconds))
+    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
+    Some(Duration::from_secs(text.parse().ok()?))
 }
 
 async fn read_whole(body: Body) -> Result<Bytes, Cause> {

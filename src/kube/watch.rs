@@ -30,7 +30,7 @@ pub enum WatchEvent {
     Alive,
 }
 
-/// An endless stream of events. It never pauses after an error: that is for its caller to do.
+/// An endless stream of events. To pause after an error is left to the caller.
 pub struct Watch {
     collection: Collection,
     transport: Transport,
@@ -41,6 +41,7 @@ pub struct Watch {
 struct WatcherRun {
     events: BoxStream<'static, watcher::Result<ObjectEvent>>,
     progress: mpsc::UnboundedReceiver<HttpProgress>,
+    /// How many watches have been opened since one last sent a line.
     empty_watches: u32,
 }
 
@@ -68,7 +69,7 @@ impl Watch {
         }
     }
 
-    /// Forgets the version that it has reached.
+    /// Forgets the resource version that has been reached, so that a new list comes next.
     pub fn list_again(&mut self) {
         self.watcher = WatcherRun::start(&self.transport, &self.collection);
     }
