@@ -46,9 +46,9 @@ fn exchange(
         describe_requests: false,
         emit,
     };
-    black_box(request)
-        .chunks(piece)
-        .for_each(|piece| inspector.feed(Side::Client, piece, cx));
+    for piece in black_box(request).chunks(piece) {
+        inspector.feed(Side::Client, piece, cx);
+    }
     inspector.feed(Side::Server, black_box(response), cx);
     assert!(counted);
 }
@@ -160,36 +160,34 @@ fn http2(c: &mut Criterion) {
             block.extend([0x80 | coded.len() as u8].iter().chain(&coded));
         }
     }
-    let (mut request, mut response) = (
-        frame(1, 5, &block),
-        [frame(1, 4, b"\x88"), frame(0, 1, &[0; 1024])].concat(),
+    let mut request = frame(1, 5, &block);
+    let mut response = [frame(1, 4, b"\x88"), frame(0, 1, &[0; 1024])].concat();
+    let number = |request: &mut [u8], response: &mut [u8], stream: u32| {
+        let id = stream.to_be_bytes();
+        request[5..9].copy_from_slice(&id);
+        response[5..9].copy_from_slice(&id);
+        response[15..19].copy_from_slice(&id);
+    };
+
+    // The first exchange also opens the connection, and is not timed.
+    let inspector = &mut Inspector::new(PortHandling::H2c, OnMismatch::Refuse, &limits);
+    let settings = frame(4, 0, &[]);
+    let mut stream = 1;
+    number(&mut request, &mut response, stream);
+    let first_request = [PREFACE, &settings[..], &request].concat();
+    let first_response = [&settings[..], &response].concat();
+    exchange(
+        inspector,
+        &limits,
+        &first_request,
+        usize::MAX,
+        &first_response,
     );
-    let (mut inspector, mut stream) = (None, 1_u32);
     c.bench_function("http2/request and response", |b| {
         b.iter(|| {
-            request[5..9].copy_from_slice(&stream.to_be_bytes());
-            [5, 15]
-                .iter()
-                .for_each(|&at| response[at..at + 4].copy_from_slice(&stream.to_be_bytes()));
             stream += 2;
-            if let Some(inspector) = &mut inspector {
-                return exchange(inspector, &limits, &request, usize::MAX, &response);
-            }
-            let (first, settings) = (
-                inspector.insert(Inspector::new(
-                    PortHandling::H2c,
-                    OnMismatch::Refuse,
-                    &limits,
-                )),
-                frame(4, 0, &[]),
-            );
-            exchange(
-                first,
-                &limits,
-                &[PREFACE, &settings[..], &request].concat(),
-                usize::MAX,
-                &[&settings[..], &response].concat(),
-            );
+            number(&mut request, &mut response, stream);
+            exchange(inspector, &limits, &request, usize::MAX, &response);
         });
     });
 }

@@ -4,12 +4,14 @@ use portwise::{
     model::Side,
     wire::{
         http2::PREFACE,
-        sniff::{Sniffer, Verdict},
+        sniff::{Sniffer, SniffVerdict},
     },
 };
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let (mut whole, mut bytewise, mut client) = (Sniffer::new(200), Sniffer::new(200), Vec::new());
+    let mut whole = Sniffer::new(200);
+let mut bytewise = Sniffer::new(200);
+let mut client = Vec::new();
     for (from, bytes) in portwise_fuzz::turns(data) {
         for byte in bytes {
             bytewise.feed(from, &[*byte]);
@@ -27,8 +29,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         .unwrap()
         .trim_ascii_end();
     match whole.verdict() {
-        Verdict::Http1 => assert!(line.ends_with(b" HTTP/1.0") || line.ends_with(b" HTTP/1.1")),
-        Verdict::H2c => assert!(client.starts_with(PREFACE)),
-        Verdict::Opaque | Verdict::Undecided => {}
+        SniffVerdict::Http1 => assert!(line.ends_with(b" HTTP/1.0") || line.ends_with(b" HTTP/1.1")),
+        SniffVerdict::H2c => assert!(client.starts_with(PREFACE)),
+        SniffVerdict::Opaque | SniffVerdict::Undecided => {}
     }
 });

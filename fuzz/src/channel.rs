@@ -1,4 +1,5 @@
-//! Plays any script on the two ends of a `portwise/2` tunnel, and checks that connections stay apart.
+//! Plays any script on the two ends of a `portwise/2` tunnel, and checks that connections stay
+//! apart.
 
 use std::collections::VecDeque;
 
@@ -26,7 +27,7 @@ struct End {
     is_forwarded: bool,
 }
 
-/// Each two bytes of `script` are one step. It returns how many connections the tunnel has carried.
+/// Each two bytes of `script` are one step. Returns how many connections the tunnel has carried.
 pub fn check_script(script: &[u8]) -> u8 {
     let mut ends = Sides::from_fn(End::new);
     for step in script.chunks_exact(2) {

@@ -2,7 +2,7 @@
 
 use portwise::{
     model::ProxyVersion,
-    wire::proxy_header::{self, Ends, Progress},
+    wire::proxy_header::{self, Ends, HeaderProgress},
 };
 
 /// What reading a PROXY header has come to.
@@ -17,10 +17,10 @@ enum Outcome {
 fn read(stream: &[u8], piece: usize) -> Outcome {
     let mut length = 0;
     loop {
-        match proxy_header::read(&stream[..length]) {
-            Ok(Progress::Done(ends)) => return Outcome::Header { ends, length },
-            Ok(Progress::Needs(_)) if length == stream.len() => return Outcome::CutShort,
-            Ok(Progress::Needs(count)) => {
+        match proxy_header::parse(&stream[..length]) {
+            Ok(HeaderProgress::Done(ends)) => return Outcome::Header { ends, length },
+            Ok(HeaderProgress::Needs(_)) if length == stream.len() => return Outcome::CutShort,
+            Ok(HeaderProgress::Needs(count)) => {
                 assert!(count > 0 && length + count <= 16 + usize::from(u16::MAX));
                 length += count.min(piece).min(stream.len() - length);
             }
@@ -29,8 +29,8 @@ fn read(stream: &[u8], piece: usize) -> Outcome {
     }
 }
 
-/// Checks that a PROXY header is the same however it is split, that no byte after it is taken, and
-/// that the ends which it names can be passed on. Returns what follows it.
+/// Checks that a PROXY header is the same however it is split, that no byte after it is taken,
+/// and that the ends which it names can be passed on. Returns what follows it.
 pub fn check_proxy_header(stream: &[u8]) -> Option<&[u8]> {
     let whole = read(stream, usize::MAX);
     let bytewise = read(stream, 1);
@@ -53,7 +53,7 @@ pub fn check_proxy_header(stream: &[u8]) -> Option<&[u8]> {
             panic!("cannot read {}", written.escape_ascii());
         };
         let plain = |ends: Ends| {
-            [ends.source, ends.destination].map(|it| (it.ip().to_canonical(), it.port()))
+            [ends.source, ends.destination].map(|end| (end.ip().to_canonical(), end.port()))
         };
         assert_eq!((plain(again), length), (plain(ends), written.len()));
     }

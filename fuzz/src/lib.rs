@@ -33,7 +33,9 @@ fn play(port: PortHandling, on_mismatch: OnMismatch, turns: &Turns, piece: usize
     let mut events = Vec::new();
     // A name and its details may come sooner or later with the split.
     let emit = &mut |event| {
-        events.extend(Some(event).filter(|it| !matches!(it, Event::Observed(_) | Event::Detail(_))))
+        if !matches!(event, Event::Observed(_) | Event::Detail(_)) {
+    events.push(event);
+}
     };
     let cx = &mut Context {
         limits,

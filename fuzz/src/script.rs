@@ -7,11 +7,14 @@ const TURN: &[u8] = b"<>";
 
 pub type Turns<'a> = Vec<(Side, &'a [u8])>;
 
+/// Splits `data` into what each side sends in its turn.
 pub fn turns(mut data: &[u8]) -> Turns<'_> {
-    let (mut turns, mut side) = (Vec::new(), Side::Client);
-    while let Some(end) = data.windows(TURN.len()).position(|it| it == TURN) {
+    let mut turns = Vec::new();
+    let mut side = Side::Client;
+    while let Some(end) = data.windows(TURN.len()).position(|window| window == TURN) {
         turns.push((side, &data[..end]));
-        (side, data) = (side.other(), &data[end + TURN.len()..]);
+        side = side.other();
+        data = &data[end + TURN.len()..];
     }
     turns.push((side, data));
     turns

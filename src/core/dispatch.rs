@@ -1,11 +1,13 @@
-//! Chooses who picks a connection's endpoint, and which inbound plaintext a mode admits.
+//! Chooses who picks an outbound connection's endpoint: kube-proxy, or this proxy.
 
-use std::{net::SocketAddr, ops::RangeInclusive};
+use std::net::SocketAddr;
 
+// BRIDGE: in proxy/control/guard.rs, import `PlaintextPolicy` from `access`.
+pub use crate::core::access::PlaintextPolicy;
 use crate::core::{
     catalog::Catalog,
     hop::{NOT_MESHED, UNKNOWN},
-    model::{Balancing, MeshMode, Peer, Plaintext, PortHandling},
+    model::{Balancing, MeshMode, Peer, PortHandling},
     route,
 };
 
@@ -24,15 +26,16 @@ pub enum Dispatch {
 #[derive(Clone, Copy)]
 pub struct Origin {
     pub mode: MeshMode,
-    /// Whether it knows its node, without which it cannot obey `internalTrafficPolicy: Local`.
+    /// Whether the sidecar knows its node, without which it cannot obey `internalTrafficPolicy:
+    /// Local`.
     pub knows_node: bool,
 }
 
 /// Chooses the dispatch of a connection to `address`. The choice of an endpoint is left to
 /// kube-proxy unless the proxy needs it, and can make it.
 ///
-/// `is_outside_mesh` says whether none of the Service port's eligible endpoints is meshed. It is
-/// asked last and seldom, since the caller has that answer cached.
+/// `is_outside_mesh` says whether none of the Service port's eligible endpoints is meshed. The
+/// caller supplies that answer, since it has it cached.
 pub fn dispatch(
     origin: Origin,
     catalog: Option<&Catalog>,
@@ -51,9 +54,10 @@ pub fn dispatch(
     if balancing != Balancing::Balanced && origin.mode == MeshMode::Off {
         return direct();
     }
-    let is_listed = port.has_slices() || !catalog.governing_routes(port).is_empty();
+    let has_backends = port.has_slices() || !catalog.governing_routes(port).is_empty();
     let lacks_node = port.policy().is_local && !origin.knows_node;
-    if catalog.gaps.endpoints || !is_listed || lacks_node {
+    let can_pick = has_backends && !catalog.gaps.endpoints && !lacks_node;
+    if !can_pick {
         Dispatch::Direct(UNKNOWN)
     } else if balancing == Balancing::Balanced {
         Dispatch::Balanced
@@ -72,36 +76,6 @@ pub fn peer(mode: MeshMode, catalog: Option<&Catalog>, address: SocketAddr) -> P
     }
 }
 
-/// What a sidecar does with inbound connections that have no mutual TLS.
-#[derive(Clone)]
-pub struct PlaintextPolicy {
-    pub mode: MeshMode,
-    /// The exceptions to strict mode.
-    pub excepted_ports: Vec<RangeInclusive<u16>>,
-}
-
-impl PlaintextPolicy {
-    /// The reason to record for a plaintext connection to `port`.
-    pub fn reason(&self, port: u16) -> Plaintext {
-        match self.mode {
-            MeshMode::Off => Plaintext::Off,
-            MeshMode::Strict if self.is_excepted(port) => Plaintext::ExceptedPort,
-            MeshMode::Strict | MeshMode::Permissive => Plaintext::Client,
-        }
-    }
-
-    /// Whether the mode admits a plaintext connection to `port`.
-    pub fn admits(&self, port: u16) -> bool {
-        self.mode != MeshMode::Strict || self.is_excepted(port)
-    }
-
-    fn is_excepted(&self, port: u16) -> bool {
-        self.excepted_ports
-            .iter()
-            .any(|range| range.contains(&port))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -111,6 +85,7 @@ mod tests {
         catalog::manifest,
         model::{
             MeshMode::{Off, Permissive, Strict},
+            Plaintext,
             PortHandling::{Http1, Opaque},
         },
     };
@@ -167,23 +142,6 @@ mod tests {
                 dispatch(origin, None, address, handling, || is_outside_mesh),
                 unknown
             );
-        }
-    }
-
-    #[test]
-    fn strict_mode_takes_plaintext_only_on_its_excepted_ports() {
-        for (mode, port, reason, is_admitted) in [
-            (Off, 80, Plaintext::Off, true),
-            (Permissive, 80, Plaintext::Client, true),
-            (Strict, 80, Plaintext::Client, false),
-            (Strict, 9000, Plaintext::ExceptedPort, true),
-        ] {
-            let policy = PlaintextPolicy {
-                mode,
-                excepted_ports: vec![9000..=9001],
-            };
-            assert_eq!(policy.reason(port), reason);
-            assert_eq!(policy.admits(port), is_admitted);
         }
     }
 }

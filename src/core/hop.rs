@@ -9,7 +9,9 @@ use crate::core::{
     model::{Account, CloseCause, ConnectError, MeshMode, Peer, Plaintext, TunnelPort},
 };
 
+/// A peer of which discovery has said nothing.
 pub const UNKNOWN: Peer = Peer::Plain(Plaintext::Unknown);
+/// A peer that is known to have no sidecar.
 pub const NOT_MESHED: Peer = Peer::Plain(Plaintext::NotMeshed);
 /// For how long into an outage a pod's address still counts as not meshed. Addresses are reused.
 pub const NOT_MESHED_LIFETIME: Duration = Duration::from_secs(2 * 60);
@@ -41,7 +43,7 @@ pub struct Offer {
 #[derive(Clone, Copy)]
 pub struct HopSource {
     pub mode: MeshMode,
-    /// How long discovery has been away.
+    /// How long discovery has been unreachable. `None` while it is up to date.
     pub outage: Option<Duration>,
     pub has_certificate: bool,
 }
@@ -49,12 +51,15 @@ pub struct HopSource {
 /// How a hop is to be protected.
 #[derive(Debug, PartialEq, Eq)]
 pub enum HopPlan<'a> {
+    /// Plaintext, for this reason.
     Plain(Plaintext),
+    /// Mutual TLS with a sidecar that must prove to be `account`.
     Tunnel {
         account: &'a Account,
         mesh_port: u16,
         preferred_port: TunnelPort,
     },
+    /// Mutual TLS if a sidecar answers.
     Offer {
         offer: &'a Offer,
         if_declined: Declined,
@@ -100,7 +105,10 @@ pub fn plan_hop(
 
 /// Whether a pod's address that was `peer` may have gone to a meshed pod during the `outage`.
 pub fn has_expired(peer: &Peer, outage: Option<Duration>) -> bool {
-    *peer == NOT_MESHED && outage.is_some_and(|length| length > NOT_MESHED_LIFETIME)
+    let Some(outage) = outage else {
+        return false;
+    };
+    *peer == NOT_MESHED && outage > NOT_MESHED_LIFETIME
 }
 
 impl HopTarget {
@@ -132,17 +140,21 @@ impl HopTarget {
             let peer = if peer == UNKNOWN { NOT_MESHED } else { peer };
             return Self::dialled(address, peer, catalog);
         }
+        let mut target = Self::dialled(address, peer, catalog);
         let is_inside = network.is_inside(ip);
-        let is_service = catalog.is_some_and(|catalog| catalog.service_at(ip).is_some());
-        let is_pod = catalog.is_some_and(|catalog| catalog.workload_at(ip).is_some());
-        Self {
-            may_be_reused: !is_service && (is_pod || is_inside),
-            offer: is_inside.then(Arc::default),
-            ..Self::dialled(address, peer, catalog)
+        target.may_be_reused = match catalog {
+            Some(catalog) if catalog.service_at(ip).is_some() => false,
+            Some(catalog) if catalog.workload_at(ip).is_some() => true,
+            _ => is_inside,
+        };
+        if is_inside {
+            target.offer = Some(Arc::default());
         }
+        target
     }
 }
 
+/// Plans a hop to an address that may or may not have a sidecar.
 fn plan_unknown(
     source: HopSource,
     target: &HopTarget,

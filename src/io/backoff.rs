@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-const FIRST: Duration = Duration::from_millis(200);
-const LONGEST: Duration = Duration::from_secs(10);
-/// A connection that lasted this long was sound, however it ended.
-const SOUND: Duration = Duration::from_secs(5);
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// A connection that lasted this long was healthy, however it ended.
+const HEALTHY_LIFETIME: Duration = Duration::from_secs(5);
 
 /// Exponential backoff: each pause is about twice the last.
 #[derive(Default)]
@@ -14,14 +14,15 @@ pub struct Backoff {
 }
 
 impl Backoff {
+    /// Waits until the next attempt is due.
     pub async fn pause(&mut self) {
-        self.last = (self.last * 2).clamp(FIRST, LONGEST);
+        self.last = (self.last * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         tokio::time::sleep(jittered(self.last)).await;
     }
 
-    /// Starts over if a connection that was made at `began`, and has now ended, was sound.
+    /// Starts over if a connection that was made at `began`, and has now ended, lasted a while.
     pub fn reset_if_sound(&mut self, began: Instant) {
-        if began.elapsed() >= SOUND {
+        if began.elapsed() >= HEALTHY_LIFETIME {
             self.reset();
         }
     }

@@ -50,29 +50,28 @@ impl Collector for Process {
         let name = "process_cpu_seconds";
         cpu.encode(encoder.encode_descriptor(name, "CPU time.", None, cpu.metric_type())?)?;
 
-        let open_files = fs::read_dir("/proc/self/fd")
-            .ok()
-            .map(|files| files.count() as u64);
-        for (name, help, value) in [
-            (
-                "process_resident_memory_bytes",
-                "Resident memory.",
-                resident_memory(),
-            ),
-            ("process_open_fds", "Open files.", open_files),
-            (
-                "process_max_fds",
-                "The limit on open files.",
-                getrlimit(Resource::Nofile).current,
-            ),
-        ] {
-            let Some(gauge) = value.map(ConstGauge::new) else {
-                continue;
+        let mut encode_gauge = |name, help, value: Option<u64>| {
+            let Some(value) = value else {
+                return Ok(());
             };
-            gauge.encode(encoder.encode_descriptor(name, help, None, gauge.metric_type())?)?;
-        }
-        Ok(())
+            let gauge = ConstGauge::new(value);
+            gauge.encode(encoder.encode_descriptor(name, help, None, gauge.metric_type())?)
+        };
+        let max_files = getrlimit(Resource::Nofile).current;
+        let open_files = open_files();
+        encode_gauge(
+            "process_resident_memory_bytes",
+            "Resident memory.",
+            resident_memory(),
+        )?;
+        encode_gauge("process_open_fds", "Open files.", open_files)?;
+        encode_gauge("process_max_fds", "The limit on open files.", max_files)
     }
+}
+
+fn open_files() -> Option<u64> {
+    let files = fs::read_dir("/proc/self/fd").ok()?;
+    Some(files.count() as u64)
 }
 
 fn resident_memory() -> Option<u64> {
@@ -83,9 +82,10 @@ fn resident_memory() -> Option<u64> {
     Some(line.trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024)
 }
 
+/// Sets `gauge` to `time`, in seconds since the Unix epoch.
 pub fn set_time(gauge: &Gauge, time: SystemTime) {
-    gauge.set(
-        time.duration_since(SystemTime::UNIX_EPOCH)
-            .map_or(0, |age| age.as_secs() as i64),
-    );
+    let since_epoch = time
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_default();
+    gauge.set(since_epoch.as_secs() as i64);
 }

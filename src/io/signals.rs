@@ -14,11 +14,15 @@ pub struct Signals {
 
 impl Signals {
     pub fn listen() -> io::Result<Self> {
-        let hangup = SignalKind::hangup();
+        let hangup = if is_ignored(SignalKind::hangup()) {
+            None
+        } else {
+            Some(signal(SignalKind::hangup())?)
+        };
         Ok(Self {
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
-            hangup: (!is_ignored(hangup)).then(|| signal(hangup)).transpose()?,
+            hangup,
         })
     }
 
@@ -46,11 +50,16 @@ impl Signals {
     }
 }
 
+/// Whether this process was started with the signal ignored.
 fn is_ignored(kind: SignalKind) -> bool {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    let mask = mask
-        .and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
-        .unwrap_or(0);
-    mask >> (kind.as_raw_value() - 1) & 1 == 1
+    let bit = 1 << (kind.as_raw_value() - 1);
+    ignored_mask().unwrap_or(0) & bit != 0
+}
+
+fn ignored_mask() -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let mask = status
+        .lines()
+        .find_map(|line| line.strip_prefix("SigIgn:"))?;
+    u64::from_str_radix(mask.trim(), 16).ok()
 }

@@ -1,6 +1,6 @@
 //! Ends a program when a task or a thread that it cannot do without has died.
 //!
-//! A restart mends what would otherwise be a process that looks alive and does nothing.
+//! A restart fixes what would otherwise be a process that looks alive and does nothing.
 
 use std::{sync::LazyLock, thread};
 
@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 static DEATH: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
 
-/// Held by such a task or thread, for as long as it runs.
+/// A guard that an essential task or thread holds while it runs. A panic there wakes [`death`].
 pub struct Vital;
 
 impl Drop for Vital {

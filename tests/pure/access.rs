@@ -4,7 +4,9 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use portwise::{
-    access::{AccessTable, Call, Denial, MAX_GRANTS, PlaintextPolicy, Verdict, authorize, mode},
+    access::{
+        AccessTable, AccessVerdict, Call, Denial, MAX_GRANTS, PlaintextPolicy, authorize, mode,
+    },
     catalog::{Catalog, Name, manifest},
     model::MeshMode::{self, Off, Permissive, Strict},
 };
@@ -67,7 +69,10 @@ prop_compose! {
         namespace in "m|m|m|n", name in "[p-z]{3}", mode in "Enforce|Audit", label in option::of("[xy]"),
         expressions in vec(expression(), 0..2), rules in vec(rule(), 0..3),
     ) -> Value {
-        let labels = label.map_or(json!({}), |value| json!({"k": value}));
+        let labels = match label {
+            Some(value) => json!({"k": value}),
+            None => json!({}),
+        };
         let selector = json!({"matchLabels": labels, "matchExpressions": expressions});
         let spec = json!({"podSelector": selector, "mode": mode, "rules": rules});
         json!({"kind": "AccessPolicy", "metadata": {"name": name, "namespace": namespace}, "spec": spec})
@@ -88,7 +93,7 @@ fn table(labels: &Value, policies: &[Value]) -> AccessTable {
         .objects
         .into_iter()
         .collect();
-    let told = catalog.policies_of(
+    let selected = catalog.policies_of(
         &Name {
             namespace: "m".into(),
             name: "db".into(),
@@ -96,7 +101,7 @@ fn table(labels: &Value, policies: &[Value]) -> AccessTable {
         None,
     );
     // As it would reach a sidecar.
-    AccessTable::new(serde_json::from_value(json!(told.unwrap())).unwrap())
+    AccessTable::new(serde_json::from_value(json!(selected.unwrap())).unwrap())
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -137,16 +142,12 @@ fn naively_admits(rule: &Value, call: &Call) -> bool {
             "spiffe://td/ns/{}/sa/",
             source["namespace"].as_str().unwrap_or("m")
         );
-        let account = call
-            .identity
-            .as_deref()
-            .and_then(|id| id.strip_prefix(&prefix));
-        account.is_some_and(|own| {
-            !own.contains('/')
-                && source["serviceAccount"]
-                    .as_str()
-                    .is_none_or(|name| name == own)
-        })
+        let identity = call.identity.as_deref().unwrap_or_default();
+        let Some(account) = identity.strip_prefix(&prefix) else {
+            return false;
+        };
+        let wanted = &source["serviceAccount"];
+        !account.contains('/') && (wanted.is_null() || wanted == account)
     };
     let is_port = |port: &Value| *port == call.port || (port == "web" && call.port == 81);
     items(&rule["from"]).any(is_caller)
@@ -166,19 +167,16 @@ fn naive_verdict(mode: MeshMode, labels: &Value, policies: &[Value], call: &Call
             let rules = || items(&policy["spec"]["rules"]);
             if !has_bad_selector(policy) && rules().all(|rule| rule["methods"].is_null()) {
                 let name = policy["metadata"]["name"].as_str().unwrap();
-                let index = rules().position(|rule| naively_admits(rule, call));
-                admitting.extend(
-                    index
-                        .map(|index| format!("rules[{index}] of AccessPolicy m/{name}"))
-                        .map(|rule| (name, rule)),
-                );
+                if let Some(index) = rules().position(|rule| naively_admits(rule, call)) {
+                    admitting.push((name, format!("rules[{index}] of AccessPolicy m/{name}")));
+                }
             }
         }
         if selecting.count() > 0 {
-            return admitting
-                .into_iter()
-                .min()
-                .map_or(otherwise.to_owned(), |(_, rule)| rule);
+            return match admitting.into_iter().min() {
+                Some((_, rule)) => rule,
+                None => otherwise.to_owned(),
+            };
         }
     }
     "Unrestricted".to_owned()
@@ -223,7 +221,7 @@ proptest! {
         let plaintext = PlaintextPolicy { mode, excepted_ports: vec![82..=82] };
         for call in calls() {
             let verdict = match authorize(&plaintext, Some(&table), &call) {
-                Verdict::Allowed(rule) => rule.to_string(),
+                AccessVerdict::Allowed(rule) => rule.to_string(),
                 other => format!("{other:?}"),
             };
             prop_assert_eq!(verdict, naive_verdict(mode, &labels, &policies, &call), "{}", call);
@@ -261,13 +259,14 @@ fn past_the_limit_further_policies_admit_nobody_and_the_earlier_ones_hold() {
     };
     let fitting = MAX_GRANTS / 1001;
     assert!(verdict(fitting - 1).admits());
-    assert_eq!(verdict(fitting), Verdict::Denied(Denial::NoRule));
-    assert!(table.policies().first_flaw().unwrap().1.contains("20000"));
+    assert_eq!(verdict(fitting), AccessVerdict::Denied(Denial::NoRule));
+    let (_, flaw) = table.policies().first_flaw().unwrap();
+    assert!(flaw.contains("20000"));
 }
 
 #[test]
 fn only_permissive_and_strict_replace_each_other_while_a_pod_runs() {
-    for (current, default, said, in_force, after_restart) in [
+    for (current, default, of_namespace, in_force, after_restart) in [
         (Permissive, Permissive, Some(Strict), Strict, None),
         (Strict, Permissive, None, Permissive, None),
         (Permissive, Strict, None, Strict, None),
@@ -276,7 +275,7 @@ fn only_permissive_and_strict_replace_each_other_while_a_pod_runs() {
         (Off, Permissive, Some(Off), Off, None),
     ] {
         assert_eq!(
-            mode::follow(current, default, said),
+            mode::follow(current, default, of_namespace),
             mode::ModeChange {
                 in_force,
                 after_restart

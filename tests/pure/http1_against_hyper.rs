@@ -186,7 +186,8 @@ proptest! {
         }
         let mut probe = Probe::new(PortHandling::Http1);
         let mut forwarded = 0;
-        let (rng, mut fed) = (&mut fastrand::Rng::with_seed(seed), 0);
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut fed = 0;
         while fed < bytes.len() {
             let next = bytes.len().min(fed + rng.usize(1..200));
             probe.feed(Side::Client, &bytes[fed..next]);
@@ -194,9 +195,9 @@ proptest! {
             forwarded = forwarded.max(fed.saturating_sub(probe.inspector.withheld(Side::Client)));
         }
         probe.with(|inspector, cx| inspector.abandon(cx));
-        let ours: Vec<_> = probe.exchanges().iter().map(|it| it.split(' ').next().unwrap().to_owned()).collect();
+        let ours: Vec<_> = probe.exchanges().iter().map(|line| line.split(' ').next().unwrap().to_owned()).collect();
         let theirs = block_on(hyper_requests(&bytes[..forwarded]));
-        let theirs: Vec<_> = theirs.iter().map(|it| it.split(' ').next().unwrap().replace('\'', "\\'")).collect();
+        let theirs: Vec<_> = theirs.iter().map(|line| line.split(' ').next().unwrap().replace('\'', "\\'")).collect();
         prop_assert!(ours.starts_with(&theirs), "{ours:?} against {theirs:?} in {}", bytes.escape_ascii());
     }
 }

@@ -75,7 +75,8 @@ async fn serve(io: DuplexStream, table_size: u32, calls: Vec<Call>) {
         .initial_window_size(1 << 24)
         .initial_connection_window_size(1 << 24);
     let mut connection = builder.handshake::<_, Bytes>(io).await.unwrap();
-    let (mut calls, mut requests) = (calls.into_iter(), Vec::new());
+    let mut calls = calls.into_iter();
+    let mut requests = Vec::new();
     while let Some(Ok((request, mut respond))) = connection.accept().await {
         requests.push(request);
         let call = calls.next().unwrap();
@@ -103,18 +104,23 @@ async fn serve(io: DuplexStream, table_size: u32, calls: Vec<Call>) {
 }
 
 /// Makes the calls, `batch` at a time, and returns what the client saw and what crossed the wire.
-async fn converse(calls: Vec<Call>, tables: (u32, u32), batch: usize) -> (Vec<String>, Wire) {
+async fn make_calls(
+    calls: Vec<Call>,
+    [server_table, client_table]: [u32; 2],
+    batch: usize,
+) -> (Vec<String>, Wire) {
     let wire = Wire::default();
-    let ((client, client_far), (server, server_far)) = (duplex(1 << 22), duplex(1 << 22));
-    let ((from_client, to_client), (from_server, to_server)) =
-        (split(client_far), split(server_far));
+    let (client, client_far) = duplex(1 << 22);
+    let (server, server_far) = duplex(1 << 22);
+    let (from_client, to_client) = split(client_far);
+    let (from_server, to_server) = split(server_far);
     tokio::spawn(tap(Side::Client, from_client, to_server, wire.clone()));
     tokio::spawn(tap(Side::Server, from_server, to_client, wire.clone()));
-    tokio::spawn(serve(server, tables.0, calls.clone()));
+    tokio::spawn(serve(server, server_table, calls.clone()));
 
     let mut builder = h2::client::Builder::new();
     builder
-        .header_table_size(tables.1)
+        .header_table_size(client_table)
         .initial_window_size(1 << 24)
         .initial_connection_window_size(1 << 24);
     let (mut sender, connection) = builder.handshake::<_, Bytes>(client).await.unwrap();
@@ -147,7 +153,8 @@ async fn converse(calls: Vec<Call>, tables: (u32, u32), batch: usize) -> (Vec<St
             };
             while response.body_mut().data().await.is_some() {}
             let trailers = response.body_mut().trailers().await.unwrap();
-            let grpc = trailers.map(|it| format!(" {}", it["grpc-status"].to_str().unwrap()));
+            let grpc =
+                trailers.map(|fields| format!(" {}", fields["grpc-status"].to_str().unwrap()));
             seen.push(format!(
                 "{line} {}{}",
                 response.status().as_u16(),
@@ -168,8 +175,9 @@ proptest! {
         batch in 1..8_usize,
         seed: u64,
     ) {
-        let (mut expected, wire) = block_on(converse(calls, tables.into(), batch));
-        let (mut probe, rng) = (Probe::new(PortHandling::Sniff), &mut fastrand::Rng::with_seed(seed));
+        let (mut expected, wire) = block_on(make_calls(calls, tables, batch));
+        let mut probe = Probe::new(PortHandling::Sniff);
+        let rng = &mut fastrand::Rng::with_seed(seed);
         for (from, bytes) in wire.lock().unwrap().iter() {
             probe.feed_split(*from, bytes, rng);
         }

@@ -2,7 +2,7 @@
 
 use portwise::{
     model::{Handling, Limits, PortHandling, Side},
-    wire::sniff::{Sniffer, Verdict},
+    wire::sniff::{SniffVerdict, Sniffer},
 };
 use proptest::{collection::vec, prelude::*};
 
@@ -31,16 +31,16 @@ fn cut(opening: &Opening, index: usize, at: usize) -> impl Iterator<Item = (Side
 fn every_opening_gets_one_verdict_at_every_split_point() {
     for opening in openings::all() {
         let expected = match opening.expected() {
-            Handling::Undecided => Verdict::Undecided,
-            Handling::Opaque => Verdict::Opaque,
-            Handling::Http1 | Handling::Websocket => Verdict::Http1,
-            Handling::H2c => Verdict::H2c,
+            Handling::Undecided => SniffVerdict::Undecided,
+            Handling::Opaque => SniffVerdict::Opaque,
+            Handling::Http1 | Handling::Websocket => SniffVerdict::Http1,
+            Handling::H2c => SniffVerdict::H2c,
         };
         for (index, chunk) in opening.chunks.iter().enumerate() {
             for at in 0..chunk.bytes.len() {
                 let mut sniffer = sniffer();
                 let verdict = cut(&opening, index, at)
-                    .map(|(from, it)| sniffer.feed(from, it))
+                    .map(|(from, bytes)| sniffer.feed(from, bytes))
                     .last();
                 assert_eq!(
                     verdict,
@@ -77,24 +77,24 @@ fn no_opening_gets_a_wrong_name_or_handling_however_it_is_split() {
 #[test]
 fn the_verdict_comes_at_the_first_byte_that_settles_it() {
     for (bytes, verdict) in [
-        (&b"\0"[..], Verdict::Opaque),
-        (b"GET /key\r", Verdict::Opaque),
-        (b"OPTIONS * R", Verdict::Opaque),
-        (b"CONNECT\n", Verdict::Opaque),
-        (b"GET / HTTP/1.2", Verdict::Opaque),
-        (b"GET / HTTP/1.1 ", Verdict::Opaque),
-        (b"GET / h", Verdict::Opaque),
-        (b"PRI * HTTP/2.0\r\n\r\nX", Verdict::Opaque),
-        (b"\r\nPRI * HTTP/2", Verdict::Opaque),
-        (b"\r\n\nx / HTTP/1.0\n", Verdict::Http1),
-        (b"PRI * HTTP/1.1\r\n", Verdict::Http1),
-        (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", Verdict::H2c),
+        (&b"\0"[..], SniffVerdict::Opaque),
+        (b"GET /key\r", SniffVerdict::Opaque),
+        (b"OPTIONS * R", SniffVerdict::Opaque),
+        (b"CONNECT\n", SniffVerdict::Opaque),
+        (b"GET / HTTP/1.2", SniffVerdict::Opaque),
+        (b"GET / HTTP/1.1 ", SniffVerdict::Opaque),
+        (b"GET / h", SniffVerdict::Opaque),
+        (b"PRI * HTTP/2.0\r\n\r\nX", SniffVerdict::Opaque),
+        (b"\r\nPRI * HTTP/2", SniffVerdict::Opaque),
+        (b"\r\n\nx / HTTP/1.0\n", SniffVerdict::Http1),
+        (b"PRI * HTTP/1.1\r\n", SniffVerdict::Http1),
+        (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", SniffVerdict::H2c),
     ] {
         let (last, before) = bytes.split_last().unwrap();
         let mut sniffer = sniffer();
         assert_eq!(
             sniffer.feed(Side::Client, before),
-            Verdict::Undecided,
+            SniffVerdict::Undecided,
             "{}",
             bytes.escape_ascii()
         );
@@ -112,15 +112,15 @@ fn a_server_that_has_spoken_rules_out_http1_but_not_h2c() {
     let mut sniffer = sniffer();
     assert_eq!(
         sniffer.feed(Side::Server, b"\0\0\0\x04\0\0\0\0\0"),
-        Verdict::Undecided
+        SniffVerdict::Undecided
     );
     assert_eq!(
         sniffer.clone().feed(Side::Client, b"GET / HTTP/1.1\r\n"),
-        Verdict::Opaque
+        SniffVerdict::Opaque
     );
     assert_eq!(
         sniffer.feed(Side::Client, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"),
-        Verdict::H2c
+        SniffVerdict::H2c
     );
 }
 
@@ -129,11 +129,11 @@ fn a_request_line_may_fill_the_head_limit_and_no_more() {
     let line = |length: usize| format!("GET /{} HTTP/1.1\r\n", "a".repeat(length - 16));
     assert_eq!(
         Sniffer::new(100).feed(Side::Client, line(100).as_bytes()),
-        Verdict::Http1
+        SniffVerdict::Http1
     );
     assert_eq!(
         Sniffer::new(100).feed(Side::Client, line(101).as_bytes()),
-        Verdict::Opaque
+        SniffVerdict::Opaque
     );
 }
 
@@ -183,19 +183,17 @@ proptest! {
         let mut probe = Probe::new(PortHandling::Sniff);
         probe.feed_split(Side::Client, &frame, &mut fastrand::Rng::with_seed(seed));
         prop_assert_eq!(probe.handling(), Handling::Opaque);
-        prop_assert_eq!(sniffer().feed(Side::Client, &frame), Verdict::Opaque);
+        prop_assert_eq!(sniffer().feed(Side::Client, &frame), SniffVerdict::Opaque);
     }
 }
 
 #[test]
 fn kafka_and_tls_openings_give_their_details_however_they_are_split() {
-    let (mut details, mut rng) = (
-        std::collections::HashMap::new(),
-        fastrand::Rng::with_seed(1),
-    );
+    let mut details = std::collections::HashMap::new();
+    let mut rng = fastrand::Rng::with_seed(1);
     for opening in openings::all()
         .into_iter()
-        .filter(|it| ["kafka", "tls"].contains(&it.name()))
+        .filter(|opening| ["kafka", "tls"].contains(&opening.name()))
     {
         for port in [
             PortHandling::Sniff,

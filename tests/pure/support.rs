@@ -1,11 +1,11 @@
-//! An inspector with a notebook, and small builders.
+//! An inspector that records its events, and small builders.
 
 use std::time::Duration;
 
 use portwise::{
     catalog::{Catalog, manifest},
     model::{Fault, Handling, Limits, OnMismatch, PortHandling, Protocol, Side},
-    wire::{Context, Event, Exchange, Inspector},
+    wire::{Context, Event, Inspector},
 };
 use proptest::test_runner::{Config, RngSeed};
 
@@ -52,16 +52,13 @@ impl Probe {
 
     pub fn with(&mut self, step: impl FnOnce(&mut Inspector, &mut Context)) {
         let emit = &mut |event| self.events.push(event);
-        let (limits, now) = (&self.limits, Duration::ZERO);
-        step(
-            &mut self.inspector,
-            &mut Context {
-                limits,
-                now,
-                describe_requests: true,
-                emit,
-            },
-        );
+        let mut cx = Context {
+            limits: &self.limits,
+            now: Duration::ZERO,
+            describe_requests: true,
+            emit,
+        };
+        step(&mut self.inspector, &mut cx);
     }
 
     pub fn feed(&mut self, from: Side, bytes: &[u8]) {
@@ -82,33 +79,24 @@ impl Probe {
     }
 
     pub fn handling(&self) -> Handling {
-        let last = self.last(|event| {
-            if let Event::Handling(it) = event {
-                Some(*it)
-            } else {
-                None
-            }
+        let last = self.last(|event| match event {
+            Event::Handling(handling) => Some(*handling),
+            _ => None,
         });
         last.unwrap_or(self.port.initial())
     }
 
     pub fn observed(&self) -> Option<Protocol> {
-        self.last(|event| {
-            if let Event::Observed(it) = event {
-                Some(*it)
-            } else {
-                None
-            }
+        self.last(|event| match event {
+            Event::Observed(protocol) => Some(*protocol),
+            _ => None,
         })
     }
 
     pub fn detail(&self) -> Option<String> {
-        self.last(|event| {
-            if let Event::Detail(it) = event {
-                Some(it.to_string())
-            } else {
-                None
-            }
+        self.last(|event| match event {
+            Event::Detail(detail) => Some(detail.to_string()),
+            _ => None,
         })
     }
 
@@ -121,26 +109,20 @@ impl Probe {
 
     /// `METHOD PATH STATUS [GRPC-STATUS]` for each finished request.
     pub fn exchanges(&self) -> Vec<String> {
-        let line = |Exchange {
-                        request,
-                        status,
-                        grpc_status,
-                        ..
-                    }: &Exchange| {
-            let [method, path] =
-                [&request.method, &request.path].map(|it| it.as_deref().unwrap_or("-"));
-            let grpc = grpc_status.map(|it| format!(" {it}")).unwrap_or_default();
-            format!("{method} {path} {}{grpc}", status.unwrap_or(0))
-        };
-        let all = self.events.iter();
-        all.filter_map(|event| {
-            if let Event::Exchange(it) = event {
-                Some(line(it))
-            } else {
-                None
+        let mut lines = Vec::new();
+        for event in &self.events {
+            let Event::Exchange(exchange) = event else {
+                continue;
+            };
+            let method = exchange.request.method.as_deref().unwrap_or("-");
+            let path = exchange.request.path.as_deref().unwrap_or("-");
+            let mut line = format!("{method} {path} {}", exchange.status.unwrap_or(0));
+            if let Some(grpc_status) = exchange.grpc_status {
+                line += &format!(" {grpc_status}");
             }
-        })
-        .collect()
+            lines.push(line);
+        }
+        lines
     }
 
     fn last<T>(&self, pick: impl Fn(&Event) -> Option<T>) -> Option<T> {

@@ -51,7 +51,9 @@ pub fn check_request(head: &[u8]) {
     };
     assert_eq!(conversation.feed(Side::Client, edited.bytes(), cx), Ok(()));
     assert_eq!(
-        conversation.held_request().map(|gate| gate.head_length),
+        conversation
+            .held_request()
+            .map(|request| request.head_length),
         Some(edited.bytes().len())
     );
 }
@@ -68,10 +70,8 @@ pub fn check_response(bytes: &[u8], piece: usize, limit: usize) {
     let mut edited = Http1Head::new(&head);
     edit(&mut edited);
     let length = edited.bytes().len();
-    assert_eq!(
-        hold(edited.bytes(), usize::MAX, usize::MAX).0,
-        Held::Head { status, length }
-    );
+    let (held_again, _) = hold(edited.bytes(), usize::MAX, usize::MAX);
+    assert_eq!(held_again, Held::Head { status, length });
 }
 
 fn edit(head: &mut Http1Head) {

@@ -64,9 +64,9 @@ fn check(data: &[u8], piece: usize, on_mismatch: OnMismatch, mode: InspectMode) 
             Side::Server => {
                 filters::check_response(bytes, piece, limits.head_size);
                 if !connection.retries(bytes) {
-                    bytes
-                        .chunks(piece)
-                        .for_each(|bytes| connection.hear_server(bytes));
+                    for bytes in bytes.chunks(piece) {
+                        connection.hear_server(bytes);
+                    }
                 }
             }
         }
@@ -198,7 +198,7 @@ impl<'a> Connection<'a> {
     /// Decides for the request at the gate, and returns whether it has gone on.
     fn pass(&mut self, gate: PendingRequest) -> bool {
         let mut alone = Connection::new(self.limits, OnMismatch::Refuse);
-        // Between messages a stray CR is passed over, but not at the start of a connection.
+        // Between messages a lone CR is passed over, but not at the start of a connection.
         let line_ends = self
             .withheld
             .iter()
@@ -253,7 +253,11 @@ impl<'a> Connection<'a> {
                     self.unanswered, 0,
                     "an upstream that owes a response was left"
                 );
-                self.upstream = (next == Next::Switch).then_some(backend);
+                self.upstream = if next == Next::Switch {
+                    Some(backend)
+                } else {
+                    None
+                };
             }
         }
         self.is_followed = route == Route::Followed;

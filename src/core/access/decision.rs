@@ -10,11 +10,12 @@ use std::{
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::{PodPolicies, PodPolicy, PolicyMode, Source};
-use crate::core::{
-    dispatch::PlaintextPolicy,
-    model::{Account, printable},
+use super::{
+    plaintext::PlaintextPolicy,
+    pod_policies::{PodPolicies, PodPolicy},
+    policy::{PolicyMode, Source},
 };
+use crate::core::model::{Account, printable};
 
 /// How many policies a denial names.
 const MAX_NAMED: usize = 3;
@@ -24,28 +25,33 @@ const MAX_NAMED: usize = 3;
 pub struct Call {
     /// The SPIFFE ID that the caller has proved. `None` for plaintext.
     pub identity: Option<Arc<str>>,
-    /// Where its packets come from, whatever a PROXY header says. Only a tool can lack it.
+    /// The source address of the packets, whatever a PROXY header says. Only a tool may not know
+    /// it.
     pub address: Option<IpAddr>,
-    /// The pod's port that it has dialled.
+    /// The pod's port that the caller has dialled.
     pub port: u16,
 }
 
+/// Whether a call is admitted, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum AccessVerdict {
     /// No policy selects the pod.
     Unrestricted,
+    /// This rule admits the call.
     Allowed(Arc<RuleRef>),
-    /// It is admitted, but would be denied if the pod's policies were enforced.
+    /// The call is admitted, but would be denied if the pod's policies were enforced.
     Audited,
     Denied(Denial),
 }
 
+/// Why a call is denied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Denial {
-    /// Strict mode refuses it, whatever the policies say.
+    /// Strict mode refuses plaintext, whatever the policies say.
     Plaintext,
+    /// Policies select the pod, and none of their rules admits the call.
     NoRule,
-    /// A policy may select the pod, and which is not known.
+    /// The pod's policies have not arrived yet.
     PoliciesUnknown,
 }
 
@@ -54,7 +60,7 @@ pub enum Denial {
 pub struct RuleRef {
     /// `NAMESPACE/NAME`.
     pub policy: Arc<str>,
-    /// Its place in `spec.rules`, from 0.
+    /// The rule's place in `spec.rules`, from 0.
     pub index: usize,
 }
 
@@ -62,10 +68,10 @@ pub struct RuleRef {
 #[derive(Debug, Default)]
 pub struct AccessTable {
     policies: PodPolicies,
-    /// The strictest of the policies' modes.
+    /// The strictest of the policies' modes. `None` if no policy selects the pod.
     mode: Option<PolicyMode>,
     grants: HashMap<Source, Grants>,
-    /// Of the sources that are CIDRs.
+    /// The prefix lengths of the sources that are CIDRs. An address is looked up once for each.
     prefix_lengths: BTreeSet<u8>,
 }
 
@@ -77,20 +83,24 @@ struct Grants {
 }
 
 /// Decides on `call`. `table` is `None` while the pod's policies are not known.
-pub fn authorize(plaintext: &PlaintextPolicy, table: Option<&AccessTable>, call: &Call) -> Verdict {
+pub fn authorize(
+    plaintext: &PlaintextPolicy,
+    table: Option<&AccessTable>,
+    call: &Call,
+) -> AccessVerdict {
     if call.identity.is_none() && !plaintext.admits(call.port) {
-        return Verdict::Denied(Denial::Plaintext);
+        return AccessVerdict::Denied(Denial::Plaintext);
     }
     let Some(table) = table else {
-        return Verdict::Denied(Denial::PoliciesUnknown);
+        return AccessVerdict::Denied(Denial::PoliciesUnknown);
     };
     let Some(mode) = table.mode else {
-        return Verdict::Unrestricted;
+        return AccessVerdict::Unrestricted;
     };
     match (table.rule_for(call), mode) {
-        (Some(rule), _) => Verdict::Allowed(rule.clone()),
-        (None, PolicyMode::Audit) => Verdict::Audited,
-        (None, PolicyMode::Enforce) => Verdict::Denied(Denial::NoRule),
+        (Some(rule), _) => AccessVerdict::Allowed(rule.clone()),
+        (None, PolicyMode::Audit) => AccessVerdict::Audited,
+        (None, PolicyMode::Enforce) => AccessVerdict::Denied(Denial::NoRule),
     }
 }
 
@@ -106,7 +116,7 @@ pub fn explain(denial: Denial, table: Option<&AccessTable>, call: &Call) -> Stri
     }
 }
 
-impl Verdict {
+impl AccessVerdict {
     pub fn admits(&self) -> bool {
         !matches!(self, Self::Denied(_))
     }
@@ -139,12 +149,12 @@ impl AccessTable {
         Self { policies, ..table }
     }
 
-    /// All that select the pod.
+    /// All the policies that select the pod.
     pub fn policies(&self) -> &PodPolicies {
         &self.policies
     }
 
-    /// Those whose rules count.
+    /// The policies whose rules count: those that enforce, or the audits if none does.
     pub fn deciding(&self) -> impl Iterator<Item = &PodPolicy> {
         self.policies
             .all
@@ -160,17 +170,15 @@ impl AccessTable {
             .map(|policy| &*policy.name)
             .collect();
         let named = named.join(", ");
-        let more = if self.deciding().nth(MAX_NAMED).is_some() {
-            " and others"
-        } else {
-            ""
-        };
-        let flaw = self
-            .policies
-            .first_flaw()
-            .map(|(name, flaw)| format!("; {name}: {flaw}"));
-        let flaw = flaw.unwrap_or_default();
-        format!("no rule of AccessPolicy {named}{more} admits {call}{flaw}")
+        let mut why = format!("no rule of AccessPolicy {named}");
+        if self.deciding().count() > MAX_NAMED {
+            why += " and others";
+        }
+        why += &format!(" admits {call}");
+        if let Some((name, flaw)) = self.policies.first_flaw() {
+            why += &format!("; {name}: {flaw}");
+        }
+        why
     }
 
     fn add(&mut self, policy: &PodPolicy) {
@@ -198,37 +206,50 @@ impl AccessTable {
         }
     }
 
-    /// The first rule that admits `call`, by its policy's name.
+    /// The first rule that admits `call`, in the order of the policies' names.
     fn rule_for(&self, call: &Call) -> Option<&Arc<RuleRef>> {
+        self.sources_of(call)
+            .filter_map(|source| self.grants.get(&source)?.rule_for(call.port))
+            .min()
+    }
+
+    /// Every source that a rule could name, and that covers the caller.
+    fn sources_of(&self, call: &Call) -> impl Iterator<Item = Source> {
         let account = call.identity.as_deref().and_then(Account::from_spiffe_id);
-        let by_identity = account.into_iter().flat_map(|Account { namespace, name }| {
+        let by_identity = account.into_iter().flat_map(|account| {
             [
-                Source::Namespace(namespace.clone()),
-                Source::ServiceAccount { namespace, name },
+                Source::Namespace(account.namespace.clone()),
+                Source::ServiceAccount {
+                    namespace: account.namespace,
+                    name: account.name,
+                },
             ]
         });
         let by_address = self.prefix_lengths.iter().filter_map(|length| {
             let network = IpNet::new(call.address?.to_canonical(), *length).ok()?;
             Some(Source::Cidr(network.trunc()))
         });
-        let grants = by_identity
-            .chain(by_address)
-            .filter_map(|source| self.grants.get(&source));
-        let rules =
-            grants.map(|grants| [grants.by_port.get(&call.port), grants.every_port.as_ref()]);
-        rules.flatten().flatten().min()
+        by_identity.chain(by_address)
+    }
+}
+
+impl Grants {
+    fn rule_for(&self, port: u16) -> Option<&Arc<RuleRef>> {
+        self.by_port
+            .get(&port)
+            .into_iter()
+            .chain(&self.every_port)
+            .min()
     }
 }
 
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self
-            .identity
-            .as_deref()
-            .map(|id| Account::from_spiffe_id(id).ok_or(id))
-        {
-            Some(Ok(account)) => account.fmt(f)?,
-            Some(Err(id)) => f.write_str(id)?,
+        match &self.identity {
+            Some(id) => match Account::from_spiffe_id(id) {
+                Some(account) => account.fmt(f)?,
+                None => f.write_str(id)?,
+            },
             None => f.write_str("plaintext")?,
         }
         if let Some(address) = self.address {

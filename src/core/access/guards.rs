@@ -1,4 +1,4 @@
-//! What a pod must remember of its guards when its node restarts.
+//! The restrictions that a pod must still have after its node restarts.
 //!
 //! A sidecar's saved state is in memory, and a pod's spec cannot change. So when a running pod
 //! becomes strict, or an enforcing policy selects it, the controller records that in an annotation.
@@ -12,7 +12,7 @@ use crate::core::{
     yaml::Node,
 };
 
-/// How much more closed a pod has become since its admission.
+/// The restrictions that a pod has gained since it was created.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Guards {
@@ -43,7 +43,7 @@ pub struct GuardRecord {
 
 impl Guards {
     const VERSION: u32 = 1;
-    /// What a record that cannot be understood stands for.
+    /// Every restriction. An annotation that cannot be understood is read as this.
     pub const ALL: Self = Self {
         is_guarded: true,
         is_strict: true,
@@ -68,16 +68,14 @@ impl Guards {
         if self == Self::default() {
             return None;
         }
-        Some(
-            serde_json::json!(Stored {
-                version: Self::VERSION,
-                guards: self
-            })
-            .to_string(),
-        )
+        let stored = Stored {
+            version: Self::VERSION,
+            guards: self,
+        };
+        Some(serde_json::json!(stored).to_string())
     }
 
-    /// Every guard that either has.
+    /// Every restriction that either has.
     pub fn union(self, other: Self) -> Self {
         Self {
             is_guarded: self.is_guarded || other.is_guarded,
@@ -87,7 +85,8 @@ impl Guards {
 }
 
 impl GuardRecord {
-    /// `None` for a pod whose sidecar has no file for the record, or never hears from a controller.
+    /// Reads a pod's record. `None` if its sidecar has no file for one, or never hears from a
+    /// controller.
     pub fn read(pod: &Node, settings: &MeshSettings) -> Option<Self> {
         if !settings.has_guards_file || !settings.has_controller_ca || settings.lacks_cluster_dns {
             return None;
@@ -105,7 +104,8 @@ impl GuardRecord {
         })
     }
 
-    /// Whether the annotation must say that an enforcing policy selects the pod, given that one does.
+    /// Whether the annotation must say that an enforcing policy selects the pod, given that one
+    /// does.
     pub fn needs_policy_recorded(self) -> bool {
         !self.is_guarded_by_spec
     }

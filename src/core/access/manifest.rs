@@ -1,13 +1,18 @@
 //! Reads an AccessPolicy's manifest.
 //!
-//! Nothing is passed over, since a field that is misspelt, or is of a later release, may have been
+//! No field is ignored, since one that is misspelt, or is of a later release, may have been
 //! meant to narrow a rule.
 
 use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::{AccessPolicy, GROUP, KIND, LabelSelector, PolicyMode, Rule, Source, VERSION};
+pub use super::strict::MAX_ITEMS;
+use super::{
+    policy::{AccessPolicy, GROUP, KIND, PolicyMode, Rule, Source, VERSION},
+    selector::LabelSelector,
+    strict::{check_keys, list, worded},
+};
 use crate::core::{
     catalog::Name,
     config::values,
@@ -15,10 +20,20 @@ use crate::core::{
     yaml::Node,
 };
 
-/// Of rules, of one rule's sources and of its ports. The CRD has the same limit.
-pub const MAX_ITEMS: usize = 100;
+/// Why a single value in a policy is not valid.
+#[derive(Debug, thiserror::Error)]
+enum PolicyValueError {
+    #[error("{found:?} is not {expected}")]
+    WrongType { found: String, expected: String },
+    #[error("{0:?} is IPv4 in the form of IPv6")]
+    MappedIpv4(String),
+    #[error("{0:?} is not one port's number or name")]
+    PortRange(String),
+    #[error(transparent)]
+    Unparsable(Box<dyn std::error::Error>),
+}
 
-/// Reads a policy. It cannot fail: what cannot be understood becomes the policy's flaw.
+/// Reads a policy. This cannot fail: what cannot be understood becomes the policy's flaw.
 pub fn read(name: Name, object: &Node) -> AccessPolicy {
     let metadata = |key| object.at(&["metadata", key]).and_then(Node::as_str);
     let mut policy = AccessPolicy {
@@ -34,20 +49,22 @@ pub fn read(name: Name, object: &Node) -> AccessPolicy {
     policy
 }
 
-/// Opens `policy` up step by step, from the strictest that there is, and stops at the first flaw.
+/// Fills in `policy`, which begins as the strictest that there is, and stops at the first flaw.
 fn fill(policy: &mut AccessPolicy, object: &Node) -> Result<(), Problem> {
     check_type(object)?;
-    let spec = object
-        .get("spec")?
-        .ok_or_else(|| object.problem("spec is missing"))?;
+    let Some(spec) = object.get("spec")? else {
+        return Err(object.problem("spec is missing"));
+    };
+    // A bad mode is reported only after the selector is read, so that it closes only the selected
+    // pods.
     let mode = spec.read("mode", str::parse);
     if let Ok(Some(mode)) = mode {
         policy.mode = mode;
     }
-    let missing = || spec.problem("podSelector is missing ({} stands for every pod)");
-    policy.selector = Some(LabelSelector::read(
-        spec.get("podSelector")?.ok_or_else(missing)?,
-    )?);
+    let Some(selector) = spec.get("podSelector")? else {
+        return Err(spec.problem("podSelector is missing ({} stands for every pod)"));
+    };
+    policy.selector = Some(LabelSelector::read(selector)?);
     mode?;
     check_keys(
         object,
@@ -63,17 +80,20 @@ fn fill(policy: &mut AccessPolicy, object: &Node) -> Result<(), Problem> {
 }
 
 fn check_type(object: &Node) -> Result<(), Problem> {
-    let known = [
-        ("kind", KIND.to_owned()),
-        ("apiVersion", format!("{GROUP}/{VERSION}")),
-    ];
-    for (key, known) in known {
-        object.read(key, |text| match text.eq_ignore_ascii_case(&known) {
-            true => Ok(()),
-            false => Err(format!("{text:?} is not {known}")),
-        })?;
-    }
+    let api_version = format!("{GROUP}/{VERSION}");
+    object.read("kind", worded(|text| expect(text, KIND)))?;
+    object.read("apiVersion", worded(|text| expect(text, &api_version)))?;
     Ok(())
+}
+
+fn expect(text: &str, expected: &str) -> Result<(), PolicyValueError> {
+    if text.eq_ignore_ascii_case(expected) {
+        return Ok(());
+    }
+    Err(PolicyValueError::WrongType {
+        found: text.to_owned(),
+        expected: expected.to_owned(),
+    })
 }
 
 fn read_rule(rule: &Node, namespace: &Arc<str>) -> Result<Rule, Problem> {
@@ -90,7 +110,7 @@ fn read_rule(rule: &Node, namespace: &Arc<str>) -> Result<Rule, Problem> {
     };
     let ports = list(rule, "ports")?
         .iter()
-        .map(|port| port.scalar("ports", read_port));
+        .map(|port| port.scalar("ports", worded(read_port)));
     let ports = ports.collect::<Result<Vec<_>, _>>()?;
     if ports.is_empty() {
         return Err(written.problem("ports is empty (leave it out for every port)"));
@@ -112,7 +132,8 @@ fn read_source(source: &Node, own_namespace: &Arc<str>) -> Result<Source, Proble
     }
     let account = source.read("serviceAccount", values::object_name)?;
     let namespace = source.read("namespace", values::namespace)?.map(Arc::from);
-    match (account, namespace, source.read("cidr", read_cidr)?) {
+    let cidr = source.read("cidr", worded(read_cidr))?;
+    match (account, namespace, cidr) {
         (Some(name), namespace, None) => Ok(Source::ServiceAccount {
             namespace: namespace.unwrap_or_else(|| own_namespace.clone()),
             name: name.into(),
@@ -126,40 +147,23 @@ fn read_source(source: &Node, own_namespace: &Arc<str>) -> Result<Source, Proble
     }
 }
 
-fn read_cidr(text: &str) -> Result<IpNet, String> {
-    match values::cidr(text)? {
-        IpNet::V6(network) if network.addr().to_ipv4_mapped().is_some() => {
-            Err(format!("{text:?} is IPv4 in the form of IPv6"))
+fn read_cidr(text: &str) -> Result<IpNet, PolicyValueError> {
+    match values::cidr(text) {
+        Ok(IpNet::V6(network)) if network.addr().to_ipv4_mapped().is_some() => {
+            Err(PolicyValueError::MappedIpv4(text.to_owned()))
         }
-        network => Ok(network),
+        Ok(network) => Ok(network),
+        Err(error) => Err(PolicyValueError::Unparsable(error.into())),
     }
 }
 
-/// A range such as `8000-9000` would pass for a name, but that a name has a letter.
-fn read_port(text: &str) -> Result<PortRef, String> {
-    match text.parse()? {
-        PortRef::Name(name) if !name.contains(|c: char| c.is_ascii_alphabetic()) => {
-            Err(format!("{text:?} is not one port's number or name"))
+/// Reads a port's number or name. A name must have a letter, or `8000-9000` would pass for one.
+fn read_port(text: &str) -> Result<PortRef, PolicyValueError> {
+    match text.parse::<PortRef>() {
+        Ok(PortRef::Name(name)) if !name.contains(|c: char| c.is_ascii_alphabetic()) => {
+            Err(PolicyValueError::PortRange(text.to_owned()))
         }
-        port => Ok(port),
-    }
-}
-
-/// Checks that `node`, which is called `what` in an error, is a mapping with only `known` keys.
-pub(super) fn check_keys(node: &Node, what: &str, known: &[&str]) -> Result<(), Problem> {
-    for (key, value) in node.pairs(what)? {
-        if !known.iter().any(|known| known.eq_ignore_ascii_case(key)) {
-            let known = known.join(", ");
-            return Err(value.problem(format!("{what} has no field {key:?} (it has {known})")));
-        }
-    }
-    Ok(())
-}
-
-pub(super) fn list<'a>(parent: &'a Node, key: &str) -> Result<&'a [Node], Problem> {
-    let items = parent.list(key)?;
-    match items.get(MAX_ITEMS) {
-        Some(item) => Err(item.problem(format!("{key} has more than {MAX_ITEMS} items"))),
-        None => Ok(items),
+        Ok(port) => Ok(port),
+        Err(error) => Err(PolicyValueError::Unparsable(error.into())),
     }
 }

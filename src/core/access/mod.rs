@@ -1,7 +1,7 @@
 //! AccessPolicy: who may call which port of a pod.
 //!
 //! A manifest becomes an [`AccessPolicy`]. Those that select one pod become its [`PodPolicies`],
-//! which is what its sidecar is told. An [`AccessTable`] indexes them, and [`authorize`] decides.
+//! which is what its sidecar is sent. An [`AccessTable`] indexes them, and [`authorize`] decides.
 //!
 //! Every step fails closed. What cannot be understood still selects pods, and admits nobody.
 
@@ -9,16 +9,19 @@ mod decision;
 mod guards;
 pub mod manifest;
 pub mod mode;
+mod plaintext;
 mod pod;
 mod pod_policies;
 mod policy;
 mod selector;
+mod strict;
 
-pub use decision::{AccessTable, Call, Denial, RuleRef, Verdict, authorize, explain};
+// BRIDGE: rename `Verdict` to `AccessVerdict` in proxy/{control/guard,inbound/access,telemetry/access}.rs and tools/{explain/access,policy/draft}.rs.
+pub use decision::AccessVerdict as Verdict;
+pub use decision::{AccessTable, AccessVerdict, Call, Denial, RuleRef, authorize, explain};
 pub use guards::{GuardRecord, Guards};
+pub use plaintext::PlaintextPolicy;
 pub use pod::{Gap, PodProfile};
 pub use pod_policies::{MAX_GRANTS, PodPolicies, PodPolicy, PodRule};
 pub use policy::{AccessPolicy, GROUP, KIND, PolicyMode, Rule, Source, VERSION};
-pub use selector::{LabelSelector, Labels};
-
-pub use crate::core::dispatch::PlaintextPolicy;
+pub use selector::{LabelSelector, Labels, SelectorError};

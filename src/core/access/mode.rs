@@ -5,12 +5,13 @@ use crate::core::model::MeshMode;
 /// What a namespace's setting means for a pod that has none of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ModeChange {
+    /// The mode that the pod has from now on.
     pub in_force: MeshMode,
     /// The mode that the pod gets only once it is recreated.
     pub after_restart: Option<MeshMode>,
 }
 
-/// `of_namespace` is `None` if the namespace says nothing, and the pod's `default` counts.
+/// Works out a running pod's mode. If the namespace names none, the pod's `default` counts.
 ///
 /// A pod that is `off` has other redirect rules, and its peers take it for unmeshed. So only
 /// `permissive` and `strict` can replace each other.

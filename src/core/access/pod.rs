@@ -4,13 +4,15 @@ use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
 
-use super::{GuardRecord, Labels};
+use super::{guards::GuardRecord, selector::Labels};
 use crate::core::{
     catalog::{MeshSettings, workload::Template},
     model::{Capability, named_enum},
     yaml::Node,
 };
 
+/// What decides which policies select a pod, and whether it can enforce them.
+///
 /// The default is a pod with no label and no port, which enforces its policies.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodProfile {
@@ -20,8 +22,9 @@ pub struct PodProfile {
     pub named_ports: Vec<(String, u16)>,
     /// A pod that is still starting may not have said yet what its sidecar can do.
     pub is_pending: bool,
+    /// Why the pod does not fully enforce its policies, if it does not.
     pub gap: Option<Gap>,
-    /// `None` if its sidecar would not read such a record.
+    /// What the pod would start with after a reboot. `None` if its sidecar reads no such record.
     pub guard_record: Option<GuardRecord>,
 }
 
@@ -75,14 +78,18 @@ impl PodProfile {
 }
 
 impl Gap {
-    /// That of a pod whose redirect leaves these ports and clients alone.
+    /// The gap of a pod whose redirect skips these inbound ports and these clients.
     pub fn of_skips(ports: &[RangeInclusive<u16>], sources: &[IpNet]) -> Option<Self> {
         if !ports.is_empty() {
-            return Some(Self::SkippedPort);
+            Some(Self::SkippedPort)
+        } else if !sources.is_empty() {
+            Some(Self::SkippedCidr)
+        } else {
+            None
         }
-        (!sources.is_empty()).then_some(Self::SkippedCidr)
     }
 
+    /// How the user can fix the gap.
     pub fn remedy(self) -> &'static str {
         match self {
             Self::NoSidecar => "Inject it, or narrow podSelector",
@@ -99,7 +106,7 @@ impl Gap {
         }
     }
 
-    /// What to say after a pod's name.
+    /// Describes the gap, in words that follow a pod's name.
     pub fn explanation(self) -> &'static str {
         match self {
             Self::NoSidecar => "has no sidecar",

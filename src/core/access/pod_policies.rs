@@ -7,19 +7,24 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AccessPolicy, PodProfile, PolicyMode, Rule, Source};
+use super::{
+    pod::PodProfile,
+    policy::{AccessPolicy, PolicyMode, Rule, Source},
+};
 use crate::core::model::PortRef;
 
 /// How many pairs of a source and a port one pod's policies may have. A policy counts as one more.
 pub const MAX_GRANTS: usize = 20_000;
 
+/// The policies that select one pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct PodPolicies {
-    /// Those that enforce come first.
+    /// The policies that enforce come before the audits.
     pub all: Vec<PodPolicy>,
 }
 
+/// One policy, as it applies to one pod.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PodPolicy {
@@ -27,16 +32,17 @@ pub struct PodPolicy {
     pub name: Arc<str>,
     pub mode: PolicyMode,
     pub rules: Vec<PodRule>,
-    /// Why it admits nobody, whatever its author has meant.
+    /// Why the policy admits nobody, whatever its author has meant.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub flaw: Option<String>,
 }
 
+/// One rule, with the numbers that its ports have in one pod.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PodRule {
     pub from: Vec<Source>,
-    /// `None` for all. It is empty if the pod has none of the names.
+    /// `None` for every port. The list is empty if the pod has no port of any of the rule's names.
     pub ports: Option<Vec<u16>>,
 }
 
@@ -77,7 +83,7 @@ impl PodPolicies {
         Self { all }
     }
 
-    /// Stands for policies that cannot be told. It admits nobody.
+    /// A stand-in for policies that cannot be determined, which admits nobody.
     pub fn closed(name: &str, why: &str) -> Self {
         let flaw = Some(format!("{why}, so nobody is admitted"));
         let mode = PolicyMode::Enforce;
@@ -91,7 +97,7 @@ impl PodPolicies {
         }
     }
 
-    /// Whether any of them is more than an audit.
+    /// Whether any of the policies is more than an audit.
     pub fn enforces(&self) -> bool {
         self.all
             .iter()
@@ -122,13 +128,20 @@ impl PodRule {
         }
     }
 
+    /// Whether the rule applies to `port`.
     pub fn covers(&self, port: u16) -> bool {
-        self.ports
-            .as_ref()
-            .is_none_or(|ports| ports.contains(&port))
+        match &self.ports {
+            Some(ports) => ports.contains(&port),
+            None => true,
+        }
     }
 
+    /// How much the rule counts towards [`MAX_GRANTS`].
     fn grants(&self) -> usize {
-        self.from.len() * self.ports.as_ref().map_or(1, |ports| ports.len().max(1))
+        let port_count = match &self.ports {
+            Some(ports) => ports.len().max(1),
+            None => 1,
+        };
+        self.from.len() * port_count
     }
 }

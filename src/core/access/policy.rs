@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{LabelSelector, Labels};
+use super::selector::{LabelSelector, Labels};
 use crate::core::{
     catalog::Name,
     model::{PortRef, Problem, named_enum},
@@ -15,26 +15,28 @@ pub const GROUP: &str = "portwise.io";
 pub const VERSION: &str = "v1alpha1";
 pub const KIND: &str = "AccessPolicy";
 
+/// Says who may call which ports of the pods that it selects.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AccessPolicy {
     pub name: Name,
-    /// The API server's. A manifest has neither.
+    /// The API server sets `uid` and `generation`. A manifest on disk has neither.
     pub uid: Option<Box<str>>,
     pub generation: Option<u64>,
-    /// `None` if it cannot be understood. The policy then selects its whole namespace.
+    /// `None` if the selector cannot be understood. The policy then selects its whole namespace.
     pub selector: Option<LabelSelector>,
     pub mode: PolicyMode,
     /// Empty if there is a flaw.
     pub rules: Vec<Rule>,
-    /// The first thing in it that cannot be understood.
+    /// The first thing in the manifest that cannot be understood.
     pub flaw: Option<Problem>,
 }
 
 named_enum! {
     /// What becomes of a call that no rule admits.
     PolicyMode {
+        /// The call is denied.
         Enforce = "Enforce",
-        /// It is only reported.
+        /// The call is admitted, and reported.
         Audit = "Audit",
     }
 }
@@ -43,11 +45,11 @@ named_enum! {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule {
     pub from: Vec<Source>,
-    /// `None` for all.
+    /// `None` for every port.
     pub ports: Option<Vec<PortRef>>,
 }
 
-/// Some callers.
+/// The callers that one item of a rule's `from` names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub enum Source {
@@ -60,19 +62,20 @@ pub enum Source {
 }
 
 impl AccessPolicy {
-    /// Whether it selects a pod of its namespace that has these labels.
+    /// Whether the policy selects a pod of its namespace that has these labels.
     pub fn selects(&self, labels: &Labels) -> bool {
-        self.selector
-            .as_ref()
-            .is_none_or(|selector| selector.matches(labels))
+        match &self.selector {
+            Some(selector) => selector.matches(labels),
+            None => true,
+        }
     }
 
-    /// Whether it selects such a pod, and is no mere audit.
+    /// Whether the policy selects a pod with these labels, and is enforced.
     pub fn guards(&self, labels: &Labels) -> bool {
         self.mode == PolicyMode::Enforce && self.selects(labels)
     }
 
-    /// What its flaw leads to, in words.
+    /// Describes the policy's flaw and what it leads to, if there is one.
     pub fn flaw_and_effect(&self) -> Option<String> {
         let flaw = &self.flaw.as_ref()?.message;
         let reach = if self.selector.is_none() {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
-use super::manifest::{check_keys, list};
+use super::strict::{check_keys, list, worded};
 use crate::core::{
     config::values::object_name,
     model::{Problem, named_enum},
@@ -11,7 +11,7 @@ use crate::core::{
 
 pub type Labels = BTreeMap<String, String>;
 
-/// It matches the labels that meet all its requirements, so with none it matches any.
+/// Matches the labels that meet all its requirements. A selector with none matches any labels.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LabelSelector {
     requirements: Vec<Requirement>,
@@ -33,28 +33,42 @@ named_enum! {
     }
 }
 
+/// Why a part of a label selector is not valid.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SelectorError {
+    #[error("{0:?} is not a label's key")]
+    Key(String),
+    #[error("{0:?} is not a label's value")]
+    Value(String),
+    #[error("{0:?} is not KEY in (...) or KEY notin (...)")]
+    SetTerm(String),
+}
+
+// BRIDGE: in tools/target.rs, give `Labelled::from_str` the error type `SelectorError`.
+impl From<SelectorError> for String {
+    fn from(error: SelectorError) -> Self {
+        error.to_string()
+    }
+}
+
 impl LabelSelector {
-    /// Reads one. A key or a value that no label can have is an error, since it would quietly
-    /// select nothing.
+    /// Reads a selector from a manifest. A key or a value that no label can have is an error, since
+    /// it would quietly select nothing.
     pub fn read(node: &Node) -> Result<Self, Problem> {
         check_keys(node, "podSelector", &["matchLabels", "matchExpressions"])?;
         let mut requirements = Vec::new();
         if let Some(labels) = node.get("matchLabels")? {
-            let mut seen = BTreeMap::new();
+            let mut seen = Labels::new();
             for (key, value) in labels.pairs("matchLabels")? {
-                let key = label_key(key).map_err(|cause| value.problem(cause))?;
-                let text = value.scalar(&key, label_value)?;
-                if seen
-                    .insert(key.clone(), text.clone())
-                    .is_some_and(|earlier| earlier != text)
+                let key = label_key(key).map_err(|error| value.problem(error.to_string()))?;
+                let text = value.scalar(&key, worded(label_value))?;
+                if let Some(earlier) = seen.get(&key)
+                    && *earlier != text
                 {
                     return Err(value.problem(format!("matchLabels has {key} twice")));
                 }
-                requirements.push(Requirement {
-                    key,
-                    operator: Operator::In,
-                    values: vec![text],
-                });
+                seen.insert(key.clone(), text.clone());
+                requirements.push(Requirement::equals(key, text));
             }
         }
         for expression in list(node, "matchExpressions")? {
@@ -63,16 +77,13 @@ impl LabelSelector {
         Ok(Self { requirements })
     }
 
-    /// The one that a Service's `selector` stands for.
+    /// The selector that a Service's `selector` stands for.
     pub fn of_labels(labels: Labels) -> Self {
-        let each = labels.into_iter().map(|(key, value)| Requirement {
-            key,
-            operator: Operator::In,
-            values: vec![value],
-        });
-        Self {
-            requirements: each.collect(),
-        }
+        let requirements = labels
+            .into_iter()
+            .map(|(key, value)| Requirement::equals(key, value))
+            .collect();
+        Self { requirements }
     }
 
     pub fn matches(&self, labels: &Labels) -> bool {
@@ -82,34 +93,40 @@ impl LabelSelector {
     }
 }
 
-/// As `kubectl --selector` takes it: `app=api,tier!=db,zone in (a,b),canary,!legacy`.
+/// Parses what `kubectl --selector` takes: `app=api,tier!=db,zone in (a,b),canary,!legacy`.
 impl FromStr for LabelSelector {
-    type Err = String;
+    type Err = SelectorError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let mut is_in_set = false;
-        let terms = text.split(|c| {
-            is_in_set = c == '(' || is_in_set && c != ')';
-            c == ',' && !is_in_set
-        });
-        let requirements = terms.map(|term| Requirement::parse(term.trim()));
-        Ok(Self {
-            requirements: requirements.collect::<Result<_, _>>()?,
-        })
+    fn from_str(text: &str) -> Result<Self, SelectorError> {
+        let mut requirements = Vec::new();
+        for term in split_terms(text) {
+            requirements.push(Requirement::parse(term.trim())?);
+        }
+        Ok(Self { requirements })
     }
 }
 
 impl Requirement {
-    fn parse(term: &str) -> Result<Self, String> {
+    fn equals(key: String, value: String) -> Self {
+        Self {
+            key,
+            operator: Operator::In,
+            values: vec![value],
+        }
+    }
+
+    fn parse(term: &str) -> Result<Self, SelectorError> {
         let (key, operator, values) = if let Some((key, value)) = term.split_once("!=") {
             (key, Operator::NotIn, vec![value])
         } else if let Some((key, value)) = term.split_once("==").or(term.split_once('=')) {
             (key, Operator::In, vec![value])
-        } else if let Some((lead, set)) = term.strip_suffix(')').and_then(|t| t.split_once('(')) {
+        } else if let Some(unclosed) = term.strip_suffix(')')
+            && let Some((lead, set)) = unclosed.split_once('(')
+        {
             match *lead.split_whitespace().collect::<Vec<_>>() {
                 [key, "in"] => (key, Operator::In, set.split(',').collect()),
                 [key, "notin"] => (key, Operator::NotIn, set.split(',').collect()),
-                _ => return Err(format!("{term:?} is not KEY in (...) or KEY notin (...)")),
+                _ => return Err(SelectorError::SetTerm(term.to_owned())),
             }
         } else if let Some(key) = term.strip_prefix('!') {
             (key, Operator::DoesNotExist, Vec::new())
@@ -127,13 +144,15 @@ impl Requirement {
     fn read(node: &Node) -> Result<Self, Problem> {
         check_keys(node, "an expression", &["key", "operator", "values"])?;
         let missing = |key| node.problem(format!("this expression has no {key}"));
-        let key = node.read("key", label_key)?.ok_or_else(|| missing("key"))?;
+        let key = node
+            .read("key", worded(label_key))?
+            .ok_or_else(|| missing("key"))?;
         let operator = node
             .read("operator", str::parse)?
             .ok_or_else(|| missing("operator"))?;
         let values = list(node, "values")?
             .iter()
-            .map(|value| value.scalar("values", label_value));
+            .map(|value| value.scalar("values", worded(label_value)));
         let values = values.collect::<Result<Vec<_>, _>>()?;
         match (operator, values.is_empty()) {
             (Operator::In | Operator::NotIn, true) => Err(missing("values")),
@@ -149,33 +168,56 @@ impl Requirement {
     }
 
     fn is_met_by(&self, labels: &Labels) -> bool {
-        let value = labels.get(&self.key);
-        let is_listed = value.is_some_and(|value| self.values.contains(value));
+        let Some(value) = labels.get(&self.key) else {
+            return matches!(self.operator, Operator::NotIn | Operator::DoesNotExist);
+        };
         match self.operator {
-            Operator::In => is_listed,
-            Operator::NotIn => !is_listed,
-            Operator::Exists => value.is_some(),
-            Operator::DoesNotExist => value.is_none(),
+            Operator::In => self.values.contains(value),
+            Operator::NotIn => !self.values.contains(value),
+            Operator::Exists => true,
+            Operator::DoesNotExist => false,
         }
     }
 }
 
-fn label_key(text: &str) -> Result<String, String> {
-    let (has_good_prefix, name) = match text.split_once('/') {
-        Some((prefix, name)) => (object_name(prefix).is_ok_and(|lower| lower == prefix), name),
-        None => (true, text),
-    };
-    if has_good_prefix && is_label_name(name) {
-        return Ok(text.to_owned());
+/// Splits a selector at the commas that are outside parentheses.
+fn split_terms(text: &str) -> Vec<&str> {
+    let mut terms = Vec::new();
+    let mut start = 0;
+    let mut is_in_set = false;
+    for (at, character) in text.char_indices() {
+        match character {
+            '(' => is_in_set = true,
+            ')' => is_in_set = false,
+            ',' if !is_in_set => {
+                terms.push(&text[start..at]);
+                start = at + 1;
+            }
+            _ => {}
+        }
     }
-    Err(format!("{text:?} is not a label's key"))
+    terms.push(&text[start..]);
+    terms
 }
 
-fn label_value(text: &str) -> Result<String, String> {
-    if text.is_empty() || is_label_name(text) {
-        return Ok(text.to_owned());
+fn label_key(text: &str) -> Result<String, SelectorError> {
+    let is_valid = match text.split_once('/') {
+        Some((prefix, name)) => {
+            matches!(object_name(prefix), Ok(lower) if lower == prefix) && is_label_name(name)
+        }
+        None => is_label_name(text),
+    };
+    if !is_valid {
+        return Err(SelectorError::Key(text.to_owned()));
     }
-    Err(format!("{text:?} is not a label's value"))
+    Ok(text.to_owned())
+}
+
+fn label_value(text: &str) -> Result<String, SelectorError> {
+    if !text.is_empty() && !is_label_name(text) {
+        return Err(SelectorError::Value(text.to_owned()));
+    }
+    Ok(text.to_owned())
 }
 
 fn is_label_name(text: &str) -> bool {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::Destination;
+use super::destination::Destination;
 use crate::core::{
     catalog::{Catalog, Claim, Kind, Name, Port, Source},
     model::{PortHandling, app_protocol, shell_word},
@@ -16,7 +16,7 @@ pub struct Place {
     pub kind: Kind,
     pub namespace: String,
     pub name: String,
-    /// Among all the object's ports, of any protocol.
+    /// The port's position among all the object's ports, of any protocol.
     pub index: u16,
     pub port: u16,
     pub app_protocol: Option<String>,
@@ -40,20 +40,22 @@ pub fn places(catalog: &Catalog, to: Destination) -> Vec<Place> {
     places
 }
 
+/// The places in which one claim is written.
 fn of_claim(catalog: &Catalog, claim: &Claim) -> Vec<Place> {
-    let of_service = claim.service.into_iter().flat_map(|service| {
-        catalog
-            .declared_ports(service, &claim.port.name)
-            .map(|it| Place::new(Kind::Service, service, it))
-    });
-    let own = match claim.source {
-        Source::Service => None,
-        Source::Endpoints => claim
-            .service
-            .map(|name| Place::new(Kind::Endpoints, name, claim.port)),
-        Source::Itself => Some(Place::new(claim.kind, claim.object, claim.port)),
-    };
-    of_service.chain(own).collect()
+    let mut places = Vec::new();
+    if let Some(service) = claim.service {
+        for port in catalog.declared_ports(service, &claim.port.name) {
+            places.push(Place::new(Kind::Service, service, port));
+        }
+    }
+    match (claim.source, claim.service) {
+        (Source::Endpoints, Some(service)) => {
+            places.push(Place::new(Kind::Endpoints, service, claim.port))
+        }
+        (Source::Itself, _) => places.push(Place::new(claim.kind, claim.object, claim.port)),
+        (Source::Service, _) | (Source::Endpoints, None) => {}
+    }
+    places
 }
 
 impl Place {
@@ -84,11 +86,8 @@ impl Place {
             {"op": "test", "path": format!("{ports}/{}/port", self.index), "value": self.port},
             {"op": "add", "path": format!("{ports}/{}/appProtocol", self.index), "value": value},
         ]);
-        let object = shell_word(&format!(
-            "{}/{}",
-            self.kind.as_str().to_ascii_lowercase(),
-            self.name
-        ));
+        let kind = self.kind.as_str().to_ascii_lowercase();
+        let object = shell_word(&format!("{kind}/{}", self.name));
         let namespace = shell_word(&self.namespace);
         let patch = shell_word(&patch.to_string());
         format!("{kubectl} --namespace={namespace} patch {object} --type=json -p {patch}")

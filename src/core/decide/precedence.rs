@@ -1,23 +1,28 @@
-//! Every rule and object that has a word on a destination, and how it fared.
+//! Lists every override and declaration that bears on a destination, and why it won or lost.
 
 use serde::Serialize;
 
-use super::{Decision, Destination, Overrides};
+use super::{
+    decision::Decision,
+    destination::{Destination, Overrides},
+};
 use crate::core::{
     catalog::{Catalog, Claim, Kind, Name},
     model::{PortHandling, Reason, app_protocol, named_enum},
 };
 
 named_enum! {
+    /// What became of a candidate.
     Outcome {
         Won = "won",
         Conflict = "conflict",
         Lost = "lost",
-        /// It lists the port, and declares nothing.
+        /// The object lists the port, and declares nothing.
         Silent = "silent",
     }
 }
 
+/// An override, or one object's entry for a port.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Candidate {
@@ -29,67 +34,71 @@ pub struct Candidate {
     pub why: &'static str,
 }
 
-/// `decision` is what [`decide`](super::decide) made of the other arguments.
+/// Lists the candidates for `to`. `decision` is what `decide` has made of the other arguments.
 pub fn candidates(
     overrides: &Overrides,
     catalog: &Catalog,
     to: Destination,
     decision: &Decision,
 ) -> Vec<Candidate> {
-    let (claims, silenced) = match to {
-        Destination::Address(address) | Destination::Endpoint(_, address) => {
-            (catalog.claims(address).all, catalog.silenced(address))
-        }
-        Destination::Service(port) => (port.claims(), Vec::new()),
-    };
     let mut all = Vec::new();
     if let Some(handling) = to.overridden(overrides) {
-        let result = Outcome::Won;
-        let why = "the operator's override comes before any declaration";
         all.push(Candidate {
-            result,
+            result: Outcome::Won,
             kind: None,
             object: None,
             app_protocol: Some(handling.to_string()),
-            why,
+            why: "the operator's override comes before any declaration",
         });
     }
-    for claim in &claims {
-        let (result, why) = standing(claim, decision);
-        all.push(candidate(claim, result, why));
-        // What a slice's Service says counts only where no slice lists the port.
-        let Some(service) = claim.service.filter(|_| claim.kind != Kind::Service) else {
-            continue;
-        };
-        for port in catalog.declared_ports(service, &claim.port.name) {
-            let lower = |it: Option<&str>| it.map(str::to_ascii_lowercase);
-            if port.app_protocol.is_some()
-                && lower(port.app_protocol.as_deref()) != lower(claim.app_protocol())
-            {
-                let own = Claim {
-                    kind: Kind::Service,
-                    object: service,
-                    port,
-                    ..*claim
-                };
-                all.push(candidate(
-                    &own,
-                    Outcome::Lost,
-                    "a slice lists the port, and slices come first",
-                ));
+    let claims = match to {
+        Destination::Address(address) | Destination::Endpoint(_, address) => {
+            for (claim, why) in catalog.silenced(address) {
+                if claim.app_protocol().is_some() {
+                    all.push(candidate(&claim, Outcome::Lost, why));
+                }
             }
+            catalog.claims(address).all
         }
+        Destination::Service(port) => port.claims(),
+    };
+    for claim in &claims {
+        let (result, why) = outcome(claim, decision);
+        all.push(candidate(claim, result, why));
+        all.extend(overruled_by(claim, catalog));
     }
-    let declared = silenced
-        .iter()
-        .filter(|(claim, _)| claim.app_protocol().is_some());
-    all.extend(declared.map(|(claim, why)| candidate(claim, Outcome::Lost, why)));
     all.sort();
     all.dedup();
     all
 }
 
-fn standing(claim: &Claim, decision: &Decision) -> (Outcome, &'static str) {
+/// The declarations of a slice's Service that differ from the slice's own, and so lose.
+fn overruled_by(claim: &Claim, catalog: &Catalog) -> Vec<Candidate> {
+    let service = match claim.service {
+        Some(service) if claim.kind != Kind::Service => service,
+        _ => return Vec::new(),
+    };
+    let mut overruled = Vec::new();
+    for port in catalog.declared_ports(service, &claim.port.name) {
+        let Some(of_service) = &port.app_protocol else {
+            continue;
+        };
+        let agrees = matches!(claim.app_protocol(), Some(of_slice) if of_slice.eq_ignore_ascii_case(of_service));
+        if !agrees {
+            let lost = Claim {
+                kind: Kind::Service,
+                object: service,
+                port,
+                ..*claim
+            };
+            let why = "a slice lists the port, and slices come first";
+            overruled.push(candidate(&lost, Outcome::Lost, why));
+        }
+    }
+    overruled
+}
+
+fn outcome(claim: &Claim, decision: &Decision) -> (Outcome, &'static str) {
     let Some(value) = claim.app_protocol() else {
         return (Outcome::Silent, "it lists the port with no appProtocol");
     };
@@ -114,12 +123,10 @@ fn standing(claim: &Claim, decision: &Decision) -> (Outcome, &'static str) {
 }
 
 fn candidate(claim: &Claim, result: Outcome, why: &'static str) -> Candidate {
-    let kind = Some(claim.kind);
-    let object = Some(claim.object.clone());
     Candidate {
         result,
-        kind,
-        object,
+        kind: Some(claim.kind),
+        object: Some(claim.object.clone()),
         app_protocol: claim.app_protocol().map(Into::into),
         why,
     }

@@ -2,17 +2,23 @@
 
 use std::{collections::BTreeSet, net::SocketAddr};
 
-use super::{Decision, Destination, Overrides, decide};
+use super::{
+    decider::decide,
+    decision::Decision,
+    destination::{Destination, Overrides},
+};
 use crate::core::catalog::{Catalog, ServicePort};
 
+/// The decisions for a Service port and for each of its endpoints.
 pub struct Review {
-    /// That of the endpoints if they all agree, and otherwise the Service's own.
+    /// The endpoints' decision if they all agree, and otherwise the Service's own.
     pub decision: Decision,
     /// Each endpoint, whether it is ready, and its decision.
     pub endpoints: Vec<(SocketAddr, bool, Decision)>,
     pub warnings: BTreeSet<String>,
 }
 
+/// Decides for `port` and for each of its endpoints, and collects the warnings.
 pub fn review(overrides: &Overrides, catalog: &Catalog, port: ServicePort) -> Review {
     let own = decide(overrides, Some(catalog), Destination::Service(port));
     let mut warnings: BTreeSet<_> = own
@@ -45,14 +51,22 @@ pub fn review(overrides: &Overrides, catalog: &Catalog, port: ServicePort) -> Re
         }
         endpoints.push((address, ready, decision));
     }
-    let mut each = endpoints.iter().map(|(.., decision)| decision);
-    let agreed = each
-        .next()
-        .filter(|first| each.all(|it| (it.handling, it.reason) == (first.handling, first.reason)));
-    let differs = |it: &&Decision| (it.handling, it.reason) != (own.handling, own.reason);
+    let decision = match endpoints.first() {
+        Some((.., first))
+            if !is_alike(first, &own)
+                && endpoints.iter().all(|(.., other)| is_alike(first, other)) =>
+        {
+            first.clone()
+        }
+        _ => own,
+    };
     Review {
-        decision: agreed.filter(differs).cloned().unwrap_or(own),
+        decision,
         endpoints,
         warnings,
     }
+}
+
+fn is_alike(one: &Decision, other: &Decision) -> bool {
+    one.handling == other.handling && one.reason == other.reason
 }

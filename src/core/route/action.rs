@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::LocalError;
+use super::{backend::BackendError, error::LocalError};
 use crate::core::{
     catalog::{
         http_route::{BackendRef, HttpRoute, Rule},
@@ -11,72 +11,105 @@ use crate::core::{
     model::LocalErrorCause,
 };
 
+/// One rule with one of its backends: where a request goes, and what is done to it on the way.
 pub struct Action {
     pub route: Arc<HttpRoute>,
     pub rule_index: usize,
-    /// Its place in the rule. `None` for a rule that has no backend with a weight.
+    /// The backend's place in the rule. `None` for a rule that has no backend with a weight.
     backend_index: Option<usize>,
     /// The backend's index in the resolution, or why there is none.
-    pub backend: Result<usize, String>,
-    /// `NAMESPACE/NAME:PORT`, or empty.
+    pub backend: Result<usize, NoBackend>,
+    /// `NAMESPACE/NAME:PORT`, or empty if the rule has no backend.
     pub backend_name: Arc<str>,
-    /// Those whose backends are valid.
+    /// The mirrors whose backends are valid.
     pub mirrors: Vec<MirrorTarget>,
+    /// Whether a filter reads or changes the request's head.
     pub edits_request: bool,
+    /// Whether a filter changes the response's head.
     pub edits_response: bool,
     /// Whether the proxy must follow each exchange to its end.
     pub is_followed: bool,
 }
 
+/// A backend that gets a copy of `numerator` in every `denominator` requests.
 pub struct MirrorTarget {
-    /// Its index in the resolution.
+    /// The backend's index in the resolution.
     pub backend: usize,
     pub numerator: u32,
     pub denominator: u32,
 }
 
+/// Why an action has no backend for its requests.
+#[derive(Debug, thiserror::Error)]
+pub enum NoBackend {
+    #[error(transparent)]
+    Invalid(#[from] BackendError),
+    #[error("rules[{index}] cannot be applied: {flaw}")]
+    FlawedRule { index: usize, flaw: Box<str> },
+    #[error("the rule has no backend with a weight")]
+    NoWeight,
+}
+
 impl Action {
+    /// `resolve` gives the index in the resolution of the backend that a reference names.
     pub(super) fn new(
         route: &Arc<HttpRoute>,
         rule_index: usize,
         backend_index: Option<usize>,
-        resolve: &mut impl FnMut(&BackendRef) -> Result<usize, String>,
+        resolve: &mut impl FnMut(&BackendRef) -> Result<usize, BackendError>,
     ) -> Self {
         let rule = &route.rules[rule_index];
         let reference = backend_index.map(|index| &rule.backends[index]);
-        let filters = || rule.filters_for(reference);
-        let mirrors = filters().filter_map(Filter::mirror).filter_map(|mirror| {
-            let backend = resolve(&mirror.backend).ok()?;
-            Some(MirrorTarget {
-                backend,
-                numerator: mirror.numerator,
-                denominator: mirror.denominator,
-            })
-        });
-        let mirrors: Vec<_> = mirrors.collect();
-        let edits_response =
-            filters().any(|filter| matches!(filter, Filter::ResponseHeaders(_) | Filter::Cors(_)));
+        let mut mirrors = Vec::new();
+        let mut edits_request = false;
+        let mut edits_response = false;
+        for filter in rule.filters_for(reference) {
+            match filter {
+                Filter::RequestHeaders(_) | Filter::Rewrite(_) | Filter::Redirect(_) => {
+                    edits_request = true
+                }
+                Filter::ResponseHeaders(_) => edits_response = true,
+                Filter::Cors(_) => {
+                    edits_request = true;
+                    edits_response = true;
+                }
+                Filter::Mirror(mirror) => {
+                    if let Ok(backend) = resolve(&mirror.backend) {
+                        mirrors.push(MirrorTarget {
+                            backend,
+                            numerator: mirror.numerator,
+                            denominator: mirror.denominator,
+                        });
+                    }
+                }
+            }
+        }
+        let backend = match (reference, &rule.flaw) {
+            (Some(reference), _) => resolve(reference).map_err(NoBackend::Invalid),
+            (None, Some(flaw)) => Err(NoBackend::FlawedRule {
+                index: rule_index,
+                flaw: flaw.clone(),
+            }),
+            (None, None) => Err(NoBackend::NoWeight),
+        };
+        let backend_name = match reference {
+            Some(reference) => reference.to_string().into(),
+            None => Arc::default(),
+        };
+        let is_followed = edits_response
+            || !mirrors.is_empty()
+            || !rule.timeouts.is_none()
+            || rule.retry.is_some();
         Self {
             route: route.clone(),
             rule_index,
             backend_index,
-            backend: match (reference, &rule.flaw) {
-                (Some(reference), _) => resolve(reference),
-                (None, Some(flaw)) => Err(format!("rules[{rule_index}] cannot be applied: {flaw}")),
-                (None, None) => Err("the rule has no backend with a weight".to_owned()),
-            },
-            backend_name: reference
-                .map(ToString::to_string)
-                .unwrap_or_default()
-                .into(),
-            edits_request: filters()
-                .any(|filter| !matches!(filter, Filter::ResponseHeaders(_) | Filter::Mirror(_))),
-            edits_response,
-            is_followed: edits_response
-                || !mirrors.is_empty()
-                || !rule.timeouts.is_none()
-                || rule.retry.is_some(),
+            backend,
+            backend_name,
             mirrors,
+            edits_request,
+            edits_response,
+            is_followed,
         }
     }
 
@@ -84,28 +117,27 @@ impl Action {
         &self.route.rules[self.rule_index]
     }
 
+    /// The rule's entry for this action's backend.
     pub fn reference(&self) -> Option<&BackendRef> {
         self.backend_index.map(|index| &self.rule().backends[index])
     }
 
-    /// The rule's, and then the backend's.
+    /// The rule's filters, and then the backend's.
     pub fn filters(&self) -> impl Iterator<Item = &Filter> {
         self.rule().filters_for(self.reference())
     }
 
     /// The backend's index in the resolution, or the answer for a request that would go there.
     pub fn backend(&self) -> Result<usize, LocalError> {
-        self.backend.as_ref().copied().map_err(|why| {
-            let is_flawed = self.rule().flaw.is_some();
-            LocalError {
-                cause: if is_flawed {
-                    LocalErrorCause::InvalidRule
-                } else {
-                    LocalErrorCause::InvalidBackend
-                },
-                why: format!("{}: {why}", self.route),
-            }
-        })
+        let why = match &self.backend {
+            Ok(index) => return Ok(*index),
+            Err(error) => format!("{}: {error}", self.route),
+        };
+        let cause = match self.rule().flaw {
+            Some(_) => LocalErrorCause::InvalidRule,
+            None => LocalErrorCause::InvalidBackend,
+        };
+        Err(LocalError { cause, why })
     }
 
     pub fn has_cors(&self) -> bool {

@@ -3,14 +3,13 @@
 //! A request is retried only where its server has failed and its client still waits.
 
 use std::{
-    mem,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use humantime::format_duration;
 
-use super::{Action, LocalError};
+use super::{action::Action, error::LocalError};
 use crate::core::{
     catalog::route_filter::Retry,
     model::{LocalErrorCause, RetryOutcome},
@@ -21,10 +20,17 @@ pub const GRPC_UNAVAILABLE: u8 = 14;
 /// The backoff doubles with each retry, up to this many times the rule's.
 const MAX_BACKOFF_FACTOR: u32 = 10;
 
+/// The state of one request under its rule's timeouts and retry policy.
+///
+/// The caller sends the request, and waits for the response until the [deadline](Self::deadline).
+/// Then [`next`](Self::next) says whether to pass the outcome on, or when to send again.
 pub struct Attempts {
     action: Arc<Action>,
+    /// When `timeouts.request` is up, which spans all attempts.
     request_deadline: Option<Instant>,
+    /// When `timeouts.backendRequest` is up for the present attempt.
     attempt_deadline: Option<Instant>,
+    /// How many retries have been granted so far.
     retries: u8,
     /// Whether the request can be sent again from its start.
     is_replayable: bool,
@@ -35,35 +41,41 @@ pub struct Attempts {
 /// How an attempt has ended, before any byte of its final response has reached the client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AttemptEnd {
-    /// `grpc_status` is given only for a response with no message.
+    /// A response head has come. `grpc_status` is given only for a response with no message.
     Response {
         status: u16,
         grpc_status: Option<u8>,
     },
+    /// No response has come, and the proxy would answer with this error.
     NoResponse(LocalErrorCause),
 }
 
 /// What the client is doing when an attempt ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClientState {
+    /// The client is waiting for the server.
     Waiting,
     /// The server has taken all that the client has sent, and more of the request is to come.
     Sending,
-    /// It has cancelled or closed. In HTTP/1 a half-close looks the same, and counts as this.
+    /// The client has cancelled or closed. In HTTP/1 a half-close looks the same, and counts as
+    /// this.
     Gone,
 }
 
 /// What follows an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NextAttempt {
-    /// The rule asks for no retry of this.
+    /// The rule asks for no retry of this outcome.
     NotWanted,
+    /// The rule asks for a retry, but there can be none, for this reason.
     RuledOut(RetryOutcome),
+    /// The request is to be sent again at this time.
     At(Instant),
 }
 
 impl ClientState {
-    /// Whether it is the server's failure that an attempt has brought no response, for `cause`.
+    /// Whether the server is at fault for an attempt that has brought no response because of
+    /// `cause`. A timeout is not its fault while it waits for the rest of the request.
     pub fn blames_server(self, cause: LocalErrorCause) -> bool {
         match self {
             Self::Waiting => true,
@@ -90,22 +102,20 @@ impl Attempts {
     /// Counts the request's time from `now`.
     pub fn start(&mut self, now: Instant) {
         let timeouts = self.action.rule().timeouts;
-        self.request_deadline = timeouts.request.and_then(|length| now.checked_add(length));
-        self.attempt_deadline = timeouts
-            .backend_request
-            .and_then(|length| now.checked_add(length));
+        self.request_deadline = deadline_after(now, timeouts.request);
+        self.attempt_deadline = deadline_after(now, timeouts.backend_request);
     }
 
     pub fn action(&self) -> &Arc<Action> {
         &self.action
     }
 
-    /// When the time of the present attempt is up.
+    /// When the present attempt times out, by whichever of the two timeouts comes first.
     pub fn deadline(&self) -> Option<Instant> {
-        self.request_deadline
-            .into_iter()
-            .chain(self.attempt_deadline)
-            .min()
+        match (self.request_deadline, self.attempt_deadline) {
+            (Some(request), Some(attempt)) => Some(request.min(attempt)),
+            (request, attempt) => request.or(attempt),
+        }
     }
 
     /// The answer for a request whose [deadline](Self::deadline) has passed.
@@ -116,11 +126,8 @@ impl Attempts {
         } else {
             ("backendRequest", timeouts.backend_request)
         };
-        let Action {
-            route,
-            backend_name,
-            ..
-        } = &*self.action;
+        let route = &self.action.route;
+        let backend_name = &self.action.backend_name;
         let length = format_duration(length.unwrap_or_default());
         let why = format!(
             "{backend_name} has not answered within {length}, the {field} timeout of {route}"
@@ -141,7 +148,8 @@ impl Attempts {
         self.wants_retries() && self.is_replayable
     }
 
-    /// Notes that the request cannot be sent again: it has not been kept, or its response has begun.
+    /// Notes that the request cannot be sent again: it has not been kept, or its response has
+    /// begun.
     pub fn forbid_retries(&mut self) {
         self.is_replayable = false;
     }
@@ -157,18 +165,20 @@ impl Attempts {
     /// Notes a `100 Continue`, and returns whether it is for the client. Many clients cannot take
     /// one from each attempt.
     pub fn passes_continue(&mut self) -> bool {
-        let is_repeat = mem::replace(&mut self.has_continued, true);
-        !is_repeat || self.retries == 0
+        let is_repeat = self.has_continued && self.retries > 0;
+        self.has_continued = true;
+        !is_repeat
     }
 
+    /// Whether the client has had a `100 Continue`.
     pub fn has_continued(&self) -> bool {
         self.has_continued
     }
 
     /// Decides what follows an attempt that has ended `now`.
     ///
-    /// `client` is asked only if the rule wants a retry, and `withdraw`, which pays for one from
-    /// the budget, only if nothing else rules it out.
+    /// `client` is called only if the rule wants a retry. `withdraw` takes one retry from the
+    /// budget if it can, and is called only if nothing else rules the retry out.
     pub fn next(
         &mut self,
         end: AttemptEnd,
@@ -183,12 +193,14 @@ impl Attempts {
         if !is_wanted(retry, end) {
             return NextAttempt::NotWanted;
         }
-        match (client(), end) {
-            (ClientState::Gone, _) => return NextAttempt::RuledOut(RetryOutcome::ClientGone),
-            (client, AttemptEnd::NoResponse(cause)) if !client.blames_server(cause) => {
-                return NextAttempt::NotWanted;
-            }
-            _ => {}
+        let client = client();
+        if client == ClientState::Gone {
+            return NextAttempt::RuledOut(RetryOutcome::ClientGone);
+        }
+        if let AttemptEnd::NoResponse(cause) = end
+            && !client.blames_server(cause)
+        {
+            return NextAttempt::NotWanted;
         }
         if !self.is_replayable {
             return NextAttempt::RuledOut(RetryOutcome::NotKept);
@@ -196,31 +208,43 @@ impl Attempts {
         if self.retries >= retry.attempts {
             return NextAttempt::RuledOut(RetryOutcome::NoAttemptLeft);
         }
-        let is_in_time = |at: &Instant| self.request_deadline.is_none_or(|end| *at < end);
-        let Some(at) = now.checked_add(self.backoff(retry)).filter(is_in_time) else {
+        let Some(at) = self.retry_time(retry, now) else {
             return NextAttempt::RuledOut(RetryOutcome::NoTimeLeft);
         };
         if !withdraw() {
             return NextAttempt::RuledOut(RetryOutcome::OverBudget);
         }
         self.retries += 1;
-        self.attempt_deadline = rule
-            .timeouts
-            .backend_request
-            .and_then(|length| at.checked_add(length));
+        self.attempt_deadline = deadline_after(at, rule.timeouts.backend_request);
         NextAttempt::At(at)
     }
 
-    /// The rule's backoff is a minimum, so jitter only adds to it.
+    /// When the next attempt would begin. `None` if the request's time is up by then.
+    fn retry_time(&self, retry: &Retry, now: Instant) -> Option<Instant> {
+        let at = now.checked_add(self.backoff(retry))?;
+        match self.request_deadline {
+            Some(deadline) if at >= deadline => None,
+            _ => Some(at),
+        }
+    }
+
+    /// The pause before the next attempt. The rule's backoff is a minimum, so the jitter only adds
+    /// to it, by up to a half.
     fn backoff(&self, retry: &Retry) -> Duration {
         let factor = 2_u32
             .saturating_pow(self.retries.into())
             .min(MAX_BACKOFF_FACTOR);
         let backoff = retry.backoff.saturating_mul(factor);
-        backoff.saturating_add((backoff / 200).saturating_mul(fastrand::u32(..100)))
+        let jitter = (backoff / 200).saturating_mul(fastrand::u32(..100));
+        backoff.saturating_add(jitter)
     }
 }
 
+fn deadline_after(start: Instant, timeout: Option<Duration>) -> Option<Instant> {
+    start.checked_add(timeout?)
+}
+
+/// Whether the rule asks for a retry of an attempt that has ended in this way.
 fn is_wanted(retry: &Retry, end: AttemptEnd) -> bool {
     match end {
         AttemptEnd::Response {
@@ -228,9 +252,9 @@ fn is_wanted(retry: &Retry, end: AttemptEnd) -> bool {
             grpc_status,
         } => {
             let is_unavailable = grpc_status == Some(GRPC_UNAVAILABLE);
-            retry.codes.contains(&status) || is_unavailable && retry.codes.contains(&503)
+            retry.codes.contains(&status) || (is_unavailable && retry.codes.contains(&503))
         }
-        // A denial is a sound server's answer.
+        // A denial by an AccessPolicy comes from a healthy server, and would only be repeated.
         AttemptEnd::NoResponse(cause) => cause != LocalErrorCause::AccessDenied,
     }
 }

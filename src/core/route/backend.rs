@@ -1,12 +1,31 @@
 //! Finds the Service port that a route's backend reference names.
 
 use crate::core::{
-    catalog::{Catalog, ServicePort, http_route::BackendRef},
+    catalog::{Catalog, Name, ServicePort, http_route::BackendRef},
     decide::{Decider, Destination},
     model::{PortHandling, named_enum},
 };
 
-/// Why a reference leads nowhere.
+/// Why a backend reference is invalid.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BackendError {
+    #[error("backend {name} is of kind {kind:?}, not Service")]
+    OtherKind { name: Name, kind: Box<str> },
+    #[error("backend Service {0} is of type ExternalName")]
+    ExternalName(Name),
+    #[error("backend {0} is given no port")]
+    MissingPort(Name),
+    #[error("backend Service {0} is not known")]
+    UnknownService(Name),
+    #[error("backend Service {service} has no TCP port {port}")]
+    UnknownPort { service: Name, port: u16 },
+    #[error("port {port} of backend Service {service} is opaque")]
+    Opaque { service: Name, port: u16 },
+    #[error("backend {backend} is declared to need TLS, and this listener has no backend-ca")]
+    NeedsTls { backend: String },
+}
+
+/// What a route's status says of a reference that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Unresolved {
     pub reason: RefReason,
@@ -27,40 +46,56 @@ pub(super) fn resolve<'a>(
     decider: Decider,
     catalog: &'a Catalog,
     reference: &BackendRef,
-) -> Result<ServicePort<'a>, Unresolved> {
+) -> Result<ServicePort<'a>, BackendError> {
     let name = &reference.name;
-    let not_found = |why| RefReason::BackendNotFound.because(why);
     if let Some(kind) = &reference.other_kind {
-        return Err(RefReason::InvalidKind
-            .because(format!("backend {name} is of kind {kind:?}, not Service")));
+        return Err(BackendError::OtherKind {
+            name: name.clone(),
+            kind: kind.clone(),
+        });
     }
     if catalog.is_external_name(name) {
-        return Err(RefReason::InvalidKind
-            .because(format!("backend Service {name} is of type ExternalName")));
+        return Err(BackendError::ExternalName(name.clone()));
     }
-    let number = reference
-        .port
-        .ok_or_else(|| not_found(format!("backend {name} is given no port")))?;
-    let mut ports = catalog.ports_of(name).peekable();
-    ports
-        .peek()
-        .ok_or_else(|| not_found(format!("backend Service {name} is not known")))?;
-    let port = ports.find(|port| port.number == number);
-    let port =
-        port.ok_or_else(|| not_found(format!("backend Service {name} has no TCP port {number}")))?;
-    let decision = decider.decide(Some(catalog), Destination::Service(port));
-    let why = if decision.handling == PortHandling::Opaque {
-        format!("port {number} of backend Service {name} is opaque")
-    } else if decider.lacks_backend_tls(&decision) {
-        format!("backend {port} is declared to need TLS, and this listener has no backend-ca")
-    } else {
-        return Ok(port);
+    let Some(number) = reference.port else {
+        return Err(BackendError::MissingPort(name.clone()));
     };
-    Err(RefReason::UnsupportedProtocol.because(why))
+    let mut ports = catalog.ports_of(name).peekable();
+    if ports.peek().is_none() {
+        return Err(BackendError::UnknownService(name.clone()));
+    }
+    let Some(port) = ports.find(|port| port.number == number) else {
+        return Err(BackendError::UnknownPort {
+            service: name.clone(),
+            port: number,
+        });
+    };
+    let decision = decider.decide(Some(catalog), Destination::Service(port));
+    if decision.handling == PortHandling::Opaque {
+        return Err(BackendError::Opaque {
+            service: name.clone(),
+            port: number,
+        });
+    }
+    if decider.lacks_backend_tls(&decision) {
+        return Err(BackendError::NeedsTls {
+            backend: port.to_string(),
+        });
+    }
+    Ok(port)
 }
 
-impl RefReason {
-    pub(super) fn because(self, why: String) -> Unresolved {
-        Unresolved { reason: self, why }
+impl From<BackendError> for Unresolved {
+    fn from(error: BackendError) -> Self {
+        use BackendError::*;
+        let reason = match error {
+            OtherKind { .. } | ExternalName(_) => RefReason::InvalidKind,
+            MissingPort(_) | UnknownService(_) | UnknownPort { .. } => RefReason::BackendNotFound,
+            Opaque { .. } | NeedsTls { .. } => RefReason::UnsupportedProtocol,
+        };
+        Self {
+            reason,
+            why: error.to_string(),
+        }
     }
 }

@@ -1,14 +1,15 @@
 //! Compares endpoints by their [standing](Standing).
 //!
 //! Endpoints take turns, as in round robin. One loses its turn only to another that is less busy,
-//! clearly quicker or clearly sounder, and one that keeps losing gets a probe now and then.
+//! clearly quicker or clearly healthier, and one that keeps losing gets a probe now and then.
 
 use super::load::Standing;
 
 /// An endpoint counts as slow only if its latency is this many times the best one's.
 const CLEARLY_SLOWER: f64 = 3.;
-/// It counts as flaky only if its failure rate is this much above the best one's.
+/// An endpoint counts as flaky only if its failure rate is this much above the best one's.
 const CLEARLY_FLAKIER: f64 = 0.2;
+/// A flaky endpoint's cost is multiplied by this, and by its excess failure rate.
 const FLAKY_COST: f64 = 30.;
 /// Quick failures make an endpoint look less busy than it is, which this makes up for.
 const FAILURE_LOAD: f64 = 4.;
@@ -19,7 +20,7 @@ const WORTH_A_CONNECT: f64 = 4.;
 
 /// How many turns a failing endpoint misses before its first probe.
 const FAILING_PATIENCE: u32 = 4;
-/// The same for any other: twice the ratio of its cost to the best, within these bounds.
+/// Any other endpoint misses twice the ratio of its cost to the best one's, within these bounds.
 const LEAST_PATIENCE: f64 = 8.;
 const MOST_PATIENCE: f64 = 32.;
 /// Probes that keep failing settle at one in this many requests.
@@ -29,25 +30,27 @@ pub const RAREST_PROBE: u32 = 200;
 pub struct Baseline {
     latency: f64,
     failure_rate: f64,
-    has_sound: bool,
+    /// Whether any endpoint is not failing.
+    has_healthy: bool,
     /// The cost of the best endpoint that is warm, if any is.
     warm_cost: Option<f64>,
 }
 
 impl Baseline {
+    /// Finds the best latency and failure rate. Failing endpoints count only if all are failing.
     pub fn of(standings: &[Standing]) -> Self {
-        let has_sound = standings.iter().any(|standing| !standing.is_failing);
+        let has_healthy = standings.iter().any(|standing| !standing.is_failing);
         let rivals = || {
             standings
                 .iter()
-                .filter(|standing| !has_sound || !standing.is_failing)
+                .filter(|standing| !has_healthy || !standing.is_failing)
         };
         let mut baseline = Self {
             latency: rivals()
                 .filter_map(|rival| rival.latency)
                 .fold(f64::INFINITY, f64::min),
             failure_rate: rivals().map(|rival| rival.failure_rate).fold(1., f64::min),
-            has_sound,
+            has_healthy,
             warm_cost: None,
         };
         let warm = rivals().filter(|rival| rival.coldness == 0.);
@@ -65,7 +68,7 @@ impl Baseline {
         Some(index)
     }
 
-    /// How many turns `loser` misses, to such as `winner`, before its first probe.
+    /// How many turns `loser` misses to endpoints like `winner` before its first probe.
     pub fn patience(&self, loser: &Standing, winner: &Standing) -> u32 {
         if loser.is_failing {
             return FAILING_PATIENCE;
@@ -74,9 +77,9 @@ impl Baseline {
         (2. * ratio).clamp(LEAST_PATIENCE, MOST_PATIENCE) as u32
     }
 
-    /// About how long one more request would take there, as a multiple of the best case.
+    /// About how long one more request would take at an endpoint, as a multiple of the best case.
     fn cost(&self, standing: &Standing) -> f64 {
-        if standing.is_failing && self.has_sound {
+        if standing.is_failing && self.has_healthy {
             return f64::INFINITY;
         }
         let excess_failures = standing.failure_rate - self.failure_rate;
@@ -101,7 +104,7 @@ impl Baseline {
     }
 }
 
-/// Whether a client had better connect to `other` than use its upstream to `open`.
+/// Whether a client gains enough by connecting to `other` to leave its `open` upstream.
 pub fn is_worth_leaving(open: Standing, other: Standing) -> bool {
     let baseline = Baseline::of(&[open, other]);
     baseline.cost(&open) > WORTH_A_CONNECT * baseline.cost(&other)

@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{
-    LocalResponse, Request,
-    filter::{Fields, split_port},
-    request::{fits_line, has_field, items},
+    fields::Fields,
+    request::{Request, fits_line, has_field, items, split_port},
 };
 use crate::core::catalog::{
     http_route::Match,
@@ -14,16 +13,21 @@ use crate::core::catalog::{
 
 const ALLOW_ORIGIN: &str = "Access-Control-Allow-Origin";
 const ALLOW_CREDENTIALS: &str = "Access-Control-Allow-Credentials";
+const ALLOW_METHODS: &str = "Access-Control-Allow-Methods";
+const ALLOW_HEADERS: &str = "Access-Control-Allow-Headers";
+const EXPOSE_HEADERS: &str = "Access-Control-Expose-Headers";
+const MAX_AGE: &str = "Access-Control-Max-Age";
 const REQUEST_HEADERS: &str = "access-control-request-headers";
 
-/// The request that a preflight asks leave for: the same, but for its method and further fields.
+/// The request that a preflight asks permission for. It is the preflight with another method, and
+/// with further fields of which only the names are known.
 pub struct Announced<'a, R: ?Sized> {
     preflight: &'a R,
     method: &'a [u8],
 }
 
 impl<'a, R: Request + ?Sized> Announced<'a, R> {
-    /// `None` unless `request` is a preflight.
+    /// The request that `request` announces, if that is a preflight.
     pub fn by(request: &'a R) -> Option<Self> {
         if request.method() != b"OPTIONS" || request.values("origin").next().is_none() {
             return None;
@@ -35,7 +39,7 @@ impl<'a, R: Request + ?Sized> Announced<'a, R> {
         })
     }
 
-    /// Whether it can be as `wanted`. A preflight names the fields, and not their values.
+    /// Whether the announced request could match `wanted`, with some values in its further fields.
     pub fn may_fit(&self, wanted: &Match) -> bool {
         let is_named = |name: &str| {
             items(self.preflight, REQUEST_HEADERS)
@@ -61,39 +65,27 @@ impl<R: Request + ?Sized> Request for Announced<'_, R> {
     }
 }
 
-/// The answer, if `request` is a preflight. One from another origin gets no CORS field.
-pub fn preflight(cors: &Cors, request: &impl Request) -> Option<LocalResponse> {
-    let Announced { method, .. } = Announced::by(request)?;
-    let origin = request.values("origin").next()?;
-    let mut response = LocalResponse::empty(204);
+/// Adds the fields that answer a preflight. One from an origin that is not allowed gets only
+/// `Vary`.
+pub fn answer_preflight(
+    cors: &Cors,
+    announced: &Announced<impl Request>,
+    response: &mut impl Fields,
+) {
+    let origin = announced.values("origin").next().unwrap_or_default();
     response.add(
         "Vary",
         b"Origin, Access-Control-Request-Method, Access-Control-Request-Headers",
     );
-    mark(cors, origin, &mut response);
-    if allows(cors, origin) {
-        let headers = request
-            .values(REQUEST_HEADERS)
-            .collect::<Vec<_>>()
-            .join(&b", "[..]);
-        set_list(
-            &mut response,
-            "Access-Control-Allow-Methods",
-            &cors.methods,
-            method,
-        );
-        set_list(
-            &mut response,
-            "Access-Control-Allow-Headers",
-            &cors.headers,
-            &headers,
-        );
-        response.set(
-            "Access-Control-Max-Age",
-            cors.max_age.to_string().as_bytes(),
-        );
+    mark(cors, origin, response);
+    if !allows(cors, origin) {
+        return;
     }
-    Some(response)
+    let asked_headers: Vec<_> = announced.values(REQUEST_HEADERS).collect();
+    let asked_headers = asked_headers.join(&b", "[..]);
+    set_list(response, ALLOW_METHODS, &cors.methods, announced.method);
+    set_list(response, ALLOW_HEADERS, &cors.headers, &asked_headers);
+    response.set(MAX_AGE, cors.max_age.to_string().as_bytes());
 }
 
 /// Says in the response to a request from `origin` whether that may read it.
@@ -101,7 +93,8 @@ pub fn mark(cors: &Cors, origin: &[u8], response: &mut impl Fields) {
     if !allows(cors, origin) {
         // The route decides, whatever the backend has said.
         response.remove(ALLOW_ORIGIN);
-        return response.remove(ALLOW_CREDENTIALS);
+        response.remove(ALLOW_CREDENTIALS);
+        return;
     }
     let exposes_all = cors.exposed.iter().any(|name| &**name == "*");
     let wildcard = if exposes_all && cors.allows_credentials {
@@ -116,15 +109,11 @@ pub fn mark(cors: &Cors, origin: &[u8], response: &mut impl Fields) {
     } else {
         response.remove(ALLOW_CREDENTIALS);
     }
-    set_list(
-        response,
-        "Access-Control-Expose-Headers",
-        &cors.exposed,
-        wildcard.as_bytes(),
-    );
+    set_list(response, EXPOSE_HEADERS, &cors.exposed, wildcard.as_bytes());
 }
 
-/// A `*` is no wildcard beside credentials, so the names themselves stand in.
+/// Sets a field to a list of `items`, with `for_wildcard` in place of a `*`. Browsers do not take
+/// `*` for a wildcard in a request with credentials.
 fn set_list(response: &mut impl Fields, name: &str, items: &[Token], for_wildcard: &[u8]) {
     let each = items.iter().map(|item| {
         if &**item == "*" {
@@ -139,41 +128,50 @@ fn set_list(response: &mut impl Fields, name: &str, items: &[Token], for_wildcar
     }
 }
 
+/// Whether `origin` is among the filter's `allowOrigins`.
 fn allows(cors: &Cors, origin: &[u8]) -> bool {
     let origin = origin.to_ascii_lowercase();
-    cors.origins.iter().any(|allowed| {
-        let is_match = || {
-            let wanted = Origin::read(allowed.as_bytes())?;
-            let given = Origin::read(&origin)?;
-            let is_host = match wanted.host.strip_prefix(b"*") {
-                Some(suffix) => given.host.len() > suffix.len() && given.host.ends_with(suffix),
-                None => given.host == wanted.host,
-            };
-            Some(is_host && given.scheme == wanted.scheme && given.port == wanted.port)
-        };
-        &**allowed == "*" || is_match() == Some(true)
-    })
+    cors.origins
+        .iter()
+        .any(|allowed| &**allowed == "*" || origin_matches(allowed.as_bytes(), &origin))
 }
 
-struct Origin<'a> {
+/// Whether `origin` is the one in `pattern`, whose host may begin with a `*`.
+fn origin_matches(pattern: &[u8], origin: &[u8]) -> bool {
+    let Some(wanted) = WebOrigin::read(pattern) else {
+        return false;
+    };
+    let Some(given) = WebOrigin::read(origin) else {
+        return false;
+    };
+    let is_same_host = match wanted.host.strip_prefix(b"*") {
+        Some(suffix) => given.host.len() > suffix.len() && given.host.ends_with(suffix),
+        None => given.host == wanted.host,
+    };
+    is_same_host && given.scheme == wanted.scheme && given.port == wanted.port
+}
+
+/// The parts of `SCHEME://HOST[:PORT]`.
+struct WebOrigin<'a> {
     scheme: Scheme,
     host: &'a [u8],
     port: u16,
 }
 
-impl<'a> Origin<'a> {
+impl<'a> WebOrigin<'a> {
     fn read(text: &'a [u8]) -> Option<Self> {
-        Scheme::ALL.iter().find_map(|&scheme| {
-            let authority = text
-                .strip_prefix(scheme.as_str().as_bytes())?
-                .strip_prefix(b"://")?;
-            let (host, port) = split_port(authority);
-            let is_host = !host.iter().any(|byte| b"/?#@\\ ".contains(byte));
-            is_host.then(|| Self {
-                scheme,
-                host,
-                port: port.unwrap_or(scheme.usual_port()),
-            })
+        let (scheme, rest) = text.split_at(memchr::memchr(b':', text)?);
+        let scheme = *Scheme::ALL
+            .iter()
+            .find(|known| known.as_str().as_bytes() == scheme)?;
+        let (host, port) = split_port(rest.strip_prefix(b"://")?);
+        if host.iter().any(|byte| b"/?#@\\ ".contains(byte)) {
+            return None;
+        }
+        Some(Self {
+            scheme,
+            host,
+            port: port.unwrap_or(scheme.usual_port()),
         })
     }
 }

@@ -1,40 +1,29 @@
-//! A rule, in one line for people.
+//! Describes a rule in one line, for people.
 
 use humantime::format_duration;
 
 use crate::core::catalog::{
     http_route::{BackendRef, HttpRoute, Match, Pattern, Rule},
-    route_filter::{Filter, HeaderModifier, PathModifier, SuffixText},
+    route_filter::{Filter, HeaderModifier, PathModifier, Redirect, Rewrite},
 };
 
 /// `MATCHES -> BACKENDS`, and then what else the rule does.
 pub fn rule(route: &HttpRoute, rule: &Rule) -> String {
     let matches: Vec<_> = rule.matches.iter().map(condition).collect();
-    let backends = rule.backends.iter().map(|backend| {
-        let own: Vec<_> = backend.filters.iter().map(filter).collect();
-        let own = if own.is_empty() {
-            String::new()
-        } else {
-            format!(" ({})", own.join("; "))
-        };
-        format!(
-            "{}% {}{own}",
-            percent(rule, backend),
-            backend_name(route, backend)
-        )
-    });
-    let backends = backends.collect::<Vec<_>>().join(", ");
-    let flaw = rule.flaw.as_ref().map(|flaw| format!("500, since {flaw}"));
-    let parts = [backends]
-        .into_iter()
-        .filter(|text| !text.is_empty())
-        .chain(flaw)
-        .chain(actions(rule));
-    format!(
-        "{} -> {}",
-        matches.join(" or "),
-        parts.collect::<Vec<_>>().join("; ")
-    )
+    let mut parts = Vec::new();
+    if !rule.backends.is_empty() {
+        let shares: Vec<_> = rule
+            .backends
+            .iter()
+            .map(|backend| share(route, rule, backend))
+            .collect();
+        parts.push(shares.join(", "));
+    }
+    if let Some(flaw) = &rule.flaw {
+        parts.push(format!("500, since {flaw}"));
+    }
+    parts.extend(actions(rule));
+    format!("{} -> {}", matches.join(" or "), parts.join("; "))
 }
 
 /// A backend's share of its rule's requests, to a tenth.
@@ -50,132 +39,150 @@ pub fn percent(rule: &Rule, backend: &BackendRef) -> f64 {
 /// The rule's own filters, timeouts and retries.
 pub fn actions(rule: &Rule) -> Vec<String> {
     let mut all: Vec<_> = rule.filters.iter().map(filter).collect();
-    let timeouts = [
-        ("timeout", rule.timeouts.request),
-        ("timeout for each try", rule.timeouts.backend_request),
-    ];
-    for (name, length) in timeouts {
-        all.extend(length.map(|length| format!("{name} {}", format_duration(length))));
+    if let Some(timeout) = rule.timeouts.request {
+        all.push(format!("timeout {}", format_duration(timeout)));
     }
-    all.extend(rule.retry.as_ref().map(|retry| {
+    if let Some(timeout) = rule.timeouts.backend_request {
+        all.push(format!("timeout for each try {}", format_duration(timeout)));
+    }
+    if let Some(retry) = &rule.retry {
         let codes: String = retry.codes.iter().map(|code| format!("{code}, ")).collect();
+        let attempts = retry.attempts;
         let backoff = format_duration(retry.backoff);
-        format!(
-            "retry on {codes}no answer, up to {} times, after {backoff}",
-            retry.attempts
-        )
-    }));
+        all.push(format!(
+            "retry on {codes}no answer, up to {attempts} times, after {backoff}"
+        ));
+    }
     all
 }
 
+/// A filter's kind, and what it sets.
 pub fn filter(filter: &Filter) -> String {
-    let new_path = |modifier: &PathModifier| match modifier {
-        PathModifier::Full(path) => format!("path {}", &**path),
-        PathModifier::Prefix(prefix) => format!("prefix {}/", prefix.trim_end_matches('/')),
-    };
-    let new_query = |query: &SuffixText| format!("query {}", &**query);
-    let (name, parts): (_, Vec<_>) = match filter {
-        Filter::RequestHeaders(modifier) => ("request headers".to_owned(), edits(modifier)),
-        Filter::ResponseHeaders(modifier) => ("response headers".to_owned(), edits(modifier)),
-        Filter::Redirect(redirect) => {
-            let parts = [
-                redirect.scheme.map(|scheme| scheme.to_string()),
-                redirect
-                    .hostname
-                    .as_ref()
-                    .map(|name| format!("host {}", &**name)),
-                redirect.port.map(|port| format!("port {port}")),
-                redirect.path.as_ref().map(new_path),
-                redirect.query.as_ref().map(new_query),
-                redirect
-                    .fragment
-                    .as_ref()
-                    .map(|fragment| format!("fragment {}", &**fragment)),
-            ];
-            (
-                format!("redirect {}", redirect.status),
-                parts.into_iter().flatten().collect(),
-            )
-        }
-        Filter::Rewrite(rewrite) => {
-            let parts = [
-                rewrite
-                    .hostname
-                    .as_ref()
-                    .map(|name| format!("host {}", &**name)),
-                rewrite.path.as_ref().map(new_path),
-                rewrite.query.as_ref().map(new_query),
-            ];
-            ("rewrite".to_owned(), parts.into_iter().flatten().collect())
-        }
+    match filter {
+        Filter::RequestHeaders(modifier) => labelled("request headers", &edits(modifier)),
+        Filter::ResponseHeaders(modifier) => labelled("response headers", &edits(modifier)),
+        Filter::Redirect(redirect) => labelled(
+            &format!("redirect {}", redirect.status),
+            &redirect_parts(redirect),
+        ),
+        Filter::Rewrite(rewrite) => labelled("rewrite", &rewrite_parts(rewrite)),
         Filter::Mirror(mirror) => {
             let percent = f64::from(mirror.numerator) * 100. / f64::from(mirror.denominator);
-            return format!("mirror {percent}% to {}", mirror.backend);
+            format!("mirror {percent}% to {}", mirror.backend)
         }
-        Filter::Cors(cors) => (
-            "CORS".to_owned(),
-            cors.origins.iter().map(ToString::to_string).collect(),
-        ),
-    };
-    if parts.is_empty() {
-        name
-    } else {
-        format!("{name}: {}", parts.join(", "))
+        Filter::Cors(cors) => {
+            let origins: Vec<_> = cors.origins.iter().map(ToString::to_string).collect();
+            labelled("CORS", &origins)
+        }
     }
 }
 
-/// Only the names, since a value may be a secret.
-fn edits(modifier: &HeaderModifier) -> Vec<String> {
-    let removed = modifier
-        .remove
-        .iter()
-        .map(|name| format!("remove {}", &**name));
-    let set = modifier
-        .set
-        .iter()
-        .map(|field| format!("set {}", &*field.name));
-    let added = modifier
-        .add
-        .iter()
-        .map(|field| format!("add {}", &*field.name));
-    removed.chain(set).chain(added).collect()
-}
-
-fn backend_name(route: &HttpRoute, backend: &BackendRef) -> String {
-    let name = &backend.name;
-    let port = backend
-        .port
-        .map(|port| format!(":{port}"))
-        .unwrap_or_default();
-    match name.namespace == route.name.namespace {
-        true => format!("{}{port}", name.name),
-        false => format!("{}.{}{port}", name.name, name.namespace),
-    }
-}
-
+/// The conditions of one match: its method, path, headers and query parameters.
 pub fn condition(wanted: &Match) -> String {
-    let test = |pattern: &Pattern| match pattern {
-        Pattern::Regex(text, _) => format!("~{text}"),
-        _ => format!("={}", pattern.parts().1),
-    };
-    let path = match &wanted.path {
+    let mut parts = Vec::new();
+    if let Some(method) = &wanted.method {
+        parts.push(method.to_string());
+    }
+    parts.push(match &wanted.path {
         Pattern::Exact(path) => path.to_string(),
         Pattern::Prefix(prefix) => format!("{prefix}/*"),
-        regex => test(regex),
-    };
-    let headers = wanted
-        .headers
-        .iter()
-        .map(|(name, pattern)| format!("{name}{}", test(pattern)));
-    let query = wanted
-        .query
-        .iter()
-        .map(|(name, pattern)| format!("?{name}{}", test(pattern)));
-    let method = wanted.method.iter().map(ToString::to_string);
-    method
-        .chain([path])
-        .chain(headers)
-        .chain(query)
-        .collect::<Vec<_>>()
-        .join(" ")
+        regex @ Pattern::Regex(..) => comparison(regex),
+    });
+    for (name, pattern) in &wanted.headers {
+        parts.push(format!("{name}{}", comparison(pattern)));
+    }
+    for (name, pattern) in &wanted.query {
+        parts.push(format!("?{name}{}", comparison(pattern)));
+    }
+    parts.join(" ")
+}
+
+fn comparison(pattern: &Pattern) -> String {
+    match pattern {
+        Pattern::Regex(text, _) => format!("~{text}"),
+        Pattern::Exact(text) | Pattern::Prefix(text) => format!("={text}"),
+    }
+}
+
+fn labelled(label: &str, parts: &[String]) -> String {
+    if parts.is_empty() {
+        label.to_owned()
+    } else {
+        format!("{label}: {}", parts.join(", "))
+    }
+}
+
+fn redirect_parts(redirect: &Redirect) -> Vec<String> {
+    let parts = [
+        redirect.scheme.map(|scheme| scheme.to_string()),
+        redirect
+            .hostname
+            .as_deref()
+            .map(|name| format!("host {name}")),
+        redirect.port.map(|port| format!("port {port}")),
+        redirect.path.as_ref().map(new_path),
+        redirect
+            .query
+            .as_deref()
+            .map(|query| format!("query {query}")),
+        redirect
+            .fragment
+            .as_deref()
+            .map(|fragment| format!("fragment {fragment}")),
+    ];
+    parts.into_iter().flatten().collect()
+}
+
+fn rewrite_parts(rewrite: &Rewrite) -> Vec<String> {
+    let parts = [
+        rewrite
+            .hostname
+            .as_deref()
+            .map(|name| format!("host {name}")),
+        rewrite.path.as_ref().map(new_path),
+        rewrite
+            .query
+            .as_deref()
+            .map(|query| format!("query {query}")),
+    ];
+    parts.into_iter().flatten().collect()
+}
+
+fn new_path(modifier: &PathModifier) -> String {
+    match modifier {
+        PathModifier::Full(path) => format!("path {}", &**path),
+        PathModifier::Prefix(prefix) => format!("prefix {}/", prefix.trim_end_matches('/')),
+    }
+}
+
+/// Names the fields that a modifier edits. The values are left out, since one may be a secret.
+fn edits(modifier: &HeaderModifier) -> Vec<String> {
+    let mut all = Vec::new();
+    for name in &modifier.remove {
+        all.push(format!("remove {}", &**name));
+    }
+    for field in &modifier.set {
+        all.push(format!("set {}", &*field.name));
+    }
+    for field in &modifier.add {
+        all.push(format!("add {}", &*field.name));
+    }
+    all
+}
+
+/// `PERCENT% NAME[.NAMESPACE][:PORT]`, and then the backend's own filters.
+fn share(route: &HttpRoute, rule: &Rule, backend: &BackendRef) -> String {
+    let service = &backend.name;
+    let mut text = format!("{}% {}", percent(rule, backend), service.name);
+    if service.namespace != route.name.namespace {
+        text += &format!(".{}", service.namespace);
+    }
+    if let Some(port) = backend.port {
+        text += &format!(":{port}");
+    }
+    if !backend.filters.is_empty() {
+        let filters: Vec<_> = backend.filters.iter().map(filter).collect();
+        text += &format!(" ({})", filters.join("; "));
+    }
+    text
 }

@@ -3,14 +3,13 @@
 use std::ops::Range;
 
 use super::{
-    Request,
-    filter::{Fields, RequestMut},
-    request::{Target, items},
+    fields::{Fields, RequestMut},
+    request::{Request, RequestTarget, items},
 };
 use crate::core::wire::http1::is_token;
 
 /// Room for a usual edit, so that it takes no second allocation.
-const SPARE: usize = 128;
+const EDIT_ROOM: usize = 128;
 
 /// A whole head, of a request or of a response.
 pub struct Http1Head {
@@ -20,7 +19,7 @@ pub struct Http1Head {
 /// Where one field stands, with the lines that a response may have folded into it.
 struct FieldSpan {
     start: usize,
-    /// Just past the colon.
+    /// The offset just past the colon.
     value: usize,
     end: usize,
 }
@@ -28,7 +27,7 @@ struct FieldSpan {
 impl Http1Head {
     pub fn new(head: &[u8]) -> Self {
         let head = head.trim_ascii_start();
-        let mut bytes = Vec::with_capacity(head.len() + SPARE);
+        let mut bytes = Vec::with_capacity(head.len() + EDIT_ROOM);
         bytes.extend_from_slice(head);
         Self { bytes }
     }
@@ -38,7 +37,7 @@ impl Http1Head {
     }
 
     /// Takes back a request's offer of another version of HTTP, or of TLS around it. No route would
-    /// see the requests after such a switch. It returns `None` if there is no such offer.
+    /// see the requests after such a switch. Returns `None` if there is no such offer.
     pub fn without_http_upgrade(head: &[u8]) -> Option<Self> {
         let is_http = |protocol: &&[u8]| {
             let lower = protocol.to_ascii_lowercase();
@@ -55,13 +54,18 @@ impl Http1Head {
         options.retain(|option| !kept.is_empty() || !option.eq_ignore_ascii_case(b"upgrade"));
         let mut edited = Self::new(head);
         edited.remove("http2-settings");
-        for (name, items) in [("upgrade", kept), ("connection", options)] {
-            match items.is_empty() {
-                true => edited.remove(name),
-                false => edited.set(name, &items.join(&b", "[..])),
-            }
-        }
+        edited.set_list("upgrade", &kept);
+        edited.set_list("connection", &options);
         Some(edited)
+    }
+
+    /// Sets a field to a comma-separated list, or removes it if there are no `items`.
+    fn set_list(&mut self, name: &str, items: &[&[u8]]) {
+        if items.is_empty() {
+            self.remove(name);
+        } else {
+            self.set(name, &items.join(&b", "[..]));
+        }
     }
 
     /// The first field of this name that begins at or after the line at `from`.
@@ -92,11 +96,16 @@ impl Http1Head {
         None
     }
 
+    /// The offset just past the line that begins at `start`.
     fn line_end(&self, start: usize) -> usize {
-        memchr::memchr(b'\n', &self.bytes[start..]).map_or(self.bytes.len(), |at| start + at + 1)
+        match memchr::memchr(b'\n', &self.bytes[start..]) {
+            Some(at) => start + at + 1,
+            None => self.bytes.len(),
+        }
     }
 
-    /// It moves each byte once, however many fields go.
+    /// Removes the fields of this name from the line at `from` on. Each byte is moved only once,
+    /// however many fields go.
     fn remove_from(&mut self, name: &str, from: usize) {
         let Some(first) = self.find(name, from) else {
             return;
@@ -111,7 +120,7 @@ impl Http1Head {
         self.bytes.drain(length..kept_from);
     }
 
-    /// Returns where the new bytes end.
+    /// Puts `parts` in the place of `range`, and returns where the new bytes end.
     fn replace(&mut self, range: Range<usize>, parts: &[&[u8]]) -> usize {
         let length: usize = parts.iter().map(|part| part.len()).sum();
         self.bytes.drain(range.clone());
@@ -122,7 +131,7 @@ impl Http1Head {
         range.start + length
     }
 
-    /// Where a part of the request line stands.
+    /// Where `part`, which is a slice of this head's own bytes, stands in them.
     fn range_of(&self, part: &[u8]) -> Range<usize> {
         let start = part
             .as_ptr()
@@ -182,14 +191,14 @@ impl Request for Http1Head {
 impl RequestMut for Http1Head {
     fn set_target(&mut self, target: &[u8]) {
         // A CONNECT and an `OPTIONS *` have no path.
-        let Target { authority, path } = Target::of(&self.bytes);
+        let RequestTarget { authority, path } = RequestTarget::of(&self.bytes);
         if authority.is_some() || path.starts_with(b"/") {
             self.replace(self.range_of(path), &[target]);
         }
     }
 
     fn set_host(&mut self, host: &str) {
-        if let Some(authority) = Target::of(&self.bytes).authority {
+        if let Some(authority) = RequestTarget::of(&self.bytes).authority {
             self.replace(self.range_of(authority), &[host.as_bytes()]);
         }
         self.set("Host", host.as_bytes());

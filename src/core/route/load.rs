@@ -1,4 +1,4 @@
-//! What a proxy has learnt of one endpoint: how busy, how quick, how sound and how warm it is.
+//! What a proxy has learnt of one endpoint: how busy, how quick, how healthy and how warm it is.
 
 use std::{
     collections::BTreeSet,
@@ -19,8 +19,9 @@ const STREAM_FACTOR: f64 = 8.;
 const FAILURE_WEIGHT: f64 = 1. / 16.;
 /// What a run of failures that has ended adds to the failure rate, however long it was.
 const OUTAGE_WEIGHT: f64 = 0.15;
-/// So many failures in a row make an endpoint failing. One that often fails is allowed more.
+/// This many failures in a row make an endpoint failing.
 const FAILING_STREAK: f64 = 3.;
+/// An endpoint that often fails is allowed a longer streak: this much times its failure rate.
 const STREAK_PER_RATE: f64 = 8.;
 /// An endpoint is cold until it has answered this many requests.
 const WARM_AFTER: u32 = 10;
@@ -28,6 +29,10 @@ const WARM_AFTER: u32 = 10;
 /// quicker, and is shared evenly.
 const COLD_WAIT: Duration = Duration::from_millis(100);
 
+/// One endpoint's record: its outstanding requests, its latency and its failures.
+///
+/// Each request takes a [`Ticket`] from [`start`](Self::start), and hands it back to `answer`,
+/// `abandon` or `withdraw`. Its outcome is counted apart from that, by `succeed` or `fail`.
 #[derive(Default)]
 pub struct Load {
     /// The requests that wait for their response's head, oldest first.
@@ -38,11 +43,11 @@ pub struct Load {
     failure_rate: f64,
     /// How many requests have failed since the last success.
     streak: u32,
-    /// The responses since it was new or last failing.
+    /// The responses since the endpoint was new or last failing.
     answers: u32,
-    /// How often it has been passed over in its turn since its last request.
+    /// How often the endpoint has been passed over in its turn since its last request.
     missed_turns: u32,
-    /// How many probes it has had since its last success.
+    /// How many probes the endpoint has had since its last success.
     probes: u32,
     is_probe_due: bool,
 }
@@ -58,13 +63,13 @@ pub struct Ticket {
 #[derive(Clone, Copy, Debug)]
 pub struct Standing {
     pub unanswered: usize,
-    /// In seconds, with the floor. `None` until it has answered.
+    /// The mean latency in seconds, with the floor added. `None` until the first answer.
     pub latency: Option<f64>,
     pub failure_rate: f64,
     pub is_failing: bool,
     /// From 1 for an endpoint that has answered nothing to 0 for a warm one.
     pub coldness: f64,
-    /// Whether it has kept a request waiting for longer than a burst takes.
+    /// Whether the endpoint has kept a request waiting for longer than a burst takes.
     pub keeps_waiting: bool,
 }
 
@@ -78,6 +83,7 @@ struct Latency {
 }
 
 impl Load {
+    /// Notes that a request has been sent, or a connect has begun.
     pub fn start(&mut self, now: Instant) -> Ticket {
         if self.is_probe_due {
             self.is_probe_due = false;
@@ -93,15 +99,22 @@ impl Load {
         ticket
     }
 
-    /// A response's head has come that blames no one. Its body is no load, however long it lasts.
+    /// Notes a response head that shows no failure. The body is no load, however long it lasts.
     pub fn answer(&mut self, ticket: Ticket, now: Instant) {
-        if self.unanswered.remove(&ticket) {
+        let was_counted = self.unanswered.remove(&ticket);
+        if was_counted {
             self.latency.add(now - ticket.sent);
         }
         if !self.is_failing() {
             self.answers = self.answers.saturating_add(1);
             self.probes = 0;
         }
+        self.forget_streams_before(ticket, now);
+    }
+
+    /// Stops counting the old requests that `ticket` has overtaken, which are streams or long
+    /// polls.
+    fn forget_streams_before(&mut self, ticket: Ticket, now: Instant) {
         let stream_age = STREAM_AGE
             .as_secs_f64()
             .max(STREAM_FACTOR * self.latency.seconds);
@@ -113,19 +126,22 @@ impl Load {
         }
     }
 
-    /// The wait has ended with no response. That can show an endpoint to be slow, but not quick.
+    /// Notes a wait that has ended with no response. That can show an endpoint to be slow, but not
+    /// quick.
     pub fn abandon(&mut self, ticket: Ticket, now: Instant) {
         let waited = now - ticket.sent;
-        if self.unanswered.remove(&ticket) && self.latency.is_exceeded_by(waited) {
+        let was_counted = self.unanswered.remove(&ticket);
+        if was_counted && self.latency.is_exceeded_by(waited) {
             self.latency.add(waited);
         }
     }
 
-    /// The wait has ended, and says nothing of the endpoint.
+    /// Notes a wait whose end says nothing about the endpoint.
     pub fn withdraw(&mut self, ticket: Ticket) {
         self.unanswered.remove(&ticket);
     }
 
+    /// Counts a success, which ends any streak of failures.
     pub fn succeed(&mut self) {
         let streak_weight = if self.is_failing() {
             OUTAGE_WEIGHT
@@ -138,6 +154,7 @@ impl Load {
         self.probes = 0;
     }
 
+    /// Counts a failure.
     pub fn fail(&mut self) {
         self.streak = self.streak.saturating_add(1);
         if self.is_failing() {
@@ -150,18 +167,19 @@ impl Load {
         f64::from(self.streak) >= (FAILING_STREAK + STREAK_PER_RATE * self.failure_rate).floor()
     }
 
-    /// Notes that it was passed over in its turn, and returns whether it is to get the request all
-    /// the same, as a probe. Each probe that brings no success doubles the `patience`, up to `most`.
-    pub fn miss_turn(&mut self, patience: u32, most: u32) -> bool {
+    /// Notes that the endpoint was passed over in its turn, and returns whether it is to get the
+    /// request all the same, as a probe. Each probe that brings no success doubles the `patience`,
+    /// up to `limit`.
+    pub fn miss_turn(&mut self, patience: u32, limit: u32) -> bool {
         self.missed_turns = self.missed_turns.saturating_add(1);
         let patience = patience
             .saturating_mul(2_u32.saturating_pow(self.probes))
-            .min(most);
+            .min(limit);
         self.is_probe_due = self.missed_turns >= patience;
         self.is_probe_due
     }
 
-    /// Whether it has been chosen for a probe that has not started.
+    /// Whether the endpoint has been chosen for a probe that has not started.
     pub fn is_probe_due(&self) -> bool {
         self.is_probe_due
     }
@@ -173,10 +191,7 @@ impl Load {
             failure_rate: self.failure_rate,
             is_failing: self.is_failing(),
             coldness: f64::from(WARM_AFTER.saturating_sub(self.answers)) / f64::from(WARM_AFTER),
-            keeps_waiting: self
-                .unanswered
-                .first()
-                .is_some_and(|oldest| now - oldest.sent > COLD_WAIT),
+            keeps_waiting: matches!(self.unanswered.first(), Some(oldest) if now - oldest.sent > COLD_WAIT),
         }
     }
 }

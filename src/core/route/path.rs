@@ -3,7 +3,7 @@
 
 use percent_encoding::percent_decode;
 
-use super::Request;
+use super::request::{Request, split_query};
 
 /// A request with its path decoded, and without empty segments, dot segments and parameters.
 pub struct Normalized<'a, R: ?Sized> {
@@ -14,10 +14,9 @@ pub struct Normalized<'a, R: ?Sized> {
 }
 
 impl<'a, R: Request + ?Sized> Normalized<'a, R> {
-    /// `None` if the path is in that form already.
+    /// Normalizes the path of `request`. `None` if the path is in that form already.
     pub fn new(request: &'a R) -> Option<Self> {
-        let whole = request.target();
-        let (path, query) = whole.split_at(memchr::memchr(b'?', whole).unwrap_or(whole.len()));
+        let (path, query) = split_query(request.target());
         let is_odd =
             |pair: &[u8]| matches!(pair, [b'/', b'/' | b'.'] | [_, b'%' | b';' | b'\\' | b'#']);
         if !path.windows(2).any(is_odd) {
@@ -28,13 +27,13 @@ impl<'a, R: Request + ?Sized> Normalized<'a, R> {
         let mut segments = Vec::new();
         let mut has_climbed = false;
         for segment in decoded.split(|byte| b"/\\".contains(byte)) {
-            match segment
-                .split(|byte| b";?".contains(byte))
-                .next()
-                .unwrap_or_default()
-            {
+            let without_parameters = segment.split(|byte| b";?".contains(byte)).next();
+            match without_parameters.unwrap_or_default() {
                 b"" | b"." => {}
-                b".." => has_climbed |= segments.pop().is_some(),
+                b".." => {
+                    has_climbed |= !segments.is_empty();
+                    segments.pop();
+                }
                 name => segments.push(name),
             }
         }

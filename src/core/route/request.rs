@@ -13,33 +13,28 @@ pub trait Request {
     fn values(&self, name: &str) -> impl Iterator<Item = &[u8]>;
 }
 
-/// A whole HTTP/1 head that has been checked. It is read only as far as a route asks.
+/// A whole HTTP/1 head that has been checked. The bytes are read only as far as a route asks.
 impl Request for [u8] {
     fn method(&self) -> &[u8] {
         words(self).next().unwrap_or_default()
     }
 
     fn target(&self) -> &[u8] {
-        Target::of(self).path
+        RequestTarget::of(self).path
     }
 
     /// An absolute target's authority stands in for `Host` (RFC 9112, section 3.2.2).
     fn values(&self, name: &str) -> impl Iterator<Item = &[u8]> {
         let authority = if name == "host" {
-            Target::of(self).authority
+            RequestTarget::of(self).authority
         } else {
             None
         };
         let lines = self.trim_ascii_start().split(|byte| *byte == b'\n').skip(1);
-        let fields = lines.filter_map(move |line| {
-            let (own, rest) = line.split_at_checked(name.len())?;
-            let value = rest.strip_prefix(b":")?;
-            own.eq_ignore_ascii_case(name.as_bytes())
-                .then(|| value.trim_ascii())
-        });
-        authority
-            .into_iter()
-            .chain(fields.take_while(move |_| authority.is_none()))
+        let fields = lines.filter_map(move |line| field_value(line, name));
+        // With an authority, the `Host` fields are ignored.
+        let fields = fields.take_while(move |_| authority.is_none());
+        authority.into_iter().chain(fields)
     }
 }
 
@@ -57,22 +52,25 @@ pub(super) fn items<'a>(
 }
 
 /// An HTTP/1 request's target, in its parts.
-pub(super) struct Target<'a> {
-    /// Without a user name or password. Only the absolute form has one.
+pub(super) struct RequestTarget<'a> {
+    /// The host and the port, which only the absolute form has. A user name or password is left
+    /// out.
     pub authority: Option<&'a [u8]>,
-    /// With the query.
+    /// The path, with the query.
     pub path: &'a [u8],
 }
 
-impl<'a> Target<'a> {
+impl<'a> RequestTarget<'a> {
     pub fn of(head: &'a [u8]) -> Self {
         let target = words(head).nth(1).unwrap_or_default();
-        let scheme = memchr::memmem::find(target, b"://").filter(|_| !target.starts_with(b"/"));
-        let Some(rest) = scheme.map(|length| &target[length + 3..]) else {
-            return Self {
-                authority: None,
-                path: target,
-            };
+        let rest = match memchr::memmem::find(target, b"://") {
+            Some(at) if !target.starts_with(b"/") => &target[at + "://".len()..],
+            _ => {
+                return Self {
+                    authority: None,
+                    path: target,
+                };
+            }
         };
         let (authority, path) =
             rest.split_at(memchr::memchr2(b'/', b'?', rest).unwrap_or(rest.len()));
@@ -83,10 +81,37 @@ impl<'a> Target<'a> {
     }
 }
 
+/// Splits a target into the path, and the query with its `?`.
+pub(super) fn split_query(target: &[u8]) -> (&[u8], &[u8]) {
+    target.split_at(memchr::memchr(b'?', target).unwrap_or(target.len()))
+}
+
+/// Splits an authority into the host, and the port if it has one.
+pub(super) fn split_port(authority: &[u8]) -> (&[u8], Option<u16>) {
+    if let Some(colon) = memchr::memrchr(b':', authority)
+        && let Ok(digits) = str::from_utf8(&authority[colon + 1..])
+        && let Ok(port) = digits.parse()
+    {
+        return (&authority[..colon], Some(port));
+    }
+    (authority, None)
+}
+
+/// The value in `line`, if that is a field with this name.
+fn field_value<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let (own, rest) = line.split_at_checked(name.len())?;
+    let value = rest.strip_prefix(b":")?;
+    if !own.eq_ignore_ascii_case(name.as_bytes()) {
+        return None;
+    }
+    Some(value.trim_ascii())
+}
+
 fn words(head: &[u8]) -> impl Iterator<Item = &[u8]> {
     head.trim_ascii_start().split(|byte| *byte == b' ')
 }
 
+/// Whether `request` meets every condition of `wanted`.
 pub(super) fn fits(request: &(impl Request + ?Sized), wanted: &Match) -> bool {
     fits_line(request, wanted)
         && wanted
@@ -95,45 +120,56 @@ pub(super) fn fits(request: &(impl Request + ?Sized), wanted: &Match) -> bool {
             .all(|(name, pattern)| has_field(request, name, pattern))
 }
 
+/// Whether any field with this name has a value that fits `pattern`.
 pub(super) fn has_field(request: &(impl Request + ?Sized), name: &str, pattern: &Pattern) -> bool {
     request.values(name).any(|value| pattern.admits(value))
 }
 
 /// Whether the method, the path and the query are as `wanted`.
 pub(super) fn fits_line(request: &(impl Request + ?Sized), wanted: &Match) -> bool {
-    let parts = || {
-        let target = request.target();
-        let (path, query) = target.split_at(memchr::memchr(b'?', target).unwrap_or(target.len()));
-        (
-            if path.is_empty() { b"/" } else { path },
-            query.get(1..).unwrap_or_default(),
-        )
-    };
-    let is_any_path = matches!(&wanted.path, Pattern::Prefix(prefix) if prefix.is_empty());
-    (is_any_path || wanted.path.admits(parts().0))
-        && wanted
-            .method
-            .as_ref()
-            .is_none_or(|it| it.as_bytes() == request.method())
+    fits_path(request, &wanted.path)
+        && fits_method(request, wanted.method.as_deref())
         && wanted
             .query
             .iter()
-            .all(|(name, it)| parameter(parts().1, name).is_some_and(|value| it.admits(&value)))
+            .all(|(name, pattern)| has_parameter(request, name, pattern))
 }
 
-/// The first value of this name, decoded.
-fn parameter(query: &[u8], name: &str) -> Option<Vec<u8>> {
-    query.split(|byte| *byte == b'&').find_map(|pair| {
-        let (own, value) = pair.split_at(memchr::memchr(b'=', pair).unwrap_or(pair.len()));
-        let value = || {
-            let spaced = value
-                .iter()
-                .skip(1)
-                .map(|&byte| if byte == b'+' { b' ' } else { byte });
-            percent_decode(&spaced.collect::<Vec<_>>()).collect()
-        };
-        percent_decode(own).eq(name.bytes()).then(value)
-    })
+fn fits_path(request: &(impl Request + ?Sized), pattern: &Pattern) -> bool {
+    if matches!(pattern, Pattern::Prefix(prefix) if prefix.is_empty()) {
+        return true;
+    }
+    let (path, _) = split_query(request.target());
+    pattern.admits(if path.is_empty() { b"/" } else { path })
+}
+
+fn fits_method(request: &(impl Request + ?Sized), wanted: Option<&str>) -> bool {
+    match wanted {
+        Some(method) => method.as_bytes() == request.method(),
+        None => true,
+    }
+}
+
+/// Whether the first query parameter with this name has a value that fits `pattern`, once decoded.
+fn has_parameter(request: &(impl Request + ?Sized), name: &str, pattern: &Pattern) -> bool {
+    let (_, query) = split_query(request.target());
+    let query = query.strip_prefix(b"?").unwrap_or_default();
+    for pair in query.split(|byte| *byte == b'&') {
+        let mut parts = pair.splitn(2, |byte| *byte == b'=');
+        let own_name = parts.next().unwrap_or_default();
+        if percent_decode(own_name).eq(name.bytes()) {
+            return pattern.admits(&decode_form_value(parts.next().unwrap_or_default()));
+        }
+    }
+    false
+}
+
+fn decode_form_value(value: &[u8]) -> Vec<u8> {
+    let spaced: Vec<_> = value
+        .iter()
+        .map(|&byte| if byte == b'+' { b' ' } else { byte })
+        .collect();
+    percent_decode(&spaced).collect()
 }
 
 #[cfg(test)]

@@ -1,14 +1,6 @@
 //! The responses that the proxy gives itself, in either HTTP version.
 
-use super::filter::{Fields, ResponseFilter};
-use crate::core::model::LocalErrorCause;
-
-/// Why the proxy answers a request itself.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LocalError {
-    pub cause: LocalErrorCause,
-    pub why: String,
-}
+use super::{error::LocalError, fields::Fields, response_filter::ResponseFilter};
 
 /// A redirect, the answer to a CORS preflight, or an error.
 #[derive(Debug, PartialEq, Eq)]
@@ -19,6 +11,7 @@ pub struct LocalResponse {
 }
 
 impl LocalResponse {
+    /// A response with no fields and no body.
     pub fn empty(status: u16) -> Self {
         Self {
             status,
@@ -27,8 +20,8 @@ impl LocalResponse {
         }
     }
 
-    /// An error names the proxy and the cause, in `Proxy-Status` (RFC 9209) for programs and in the
-    /// body for people. `filter` is that of the request's rule.
+    /// The response for `error`. The proxy and the cause are named in `Proxy-Status` (RFC 9209) for
+    /// programs, and in the body for people. `filter` is that of the request's rule.
     pub fn error(error: LocalError, filter: Option<&ResponseFilter>) -> Self {
         let (status, _, _) = error.cause.in_http();
         let mut response = Self::empty(status);
@@ -58,7 +51,7 @@ impl LocalResponse {
         }
     }
 
-    /// Empty, unless it is an error.
+    /// The body, which only an error has.
     pub fn body(&self) -> String {
         match &self.error {
             Some(error) => format!("portwise: {}\n", error.why),

@@ -1,4 +1,4 @@
-//! What the tools and a route's status say of it.
+//! Reviews routes, for the tools and for each route's status.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use super::{
     backend::{self, RefReason, Unresolved},
-    describe, why_pinned,
+    balancing::{balancing, service_handling, why_pinned},
+    describe,
 };
 use crate::core::{
     catalog::{
@@ -18,23 +19,25 @@ use crate::core::{
     model::{Balancing, PortHandling, named_enum},
 };
 
+/// Something that is wrong with a route, in words.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Flaw {
-    /// It asks for a feature that portwise lacks.
+    /// The route asks for a feature that portwise lacks.
     Unsupported(String),
-    /// It does nothing for one of its parents.
+    /// The route does nothing for one of its parents.
     Unattached(String),
+    /// A backend or a mirror cannot be used.
     InvalidBackend(String),
 }
 
 /// One route of one port.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Summary {
+pub struct RouteSummary {
     pub name: Name,
     pub kind: RouteKind,
     pub applied: bool,
-    /// `MATCHES -> BACKENDS`.
+    /// Each rule, as `MATCHES -> BACKENDS`.
     pub rules: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -44,25 +47,30 @@ pub struct Summary {
 pub struct Routing {
     /// `None` for what is no Service port.
     pub balancing: Option<Balancing>,
-    pub routes: Vec<Summary>,
+    pub routes: Vec<RouteSummary>,
+    /// The reason for `balancing`.
     #[serde(skip)]
     pub why: &'static str,
 }
 
 impl Routing {
+    /// The routing for the clients of a sidecar.
     pub fn of(overrides: &Overrides, catalog: &Catalog, port: ServicePort) -> Self {
         Self::behind(Decider::plain(overrides), catalog, port)
     }
 
-    /// The same for the clients of the listener that `decider` decides for.
+    /// The routing for the clients of the listener that `decider` decides for.
     pub fn behind(decider: Decider, catalog: &Catalog, port: ServicePort) -> Self {
-        let handling = super::handling(decider, catalog, port);
-        let balancing = super::balancing(catalog, port, handling);
-        let why = why_pinned(port, handling).unwrap_or(match (balancing, handling.is_http()) {
-            (Balancing::Balanced, true) => "each request goes to an endpoint of its own",
-            (Balancing::Balanced, false) => "a route governs the connections that prove to be HTTP",
-            _ => "the port is not declared as HTTP, and has no route",
-        });
+        let handling = service_handling(decider, catalog, port);
+        let balancing = balancing(catalog, port, handling);
+        let why = match why_pinned(port, handling) {
+            Some(why) => why,
+            None if balancing == Balancing::Pinned => {
+                "the port is not declared as HTTP, and has no route"
+            }
+            None if handling.is_http() => "each request goes to an endpoint of its own",
+            None => "a route governs the connections that prove to be HTTP",
+        };
         Self {
             balancing: Some(balancing),
             routes: summarize(decider, catalog, port),
@@ -73,7 +81,7 @@ impl Routing {
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         self.routes
             .iter()
-            .flat_map(|it| it.warnings.iter().cloned())
+            .flat_map(|route| route.warnings.iter().cloned())
     }
 }
 
@@ -92,6 +100,7 @@ named_enum! {
     }
 }
 
+/// Everything that is wrong with `route`, as a sidecar would see it.
 pub fn flaws(overrides: &Overrides, catalog: &Catalog, route: &HttpRoute) -> BTreeSet<Flaw> {
     let decider = Decider::plain(overrides);
     let unsupported = route.why_unapplied().into_iter().chain(route.flaws());
@@ -103,16 +112,18 @@ pub fn flaws(overrides: &Overrides, catalog: &Catalog, route: &HttpRoute) -> BTr
                 "it does nothing for Service {service}, since {why}"
             )));
         }
-        all.extend(
-            other_versions(decider, catalog, route, parent)
-                .map(|each| Flaw::InvalidBackend(each.why)),
-        );
+        for mismatch in version_mismatches(decider, catalog, route, parent) {
+            all.insert(Flaw::InvalidBackend(mismatch.why));
+        }
     }
-    all.extend(invalid_backends(decider, catalog, route).map(Flaw::InvalidBackend));
+    for why in invalid_backends(decider, catalog, route) {
+        all.insert(Flaw::InvalidBackend(why));
+    }
     all
 }
 
-/// `None` if the route governs some port of `parent`, for the clients that it is meant for.
+/// Why `route` does nothing for `parent`. `None` if it governs some port of that Service, for the
+/// clients that it is meant for.
 pub fn detached(
     decider: Decider,
     catalog: &Catalog,
@@ -122,33 +133,12 @@ pub fn detached(
     let mut first = None;
     // A parent with no port means those of its ports that can be routed.
     for port in ports_of(catalog, parent) {
-        let rival = || {
-            let mut others = catalog
-                .routes_of(port)
-                .filter(|other| other.lacking.is_empty());
-            others.find(|other| {
-                other.kind == RouteKind::Grpc && other.name.namespace == route.name.namespace
-            })
-        };
-        let detached = match why_pinned(port, super::handling(decider, catalog, port)) {
-            Some(why) => Detached {
-                reason: ParentReason::NotAllowedByListeners,
-                why: why.to_owned(),
-            },
-            None => {
-                let rival = rival().filter(|_| route.kind == RouteKind::Http)?;
-                Detached {
-                    reason: ParentReason::Conflicted,
-                    why: format!("{rival} comes first"),
-                }
-            }
-        };
+        let detached = detached_from_port(decider, catalog, route, port)?;
         first.get_or_insert(detached);
     }
-    let why = "no such TCP port is known".to_owned();
-    first.or(Some(Detached {
+    Some(first.unwrap_or_else(|| Detached {
         reason: ParentReason::NoMatchingParent,
-        why,
+        why: "no such TCP port is known".to_owned(),
     }))
 }
 
@@ -159,11 +149,41 @@ pub fn unresolved(
     route: &HttpRoute,
     parent: &Parent,
 ) -> BTreeSet<Unresolved> {
-    let each = route
-        .references()
-        .filter_map(|reference| backend::resolve(decider, catalog, reference).err());
-    each.chain(other_versions(decider, catalog, route, parent))
-        .collect()
+    let mut all = BTreeSet::new();
+    for reference in route.references() {
+        if let Err(error) = backend::resolve(decider, catalog, reference) {
+            all.insert(error.into());
+        }
+    }
+    all.extend(version_mismatches(decider, catalog, route, parent));
+    all
+}
+
+fn detached_from_port(
+    decider: Decider,
+    catalog: &Catalog,
+    route: &HttpRoute,
+    port: ServicePort,
+) -> Option<Detached> {
+    if let Some(why) = why_pinned(port, service_handling(decider, catalog, port)) {
+        return Some(Detached {
+            reason: ParentReason::NotAllowedByListeners,
+            why: why.to_owned(),
+        });
+    }
+    // Only an HTTPRoute can lose its port, and only to a GRPCRoute of its own namespace.
+    if route.kind != RouteKind::Http {
+        return None;
+    }
+    let rival = catalog.routes_of(port).find(|other| {
+        other.kind == RouteKind::Grpc
+            && other.lacking.is_empty()
+            && other.name.namespace == route.name.namespace
+    })?;
+    Some(Detached {
+        reason: ParentReason::Conflicted,
+        why: format!("{rival} comes first"),
+    })
 }
 
 fn ports_of<'a>(catalog: &'a Catalog, parent: &'a Parent) -> impl Iterator<Item = ServicePort<'a>> {
@@ -174,56 +194,72 @@ fn ports_of<'a>(catalog: &'a Catalog, parent: &'a Parent) -> impl Iterator<Item 
 
 /// The backends that declare a version of HTTP which no client of `parent` is declared to use. The
 /// proxy translates nothing, and GEP-1911 wants that marked.
-fn other_versions<'a>(
-    decider: Decider<'a>,
-    catalog: &'a Catalog,
-    route: &'a HttpRoute,
-    parent: &'a Parent,
-) -> impl Iterator<Item = Unresolved> {
-    let handling = move |port| super::handling(decider, catalog, port);
-    let used = move |port| {
-        if route.kind == RouteKind::Grpc {
-            PortHandling::H2c
-        } else {
-            handling(port)
+fn version_mismatches(
+    decider: Decider,
+    catalog: &Catalog,
+    route: &HttpRoute,
+    parent: &Parent,
+) -> Vec<Unresolved> {
+    let mut clients = Vec::new();
+    for port in ports_of(catalog, parent) {
+        let handling = match route.kind {
+            RouteKind::Grpc => PortHandling::H2c,
+            RouteKind::Http => service_handling(decider, catalog, port),
+        };
+        match handling {
+            // The clients of an undeclared port may use any version.
+            PortHandling::Sniff => return Vec::new(),
+            PortHandling::Opaque => {}
+            _ => clients.push(handling.initial()),
         }
+    }
+    let Some(client) = clients.first() else {
+        return Vec::new();
     };
-    route.references().filter_map(move |reference| {
-        let backend = backend::resolve(decider, catalog, reference).ok()?;
-        let declared = Some(handling(backend)).filter(|declared| declared.is_http())?.initial();
-        let mut clients = ports_of(catalog, parent).map(used).filter(|used| *used != PortHandling::Opaque).peekable();
-        let client = clients.peek()?.initial();
-        clients.all(|used| used.is_http() && used.initial() != declared).then(|| {
-            RefReason::UnsupportedProtocol.because(format!(
-                "backend {backend} declares {declared}, but gets the {client} of Service {}'s clients, which is not translated",
-                parent.service
-            ))
-        })
-    })
+    let service = &parent.service;
+    let mut mismatches = Vec::new();
+    for reference in route.references() {
+        let Ok(backend) = backend::resolve(decider, catalog, reference) else {
+            continue;
+        };
+        let handling = service_handling(decider, catalog, backend);
+        let declared = handling.initial();
+        if handling.is_http() && !clients.contains(&declared) {
+            mismatches.push(Unresolved {
+                reason: RefReason::UnsupportedProtocol,
+                why: format!(
+                    "backend {backend} declares {declared}, but gets the {client} of Service {service}'s clients, which is not translated"
+                ),
+            });
+        }
+    }
+    mismatches
 }
 
-fn summarize(decider: Decider, catalog: &Catalog, port: ServicePort) -> Vec<Summary> {
-    let pinned = why_pinned(port, super::handling(decider, catalog, port));
+/// Summarizes every route that names `port`, whether it is applied or not.
+fn summarize(decider: Decider, catalog: &Catalog, port: ServicePort) -> Vec<RouteSummary> {
+    let pinned = why_pinned(port, service_handling(decider, catalog, port));
     let governing = catalog.governing_routes(port);
-    let summary = |route: &Arc<HttpRoute>| {
+    let mut all = Vec::new();
+    for route in catalog.routes_of(port) {
         let applied = pinned.is_none() && governing.iter().any(|other| Arc::ptr_eq(other, route));
-        let is_own = |other: &&&Arc<HttpRoute>| other.name.namespace == route.name.namespace;
+        // A consumer route that is for other clients, or replaces this one, deserves no warning.
         let rival = governing
             .iter()
-            .find(is_own)
-            .filter(|_| !applied)
-            .map(|rival| format!("{rival} comes first"));
-        // A consumer route that is for other clients, or replaces this one, does as it is meant to.
-        let cause = pinned
-            .map(String::from)
-            .or(rival)
-            .map(|why| format!("it is not applied, since {why}"));
-        let of_rules = route
-            .flaws()
-            .chain(invalid_backends(decider, catalog, route))
-            .filter(|_| applied);
-        let warnings = route.why_unapplied().or(cause).into_iter().chain(of_rules);
-        Summary {
+            .find(|other| other.name.namespace == route.name.namespace);
+        let mut warnings = Vec::new();
+        if let Some(why) = route.why_unapplied() {
+            warnings.push(why);
+        } else if let Some(why) = pinned {
+            warnings.push(format!("it is not applied, since {why}"));
+        } else if !applied && let Some(rival) = rival {
+            warnings.push(format!("it is not applied, since {rival} comes first"));
+        }
+        if applied {
+            warnings.extend(route.flaws());
+            warnings.extend(invalid_backends(decider, catalog, route));
+        }
+        all.push(RouteSummary {
             name: route.name.clone(),
             kind: route.kind,
             applied,
@@ -233,35 +269,32 @@ fn summarize(decider: Decider, catalog: &Catalog, port: ServicePort) -> Vec<Summ
                 .map(|rule| describe::rule(route, rule))
                 .collect(),
             warnings: warnings
+                .iter()
                 .map(|warning| format!("{route}: {warning}"))
                 .collect(),
-        }
-    };
-    let mut all: Vec<_> = catalog.routes_of(port).map(summary).collect();
+        });
+    }
     all.sort_by_key(|summary| (summary.name.clone(), summary.kind));
     all
 }
 
-fn invalid_backends(
-    decider: Decider,
-    catalog: &Catalog,
-    route: &HttpRoute,
-) -> impl Iterator<Item = String> {
-    let why_invalid =
-        move |reference| Some(backend::resolve(decider, catalog, reference).err()?.why);
-    route
-        .rules
-        .iter()
-        .filter(|rule| rule.flaw.is_none())
-        .flat_map(move |rule| {
-            let none = (rule.weighted().next().is_none() && !rule.redirects())
-                .then(|| "a rule has no backend with a weight".into());
-            let failing = rule.weighted().filter_map(why_invalid).chain(none);
-            let mirrors = rule
-                .all_filters()
-                .filter_map(Filter::mirror)
-                .filter_map(move |mirror| why_invalid(&mirror.backend));
-            let failing = failing.map(|why| format!("{why}, so its requests get a 500"));
-            failing.chain(mirrors.map(|why| format!("{why}, so nothing is mirrored to it")))
-        })
+/// Describes each backend and each mirror that would get requests, and cannot be used.
+fn invalid_backends(decider: Decider, catalog: &Catalog, route: &HttpRoute) -> Vec<String> {
+    let mut all = Vec::new();
+    for rule in route.rules.iter().filter(|rule| rule.flaw.is_none()) {
+        for reference in rule.weighted() {
+            if let Err(error) = backend::resolve(decider, catalog, reference) {
+                all.push(format!("{error}, so its requests get a 500"));
+            }
+        }
+        if rule.weighted().next().is_none() && !rule.redirects() {
+            all.push("a rule has no backend with a weight, so its requests get a 500".to_owned());
+        }
+        for mirror in rule.all_filters().filter_map(Filter::mirror) {
+            if let Err(error) = backend::resolve(decider, catalog, &mirror.backend) {
+                all.push(format!("{error}, so nothing is mirrored to it"));
+            }
+        }
+    }
+    all
 }

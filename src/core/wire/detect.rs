@@ -1,28 +1,35 @@
-//! Finds out whether a connection that may be balanced is HTTP, and keeps its bytes meanwhile.
+//! Protocol detection: finds out whether a connection is HTTP, and keeps its first bytes meanwhile.
 
 use std::mem;
 
 use super::{
-    Greeting,
-    sniff::{Sniffer, Verdict},
+    greeting::Greeting,
+    sniff::{SniffVerdict, Sniffer},
 };
 use crate::core::model::{PortHandling, Side, Sides};
 
-/// Watches a client, and the upstream that was dialled for it in case its server speaks first.
+/// Runs the sniffer over a connection's first bytes, and keeps them, so that whatever takes over
+/// the connection can start from byte zero.
+///
+/// The inspector calls [`sniff`](Self::sniff). A connection that may be balanced has no inspector
+/// yet, and calls [`feed`](Self::feed), which also says whether its upstream is still of use.
 pub struct Detector {
+    /// Whether the port is declared as HTTP. The client alone then shows the HTTP version.
     is_declared: bool,
     head_size: usize,
     sniffer: Sniffer,
+    /// What the server of a declared port has sent before any request.
     greeting: Greeting,
     held: Sides<Vec<u8>>,
 }
 
+/// What is known of a connection that may be balanced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detection {
     Undecided,
     Http1,
     H2c,
-    /// Not HTTP, so the connection stays with its upstream.
+    /// The connection is not HTTP, so it stays with its upstream.
     Other,
     /// An HTTP server has given up on its idle connection. The client may still use another.
     UpstreamClosed,
@@ -39,24 +46,33 @@ impl Detector {
         }
     }
 
-    pub fn feed(&mut self, from: Side, bytes: &[u8]) -> Detection {
-        self.held[from].extend_from_slice(bytes);
-        let has_said_too_much = self.held.server.len() > self.head_size;
-        if from == Side::Server && self.is_declared {
-            // On a declared port the client alone shows the HTTP version.
-            self.greeting.feed(bytes);
-            return match self.greeting {
-                Greeting::Foreign => Detection::Other,
-                Greeting::Response(_) if self.greeting.is_settled() => self.closed(from),
-                _ if has_said_too_much => self.closed(from),
-                _ => Detection::Undecided,
-            };
+    /// Sniffs `bytes`, and keeps them only if the verdict is `Undecided`. So an opening that
+    /// arrives in one piece is never copied.
+    pub(super) fn sniff(&mut self, from: Side, bytes: &[u8]) -> SniffVerdict {
+        let verdict = match from {
+            Side::Server if self.is_declared => SniffVerdict::Undecided,
+            _ => self.sniffer.feed(from, bytes),
+        };
+        if verdict == SniffVerdict::Undecided {
+            self.held[from].extend_from_slice(bytes);
         }
-        match self.sniffer.feed(from, bytes) {
-            Verdict::Http1 => Detection::Http1,
-            Verdict::H2c => Detection::H2c,
-            Verdict::Undecided if !has_said_too_much => Detection::Undecided,
-            Verdict::Undecided | Verdict::Opaque => Detection::Other,
+        verdict
+    }
+
+    /// Sniffs `bytes`, and keeps them whatever the outcome.
+    pub fn feed(&mut self, from: Side, bytes: &[u8]) -> Detection {
+        let verdict = self.sniff(from, bytes);
+        if verdict != SniffVerdict::Undecided {
+            self.held[from].extend_from_slice(bytes);
+        }
+        let is_greeting = from == Side::Server && self.is_declared;
+        match verdict {
+            SniffVerdict::Http1 => Detection::Http1,
+            SniffVerdict::H2c => Detection::H2c,
+            SniffVerdict::Opaque => Detection::Other,
+            SniffVerdict::Undecided if is_greeting => self.check_greeting(bytes),
+            SniffVerdict::Undecided if self.has_server_overflowed() => Detection::Other,
+            SniffVerdict::Undecided => Detection::Undecided,
         }
     }
 
@@ -70,13 +86,41 @@ impl Detector {
         Detection::UpstreamClosed
     }
 
-    /// Whether it holds any bytes from `from`.
+    /// Whether any bytes from `from` are kept.
     pub fn holds(&self, from: Side) -> bool {
-        !self.held[from].is_empty()
+        self.held_length(from) > 0
     }
 
+    /// Hands over the kept bytes from `from`.
     pub fn take(&mut self, from: Side) -> Vec<u8> {
         mem::take(&mut self.held[from])
+    }
+
+    pub(super) fn held_length(&self, from: Side) -> usize {
+        self.held[from].len()
+    }
+
+    /// Whether the server has sent more than a head's worth before the protocol is known.
+    pub(super) fn has_server_overflowed(&self) -> bool {
+        self.held.server.len() > self.head_size
+    }
+
+    /// Whether sniffing has ended only because the request line is longer than a head may be.
+    pub(super) fn has_overlong_request_line(&self) -> bool {
+        self.sniffer.has_overlong_request_line()
+    }
+
+    /// Judges what the server of a declared port sends before any request. A response, such as a
+    /// 408, means that the server is closing the connection.
+    fn check_greeting(&mut self, bytes: &[u8]) -> Detection {
+        self.greeting.feed(bytes);
+        if self.greeting == Greeting::Foreign {
+            Detection::Other
+        } else if self.greeting.is_response() || self.has_server_overflowed() {
+            self.closed(Side::Server)
+        } else {
+            Detection::Undecided
+        }
     }
 }
 

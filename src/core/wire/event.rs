@@ -8,7 +8,7 @@ use crate::core::model::{Fault, Handling, Limits, Protocol, Side, named_enum};
 /// The longest method or path that is kept for the access log.
 const MAX_TEXT: usize = 512;
 
-/// The surroundings of one call into a reader.
+/// What a reader needs for one call: the limits, the time, and where to send its events.
 pub struct Context<'a> {
     pub limits: &'a Limits,
     /// The time since any fixed moment.
@@ -18,9 +18,12 @@ pub struct Context<'a> {
     pub emit: &'a mut dyn FnMut(Event),
 }
 
+/// Something that a reader has learnt about its connection.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
+    /// The connection has this handling from now on.
     Handling(Handling),
+    /// The connection carries this protocol.
     Observed(Protocol),
     /// More on the protocol that was last observed.
     Detail(Box<Detail>),
@@ -32,8 +35,11 @@ pub enum Event {
     Unobserved(Fault),
     /// The first final HTTP/1 response led to no other handling.
     StaysHttp1,
+    /// A request is over.
     Exchange(Exchange),
+    /// One side has sent a whole WebSocket message or control frame.
     Message(Side, MessageKind),
+    /// A WebSocket Close frame has carried this status code.
     CloseCode(u16),
 }
 
@@ -59,7 +65,8 @@ pub struct Exchange {
     pub duration: Duration,
 }
 
-/// What the access log and taps say of a request. Empty unless [`Context::describe_requests`] is set.
+/// What the access log and taps say of a request. Empty unless [`Context::describe_requests`] is
+/// set.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Request {
     pub method: Option<Arc<str>>,
@@ -75,22 +82,22 @@ impl Request {
     }
 }
 
-/// A method or target as printable text, without the query or a URL's user name and password,
-/// since those hold secrets.
+/// Makes a method or a target into printable text. The query and a URL's user name and password
+/// are left out, since they hold secrets.
 pub(super) fn loggable(bytes: &[u8]) -> Arc<str> {
     let path = &bytes[..memchr::memchr2(b'?', b'#', bytes).unwrap_or(bytes.len())];
-    let absolute = memchr::memmem::find(path, b"://").filter(|_| !path.starts_with(b"/"));
-    let (scheme, mut rest) = path.split_at(absolute.map_or(0, |at| at + 3));
+    let scheme_length = match memchr::memmem::find(path, b"://") {
+        Some(at) if !path.starts_with(b"/") => at + "://".len(),
+        _ => 0,
+    };
+    let (scheme, mut rest) = path.split_at(scheme_length);
     let authority = &rest[..memchr::memchr(b'/', rest).unwrap_or(rest.len())];
     if let Some(at) = memchr::memrchr(b'@', authority) {
         rest = &rest[at + 1..];
     }
     let escaped = scheme.escape_ascii().chain(rest.escape_ascii());
-    escaped
-        .take(MAX_TEXT)
-        .map(char::from)
-        .collect::<String>()
-        .into()
+    let text: String = escaped.take(MAX_TEXT).map(char::from).collect();
+    text.into()
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ const SETTINGS: [RangeInclusive<u8>; 9] = [
 const MAX_LINE_ENDS: u8 = 16;
 const RESPONSE: &[u8] = b"HTTP/";
 
-/// What the server's bytes could be, and how many of them have shown it.
+/// What a server's first bytes could be. Each number counts the bytes that have matched so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Greeting {
     #[default]
@@ -26,6 +26,7 @@ pub enum Greeting {
     EmptyLines(u8),
     Response(u8),
     Settings(u8),
+    /// The bytes are not HTTP.
     Foreign,
 }
 
@@ -51,6 +52,11 @@ impl Greeting {
                 _ => Self::Foreign,
             };
         }
+    }
+
+    /// Whether the bytes have proved to be the start of an HTTP/1 response.
+    pub fn is_response(self) -> bool {
+        matches!(self, Self::Response(_)) && self.is_settled()
     }
 
     /// Whether no further byte can change the answer.

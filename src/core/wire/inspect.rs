@@ -1,32 +1,30 @@
-//! Follows one connection through its handlings, and tells the relay what it may forward.
-
-use std::mem;
+//! Follows one connection through its handlings, and says what the relay may forward.
 
 use super::{
     Context, Event,
+    detect::Detector,
     greeting::Greeting,
-    http1,
-    http1::{Departure, Release, Scrutiny, Upgrade},
+    http1::{Conversation, ConversationEnd, PendingRequest, Release, Scrutiny, Upgrade},
     http2,
     name::Namer,
-    opening::Opening,
-    sniff::Verdict,
-    websocket,
+    sniff::SniffVerdict,
+    websocket::MessageCounter,
 };
 use crate::core::model::{
     Fault, Handling, Limits, OnMismatch, PortHandling, Protocol, Side, Sides,
 };
 
-/// Sees every byte of a connection before it is forwarded.
+/// Sees every byte of a connection before it is forwarded, and changes none.
 ///
-/// It changes none. On a port declared as HTTP it may ask that the client's latest bytes be
-/// [withheld](Self::withheld), or that the connection be [refused](Self::refusal); on any other
+/// On a port declared as HTTP it may ask that the client's latest bytes be
+/// [withheld](Self::withheld), or that the connection be [refused](Self::refusal). On any other
 /// port it only reports.
 pub struct Inspector {
-    /// Set on a port that is declared as an HTTP kind.
-    declared: Option<OnMismatch>,
-    /// On such a port, the server's first few bytes, until they have shown whether they are HTTP.
-    greeting: Option<(Greeting, Vec<u8>)>,
+    /// What to do with bytes that are not HTTP. `None` unless the port is declared as HTTP.
+    on_mismatch: Option<OnMismatch>,
+    /// Present on a port declared as HTTP, until the server has shown whether it speaks HTTP.
+    greeting: Option<GreetingCheck>,
+    /// Present while more bytes could name the protocol.
     namer: Option<Box<Namer>>,
     holds_requests: bool,
     stage: Stage,
@@ -37,38 +35,68 @@ pub struct Inspector {
 pub enum Refusal {
     /// The bytes are not HTTP, so no HTTP is sent in reply.
     Mismatch,
-    /// `answer` is false where a response would land inside or after the server's own.
+    /// A request is malformed. `answer` is false where a response would land inside or after the
+    /// server's own.
     BadRequest { fault: Fault, answer: bool },
     /// A request cannot be judged or answered, and the end of the response under way is unknown.
     LostFraming,
 }
 
+/// What the connection carries at present, with the reader for it.
 enum Stage {
-    Opening(Opening),
-    Http1(http1::Conversation),
+    Detecting(Detector),
+    Http1(Conversation),
     H2c(Box<http2::Observer>),
-    Websocket(Sides<websocket::Frames>),
-    /// HTTP/1 that has become something else by agreement: CONNECT, or an unknown upgrade.
-    Tunnel,
+    Websocket(Sides<MessageCounter>),
+    /// The server has accepted a CONNECT, or an upgrade to a protocol that has no reader here.
+    OpaqueUpgrade,
     Opaque,
+    /// The last `dropped` bytes of each side are never forwarded.
     Refused {
         refusal: Refusal,
         dropped: Sides<usize>,
     },
 }
 
+/// A server's first bytes, while they are too few to show whether they are HTTP.
+#[derive(Default)]
+struct GreetingCheck {
+    state: Greeting,
+    bytes: Vec<u8>,
+}
+
 impl Inspector {
     pub fn new(handling: PortHandling, on_mismatch: OnMismatch, limits: &Limits) -> Self {
         let stage = match handling {
             PortHandling::Opaque => Stage::Opaque,
-            _ => Stage::Opening(Opening::new(handling.is_http(), limits)),
+            _ => Stage::Detecting(Detector::new(handling, limits.head_size)),
         };
-        Self {
-            declared: handling.is_http().then_some(on_mismatch),
-            greeting: handling.is_http().then(Default::default),
+        let mut inspector = Self {
+            on_mismatch: None,
+            greeting: None,
             namer: Some(Box::default()),
             holds_requests: false,
             stage,
+        };
+        if handling.is_http() {
+            inspector.on_mismatch = Some(on_mismatch);
+            inspector.greeting = Some(GreetingCheck::default());
+        }
+        inspector
+    }
+
+    /// Takes in the next bytes from `from`. Afterwards, [`withheld`](Self::withheld) says how many
+    /// of them must wait.
+    pub fn feed(&mut self, from: Side, bytes: &[u8], cx: &mut Context) {
+        match from {
+            Side::Server if self.greeting.is_some() => self.check_greeting(bytes, cx),
+            _ => self.read(from, bytes, cx),
+        }
+        if let Some(namer) = &mut self.namer {
+            let wants_more = namer.feed(from, bytes, cx.emit);
+            if !wants_more {
+                self.namer = None;
+            }
         }
     }
 
@@ -78,7 +106,8 @@ impl Inspector {
         self.holds_requests = true;
     }
 
-    pub fn held_request(&self) -> Option<http1::PendingRequest> {
+    /// The request that waits to be released, if one does.
+    pub fn held_request(&self) -> Option<PendingRequest> {
         let Stage::Http1(conversation) = &self.stage else {
             return None;
         };
@@ -92,16 +121,16 @@ impl Inspector {
         });
     }
 
-    /// Whether the upstream could go without the client's knowing.
+    /// Whether the upstream could be closed or replaced without the client noticing.
     pub fn is_upstream_idle(&self) -> bool {
         match &self.stage {
-            Stage::Opening(_) => self.holds_requests,
+            Stage::Detecting(_) => self.holds_requests,
             Stage::Http1(conversation) => conversation.is_upstream_idle(),
             _ => false,
         }
     }
 
-    /// Whether the client of an idle upstream is to see it close all the same.
+    /// Whether the client may be waiting for the server to close, as after an HTTP/1.0 exchange.
     pub fn awaits_close(&self) -> bool {
         matches!(&self.stage, Stage::Http1(conversation) if conversation.awaits_close())
     }
@@ -118,17 +147,18 @@ impl Inspector {
 
     /// Whether the client has had no byte of an HTTP/1 response that is still under way.
     pub fn is_between_responses(&self) -> bool {
-        let is_greeting = self
-            .greeting
-            .as_ref()
-            .is_some_and(|(_, earlier)| !earlier.is_empty());
-        !is_greeting
-            && matches!(&self.stage, Stage::Http1(conversation) if conversation.is_between_responses())
+        if let Some(greeting) = &self.greeting
+            && !greeting.bytes.is_empty()
+        {
+            return false;
+        }
+        matches!(&self.stage, Stage::Http1(conversation) if conversation.is_between_responses())
     }
 
-    /// Whether a CONNECT, or an upgrade to neither WebSocket nor h2c, has ended its HTTP.
+    /// Whether a CONNECT, or an upgrade to neither WebSocket nor h2c, has ended the connection's
+    /// HTTP.
     pub fn is_tunnel(&self) -> bool {
-        matches!(self.stage, Stage::Tunnel)
+        matches!(self.stage, Stage::OpaqueUpgrade)
     }
 
     /// Whether more HTTP/1 requests can come.
@@ -136,29 +166,21 @@ impl Inspector {
         matches!(self.stage, Stage::Http1(_))
     }
 
-    pub fn feed(&mut self, from: Side, bytes: &[u8], cx: &mut Context) {
-        match from {
-            Side::Server if self.greeting.is_some() => self.greet(bytes, cx),
-            _ => self.dispatch(from, bytes, cx),
-        }
-        self.namer
-            .take_if(|namer| !namer.feed(from, bytes, cx.emit));
-    }
-
     /// Whether nothing is left to look for, so that `feed` may be left out.
     pub fn is_blind(&self) -> bool {
-        matches!(self.stage, Stage::Opaque | Stage::Tunnel) && self.namer.is_none()
+        matches!(self.stage, Stage::Opaque | Stage::OpaqueUpgrade) && self.namer.is_none()
     }
 
     /// Whether [`Context::now`] is read. Only requests are timed.
     pub fn needs_time(&self) -> bool {
         matches!(
             self.stage,
-            Stage::Opening(_) | Stage::Http1(_) | Stage::H2c(_)
+            Stage::Detecting(_) | Stage::Http1(_) | Stage::H2c(_)
         )
     }
 
-    /// How many of the next bytes from `from` may be relayed unseen, and then [skipped](Self::skip).
+    /// How many of the next bytes from `from` may be relayed unseen, and then
+    /// [skipped](Self::skip).
     pub fn unseen_allowance(&self, from: Side) -> u64 {
         match &self.stage {
             Stage::Http1(conversation) => conversation.content_ahead(from),
@@ -167,28 +189,32 @@ impl Inspector {
         }
     }
 
+    /// Accounts for `count` bytes from `from` that were relayed unseen.
     pub fn skip(&mut self, from: Side, count: u64, cx: &mut Context) {
         self.step_http1(&[], cx, |conversation, cx| {
             conversation.skip(from, count, cx)
         });
     }
 
-    /// `from` has sent FIN.
+    /// Notes that `from` has sent FIN.
     pub fn closed(&mut self, from: Side, cx: &mut Context) {
         match &self.stage {
-            // A connection that closes without a word, such as a health check, is nothing at all.
-            Stage::Opening(opening) if from == Side::Client && !opening.seen.client.is_empty() => {
+            // A connection that closes before its first byte, such as a health check, is no
+            // mismatch.
+            Stage::Detecting(detector) if from == Side::Client && detector.holds(Side::Client) => {
                 self.not_http(cx);
             }
             _ => self.step_http1(&[], cx, |conversation, cx| conversation.closed(from, cx)),
         }
     }
 
-    /// The [unfinished head](Self::unfinished_head) has taken too long.
+    /// Notes that the [unfinished head](Self::unfinished_head) has taken too long.
     pub fn head_timed_out(&mut self, cx: &mut Context) {
         match self.stage {
-            Stage::Opening(_) => self.not_http(cx),
-            _ => self.step_http1(&[], cx, |it, cx| it.refuse_head(Fault::HeadTimeout, cx)),
+            Stage::Detecting(_) => self.not_http(cx),
+            _ => self.step_http1(&[], cx, |conversation, cx| {
+                conversation.refuse_head(Fault::HeadTimeout, cx)
+            }),
         }
     }
 
@@ -201,15 +227,15 @@ impl Inspector {
         }
     }
 
-    /// How many of the latest bytes from `from` must not be forwarded yet. It may be more than
-    /// are still unsent.
+    /// How many of the latest bytes from `from` must not be forwarded yet. The count may be larger
+    /// than the number of bytes that are still unsent.
     pub fn withheld(&self, from: Side) -> usize {
         match (&self.stage, from) {
             (Stage::Http1(conversation), Side::Client) => conversation.withheld(),
-            (Stage::Opening(opening), Side::Client)
+            (Stage::Detecting(detector), Side::Client)
                 if self.holds_requests || self.refuses_mismatch() =>
             {
-                opening.seen.client.len()
+                detector.held_length(Side::Client)
             }
             (Stage::Refused { dropped, .. }, _) => dropped[from],
             _ => 0,
@@ -227,6 +253,7 @@ impl Inspector {
         }
     }
 
+    /// Why the connection must be closed, if it must.
     pub fn refusal(&self) -> Option<Refusal> {
         match self.stage {
             Stage::Refused { refusal, .. } => Some(refusal),
@@ -234,11 +261,12 @@ impl Inspector {
         }
     }
 
-    /// A number that identifies the request head that is on the clock, if one is. Sniffing never is.
+    /// A number that identifies the request head that has begun and not ended, for the head
+    /// timeout. A connection that is being sniffed has none, since sniffing has no timeout.
     pub fn unfinished_head(&self) -> Option<u64> {
         match &self.stage {
-            Stage::Opening(opening) if self.declared.is_some() => {
-                (!opening.seen.client.is_empty()).then_some(0)
+            Stage::Detecting(detector) if self.is_declared() && detector.holds(Side::Client) => {
+                Some(0)
             }
             Stage::Http1(conversation) => conversation.unfinished_head(),
             _ => None,
@@ -248,146 +276,150 @@ impl Inspector {
     /// Whether this is HTTP with no request under way, so that closing it loses nothing.
     pub fn is_idle_http(&self) -> bool {
         match &self.stage {
-            Stage::Opening(opening) => self.declared.is_some() && opening.seen.client.is_empty(),
+            Stage::Detecting(detector) => self.is_declared() && !detector.holds(Side::Client),
             Stage::Http1(conversation) => conversation.is_idle(),
             Stage::H2c(observer) => observer.is_idle(),
             _ => false,
         }
     }
 
-    /// No reader sees the server's bytes before this check is over, or a split could decide
-    /// whether they are a mismatch or merely a response that cannot be followed.
-    fn greet(&mut self, bytes: &[u8], cx: &mut Context) {
-        let Some((mut greeting, mut earlier)) = self.greeting.take() else {
+    /// Checks that the server of a declared port speaks HTTP.
+    ///
+    /// No reader sees the server's bytes before this check is over. Otherwise, how they were split
+    /// could decide whether they are a mismatch or merely a response that cannot be followed.
+    fn check_greeting(&mut self, bytes: &[u8], cx: &mut Context) {
+        let Some(mut greeting) = self.greeting.take() else {
             return;
         };
-        greeting.feed(bytes);
-        if !greeting.is_settled() {
-            earlier.extend_from_slice(bytes);
-            self.greeting = Some((greeting, earlier));
-        } else if greeting == Greeting::Foreign {
+        greeting.state.feed(bytes);
+        if !greeting.state.is_settled() {
+            greeting.bytes.extend_from_slice(bytes);
+            self.greeting = Some(greeting);
+        } else if greeting.state == Greeting::Foreign {
             // Even after a valid request: the backend is not what the port declares.
             self.namer.get_or_insert_default();
             self.mismatch(cx);
         } else {
-            self.dispatch(Side::Server, &earlier, cx);
-            self.dispatch(Side::Server, bytes, cx);
+            self.read(Side::Server, &greeting.bytes, cx);
+            self.read(Side::Server, bytes, cx);
         }
     }
 
-    fn dispatch(&mut self, from: Side, bytes: &[u8], cx: &mut Context) {
-        let followed = match &mut self.stage {
-            Stage::Opening(_) => return self.open(from, bytes, cx),
+    /// Gives `bytes` to the reader of the present stage.
+    fn read(&mut self, from: Side, bytes: &[u8], cx: &mut Context) {
+        let outcome = match &mut self.stage {
+            Stage::Detecting(_) => return self.detect(from, bytes, cx),
             Stage::Http1(_) => {
-                return self.step_http1(bytes, cx, |it, cx| it.feed(from, bytes, cx));
+                return self.step_http1(bytes, cx, |conversation, cx| {
+                    conversation.feed(from, bytes, cx)
+                });
             }
             Stage::H2c(observer) => observer.feed(from, bytes, cx),
-            Stage::Websocket(frames) => frames[from].feed(from, bytes, cx),
-            Stage::Tunnel | Stage::Opaque => Ok(()),
+            Stage::Websocket(counters) => counters[from].feed(from, bytes, cx),
+            Stage::OpaqueUpgrade | Stage::Opaque => Ok(()),
             Stage::Refused { dropped, .. } => {
                 dropped[from] = dropped[from].saturating_add(bytes.len());
                 Ok(())
             }
         };
-        if let Err(fault) = followed {
-            self.lose(fault, cx);
+        if let Err(fault) = outcome {
+            self.stop_observing(fault, cx);
         }
     }
 
-    fn open(&mut self, from: Side, bytes: &[u8], cx: &mut Context) {
-        let refuses = self.refuses_mismatch();
-        let Stage::Opening(opening) = &mut self.stage else {
+    /// Sniffs `bytes`. Once the protocol is known, its reader is given the connection from the
+    /// start.
+    fn detect(&mut self, from: Side, bytes: &[u8], cx: &mut Context) {
+        let refuses_mismatch = self.refuses_mismatch();
+        let scrutiny = self.scrutiny();
+        let Stage::Detecting(detector) = &mut self.stage else {
             return;
         };
-        let is_h2c = match opening.feed(from, bytes) {
-            Verdict::Undecided if opening.seen.server.len() > cx.limits.head_size => {
-                return self.lose(Fault::HeadSize, cx);
+        let stage = match detector.sniff(from, bytes) {
+            SniffVerdict::Undecided if detector.has_server_overflowed() => {
+                return self.stop_observing(Fault::HeadSize, cx);
             }
-            Verdict::Undecided => return,
-            Verdict::H2c => true,
-            Verdict::Http1 => false,
-            // An endless request line is HTTP enough to be told so.
-            Verdict::Opaque if refuses && opening.overflowed() => false,
-            Verdict::Opaque => return self.not_http(cx),
+            SniffVerdict::Undecided => return,
+            SniffVerdict::H2c => Stage::H2c(Box::default()),
+            SniffVerdict::Http1 => Stage::Http1(Conversation::new(scrutiny)),
+            // An overlong request line is refused as HTTP, so that its client learns why.
+            SniffVerdict::Opaque if refuses_mismatch && detector.has_overlong_request_line() => {
+                Stage::Http1(Conversation::new(scrutiny))
+            }
+            SniffVerdict::Opaque => return self.not_http(cx),
         };
-        let seen = mem::take(&mut opening.seen);
-        let stage = if is_h2c {
-            Stage::H2c(Box::default())
-        } else if self.holds_requests {
-            Stage::Http1(http1::Conversation::new(Scrutiny::Hold))
-        } else if self.declared.is_some() {
-            Stage::Http1(http1::Conversation::new(Scrutiny::Check))
-        } else {
-            Stage::Http1(http1::Conversation::new(Scrutiny::Watch))
-        };
+        let from_server = detector.take(Side::Server);
+        let from_client = detector.take(Side::Client);
         self.namer = None;
         self.enter(stage, cx);
-        self.dispatch(Side::Server, &seen.server, cx);
-        self.dispatch(Side::Client, &seen.client, cx);
-        self.dispatch(from, bytes, cx);
+        self.read(Side::Server, &from_server, cx);
+        self.read(Side::Client, &from_client, cx);
+        self.read(from, bytes, cx);
     }
 
-    /// Runs one step of an HTTP/1 conversation, during which `bytes` arrived, and moves on if the
-    /// conversation is over.
+    /// Runs one step of an HTTP/1 conversation, during which `bytes` arrived. If that ends the
+    /// conversation, the connection moves on to its next stage.
     fn step_http1(
         &mut self,
         bytes: &[u8],
         cx: &mut Context,
-        step: impl FnOnce(&mut http1::Conversation, &mut Context) -> Result<(), Departure>,
+        step: impl FnOnce(&mut Conversation, &mut Context) -> Result<(), ConversationEnd>,
     ) {
         let Stage::Http1(conversation) = &mut self.stage else {
             return;
         };
-        match step(conversation, cx) {
-            Ok(()) => {}
-            Err(Departure::Lost(fault)) => self.lose(fault, cx),
-            Err(Departure::Refused {
+        let Err(end) = step(conversation, cx) else {
+            return;
+        };
+        match end {
+            ConversationEnd::Lost(fault) => self.stop_observing(fault, cx),
+            ConversationEnd::Refused {
                 fault,
                 answer,
-                rest,
-            }) => {
+                unread,
+            } => {
                 let dropped = Sides {
                     client: conversation.withheld(),
-                    server: rest,
+                    server: unread,
                 };
-                let refusal = Refusal::BadRequest { fault, answer };
-                self.enter(Stage::Refused { refusal, dropped }, cx);
+                self.refuse(Refusal::BadRequest { fault, answer }, dropped, cx);
             }
-            Err(Departure::Aborted) => {
+            ConversationEnd::Aborted => {
                 let dropped = Sides {
                     client: conversation.withheld(),
                     server: 0,
                 };
-                self.enter(
-                    Stage::Refused {
-                        refusal: Refusal::LostFraming,
-                        dropped,
-                    },
-                    cx,
-                );
+                self.refuse(Refusal::LostFraming, dropped, cx);
             }
-            Err(Departure::Switched { to, early, rest }) => {
+            ConversationEnd::Switched {
+                to,
+                early_data,
+                unread,
+            } => {
                 let stage = match to {
                     Upgrade::Websocket => Stage::Websocket(Sides::default()),
-                    Upgrade::H2c => Stage::H2c(Box::new(http2::Observer::upgraded(
-                        conversation.take_request(),
-                    ))),
-                    Upgrade::Tunnel => Stage::Tunnel,
+                    Upgrade::H2c => {
+                        let offer = conversation.take_request();
+                        Stage::H2c(Box::new(http2::Observer::upgraded(offer)))
+                    }
+                    Upgrade::Opaque => Stage::OpaqueUpgrade,
                 };
                 self.enter(stage, cx);
-                self.dispatch(Side::Client, &early, cx);
-                self.dispatch(Side::Server, &bytes[bytes.len() - rest..], cx);
+                self.read(Side::Client, &early_data, cx);
+                self.read(Side::Server, &bytes[bytes.len() - unread..], cx);
             }
         }
     }
 
     fn not_http(&mut self, cx: &mut Context) {
-        match self.declared {
-            Some(_) => self.mismatch(cx),
-            None => self.enter(Stage::Opaque, cx),
+        if self.is_declared() {
+            self.mismatch(cx);
+        } else {
+            self.enter(Stage::Opaque, cx);
         }
     }
 
+    /// Handles bytes that are not HTTP on a port that is declared as HTTP.
     fn mismatch(&mut self, cx: &mut Context) {
         if matches!(self.stage, Stage::Opaque | Stage::Refused { .. }) {
             return;
@@ -395,42 +427,59 @@ impl Inspector {
         (cx.emit)(Event::Mismatch);
         let is_enforcing =
             matches!(&self.stage, Stage::Http1(conversation) if conversation.is_enforcing());
-        if is_enforcing && !self.refuses_mismatch() {
-            return self.step_http1(&[], cx, |conversation, cx| {
+        if self.refuses_mismatch() {
+            self.refuse(Refusal::Mismatch, Sides::from_fn(|_| usize::MAX), cx);
+        } else if is_enforcing {
+            // To become opaque would let the client's next requests through unchecked.
+            self.step_http1(&[], cx, |conversation, cx| {
                 conversation.lose_responses(Fault::StatusLine, cx)
             });
-        }
-        let stage = if self.refuses_mismatch() {
-            Stage::Refused {
-                refusal: Refusal::Mismatch,
-                dropped: Sides::from_fn(|_| usize::MAX),
-            }
         } else {
-            Stage::Opaque
-        };
-        self.enter(stage, cx);
+            self.enter(Stage::Opaque, cx);
+        }
     }
 
-    fn lose(&mut self, fault: Fault, cx: &mut Context) {
+    fn refuse(&mut self, refusal: Refusal, dropped: Sides<usize>, cx: &mut Context) {
+        self.enter(Stage::Refused { refusal, dropped }, cx);
+    }
+
+    /// Relays the rest of the connection as opaque, since its bytes cannot be followed.
+    fn stop_observing(&mut self, fault: Fault, cx: &mut Context) {
         (cx.emit)(Event::Unobserved(fault));
         self.enter(Stage::Opaque, cx);
     }
 
+    /// Ends the present stage, and reports the new one.
     fn enter(&mut self, stage: Stage, cx: &mut Context) {
-        let (handling, observed) = match stage {
-            Stage::Http1(_) => (Some(Handling::Http1), Some(Protocol::Http1)),
-            Stage::H2c(_) => (Some(Handling::H2c), Some(Protocol::H2c)),
-            Stage::Websocket(_) => (Some(Handling::Websocket), Some(Protocol::Websocket)),
-            Stage::Opaque => (Some(Handling::Opaque), None),
-            Stage::Opening(_) | Stage::Tunnel | Stage::Refused { .. } => (None, None),
-        };
         self.abandon(cx);
         self.stage = stage;
-        let events = [observed.map(Event::Observed), handling.map(Event::Handling)];
-        events.into_iter().flatten().for_each(&mut cx.emit);
+        let (protocol, handling) = match self.stage {
+            Stage::Http1(_) => (Protocol::Http1, Handling::Http1),
+            Stage::H2c(_) => (Protocol::H2c, Handling::H2c),
+            Stage::Websocket(_) => (Protocol::Websocket, Handling::Websocket),
+            Stage::Opaque => return (cx.emit)(Event::Handling(Handling::Opaque)),
+            Stage::Detecting(_) | Stage::OpaqueUpgrade | Stage::Refused { .. } => return,
+        };
+        (cx.emit)(Event::Observed(protocol));
+        (cx.emit)(Event::Handling(handling));
+    }
+
+    fn scrutiny(&self) -> Scrutiny {
+        if self.holds_requests {
+            Scrutiny::Hold
+        } else if self.is_declared() {
+            Scrutiny::Check
+        } else {
+            Scrutiny::Watch
+        }
+    }
+
+    /// Whether the port is declared as HTTP.
+    fn is_declared(&self) -> bool {
+        self.on_mismatch.is_some()
     }
 
     fn refuses_mismatch(&self) -> bool {
-        self.declared == Some(OnMismatch::Refuse)
+        self.on_mismatch == Some(OnMismatch::Refuse)
     }
 }

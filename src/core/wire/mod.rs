@@ -8,18 +8,20 @@ pub mod http1;
 pub mod http2;
 mod inspect;
 pub mod name;
-mod opening;
+
 pub mod proxy_header;
 pub mod sniff;
 pub mod tunnel;
 pub mod websocket;
 
 pub use event::{Context, Event, Exchange, MessageKind, Request};
-pub use greeting::Greeting;
+
 pub use inspect::{Inspector, Refusal};
 
-/// A number written with digits alone: no sign, no space.
+/// Parses a number that is written with digits alone: no sign and no space.
 fn decimal<T: std::str::FromStr>(digits: &[u8]) -> Option<T> {
-    digits.first().filter(|first| first.is_ascii_digit())?;
+    if !digits.first()?.is_ascii_digit() {
+        return None;
+    }
     std::str::from_utf8(digits).ok()?.parse().ok()
 }

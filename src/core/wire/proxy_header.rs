@@ -18,93 +18,117 @@ pub struct Ends {
     pub destination: SocketAddr,
 }
 
+/// How far the reading of a header has come.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Progress {
-    /// So many more bytes can be read without taking any from what follows the header.
+pub enum HeaderProgress {
+    /// This many more bytes can be read without taking any from what follows the header.
     Needs(usize),
-    /// With no ends where the sender speaks for itself, as in a health check.
+    /// The header is whole. It names no ends if the sender speaks for itself, as in a health check.
     Done(Option<Ends>),
 }
 
-/// `bytes` are all that have been read so far.
-pub fn read(bytes: &[u8]) -> Result<Progress, String> {
-    let begins = |start: &[u8]| start.iter().zip(bytes).all(|(a, b)| a == b);
-    match bytes {
-        [] => Ok(Progress::Needs(V1_START.len())),
-        _ if begins(v2::PROTOCOL_PREFIX) => read_v2(bytes),
-        _ if !begins(V1_START) => Err("the connection does not begin with one".to_owned()),
-        [.., b'\r', b'\n'] => read_v1(bytes),
-        _ if bytes.contains(&b'\n') => Err("its line does not end in CRLF".to_owned()),
-        _ if bytes.len() >= V1_MAX_SIZE => Err(format!("its line is over {V1_MAX_SIZE} bytes")),
-        [.., b'\r'] => Ok(Progress::Needs(1)),
-        _ => Ok(Progress::Needs(2)),
+/// Why a connection's first bytes are no PROXY header.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ProxyHeaderError {
+    #[error("the connection does not begin with one")]
+    Missing,
+    #[error("its line does not end in CRLF")]
+    BareLineFeed,
+    #[error("its line is over {V1_MAX_SIZE} bytes")]
+    LineTooLong,
+    #[error(transparent)]
+    MalformedV1(#[from] v1::BinaryParseError),
+    #[error(transparent)]
+    MalformedV2(#[from] v2::ParseError),
+}
+
+// BRIDGE: in proxy/accept/handshake.rs, use `HeaderProgress` for `Progress` and `parse` for `read`, and make `malformed` take a `ProxyHeaderError` and call `to_string()`.
+pub use HeaderProgress as Progress;
+pub fn read(bytes: &[u8]) -> Result<HeaderProgress, String> {
+    parse(bytes).map_err(|error| error.to_string())
+}
+
+/// Parses a header from all the `bytes` that have been read so far.
+pub fn parse(bytes: &[u8]) -> Result<HeaderProgress, ProxyHeaderError> {
+    if bytes.is_empty() {
+        Ok(HeaderProgress::Needs(V1_START.len()))
+    } else if may_begin_with(bytes, v2::PROTOCOL_PREFIX) {
+        parse_v2(bytes)
+    } else if may_begin_with(bytes, V1_START) {
+        parse_v1(bytes)
+    } else {
+        Err(ProxyHeaderError::Missing)
     }
 }
 
-fn read_v1(line: &[u8]) -> Result<Progress, String> {
-    let header = v1::Header::try_from(line).map_err(|error| error.to_string())?;
-    Ok(Progress::Done(match header.addresses {
-        v1::Addresses::Tcp4(it) => ends(
-            (it.source_address, it.source_port),
-            (it.destination_address, it.destination_port),
-        ),
-        v1::Addresses::Tcp6(it) => ends(
-            (it.source_address, it.source_port),
-            (it.destination_address, it.destination_port),
-        ),
-        v1::Addresses::Unknown => None,
-    }))
+/// Whether `bytes` agree with `start` as far as both go.
+fn may_begin_with(bytes: &[u8], start: &[u8]) -> bool {
+    bytes.starts_with(start) || start.starts_with(bytes)
 }
 
-fn read_v2(bytes: &[u8]) -> Result<Progress, String> {
-    let rest = match bytes.get(V2_FIXED_SIZE - 2..V2_FIXED_SIZE) {
-        Some(&[high, low]) => u16::from_be_bytes([high, low]).into(),
-        _ => 0,
+fn parse_v1(bytes: &[u8]) -> Result<HeaderProgress, ProxyHeaderError> {
+    if !bytes.ends_with(b"\r\n") {
+        if bytes.contains(&b'\n') {
+            return Err(ProxyHeaderError::BareLineFeed);
+        }
+        if bytes.len() >= V1_MAX_SIZE {
+            return Err(ProxyHeaderError::LineTooLong);
+        }
+        let missing = if bytes.ends_with(b"\r") { 1 } else { 2 };
+        return Ok(HeaderProgress::Needs(missing));
+    }
+    let ends = match v1::Header::try_from(bytes)?.addresses {
+        v1::Addresses::Tcp4(addresses) => Some(ipv4_ends(addresses)),
+        v1::Addresses::Tcp6(addresses) => Some(ipv6_ends(addresses)),
+        v1::Addresses::Unknown => None,
     };
-    if let Some(missing @ 1..) = (V2_FIXED_SIZE + rest).checked_sub(bytes.len()) {
-        return Ok(Progress::Needs(missing));
+    Ok(HeaderProgress::Done(ends))
+}
+
+fn parse_v2(bytes: &[u8]) -> Result<HeaderProgress, ProxyHeaderError> {
+    let size = match bytes.get(V2_FIXED_SIZE - 2..V2_FIXED_SIZE) {
+        Some(&[high, low]) => V2_FIXED_SIZE + usize::from(u16::from_be_bytes([high, low])),
+        _ => V2_FIXED_SIZE,
+    };
+    if bytes.len() < size {
+        return Ok(HeaderProgress::Needs(size - bytes.len()));
     }
     // The specification has a receiver discard the rest of a LOCAL header, its family included.
     if bytes.get(v2::PROTOCOL_PREFIX.len()) == Some(&(v2::Version::Two | v2::Command::Local)) {
-        return Ok(Progress::Done(None));
+        return Ok(HeaderProgress::Done(None));
     }
-    let header = v2::Header::try_from(bytes).map_err(|error| error.to_string())?;
-    Ok(Progress::Done(match header.addresses {
-        v2::Addresses::IPv4(it) => ends(
-            (it.source_address, it.source_port),
-            (it.destination_address, it.destination_port),
-        ),
-        v2::Addresses::IPv6(it) => ends(
-            (it.source_address, it.source_port),
-            (it.destination_address, it.destination_port),
-        ),
+    let ends = match v2::Header::try_from(bytes)?.addresses {
+        v2::Addresses::IPv4(addresses) => Some(ipv4_ends(addresses)),
+        v2::Addresses::IPv6(addresses) => Some(ipv6_ends(addresses)),
         _ => None,
-    }))
-}
-
-fn ends(source: impl Into<SocketAddr>, destination: impl Into<SocketAddr>) -> Option<Ends> {
-    Some(Ends {
-        source: source.into(),
-        destination: destination.into(),
-    })
-}
-
-pub fn write(
-    version: ProxyVersion,
-    Ends {
-        source,
-        destination,
-    }: Ends,
-) -> Vec<u8> {
-    // A header has one family.
-    let is_ipv4 = [source, destination]
-        .iter()
-        .all(|it| it.ip().to_canonical().is_ipv4());
-    let fit = |address: SocketAddr| match address.ip().to_canonical() {
-        IpAddr::V4(ip) if !is_ipv4 => SocketAddr::from((ip.to_ipv6_mapped(), address.port())),
-        ip => (ip, address.port()).into(),
     };
-    let ends = (fit(source), fit(destination));
+    Ok(HeaderProgress::Done(ends))
+}
+
+fn ipv4_ends(addresses: v2::IPv4) -> Ends {
+    Ends {
+        source: (addresses.source_address, addresses.source_port).into(),
+        destination: (addresses.destination_address, addresses.destination_port).into(),
+    }
+}
+
+fn ipv6_ends(addresses: v2::IPv6) -> Ends {
+    Ends {
+        source: (addresses.source_address, addresses.source_port).into(),
+        destination: (addresses.destination_address, addresses.destination_port).into(),
+    }
+}
+
+/// Makes the header that names `ends`.
+pub fn write(version: ProxyVersion, ends: Ends) -> Vec<u8> {
+    // A header has one IP family, so an IPv4 address beside an IPv6 one is mapped to IPv6.
+    let is_ipv4 = |address: SocketAddr| address.ip().to_canonical().is_ipv4();
+    let are_both_ipv4 = is_ipv4(ends.source) && is_ipv4(ends.destination);
+    let in_family = |address: SocketAddr| match address.ip().to_canonical() {
+        IpAddr::V4(ip) if !are_both_ipv4 => SocketAddr::from((ip.to_ipv6_mapped(), address.port())),
+        ip => SocketAddr::from((ip, address.port())),
+    };
+    let ends = (in_family(ends.source), in_family(ends.destination));
     match version {
         ProxyVersion::V1 => v1::Addresses::from(ends).to_string().into_bytes(),
         ProxyVersion::V2 => {
@@ -127,13 +151,13 @@ mod tests {
         }
     }
 
-    /// As the proxy reads: never more than is asked for. Returns what is left.
-    fn take(stream: &[u8], step: usize) -> Result<(Option<Ends>, &[u8]), String> {
+    /// Reads as the proxy does, never more than is asked for, and returns what is left.
+    fn take(stream: &[u8], step: usize) -> Result<(Option<Ends>, &[u8]), ProxyHeaderError> {
         let mut taken = 0;
         loop {
-            match read(&stream[..taken])? {
-                Progress::Needs(count) => taken += count.min(step),
-                Progress::Done(ends) => return Ok((ends, &stream[taken..])),
+            match parse(&stream[..taken])? {
+                HeaderProgress::Needs(count) => taken += count.min(step),
+                HeaderProgress::Done(ends) => return Ok((ends, &stream[taken..])),
             }
         }
     }
@@ -153,7 +177,10 @@ mod tests {
                 source: read_source.parse().unwrap(),
                 ..ends
             };
-            for (&version, step) in ProxyVersion::ALL.iter().flat_map(|it| [(it, 1), (it, 999)]) {
+            for (&version, step) in ProxyVersion::ALL
+                .iter()
+                .flat_map(|version| [(version, 1), (version, 999)])
+            {
                 let stream = [write(version, ends), b"GET".to_vec()].concat();
                 assert_eq!(take(&stream, step), Ok((Some(expected), &b"GET"[..])));
             }

@@ -1,4 +1,4 @@
-//! Tells HTTP/1 and h2c from everything else. It stores no byte and knows no time.
+//! Tells HTTP/1 and h2c from everything else. The sniffer stores no byte and has no timeout.
 
 use super::{
     greeting::Greeting,
@@ -7,8 +7,9 @@ use super::{
 };
 use crate::core::model::Side;
 
+/// What a connection's first bytes have shown it to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum SniffVerdict {
     Undecided,
     Http1,
     H2c,
@@ -19,13 +20,14 @@ pub enum Verdict {
 /// depend on how each side's bytes were split.
 #[derive(Clone, Debug)]
 pub struct Sniffer {
-    /// `None` once HTTP/1 is ruled out.
+    /// How much of a request line has matched. `None` once HTTP/1 is ruled out.
     line: Option<RequestLine>,
     /// How much of the preface has matched; `None` once h2c is ruled out.
     preface: Option<u8>,
     greeting: Greeting,
+    /// How many more of the client's bytes may be looked at.
     room: usize,
-    verdict: Verdict,
+    verdict: SniffVerdict,
 }
 
 impl Sniffer {
@@ -36,62 +38,68 @@ impl Sniffer {
             preface: Some(0),
             greeting: Greeting::Silent,
             room: head_size,
-            verdict: Verdict::Undecided,
+            verdict: SniffVerdict::Undecided,
         }
     }
 
-    pub fn feed(&mut self, from: Side, bytes: &[u8]) -> Verdict {
-        if self.verdict == Verdict::Undecided && !bytes.is_empty() {
+    pub fn feed(&mut self, from: Side, bytes: &[u8]) -> SniffVerdict {
+        if self.verdict == SniffVerdict::Undecided && !bytes.is_empty() {
             self.verdict = match from {
-                Side::Client => self.client(bytes),
-                Side::Server => self.server(bytes),
+                Side::Client => self.read_client(bytes),
+                Side::Server => self.read_server(bytes),
             };
         }
         self.verdict
     }
 
-    pub fn verdict(&self) -> Verdict {
+    pub fn verdict(&self) -> SniffVerdict {
         self.verdict
     }
 
     /// Whether the bytes were still a possible request line when the limit ended the search.
-    pub fn overflowed(&self) -> bool {
-        self.room == 0 && self.line.is_some() && self.verdict == Verdict::Opaque
+    pub fn has_overlong_request_line(&self) -> bool {
+        self.room == 0 && self.line.is_some() && self.verdict == SniffVerdict::Opaque
     }
 
-    fn client(&mut self, bytes: &[u8]) -> Verdict {
+    fn read_client(&mut self, bytes: &[u8]) -> SniffVerdict {
         let bytes = &bytes[..bytes.len().min(self.room)];
         self.room -= bytes.len();
-        if let Some(seen) = self.preface {
-            let rest = &PREFACE[usize::from(seen)..];
-            if bytes.starts_with(rest) {
-                return Verdict::H2c;
+        if let Some(matched) = self.preface {
+            let expected = &PREFACE[usize::from(matched)..];
+            if bytes.starts_with(expected) {
+                return SniffVerdict::H2c;
             }
-            self.preface = rest.starts_with(bytes).then(|| seen + bytes.len() as u8);
+            self.preface = if expected.starts_with(bytes) {
+                Some(matched + bytes.len() as u8)
+            } else {
+                None
+            };
         }
-        match self.line.as_mut().map(|line| line.feed(bytes)) {
-            Some(LineProgress::Done(_)) => return Verdict::Http1,
-            Some(LineProgress::Invalid) => self.line = None,
-            Some(LineProgress::More) | None => {}
+        if let Some(line) = &mut self.line {
+            match line.feed(bytes) {
+                LineProgress::Done(_) => return SniffVerdict::Http1,
+                LineProgress::Invalid => self.line = None,
+                LineProgress::More => {}
+            }
         }
-        self.without_proof()
+        self.undecided_or_opaque()
     }
 
     /// No HTTP/1 server speaks first, but HTTP/2 servers may send their SETTINGS.
-    fn server(&mut self, bytes: &[u8]) -> Verdict {
+    fn read_server(&mut self, bytes: &[u8]) -> SniffVerdict {
         self.line = None;
         self.greeting.feed(bytes);
         if !matches!(self.greeting, Greeting::Settings(_)) {
             self.preface = None;
         }
-        self.without_proof()
+        self.undecided_or_opaque()
     }
 
-    fn without_proof(&self) -> Verdict {
+    fn undecided_or_opaque(&self) -> SniffVerdict {
         if self.room > 0 && (self.line.is_some() || self.preface.is_some()) {
-            Verdict::Undecided
+            SniffVerdict::Undecided
         } else {
-            Verdict::Opaque
+            SniffVerdict::Opaque
         }
     }
 }

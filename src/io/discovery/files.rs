@@ -6,9 +6,8 @@
 
 use std::{
     collections::HashMap,
-    fs::{File, Metadata},
+    fs::File,
     io, mem,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -16,65 +15,57 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 use rustix::io::Errno;
-use walkdir::WalkDir;
 
+use super::survey::{Stamp, StampedFile, Survey, survey};
 use crate::{
     core::{
         catalog::{Change, Object, manifest},
-        model::{Limits, printable},
+        model::Limits,
     },
     io::file::read_limited,
 };
 
-const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 /// One file's warnings past this many are only counted.
 const MAX_WARNINGS: usize = 20;
-/// For this many looks, an edit waits for all files to be still, so that edits of several are
+/// For this many polls, an edit waits for all files to be still, so that edits of several are
 /// loaded together. After that, only the files that keep changing are held back.
 const MAX_WAITS: u32 = 4;
 
+/// The manifests that a proxy was given, and what has been loaded of them.
 pub struct Files {
     watched: Vec<PathBuf>,
     /// How many objects came from standard input or a pipe, which can be read only once.
     piped: usize,
     has_paths: bool,
     limits: Limits,
-    /// Each file as it was when all was last well, so that an edit costs only its own file.
-    parsed: Parsed,
+    /// Each file as of the last load that succeeded, so that an edit costs only its own file.
+    parsed: ParsedFiles,
+    /// The survey on which the last load was based, whether or not that succeeded.
     loaded: Survey,
+    /// The survey of the last poll.
     previous: Survey,
-    /// The looks in a row that have found something new, and something changing.
+    /// How many polls in a row have found something new, or something changing.
     waits: u32,
     /// A file that is held back because it is written to all the time.
     restless: Option<PathBuf>,
 }
 
-type Parsed = HashMap<PathBuf, Version>;
+type ParsedFiles = HashMap<PathBuf, ParsedFile>;
 
 /// A file as it was read.
 #[derive(Clone)]
-struct Version {
+struct ParsedFile {
     stamp: Stamp,
-    /// Whether it had nothing but white space, not even a comment.
+    /// Whether the file had nothing but white space, not even a comment.
     is_blank: bool,
     objects: Arc<[Object]>,
 }
 
-/// Each file and what would show a change in it, or why they cannot be listed.
-type Survey = Result<Stamps, String>;
-type Stamps = Vec<(PathBuf, Stamp)>;
-
-#[derive(Clone, PartialEq, Eq)]
-struct Stamp {
-    inode: u64,
-    size: u64,
-    changed: (i64, i64),
-}
-
 impl Files {
-    /// How often to call [`Self::reload`]. An edit is loaded after two looks, so within twice this.
+    /// How often to call [`Self::reload`]. An edit is loaded after two polls, so within twice this.
     pub const POLL: Duration = Duration::from_millis(250);
 
+    /// Loads `paths` for the first time. The change adds all their objects.
     pub fn open(paths: &[PathBuf], limits: &Limits) -> Result<(Self, Change)> {
         let mut watched = Vec::new();
         let mut piped = Vec::new();
@@ -103,8 +94,8 @@ impl Files {
         Ok((files, change))
     }
 
-    /// What is new in the files that have changed and then stayed as they are for one look, so
-    /// that a file that is being written is not taken half done.
+    /// Polls the files, and loads those that have changed and then stayed as they are for one poll.
+    /// So a file that is being written is not taken half done. `None` if there is nothing new yet.
     pub fn reload(&mut self) -> Option<Result<Change>> {
         let current = survey(&self.watched, &self.limits);
         let previous = mem::replace(&mut self.previous, current.clone());
@@ -129,12 +120,14 @@ impl Files {
         let before = mem::replace(&mut self.loaded, wanted);
         let earlier = self.parsed.clone();
         let change = self.load();
-        let has_moved_on = match is_overdue {
-            true => self.was_written_while_read(&earlier),
-            false => survey(&self.watched, &self.limits) != self.loaded,
+        let has_changed_again = if is_overdue {
+            self.was_written_while_read(&earlier)
+        } else {
+            survey(&self.watched, &self.limits) != self.loaded
         };
-        if has_moved_on || change.as_ref().is_err_and(is_passing) {
-            // No verdict on these files: they changed again, or could not be opened just now.
+        if has_changed_again || change.as_ref().is_err_and(is_out_of_descriptors) {
+            // This load says nothing about the files, so it is undone, and a later poll tries
+            // again.
             self.loaded = before;
             self.parsed = earlier;
             return None;
@@ -150,70 +143,60 @@ impl Files {
         self.restless.as_deref()
     }
 
-    /// The files of `current`, but with those that are being written as they were last loaded. A
-    /// file that has been replaced by a rename is whole, however often that happens.
-    fn settled(&mut self, current: Stamps, previous: Stamps) -> Stamps {
-        let mut previous: HashMap<_, _> = previous.into_iter().collect();
+    /// The files of `current`, but with those that are still changing as they were last loaded.
+    fn settled(
+        &mut self,
+        current: Vec<StampedFile>,
+        previous: Vec<StampedFile>,
+    ) -> Vec<StampedFile> {
+        let mut previous: HashMap<_, _> = previous
+            .into_iter()
+            .map(|file| (file.path, file.stamp))
+            .collect();
         let mut settled = Vec::new();
         let mut changing = Vec::new();
         self.restless = None;
-        for (path, stamp) in current {
-            match previous.remove(&path) {
-                Some(earlier) if earlier == stamp || earlier.inode != stamp.inode => {
-                    settled.push((path, stamp));
+        for file in current {
+            match previous.remove(&file.path) {
+                Some(earlier) if file.stamp.is_written_since(earlier) => {
+                    self.restless = Some(file.path.clone());
+                    changing.push(file.path);
                 }
-                Some(_) => changing.push(self.restless.insert(path).clone()),
-                None => changing.push(path),
+                Some(_) => settled.push(file),
+                None => changing.push(file.path),
             }
         }
-        for path in changing.into_iter().chain(previous.into_keys()) {
-            if let Some(version) = self.parsed.get(&path) {
-                settled.push((path, version.stamp.clone()));
+        // The files that are left in `previous` have only just gone.
+        changing.extend(previous.into_keys());
+        for path in changing {
+            if let Some(parsed) = self.parsed.get(&path) {
+                settled.push(StampedFile {
+                    path,
+                    stamp: parsed.stamp,
+                });
             }
         }
-        settled.sort_by(|(one, _), (other, _)| one.cmp(other));
+        settled.sort_by(|one, other| one.path.cmp(&other.path));
         settled
     }
 
-    /// Whether a file that was not in `earlier` has been written to since it was surveyed.
-    fn was_written_while_read(&self, earlier: &Parsed) -> bool {
-        self.loaded.iter().flatten().any(|(path, stamp)| {
-            let was_read = earlier
-                .get(path)
-                .is_none_or(|version| version.stamp != *stamp);
-            let is_whole = |now: Stamp| now == *stamp || now.inode != stamp.inode;
-            was_read
-                && !path
-                    .metadata()
-                    .is_ok_and(|metadata| is_whole(Stamp::from(&metadata)))
+    /// Whether a file that had to be read, since `earlier` lacks it, was written to after its
+    /// survey.
+    fn was_written_while_read(&self, earlier: &ParsedFiles) -> bool {
+        let files = self.loaded.iter().flatten();
+        let mut read = files.filter(|file| !has_version(earlier, &file.path, file.stamp));
+        read.any(|file| match file.path.metadata() {
+            Ok(metadata) => Stamp::from(&metadata).is_written_since(file.stamp),
+            Err(_) => true,
         })
     }
 
+    /// Reads the files of `self.loaded` that have changed, and returns what that changes.
     fn load(&mut self) -> Result<Change> {
         let mut parsed = HashMap::new();
-        for (path, stamp) in self.loaded.as_ref().map_err(|error| anyhow!("{error}"))? {
-            let earlier = self.parsed.get(path);
-            if let Some(version) = earlier.filter(|version| version.stamp == *stamp) {
-                parsed.insert(path.clone(), version.clone());
-                continue;
-            }
-            let (_, bytes) = read_input(path, &self.limits)?;
-            let is_blank = is_blank(&bytes);
-            // `kubectl get ... > FILE` leaves it so while it runs, and for good if it fails.
-            if is_blank && earlier.is_some_and(|version| !version.is_blank) {
-                bail!(
-                    "{path:?} has become empty; to declare nothing, delete it or leave a comment in it"
-                )
-            }
-            let objects = parse(path, &bytes, &self.limits)?.into();
-            parsed.insert(
-                path.clone(),
-                Version {
-                    stamp: stamp.clone(),
-                    is_blank,
-                    objects,
-                },
-            );
+        for file in self.loaded.clone()? {
+            let version = self.read_if_changed(&file)?;
+            parsed.insert(file.path, version);
         }
         let change = Change {
             removed: only_in(&self.parsed, &parsed),
@@ -231,22 +214,51 @@ impl Files {
         }
         Ok(change)
     }
+
+    fn read_if_changed(&self, file: &StampedFile) -> Result<ParsedFile> {
+        let path = &file.path;
+        let earlier = self.parsed.get(path);
+        if let Some(earlier) = earlier
+            && earlier.stamp == file.stamp
+        {
+            return Ok(earlier.clone());
+        }
+        let (_, bytes) = read_input(path, &self.limits)?;
+        let is_blank = is_blank(&bytes);
+        // `kubectl get ... > FILE` leaves the file empty while it runs, and for good if it fails.
+        if is_blank
+            && let Some(earlier) = earlier
+            && !earlier.is_blank
+        {
+            bail!(
+                "{path:?} has become empty; to declare nothing, delete it or leave a comment in it"
+            )
+        }
+        Ok(ParsedFile {
+            stamp: file.stamp,
+            is_blank,
+            objects: parse(path, &bytes, &self.limits)?.into(),
+        })
+    }
 }
 
 /// The objects of the files that `other` lacks, or has in another version.
-fn only_in(these: &Parsed, other: &Parsed) -> Vec<Object> {
-    let files = these.iter().filter(|(path, version)| {
-        other
-            .get(*path)
-            .is_none_or(|other| other.stamp != version.stamp)
-    });
-    files
-        .flat_map(|(_, version)| version.objects.iter().cloned())
-        .collect()
+fn only_in(these: &ParsedFiles, other: &ParsedFiles) -> Vec<Object> {
+    let mut objects = Vec::new();
+    for (path, file) in these {
+        if !has_version(other, path, file.stamp) {
+            objects.extend_from_slice(&file.objects);
+        }
+    }
+    objects
+}
+
+fn has_version(files: &ParsedFiles, path: &Path, stamp: Stamp) -> bool {
+    matches!(files.get(path), Some(file) if file.stamp == stamp)
 }
 
 /// Whether the error is a lack of descriptors, which says nothing of the file.
-fn is_passing(error: &anyhow::Error) -> bool {
+fn is_out_of_descriptors(error: &anyhow::Error) -> bool {
     matches!(
         error.downcast_ref().and_then(Errno::from_io_error),
         Some(Errno::MFILE | Errno::NFILE)
@@ -260,84 +272,17 @@ fn is_blank(bytes: &[u8]) -> bool {
         .all(|byte| byte.is_ascii_whitespace() || b"\0\xef\xbb\xbf\xfe\xff".contains(byte))
 }
 
-/// A named file counts whatever its extension. In a folder, hidden entries do not, which leaves
-/// out editors' swap files and the `..data` twin of a mounted volume.
-fn survey(paths: &[PathBuf], limits: &Limits) -> Survey {
-    let mut files = Vec::new();
-    for path in paths {
-        let walk = WalkDir::new(path).sort_by_file_name().into_iter();
-        let visible = walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.path()));
-        for (count, entry) in visible.enumerate() {
-            let cannot_read = |path: &Path, error: &dyn std::fmt::Display| {
-                printable(&format!("cannot read {}: {error}", path.display()))
-            };
-            if count.max(files.len()) > limits.manifest_files {
-                return Err(cannot_read(path, &"more files than limits.manifestFiles"));
-            }
-            // A temporary file can go between the listing and the look at it.
-            if entry
-                .as_ref()
-                .is_err_and(|error| error.depth() > 0 && error.path().is_some_and(has_gone))
-            {
-                continue;
-            }
-            let entry = entry.map_err(|error| match error.io_error() {
-                Some(cause) => cannot_read(error.path().unwrap_or(path), cause),
-                None => cannot_read(path, &error),
-            })?;
-            if entry.depth() == 0 || is_manifest(entry.path()) {
-                let metadata = match entry.path().metadata() {
-                    Err(_) if entry.depth() > 0 && has_gone(entry.path()) => continue,
-                    found => found.map_err(|error| cannot_read(entry.path(), &error))?,
-                };
-                if metadata.is_file() {
-                    files.push((entry.into_path(), Stamp::from(&metadata)));
-                }
-            }
-        }
+/// The files that `paths` stand for, each for [`read_input`].
+pub fn list_files(paths: &[PathBuf], limits: &Limits) -> Result<Vec<PathBuf>> {
+    let (piped, others): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(|path| is_piped(path));
+    let mut files = piped;
+    for file in survey(&others, limits)? {
+        files.push(file.path);
     }
     Ok(files)
 }
 
-fn has_gone(path: &Path) -> bool {
-    path.symlink_metadata()
-        .is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
-}
-
-fn is_hidden(path: &Path) -> bool {
-    path.file_name()
-        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-}
-
-fn is_manifest(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| {
-        EXTENSIONS
-            .iter()
-            .any(|known| extension.eq_ignore_ascii_case(known))
-    })
-}
-
-impl From<&Metadata> for Stamp {
-    fn from(metadata: &Metadata) -> Self {
-        let changed = (metadata.ctime(), metadata.ctime_nsec());
-        Self {
-            inode: metadata.ino(),
-            size: metadata.size(),
-            changed,
-        }
-    }
-}
-
-/// The files that `paths` stand for, each for [`read_input`].
-pub fn list_files(paths: &[PathBuf], limits: &Limits) -> Result<Vec<PathBuf>> {
-    let (piped, others): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(|path| is_piped(path));
-    let found = survey(&others, limits).map_err(anyhow::Error::msg)?;
-    Ok(piped
-        .into_iter()
-        .chain(found.into_iter().map(|(path, _)| path))
-        .collect())
-}
-
+/// Whether `path` is standard input or a pipe, which can be read only once.
 fn is_piped(path: &Path) -> bool {
     path == Path::new("-")
         || path
@@ -345,15 +290,15 @@ fn is_piped(path: &Path) -> bool {
             .is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
-/// A manifest file or `-`, and what to call it.
+/// Reads a manifest file, or standard input for `-`. Returns what to call it, and its bytes.
 pub fn read_input<'a>(path: &'a Path, limits: &Limits) -> Result<(&'a Path, Vec<u8>)> {
-    let most = limits.manifest_size;
+    let max_size = limits.manifest_size;
     let limit = "limits.manifestSize";
     if path != Path::new("-") {
-        return Ok((path, read_limited(path, File::open(path), most, limit)?));
+        return Ok((path, read_limited(path, File::open(path), max_size, limit)?));
     }
     let name = Path::new("standard input");
-    Ok((name, read_limited(name, Ok(io::stdin()), most, limit)?))
+    Ok((name, read_limited(name, Ok(io::stdin()), max_size, limit)?))
 }
 
 fn parse(path: &Path, bytes: &[u8], limits: &Limits) -> Result<Vec<Object>> {
@@ -362,7 +307,8 @@ fn parse(path: &Path, bytes: &[u8], limits: &Limits) -> Result<Vec<Object>> {
     for warning in manifest.warnings.iter().take(MAX_WARNINGS) {
         tracing::warn!("{}", warning.in_file(path));
     }
-    if let Some(more @ 1..) = manifest.warnings.len().checked_sub(MAX_WARNINGS) {
+    if manifest.warnings.len() > MAX_WARNINGS {
+        let more = manifest.warnings.len() - MAX_WARNINGS;
         tracing::warn!(file = ?path, "{more} more warnings");
     }
     Ok(manifest.objects)

@@ -46,21 +46,11 @@ impl Health {
         let registry = registry.sub_registry_with_prefix("discovery");
         let help = "Time since the state was last known to be current";
         registry.register("age_seconds", help, self.age.clone());
-        for (name, help, counter) in [
-            (
-                "errors",
-                "Failures to reach or follow the source",
-                &self.errors,
-            ),
-            (
-                "syncs",
-                "Times that a part of the state was fetched afresh",
-                &self.syncs,
-            ),
-            ("updates", "Changes to the state", &self.updates),
-        ] {
-            registry.register(name, help, counter.clone());
-        }
+        let help = "Failures to reach or follow the source";
+        registry.register("errors", help, self.errors.clone());
+        let help = "Times that a part of the state was fetched afresh";
+        registry.register("syncs", help, self.syncs.clone());
+        registry.register("updates", "Changes to the state", self.updates.clone());
     }
 
     /// Registers the gauges that only a sidecar has.
@@ -71,6 +61,7 @@ impl Health {
         registry.register("socket_load_balancing", help, self.socket_balancing.clone());
     }
 
+    /// The time since the stalest stream was heard from.
     pub fn age(&self) -> Duration {
         self.age.get()
     }
@@ -87,6 +78,7 @@ impl Health {
 }
 
 impl Freshness {
+    /// Notes that the stream's state is current.
     pub fn heard(&self) {
         self.heard_before(Duration::ZERO);
     }
@@ -101,11 +93,10 @@ impl Freshness {
 
 impl Age {
     fn get(&self) -> Duration {
-        lock(&self.last_heard)
-            .iter()
-            .min()
-            .map(Instant::elapsed)
-            .unwrap_or_default()
+        match lock(&self.last_heard).iter().min() {
+            Some(stalest) => stalest.elapsed(),
+            None => Duration::ZERO,
+        }
     }
 }
 

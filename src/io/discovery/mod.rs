@@ -4,6 +4,8 @@
 mod files;
 pub mod health;
 mod outage;
+#[cfg(feature = "full")]
+mod survey;
 
 use std::sync::{
     Arc, Mutex,
@@ -21,23 +23,24 @@ use crate::core::{
     model::lock,
 };
 
-/// The latest snapshot. A connection's handling is decided from it only once, at accept.
+/// Holds the latest snapshot of the catalog. A connection's handling is decided from it only once,
+/// at accept.
 #[derive(Default)]
 pub struct Discovery {
     latest: ArcSwapOption<Catalog>,
-    /// Files and the API server both write here.
+    /// The catalog that changes are applied to, from files and from the API server alike.
     draft: Mutex<Catalog>,
     has_current_policies: AtomicBool,
     pub health: Health,
 }
 
 impl Discovery {
-    /// `None` until every source has answered.
+    /// The latest snapshot. `None` until every source has answered.
     pub fn catalog(&self) -> Option<Arc<Catalog>> {
         self.latest.load_full()
     }
 
-    /// Traffic sees all of a change at once, and none before [`Self::open`].
+    /// Applies a change. Traffic sees all of it at once, and none before [`Self::open`].
     pub fn apply(&self, change: &Change) {
         let mut draft = lock(&self.draft);
         draft.apply(change);
@@ -46,13 +49,13 @@ impl Discovery {
         }
     }
 
-    /// Says whose consumer routes count. It must come before [`Self::open`].
+    /// Sets the namespace whose consumer routes count. This must come before [`Self::open`].
     pub fn set_client_namespace(&self, namespace: Option<Arc<str>>) {
         let mut draft = lock(&self.draft);
         *draft = draft.seen_from(namespace);
     }
 
-    /// Says that every source has answered.
+    /// Lets traffic see the catalog, once every source has answered.
     pub fn open(&self) {
         self.publish(&lock(&self.draft));
     }

@@ -12,10 +12,10 @@ use tokio::time::Instant;
 
 use crate::core::model::lock;
 
-/// While it is on, kube-proxy may know better than the proxy does.
+/// A time without discovery, during which kube-proxy may know the endpoints better than the proxy.
 #[derive(Default)]
 pub struct Outage {
-    /// Saves every request the lock.
+    /// Whether `since` is set, so that a request need not take the lock to find out.
     is_on: AtomicBool,
     since: Mutex<Option<Instant>>,
 }
@@ -37,10 +37,11 @@ impl Outage {
         self.is_on.load(Relaxed)
     }
 
-    /// How long it has been on.
+    /// How long the outage has lasted. `None` if there is none.
     pub fn length(&self) -> Option<Duration> {
-        self.is_on()
-            .then(|| lock(&self.since).map(|since| since.elapsed()))
-            .flatten()
+        if !self.is_on() {
+            return None;
+        }
+        lock(&self.since).map(|since| since.elapsed())
     }
 }

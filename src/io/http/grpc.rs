@@ -2,6 +2,7 @@
 
 use hyper::{HeaderMap, header::HeaderName};
 
+/// The code in `grpc-status`, if the fields have one.
 pub fn grpc_status(fields: &HeaderMap) -> Option<u8> {
     static NAME: HeaderName = HeaderName::from_static("grpc-status");
     fields.get(&NAME)?.to_str().ok()?.parse().ok()

@@ -25,7 +25,7 @@ pub type HttpResponse = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
 
 pub const JSON: &str = "application/json";
 pub const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
-/// Also the time for which a connection may idle between requests.
+/// How long a request's head may take, and how long a connection may idle between requests.
 pub const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The extension of a response whose body has no end, so that its caller is never idle.
@@ -62,6 +62,7 @@ pub async fn answer<F: Future<Output = HttpResponse>>(
         .await;
 }
 
+/// A response whose body is known in full.
 pub fn reply(
     status: StatusCode,
     content_type: &'static str,
@@ -76,7 +77,7 @@ pub fn reply(
     response
 }
 
-/// The lines of a body that goes on and on.
+/// Reads a streaming body line by line.
 pub struct Lines<B> {
     body: B,
     unread: Bytes,
@@ -92,7 +93,7 @@ impl<B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Unpin> L
         }
     }
 
-    /// A last line with no end is left out.
+    /// Returns the next line with its line feed. A last line that has none is left out.
     pub async fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
         let mut line = Vec::new();
         while !line.ends_with(b"\n") {
@@ -105,7 +106,10 @@ impl<B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Unpin> L
                     .into_data()
                     .unwrap_or_default();
             }
-            let end = memchr::memchr(b'\n', &self.unread).map_or(self.unread.len(), |at| at + 1);
+            let end = match memchr::memchr(b'\n', &self.unread) {
+                Some(at) => at + 1,
+                None => self.unread.len(),
+            };
             line.extend_from_slice(&self.unread.split_to(end));
             if line.len() > self.longest {
                 return Err(io::Error::other(format!(
@@ -118,7 +122,7 @@ impl<B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Unpin> L
     }
 }
 
-/// One line of plain text.
+/// A response with one line of plain text.
 pub fn text(status: StatusCode, line: impl std::fmt::Display) -> HttpResponse {
     reply(status, "text/plain; charset=utf-8", format!("{line}\n"))
 }

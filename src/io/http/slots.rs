@@ -12,12 +12,14 @@ use tokio::{net::TcpStream, sync::Notify, task::JoinHandle, time::timeout};
 
 use crate::io::{net::Listener, vital::Vital};
 
-/// For this long after its accept, a connection keeps its place while it sends a handshake or a body.
+/// For this long after its accept, a connection keeps its place while it sends a handshake or a
+/// body.
 const SENDING_GRACE: Duration = Duration::from_secs(1);
 /// A client with more than this part of all places loses its own first.
 const FAIR_SHARE_DIVISOR: usize = 4;
 
-/// One connection's place on a server. It says whether the connection may be closed to make room.
+/// One connection's place on a server, which says whether the connection may be closed to make
+/// room.
 #[derive(Clone)]
 pub struct Slot {
     status: Rc<Cell<SlotStatus>>,
@@ -33,13 +35,13 @@ struct SlotStatus {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Activity {
-    /// Its last request has had its response.
+    /// The connection's last request has had its response.
     Answered,
-    /// It has sent no whole request.
+    /// The client has sent no whole request.
     Silent,
-    /// It is in its handshake, or is sending a body.
+    /// The client is in its handshake, or is sending a body.
     Sending,
-    /// It is never closed: its request is being worked on, or its response has no end.
+    /// A request is being worked on, or its response has no end. Such a connection is never closed.
     Busy,
 }
 
@@ -50,13 +52,19 @@ struct OpenConn {
     task: JoinHandle<()>,
 }
 
+impl OpenConn {
+    fn status(&self) -> SlotStatus {
+        self.slot.status.get()
+    }
+}
+
 impl Slot {
-    /// Keeps its place for a moment, while the server waits for its client.
+    /// Keeps the connection's place for a moment, while the server waits for its client.
     pub fn await_client(&self) {
         self.set(Activity::Sending);
     }
 
-    /// Keeps its place until its response.
+    /// Keeps the connection's place until its response.
     pub fn hold(&self) {
         self.set(Activity::Busy);
     }
@@ -107,7 +115,7 @@ pub async fn accept<F>(
             slot,
             task,
         });
-        // It reads its request before the next can take its place.
+        // Lets this connection read its request before the next one can take its place.
         tokio::task::yield_now().await;
     }
 }
@@ -127,25 +135,32 @@ async fn make_room(open: &mut Vec<OpenConn>, max: usize) -> bool {
     true
 }
 
+/// The index of the connection to close for a new one, if any may be closed.
 fn first_to_close(open: &[OpenConn], max: usize) -> Option<usize> {
-    let idle = || {
-        open.iter()
-            .enumerate()
-            .filter(|(_, conn)| conn.slot.status.get().activity != Activity::Busy)
+    let greedy = greedy_client(open, max);
+    let may_close = |conn: &OpenConn| match (conn.status().activity, greedy) {
+        (Activity::Busy, _) => false,
+        (_, Some(client)) => conn.client == client,
+        (Activity::Sending, None) => conn.accepted.elapsed() >= SENDING_GRACE,
+        (Activity::Answered | Activity::Silent, None) => true,
     };
-    let mut counts = HashMap::<_, usize>::new();
-    for (_, conn) in idle() {
-        *counts.entry(conn.client).or_default() += 1;
+    let closable = open.iter().enumerate().filter(|(_, conn)| may_close(conn));
+    let (index, _) = closable.min_by_key(|(_, conn)| conn.status())?;
+    Some(index)
+}
+
+/// The client with the most connections that are not busy, if it has more than its fair share.
+fn greedy_client(open: &[OpenConn], max: usize) -> Option<IpAddr> {
+    let mut counts = HashMap::<IpAddr, usize>::new();
+    for conn in open {
+        if conn.status().activity != Activity::Busy {
+            *counts.entry(conn.client).or_default() += 1;
+        }
     }
-    let greedy = counts.into_iter().max_by_key(|(_, count)| *count);
-    let greedy = greedy.filter(|(_, count)| *count > max / FAIR_SHARE_DIVISOR);
-    let may_close = |conn: &OpenConn| match (greedy, conn.slot.status.get().activity) {
-        (Some((client, _)), _) => conn.client == client,
-        (None, Activity::Sending) => conn.accepted.elapsed() >= SENDING_GRACE,
-        (None, _) => true,
-    };
-    let closable = idle().filter(|(_, conn)| may_close(conn));
-    closable
-        .min_by_key(|(_, conn)| conn.slot.status.get())
-        .map(|(index, _)| index)
+    let (client, count) = counts.into_iter().max_by_key(|(_, count)| *count)?;
+    if count > max / FAIR_SHARE_DIVISOR {
+        Some(client)
+    } else {
+        None
+    }
 }

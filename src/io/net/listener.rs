@@ -13,8 +13,21 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::is_exhaustion;
 
-pub const EVERYWHERE: (Ipv4Addr, Ipv6Addr) = (Ipv4Addr::UNSPECIFIED, Ipv6Addr::UNSPECIFIED);
-pub const LOOPBACK: (Ipv4Addr, Ipv6Addr) = (Ipv4Addr::LOCALHOST, Ipv6Addr::LOCALHOST);
+/// An address of each IP family, for [`bind_both`].
+#[derive(Clone, Copy)]
+pub struct DualStack {
+    v4: Ipv4Addr,
+    v6: Ipv6Addr,
+}
+
+pub const EVERYWHERE: DualStack = DualStack {
+    v4: Ipv4Addr::UNSPECIFIED,
+    v6: Ipv6Addr::UNSPECIFIED,
+};
+pub const LOOPBACK: DualStack = DualStack {
+    v4: Ipv4Addr::LOCALHOST,
+    v6: Ipv6Addr::LOCALHOST,
+};
 
 /// The kernel cuts this down to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -42,7 +55,7 @@ pub fn bind(address: SocketAddr, copies: usize) -> anyhow::Result<Vec<net::TcpLi
 
 /// Binds `port` on an address of each IP family, or on the first alone if the host has no IPv6.
 pub fn bind_both(
-    (v4, v6): (Ipv4Addr, Ipv6Addr),
+    DualStack { v4, v6 }: DualStack,
     port: u16,
     copies: usize,
 ) -> anyhow::Result<Vec<Vec<net::TcpListener>>> {
@@ -103,14 +116,15 @@ fn listen(socket: socket2::Socket) -> io::Result<net::TcpListener> {
 /// A bound socket on the current runtime.
 pub struct Listener {
     socket: TcpListener,
-    exhausted: bool,
+    /// Whether the last accept failed for a lack of resources, which has been logged.
+    is_exhausted: bool,
 }
 
 impl Listener {
     pub fn new(socket: net::TcpListener) -> io::Result<Self> {
         Ok(Self {
             socket: TcpListener::from_std(socket)?,
-            exhausted: false,
+            is_exhausted: false,
         })
     }
 
@@ -119,14 +133,15 @@ impl Listener {
         loop {
             match self.socket.accept().await {
                 Ok((stream, peer)) => {
-                    self.exhausted = false;
+                    self.is_exhausted = false;
                     return (stream, (peer.ip().to_canonical(), peer.port()).into());
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
-                    if !std::mem::replace(&mut self.exhausted, is_exhaustion(&error)) {
+                    if !self.is_exhausted {
                         tracing::warn!(%error, "cannot accept connections for now");
                     }
+                    self.is_exhausted = is_exhaustion(&error);
                     tokio::time::sleep(EXHAUSTION_PAUSE).await;
                 }
             }

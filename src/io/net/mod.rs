@@ -21,17 +21,15 @@ use tokio::net::TcpStream;
 pub fn raise_descriptor_limit() -> usize {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     // Where that is refused, the old limit stands and is what gets reported.
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum,
-            maximum,
-        },
-    );
-    getrlimit(Resource::Nofile)
-        .current
-        .and_then(|limit| limit.try_into().ok())
-        .unwrap_or(usize::MAX)
+    let raised = Rlimit {
+        current: maximum,
+        maximum,
+    };
+    let _ = setrlimit(Resource::Nofile, raised);
+    match getrlimit(Resource::Nofile).current {
+        Some(limit) => limit.try_into().unwrap_or(usize::MAX),
+        None => usize::MAX,
+    }
 }
 
 /// Whether this process has run out of descriptors, memory or local ports.
@@ -56,11 +54,15 @@ pub fn is_local(ip: IpAddr) -> bool {
 
 /// Whether dialling `address` would reach a socket that is bound to `listen`.
 pub fn reaches(address: SocketAddr, listen: SocketAddr) -> bool {
+    if address.port() != listen.port() {
+        return false;
+    }
     let ip = address.ip().to_canonical();
     let bound = listen.ip();
-    let covers = bound.is_unspecified() && (bound.is_ipv6() || ip.is_ipv4());
-    listen.port() == address.port()
-        && (bound == ip || (covers && is_local(ip)) || (ip.is_unspecified() && bound.is_loopback()))
+    let is_wildcard_for_ip = bound.is_unspecified() && (bound.is_ipv6() || ip.is_ipv4());
+    // Linux takes a dial to the unspecified address for one to loopback.
+    let means_loopback = ip.is_unspecified() && bound.is_loopback();
+    bound == ip || means_loopback || (is_wildcard_for_ip && is_local(ip))
 }
 
 /// Where a connection's first packet was going, if conntrack knows that. `family` is any address of

@@ -1,4 +1,4 @@
-//! Says why a handshake failed, in terms of what can be mended.
+//! Says why a handshake failed, in terms of what can be fixed.
 
 use std::{
     io,
@@ -7,7 +7,7 @@ use std::{
 
 use rustls::{AlertDescription as Alert, CertificateError as Certificate, Error};
 
-const VERSION: &str = "UnsupportedCertVersion";
+const UNSUPPORTED_VERSION: &str = "UnsupportedCertVersion";
 const OLD_FORMAT: &str = "the certificate is X.509 version 1; make it with a subjectAltName";
 
 /// Why a certificate and a key cannot be served.
@@ -15,15 +15,16 @@ pub(super) fn unfit_pair(error: Error) -> anyhow::Error {
     anyhow::anyhow!(match &error {
         Error::InconsistentKeys(_) =>
             "the key does not fit the certificate, which must be the first in its file".to_owned(),
-        Error::InvalidCertificate(why) if says(why, VERSION) => OLD_FORMAT.to_owned(),
+        Error::InvalidCertificate(why) if is_webpki_error(why, UNSUPPORTED_VERSION) =>
+            OLD_FORMAT.to_owned(),
         Error::InvalidCertificate(why) => format!("the certificate cannot be used: {why}"),
         _ =>
             format!("the key must be RSA of 2,048 to 4,096 bits, P-256, P-384 or Ed25519 ({error})"),
     })
 }
 
-/// rustls hands these causes on only as webpki's names.
-fn says(error: &Certificate, name: &str) -> bool {
+/// Whether `error` is webpki's error of this `name`. rustls hands some on in no other form.
+fn is_webpki_error(error: &Certificate, name: &str) -> bool {
     matches!(error, Certificate::Other(other) if format!("{other:?}").contains(name))
 }
 
@@ -33,6 +34,7 @@ pub fn has_left(error: &io::Error) -> bool {
     matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe)
 }
 
+/// Says why a TLS handshake has failed. The words are about the peer, and follow its name.
 pub fn explain(error: &io::Error) -> String {
     let Some(error) = error.get_ref().and_then(|cause| cause.downcast_ref()) else {
         return match error.kind() {
@@ -52,8 +54,8 @@ pub fn explain(error: &io::Error) -> String {
         Error::InvalidCertificate(Certificate::UnknownIssuer | Certificate::BadSignature) => {
             "its certificate is not signed by the CA that is trusted here"
         }
-        Error::InvalidCertificate(why) if says(why, VERSION) => OLD_FORMAT,
-        Error::InvalidCertificate(why) if says(why, "CaUsedAsEndEntity") => {
+        Error::InvalidCertificate(why) if is_webpki_error(why, UNSUPPORTED_VERSION) => OLD_FORMAT,
+        Error::InvalidCertificate(why) if is_webpki_error(why, "CaUsedAsEndEntity") => {
             "its certificate is a CA's; a self-signed one needs basicConstraints=CA:FALSE"
         }
         // The names are the peer's own words.
@@ -72,7 +74,7 @@ pub fn explain(error: &io::Error) -> String {
             "it does not trust the CA that signed the certificate shown to it"
         }
         Error::AlertReceived(Alert::CertificateExpired) => {
-            "it says that the certificate shown to it has expired"
+            "it is_webpki_error that the certificate shown to it has expired"
         }
         Error::AlertReceived(Alert::BadCertificate | Alert::CertificateUnknown) => {
             "it refuses the certificate shown to it, perhaps for its name"

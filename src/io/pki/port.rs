@@ -9,7 +9,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 use super::Validity;
 use crate::core::model::PortHandling;
 
-/// What ALPN says.
+/// The HTTP version that ALPN offers or accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Alpn {
     Nothing,
@@ -17,12 +17,14 @@ pub enum Alpn {
     Http2,
 }
 
+/// What a port needs to terminate its clients' TLS.
 pub struct Termination {
-    /// In the order of [`Alpn::ALL`].
+    /// One acceptor for each of [`Alpn::ALL`], in that order.
     acceptors: [TlsAcceptor; 3],
     pub expires: SystemTime,
 }
 
+/// What a port needs to use TLS to its backend.
 pub struct Origination {
     connectors: [TlsConnector; 3],
     pub name: ServerName<'static>,
@@ -31,7 +33,8 @@ pub struct Origination {
 impl Alpn {
     const ALL: [Self; 3] = [Self::Nothing, Self::Http1, Self::Http2];
 
-    /// Only what is declared: an offer of more would be a guess.
+    /// The ALPN for a port with this handling. It offers only what is declared, since more would be
+    /// a guess.
     pub fn of(handling: PortHandling) -> Self {
         match handling {
             PortHandling::Http1 | PortHandling::Websocket => Self::Http1,

@@ -10,7 +10,8 @@ pub struct SigningRequest {
 }
 
 impl SigningRequest {
-    /// Makes a request for a new key. It names no identity: the CA takes that from the token.
+    /// Makes a request for a new key. The request names no identity: the CA takes that from the
+    /// token.
     pub fn generate() -> Result<Self> {
         let key = KeyPair::generate()?;
         let request = CertificateParams::default().serialize_request(&key)?;

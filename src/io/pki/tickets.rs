@@ -13,9 +13,10 @@ use rustls::{
 
 use crate::core::model::lock;
 
-/// For all peers together. Each takes about 1.5 KiB.
+/// The limit for all peers together. Each takes about 1.5 KiB.
 const MAX_TICKETS: usize = 512;
 
+/// A store of TLS 1.3 session tickets, which drops the oldest when it is full.
 #[derive(Debug, Default)]
 pub struct Tickets {
     /// The oldest comes first.

@@ -9,17 +9,18 @@ use rustls::{
 };
 use tokio_rustls::TlsConnector;
 
+/// A connector that verifies no certificate.
 pub fn unchecked_connector() -> TlsConnector {
     let config = super::client_builder()
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Any));
+        .with_custom_certificate_verifier(Arc::new(TrustAnyServer));
     Arc::new(config.with_no_client_auth()).into()
 }
 
 #[derive(Debug)]
-struct Any;
+struct TrustAnyServer;
 
-impl ServerCertVerifier for Any {
+impl ServerCertVerifier for TrustAnyServer {
     fn verify_server_cert(
         &self,
         _: &CertificateDer,

@@ -4,8 +4,8 @@
 use super::PendingRequest;
 use crate::core::{model::Fault, route::LocalResponse};
 
-/// A whole response that names the proxy and the cause, in `Proxy-Status` (RFC 9209) for programs
-/// and in the body for people.
+/// The whole response to a refused request. The proxy and the cause are named in `Proxy-Status`
+/// (RFC 9209) for programs, and in the body for people.
 pub fn answer(fault: Fault) -> String {
     let (code, phrase) = status(fault);
     let body = format!(
@@ -47,6 +47,7 @@ pub fn local_response(response: &LocalResponse, request: PendingRequest) -> Vec<
     bytes
 }
 
+/// The status code and the reason phrase with which a request is refused.
 pub(super) fn status(fault: Fault) -> (u16, &'static str) {
     match fault {
         Fault::HeadSize | Fault::HeadFields | Fault::TrailerSize => {

@@ -3,27 +3,35 @@
 use super::is_token;
 use crate::core::model::{Fault, Limits};
 
+/// Chunk sizes stay below 2^63, where a server that uses signed numbers would wrap.
+const MAX_CHUNK_SIZE: u64 = i64::MAX as u64;
+
+/// How a message's body is framed, and how much of it is left.
 #[derive(Debug)]
 pub enum Body {
     /// This many bytes remain.
     Sized(u64),
     Chunked(Chunked),
+    /// The body ends with the connection.
     UntilClose,
 }
 
+/// The state of a chunked body.
+///
 /// Chunk lines are read here because `httparse::parse_chunk_size` accepts an empty line and one
 /// broken by a bare LF, on both of which servers disagree.
 #[derive(Debug)]
 pub struct Chunked {
-    place: Place,
+    state: ChunkState,
     /// The size being read, and then what remains of the chunk.
     size: u64,
     /// The length so far of this chunk line, or of the trailers.
     overhead: usize,
 }
 
+/// What the next byte of a chunked body is expected to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Place {
+enum ChunkState {
     SizeStart,
     Size,
     AfterSize,
@@ -43,7 +51,7 @@ enum Place {
 impl Body {
     pub fn chunked() -> Self {
         Self::Chunked(Chunked {
-            place: Place::SizeStart,
+            state: ChunkState::SizeStart,
             size: 0,
             overhead: 0,
         })
@@ -58,7 +66,7 @@ impl Body {
             let Self::Chunked(chunked) = self else {
                 return Ok(matches!(self, Self::Sized(0)));
             };
-            if chunked.place == Place::End {
+            if chunked.state == ChunkState::End {
                 return Ok(true);
             }
             let Some((&byte, rest)) = input.split_first() else {
@@ -72,12 +80,8 @@ impl Body {
     /// How many of the next bytes are content, which need not be looked at.
     pub fn content_ahead(&self) -> u64 {
         match self {
-            Self::Sized(size)
-            | Self::Chunked(Chunked {
-                place: Place::Data,
-                size,
-                ..
-            }) => *size,
+            Self::Sized(size) => *size,
+            Self::Chunked(chunked) if chunked.state == ChunkState::Data => chunked.size,
             Self::Chunked(_) => 0,
             Self::UntilClose => u64::MAX,
         }
@@ -87,10 +91,10 @@ impl Body {
     pub fn skip(&mut self, count: u64) {
         match self {
             Self::Sized(size) => *size -= count,
-            Self::Chunked(chunked) if chunked.place == Place::Data => {
+            Self::Chunked(chunked) if chunked.state == ChunkState::Data => {
                 chunked.size -= count;
                 if chunked.size == 0 {
-                    chunked.place = Place::DataCr;
+                    chunked.state = ChunkState::DataCr;
                 }
             }
             Self::Chunked(_) | Self::UntilClose => {}
@@ -99,29 +103,26 @@ impl Body {
 }
 
 impl Chunked {
+    /// Reads one byte of a chunk line, of the line end after a chunk, or of the trailers.
     fn advance(&mut self, byte: u8, limits: &Limits) -> Result<(), Fault> {
-        use Place::*;
+        use ChunkState::*;
         let in_trailers = matches!(
-            self.place,
+            self.state,
             TrailerStart | TrailerName | TrailerValue | TrailerLf | LastLf
         );
-        let (most, too_long, malformed) = if in_trailers {
+        let (max_length, too_long, malformed) = if in_trailers {
             (limits.trailer_size, Fault::TrailerSize, Fault::Trailer)
         } else {
             (limits.chunk_line_size, Fault::ChunkLineSize, Fault::Chunk)
         };
         self.overhead += 1;
-        if self.overhead > most {
+        if self.overhead > max_length {
             return Err(too_long);
         }
         let is_text = byte == b'\t' || !byte.is_ascii_control();
-        self.place = match (self.place, byte) {
+        self.state = match (self.state, byte) {
             (SizeStart | Size, _) if byte.is_ascii_hexdigit() => {
-                // Sizes stay below 2^63, where a server that uses signed numbers would wrap.
-                let digit = char::from(byte)
-                    .to_digit(16)
-                    .filter(|_| self.size >> 59 == 0);
-                self.size = self.size << 4 | u64::from(digit.ok_or(malformed)?);
+                self.size = append_hex_digit(self.size, byte).ok_or(malformed)?;
                 Size
             }
             (Size | AfterSize, b' ' | b'\t') => AfterSize,
@@ -146,4 +147,13 @@ impl Chunked {
         }
         Ok(())
     }
+}
+
+/// `None` if `digit` is no hexadecimal digit, or the chunk would be too large.
+fn append_hex_digit(size: u64, digit: u8) -> Option<u64> {
+    if size > MAX_CHUNK_SIZE >> 4 {
+        return None;
+    }
+    let value = char::from(digit).to_digit(16)?;
+    Some(size << 4 | u64::from(value))
 }

@@ -26,22 +26,24 @@ pub enum Method {
 pub enum Upgrade {
     Websocket,
     H2c,
-    Tunnel,
+    /// A CONNECT, or an upgrade to any other protocol.
+    Opaque,
 }
 
+/// What the proxy needs to know of a request's head.
 pub struct RequestHead {
     pub method: Method,
     pub request: Request,
     pub body: Body,
     /// Whether the server's answer may end HTTP/1 on this connection.
     pub offers_switch: bool,
-    /// Whether its client may hold the body back until it gets a 100.
+    /// Whether the client may hold the body back until it gets a 100.
     pub expects_continue: bool,
     pub is_http10: bool,
-    pub ties: ConnectionAffinity,
+    pub affinity: ConnectionAffinity,
 }
 
-/// What in a message ties the ones after it to the same connection.
+/// What in a message binds the later requests to the same connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ConnectionAffinity {
     /// No exchange follows this one (RFC 9112, section 9.3).
@@ -50,10 +52,19 @@ pub struct ConnectionAffinity {
     pub authenticates: bool,
 }
 
+/// What the proxy needs to know of a response's head.
 pub struct ResponseHead {
     pub status: u16,
-    pub ties: ConnectionAffinity,
-    fields: Fields,
+    pub affinity: ConnectionAffinity,
+    fields: KnownFields,
+}
+
+impl ConnectionAffinity {
+    /// Adds the affinity of a further message.
+    pub(super) fn add(&mut self, other: Self) {
+        self.closes |= other.closes;
+        self.authenticates |= other.authenticates;
+    }
 }
 
 impl Head for RequestHead {
@@ -73,10 +84,11 @@ impl Head for RequestHead {
             LineProgress::Done(length) => bytes.split_at(length),
             LineProgress::Invalid => return Err(Fault::RequestLine),
         };
-        let most = cx.limits.head_fields;
-        let parsed = match request_fields(rest, &mut [EMPTY_HEADER; USUAL_FIELDS], most) {
+        let limit = cx.limits.head_fields;
+        let parsed = match request_fields(rest, &mut [EMPTY_HEADER; USUAL_FIELDS], limit) {
+            // The head has more fields than usual, and perhaps more than the limit.
             Err(Fault::HeadFields) => {
-                request_fields(rest, &mut slots(rest, most, EMPTY_HEADER), most)
+                request_fields(rest, &mut slots(rest, limit, EMPTY_HEADER), limit)
             }
             parsed => parsed,
         };
@@ -104,7 +116,7 @@ impl Head for RequestHead {
             request,
             body: fields.request_body(is_http10)?,
             is_http10,
-            ties: fields.ties(is_http10),
+            affinity: fields.affinity(is_http10),
             offers_switch: method == Method::Connect || fields.upgrade.is_some(),
             expects_continue: fields.expects_continue,
         };
@@ -126,16 +138,17 @@ impl Head for ResponseHead {
     }
 
     fn parse(bytes: &[u8], cx: &Context) -> Result<Option<(Self, usize)>, Fault> {
-        let most = cx.limits.head_fields;
+        let limit = cx.limits.head_fields;
         let empty = MaybeUninit::uninit();
-        match response(bytes, &mut [empty; USUAL_FIELDS], most) {
-            Err(Fault::HeadFields) => response(bytes, &mut slots(bytes, most, empty), most),
+        match response(bytes, &mut [empty; USUAL_FIELDS], limit) {
+            Err(Fault::HeadFields) => response(bytes, &mut slots(bytes, limit, empty), limit),
             parsed => parsed,
         }
     }
 }
 
 impl ResponseHead {
+    /// Whether this is a 1xx response, after which the final one is still to come.
     pub fn is_interim(&self) -> bool {
         self.status < 200 && self.status != 101
     }
@@ -143,61 +156,70 @@ impl ResponseHead {
     /// What follows this head in place of HTTP/1, if anything.
     pub fn switch(&self, method: Method) -> Option<Upgrade> {
         match self.status {
-            101 => Some(self.fields.upgrade.unwrap_or(Upgrade::Tunnel)),
-            200..300 if method == Method::Connect => Some(Upgrade::Tunnel),
+            101 => Some(self.fields.upgrade.unwrap_or(Upgrade::Opaque)),
+            200..300 if method == Method::Connect => Some(Upgrade::Opaque),
             _ => None,
         }
     }
 
+    /// How the body is framed, given the method of the request that this head answers.
     pub fn body(&self, method: Method) -> Result<Body, Fault> {
         if method == Method::Head || matches!(self.status, 204 | 304) {
             return Ok(Body::Sized(0));
         }
-        Ok(match (self.fields.encoding, self.fields.length) {
-            (Some(Encoding::Chunked), _) => Body::chunked(),
-            (Some(_), _) | (None, None) => Body::UntilClose,
-            (None, Some(length)) => Body::Sized(length?),
-        })
+        match (self.fields.encoding, self.fields.length) {
+            (Some(Encoding::Chunked), _) => Ok(Body::chunked()),
+            (Some(_), _) | (None, None) => Ok(Body::UntilClose),
+            (None, Some(length)) => Ok(Body::Sized(length?)),
+        }
     }
 
-    /// Whether it says `Connection: keep-alive`, which an HTTP/1.0 client needs to hear.
+    /// Whether the head has `Connection: keep-alive`, without which an HTTP/1.0 client closes.
     pub fn keeps_alive(&self) -> bool {
         self.fields.keeps_alive
     }
 
-    /// Present in a gRPC-Web response that has no body.
+    /// The `grpc-status` field, which a gRPC-Web response with no body has in its head.
     pub fn grpc_status(&self) -> Option<u8> {
         self.fields.grpc_status
     }
 }
 
-/// Room for as many fields as the limit allows and the head could hold.
-fn slots<T: Clone>(bytes: &[u8], most: usize, empty: T) -> Vec<T> {
+/// Allocates room for as many fields as the limit allows and the head could hold.
+fn slots<T: Clone>(bytes: &[u8], limit: usize, empty: T) -> Vec<T> {
+    let mut lines = 0;
     let mut start = 0;
-    let lines = memchr::memchr_iter(b'\n', bytes).take_while(|&end| {
-        let is_empty = matches!(&bytes[start..end], b"" | b"\r");
+    for end in memchr::memchr_iter(b'\n', bytes).take(limit) {
+        if matches!(&bytes[start..end], b"" | b"\r") {
+            break;
+        }
+        lines += 1;
         start = end + 1;
-        !is_empty
-    });
-    vec![empty; lines.take(most).count() + 1]
+    }
+    vec![empty; lines + 1]
 }
 
+/// Parses the fields after a request line, and returns them with their length in bytes.
 fn request_fields<'b>(
     bytes: &'b [u8],
     slots: &mut [Header<'b>],
-    most: usize,
-) -> Result<Option<(Fields, usize)>, Fault> {
+    limit: usize,
+) -> Result<Option<(KnownFields, usize)>, Fault> {
     match httparse::parse_headers(bytes, slots).map_err(fault)? {
-        Status::Complete((length, headers)) => Ok(Some((Fields::read(headers, most)?, length))),
+        Status::Complete((length, headers)) => {
+            Ok(Some((KnownFields::read(headers, limit)?, length)))
+        }
         Status::Partial => Ok(None),
     }
 }
 
+/// Parses a response head, and returns it with its length in bytes.
+///
 /// Responses are never refused, so anything that leaves their framing clear is let through.
 fn response<'b>(
     bytes: &'b [u8],
     slots: &mut [MaybeUninit<Header<'b>>],
-    most: usize,
+    limit: usize,
 ) -> Result<Option<(ResponseHead, usize)>, Fault> {
     let mut parsed = httparse::Response::new(&mut []);
     let progress = ParserConfig::default()
@@ -209,19 +231,17 @@ fn response<'b>(
     let Status::Complete(length) = progress.map_err(fault)? else {
         return Ok(None);
     };
-    let status = parsed
-        .code
-        .filter(|code| *code >= 100)
-        .ok_or(Fault::StatusLine)?;
-    let fields = Fields::read(parsed.headers, most)?;
-    Ok(Some((
-        ResponseHead {
-            status,
-            ties: fields.ties(parsed.version == Some(0)),
-            fields,
-        },
-        length,
-    )))
+    let Some(status @ 100..) = parsed.code else {
+        return Err(Fault::StatusLine);
+    };
+    let fields = KnownFields::read(parsed.headers, limit)?;
+    let is_http10 = parsed.version == Some(0);
+    let head = ResponseHead {
+        status,
+        affinity: fields.affinity(is_http10),
+        fields,
+    };
+    Ok(Some((head, length)))
 }
 
 fn fault(error: httparse::Error) -> Fault {
@@ -234,12 +254,12 @@ fn fault(error: httparse::Error) -> Fault {
 
 /// The few fields that the proxy reads.
 #[derive(Default)]
-struct Fields {
+struct KnownFields {
     length: Option<Result<u64, Fault>>,
     encoding: Option<Encoding>,
     upgrade: Option<Upgrade>,
     grpc_status: Option<u8>,
-    ties: ConnectionAffinity,
+    affinity: ConnectionAffinity,
     keeps_alive: bool,
     expects_continue: bool,
 }
@@ -253,62 +273,63 @@ enum Encoding {
     Misplaced,
 }
 
-impl Fields {
-    fn read(headers: &[Header], most: usize) -> Result<Self, Fault> {
-        if headers.len() > most {
+impl KnownFields {
+    fn read(headers: &[Header], limit: usize) -> Result<Self, Fault> {
+        if headers.len() > limit {
             return Err(Fault::HeadFields);
         }
         let mut fields = Self::default();
         for Header { name, value } in headers {
             if name.eq_ignore_ascii_case("content-length") {
-                list(value).for_each(|item| fields.add_length(item));
+                for item in list(value) {
+                    fields.add_length(item);
+                }
             } else if name.eq_ignore_ascii_case("transfer-encoding") {
                 fields.encoding.get_or_insert(Encoding::Other);
-                list(value)
-                    .filter(|it| !it.is_empty())
-                    .for_each(|it| fields.add_coding(it));
+                for coding in list(value).filter(|coding| !coding.is_empty()) {
+                    fields.add_coding(coding);
+                }
             } else if name.eq_ignore_ascii_case("upgrade") {
-                fields.upgrade = Some(match value {
-                    _ if value.eq_ignore_ascii_case(b"websocket") => Upgrade::Websocket,
-                    _ if value.eq_ignore_ascii_case(b"h2c") => Upgrade::H2c,
-                    _ => Upgrade::Tunnel,
-                });
+                fields.upgrade = Some(upgrade_to(value));
             } else if name.eq_ignore_ascii_case("expect") {
                 fields.expects_continue = true;
             } else if name.eq_ignore_ascii_case("grpc-status") {
                 fields.grpc_status = decimal(value);
             } else if name.eq_ignore_ascii_case("connection") {
                 for option in list(value) {
-                    fields.ties.closes |= option.eq_ignore_ascii_case(b"close");
+                    fields.affinity.closes |= option.eq_ignore_ascii_case(b"close");
                     fields.keeps_alive |= option.eq_ignore_ascii_case(b"keep-alive");
                 }
             } else if name.eq_ignore_ascii_case("authorization")
                 || name.eq_ignore_ascii_case("proxy-authorization")
             {
-                fields.ties.authenticates |= is_for_connection(value);
+                fields.affinity.authenticates |= is_for_connection(value);
             } else if name.eq_ignore_ascii_case("www-authenticate")
                 || name.eq_ignore_ascii_case("proxy-authenticate")
             {
-                fields.ties.authenticates |= list(value).any(is_for_connection);
+                fields.affinity.authenticates |= list(value).any(is_for_connection);
             }
         }
         Ok(fields)
     }
 
-    fn ties(&self, is_http10: bool) -> ConnectionAffinity {
+    fn affinity(&self, is_http10: bool) -> ConnectionAffinity {
         ConnectionAffinity {
-            closes: self.ties.closes || (is_http10 && !self.keeps_alive),
-            ..self.ties
+            closes: self.affinity.closes || (is_http10 && !self.keeps_alive),
+            ..self.affinity
         }
     }
 
     /// A length may be repeated, but only with the same value (RFC 9110, section 8.6).
     fn add_length(&mut self, digits: &[u8]) {
+        // A length must fit a signed number, since some servers use one.
         let length = decimal::<i64>(digits)
             .map(i64::unsigned_abs)
             .ok_or(Fault::Length);
-        let agrees = self.length.is_none_or(|earlier| earlier == length);
-        self.length = Some(if agrees { length } else { Err(Fault::Length) });
+        self.length = match self.length {
+            Some(earlier) if earlier != length => Some(Err(Fault::Length)),
+            _ => Some(length),
+        };
     }
 
     fn add_coding(&mut self, coding: &[u8]) {
@@ -319,9 +340,12 @@ impl Fields {
         });
     }
 
+    /// How a request's body is framed. Whatever two servers could frame differently is refused,
+    /// since that is how requests are smuggled (RFC 9112, sections 6.1 and 6.3).
     fn request_body(&self, is_http10: bool) -> Result<Body, Fault> {
         match (self.encoding, self.length) {
-            (None, length) => Ok(Body::Sized(length.unwrap_or(Ok(0))?)),
+            (None, None) => Ok(Body::Sized(0)),
+            (None, Some(length)) => Ok(Body::Sized(length?)),
             (Some(_), Some(_)) => Err(Fault::LengthAndEncoding),
             (Some(Encoding::Chunked), None) if !is_http10 => Ok(Body::chunked()),
             (Some(_), None) => Err(Fault::Encoding),
@@ -329,6 +353,17 @@ impl Fields {
     }
 }
 
+fn upgrade_to(protocol: &[u8]) -> Upgrade {
+    if protocol.eq_ignore_ascii_case(b"websocket") {
+        Upgrade::Websocket
+    } else if protocol.eq_ignore_ascii_case(b"h2c") {
+        Upgrade::H2c
+    } else {
+        Upgrade::Opaque
+    }
+}
+
+/// Whether credentials or a challenge use a scheme that authenticates the whole connection.
 fn is_for_connection(credentials: &[u8]) -> bool {
     let scheme = credentials
         .split(|byte| *byte == b' ')
@@ -337,6 +372,7 @@ fn is_for_connection(credentials: &[u8]) -> bool {
     scheme.eq_ignore_ascii_case(b"ntlm") || scheme.eq_ignore_ascii_case(b"negotiate")
 }
 
+/// The items of a comma-separated field value.
 fn list(value: &[u8]) -> impl Iterator<Item = &[u8]> {
     value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii)
 }

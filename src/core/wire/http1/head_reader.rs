@@ -16,6 +16,8 @@ pub trait Head: Sized {
     fn parse(bytes: &[u8], cx: &Context) -> Result<Option<(Self, usize)>, Fault>;
 }
 
+/// Reads one head.
+///
 /// A head that arrives whole is parsed where it lies. Any other is copied, searched once for its
 /// empty line, and parsed when that has come.
 pub struct HeadReader<H: Head> {
@@ -49,7 +51,8 @@ impl<H: Head> HeadReader<H> {
                 *input = rest;
             }
         }
-        let bytes = &input[..input.len().min(cx.limits.head_size.saturating_sub(earlier))];
+        let room = cx.limits.head_size.saturating_sub(earlier);
+        let bytes = &input[..input.len().min(room)];
         if earlier == 0
             && let Ok(Some((head, length))) = H::parse(bytes, cx)
         {
@@ -63,17 +66,16 @@ impl<H: Head> HeadReader<H> {
         self.partial.extend_from_slice(bytes);
         let Some(end) = end_of_head(&self.partial, earlier) else {
             *input = &input[bytes.len()..];
-            let is_full = self.partial.len() >= cx.limits.head_size;
-            return if is_full {
-                Err(Fault::HeadSize)
-            } else {
-                Ok(None)
-            };
+            if self.partial.len() >= cx.limits.head_size {
+                return Err(Fault::HeadSize);
+            }
+            return Ok(None);
         };
         *input = &input[end - earlier..];
         let whole = mem::take(self).partial;
         match H::parse(&whole[..end], cx)? {
             Some((head, length)) if length == end => Ok(Some(head)),
+            // The parser and the search disagree on where the head ends.
             _ => Err(Fault::Field),
         }
     }

@@ -7,10 +7,11 @@ use crate::core::{route::Request, wire::decimal};
 
 const START: &[u8] = b"HTTP/1.";
 
+/// The bytes of a response that the client has not been sent yet.
 #[derive(Default)]
 pub struct HeldResponse {
     bytes: BytesMut,
-    /// How many of them are known to end no head.
+    /// How many of the first bytes are known to end no head.
     searched: usize,
 }
 
@@ -18,9 +19,9 @@ pub struct HeldResponse {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Held {
     Unfinished,
-    /// So many bytes that come before the response: empty lines, or an interim head.
+    /// This many bytes that come before the response: empty lines, or an interim head.
     Prelude(usize),
-    /// The same for a `100 Continue`.
+    /// A `100 Continue` of this many bytes.
     Continue(usize),
     Head {
         status: u16,
@@ -35,14 +36,15 @@ impl HeldResponse {
         self.bytes.extend_from_slice(bytes);
     }
 
-    /// Looks at each byte once, however they have come. A head may have `limit` bytes.
+    /// Says what the held bytes begin with. A head may have up to `limit` bytes, and each byte is
+    /// searched only once, however they have been split.
     pub fn examine(&mut self, limit: usize) -> Held {
         let bytes = &self.bytes[..self.bytes.len().min(limit)];
-        if let line_ends @ 1.. = bytes
+        let line_ends = bytes
             .iter()
-            .take_while(|byte| b"\r\n".contains(byte))
-            .count()
-        {
+            .take_while(|byte| matches!(byte, b'\r' | b'\n'))
+            .count();
+        if line_ends > 0 {
             return Held::Prelude(line_ends);
         }
         if !START.starts_with(&bytes[..bytes.len().min(START.len())]) {
@@ -56,10 +58,7 @@ impl HeldResponse {
                 Held::Foreign
             };
         };
-        let code = bytes[..length]
-            .get(START.len() + 1..)
-            .map(<[u8]>::trim_ascii_start);
-        match code.and_then(|rest| decimal(rest.get(..3)?)) {
+        match status_code(&bytes[..length]) {
             Some(100) => Held::Continue(length),
             Some(102..200) => Held::Prelude(length),
             Some(status) => Held::Head { status, length },
@@ -81,4 +80,9 @@ impl HeldResponse {
     pub fn into_rest(self) -> BytesMut {
         self.bytes
     }
+}
+
+fn status_code(head: &[u8]) -> Option<u16> {
+    let after_version = head.get(START.len() + 1..)?;
+    decimal(after_version.trim_ascii_start().get(..3)?)
 }

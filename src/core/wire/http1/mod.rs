@@ -1,4 +1,8 @@
 //! Follows HTTP/1 message framing (RFC 9112) over bytes that are forwarded as they came.
+//!
+//! Begin with [`Conversation`], which pairs the requests of one connection with their responses.
+//! It finds each head with a `HeadReader`, and the head says how its `Body` ends. For a balanced
+//! connection, [`next`] then says which upstream a held request goes to.
 
 mod answer;
 mod body;
@@ -12,7 +16,7 @@ mod pending;
 mod request_line;
 
 pub use answer::{answer, local_response};
-pub use conversation::{Conversation, Departure, Scrutiny};
+pub use conversation::{Conversation, ConversationEnd, Scrutiny};
 pub use head::Upgrade;
 pub use held::{Held, HeldResponse};
 pub use next::{Current, Next, Route, next};

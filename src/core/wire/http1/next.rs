@@ -5,13 +5,13 @@ use super::PendingRequest;
 /// What to do with a [held request](PendingRequest).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
-    /// Send it on the current upstream.
+    /// Send the request on the current upstream.
     Reuse,
-    /// Hold it until the current upstream has answered the earlier ones, and decide again.
+    /// Hold the request until the current upstream has answered the earlier ones, and decide again.
     AwaitResponses,
-    /// Choose an endpoint for it, which may turn out to be the current one.
+    /// Choose an endpoint for the request, which may turn out to be the current one.
     Switch,
-    /// Answer it in the proxy.
+    /// Answer the request in the proxy.
     Respond,
     /// End the connection, on which no exchange was to follow.
     Close,
@@ -20,11 +20,13 @@ pub enum Next {
 /// The connection's upstream, as seen from the backend that the request is routed to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Current {
+    /// The connection has no upstream.
     None,
-    /// It leads to another backend, or the request has none.
+    /// The upstream leads to another backend, or the request has no backend.
     OtherBackend,
-    /// It leads to that backend, but to an endpoint that is to get no new requests.
+    /// The upstream leads to the request's backend, but to an endpoint that takes no new requests.
     Unlisted,
+    /// The upstream leads to an endpoint of the request's backend that takes new requests.
     Listed,
 }
 
@@ -32,32 +34,47 @@ pub enum Current {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
     Backend,
-    /// To a backend, under a rule that follows the exchange to its end, so that it is not pipelined.
+    /// To a backend, under a rule that follows the exchange to its end, so that it is not
+    /// pipelined.
     Followed,
     /// To an answer of the proxy's own, such as a 404 where no rule matches.
     LocalReply,
 }
 
+/// Decides the next step for a held request.
 pub fn next(request: PendingRequest, current: Current, route: Route) -> Next {
-    let is_ending = request.ties.closes && current != Current::None;
-    let is_bound = match current {
-        Current::None => false,
-        _ if route == Route::LocalReply => false,
-        _ if route == Route::Followed && (is_ending || !request.is_settled) => false,
-        Current::OtherBackend => false,
-        // It is for the server to ignore what follows a `Connection: close`, but some do not. So a
-        // request that is routed elsewhere must not reach it.
-        _ if is_ending => true,
-        Current::Unlisted => request.ties.authenticates,
-        // Pipelined requests stay together, so that their responses come in order.
-        Current::Listed => request.ties.authenticates || !request.is_settled,
-    };
+    if must_stay_on_upstream(request, current, route) {
+        return Next::Reuse;
+    }
+    if !request.is_settled {
+        return Next::AwaitResponses;
+    }
+    if request.ties.closes && current != Current::None {
+        return Next::Close;
+    }
     match route {
-        _ if is_bound => Next::Reuse,
-        _ if !request.is_settled => Next::AwaitResponses,
-        _ if is_ending => Next::Close,
         Route::Backend | Route::Followed => Next::Switch,
         Route::LocalReply => Next::Respond,
+    }
+}
+
+/// Whether the request must go where the ones before it went, and so is not balanced.
+fn must_stay_on_upstream(request: PendingRequest, current: Current, route: Route) -> bool {
+    let affinity = request.ties;
+    let is_pipelined = !request.is_settled;
+    if route == Route::LocalReply {
+        return false;
+    }
+    if route == Route::Followed && (affinity.closes || is_pipelined) {
+        return false;
+    }
+    match current {
+        // A server should ignore what follows a `Connection: close`, but some do not. So not even
+        // then may it get a request that is routed elsewhere.
+        Current::None | Current::OtherBackend => false,
+        Current::Unlisted => affinity.closes || affinity.authenticates,
+        // Pipelined requests stay together, so that their responses come in order.
+        Current::Listed => affinity.closes || affinity.authenticates || is_pipelined,
     }
 }
 

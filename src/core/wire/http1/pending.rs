@@ -1,4 +1,4 @@
-//! Requests that wait: for their responses or, behind a gate, for its decision.
+//! Requests that wait: for their responses, or for a gate's decision.
 
 use std::time::Duration;
 
@@ -9,17 +9,20 @@ use crate::core::{
 };
 
 /// A request whose response has not ended.
-pub(super) struct Pending {
+pub(super) struct InFlight {
     pub method: Method,
     pub request: Request,
     pub started: Duration,
 }
 
-/// What follows the head is not read yet, and not kept either: the relay has it.
-pub(super) struct Waiting {
+/// A request head that waits for a gate's decision.
+///
+/// The bytes after the head are only counted. The relay keeps them, and hands them back with the
+/// release.
+pub(super) struct HeldHead {
     pub head: RequestHead,
     pub length: usize,
-    /// The head and what follows it.
+    /// The length of the head and of all that has followed it.
     pub withheld: usize,
     pub since: Duration,
 }
@@ -28,18 +31,18 @@ pub(super) struct Waiting {
 #[derive(Clone, Copy, Debug)]
 pub struct PendingRequest {
     pub head_length: usize,
-    /// Whether it is a HEAD, whose answer has no body.
+    /// Whether the method is HEAD, whose response has no body.
     pub is_bodiless: bool,
-    /// Whether an answer of the proxy's own ends the connection. It must after `Expect`, since the
-    /// client may then send its body or the next request (RFC 9110, section 10.1.1).
+    /// Whether a response from the proxy itself ends the connection. That is so after `Expect` too,
+    /// since the client may then send its body or the next request (RFC 9110, section 10.1.1).
     pub is_last: bool,
-    /// Whether its client may hold the body back until it gets a 100.
+    /// Whether the client may hold the body back until it gets a 100.
     pub expects_continue: bool,
-    /// Whether it is an upgrade or a CONNECT.
+    /// Whether the request is an upgrade or a CONNECT.
     pub offers_switch: bool,
-    /// What holds it to the present upstream.
+    /// What the earlier messages have done to bind this request to the present upstream.
     pub ties: ConnectionAffinity,
-    /// Whether the present upstream has answered everything.
+    /// Whether the present upstream has answered every earlier request.
     pub is_settled: bool,
 }
 
@@ -47,9 +50,9 @@ pub struct PendingRequest {
 #[derive(Clone, Copy, Debug)]
 pub struct Release {
     pub continuity: Continuity,
-    /// Whether it is still an upgrade or a CONNECT, as it is sent.
+    /// Whether the request is still an upgrade or a CONNECT after the route's edits.
     pub offers_switch: bool,
-    /// Holds until the next release.
+    /// The mode that applies until the next release.
     pub mode: InspectMode,
 }
 
@@ -63,27 +66,14 @@ pub enum Continuity {
 /// What becomes of a client's bytes once they can no longer be told apart as requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InspectMode {
-    /// They are relayed as they are.
+    /// The bytes are relayed as they are.
     Observe,
-    /// They reach no server, unless that has accepted an upgrade or a CONNECT.
+    /// The bytes reach no server, unless the server has accepted an upgrade or a CONNECT.
     Enforce,
 }
 
-impl Waiting {
-    pub fn describe(&self, ties: ConnectionAffinity, is_settled: bool) -> PendingRequest {
-        PendingRequest {
-            head_length: self.length,
-            is_bodiless: self.head.method == Method::Head,
-            is_last: self.head.ties.closes || self.head.expects_continue,
-            expects_continue: self.head.expects_continue,
-            offers_switch: self.head.offers_switch,
-            ties,
-            is_settled,
-        }
-    }
-}
-
-impl Pending {
+impl InFlight {
+    /// Reports the request as over. It has no `status` if no response has come.
     pub fn report(self, status: Option<u16>, grpc_status: Option<u8>, cx: &mut Context) {
         (cx.emit)(Event::Exchange(Exchange {
             version: Handling::Http1,

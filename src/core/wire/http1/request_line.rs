@@ -21,6 +21,7 @@ pub enum RequestLine {
     Cr,
 }
 
+/// What the bytes so far have made of a request line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LineProgress {
     More,

@@ -1,4 +1,4 @@
-//! Cuts one side's bytes into frames, and joins header blocks (RFC 9113, sections 4 and 6).
+//! Splits one side's bytes into frames, and joins header blocks (RFC 9113, sections 4 and 6).
 
 use std::{mem, ops::Range};
 
@@ -24,14 +24,14 @@ pub const HEADER_SIZE: usize = 9;
 /// The largest payload that every peer takes, and that the proxy allows on a balanced connection.
 pub const MAX_FRAME_SIZE: usize = 16_384;
 
-/// What the observer needs to know of the frames. Each comes once its last byte has passed.
-pub enum Item<'a> {
+/// What the observer needs to know of the frames. Each event comes once its last byte has passed.
+pub enum FrameEvent<'a> {
     Headers {
         stream: u32,
         block: &'a [u8],
         end_stream: bool,
     },
-    /// A pushed request. It is no request of the client's, but it changes the HPACK table.
+    /// A pushed request, which matters only because it changes the HPACK table.
     Promise {
         block: &'a [u8],
     },
@@ -46,6 +46,7 @@ pub enum Item<'a> {
     },
 }
 
+/// The nine bytes that begin a frame (RFC 9113, section 4.1).
 #[derive(Clone, Copy)]
 pub struct Header {
     pub length: usize,
@@ -54,23 +55,35 @@ pub struct Header {
     pub stream: u32,
 }
 
-pub struct Frames {
+/// Reads the frames that one side sends. Only header blocks are ever stored whole.
+pub struct FrameReader {
+    /// The part of the client's preface that is still to come.
     preface: &'static [u8],
-    started: bool,
+    has_first_frame: bool,
     /// The start of a frame header, or of a payload that will be read, cut off by the end of input.
     partial: Vec<u8>,
-    /// The frame whose payload is passing, and how much of that is to come.
-    current: Option<(Header, usize)>,
-    /// The frame that began an unfinished header block, and the block so far.
-    block: Option<(Header, Vec<u8>)>,
+    current: Option<UnfinishedFrame>,
+    block: Option<UnfinishedBlock>,
 }
 
-impl Frames {
+/// A frame whose payload is passing.
+struct UnfinishedFrame {
+    header: Header,
+    remaining: usize,
+}
+
+/// A header block that a CONTINUATION frame must go on with.
+struct UnfinishedBlock {
+    first_frame: Header,
+    bytes: Vec<u8>,
+}
+
+impl FrameReader {
     pub fn new(from: Side) -> Self {
         let preface: &[u8] = if from == Side::Client { PREFACE } else { &[] };
         Self {
             preface,
-            started: false,
+            has_first_frame: false,
             partial: Vec::new(),
             current: None,
             block: None,
@@ -81,11 +94,12 @@ impl Frames {
         self.partial.is_empty() && self.current.is_none() && self.block.is_none()
     }
 
+    /// Calls `visit` with each event in `input`. A header block may have up to `head_size` bytes.
     pub fn feed(
         &mut self,
         mut input: &[u8],
         head_size: usize,
-        mut visit: impl FnMut(Item) -> Result<(), Fault>,
+        mut visit: impl FnMut(FrameEvent) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         let preface = take(&mut input, self.preface.len());
         self.preface = self
@@ -93,99 +107,102 @@ impl Frames {
             .strip_prefix(preface)
             .ok_or(Fault::Http2Frame)?;
         loop {
-            let (header, remaining) = match self.current.take() {
-                Some(current) => current,
+            let mut frame = match self.current.take() {
+                Some(frame) => frame,
                 None => {
                     let Some(header) = self.read_header(&mut input) else {
                         return Ok(());
                     };
-                    self.admit(header, head_size)?;
-                    (header, header.length)
+                    self.check_header(header, head_size)?;
+                    UnfinishedFrame {
+                        header,
+                        remaining: header.length,
+                    }
                 }
             };
-            let payload = take(&mut input, remaining);
-            let wanted = match header.kind {
-                HEADERS | PUSH_PROMISE | CONTINUATION => header.length,
-                GOAWAY => 4,
-                _ => 0,
-            };
-            let kept = &payload[..payload.len().min(wanted - self.partial.len())];
-            if payload.len() < remaining {
-                self.partial.extend_from_slice(kept);
-                self.current = Some((header, remaining - payload.len()));
+            let payload = take(&mut input, frame.remaining);
+            frame.remaining -= payload.len();
+            let still_needed = frame.header.needed_length() - self.partial.len();
+            let needed = &payload[..payload.len().min(still_needed)];
+            if frame.remaining > 0 {
+                self.partial.extend_from_slice(needed);
+                self.current = Some(frame);
                 return Ok(());
             }
             if self.partial.is_empty() {
-                self.finish(header, kept, &mut visit)?;
+                self.finish(frame.header, needed, &mut visit)?;
             } else {
                 let mut whole = mem::take(&mut self.partial);
-                whole.extend_from_slice(kept);
-                self.finish(header, &whole, &mut visit)?;
+                whole.extend_from_slice(needed);
+                self.finish(frame.header, &whole, &mut visit)?;
             }
         }
     }
 
     fn read_header(&mut self, input: &mut &[u8]) -> Option<Header> {
         let bytes = take(input, HEADER_SIZE - self.partial.len());
-        Header::at_start_of(bytes).or_else(|| {
-            self.partial.extend_from_slice(bytes);
-            let header = Header::at_start_of(&self.partial)?;
-            self.partial = Vec::new();
-            Some(header)
-        })
+        if let Some(header) = Header::at_start_of(bytes) {
+            return Some(header);
+        }
+        self.partial.extend_from_slice(bytes);
+        let header = Header::at_start_of(&self.partial)?;
+        self.partial = Vec::new();
+        Some(header)
     }
 
     /// Checks a frame's place in the sequence, and its size, before any of it is stored.
-    fn admit(&mut self, header: Header, head_size: usize) -> Result<(), Fault> {
-        let in_order = match &self.block {
-            _ if !self.started => header.kind == SETTINGS,
-            Some((first, _)) => header.kind == CONTINUATION && header.stream == first.stream,
+    fn check_header(&mut self, header: Header, head_size: usize) -> Result<(), Fault> {
+        let is_in_order = match &self.block {
+            _ if !self.has_first_frame => header.kind == SETTINGS,
+            Some(block) => header.kind == CONTINUATION && header.stream == block.first_frame.stream,
             None => header.kind != CONTINUATION,
         };
-        self.started = true;
-        if !in_order {
+        self.has_first_frame = true;
+        if !is_in_order {
             return Err(Fault::Http2Frame);
         }
-        let so_far = self.block.as_ref().map_or(0, |(_, block)| block.len());
-        match header.kind {
-            HEADERS | PUSH_PROMISE | CONTINUATION if so_far + header.length > head_size => {
-                Err(Fault::HeadSize)
-            }
-            _ => Ok(()),
+        let block_so_far = match &self.block {
+            Some(block) => block.bytes.len(),
+            None => 0,
+        };
+        let is_fragment = matches!(header.kind, HEADERS | PUSH_PROMISE | CONTINUATION);
+        if is_fragment && block_so_far + header.length > head_size {
+            return Err(Fault::HeadSize);
         }
+        Ok(())
     }
 
+    /// Handles a whole frame. `payload` has only the bytes that are
+    /// [needed](Header::needed_length).
     fn finish(
         &mut self,
         header: Header,
         payload: &[u8],
-        visit: &mut impl FnMut(Item) -> Result<(), Fault>,
+        visit: &mut impl FnMut(FrameEvent) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let Header {
-            kind,
-            flags,
-            stream,
-            ..
-        } = header;
-        match kind {
-            DATA if flags & END_STREAM != 0 => visit(Item::EndOfData { stream }),
-            RST_STREAM => visit(Item::Reset { stream }),
+        let Header { flags, stream, .. } = header;
+        match header.kind {
+            DATA if flags & END_STREAM != 0 => visit(FrameEvent::EndOfData { stream }),
+            RST_STREAM => visit(FrameEvent::Reset { stream }),
             GOAWAY => {
                 let last_stream = stream_id(*payload.first_chunk().ok_or(Fault::Http2Frame)?);
-                visit(Item::GoAway { last_stream })
+                visit(FrameEvent::GoAway { last_stream })
             }
             HEADERS | PUSH_PROMISE | CONTINUATION => {
                 let fragment = &payload[header.fragment_range(payload).ok_or(Fault::Http2Frame)?];
                 let is_last = flags & END_HEADERS != 0;
                 if is_last && self.block.is_none() {
-                    return visit(header.begins(fragment));
+                    return visit(header.block_event(fragment));
                 }
-                let (first, mut block) = self.block.take().unwrap_or((header, Vec::new()));
-                block.extend_from_slice(fragment);
+                let mut block = self.block.take().unwrap_or(UnfinishedBlock {
+                    first_frame: header,
+                    bytes: Vec::new(),
+                });
+                block.bytes.extend_from_slice(fragment);
                 if is_last {
-                    return visit(first.begins(&block));
+                    return visit(block.first_frame.block_event(&block.bytes));
                 }
-                self.block = Some((first, block));
+                self.block = Some(block);
                 Ok(())
             }
             _ => Ok(()),
@@ -212,29 +229,39 @@ impl Header {
         [l0, l1, l2, self.kind, self.flags, s0, s1, s2, s3]
     }
 
-    /// Where in a payload the header block is: no padding, priority or promised stream.
+    /// Where in a payload the header block is, without padding, priority or promised stream.
     pub fn fragment_range(self, payload: &[u8]) -> Option<Range<usize>> {
-        let is_padded = self.kind != CONTINUATION && self.flags & PADDED != 0;
-        let padding = if is_padded {
-            usize::from(*payload.first()?)
-        } else {
-            0
+        let mut start = match self.kind {
+            HEADERS if self.flags & PRIORITY != 0 => 5,
+            PUSH_PROMISE => 4,
+            _ => 0,
         };
-        let start = usize::from(is_padded)
-            + match self.kind {
-                HEADERS if self.flags & PRIORITY != 0 => 5,
-                PUSH_PROMISE => 4,
-                _ => 0,
-            };
-        let end = payload.len().checked_sub(padding)?;
-        (start <= end).then_some(start..end)
+        let mut end = payload.len();
+        if self.kind != CONTINUATION && self.flags & PADDED != 0 {
+            let padding = usize::from(*payload.first()?);
+            start += 1;
+            end = end.checked_sub(padding)?;
+        }
+        if start > end {
+            return None;
+        }
+        Some(start..end)
     }
 
-    /// The item for the whole block that this frame began.
-    fn begins(self, block: &[u8]) -> Item<'_> {
+    /// How many of the payload's first bytes the reader looks at.
+    fn needed_length(self) -> usize {
         match self.kind {
-            PUSH_PROMISE => Item::Promise { block },
-            _ => Item::Headers {
+            HEADERS | PUSH_PROMISE | CONTINUATION => self.length,
+            GOAWAY => 4,
+            _ => 0,
+        }
+    }
+
+    /// The event for the whole block that this frame began.
+    fn block_event(self, block: &[u8]) -> FrameEvent<'_> {
+        match self.kind {
+            PUSH_PROMISE => FrameEvent::Promise { block },
+            _ => FrameEvent::Headers {
                 stream: self.stream,
                 block,
                 end_stream: self.flags & END_STREAM != 0,
@@ -247,9 +274,9 @@ fn stream_id(bytes: [u8; 4]) -> u32 {
     u32::from_be_bytes(bytes) & 0x7fff_ffff
 }
 
-/// Up to `count` bytes off the front of `input`.
+/// Takes up to `count` bytes off the front of `input`.
 fn take<'a>(input: &mut &'a [u8], count: usize) -> &'a [u8] {
-    let taken;
-    (taken, *input) = input.split_at(count.min(input.len()));
+    let (taken, rest) = input.split_at(count.min(input.len()));
+    *input = rest;
     taken
 }

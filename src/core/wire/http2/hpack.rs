@@ -44,24 +44,31 @@ const MAX_KEPT: usize = 2048;
 
 /// The fields of interest in one header block.
 #[derive(Debug, Default)]
-pub struct Summary {
+pub struct BlockSummary {
     pub request: Request,
     pub is_grpc: bool,
     pub status: Option<u16>,
     pub grpc_status: Option<u8>,
 }
 
-/// The state of the header blocks that one side sends.
-pub struct Skimmer {
-    /// Newest first, each with the size that it was charged.
-    table: VecDeque<(Field, u32)>,
+/// Reads the header blocks that one side sends.
+pub struct HpackReader {
+    /// The dynamic table, newest first.
+    table: VecDeque<TableEntry>,
+    /// The sum of the entries' sizes.
     used: usize,
     /// The size that the encoder last announced.
     announced: usize,
 }
 
+struct TableEntry {
+    field: Field,
+    /// The least size that the encoder can have counted for the entry.
+    size: u32,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Name {
+enum FieldName {
     Method,
     Path,
     ContentType,
@@ -70,10 +77,11 @@ enum Name {
     Other,
 }
 
+/// As much of a field as the observer needs.
 #[derive(Clone)]
 enum Field {
-    Method(Kept),
-    Path(Kept),
+    Method(LazyText),
+    Path(LazyText),
     ContentType { is_grpc: bool },
     Status(Option<u16>),
     GrpcStatus(Option<u8>),
@@ -82,7 +90,7 @@ enum Field {
 
 /// A string that is decoded only if somebody asks for it.
 #[derive(Clone)]
-enum Kept {
+enum LazyText {
     Static(&'static str),
     Wire { bytes: Arc<[u8]>, huffman: bool },
 }
@@ -94,7 +102,7 @@ pub struct Literal<'a> {
     pub huffman: bool,
 }
 
-impl Default for Skimmer {
+impl Default for HpackReader {
     fn default() -> Self {
         Self {
             table: VecDeque::new(),
@@ -104,24 +112,24 @@ impl Default for Skimmer {
     }
 }
 
-impl Skimmer {
-    pub fn read(&mut self, mut block: &[u8], cx: &Context) -> Result<Summary, Fault> {
+impl HpackReader {
+    pub fn read(&mut self, mut block: &[u8], cx: &Context) -> Result<BlockSummary, Fault> {
         let input = &mut block;
-        let most = cx.limits.hpack_table_size;
-        let mut summary = Summary::default();
+        let table_limit = cx.limits.hpack_table_size;
+        let mut summary = BlockSummary::default();
         // Kept back so that a block of repeated indexes costs one decoding, not one each.
         let mut method = None;
         let mut path = None;
         while let Some(first) = input.first() {
             // RFC 7541, section 6.
             let field = match first {
-                0x80.. => self.look_up(integer(input, 7)?, most)?,
+                0x80.. => self.look_up(integer(input, 7)?, table_limit)?,
                 0x20..0x40 => {
                     self.announced = integer(input, 5)?;
-                    self.evict(most);
+                    self.evict(table_limit);
                     continue;
                 }
-                _ => self.literal(input, first & 0x40 != 0, cx)?,
+                _ => self.read_literal_field(*first, input, cx)?,
             };
             match field {
                 Field::Method(kept) => method = Some(kept),
@@ -134,67 +142,83 @@ impl Skimmer {
         }
         if cx.describe_requests {
             summary.request = Request {
-                method: method.map(Kept::text),
-                path: path.map(Kept::text),
+                method: method.map(LazyText::text),
+                path: path.map(LazyText::text),
             };
         }
         Ok(summary)
     }
 
-    fn literal(&mut self, input: &mut &[u8], indexed: bool, cx: &Context) -> Result<Field, Fault> {
-        let most = cx.limits.hpack_table_size;
-        let (name, name_size) = match integer(input, if indexed { 6 } else { 4 })? {
+    /// Reads a literal field, whose `first` byte says whether it joins the table (RFC 7541, section
+    /// 6.2).
+    fn read_literal_field(
+        &mut self,
+        first: u8,
+        input: &mut &[u8],
+        cx: &Context,
+    ) -> Result<Field, Fault> {
+        let table_limit = cx.limits.hpack_table_size;
+        let indexed = first & 0x40 != 0;
+        let index_bits = if indexed { 6 } else { 4 };
+        let (name, name_size) = match integer(input, index_bits)? {
             0 => {
                 let name = Literal::read(input)?;
                 (name.as_name(), name.least_size())
             }
-            index => (self.look_up(index, most)?.name(), 0),
+            index => (self.look_up(index, table_limit)?.name(), 0),
         };
         let value = Literal::read(input)?;
         let field = match name {
-            Name::Method | Name::Path if !indexed && !cx.describe_requests => Field::Other,
-            Name::Method => Field::Method(value.keep()),
-            Name::Path => Field::Path(value.keep()),
-            Name::ContentType => Field::ContentType {
+            FieldName::Method | FieldName::Path if !indexed && !cx.describe_requests => {
+                Field::Other
+            }
+            FieldName::Method => Field::Method(value.keep()),
+            FieldName::Path => Field::Path(value.keep()),
+            FieldName::ContentType => Field::ContentType {
                 is_grpc: value.is_grpc(),
             },
-            Name::Status => {
-                Field::Status(value.decoded(decimal).filter(|s| (100..1000).contains(s)))
-            }
-            Name::GrpcStatus => Field::GrpcStatus(value.decoded(decimal)),
-            Name::Other => Field::Other,
+            FieldName::Status => match value.decoded(decimal) {
+                Some(status @ 100..1000) => Field::Status(Some(status)),
+                _ => Field::Status(None),
+            },
+            FieldName::GrpcStatus => Field::GrpcStatus(value.decoded(decimal)),
+            FieldName::Other => Field::Other,
         };
         if indexed {
             // A block is at most `head_size` long, which is far below 2^32.
             let size = ENTRY_OVERHEAD + name_size + value.least_size();
-            self.table.push_front((field.clone(), size as u32));
+            self.table.push_front(TableEntry {
+                field: field.clone(),
+                size: size as u32,
+            });
             self.used += size;
-            self.evict(most);
+            self.evict(table_limit);
         }
         Ok(field)
     }
 
-    fn evict(&mut self, most: usize) {
-        while self.used > self.announced.min(most)
-            && let Some((_, size)) = self.table.pop_back()
-        {
-            self.used -= size as usize;
+    fn evict(&mut self, table_limit: usize) {
+        while self.used > self.announced.min(table_limit) {
+            let Some(oldest) = self.table.pop_back() else {
+                return;
+            };
+            self.used -= oldest.size as usize;
         }
     }
 
-    /// RFC 7541, appendix A, and then the dynamic table.
-    fn look_up(&self, index: usize, most: usize) -> Result<Field, Fault> {
+    /// Finds an index in the static table (RFC 7541, appendix A), or else in the dynamic one.
+    fn look_up(&self, index: usize, table_limit: usize) -> Result<Field, Fault> {
         Ok(match index {
             0 => return Err(Fault::Hpack),
-            2 => Field::Method(Kept::Static("GET")),
-            3 => Field::Method(Kept::Static("POST")),
-            4 => Field::Path(Kept::Static("/")),
-            5 => Field::Path(Kept::Static("/index.html")),
+            2 => Field::Method(LazyText::Static("GET")),
+            3 => Field::Method(LazyText::Static("POST")),
+            4 => Field::Path(LazyText::Static("/")),
+            5 => Field::Path(LazyText::Static("/index.html")),
             8..=14 => Field::Status(Some([200, 204, 206, 304, 400, 404, 500][index - 8])),
             31 => Field::ContentType { is_grpc: false },
             FIRST_DYNAMIC_INDEX.. => match self.table.get(index - FIRST_DYNAMIC_INDEX) {
-                Some((field, _)) => field.clone(),
-                None if self.announced > most => return Err(Fault::HpackTable),
+                Some(entry) => entry.field.clone(),
+                None if self.announced > table_limit => return Err(Fault::HpackTable),
                 None => return Err(Fault::Hpack),
             },
             _ => Field::Other,
@@ -203,19 +227,19 @@ impl Skimmer {
 }
 
 impl Field {
-    fn name(&self) -> Name {
+    fn name(&self) -> FieldName {
         match self {
-            Self::Method(_) => Name::Method,
-            Self::Path(_) => Name::Path,
-            Self::ContentType { .. } => Name::ContentType,
-            Self::Status(_) => Name::Status,
-            Self::GrpcStatus(_) => Name::GrpcStatus,
-            Self::Other => Name::Other,
+            Self::Method(_) => FieldName::Method,
+            Self::Path(_) => FieldName::Path,
+            Self::ContentType { .. } => FieldName::ContentType,
+            Self::Status(_) => FieldName::Status,
+            Self::GrpcStatus(_) => FieldName::GrpcStatus,
+            Self::Other => FieldName::Other,
         }
     }
 }
 
-impl Kept {
+impl LazyText {
     fn text(self) -> Arc<str> {
         match self {
             Self::Static(text) => text.into(),
@@ -229,9 +253,9 @@ impl Kept {
 }
 
 impl<'a> Literal<'a> {
-    /// RFC 7541, section 5.2.
+    /// Takes a string literal off the front of `input` (RFC 7541, section 5.2).
     pub fn read(input: &mut &'a [u8]) -> Result<Self, Fault> {
-        let huffman = input.first().is_some_and(|first| first & 0x80 != 0);
+        let huffman = matches!(input.first(), Some(0x80..));
         let length = integer(input, 7)?;
         Ok(Self {
             bytes: input.split_off(..length).ok_or(Fault::Hpack)?,
@@ -239,6 +263,7 @@ impl<'a> Literal<'a> {
         })
     }
 
+    /// The fewest bytes that the string can decode to.
     fn least_size(self) -> usize {
         if self.huffman {
             self.bytes.len().saturating_sub(1) * 8 / LONGEST_CODE
@@ -247,9 +272,9 @@ impl<'a> Literal<'a> {
         }
     }
 
-    fn keep(self) -> Kept {
+    fn keep(self) -> LazyText {
         let bytes = self.bytes[..self.bytes.len().min(MAX_KEPT)].into();
-        Kept::Wire {
+        LazyText::Wire {
             bytes,
             huffman: self.huffman,
         }
@@ -278,46 +303,48 @@ impl<'a> Literal<'a> {
     }
 
     pub fn is_authority(self) -> bool {
-        static AUTHORITY: LazyLock<Known> = LazyLock::new(|| Known::new(":authority"));
+        static AUTHORITY: LazyLock<KnownString> = LazyLock::new(|| KnownString::new(":authority"));
         self.bytes == AUTHORITY.form(self.huffman)
     }
 
     pub fn is_path(self) -> bool {
-        self.as_name() == Name::Path
+        self.as_name() == FieldName::Path
     }
 
     /// A string has one Huffman form, so names are compared without being decoded.
-    fn as_name(self) -> Name {
-        static NAMES: LazyLock<[(Known, Name); 5]> = LazyLock::new(|| {
+    fn as_name(self) -> FieldName {
+        static NAMES: LazyLock<[(KnownString, FieldName); 5]> = LazyLock::new(|| {
             [
-                (":method", Name::Method),
-                (":path", Name::Path),
-                ("content-type", Name::ContentType),
-                (":status", Name::Status),
-                ("grpc-status", Name::GrpcStatus),
+                (":method", FieldName::Method),
+                (":path", FieldName::Path),
+                ("content-type", FieldName::ContentType),
+                (":status", FieldName::Status),
+                ("grpc-status", FieldName::GrpcStatus),
             ]
-            .map(|(text, name)| (Known::new(text), name))
+            .map(|(text, name)| (KnownString::new(text), name))
         });
-        let found = NAMES
-            .iter()
-            .find(|(known, _)| known.form(self.huffman) == self.bytes);
-        found.map_or(Name::Other, |(_, name)| *name)
+        for (known, name) in &*NAMES {
+            if known.form(self.huffman) == self.bytes {
+                return *name;
+            }
+        }
+        FieldName::Other
     }
 
     fn is_grpc(self) -> bool {
-        static GRPC: LazyLock<Known> = LazyLock::new(|| Known::new("application/grpc"));
+        static GRPC: LazyLock<KnownString> = LazyLock::new(|| KnownString::new("application/grpc"));
         // This string's code happens to fill whole bytes, so it is a prefix in either form.
         self.bytes.starts_with(GRPC.form(self.huffman))
     }
 }
 
 /// A string in both of the forms that it can have on the wire.
-struct Known {
+struct KnownString {
     plain: &'static [u8],
     coded: Vec<u8>,
 }
 
-impl Known {
+impl KnownString {
     fn new(text: &'static str) -> Self {
         let mut coded = Vec::new();
         httlib_huffman::encode(text.as_bytes(), &mut coded).expect("every byte has a code");
@@ -332,14 +359,12 @@ impl Known {
     }
 }
 
-/// An integer whose first byte holds `bits` of it (RFC 7541, section 5.1).
+/// Takes an integer off the front of `input`. Its first byte holds `bits` of it (RFC 7541, section
+/// 5.1).
 pub fn integer(input: &mut &[u8], bits: u32) -> Result<usize, Fault> {
-    let mut next = || {
-        input
-            .split_off_first()
-            .copied()
-            .map(u64::from)
-            .ok_or(Fault::Hpack)
+    let mut next = || match input.split_off_first() {
+        Some(&byte) => Ok(u64::from(byte)),
+        None => Err(Fault::Hpack),
     };
     let full = (1 << bits) - 1;
     let mut value = next()? & full;

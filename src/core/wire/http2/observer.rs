@@ -1,10 +1,10 @@
 //! Follows each stream from its request to its end.
 
-use std::{collections::BTreeMap, mem, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    frames::{Frames, Item},
-    hpack::{Skimmer, Summary},
+    frames::{FrameEvent, FrameReader},
+    hpack::{BlockSummary, HpackReader},
 };
 use crate::core::{
     model::{Fault, Handling, Protocol, Side, Sides},
@@ -13,18 +13,19 @@ use crate::core::{
 
 /// Both directions of an HTTP/2 connection, each from its first byte.
 pub struct Observer {
-    frames: Sides<Frames>,
-    skimmers: Sides<Skimmer>,
+    frames: Sides<FrameReader>,
+    hpack: Sides<HpackReader>,
     streams: Streams,
 }
 
 #[derive(Default)]
 struct Streams {
     open: BTreeMap<u32, Stream>,
+    /// The highest stream that the client has opened.
     highest: u32,
     /// Whether a stream went untracked because too many were open.
-    overflowed: bool,
-    saw_grpc: bool,
+    has_overflowed: bool,
+    has_seen_grpc: bool,
 }
 
 struct Stream {
@@ -37,8 +38,8 @@ struct Stream {
 impl Default for Observer {
     fn default() -> Self {
         Self {
-            frames: Sides::from_fn(Frames::new),
-            skimmers: Sides::default(),
+            frames: Sides::from_fn(FrameReader::new),
+            hpack: Sides::default(),
             streams: Streams::default(),
         }
     }
@@ -49,51 +50,55 @@ impl Observer {
     pub fn upgraded(offer: Option<(Request, Duration)>) -> Self {
         let mut observer = Self::default();
         observer.streams.highest = 1;
-        observer
-            .streams
-            .open
-            .extend(offer.map(|(request, started)| (1, Stream::new(request, started))));
+        if let Some((request, started)) = offer {
+            observer
+                .streams
+                .open
+                .insert(1, Stream::new(request, started));
+        }
         observer
     }
 
     pub fn feed(&mut self, from: Side, bytes: &[u8], cx: &mut Context) -> Result<(), Fault> {
-        let skimmer = &mut self.skimmers[from];
+        let hpack = &mut self.hpack[from];
         let streams = &mut self.streams;
-        self.frames[from].feed(bytes, cx.limits.head_size, |item| {
-            match (from, item) {
+        self.frames[from].feed(bytes, cx.limits.head_size, |event| {
+            match (from, event) {
                 // Every block is read, even on a stream that was reset, to keep the table in step.
-                (Side::Client, Item::Headers { stream, block, .. }) => {
-                    streams.request(stream, skimmer.read(block, cx)?, cx);
+                (Side::Client, FrameEvent::Headers { stream, block, .. }) => {
+                    streams.request(stream, hpack.read(block, cx)?, cx);
                 }
                 (
                     Side::Server,
-                    Item::Headers {
+                    FrameEvent::Headers {
                         stream,
                         block,
                         end_stream,
                     },
                 ) => {
-                    streams.response(stream, &skimmer.read(block, cx)?);
+                    streams.response(stream, &hpack.read(block, cx)?);
                     if end_stream {
                         streams.end(stream, cx);
                     }
                 }
-                (_, Item::Promise { block }) => drop(skimmer.read(block, cx)?),
-                (Side::Server, Item::EndOfData { stream }) | (_, Item::Reset { stream }) => {
+                (_, FrameEvent::Promise { block }) => drop(hpack.read(block, cx)?),
+                (Side::Server, FrameEvent::EndOfData { stream })
+                | (_, FrameEvent::Reset { stream }) => {
                     streams.end(stream, cx);
                 }
-                (Side::Server, Item::GoAway { last_stream }) => {
+                (Side::Server, FrameEvent::GoAway { last_stream }) => {
                     streams.end_from(last_stream + 1, cx);
                 }
-                (Side::Client, Item::EndOfData { .. } | Item::GoAway { .. }) => {}
+                (Side::Client, FrameEvent::EndOfData { .. } | FrameEvent::GoAway { .. }) => {}
             }
             Ok(())
         })
     }
 
+    /// Whether no request is under way, so that closing the connection loses nothing.
     pub fn is_idle(&self) -> bool {
         self.streams.open.is_empty()
-            && !self.streams.overflowed
+            && !self.streams.has_overflowed
             && self.frames.client.is_between_frames()
             && self.frames.server.is_between_frames()
     }
@@ -105,27 +110,33 @@ impl Observer {
 }
 
 impl Streams {
-    fn request(&mut self, id: u32, summary: Summary, cx: &mut Context) {
+    fn request(&mut self, id: u32, summary: BlockSummary, cx: &mut Context) {
         if id <= self.highest {
             return; // Trailers.
         }
         self.highest = id;
-        if summary.is_grpc && !mem::replace(&mut self.saw_grpc, true) {
+        if summary.is_grpc && !self.has_seen_grpc {
+            self.has_seen_grpc = true;
             (cx.emit)(Event::Observed(Protocol::Grpc));
         }
         if self.open.len() < cx.limits.observed_streams {
             self.open.insert(id, Stream::new(summary.request, cx.now));
-        } else if !mem::replace(&mut self.overflowed, true) {
+        } else if !self.has_overflowed {
+            self.has_overflowed = true;
             (cx.emit)(Event::Unobserved(Fault::Streams));
         }
     }
 
-    fn response(&mut self, id: u32, summary: &Summary) {
-        if let Some(stream) = self.open.get_mut(&id) {
-            stream.status = stream
-                .status
-                .or(summary.status.filter(|status| *status >= 200));
-            stream.grpc_status = summary.grpc_status.or(stream.grpc_status);
+    fn response(&mut self, id: u32, summary: &BlockSummary) {
+        let Some(stream) = self.open.get_mut(&id) else {
+            return;
+        };
+        // A 1xx is not the response's status.
+        if stream.status.is_none() && matches!(summary.status, Some(200..)) {
+            stream.status = summary.status;
+        }
+        if summary.grpc_status.is_some() {
+            stream.grpc_status = summary.grpc_status;
         }
     }
 
@@ -135,11 +146,11 @@ impl Streams {
         }
     }
 
+    /// Ends the stream `id` and all later ones.
     fn end_from(&mut self, id: u32, cx: &mut Context) {
-        self.open
-            .split_off(&id)
-            .into_values()
-            .for_each(|stream| stream.report(cx));
+        for stream in self.open.split_off(&id).into_values() {
+            stream.report(cx);
+        }
     }
 }
 

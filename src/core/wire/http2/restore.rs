@@ -1,8 +1,8 @@
 //! Puts the pseudo-headers that the [`Scanner`](super::Scanner) has overwritten back into the
 //! requests that the h2 crate writes.
 //!
-//! Such a request is given to it with the URI `/`, which it encodes as two entries of HPACK's static
-//! table. Literals that are not indexed take their place, so the dynamic table is untouched.
+//! Such a request is given to it with the URI `/`, which it encodes as two entries of HPACK's
+//! static table. Literals that are not indexed take their place, so the dynamic table is untouched.
 
 use std::collections::VecDeque;
 
@@ -50,7 +50,8 @@ impl Restorer {
                 && let Some(target) = self.take(header.stream)
                 && let Some(block) = output.get(start + HEADER_SIZE..end)
             {
-                // No server serves an empty block, whereas the placeholder would be a wrong request.
+                // No server serves an empty block, whereas the placeholder would be a wrong
+                // request.
                 let frames = frame(header, &target.put_into(block).unwrap_or_default());
                 let replaced = start..end;
                 end = start + frames.len();
@@ -62,13 +63,15 @@ impl Restorer {
 
     fn take(&mut self, stream: u32) -> Option<Target> {
         // Requests are written in order, so an earlier one has been cancelled.
-        while self.expected.front()?.0 < stream {
-            self.expected.pop_front();
+        while let Some(&(oldest, _)) = self.expected.front()
+            && oldest <= stream
+        {
+            let (_, target) = self.expected.pop_front()?;
+            if oldest == stream {
+                return Some(target);
+            }
         }
-        let is_expected = self.expected.front()?.0 == stream;
-        is_expected
-            .then(|| self.expected.pop_front())?
-            .map(|(_, target)| target)
+        None
     }
 }
 

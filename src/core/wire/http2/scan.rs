@@ -156,7 +156,7 @@ impl Scanner {
             self.has_settings |= header.flags & ACK == 0;
             let mut sizes = payload
                 .chunks(6)
-                .filter_map(|it| it.strip_prefix(&INITIAL_WINDOW_SIZE));
+                .filter_map(|setting| setting.strip_prefix(&INITIAL_WINDOW_SIZE));
             self.grants
                 .extend(sizes.next_back().and_then(number).map(Grant::InitialWindow));
         } else if let (stream @ 1.., Some(increment)) = (header.stream, number(payload)) {
@@ -281,11 +281,12 @@ impl Scanner {
         let decoded = value.decoded_whole().ok_or(Fault::Hpack)?;
         // A longer filler would evict entries of the table that the peer still refers to.
         let can_stand_in = value.bytes.len() <= decoded.len() && is_field_value(&decoded);
-        *original = (can_stand_in && (is_sensitive || !is_uri(&decoded))).then(|| Original {
-            value: decoded.into(),
-            is_sensitive,
-        });
-        if original.is_some() {
+        *original = None;
+        if can_stand_in && (is_sensitive || !is_uri(&decoded)) {
+            *original = Some(Original {
+                value: decoded.into(),
+                is_sensitive,
+            });
             // The filler is not Huffman-coded.
             bytes[prefix] &= 0x7f;
             bytes[start..end].fill(filler);

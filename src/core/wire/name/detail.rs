@@ -9,12 +9,17 @@ use crate::core::model::Protocol;
 /// The longest client id, server name or list of protocols that is kept, before escaping.
 const MAX_TEXT: usize = 255;
 
+const HANDSHAKE_RECORD: u8 = 0x16;
+const SNI_EXTENSION: u16 = 0;
+const ALPN_EXTENSION: u16 = 16;
+
 /// Kafka's API keys, from 0.
 const KAFKA_APIS: &str = "Produce Fetch ListOffsets Metadata LeaderAndIsr StopReplica UpdateMetadata \
     ControlledShutdown OffsetCommit OffsetFetch FindCoordinator JoinGroup Heartbeat LeaveGroup SyncGroup \
     DescribeGroups ListGroups SaslHandshake ApiVersions CreateTopics DeleteTopics";
 
-/// Its texts are escaped as they come off the wire, so they are printable ASCII everywhere.
+/// What an opening says besides its protocol. The texts are escaped as they come off the wire, so
+/// they are printable ASCII everywhere.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged, rename_all_fields = "camelCase")]
 pub enum Detail {
@@ -29,20 +34,21 @@ pub enum Detail {
     },
 }
 
-/// `None` while the bytes are too few, or if they are malformed.
+/// Reads the detail from a client's first bytes. `None` while they are too few, or if they are
+/// malformed.
 pub fn read(protocol: Protocol, bytes: &[u8]) -> Option<Detail> {
     match protocol {
-        Protocol::Kafka => kafka(Reader(bytes)),
-        Protocol::Tls => tls(Reader(bytes)),
+        Protocol::Kafka => kafka(Reader { bytes }),
+        Protocol::Tls => tls(Reader { bytes }),
         _ => None,
     }
 }
 
 fn kafka(mut request: Reader) -> Option<Detail> {
-    request.take(4)?;
+    let _size = request.take(4)?;
     let api_key = request.u16()?;
     let api_version = request.u16()?;
-    request.take(4)?;
+    let _correlation_id = request.take(4)?;
     let client_id = match request.u16()? {
         u16::MAX => None,
         length => Some(text(request.take(MAX_TEXT.min(length.into()))?)),
@@ -54,44 +60,53 @@ fn kafka(mut request: Reader) -> Option<Detail> {
     })
 }
 
-/// RFC 8446, sections 5.1 and 4.1.2. A hello may be cut into several records.
+/// Reads a ClientHello (RFC 8446, section 4.1.2), which may be split over several records.
 fn tls(mut records: Reader) -> Option<Detail> {
-    let mut joined = Vec::new();
-    while Reader(joined.get(1..).unwrap_or_default())
-        .vector(3)
-        .is_none()
-    {
-        records.take(3).filter(|header| header[0] == 0x16)?;
-        joined.extend_from_slice(records.vector(2)?.0);
+    let mut handshake = Vec::new();
+    while first_message(&handshake).is_none() {
+        let [HANDSHAKE_RECORD, _, _] = records.take(3)? else {
+            return None;
+        };
+        handshake.extend_from_slice(records.vector(2)?.bytes);
     }
-    let mut hello = Reader(&joined[1..]).vector(3)?;
-    hello.take(2 + 32)?;
-    // The session, the cipher suites and the compression methods.
-    [1, 2, 1]
-        .into_iter()
-        .try_for_each(|width| hello.vector(width).map(drop))?;
-    let mut extensions = hello.vector(2).unwrap_or(Reader(&[]));
+    let mut hello = first_message(&handshake)?;
+    let _version_and_random = hello.take(2 + 32)?;
+    let _session = hello.vector(1)?;
+    let _cipher_suites = hello.vector(2)?;
+    let _compression_methods = hello.vector(1)?;
+    let mut extensions = hello.vector(2).unwrap_or_default();
     let mut sni = None;
     let mut alpn = Vec::new();
     while let Some(kind) = extensions.u16() {
         let mut body = extensions.vector(2)?;
         match kind {
-            0 => {
+            SNI_EXTENSION => {
                 let mut names = body.vector(2)?;
-                names.take(1)?;
-                sni = Some(text(names.vector(2)?.0));
+                let _name_type = names.take(1)?;
+                sni = Some(text(names.vector(2)?.bytes));
             }
-            16 => {
-                let all = body.vector(2)?.0;
-                let mut names = Reader(&all[..all.len().min(MAX_TEXT)]);
-                alpn = std::iter::from_fn(|| names.vector(1))
-                    .map(|it| text(it.0))
-                    .collect();
-            }
+            ALPN_EXTENSION => alpn = protocol_names(body.vector(2)?.bytes),
             _ => {}
         }
     }
     Some(Detail::Tls { sni, alpn })
+}
+
+/// The body of the first handshake message, once it is whole.
+fn first_message(handshake: &[u8]) -> Option<Reader<'_>> {
+    let mut reader = Reader { bytes: handshake };
+    let _message_type = reader.take(1)?;
+    reader.vector(3)
+}
+
+fn protocol_names(list: &[u8]) -> Vec<Box<str>> {
+    let bytes = &list[..list.len().min(MAX_TEXT)];
+    let mut list = Reader { bytes };
+    let mut names = Vec::new();
+    while let Some(name) = list.vector(1) {
+        names.push(text(name.bytes));
+    }
+    names
 }
 
 fn text(bytes: &[u8]) -> Box<str> {
@@ -101,11 +116,15 @@ fn text(bytes: &[u8]) -> Box<str> {
         .into()
 }
 
-struct Reader<'a>(&'a [u8]);
+/// Takes fields off the front of a message.
+#[derive(Default)]
+struct Reader<'a> {
+    bytes: &'a [u8],
+}
 
 impl<'a> Reader<'a> {
     fn take(&mut self, count: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..count)
+        self.bytes.split_off(..count)
     }
 
     fn u16(&mut self) -> Option<u16> {
@@ -118,7 +137,8 @@ impl<'a> Reader<'a> {
             .take(width)?
             .iter()
             .fold(0, |sum, byte| sum << 8 | usize::from(*byte));
-        self.take(length).map(Self)
+        let bytes = self.take(length)?;
+        Some(Self { bytes })
     }
 }
 
@@ -134,9 +154,10 @@ impl fmt::Display for Detail {
                     Some(name) => write!(f, "{name} v{api_version}")?,
                     None => write!(f, "API key {api_key} v{api_version}")?,
                 }
-                client_id
-                    .iter()
-                    .try_for_each(|id| write!(f, ", client id \"{id}\""))
+                match client_id {
+                    Some(id) => write!(f, ", client id \"{id}\""),
+                    None => Ok(()),
+                }
             }
             Self::Tls { sni, alpn } => {
                 match sni {

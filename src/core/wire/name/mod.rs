@@ -9,7 +9,7 @@ pub use detail::Detail;
 
 use super::{
     Event,
-    sniff::{Sniffer, Verdict},
+    sniff::{SniffVerdict, Sniffer},
 };
 use crate::core::model::{Protocol, Side, Sides};
 
@@ -41,56 +41,64 @@ impl Default for Namer {
 }
 
 impl Namer {
-    /// Says whether more bytes could be of use.
+    /// Takes in the next bytes from `from`, and returns whether more could be of use.
     pub fn feed(&mut self, from: Side, bytes: &[u8], emit: &mut dyn FnMut(Event)) -> bool {
         let mut rest = bytes;
-        let Some(name) = self.name.or_else(|| self.find_name(from, &mut rest)) else {
-            let is_full = |side| self.seen[side].len() >= window(side, &self.seen[side]);
-            return !(is_full(Side::Server)
-                || (is_full(Side::Client) && self.http.verdict() != Verdict::Undecided));
-        };
-        if self.name.replace(name).is_none() {
-            emit(Event::Observed(name));
+        if self.name.is_none() {
+            self.name = self.find_name(from, &mut rest);
+            if let Some(name) = self.name {
+                emit(Event::Observed(name));
+            }
         }
+        let Some(name) = self.name else {
+            return self.may_find_name();
+        };
         // A server that answers has had all that it needs of the opening.
-        if from == Side::Server || !matches!(name, Protocol::Kafka | Protocol::Tls) {
+        if from == Side::Server {
             return false;
         }
-        let seen = &mut self.seen.client;
-        let most = if name == Protocol::Tls {
-            DETAIL_WINDOW
-        } else {
-            LINE_WINDOW
+        let limit = match name {
+            Protocol::Tls => DETAIL_WINDOW,
+            Protocol::Kafka => LINE_WINDOW,
+            _ => return false,
         };
-        fill(seen, &mut rest, most);
+        let seen = &mut self.seen.client;
+        fill(seen, &mut rest, limit);
         let Some(detail) = detail::read(name, seen) else {
-            return seen.len() < most;
+            return seen.len() < limit;
         };
         emit(Event::Detail(Box::new(detail)));
         false
     }
 
-    /// Leaves in `bytes` what did not fit in the window.
+    fn may_find_name(&self) -> bool {
+        let has_room = |side| self.seen[side].len() < window(side, &self.seen[side]);
+        let may_be_http = self.http.verdict() == SniffVerdict::Undecided;
+        has_room(Side::Server) && (has_room(Side::Client) || may_be_http)
+    }
+
+    /// Tries every test on the bytes so far. Leaves in `bytes` what did not fit in the window.
     fn find_name(&mut self, from: Side, bytes: &mut &[u8]) -> Option<Protocol> {
         match self.http.feed(from, bytes) {
-            Verdict::Http1 => return Some(Protocol::Http1),
-            Verdict::H2c => return Some(Protocol::H2c),
-            Verdict::Opaque | Verdict::Undecided => {}
+            SniffVerdict::Http1 => return Some(Protocol::Http1),
+            SniffVerdict::H2c => return Some(Protocol::H2c),
+            SniffVerdict::Opaque | SniffVerdict::Undecided => {}
         }
         let seen = &mut self.seen[from];
         fill(seen, bytes, WINDOW);
-        let most = window(from, seen);
-        fill(seen, bytes, most);
+        let limit = window(from, seen);
+        fill(seen, bytes, limit);
         let seen = Sides::from_fn(|side| &self.seen[side][..]);
         binary::name(seen).or_else(|| text::name(seen))
     }
 }
 
+/// How many of the first bytes from `side` are kept, given those that have been `seen`.
 fn window(side: Side, seen: &[u8]) -> usize {
     let start = &seen[..seen.len().min(WINDOW)];
     // A method and the start of a long URL.
-    let is_long_line = start.iter().take(16).any(|it| *it == b' ')
-        && start.iter().all(|it| (b' '..=b'~').contains(it));
+    let is_long_line = start.iter().take(16).any(|byte| *byte == b' ')
+        && start.iter().all(|byte| (b' '..=b'~').contains(byte));
     if side == Side::Client && is_long_line {
         LINE_WINDOW
     } else {
@@ -98,8 +106,9 @@ fn window(side: Side, seen: &[u8]) -> usize {
     }
 }
 
-fn fill(seen: &mut Vec<u8>, bytes: &mut &[u8], most: usize) {
-    let (taken, rest) = bytes.split_at(bytes.len().min(most.saturating_sub(seen.len())));
+/// Moves bytes from the front of `bytes` to `seen`, until that has `limit` of them.
+fn fill(seen: &mut Vec<u8>, bytes: &mut &[u8], limit: usize) {
+    let (taken, rest) = bytes.split_at(bytes.len().min(limit.saturating_sub(seen.len())));
     seen.extend_from_slice(taken);
     *bytes = rest;
 }

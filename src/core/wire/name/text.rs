@@ -15,17 +15,15 @@ const MEMCACHED_REPLIES: &str =
 const REDIS_COMMANDS: &str = "ping auth hello select info get set del exists incr decr expire ttl keys scan echo client config role dbsize cluster \
     mget mset hget hset lpush rpush sadd zadd publish subscribe multi replconf";
 
+/// Names the protocol whose first line the bytes begin with.
 pub fn name(seen: Sides<&[u8]>) -> Option<Protocol> {
     let Sides { client, server } = seen;
-    let opens = |prefixes: &[&[u8]]| prefixes.iter().any(|it| client.starts_with(it));
+    let opens = |prefixes: &[&[u8]]| prefixes.iter().any(|prefix| client.starts_with(prefix));
     if ZOOKEEPER_WORDS.contains(&client.trim_ascii_end()) {
         Some(Protocol::ZookeeperWord)
     } else if opens(&[b"PROXY TCP4 ", b"PROXY TCP6 ", b"PROXY UNKNOWN"]) {
         Some(Protocol::ProxyV1)
-    } else if [client, server]
-        .iter()
-        .any(|it| it.starts_with(b"SSH-2.0-") || it.starts_with(b"SSH-1.99-"))
-    {
+    } else if is_ssh(client) || is_ssh(server) {
         Some(Protocol::Ssh)
     } else if server.starts_with(b"INFO {\"server_") {
         Some(Protocol::Nats)
@@ -48,11 +46,16 @@ pub fn name(seen: Sides<&[u8]>) -> Option<Protocol> {
     }
 }
 
+fn is_ssh(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"SSH-2.0-") || bytes.starts_with(b"SSH-1.99-")
+}
+
+/// An array of strings, which is how Redis clients send a command.
 fn is_resp_array(bytes: &[u8]) -> bool {
     let [b'*', b'1'..=b'9', rest @ ..] = bytes else {
         return false;
     };
-    let digits = rest.iter().take_while(|it| it.is_ascii_digit()).count();
+    let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
     matches!(rest[digits..], [b'\r', b'\n', b'$', b'0'..=b'9', ..])
 }
 
@@ -68,22 +71,23 @@ fn is_thrift_json(bytes: &[u8]) -> bool {
     )
 }
 
+/// Tells SMTP from FTP, whose servers both greet with `220`.
 fn after_220(Sides { client, server }: Sides<&[u8]>) -> Option<Protocol> {
-    let command = line(client).map(first_word);
     // The first word is the host's name, which may be anything.
-    let says_smtp = line(server)?[4..]
-        .split(|it| *it == b' ')
-        .skip(1)
-        .any(|word| matches!(word, b"ESMTP" | b"SMTP"));
-    if says_smtp || command.is_some_and(|it| is_among(it, "ehlo helo")) {
+    let mut greeting = line(server)?[4..].split(|byte| *byte == b' ').skip(1);
+    if greeting.any(|word| matches!(word, b"ESMTP" | b"SMTP")) {
         return Some(Protocol::Smtp);
     }
-    let is_ftp = is_among(command?, "user feat syst")
-        || is_among(
-            line(client)?.strip_prefix(b"AUTH ").unwrap_or_default(),
-            "tls ssl",
-        );
-    is_ftp.then_some(Protocol::Ftp)
+    let request = line(client)?;
+    let command = first_word(request);
+    let mechanism = request.strip_prefix(b"AUTH ").unwrap_or_default();
+    if is_among(command, "ehlo helo") {
+        Some(Protocol::Smtp)
+    } else if is_among(command, "user feat syst") || is_among(mechanism, "tls ssl") {
+        Some(Protocol::Ftp)
+    } else {
+        None
+    }
 }
 
 /// The greetings of IMAP and POP3, and a command that could come first.
@@ -96,9 +100,12 @@ fn mailbox(Sides { client, server }: Sides<&[u8]>) -> Option<Protocol> {
     if server.starts_with(b"+OK ") && is_among(first, "capa user apop stls") {
         return Some(Protocol::Pop3);
     }
-    let is_imap = server.starts_with(b"* OK ")
-        && is_among(words.next()?, "capability login starttls authenticate id");
-    is_imap.then_some(Protocol::Imap)
+    let second = words.next()?;
+    if server.starts_with(b"* OK ") && is_among(second, "capability login starttls authenticate id")
+    {
+        return Some(Protocol::Imap);
+    }
+    None
 }
 
 /// A pkt-line's length, and the service that is asked for.
@@ -120,22 +127,30 @@ fn is_xmpp(bytes: &[u8]) -> bool {
     bytes.starts_with(b"<") && has(b"<stream:stream") && has(b"jabber")
 }
 
+/// Names STOMP, RTSP and SIP by the client's first line.
 fn by_line(client: &[u8]) -> Option<Protocol> {
     // SIP clients send empty lines to keep a connection open.
     let client = client.trim_ascii_start();
     let first = line(client)?;
     if matches!(first, b"CONNECT" | b"STOMP") {
         let header = line(&client[memchr::memchr(b'\n', client)? + 1..])?;
-        return header.contains(&b':').then_some(Protocol::Stomp);
+        if header.contains(&b':') {
+            return Some(Protocol::Stomp);
+        }
     }
     let mut words = first.split(|byte| *byte == b' ');
-    match [(); 4].map(|()| words.next()) {
-        [_, Some(_), Some(b"RTSP/1.0" | b"RTSP/2.0"), None] => Some(Protocol::Rtsp),
-        [_, Some(_), Some(b"SIP/2.0"), None] => Some(Protocol::Sip),
+    let version = words.nth(2)?;
+    if words.next().is_some() {
+        return None;
+    }
+    match version {
+        b"RTSP/1.0" | b"RTSP/2.0" => Some(Protocol::Rtsp),
+        b"SIP/2.0" => Some(Protocol::Sip),
         _ => None,
     }
 }
 
+/// Tells Redis from memcached by the reply to a command.
 fn by_reply(client: &[u8], server: &[u8]) -> Option<Protocol> {
     let command = first_word(line(client)?);
     let reply = line(server)?;
@@ -147,11 +162,13 @@ fn by_reply(client: &[u8], server: &[u8]) -> Option<Protocol> {
     };
     let is_memcached = MEMCACHED_REPLIES
         .split(' ')
-        .any(|it| it.as_bytes() == first_word(reply));
+        .any(|known| known.as_bytes() == first_word(reply));
     if is_resp && is_among(command, REDIS_COMMANDS) {
         Some(Protocol::Redis)
+    } else if is_memcached && is_among(command, MEMCACHED_COMMANDS) {
+        Some(Protocol::Memcached)
     } else {
-        (is_memcached && is_among(command, MEMCACHED_COMMANDS)).then_some(Protocol::Memcached)
+        None
     }
 }
 
@@ -168,5 +185,5 @@ fn first_word(line: &[u8]) -> &[u8] {
 fn is_among(word: &[u8], words: &str) -> bool {
     words
         .split(' ')
-        .any(|it| it.as_bytes().eq_ignore_ascii_case(word))
+        .any(|known| known.as_bytes().eq_ignore_ascii_case(word))
 }

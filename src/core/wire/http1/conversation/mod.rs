@@ -5,37 +5,42 @@ mod responses;
 
 use std::{collections::VecDeque, mem, time::Duration};
 
-use requests::Requests;
-use responses::Responses;
+use requests::RequestState;
+use responses::ResponseState;
 
 use super::{
     body::Body,
-    head::{ConnectionAffinity, Upgrade},
+    head::{ConnectionAffinity, Method, Upgrade},
     head_reader::HeadReader,
-    pending::{Continuity, InspectMode, Pending, PendingRequest, Release, Waiting},
+    pending::{Continuity, InFlight, InspectMode, PendingRequest, Release},
 };
 use crate::core::{
     model::{Fault, Limits, Side},
     wire::{Context, Request},
 };
 
-/// Both directions of an HTTP/1 connection. Responses are only ever watched.
+/// Both directions of an HTTP/1 connection.
+///
+/// Each direction is a state machine that alternates between a head and a body. A request joins
+/// `in_flight` when its head is whole, and leaves when its response ends. Only the client's bytes
+/// are ever withheld: responses are merely watched.
 pub struct Conversation {
     scrutiny: Scrutiny,
-    /// As the latest release has set it.
+    /// The mode that the latest release has set.
     mode: InspectMode,
-    /// Those of the messages so far on the present upstream.
-    ties: ConnectionAffinity,
-    requests: Requests,
-    responses: Responses,
+    /// What the messages so far have done to bind the client to the present upstream.
+    affinity: ConnectionAffinity,
+    requests: RequestState,
+    responses: ResponseState,
     /// Requests whose responses have not ended, oldest first.
-    pending: VecDeque<Pending>,
+    in_flight: VecDeque<InFlight>,
     /// How many request heads have been read.
-    heads: u64,
+    request_count: u64,
     /// The line ends before a first request that is to be held. They wait with it, since there may
     /// be no upstream yet.
     leading_line_ends: u32,
-    answered: bool,
+    /// Whether `Event::StaysHttp1` has been reported.
+    has_stayed_http1: bool,
     /// Whether the latest request was HTTP/1.0.
     is_http10: bool,
 }
@@ -51,26 +56,27 @@ pub enum Scrutiny {
     Hold,
 }
 
-/// Why the bytes that follow are no longer this conversation's.
+/// Why a conversation is over. `unread` counts the last bytes of the server's latest read, which
+/// belong to no response that the client is owed.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Departure {
-    /// The peers agreed on another protocol. It begins with `early`, which the client sent ahead
-    /// of the agreement, and with the last `rest` bytes that the server just sent.
+pub enum ConversationEnd {
+    /// The peers have agreed on another protocol. The client's half of it begins with `early_data`,
+    /// and the server's half with the `unread` bytes.
     Switched {
         to: Upgrade,
-        early: Vec<u8>,
-        rest: usize,
+        early_data: Vec<u8>,
+        unread: usize,
     },
     /// The bytes cannot be followed, and should be relayed as they are.
     Lost(Fault),
-    /// Time to close, after answering the refused request if `answer` is set. The last `rest`
-    /// bytes that the server just sent come after the last response that the client is owed.
+    /// A request is malformed, and the connection must close. If `answer` is set, the proxy first
+    /// answers that request.
     Refused {
         fault: Fault,
         answer: bool,
-        rest: usize,
+        unread: usize,
     },
-    /// The connection must end, and a FIN would make the response under way look whole.
+    /// The connection must be reset, since a FIN would make the response under way look whole.
     Aborted,
 }
 
@@ -79,18 +85,24 @@ impl Conversation {
         Self {
             scrutiny,
             mode: InspectMode::Observe,
-            ties: ConnectionAffinity::default(),
-            requests: Requests::Head(HeadReader::default()),
-            responses: Responses::Head(HeadReader::default()),
-            pending: VecDeque::new(),
-            heads: 0,
+            affinity: ConnectionAffinity::default(),
+            requests: RequestState::Head(HeadReader::default()),
+            responses: ResponseState::Head(HeadReader::default()),
+            in_flight: VecDeque::new(),
+            request_count: 0,
             leading_line_ends: 0,
-            answered: false,
+            has_stayed_http1: false,
             is_http10: false,
         }
     }
 
-    pub fn feed(&mut self, from: Side, bytes: &[u8], cx: &mut Context) -> Result<(), Departure> {
+    /// Takes in the next bytes from `from`.
+    pub fn feed(
+        &mut self,
+        from: Side,
+        bytes: &[u8],
+        cx: &mut Context,
+    ) -> Result<(), ConversationEnd> {
         match from {
             Side::Client => self.feed_requests(bytes, self.withheld(), cx),
             Side::Server => self.read_responses(bytes, cx),
@@ -99,10 +111,19 @@ impl Conversation {
 
     /// The request that waits to be released, if one does.
     pub fn held_request(&self) -> Option<PendingRequest> {
-        let Requests::Waiting(waiting) = &self.requests else {
+        let RequestState::Held(held) = &self.requests else {
             return None;
         };
-        Some(waiting.describe(self.ties, self.owes_nothing()))
+        let head = &held.head;
+        Some(PendingRequest {
+            head_length: held.length,
+            is_bodiless: head.method == Method::Head,
+            is_last: head.affinity.closes || head.expects_continue,
+            expects_continue: head.expects_continue,
+            offers_switch: head.offers_switch,
+            ties: self.affinity,
+            is_settled: self.has_answered_all(),
+        })
     }
 
     /// Lets the held request go on. `withheld` are the client's bytes from its start on.
@@ -111,113 +132,125 @@ impl Conversation {
         withheld: &[u8],
         release: Release,
         cx: &mut Context,
-    ) -> Result<(), Departure> {
-        let was = mem::replace(&mut self.requests, Requests::Unchecked);
-        let Requests::Waiting(Waiting {
-            mut head,
-            length,
-            since,
-            ..
-        }) = was
-        else {
-            self.requests = was;
-            return Ok(());
+    ) -> Result<(), ConversationEnd> {
+        let mut held = match mem::replace(&mut self.requests, RequestState::Unchecked) {
+            RequestState::Held(held) => held,
+            other => {
+                self.requests = other;
+                return Ok(());
+            }
         };
         if release.continuity == Continuity::Moved {
-            self.ties = ConnectionAffinity::default();
+            self.affinity = ConnectionAffinity::default();
         }
         self.mode = release.mode;
-        head.offers_switch = release.offers_switch;
-        self.begin_request(head, since, cx)?;
-        self.feed_requests(withheld.get(length..).unwrap_or_default(), length, cx)
+        held.head.offers_switch = release.offers_switch;
+        self.begin_request(held.head, held.since, cx)?;
+        let after_head = withheld.get(held.length..).unwrap_or_default();
+        self.feed_requests(after_head, held.length, cx)
     }
 
-    /// Whether losing the framing must not free the client's bytes. A held request makes it so in
-    /// any mode.
+    /// Whether the client's bytes must stay withheld if the framing is lost. While a request is
+    /// held, that is so in any mode.
     pub fn is_enforcing(&self) -> bool {
         self.mode == InspectMode::Enforce
             || matches!(
                 self.requests,
-                Requests::Waiting(_) | Requests::Barred { .. }
+                RequestState::Held(_) | RequestState::Blocked { .. }
             )
     }
 
-    /// Whether the client would lose nothing if its upstream went now.
+    /// Whether the upstream could be closed or replaced without the client noticing.
     pub fn is_upstream_idle(&self) -> bool {
-        self.ties == ConnectionAffinity::default()
-            && self.owes_nothing()
-            && matches!(self.requests, Requests::Head(_) | Requests::Waiting(_))
+        self.affinity == ConnectionAffinity::default()
+            && self.has_answered_all()
+            && matches!(self.requests, RequestState::Head(_) | RequestState::Held(_))
     }
 
     /// Whether the latest request to be released has been read to its end.
     pub fn has_whole_request(&self) -> bool {
         !matches!(
             self.requests,
-            Requests::Body { .. } | Requests::Refused { .. } | Requests::Unchecked
+            RequestState::Body { .. } | RequestState::Refused { .. } | RequestState::Unchecked
         )
     }
 
     /// How many of the next bytes from `from` are body content.
     pub fn content_ahead(&self, from: Side) -> u64 {
         match (from, &self.requests, &self.responses) {
-            (Side::Client, Requests::Body { body, .. }, _)
-            | (Side::Server, _, Responses::Body { body, .. }) => body.content_ahead(),
+            (Side::Client, RequestState::Body { body, .. }, _) => body.content_ahead(),
+            (Side::Server, _, ResponseState::Body { body, .. }) => body.content_ahead(),
             _ => 0,
         }
     }
 
     /// Accounts for `count` bytes of content that were relayed unseen.
-    pub fn skip(&mut self, from: Side, count: u64, cx: &mut Context) -> Result<(), Departure> {
-        if let (Side::Client, Requests::Body { body, .. }, _)
-        | (Side::Server, _, Responses::Body { body, .. }) =
-            (from, &mut self.requests, &mut self.responses)
-        {
-            body.skip(count);
+    pub fn skip(
+        &mut self,
+        from: Side,
+        count: u64,
+        cx: &mut Context,
+    ) -> Result<(), ConversationEnd> {
+        match (from, &mut self.requests, &mut self.responses) {
+            (Side::Client, RequestState::Body { body, .. }, _) => body.skip(count),
+            (Side::Server, _, ResponseState::Body { body, .. }) => body.skip(count),
+            _ => {}
         }
+        // The body may have ended with those bytes.
         self.feed(from, &[], cx)
     }
 
     /// How many of the client's latest bytes must not be forwarded yet.
     pub fn withheld(&self) -> usize {
+        if self.scrutiny == Scrutiny::Watch {
+            return 0;
+        }
         match &self.requests {
-            _ if self.scrutiny == Scrutiny::Watch => 0,
-            Requests::Head(reader) => self.leading_line_ends as usize + reader.buffered(),
+            RequestState::Head(reader) => self.leading_line_ends as usize + reader.buffered(),
             // Some servers act on a request line that the end of the connection finishes.
-            Requests::Early(early) if self.mode == InspectMode::Enforce => early.bytes().len(),
-            Requests::Early(early) => early.risky(),
-            Requests::Barred { withheld } => *withheld,
-            Requests::Waiting(waiting) => waiting.withheld,
-            Requests::Refused { dropped, .. } => *dropped,
-            Requests::Body { .. } | Requests::Unchecked => 0,
+            RequestState::EarlyData(early) if self.mode == InspectMode::Enforce => {
+                early.bytes().len()
+            }
+            RequestState::EarlyData(early) => early.request_like_length(),
+            RequestState::Blocked { withheld } => *withheld,
+            RequestState::Held(held) => held.withheld,
+            RequestState::Refused { dropped, .. } => *dropped,
+            RequestState::Body { .. } | RequestState::Unchecked => 0,
         }
     }
 
     /// Whether the client must wait for responses before more of its bytes are read.
     pub fn is_saturated(&self, limits: &Limits) -> bool {
+        if self.scrutiny == Scrutiny::Watch {
+            return false;
+        }
         match &self.requests {
-            _ if self.scrutiny == Scrutiny::Watch => false,
-            Requests::Head(_) => self.pending.len() >= limits.observed_streams,
-            Requests::Early(early) => {
+            RequestState::Head(_) => self.in_flight.len() >= limits.observed_streams,
+            RequestState::EarlyData(early) => {
                 self.withheld() > 0 || early.bytes().len() >= limits.head_size
             }
-            Requests::Barred { withheld } => *withheld > 0,
-            Requests::Refused { .. } | Requests::Waiting(_) => true,
-            Requests::Body { .. } | Requests::Unchecked => false,
+            RequestState::Blocked { withheld } => *withheld > 0,
+            RequestState::Refused { .. } | RequestState::Held(_) => true,
+            RequestState::Body { .. } | RequestState::Unchecked => false,
         }
     }
 
     /// A number that identifies the request head that has begun and not ended, if there is one.
     pub fn unfinished_head(&self) -> Option<u64> {
-        matches!(&self.requests, Requests::Head(reader) if reader.buffered() > 0)
-            .then_some(self.heads)
+        match &self.requests {
+            RequestState::Head(reader) if reader.buffered() > 0 => Some(self.request_count),
+            _ => None,
+        }
     }
 
+    /// Whether no request is under way, so that closing the connection loses nothing.
     pub fn is_idle(&self) -> bool {
-        let has_begun_none = match &self.requests {
-            Requests::Head(reader) => reader.buffered() == 0,
-            other => matches!(other, Requests::Unchecked),
+        let is_between_requests = match &self.requests {
+            RequestState::Head(reader) => reader.buffered() == 0,
+            RequestState::Unchecked => true,
+            _ => false,
         };
-        has_begun_none && self.owes_nothing()
+        is_between_requests && self.has_answered_all()
     }
 
     /// Whether the client may be waiting for the server to close, as after an HTTP/1.0 exchange.
@@ -227,78 +260,84 @@ impl Conversation {
 
     /// Whether a close by the server would cut a response's body short.
     pub fn is_mid_response(&self) -> bool {
-        matches!(&self.responses, Responses::Body { body, .. } if !matches!(body, Body::UntilClose))
+        matches!(
+            self.responses,
+            ResponseState::Body {
+                body: Body::Sized(_) | Body::Chunked(_),
+                ..
+            }
+        )
     }
 
-    /// Gives up on the unfinished head.
-    pub fn refuse_head(&mut self, fault: Fault, cx: &mut Context) -> Result<(), Departure> {
-        self.reject(fault, self.withheld(), cx)?;
-        self.refuse_in_turn(0, cx)
+    /// Whether the server's next byte begins a response.
+    pub fn is_between_responses(&self) -> bool {
+        matches!(&self.responses, ResponseState::Head(reader) if reader.buffered() == 0)
     }
 
-    /// `from` has sent FIN.
-    pub fn closed(&mut self, from: Side, cx: &mut Context) -> Result<(), Departure> {
-        match (from, &self.requests) {
-            // Some servers act on a head that ends with the connection, and this one is unchecked.
-            (Side::Client, Requests::Head(_)) if self.withheld() > 0 => {
-                return self.refuse_head(Fault::HeadCutShort, cx);
-            }
-            (Side::Client, _) if self.withheld() > 0 => {}
-            (Side::Client, _) => self.requests = Requests::Unchecked,
-            (Side::Server, &Requests::Refused { fault, .. }) => {
-                return Err(Departure::Refused {
-                    fault,
-                    answer: false,
-                    rest: 0,
-                });
-            }
-            (Side::Server, _) => {
-                self.ties.closes = true;
-                self.abandon(cx);
-            }
+    /// Refuses the request whose head is unfinished.
+    pub fn refuse_head(&mut self, fault: Fault, cx: &mut Context) -> Result<(), ConversationEnd> {
+        self.reject_request(fault, self.withheld(), cx)?;
+        self.end_if_refusal_is_due(0, cx)
+    }
+
+    /// Notes that `from` has sent FIN.
+    pub fn closed(&mut self, from: Side, cx: &mut Context) -> Result<(), ConversationEnd> {
+        match from {
+            Side::Client => self.client_closed(cx),
+            Side::Server => self.server_closed(cx),
         }
-        Ok(())
     }
 
     /// Hands over the request that has been answered with a switch, and when it began.
     pub fn take_request(&mut self) -> Option<(Request, Duration)> {
-        self.pending.pop_front().map(
-            |Pending {
-                 request, started, ..
-             }| (request, started),
-        )
+        let offer = self.in_flight.pop_front()?;
+        Some((offer.request, offer.started))
     }
 
     /// Reports the requests whose responses will not be seen to end.
     pub fn abandon(&mut self, cx: &mut Context) {
         self.end_response(cx);
-        while let Some(pending) = self.pending.pop_front() {
-            pending.report(None, None, cx);
+        while let Some(request) = self.in_flight.pop_front() {
+            request.report(None, None, cx);
         }
     }
 
-    fn tie(&mut self, ties: ConnectionAffinity) {
-        self.ties.closes |= ties.closes;
-        self.ties.authenticates |= ties.authenticates;
+    fn client_closed(&mut self, cx: &mut Context) -> Result<(), ConversationEnd> {
+        if self.withheld() == 0 {
+            self.requests = RequestState::Unchecked;
+        } else if matches!(self.requests, RequestState::Head(_)) {
+            // Some servers act on a head that ends with the connection, and this one is unchecked.
+            return self.refuse_head(Fault::HeadCutShort, cx);
+        }
+        Ok(())
     }
 
-    fn owes_nothing(&self) -> bool {
-        self.pending.is_empty() && self.is_between_responses()
+    fn server_closed(&mut self, cx: &mut Context) -> Result<(), ConversationEnd> {
+        if let RequestState::Refused { fault, .. } = self.requests {
+            return Err(ConversationEnd::Refused {
+                fault,
+                answer: false,
+                unread: 0,
+            });
+        }
+        self.affinity.closes = true;
+        self.abandon(cx);
+        Ok(())
+    }
+
+    fn has_answered_all(&self) -> bool {
+        self.in_flight.is_empty() && self.is_between_responses()
     }
 
     /// Whether the response under way has no end but the connection's, as far as can be told.
     fn is_last_response(&self) -> bool {
         matches!(
             self.responses,
-            Responses::Lost
-                | Responses::Body {
+            ResponseState::Lost
+                | ResponseState::Body {
                     body: Body::UntilClose,
                     ..
                 }
         )
-    }
-
-    pub fn is_between_responses(&self) -> bool {
-        matches!(&self.responses, Responses::Head(reader) if reader.buffered() == 0)
     }
 }

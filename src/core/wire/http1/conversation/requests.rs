@@ -2,7 +2,7 @@
 
 use std::{mem, time::Duration};
 
-use super::{Conversation, Departure, Responses, Scrutiny};
+use super::{Conversation, ConversationEnd, ResponseState, Scrutiny};
 use crate::core::{
     model::Fault,
     wire::{
@@ -10,28 +10,31 @@ use crate::core::{
         http1::{
             answer::status,
             body::Body,
-            early::Early,
+            early::EarlyData,
             head::{Method, RequestHead},
             head_reader::HeadReader,
-            pending::{Pending, Waiting},
+            pending::{HeldHead, InFlight},
         },
     },
 };
 
 /// What the client's next bytes belong to.
-pub(super) enum Requests {
+pub(super) enum RequestState {
     Head(HeadReader<RequestHead>),
+    /// A whole head waits for a gate's decision, and nothing after it is read.
+    Held(HeldHead),
     Body {
         body: Body,
+        /// Whether the request is an upgrade or a CONNECT.
         offers_switch: bool,
     },
-    Early(Early),
-    Waiting(Waiting),
+    /// An upgrade or a CONNECT waits for its answer, which decides what these bytes mean.
+    EarlyData(EarlyData),
     /// No later request can be answered, and the client's bytes pass unchecked. Docker's attach,
     /// for one, sends raw bytes beside a response that ends with the connection.
     Unchecked,
     /// No later request can be answered, and the last `withheld` bytes are never forwarded.
-    Barred {
+    Blocked {
         withheld: usize,
     },
     /// The last `dropped` bytes hold a malformed request, to be answered in its turn.
@@ -42,87 +45,85 @@ pub(super) enum Requests {
 }
 
 impl Conversation {
-    /// `earlier` bytes of the request that `bytes` go on with are still unsent.
+    /// Takes in the client's next bytes. `earlier` counts the bytes of the present request that
+    /// came before them and are still unsent.
     pub(super) fn feed_requests(
         &mut self,
         bytes: &[u8],
         earlier: usize,
         cx: &mut Context,
-    ) -> Result<(), Departure> {
-        let unread = self.read_requests(bytes, earlier, cx)?;
-        if let Requests::Early(early) = &mut self.requests {
-            if self.scrutiny == Scrutiny::Watch
-                && early.bytes().len() + unread.len() > cx.limits.head_size
-            {
-                return Err(Departure::Lost(Fault::HeadSize));
+    ) -> Result<(), ConversationEnd> {
+        let after_offer = self.read_requests(bytes, earlier, cx)?;
+        if let RequestState::EarlyData(early) = &mut self.requests {
+            // In the other modes the client is no longer read once the limit is reached.
+            let is_too_long = early.bytes().len() + after_offer.len() > cx.limits.head_size;
+            if is_too_long && self.scrutiny == Scrutiny::Watch {
+                return Err(ConversationEnd::Lost(Fault::HeadSize));
             }
-            early.extend(unread);
+            early.extend(after_offer);
         }
-        self.refuse_in_turn(0, cx)
+        self.end_if_refusal_is_due(0, cx)
     }
 
-    /// Returns what follows an offer, unread.
+    /// Reads heads and bodies. Stops after an upgrade or a CONNECT, and returns the bytes that
+    /// follow it.
     pub(super) fn read_requests<'a>(
         &mut self,
         mut input: &'a [u8],
         earlier: usize,
         cx: &mut Context,
-    ) -> Result<&'a [u8], Departure> {
-        // The bytes from the start of the current request, as far as they may be unsent.
+    ) -> Result<&'a [u8], ConversationEnd> {
+        // The bytes from the start of the present request to the end of `input`, as far as they
+        // may be unsent.
         let mut unsent = earlier + input.len();
         loop {
             match &mut self.requests {
-                Requests::Head(_) if input.is_empty() => break,
-                Requests::Head(reader) => match reader.read(&mut input, cx) {
+                RequestState::Head(_) if input.is_empty() => break,
+                RequestState::Head(reader) => match reader.read(&mut input, cx) {
                     Ok(Some(head)) if self.scrutiny == Scrutiny::Hold => {
-                        let length = unsent - input.len();
-                        let since = cx.now;
-                        self.leading_line_ends = 0;
-                        self.requests = Requests::Waiting(Waiting {
-                            head,
-                            length,
-                            withheld: length,
-                            since,
-                        });
+                        self.hold(head, unsent - input.len(), cx.now);
                     }
                     Ok(Some(head)) => self.begin_request(head, cx.now, cx)?,
-                    Ok(None) if self.scrutiny == Scrutiny::Hold && self.heads == 0 => {
-                        self.leading_line_ends =
-                            u32::try_from(unsent - reader.buffered()).unwrap_or(0);
+                    Ok(None) => {
+                        if self.scrutiny == Scrutiny::Hold && self.request_count == 0 {
+                            let skipped = unsent - reader.buffered();
+                            self.leading_line_ends = u32::try_from(skipped).unwrap_or(0);
+                        }
                         break;
                     }
-                    Ok(None) => break,
-                    Err(fault) => break self.reject(fault, unsent, cx)?,
+                    Err(fault) => {
+                        self.reject_request(fault, unsent, cx)?;
+                        break;
+                    }
                 },
-                Requests::Body {
+                RequestState::Body {
                     body,
                     offers_switch,
                 } => match body.read(&mut input, cx.limits) {
                     Ok(true) => {
                         unsent = input.len();
-                        let has_open_offer = *offers_switch && !self.pending.is_empty();
+                        let has_open_offer = *offers_switch && !self.in_flight.is_empty();
                         self.requests = if self.is_last_response() {
-                            Requests::Barred { withheld: 0 }
+                            RequestState::Blocked { withheld: 0 }
                         } else if has_open_offer {
-                            Requests::Early(Early::default())
+                            RequestState::EarlyData(EarlyData::default())
                         } else {
-                            Requests::Head(HeadReader::default())
+                            RequestState::Head(HeadReader::default())
                         };
                     }
                     Ok(false) => break,
-                    Err(fault) => break self.reject(fault, unsent, cx)?,
+                    Err(fault) => {
+                        self.reject_request(fault, unsent, cx)?;
+                        break;
+                    }
                 },
-                Requests::Early(_) => return Ok(input),
-                Requests::Unchecked => break,
+                RequestState::EarlyData(_) => return Ok(input),
+                RequestState::Unchecked => break,
                 // Some clients add a line end to a body.
-                Requests::Barred { withheld: 0 }
-                    if input.iter().all(|byte| b"\r\n".contains(byte)) =>
-                {
-                    break;
-                }
-                Requests::Waiting(Waiting { withheld, .. })
-                | Requests::Barred { withheld }
-                | Requests::Refused {
+                RequestState::Blocked { withheld: 0 } if is_only_line_ends(input) => break,
+                RequestState::Held(HeldHead { withheld, .. })
+                | RequestState::Blocked { withheld }
+                | RequestState::Refused {
                     dropped: withheld, ..
                 } => {
                     *withheld += input.len();
@@ -133,98 +134,114 @@ impl Conversation {
         Ok(&[])
     }
 
+    /// Puts a request in flight, and goes on to its body.
     pub(super) fn begin_request(
         &mut self,
         head: RequestHead,
         started: Duration,
         cx: &Context,
-    ) -> Result<(), Departure> {
-        if self.scrutiny == Scrutiny::Watch && self.pending.len() >= cx.limits.observed_streams {
-            return Err(Departure::Lost(Fault::Streams));
+    ) -> Result<(), ConversationEnd> {
+        if self.scrutiny == Scrutiny::Watch && self.in_flight.len() >= cx.limits.observed_streams {
+            return Err(ConversationEnd::Lost(Fault::Streams));
         }
-        let RequestHead {
-            method,
-            request,
-            body,
-            offers_switch,
-            is_http10,
-            ties,
-            ..
-        } = head;
-        self.is_http10 = is_http10;
-        self.tie(ties);
-        if self.pending.capacity() == 0 {
+        self.is_http10 = head.is_http10;
+        self.affinity.add(head.affinity);
+        if self.in_flight.capacity() == 0 {
             // Few clients pipeline, and this stays allocated while the connection is idle.
-            self.pending.reserve_exact(1);
+            self.in_flight.reserve_exact(1);
         }
-        self.pending.push_back(Pending {
-            method,
-            request,
+        self.in_flight.push_back(InFlight {
+            method: head.method,
+            request: head.request,
             started,
         });
-        self.requests = Requests::Body {
-            body,
-            offers_switch,
+        self.requests = RequestState::Body {
+            body: head.body,
+            offers_switch: head.offers_switch,
         };
-        self.heads += 1;
+        self.request_count += 1;
         Ok(())
     }
 
-    /// Deals with a malformed request, which began `dropped` bytes ago.
-    pub(super) fn reject(
+    /// Handles a malformed request, of which the last `dropped` bytes are still unsent.
+    pub(super) fn reject_request(
         &mut self,
         fault: Fault,
         dropped: usize,
         cx: &mut Context,
-    ) -> Result<(), Departure> {
+    ) -> Result<(), ConversationEnd> {
         if self.scrutiny == Scrutiny::Watch {
-            return Err(Departure::Lost(fault));
+            return Err(ConversationEnd::Lost(fault));
         }
         (cx.emit)(Event::Refused(fault));
-        let was = mem::replace(&mut self.requests, Requests::Refused { fault, dropped });
-        if matches!(was, Requests::Body { .. }) {
-            if self.is_last_response() {
-                return Err(Departure::Aborted);
-            }
-            let answer_has_begun = self.pending.len() == 1 && !self.is_between_responses();
-            if answer_has_begun || self.pending.pop_back().is_none() {
-                return Err(Departure::Refused {
-                    fault,
-                    answer: false,
-                    rest: 0,
-                });
-            }
+        let previous = mem::replace(&mut self.requests, RequestState::Refused { fault, dropped });
+        if !matches!(previous, RequestState::Body { .. }) {
+            return Ok(());
         }
+
+        // The fault is in the body, so the server may have the head, and may be answering it.
+        if self.is_last_response() {
+            return Err(ConversationEnd::Aborted);
+        }
+        let response_has_ended = self.in_flight.is_empty();
+        let response_has_begun = self.in_flight.len() == 1 && !self.is_between_responses();
+        if response_has_ended || response_has_begun {
+            return Err(ConversationEnd::Refused {
+                fault,
+                answer: false,
+                unread: 0,
+            });
+        }
+        // The proxy's answer takes the place of the server's.
+        self.in_flight.pop_back();
         Ok(())
     }
 
     /// Ends the conversation if a refused request is the next to be answered, or if the client has
-    /// sent more and no response can be told from the next.
-    pub(super) fn refuse_in_turn(
+    /// sent more after the framing of responses was lost.
+    ///
+    /// `unread` counts the server's bytes after the response that has just ended.
+    pub(super) fn end_if_refusal_is_due(
         &mut self,
-        rest: usize,
+        unread: usize,
         cx: &mut Context,
-    ) -> Result<(), Departure> {
-        if matches!(self.responses, Responses::Lost) && self.withheld() > 0 {
-            return Err(Departure::Aborted);
+    ) -> Result<(), ConversationEnd> {
+        if matches!(self.responses, ResponseState::Lost) && self.withheld() > 0 {
+            return Err(ConversationEnd::Aborted);
         }
-        let Requests::Refused { fault, .. } = self.requests else {
+        let RequestState::Refused { fault, .. } = self.requests else {
             return Ok(());
         };
-        if !self.pending.is_empty() {
+        if !self.in_flight.is_empty() {
             return Ok(());
         }
         let answer = self.is_between_responses();
-        let refused = Pending {
+        let (code, _) = status(fault);
+        let refused = InFlight {
             method: Method::Other,
             request: Request::default(),
             started: cx.now,
         };
-        refused.report(answer.then(|| status(fault).0), None, cx);
-        Err(Departure::Refused {
+        refused.report(if answer { Some(code) } else { None }, None, cx);
+        Err(ConversationEnd::Refused {
             fault,
             answer,
-            rest,
+            unread,
         })
     }
+
+    /// Stops reading at a whole head of `length` bytes, until it is released.
+    fn hold(&mut self, head: RequestHead, length: usize, now: Duration) {
+        self.leading_line_ends = 0;
+        self.requests = RequestState::Held(HeldHead {
+            head,
+            length,
+            withheld: length,
+            since: now,
+        });
+    }
+}
+
+fn is_only_line_ends(bytes: &[u8]) -> bool {
+    bytes.iter().all(|byte| matches!(byte, b'\r' | b'\n'))
 }

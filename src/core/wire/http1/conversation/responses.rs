@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::{Conversation, Departure, Requests};
+use super::{Conversation, ConversationEnd, RequestState};
 use crate::core::{
     model::Fault,
     wire::{
@@ -16,39 +16,41 @@ use crate::core::{
 };
 
 /// What the server's next bytes belong to.
-pub(super) enum Responses {
+pub(super) enum ResponseState {
     Head(HeadReader<ResponseHead>),
     Body {
         body: Body,
         status: u16,
         grpc_status: Option<u8>,
-        solicited: bool,
+        /// Whether a request was in flight when the response began. A 408 may come with none.
+        is_solicited: bool,
     },
     /// The server's bytes cannot be followed. They pass, and no further request does.
     Lost,
 }
 
 impl Conversation {
+    /// Takes in the server's next bytes.
     pub(super) fn read_responses(
         &mut self,
         mut input: &[u8],
         cx: &mut Context,
-    ) -> Result<(), Departure> {
+    ) -> Result<(), ConversationEnd> {
         loop {
             match &mut self.responses {
-                Responses::Lost => return Ok(()),
-                Responses::Head(_) if input.is_empty() => return Ok(()),
-                Responses::Head(reader) => match reader.read(&mut input, cx) {
+                ResponseState::Lost => return Ok(()),
+                ResponseState::Head(_) if input.is_empty() => return Ok(()),
+                ResponseState::Head(reader) => match reader.read(&mut input, cx) {
                     Ok(Some(head)) if head.is_interim() => {}
                     Ok(Some(head)) => self.begin_response(&head, input.len(), cx)?,
                     Ok(None) => return Ok(()),
                     Err(fault) => return self.lose_responses(fault, cx),
                 },
-                Responses::Body { body, .. } => match body.read(&mut input, cx.limits) {
+                ResponseState::Body { body, .. } => match body.read(&mut input, cx.limits) {
                     Ok(true) => {
                         self.end_response(cx);
                         self.resume_if_declined(cx)?;
-                        self.refuse_in_turn(input.len(), cx)?;
+                        self.end_if_refusal_is_due(input.len(), cx)?;
                     }
                     Ok(false) => return Ok(()),
                     Err(fault) => return self.lose_responses(fault, cx),
@@ -57,133 +59,168 @@ impl Conversation {
         }
     }
 
+    /// Handles the head of a final response, after which the server has sent `unread` more bytes.
     fn begin_response(
         &mut self,
         head: &ResponseHead,
-        rest: usize,
+        unread: usize,
         cx: &mut Context,
-    ) -> Result<(), Departure> {
-        let asked = self.pending.front().map(|pending| pending.method);
-        let method = asked.unwrap_or(Method::Other);
-        let switch = head.switch(method);
-        self.tie(head.ties);
-        self.ties.closes |= self.is_http10 && self.pending.len() <= 1 && !head.keeps_alive();
-        let body = if switch.is_some() {
-            Ok(Body::Sized(0))
-        } else {
-            head.body(method)
+    ) -> Result<(), ConversationEnd> {
+        let method = match self.in_flight.front() {
+            Some(request) => request.method,
+            None => Method::Other,
         };
-        let fault = body.as_ref().err().copied();
-        let is_last = matches!(body, Ok(Body::UntilClose));
-        self.responses = Responses::Body {
-            body: body.unwrap_or(Body::UntilClose),
-            status: head.status,
-            grpc_status: head.grpc_status(),
-            solicited: asked.is_some(),
-        };
-        if let Some(fault) = fault {
-            return self.lose_responses(fault, cx);
+        self.affinity.add(head.affinity);
+        if self.is_http10 && self.in_flight.len() <= 1 && !head.keeps_alive() {
+            self.affinity.closes = true;
         }
-        if switch.is_some() && self.is_enforcing() && !self.has_offer() {
-            return self.lose_responses(Fault::StatusLine, cx);
+        if let Some(to) = head.switch(method) {
+            self.begin_body(head, Body::Sized(0));
+            return self.switch(to, unread, cx);
         }
-        if switch.is_none_or(|to| to == Upgrade::Tunnel) && !mem::replace(&mut self.answered, true)
-        {
-            (cx.emit)(Event::StaysHttp1);
+        match head.body(method) {
+            Ok(body) => self.begin_body(head, body),
+            Err(fault) => {
+                // The request is still reported with this status.
+                self.begin_body(head, Body::UntilClose);
+                return self.lose_responses(fault, cx);
+            }
         }
-        if let Some(to) = switch {
-            return Err(match &mut self.requests {
-                &mut Requests::Refused { fault, .. } => Departure::Refused {
-                    fault,
-                    answer: false,
-                    rest,
-                },
-                Requests::Early(early) => Departure::Switched {
-                    to,
-                    early: early.bytes().to_vec(),
-                    rest,
-                },
-                Requests::Unchecked => Departure::Switched {
-                    to,
-                    early: Vec::new(),
-                    rest,
-                },
-                // Where the client's new protocol begins is unknown.
-                _ => Departure::Switched {
-                    to: Upgrade::Tunnel,
-                    early: Vec::new(),
-                    rest,
-                },
-            });
-        }
-        if is_last && self.is_enforcing() {
-            self.bar_requests();
-        } else if is_last && !matches!(self.requests, Requests::Refused { .. }) {
-            self.requests = Requests::Unchecked;
+        self.report_stays_http1(cx);
+        if self.is_last_response() {
+            if self.is_enforcing() {
+                self.block_requests();
+            } else if !matches!(self.requests, RequestState::Refused { .. }) {
+                self.requests = RequestState::Unchecked;
+            }
         }
         Ok(())
     }
 
+    fn begin_body(&mut self, head: &ResponseHead, body: Body) {
+        self.responses = ResponseState::Body {
+            body,
+            status: head.status,
+            grpc_status: head.grpc_status(),
+            is_solicited: !self.in_flight.is_empty(),
+        };
+    }
+
+    /// Handles a response that accepts an upgrade or a CONNECT.
+    fn switch(
+        &mut self,
+        to: Upgrade,
+        unread: usize,
+        cx: &mut Context,
+    ) -> Result<(), ConversationEnd> {
+        // A switch that nobody has asked for must not free the client's bytes.
+        if self.is_enforcing() && !self.has_offer() {
+            return self.lose_responses(Fault::StatusLine, cx);
+        }
+        if to == Upgrade::Opaque {
+            self.report_stays_http1(cx);
+        }
+        let (to, early_data) = match &self.requests {
+            &RequestState::Refused { fault, .. } => {
+                return Err(ConversationEnd::Refused {
+                    fault,
+                    answer: false,
+                    unread,
+                });
+            }
+            RequestState::EarlyData(early) => (to, early.bytes().to_vec()),
+            RequestState::Unchecked => (to, Vec::new()),
+            // Where the client's new protocol begins is unknown, so no reader can follow it.
+            _ => (Upgrade::Opaque, Vec::new()),
+        };
+        Err(ConversationEnd::Switched {
+            to,
+            early_data,
+            unread,
+        })
+    }
+
+    fn report_stays_http1(&mut self, cx: &mut Context) {
+        if !self.has_stayed_http1 {
+            self.has_stayed_http1 = true;
+            (cx.emit)(Event::StaysHttp1);
+        }
+    }
+
+    /// Reports the request that the present response answers, and goes on to the next head.
     pub(super) fn end_response(&mut self, cx: &mut Context) {
-        if matches!(self.responses, Responses::Lost) {
+        if matches!(self.responses, ResponseState::Lost) {
             return;
         }
-        let was = mem::replace(&mut self.responses, Responses::Head(HeadReader::default()));
-        if let Responses::Body {
+        let ended = mem::replace(
+            &mut self.responses,
+            ResponseState::Head(HeadReader::default()),
+        );
+        let ResponseState::Body {
             status,
             grpc_status,
-            solicited: true,
+            is_solicited: true,
             ..
-        } = was
-            && let Some(pending) = self.pending.pop_front()
-        {
-            pending.report(Some(status), grpc_status, cx);
-            if self.pending.is_empty() {
-                // A burst of pipelining must not stay allocated.
-                self.pending.shrink_to(1);
-            }
+        } = ended
+        else {
+            return;
+        };
+        let Some(request) = self.in_flight.pop_front() else {
+            return;
+        };
+        request.report(Some(status), grpc_status, cx);
+        if self.in_flight.is_empty() {
+            // A burst of pipelining must not stay allocated.
+            self.in_flight.shrink_to(1);
         }
     }
 
     /// Once an offer has been answered without a switch, what came after it is more requests.
-    fn resume_if_declined(&mut self, cx: &mut Context) -> Result<(), Departure> {
-        let Requests::Early(early) = &mut self.requests else {
+    fn resume_if_declined(&mut self, cx: &mut Context) -> Result<(), ConversationEnd> {
+        let RequestState::EarlyData(early) = &mut self.requests else {
             return Ok(());
         };
-        if !self.pending.is_empty() {
+        if !self.in_flight.is_empty() {
             return Ok(());
         }
         let mut early = mem::take(early);
-        self.requests = Requests::Head(HeadReader::default());
+        self.requests = RequestState::Head(HeadReader::default());
         let unread = self.read_requests(early.bytes(), 0, cx)?.len();
-        // Another offer. Copying what follows it each time would be quadratic.
+        // The early data holds another offer. To copy what follows it each time would be quadratic.
         if unread > 0 {
             early.keep_last(unread);
-            self.requests = Requests::Early(early);
+            self.requests = RequestState::EarlyData(early);
         }
         Ok(())
     }
 
-    /// Gives up on the responses. That must not let a held or a refused request through.
-    pub fn lose_responses(&mut self, fault: Fault, cx: &mut Context) -> Result<(), Departure> {
-        let is_refusing = matches!(self.requests, Requests::Refused { .. });
+    /// Gives up on the framing of responses.
+    ///
+    /// The connection normally becomes opaque. Where that would let a held or a refused request
+    /// through, the conversation goes on, and blocks every further request.
+    pub fn lose_responses(
+        &mut self,
+        fault: Fault,
+        cx: &mut Context,
+    ) -> Result<(), ConversationEnd> {
+        let is_refusing = matches!(self.requests, RequestState::Refused { .. });
         if !is_refusing && !self.is_enforcing() {
-            return Err(Departure::Lost(fault));
+            return Err(ConversationEnd::Lost(fault));
         }
         (cx.emit)(Event::Unobserved(fault));
         self.abandon(cx);
-        self.responses = Responses::Lost;
-        self.bar_requests();
-        self.refuse_in_turn(0, cx)
+        self.responses = ResponseState::Lost;
+        self.block_requests();
+        self.end_if_refusal_is_due(0, cx)
     }
 
     /// Lets no byte pass that comes after the request under way.
-    fn bar_requests(&mut self) {
+    fn block_requests(&mut self) {
         if matches!(
             self.requests,
-            Requests::Head(_) | Requests::Early(_) | Requests::Waiting(_)
+            RequestState::Head(_) | RequestState::EarlyData(_) | RequestState::Held(_)
         ) {
-            self.requests = Requests::Barred {
+            self.requests = RequestState::Blocked {
                 withheld: self.withheld(),
             };
         }
@@ -193,13 +230,13 @@ impl Conversation {
     fn has_offer(&self) -> bool {
         let is_offer = matches!(
             self.requests,
-            Requests::Early(_)
-                | Requests::Body {
+            RequestState::EarlyData(_)
+                | RequestState::Body {
                     offers_switch: true,
                     ..
                 }
-                | Requests::Unchecked
+                | RequestState::Unchecked
         );
-        is_offer && self.pending.len() == 1
+        is_offer && self.in_flight.len() == 1
     }
 }
