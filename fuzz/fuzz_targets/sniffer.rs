@@ -4,14 +4,14 @@ use portwise::{
     model::Side,
     wire::{
         http2::PREFACE,
-        sniff::{Sniffer, SniffVerdict},
+        sniff::{SniffVerdict, Sniffer},
     },
 };
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut whole = Sniffer::new(200);
-let mut bytewise = Sniffer::new(200);
-let mut client = Vec::new();
+    let mut bytewise = Sniffer::new(200);
+    let mut client = Vec::new();
     for (from, bytes) in portwise_fuzz::turns(data) {
         for byte in bytes {
             bytewise.feed(from, &[*byte]);
@@ -29,7 +29,9 @@ let mut client = Vec::new();
         .unwrap()
         .trim_ascii_end();
     match whole.verdict() {
-        SniffVerdict::Http1 => assert!(line.ends_with(b" HTTP/1.0") || line.ends_with(b" HTTP/1.1")),
+        SniffVerdict::Http1 => {
+            assert!(line.ends_with(b" HTTP/1.0") || line.ends_with(b" HTTP/1.1"))
+        }
         SniffVerdict::H2c => assert!(client.starts_with(PREFACE)),
         SniffVerdict::Opaque | SniffVerdict::Undecided => {}
     }

@@ -34,8 +34,8 @@ fn play(port: PortHandling, on_mismatch: OnMismatch, turns: &Turns, piece: usize
     // A name and its details may come sooner or later with the split.
     let emit = &mut |event| {
         if !matches!(event, Event::Observed(_) | Event::Detail(_)) {
-    events.push(event);
-}
+            events.push(event);
+        }
     };
     let cx = &mut Context {
         limits,
