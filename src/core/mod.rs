@@ -1,6 +1,7 @@
 //! The pure half of portwise: no socket, runtime or clock.
 
 pub mod access;
+pub mod admin;
 pub mod api;
 pub mod catalog;
 pub mod config;

@@ -1,6 +1,9 @@
 //! Tables and JSON, in which nothing that came from elsewhere can act on a terminal.
 
-use std::io::{self, Write};
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
 
 use anstyle::{AnsiColor, Style};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -21,6 +24,9 @@ pub const RED: Style = AnsiColor::Red.on_default();
 pub const YELLOW: Style = AnsiColor::Yellow.on_default();
 pub const GREEN: Style = AnsiColor::Green.on_default();
 
+/// A longer cell sticks out, and does not widen every row.
+const MAX_COLUMN_WIDTH: usize = 64;
+
 /// Standard output, with styles only if it is a terminal and `NO_COLOR` is not set.
 pub fn stdout() -> impl Write {
     io::BufWriter::new(anstream::stdout())
@@ -30,11 +36,19 @@ pub fn stdout() -> impl Write {
 pub fn has_no_reader() -> bool {
     let stdout = io::stdout();
     let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
-    poll(&mut watched, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+    matches!(poll(&mut watched, Some(&Timespec::default())), Ok(1..))
 }
 
-/// A line for the person, beside the output.
-pub fn tell(message: impl std::fmt::Display) {
+/// Takes a closed pipe for success, so that a tool's exit status does not depend on its reader.
+pub fn ignore_closed_pipe(written: io::Result<()>) -> io::Result<()> {
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
+}
+
+/// Writes a line for the user to standard error, beside the output.
+pub fn note(message: impl Display) {
     let _ = writeln!(
         io::stderr(),
         "portwise: {}",
@@ -42,50 +56,79 @@ pub fn tell(message: impl std::fmt::Display) {
     );
 }
 
-/// JSON itself escapes only the controls below the space.
-pub fn json(value: &impl Serialize, is_pretty: bool) -> io::Result<String> {
-    let text = if is_pretty {
-        serde_json::to_string_pretty(value)
-    } else {
-        serde_json::to_string(value)
-    }?;
-    let mut ascii = String::with_capacity(text.len());
-    for c in text.chars() {
-        match c {
-            ..='~' => ascii.push(c),
-            _ => ascii.extend(
-                c.encode_utf16(&mut [0; 2])
-                    .iter()
-                    .map(|unit| format!("\\u{unit:04x}")),
-            ),
+/// Writes a line that a shell and a YAML reader both take for a comment.
+pub fn comment(out: &mut impl Write, text: &str) -> io::Result<()> {
+    writeln!(out, "# {}", printable(text))
+}
+
+/// Writes indented JSON, and a line end.
+pub fn pretty_json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    writeln!(out, "{}", to_ascii(&serde_json::to_string_pretty(value)?))
+}
+
+/// Makes JSON that fits on one line.
+pub fn compact_json(value: &impl Serialize) -> io::Result<String> {
+    Ok(to_ascii(&serde_json::to_string(value)?))
+}
+
+/// Escapes all but printable ASCII. JSON itself escapes only the controls below the space.
+fn to_ascii(json: &str) -> String {
+    let mut ascii = String::with_capacity(json.len());
+    for character in json.chars() {
+        if character <= '~' {
+            ascii.push(character);
+            continue;
+        }
+        for unit in character.encode_utf16(&mut [0; 2]) {
+            ascii += &format!("\\u{unit:04x}");
         }
     }
-    Ok(ascii)
+    ascii
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or_else(|| "-".to_owned(), |it| it.to_string())
+    match value {
+        Some(value) => value.to_string(),
+        None => "-".to_owned(),
+    }
 }
 
 /// The items with commas between them, or a dash.
 pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
-    or_dash(Some(items.join(",")).filter(|text| !text.is_empty()))
+    let text = items.join(",");
+    if text.is_empty() {
+        "-".to_owned()
+    } else {
+        text
+    }
+}
+
+/// One row of a table.
+pub struct Row<const N: usize> {
+    pub style: Style,
+    pub cells: [String; N],
 }
 
 /// Columns as kubectl prints them. They only ever widen, so rows can be printed as they come.
-pub struct Columns<const N: usize>(pub [usize; N]);
+pub struct Columns<const N: usize> {
+    widths: [usize; N],
+}
 
 impl<const N: usize> Columns<N> {
+    pub fn new() -> Self {
+        Self::with_widths([0; N])
+    }
+
+    pub fn with_widths(widths: [usize; N]) -> Self {
+        Self { widths }
+    }
+
+    /// Widens the columns to hold these cells.
     pub fn fit(&mut self, cells: &[impl AsRef<str>; N]) {
-        /// One long cell does not widen every row.
-        const WIDEST: usize = 64;
-        for (width, cell) in self.0.iter_mut().zip(cells) {
-            *width = printable(cell.as_ref())
-                .chars()
-                .count()
-                .min(WIDEST)
-                .max(*width);
+        for (width, cell) in self.widths.iter_mut().zip(cells) {
+            let needed = printable(cell.as_ref()).chars().count();
+            *width = needed.min(MAX_COLUMN_WIDTH).max(*width);
         }
     }
 
@@ -96,26 +139,27 @@ impl<const N: usize> Columns<N> {
         cells: &[impl AsRef<str>; N],
     ) -> io::Result<()> {
         self.fit(cells);
-        let padded = cells
-            .iter()
-            .zip(self.0)
-            .map(|(cell, width)| format!("{:width$}  ", printable(cell.as_ref())));
-        writeln!(
-            out,
-            "{style}{}{style:#}",
-            padded.collect::<String>().trim_end()
-        )
+        let mut line = String::new();
+        for (cell, width) in cells.iter().zip(self.widths) {
+            line += &format!("{:width$}  ", printable(cell.as_ref()));
+        }
+        writeln!(out, "{style}{}{style:#}", line.trim_end())
     }
 }
 
 pub fn table<const N: usize>(
     out: &mut impl Write,
     header: [&str; N],
-    rows: &[(Style, [String; N])],
+    rows: impl IntoIterator<Item = Row<N>>,
 ) -> io::Result<()> {
-    let mut columns = Columns([0; N]);
-    rows.iter().for_each(|(_, row)| columns.fit(row));
+    let rows: Vec<_> = rows.into_iter().collect();
+    let mut columns = Columns::new();
+    for row in &rows {
+        columns.fit(&row.cells);
+    }
     columns.write(out, BOLD, &header)?;
-    rows.iter()
-        .try_for_each(|(style, row)| columns.write(out, *style, row))
+    for row in &rows {
+        columns.write(out, row.style, &row.cells)?;
+    }
+    Ok(())
 }

@@ -1,13 +1,16 @@
 //! Pods as kubectl's users name them: by their workload, their Service or their labels.
 
-use std::{fmt, str::FromStr};
+use std::{
+    fmt::{self, Display},
+    str::FromStr,
+};
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 
-use super::source;
+use super::cluster::within;
 use crate::{
-    core::{access::LabelSelector, config::values::object_name, yaml::Node},
+    core::{access::LabelSelector, config::values, yaml::Node},
     kube::{Api, DAEMON_SETS, DEPLOYMENTS, JOBS, REPLICA_SETS, Resource, SERVICES, STATEFUL_SETS},
 };
 
@@ -20,6 +23,23 @@ const OWNERS: [(Resource, &str); 6] = [
     (JOBS, "job"),
     (SERVICES, "svc"),
 ];
+
+/// Why an argument names no pod, Service or caller.
+#[derive(Debug, thiserror::Error)]
+pub enum TargetError {
+    #[error("{0:?} is not pod, svc, deploy, sts, ds, rs or job; select its pods with -l")]
+    UnknownKind(String),
+    #[error("{0:?} is not SERVICE[.NAMESPACE][:PORT], KIND/NAME[:PORT] or IP[:PORT]")]
+    MalformedTarget(String),
+    #[error("expected NAMESPACE/ACCOUNT, pod/[NAMESPACE/]NAME or an IP address")]
+    MalformedCaller,
+    #[error("{cause}")]
+    InvalidName { cause: String },
+    #[error("{cause}")]
+    InvalidPort { cause: String },
+    #[error("{cause}")]
+    InvalidSelector { cause: String },
+}
 
 /// An object that selects pods.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +62,13 @@ pub enum PodGroup {
     Labelled(Labelled),
 }
 
+/// A [`PodGroup`] after its owner has been looked up in a cluster.
+pub struct ResolvedGroup {
+    pub selector: LabelSelector,
+    /// `None` stands for all.
+    pub namespace: Option<String>,
+}
+
 /// `NAME`, `pod/NAME` or `KIND/NAME`.
 #[derive(Clone)]
 pub enum PodTarget {
@@ -53,90 +80,110 @@ pub fn is_pod_kind(kind: &str) -> bool {
     matches!(kind, "pod" | "pods" | "po")
 }
 
+pub fn object_name(text: &str) -> Result<String, TargetError> {
+    values::object_name(text).map_err(invalid_name)
+}
+
+pub fn namespace_name(text: &str) -> Result<String, TargetError> {
+    values::namespace(text).map_err(invalid_name)
+}
+
+fn invalid_name(cause: impl Display) -> TargetError {
+    TargetError::InvalidName {
+        cause: cause.to_string(),
+    }
+}
+
 impl Owner {
     /// `kind` is in lower case, and may have its group, as in `deployment.apps`.
-    pub fn new(kind: &str, name: &str) -> Result<Self, String> {
-        let is_meant = |(resource, short): &&(Resource, &str)| {
-            let kind = kind
+    pub fn new(kind: &str, name: &str) -> Result<Self, TargetError> {
+        for (resource, short_name) in OWNERS {
+            let bare_kind = kind
                 .strip_suffix(&format!(".{}", resource.group))
                 .unwrap_or(kind);
-            [resource.kind, resource.plural, short]
+            let spellings = [resource.kind, resource.plural, short_name];
+            if spellings
                 .iter()
-                .any(|own| own.eq_ignore_ascii_case(kind))
-        };
-        let (resource, _) = OWNERS.iter().find(is_meant).ok_or_else(|| {
-            format!("{kind:?} is not pod, svc, deploy, sts, ds, rs or job; select its pods with -l")
-        })?;
-        Ok(Self {
-            resource: *resource,
-            name: object_name(name)?,
-        })
+                .any(|spelling| spelling.eq_ignore_ascii_case(bare_kind))
+            {
+                return Ok(Self {
+                    resource,
+                    name: object_name(name)?,
+                });
+            }
+        }
+        Err(TargetError::UnknownKind(kind.to_owned()))
     }
 
-    /// The selector of `object`, which is this one.
-    fn selector(&self, object: &Node) -> Result<LabelSelector> {
-        let selector = object.at(&["spec", "selector"]);
-        let selector = selector.with_context(|| format!("{self} has no selector"))?;
-        if self.resource == SERVICES {
-            return Ok(LabelSelector::of_labels(selector.strings()));
-        }
-        LabelSelector::read(selector).map_err(|problem| anyhow!("{self}: {}", problem.message))
+    async fn resolve(&self, api: &Api, namespace: Option<&str>) -> Result<ResolvedGroup> {
+        let mut found = Vec::new();
+        let add = |object: Value| found.push(Node::from(object));
+        api.list_named(&self.resource.of(namespace), &self.name, add)
+            .await?;
+        let object = match &found[..] {
+            [object] => object,
+            [] => bail!("there is no {self}{}", within(namespace)),
+            _ => bail!("a {self} is in several namespaces; choose one with -n"),
+        };
+        let selector = object
+            .at(&["spec", "selector"])
+            .with_context(|| format!("{self} has no selector"))?;
+        let selector = if self.resource == SERVICES {
+            LabelSelector::of_labels(selector.strings())
+        } else {
+            LabelSelector::read(selector)
+                .map_err(|problem| anyhow!("{self}: {}", problem.message))?
+        };
+        let namespace = object.at(&["metadata", "namespace"]).and_then(Node::as_str);
+        Ok(ResolvedGroup {
+            selector,
+            namespace: namespace.map(String::from),
+        })
     }
 }
 
 impl PodGroup {
-    /// Its selector, and the namespace that it applies in, which is `None` for all.
-    pub async fn in_cluster(
-        &self,
-        api: &Api,
-        namespace: Option<&str>,
-    ) -> Result<(LabelSelector, Option<String>)> {
-        let owner = match self {
-            Self::Owned(owner) => owner,
-            Self::Labelled(labelled) => {
-                return Ok((labelled.selector.clone(), namespace.map(Into::into)));
-            }
-        };
-        let mut found = Vec::new();
-        let add = |object: Value| found.push(Node::from(object));
-        api.list_named(&owner.resource.of(namespace), &owner.name, add)
-            .await?;
-        match &found[..] {
-            [object] => {
-                let home = source::name_of(object).map(|name| name.namespace.to_string());
-                Ok((owner.selector(object)?, home))
-            }
-            [] => bail!("there is no {owner}{}", source::within(namespace)),
-            _ => bail!("a {owner} is in several namespaces; choose one with -n"),
+    /// Finds the group's selector, and the namespace in which that applies.
+    pub async fn resolve(&self, api: &Api, namespace: Option<&str>) -> Result<ResolvedGroup> {
+        match self {
+            Self::Owned(owner) => owner.resolve(api, namespace).await,
+            Self::Labelled(labelled) => Ok(ResolvedGroup {
+                selector: labelled.selector.clone(),
+                namespace: namespace.map(String::from),
+            }),
         }
     }
 }
 
 impl FromStr for Labelled {
-    type Err = String;
+    type Err = TargetError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, TargetError> {
+        let selector =
+            LabelSelector::from_str(text).map_err(|cause| TargetError::InvalidSelector {
+                cause: cause.to_string(),
+            })?;
         Ok(Self {
-            selector: text.parse()?,
+            selector,
             text: text.trim().to_owned(),
         })
     }
 }
 
 impl FromStr for PodTarget {
-    type Err = String;
+    type Err = TargetError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, TargetError> {
         let lower = text.trim().to_ascii_lowercase();
-        match lower.split_once('/') {
-            None => object_name(&lower).map(Self::Pod),
-            Some((kind, name)) if is_pod_kind(kind) => object_name(name).map(Self::Pod),
-            Some((kind, name)) => Ok(Self::Group(PodGroup::Owned(Owner::new(kind, name)?))),
+        let (kind, name) = lower.split_once('/').unwrap_or(("pod", &lower));
+        if is_pod_kind(kind) {
+            return Ok(Self::Pod(object_name(name)?));
         }
+        Ok(Self::Group(PodGroup::Owned(Owner::new(kind, name)?)))
     }
 }
 
-impl fmt::Display for Owner {
+impl Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
@@ -147,7 +194,7 @@ impl fmt::Display for Owner {
     }
 }
 
-impl fmt::Display for PodGroup {
+impl Display for PodGroup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Owned(owner) => owner.fmt(f),

@@ -1,6 +1,10 @@
 //! The command lines of `status` and `edges`.
 
-use std::{process::ExitCode, str::FromStr, time::Duration};
+use std::{
+    process::ExitCode,
+    str::FromStr,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::Result;
 
@@ -10,9 +14,10 @@ use crate::{
     io::signals::Signals,
     kube::Api,
     tools::{
-        self, Format,
+        Format,
+        cluster::kubectl,
         fleet::{
-            edges::{self, EdgesFormat},
+            edges::{self, EdgesFormat, EdgesOptions},
             status,
         },
     },
@@ -56,25 +61,20 @@ impl Status {
     pub async fn run(self) -> Result<ExitCode> {
         let access = Access::from(self.cluster);
         let api = Api::connect(&access).await?;
-        let is_fine = status::run(
-            &api,
-            &self.namespaces.into(),
-            &tools::kubectl(&access),
-            self.output,
-        )
-        .await?;
-        Ok(if is_fine {
-            ExitCode::SUCCESS
-        } else {
-            ExitCode::FAILURE
-        })
+        let fleet = status::read(&api, &self.namespaces.into()).await?;
+        let report = status::report(&fleet, &kubectl(&access), SystemTime::now());
+        status::print(&report, self.output)?;
+        if report.has_problems() {
+            return Ok(ExitCode::FAILURE);
+        }
+        Ok(ExitCode::SUCCESS)
     }
 }
 
 impl Edges {
     pub async fn run(self) -> Result<()> {
         let api = Api::connect(&self.cluster.into()).await?;
-        let settings = edges::Settings {
+        let options = EdgesOptions {
             format: self.output,
             interval: self.interval,
             is_live: self.watch,
@@ -82,7 +82,7 @@ impl Edges {
         let scope = self.namespaces.into();
         let mut signals = Signals::listen()?;
         tokio::select! {
-            ended = edges::run(&api, &scope, &settings) => ended,
+            ended = edges::run(&api, &scope, &options) => ended,
             () = signals.stop() => Ok(()),
         }
     }

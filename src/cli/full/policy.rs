@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{Cluster, Namespaces};
 use crate::{
     kube::Api,
-    tools::{self, policy::ManifestFormat},
+    tools::policy::{self, ManifestFormat},
 };
 
 #[derive(clap::Subcommand)]
@@ -30,5 +30,6 @@ pub struct Suggest {
 
 pub async fn run(Command::Suggest(args): Command) -> Result<()> {
     let api = Api::connect(&args.cluster.into()).await?;
-    tools::policy::suggest(&api, &args.namespaces.into(), args.output).await
+    let observations = policy::read(&api, &args.namespaces.into()).await?;
+    policy::print(&policy::suggest(&observations), args.output)
 }

@@ -8,31 +8,34 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::{Cluster, overrides, usage};
 use crate::{
     core::{
-        catalog::Catalog,
         config::{Access, values},
         model::{Direction, Limits, OnMismatch, PortHandling, Protocol, Side, Target, parse_port},
     },
     io::signals::Signals,
     kube::Api,
-    tools,
     tools::{
-        Format, Scope, Source,
+        Format, Input, Scope,
+        admin_client::AdminClient,
+        check, cluster,
         explain::{
-            CallerRef, MeshChoice, Question, RequestLine, SampleField, SampleRequest, Subject,
+            self, CallerRef, MeshChoice, Question, RequestLine, SampleField, SampleRequest, Subject,
         },
-        meshes::{Mesh, Survey, migrate},
-        sniff,
-        sniff::InputFormat,
-        tap,
-        tap::{Admin, Filter, Watch},
+        meshes::Mesh,
+        migrate,
+        sniff::{self, InputFormat, OtherMesh, ProxySettings, SniffOutput, Sniffer},
+        suggest,
+        tap::{self, Filter, WatchOptions},
         target::{Labelled, PodGroup, PodTarget},
     },
 };
+
+/// How long `sniff -` goes on reading after Ctrl-C.
+const INTERRUPT_GRACE: Duration = Duration::from_secs(2);
 
 /// What all the tools take, as kubectl does.
 #[derive(clap::Args)]
@@ -215,222 +218,200 @@ pub struct Sniff {
 }
 
 impl Common {
-    /// To choose a cluster is to ask for it.
-    fn source(
-        self,
-        paths: Vec<PathBuf>,
-        kubernetes: bool,
-    ) -> Result<(Option<Source>, Scope, Format)> {
-        let access = Access::from(self.cluster);
-        let scope = Scope {
-            namespace: self.namespace,
+    fn scope(&self) -> Scope {
+        Scope {
+            namespace: self.namespace.clone(),
             all: self.all_namespaces,
-        };
-        let source = match (paths.is_empty(), kubernetes || access != Access::default()) {
-            (false, true) => return Err(usage("give manifests or a cluster, not both")),
-            (false, false) => Some(Source::Files(paths)),
-            (true, true) => Some(Source::Cluster(access)),
-            (true, false) => None,
-        };
-        Ok((source, scope, self.output))
+        }
+    }
+
+    fn access(&self) -> Access {
+        Access {
+            kubeconfig: self.cluster.kubeconfig.clone(),
+            context: self.cluster.context.clone(),
+        }
+    }
+
+    /// The files at `paths`, or the cluster if there are none.
+    fn input(&self, paths: Vec<PathBuf>) -> Result<Input> {
+        if paths.is_empty() {
+            return Ok(Input::Api(self.access()));
+        }
+        if self.names_cluster() {
+            return Err(usage("give manifests or a cluster, not both"));
+        }
+        Ok(Input::Files(paths))
+    }
+
+    fn names_cluster(&self) -> bool {
+        self.access() != Access::default()
     }
 }
 
 impl Explain {
     pub async fn run(self) -> Result<()> {
-        let Declarations {
-            manifests,
-            kubernetes,
-            protocol,
-        } = self.declarations;
-        let (source, scope, format) = self.common.source(manifests, kubernetes)?;
-        let source = source.unwrap_or_else(current_cluster);
-        let request = self.request.map(|line| SampleRequest {
-            line,
-            fields: self.header,
-        });
-        tools::explain::run(
-            Question {
-                subject: &self
-                    .target
-                    .unwrap_or_else(|| Subject::implied(self.selector)),
-                caller: self.from.as_ref(),
-                request: request.as_ref(),
-                mesh: self.mesh,
-            },
-            &source,
-            &scope,
-            &overrides(protocol)?,
-            format,
-        )
-        .await
+        let format = self.common.output;
+        let input = self.common.input(self.declarations.manifests)?;
+        let question = Question {
+            subject: self
+                .target
+                .unwrap_or_else(|| Subject::implied(self.selector)),
+            caller: self.from,
+            request: self.request.map(|line| SampleRequest {
+                line,
+                fields: self.header,
+            }),
+            mesh: self.mesh,
+            overrides: overrides(self.declarations.protocol)?,
+        };
+        let evidence = explain::read(&question, &input, &self.common.scope()).await?;
+        let ports = explain::explain(&evidence, &question)?;
+        match question.mesh {
+            Some(choice) => {
+                let comparison =
+                    explain::compare(&evidence.cluster, &ports, choice, &input.kubectl())?;
+                explain::print_comparison(&comparison, format)?;
+            }
+            None => explain::print(&ports, &question.subject, format)?,
+        }
+        Ok(())
     }
 }
 
 impl Check {
     pub async fn run(self) -> Result<ExitCode> {
-        let (source, scope, format) = self.common.source(self.paths, self.kubernetes)?;
-        let source = source.unwrap_or_else(current_cluster);
-        let is_fine = tools::check::run(&source, &scope, self.mesh, format).await?;
-        Ok(if is_fine {
-            ExitCode::SUCCESS
-        } else {
-            ExitCode::FAILURE
-        })
+        let input = self.common.input(self.paths)?;
+        let checked = check::read(&input, &self.common.scope(), self.mesh).await?;
+        let report = check::report(&checked, self.mesh, &input.kubectl());
+        check::print(&report, self.common.output)?;
+        if report.has_errors() {
+            return Ok(ExitCode::FAILURE);
+        }
+        Ok(ExitCode::SUCCESS)
     }
 }
 
 impl Migrate {
     pub async fn run(self) -> Result<()> {
-        let (source, scope, format) = self.common.source(self.paths, false)?;
-        migrate::run(
-            self.from,
-            &source.unwrap_or_else(current_cluster),
-            &scope,
-            format,
-        )
-        .await
+        let input = self.common.input(self.paths)?;
+        let cluster = migrate::read(&input, &self.common.scope()).await?;
+        let steps = migrate::plan(&cluster, self.from, &input.kubectl());
+        Ok(migrate::print(&steps, self.from, self.common.output)?)
     }
-}
-
-fn current_cluster() -> Source {
-    Source::Cluster(Access::default())
 }
 
 impl Tap {
     pub async fn run(self) -> Result<()> {
-        let Self {
-            port: ports,
-            direction,
-            service,
-            peer,
-            observed,
-            path,
-            problems,
-            ..
-        } = self;
+        let format = self.common.output;
+        let clients = self.clients().await?;
         let filter = Filter {
-            ports,
-            direction,
-            service,
-            peer,
-            observed,
-            path,
-            problems,
-        };
-        let Common {
-            namespace,
-            all_namespaces,
-            cluster,
-            output,
-        } = self.common;
-        let access = Access::from(cluster);
-        let labelled = self
-            .selector
-            .map(|pods| PodTarget::Group(PodGroup::Labelled(pods)));
-        let admins = match self.pod.or(labelled) {
-            Some(target) => {
-                let scope = Scope {
-                    namespace,
-                    all: all_namespaces,
-                };
-                Admin::of_pods(Api::connect(&access).await?, &scope, target).await?
-            }
-            None => self.admin.map(Admin::Address).into_iter().collect(),
+            ports: self.port,
+            direction: self.direction,
+            service: self.service,
+            peer: self.peer,
+            observed: self.observed,
+            path: self.path,
+            only_problems: self.problems,
         };
         if self.suggest {
             tokio::time::sleep(self.duration.unwrap_or_default()).await;
-            return tap::suggest::run(&admins, &filter, &tools::kubectl(&access), output).await;
+            let suggestions = tap::suggest(&clients, &filter).await?;
+            let kubectl = cluster::kubectl(&self.common.access());
+            return Ok(suggest::print(&suggestions, &kubectl, format)?);
         }
-        let Self {
-            history,
-            first_bytes,
-            duration,
-            count,
-            ..
-        } = self;
-        let watch = Watch {
+        let options = WatchOptions {
             filter,
-            history,
-            first_bytes,
-            duration,
-            count,
+            history: self.history,
+            first_bytes: self.first_bytes,
+            duration: self.duration,
+            count: self.count,
         };
         let mut signals = Signals::listen()?;
         tokio::select! {
-            ended = tap::watch(&admins, &watch, output) => ended,
+            ended = tap::watch(&clients, &options, format) => ended,
             () = signals.stop() => Ok(()),
         }
+    }
+
+    /// One client for each proxy that is to be tapped.
+    async fn clients(&self) -> Result<Vec<AdminClient>> {
+        let target = match (&self.pod, &self.selector) {
+            (Some(target), _) => target.clone(),
+            (None, Some(pods)) => PodTarget::Group(PodGroup::Labelled(pods.clone())),
+            (None, None) => return Ok(Vec::from_iter(self.admin.map(AdminClient::Address))),
+        };
+        let api = Api::connect(&self.common.access()).await?;
+        tap::clients_for(&api, &self.common.scope(), &target).await
     }
 }
 
 impl Sniff {
     pub async fn run(self) -> Result<()> {
-        let Declarations {
-            manifests,
-            kubernetes,
-            protocol,
-        } = self.declarations;
-        if self
-            .file
-            .as_ref()
-            .is_some_and(|file| file.as_os_str() == "-" && manifests.contains(file))
-        {
+        let stdin = PathBuf::from("-");
+        let reads_stdin = self.file.as_ref() == Some(&stdin);
+        if reads_stdin && self.declarations.manifests.contains(&stdin) {
             return Err(usage(
                 "standard input can hold the bytes or the manifests, not both",
             ));
         }
-        let (source, scope, format) = self.common.source(manifests, kubernetes)?;
-        let (catalog, survey) = match &source {
-            Some(source) if self.mesh.is_some() => source.catalog_and_survey(&scope).await?,
-            Some(source) => (source.catalog(&scope).await?, Survey::default()),
-            None => (Catalog::default(), Survey::default()),
+        let sniffer = self.sniffer().await?;
+        let Some(path) = self.file else {
+            return match sniff::hex::parse(&self.hex.unwrap_or_default()) {
+                Ok(bytes) if bytes.is_empty() => Err(usage("--hex has no digits")),
+                Ok(bytes) => sniffer.sniff_bytes(&bytes[..]),
+                Err(cause) => Err(usage(&format!("--hex: {cause}"))),
+            };
         };
-        let kubectl = source
-            .as_ref()
-            .map_or("kubectl".to_owned(), Source::kubectl);
-        let report = sniff::Report {
-            format,
-            kubectl: self.suggest.then_some(kubectl),
-            mesh: self.mesh,
+        let work = move || sniffer.sniff_file(&path, self.format);
+        if !reads_stdin {
+            return tokio::task::spawn_blocking(work).await?;
+        }
+        // Ctrl-C also ends the tcpdump that feeds the pipe, and what it had sent is then printed.
+        let mut signals = Signals::listen()?;
+        let interrupted = async {
+            signals.stop().await;
+            tokio::time::sleep(INTERRUPT_GRACE).await;
         };
-        let mesh = self.mesh.map(|mesh| sniff::OtherMesh::new(mesh, survey));
-        let overrides = overrides(protocol)?;
-        let limits = Limits::default();
-        let setting = sniff::Setting {
-            catalog,
-            overrides,
-            on_mismatch: self.on_mismatch,
-            limits,
-            mesh,
+        tokio::select! {
+            done = tokio::task::spawn_blocking(work) => done?,
+            () = interrupted => bail!("interrupted"),
+        }
+    }
+
+    async fn sniffer(&self) -> Result<Sniffer> {
+        let scope = self.common.scope();
+        let input = self.common.input(self.declarations.manifests.clone())?;
+        // Unlike the other tools, this one reads a cluster only if it is asked to.
+        let is_asked = self.declarations.kubernetes || self.common.names_cluster();
+        let cluster = match input {
+            Input::Api(_) if !is_asked => cluster::Cluster::default(),
+            _ if self.mesh.is_some() => input.read_for_other_meshes(&scope).await?,
+            _ => input.read_catalog(&scope).await?,
         };
-        let mut stream = sniff::SniffedStream {
+        let mut to = self.to.clone();
+        if let Some(Target::Service(target)) = &mut to
+            && target.namespace.is_none()
+        {
+            target.namespace = scope.namespace;
+        }
+        Ok(Sniffer {
+            settings: ProxySettings {
+                catalog: cluster.catalog().clone(),
+                overrides: overrides(self.declarations.protocol.clone())?,
+                on_mismatch: self.on_mismatch,
+                limits: Limits::default(),
+                mesh: self.mesh.map(|mesh| OtherMesh::new(mesh, cluster)),
+            },
+            output: SniffOutput {
+                format: self.common.output,
+                suggest_with: if self.suggest {
+                    Some(input.kubectl())
+                } else {
+                    None
+                },
+            },
             from: self.from,
-            to: self.to,
-        };
-        if let Some(Target::Service(target)) = &mut stream.to {
-            target.namespace = target.namespace.take().or(scope.namespace);
-        }
-        if let Some(path) = self.file {
-            // Ctrl-C also ends the tcpdump that feeds the pipe, and what it had sent is then printed.
-            let mut signals = (path.as_os_str() == "-")
-                .then(Signals::listen)
-                .transpose()?;
-            let interrupted = async {
-                signals.as_mut()?.stop().await;
-                tokio::time::sleep(Duration::from_secs(2)).await;
-                Some(())
-            };
-            let work = move || sniff::file(&path, self.format, &stream, &setting, &report);
-            return tokio::select! {
-                done = tokio::task::spawn_blocking(work) => done?,
-                Some(()) = interrupted => Err(anyhow::anyhow!("interrupted")),
-            };
-        }
-        match sniff::hex::parse(&self.hex.unwrap_or_default()) {
-            Ok(bytes) if bytes.is_empty() => Err(usage("--hex has no digits")),
-            Ok(bytes) => sniff::bytes(&*bytes, &stream, &setting, &report),
-            Err(cause) => Err(usage(&format!("--hex: {cause}"))),
-        }
+            to,
+        })
     }
 }

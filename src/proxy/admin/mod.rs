@@ -2,6 +2,7 @@
 
 mod ports;
 mod probe;
+mod render;
 mod tap;
 mod traffic;
 
@@ -11,7 +12,7 @@ use std::{
 };
 
 use hyper::{Method, StatusCode, header};
-use tokio::sync::Semaphore;
+use render::{json_array, render};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -33,7 +34,7 @@ pub struct Admin {
     pub probes: Vec<Probe>,
     /// Whether the proxy is a sidecar, with traffic that is redirected to it.
     pub intercepts: bool,
-    /// For each listener.
+    /// The limit for each admin listener.
     pub max_connections: usize,
     pub drain: CancellationToken,
 }
@@ -69,7 +70,7 @@ impl Audience {
 }
 
 impl Admin {
-    /// Whom `peer` counts as. A sidecar keeps its records from other hosts, wherever `--admin` listens.
+    /// The audience that `peer` belongs to. A sidecar keeps its records from other hosts, wherever `--admin` listens.
     fn audience_of(&self, peer: SocketAddr, of_listener: Audience) -> Audience {
         if self.intercepts && !peer.ip().is_loopback() {
             Audience::Anyone
@@ -124,15 +125,15 @@ impl Admin {
             ("/ports", Audience::Operator) => {
                 render(move || {
                     let catalog = self.outbound.resolver.whole_catalog();
-                    json(ports::list(&self.outbound, catalog.as_deref()))
+                    json_array(ports::list(&self.outbound, catalog.as_deref()))
                 })
                 .await
             }
             ("/connections", Audience::Operator) => {
-                render(move || json(self.telemetry().connections())).await
+                render(move || json_array(self.telemetry().connections())).await
             }
             ("/traffic", Audience::Operator) => {
-                render(move || json(traffic::list(&self.outbound))).await
+                render(move || json_array(traffic::list(&self.outbound))).await
             }
             ("/callers", Audience::Operator) => {
                 render(move || {
@@ -162,10 +163,10 @@ impl Admin {
         } else if !resolver.is_synced() {
             Some("waiting for the first sync")
         } else if connector.guard.awaits_policies() {
-            // It would deny every caller, and must not replace a pod that serves them.
+            // This pod would deny every caller, so it must not replace one that serves them.
             Some("waiting for this pod's AccessPolicies")
         } else if connector.mode() == MeshMode::Strict && connector.identity().is_err() {
-            // Without one, a strict pod could neither call nor be called.
+            // Without a certificate, a strict pod could neither call nor be called.
             Some("waiting for a certificate")
         } else {
             None
@@ -175,39 +176,4 @@ impl Admin {
     fn telemetry(&self) -> &Telemetry {
         &self.outbound.telemetry
     }
-}
-
-async fn render(response: impl FnOnce() -> HttpResponse + Send + 'static) -> HttpResponse {
-    let failed = || {
-        text(
-            StatusCode::INTERNAL_SERVER_ERROR,
-            "the response could not be made",
-        )
-    };
-    offload(response).await.unwrap_or_else(failed)
-}
-
-/// Does long work on another thread, so that this one can answer probes. It does one piece at a
-/// time, so that callers together take no more than one core.
-async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    static TURN: Semaphore = Semaphore::const_new(1);
-    let turn = TURN.acquire().await.ok()?;
-    let in_turn = move || {
-        let _turn = turn;
-        work()
-    };
-    tokio::task::spawn_blocking(in_turn).await.ok()
-}
-
-/// An array with one element a line, which reads and greps well without jq.
-fn json(items: impl IntoIterator<Item: serde::Serialize>) -> HttpResponse {
-    let mut body = b"[".to_vec();
-    for (index, item) in items.into_iter().enumerate() {
-        body.extend_from_slice(if index == 0 { b"\n" } else { b",\n" });
-        if let Err(error) = serde_json::to_writer(&mut body, &item) {
-            return text(StatusCode::INTERNAL_SERVER_ERROR, error);
-        }
-    }
-    body.extend_from_slice(b"\n]\n");
-    reply(StatusCode::OK, http::JSON, body)
 }

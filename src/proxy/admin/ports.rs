@@ -1,51 +1,16 @@
 //! `/ports`: how a new connection to each known port would be handled, and why.
 
-use std::{
-    collections::BTreeSet,
-    net::{IpAddr, SocketAddr},
-};
-
-use serde::Serialize;
+use std::{collections::BTreeSet, net::SocketAddr, num::NonZeroU16};
 
 use crate::{
     core::{
+        admin::{EndpointRow, PortRow},
         catalog::{Catalog, Name, ServicePort},
-        decide::{
-            Decider, Decision, Declaration, Destination, ListenerTls, Overrides, decide, review,
-        },
-        model::{PortHandling, Reason},
+        decide::{Decider, Decision, Destination, ListenerTls, Overrides, decide, review},
         route::Routing,
     },
     proxy::outbound::{ForwardTarget, Outbound},
 };
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Row {
-    /// In the form that `--forward` takes.
-    target: String,
-    service: Option<Name>,
-    port: Option<u16>,
-    name: Option<String>,
-    handling: PortHandling,
-    reason: Reason,
-    declarations: Box<[Declaration]>,
-    warnings: Vec<String>,
-    listeners: Vec<SocketAddr>,
-    #[serde(rename = "clusterIPs")]
-    cluster_ips: Vec<IpAddr>,
-    endpoints: Vec<EndpointRow>,
-    #[serde(flatten)]
-    routing: Routing,
-}
-
-#[derive(Serialize)]
-struct EndpointRow {
-    address: SocketAddr,
-    ready: bool,
-    handling: PortHandling,
-    reason: Reason,
-}
 
 /// A forward that leads to a Service port.
 struct ServiceForward<'a> {
@@ -56,7 +21,10 @@ struct ServiceForward<'a> {
 
 /// One row for each forward to an address or to an unknown Service, then one for each Service port.
 /// A sidecar has one for each port of the addresses that it follows.
-pub fn list<'a>(outbound: &'a Outbound, catalog: Option<&'a Catalog>) -> impl Iterator<Item = Row> {
+pub fn list<'a>(
+    outbound: &'a Outbound,
+    catalog: Option<&'a Catalog>,
+) -> impl Iterator<Item = PortRow> {
     let overrides = &outbound.overrides;
     let mut rows = Vec::new();
     let mut forwards = Vec::new();
@@ -76,8 +44,8 @@ pub fn list<'a>(outbound: &'a Outbound, catalog: Option<&'a Catalog>) -> impl It
                 decision,
                 no_endpoint,
             } => {
-                let port = Some(address.port()).filter(|port| *port != 0);
-                let mut row = Row::new(&forwarder.target, port, decision);
+                let port = NonZeroU16::new(address.port()).map(NonZeroU16::get);
+                let mut row = bare_row(&forwarder.target, port, decision);
                 row.warnings.extend(no_endpoint);
                 row.listeners.push(listen);
                 rows.push(row);
@@ -107,14 +75,14 @@ pub fn list<'a>(outbound: &'a Outbound, catalog: Option<&'a Catalog>) -> impl It
     rows.into_iter().chain(service_rows)
 }
 
-fn address_row(overrides: &Overrides, catalog: &Catalog, address: SocketAddr) -> Row {
+fn address_row(overrides: &Overrides, catalog: &Catalog, address: SocketAddr) -> PortRow {
     let decision = decide(overrides, Some(catalog), Destination::Address(address));
     let routing = catalog
         .port_at(address)
         .map(|port| Routing::of(overrides, catalog, port));
-    Row {
+    PortRow {
         routing: routing.unwrap_or_default(),
-        ..Row::new(&address, Some(address.port()), decision)
+        ..bare_row(&address, Some(address.port()), decision)
     }
 }
 
@@ -123,7 +91,7 @@ fn service_row(
     catalog: &Catalog,
     port: ServicePort,
     forwards: &[ServiceForward],
-) -> Row {
+) -> PortRow {
     let forwards = forwards.iter().filter(|forward| {
         forward.port.service == port.service && forward.port.number == port.number
     });
@@ -142,32 +110,35 @@ fn service_row(
         });
     let Name { name, namespace } = port.service;
     let target = format!("{name}.{namespace}:{}", port.number);
-    Row {
-        name: Some(port.name.to_owned()).filter(|name| !name.is_empty()),
+    PortRow {
+        name: if port.name.is_empty() {
+            None
+        } else {
+            Some(port.name.to_owned())
+        },
         warnings: review.warnings.into_iter().collect(),
         listeners: forwards.map(|forward| forward.listen).collect(),
         cluster_ips: port.cluster_ips().into_iter().collect(),
         endpoints: endpoints.collect(),
         routing: Routing::behind(decider.unwrap_or(Decider::plain(overrides)), catalog, port),
-        ..Row::new(&target, Some(port.number), review.decision)
+        ..bare_row(&target, Some(port.number), review.decision)
     }
 }
 
-impl Row {
-    fn new(target: &impl ToString, port: Option<u16>, decision: Decision) -> Self {
-        Self {
-            target: target.to_string(),
-            warnings: decision.warnings(),
-            service: decision.service,
-            port,
-            name: None,
-            handling: decision.handling,
-            reason: decision.reason,
-            declarations: decision.declarations,
-            listeners: Vec::new(),
-            cluster_ips: Vec::new(),
-            endpoints: Vec::new(),
-            routing: Routing::default(),
-        }
+/// A row that has only what `decision` says.
+fn bare_row(target: &impl ToString, port: Option<u16>, decision: Decision) -> PortRow {
+    PortRow {
+        target: target.to_string(),
+        warnings: decision.warnings(),
+        service: decision.service,
+        port,
+        name: None,
+        handling: decision.handling,
+        reason: decision.reason,
+        declarations: decision.declarations,
+        listeners: Vec::new(),
+        cluster_ips: Vec::new(),
+        endpoints: Vec::new(),
+        routing: Routing::default(),
     }
 }

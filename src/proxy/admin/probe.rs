@@ -36,8 +36,9 @@ use crate::{
     },
 };
 
-/// These two are the kubelet's.
+/// The kubelet follows this many redirects.
 const MAX_REDIRECTS: usize = 10;
+/// The kubelet reads this much of a response's body.
 const MAX_BODY: usize = 10 * 1024;
 const UNFIT_FOR_URI: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
@@ -45,6 +46,30 @@ const UNFIT_FOR_URI: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>
 enum Scheme {
     Http,
     Https,
+}
+
+impl Scheme {
+    fn of(url: &Uri) -> Self {
+        if url.scheme_str() == Some("https") {
+            Self::Https
+        } else {
+            Self::Http
+        }
+    }
+
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Https => "https",
+        }
+    }
+
+    fn default_port(self) -> u16 {
+        match self {
+            Self::Http => 80,
+            Self::Https => 443,
+        }
+    }
 }
 
 /// Reaches the application on behalf of whoever has asked for a probe.
@@ -142,27 +167,25 @@ async fn http(
     if let Some(agent) = agent {
         headers.entry(header::USER_AGENT).or_insert(agent);
     }
-    if headers
+    // As for the kubelet, an empty value takes the default away.
+    let accept = headers
         .entry(header::ACCEPT)
-        .or_insert(HeaderValue::from_static("*/*"))
-        .is_empty()
-    {
+        .or_insert(HeaderValue::from_static("*/*"));
+    if accept.is_empty() {
         headers.remove(header::ACCEPT);
     }
     headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
 
-    let scheme = if scheme == Scheme::Https {
-        "https"
-    } else {
-        "http"
-    };
+    let scheme = scheme.as_str();
     let mut url = parse(&format!(
         "{scheme}://{pod}/{}",
         path.strip_prefix('/').unwrap_or(path)
     ))?;
     for _ in 0..MAX_REDIRECTS {
         let (status, location) = get(prober, pod.ip(), &url, headers.clone()).await?;
-        let location = location.filter(|_| matches!(status.as_u16(), 301..=303 | 307 | 308));
+        if !matches!(status.as_u16(), 301..=303 | 307 | 308) {
+            return Ok(status);
+        }
         let Some(location) = location else {
             return Ok(status);
         };
@@ -186,48 +209,45 @@ fn resolve(base: &Uri, location: &str) -> Result<Uri> {
     let scheme = base.scheme_str().unwrap_or_default();
     let path = base.path();
     let root = format!("{scheme}://{}", base.authority().context("no host")?);
-    parse(&match location {
-        _ if location
-            .split(['/', '?'])
-            .next()
-            .is_some_and(|first| first.ends_with(':')) =>
-        {
-            location.into()
-        }
-        _ if location.starts_with("//") => format!("{scheme}:{location}"),
-        _ if location.starts_with('/') => format!("{root}{location}"),
-        _ if location.starts_with('?') => format!("{root}{path}{location}"),
-        _ => format!(
-            "{root}{}/{location}",
-            path.rsplit_once('/').map_or("", |(folder, _)| folder)
-        ),
-    })
+    let first_segment = location.split(['/', '?']).next().unwrap_or_default();
+    let url = if first_segment.ends_with(':') {
+        location.to_owned()
+    } else if location.starts_with("//") {
+        format!("{scheme}:{location}")
+    } else if location.starts_with('/') {
+        format!("{root}{location}")
+    } else if location.starts_with('?') {
+        format!("{root}{path}{location}")
+    } else {
+        let (folder, _) = path.rsplit_once('/').unwrap_or_default();
+        format!("{root}{folder}/{location}")
+    };
+    parse(&url)
 }
 
+/// Sends one request, and returns the response's status and its `Location`.
 async fn get(
     prober: Prober<'_>,
     pod: IpAddr,
     url: &Uri,
     headers: HeaderMap,
 ) -> Result<(StatusCode, Option<HeaderValue>)> {
-    let mut request = Request::get(url.path_and_query().map_or("/", |path| path.as_str()))
-        .body(Empty::<Bytes>::new())?;
+    let target = match url.path_and_query() {
+        Some(target) => target.as_str(),
+        None => "/",
+    };
+    let mut request = Request::get(target).body(Empty::<Bytes>::new())?;
     *request.headers_mut() = headers;
     let host = url.authority().context("no host")?.as_str().try_into()?;
     request.headers_mut().entry(header::HOST).or_insert(host);
-    let scheme = if url.scheme_str() == Some("https") {
-        Scheme::Https
-    } else {
-        Scheme::Http
-    };
-    let default_port = if scheme == Scheme::Https { 443 } else { 80 };
-    let address = SocketAddr::new(pod, url.port_u16().unwrap_or(default_port));
+    let scheme = Scheme::of(url);
+    let address = SocketAddr::new(pod, url.port_u16().unwrap_or(scheme.default_port()));
     let stream = connect(prober, address, scheme, Alpn::Http1).await?;
     let (mut sender, connection) = http1::Builder::new()
         .title_case_headers(true)
         .handshake(TokioIo::new(stream))
         .await?;
-    driving(connection, async {
+    with_connection(connection, async {
         let (head, body) = sender.send_request(request).await?.into_parts();
         // Hanging up at once would put a broken pipe in the application's log.
         let _ = Limited::new(body, MAX_BODY).collect().await;
@@ -260,7 +280,7 @@ async fn grpc(prober: Prober<'_>, address: SocketAddr, service: &str) -> Result<
 
     let stream = TokioIo::new(connect(prober, address, Scheme::Http, Alpn::Http2).await?);
     let (mut sender, connection) = http2::handshake(LocalExecutor, stream).await?;
-    driving(connection, async {
+    with_connection(connection, async {
         let (head, body) = sender.send_request(request).await?.into_parts();
         let body = Limited::new(body, MAX_BODY)
             .collect()
@@ -279,7 +299,7 @@ async fn grpc(prober: Prober<'_>, address: SocketAddr, service: &str) -> Result<
     .await
 }
 
-/// A socket stays on its thread.
+/// Runs hyper's tasks on this thread, which a [`Socket`] cannot leave.
 #[derive(Clone)]
 struct LocalExecutor;
 
@@ -290,7 +310,7 @@ impl<F: Future + 'static> hyper::rt::Executor<F> for LocalExecutor {
 }
 
 /// Runs `work` with its connection beside it, so that a timeout drops both.
-async fn driving<T>(connection: impl Future, work: impl Future<Output = T>) -> T {
+async fn with_connection<T>(connection: impl Future, work: impl Future<Output = T>) -> T {
     let drive = async {
         connection.await;
         std::future::pending().await

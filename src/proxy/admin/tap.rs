@@ -2,19 +2,22 @@
 
 use std::{
     convert::Infallible,
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use futures_util::{StreamExt, stream};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::{StatusCode, body::Frame};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
 
-use super::offload;
+use super::render::offload;
 use crate::{
+    core::admin::{TapEventName, TapLine, TapNotice, TappedBytes, TappedPeer, TappedRequest},
     io::http::{Endless, HttpResponse, reply, text},
     proxy::telemetry::{
-        Telemetry,
+        Record, Telemetry,
         tap::{MAX_TAPS, Tap, TapDetail, TapEvent, TapEventKind},
     },
 };
@@ -23,9 +26,10 @@ use crate::{
 const HEARTBEAT: Duration = Duration::from_millis(500);
 const BATCH: usize = 256;
 
+/// Lists the connections that are on record, and then streams live events.
 pub fn stream(telemetry: &Telemetry, query: &str) -> HttpResponse {
-    let asks = |word| query.split('&').any(|part| part == word);
-    let detail = if asks("firstBytes") {
+    let asks_for = |word| query.split('&').any(|part| part == word);
+    let detail = if asks_for("firstBytes") {
         TapDetail::FirstBytes
     } else {
         TapDetail::Events
@@ -36,76 +40,101 @@ pub fn stream(telemetry: &Telemetry, query: &str) -> HttpResponse {
             format_args!("{MAX_TAPS} taps are open already"),
         );
     };
-    let with_history = asks("history");
+    let wants_history = asks_for("history");
     let earlier = telemetry
         .connections()
         .into_iter()
-        .filter_map(move |record| {
-            let (time, what) = match record.closed_at() {
-                Some(time) => with_history.then_some((time, TapEventKind::Close))?,
-                None => (record.opened_at(), TapEventKind::Open),
-            };
-            Some(TapEvent { time, record, what })
-        });
-    let live = stream::once(async { format!("{}\n", json!({"event": "live"})) });
-    let earlier = stream::iter(earlier).chunks(BATCH).filter_map(lines);
-    let lines = earlier.chain(live).chain(stream::unfold(tap, next));
+        .map(latest_event)
+        .filter(move |event| wants_history || matches!(event.what, TapEventKind::Open));
+    let lines = stream::iter(earlier)
+        .chunks(BATCH)
+        .filter_map(render_batch)
+        .chain(stream::once(async { json_line(&TapNotice::Live) }))
+        .chain(stream::unfold(tap, next_batch));
     let body = StreamBody::new(lines.map(|text| Ok::<_, Infallible>(Frame::data(text.into()))));
     let mut response = reply(StatusCode::OK, "application/x-ndjson", "");
     response.extensions_mut().insert(Endless);
     response.map(|_| body.boxed_unsync())
 }
 
-async fn next(mut tap: Tap) -> Option<(String, Tap)> {
+/// The close of a connection that has closed, and otherwise its opening.
+fn latest_event(record: Arc<Record>) -> TapEvent {
+    let (time, what) = match record.closed_at() {
+        Some(time) => (time, TapEventKind::Close),
+        None => (record.opened_at(), TapEventKind::Open),
+    };
+    TapEvent { time, record, what }
+}
+
+/// Waits up to one heartbeat for live events, and returns their lines.
+async fn next_batch(mut tap: Tap) -> Option<(String, Tap)> {
     let mut events = Vec::new();
     let _ = tokio::time::timeout(HEARTBEAT, tap.events.recv_many(&mut events, BATCH)).await;
-    let mut text = lines(events).await?;
-    match tap.take_dropped() {
-        0 if text.is_empty() => text.push('\n'),
-        0 => {}
-        count => text += &format!("{}\n", json!({"event": "dropped", "count": count})),
+    let mut text = render_batch(events).await?;
+    let count = tap.take_dropped();
+    if count > 0 {
+        text += &json_line(&TapNotice::Dropped { count });
+    }
+    if text.is_empty() {
+        text.push('\n');
     }
     Some((text, tap))
 }
 
-async fn lines(events: Vec<TapEvent>) -> Option<String> {
+async fn render_batch(events: Vec<TapEvent>) -> Option<String> {
     if events.is_empty() {
         return Some(String::new());
     }
-    offload(move || events.iter().map(line).collect()).await
+    let render = move || {
+        let lines = events.iter().map(|event| json_line(&describe(event)));
+        lines.collect()
+    };
+    offload(render).await
 }
 
-fn line(TapEvent { time, record, what }: &TapEvent) -> String {
-    let (event, own) = match what {
-        TapEventKind::Open => ("open", None),
-        TapEventKind::Seen => ("seen", None),
-        TapEventKind::Audit => ("audit", None),
-        TapEventKind::Close => ("close", None),
-        TapEventKind::Peer(it) => (
-            "peer",
-            Some(json!({"identity": it.identity(), "plaintextReason": it.plaintext()})),
-        ),
-        TapEventKind::Request(it, endpoint) => {
-            let request = json!({
-                "version": it.version,
-                "method": it.request.method,
-                "path": it.request.path,
-                "status": it.status,
-                "grpcStatus": it.grpc_status,
-                "seconds": it.duration.as_secs_f64(),
-                "endpoint": endpoint,
-            });
-            ("request", Some(request))
-        }
-        TapEventKind::Bytes(from, bytes) => (
-            "bytes",
-            Some(json!({"from": from, "hex": hex::encode(bytes)})),
-        ),
+fn describe(event: &TapEvent) -> TapLine {
+    let time = event.time.max(SystemTime::UNIX_EPOCH);
+    let mut line = TapLine {
+        time: humantime::format_rfc3339_millis(time).to_string(),
+        connection: event.record.to_row(),
+        ..TapLine::default()
     };
-    let time = humantime::format_rfc3339_millis(*time.max(&SystemTime::UNIX_EPOCH)).to_string();
-    let mut line: Value = json!({"event": event, "time": time, "connection": record});
-    if let Some(own) = own {
-        line[event] = own;
-    }
-    format!("{line}\n")
+    let name = match &event.what {
+        TapEventKind::Open => TapEventName::Open,
+        TapEventKind::Seen => TapEventName::Seen,
+        TapEventKind::Audit => TapEventName::Audit,
+        TapEventKind::Close => TapEventName::Close,
+        TapEventKind::Peer(status) => {
+            line.peer = Some(TappedPeer {
+                identity: status.identity().cloned(),
+                plaintext_reason: status.plaintext().map(|reason| reason.as_str().into()),
+            });
+            TapEventName::Peer
+        }
+        TapEventKind::Request(exchange, endpoint) => {
+            line.request = Some(TappedRequest {
+                version: exchange.version.as_str().into(),
+                method: exchange.request.method.clone(),
+                path: exchange.request.path.clone(),
+                status: exchange.status,
+                grpc_status: exchange.grpc_status,
+                seconds: exchange.duration.as_secs_f64(),
+                endpoint: *endpoint,
+            });
+            TapEventName::Request
+        }
+        TapEventKind::Bytes(from, bytes) => {
+            line.bytes = Some(TappedBytes {
+                from: from.as_str().into(),
+                bytes: bytes.to_vec(),
+            });
+            TapEventName::Bytes
+        }
+    };
+    line.event = name.as_str().into();
+    line
+}
+
+fn json_line(value: &impl Serialize) -> String {
+    format!("{}\n", json!(value))
 }

@@ -3,19 +3,21 @@
 use std::{collections::BTreeMap, net::SocketAddr};
 
 use crate::{
-    core::decide::{Destination, advice::Traffic, decide, places},
+    core::{
+        admin::Traffic,
+        decide::{Destination, decide, places},
+    },
     proxy::outbound::Outbound,
 };
 
 /// One element for each destination that has carried anything, in either direction.
-pub fn list(
-    Outbound {
+pub fn list(outbound: &Outbound) -> Vec<Traffic> {
+    let Outbound {
         overrides,
         resolver,
         telemetry,
         ..
-    }: &Outbound,
-) -> Vec<Traffic> {
+    } = outbound;
     let (records, forgotten) = telemetry.connections_and_forgotten();
     let describe = |destination: SocketAddr| {
         let catalog = resolver.cached(destination.ip());
@@ -27,9 +29,10 @@ pub fn list(
             reason: decision.reason,
             carried: BTreeMap::new(),
             other_before: forgotten.ports.contains(&destination.port()),
-            places: catalog
-                .map(|catalog| places(&catalog, to))
-                .unwrap_or_default(),
+            places: match &catalog {
+                Some(catalog) => places(catalog, to),
+                None => Vec::new(),
+            },
         }
     };
     let mut by_destination = BTreeMap::new();

@@ -24,14 +24,16 @@ struct Sets {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum PortStatus {
+    /// Discovery knows the port, or the port has carried a byte.
     Proven,
-    /// It has its own series, though it has carried nothing.
+    /// The port has its own series, though it has carried nothing.
     Unproven,
-    /// It is counted as `other`.
+    /// The port is counted under the label `other`.
     Other,
 }
 
 impl UnknownPorts {
+    /// Gives a port series of its own if it has carried a byte, or if there is room.
     pub fn admit(&self, direction: Direction, port: u16) -> PortStatus {
         let mut sets = lock(&self.sets);
         let key = (direction, port);

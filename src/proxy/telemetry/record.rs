@@ -10,15 +10,16 @@ use std::{
 };
 
 use serde::{Serialize, Serializer};
+use serde_json::json;
 
-use super::legs::{LegDetails, PortTls};
+use super::legs::LegDetails;
 use crate::core::{
     access::RuleRef,
-    catalog::Name,
-    decide::{Decision, Declaration, advice::TUNNEL},
+    admin::{ConnectionRow, DeclarationRow, HTTP_TUNNEL, RuleRow, TlsRow, UNKNOWN_PROTOCOL},
+    decide::{Decision, Declaration},
     model::{
-        Admittance, Balancing, CloseCause, Closer, Direction, Fault, Handling, Plaintext,
-        PortHandling, Protocol, Reason, Side, Sides, TlsStatus, lock,
+        Admittance, Balancing, CloseCause, Closer, Direction, Fault, Handling, PortHandling,
+        Protocol, Side, Sides, TlsStatus, lock,
     },
     wire::name::Detail,
 };
@@ -32,6 +33,7 @@ pub struct ConnInfo {
     pub decision: Decision,
 }
 
+/// One connection, from its accept until it leaves the history.
 pub struct Record {
     pub id: u64,
     pub info: ConnInfo,
@@ -41,13 +43,14 @@ pub struct Record {
     state: Mutex<RecordState>,
 }
 
+/// What changes while a connection lasts.
 #[derive(Clone)]
 pub(super) struct RecordState {
     pub handling: Handling,
     pub observed: Option<Protocol>,
     pub detail: Option<Box<Detail>>,
     pub mismatch: bool,
-    /// Whether its HTTP/1 has ended in a CONNECT or an unknown upgrade.
+    /// Whether the connection's HTTP/1 has ended in a CONNECT or an unknown upgrade.
     pub is_tunnel: bool,
     /// The HTTP version in use, where the port declares the other.
     pub other_version: Option<Handling>,
@@ -55,7 +58,7 @@ pub(super) struct RecordState {
     pub websocket_close_code: Option<u16>,
     pub tls_status: Option<TlsStatus>,
     pub admittance: Option<Admittance>,
-    /// The rule that has admitted it.
+    /// The rule that admitted the connection.
     pub rule: Option<Arc<RuleRef>>,
     pub legs: Option<Box<LegDetails>>,
     pub close: Option<Close>,
@@ -74,8 +77,8 @@ pub(super) struct Close {
 pub enum Content {
     /// One protocol throughout.
     Named(Protocol),
-    /// HTTP/1, and then something else by agreement.
-    Tunnel,
+    /// HTTP/1, and then something else after a CONNECT or an upgrade.
+    HttpTunnel,
     Unknown,
 }
 
@@ -87,47 +90,10 @@ impl Content {
     pub fn name(self) -> &'static str {
         match self {
             Self::Named(protocol) => protocol.as_str(),
-            Self::Tunnel => TUNNEL,
-            Self::Unknown => "unknown",
+            Self::HttpTunnel => HTTP_TUNNEL,
+            Self::Unknown => UNKNOWN_PROTOCOL,
         }
     }
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct RecordJson<'a> {
-    id: u64,
-    direction: Direction,
-    client: SocketAddr,
-    listener: SocketAddr,
-    destination: SocketAddr,
-    service: Option<&'a Name>,
-    handling: Handling,
-    reason: Reason,
-    declared: Option<PortHandling>,
-    declarations: &'a [Declaration],
-    balancing: Balancing,
-    endpoint: Option<SocketAddr>,
-    through_cluster_ip: bool,
-    origin: Option<SocketAddr>,
-    tls: PortTls,
-    peer_identity: Option<&'a str>,
-    plaintext_reason: Option<Plaintext>,
-    access: Option<Admittance>,
-    access_rule: Option<&'a RuleRef>,
-    observed: Option<Protocol>,
-    detail: Option<&'a Detail>,
-    mismatch: bool,
-    fault: Option<Fault>,
-    notes: Vec<String>,
-    requests: u64,
-    bytes_from: Sides<u64>,
-    websocket_close_code: Option<u16>,
-    opened_at: String,
-    duration_seconds: f64,
-    open: bool,
-    closed_by: Option<Closer>,
-    close_cause: Option<CloseCause>,
 }
 
 impl Record {
@@ -147,13 +113,12 @@ impl Record {
             legs: None,
             close: None,
         });
-        let (bytes, requests) = Default::default();
         Self {
             id,
             info,
             opened: Instant::now(),
-            bytes,
-            requests,
+            bytes: Sides::default(),
+            requests: AtomicU64::new(0),
             state,
         }
     }
@@ -171,122 +136,145 @@ impl Record {
     }
 
     pub fn closed_at(&self) -> Option<SystemTime> {
-        self.state()
-            .close
-            .as_ref()
-            .map(|close| self.opened_at() + close.after)
+        let after = self.state().close.as_ref()?.after;
+        Some(self.opened_at() + after)
     }
 
-    /// `None` while it has carried nothing that says anything.
+    /// What the connection has carried. `None` until its bytes say anything.
     pub fn content(&self) -> Option<Content> {
         let state = self.state();
-        let is_lost = state.handling == Handling::Opaque && state.fault.is_some();
-        let is_quiet = self.bytes_from(Side::Client) == 0
-            && (self.bytes_from(Side::Server) == 0 || state.handling != Handling::Opaque);
-        match state.observed {
-            _ if state.is_tunnel => Some(Content::Tunnel),
-            Some(name) if !(name.is_http() && (state.mismatch || is_lost)) => {
-                Some(Content::Named(name))
-            }
-            _ if is_quiet && !state.mismatch => None,
-            // A request that has only begun is not yet something else.
-            None if state.handling != Handling::Opaque
-                && !state.mismatch
-                && self.info.decision.handling.is_http() =>
-            {
-                None
-            }
-            _ => Some(Content::Unknown),
+        if state.is_tunnel {
+            return Some(Content::HttpTunnel);
         }
+        let is_opaque = state.handling == Handling::Opaque;
+        if let Some(protocol) = state.observed {
+            let lost_framing = state.mismatch || (is_opaque && state.fault.is_some());
+            if !(protocol.is_http() && lost_framing) {
+                return Some(Content::Named(protocol));
+            }
+        }
+        if state.mismatch {
+            return Some(Content::Unknown);
+        }
+        let is_quiet = self.bytes_from(Side::Client) == 0
+            && (self.bytes_from(Side::Server) == 0 || !is_opaque);
+        // A request that has only begun is not yet something else.
+        let is_in_first_request =
+            state.observed.is_none() && !is_opaque && self.info.decision.handling.is_http();
+        if is_quiet || is_in_first_request {
+            return None;
+        }
+        Some(Content::Unknown)
     }
 
-    /// What was declared, what was observed, and how to mend it.
+    /// Says what was declared, what was observed, and how to fix the mismatch.
     pub(super) fn mismatch_note(&self, observed: Option<Protocol>) -> String {
-        self.info
-            .decision
-            .mismatch_note(self.info.destination.port(), observed)
+        let port = self.info.destination.port();
+        self.info.decision.mismatch_note(port, observed)
     }
 
-    fn notes(&self, state: &RecordState) -> Vec<String> {
-        let decision = &self.info.decision;
-        let mismatch = state.mismatch.then(|| self.mismatch_note(state.observed));
-        let version = state.other_version.map(|used| {
-            format!(
-                "{}, but the client speaks {used}, which is kept",
-                decision.grounds()
-            )
-        });
-        let fault = state.fault.map(|fault| fault.explanation().to_owned());
-        let detail = state
-            .close
-            .as_ref()
-            .and_then(|close| close.detail.as_deref().map(String::from));
-        let denial = state
-            .legs
-            .as_ref()
-            .and_then(|legs| legs.denial.as_deref().map(String::from));
-        decision
-            .warnings()
-            .into_iter()
-            .chain(
-                [mismatch, version, fault, denial, detail]
-                    .into_iter()
-                    .flatten(),
-            )
-            .collect()
-    }
-}
-
-impl Serialize for Record {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+    /// The connection as `/connections` and `/tap` show it.
+    pub fn to_row(&self) -> ConnectionRow {
         let state = self.state().clone();
-        let ConnInfo {
-            direction,
-            client,
-            listener,
-            destination,
-            ref decision,
-        } = self.info;
-        let age = self.opened.elapsed();
-        let close = state.close.as_ref();
+        let decision = &self.info.decision;
         let legs = state.legs.clone().unwrap_or_default();
+        let tls = legs.tls.unwrap_or_default();
         let tls_status = state.tls_status.as_ref();
-        let view = RecordJson {
+        let plaintext_reason = tls_status.and_then(TlsStatus::plaintext);
+        let close = state.close.as_ref();
+        let duration = match close {
+            Some(close) => close.after,
+            None => self.opened.elapsed(),
+        };
+        ConnectionRow {
             id: self.id,
-            direction,
-            client,
-            listener,
-            destination,
-            service: decision.service.as_ref(),
-            handling: state.handling,
-            reason: decision.reason,
-            declared: Some(decision.handling).filter(|handling| *handling != PortHandling::Sniff),
-            declarations: &decision.declarations,
-            balancing: legs.balancing.unwrap_or(Balancing::Pinned),
+            direction: self.info.direction.as_str().into(),
+            client: Some(self.info.client),
+            listener: Some(self.info.listener),
+            destination: Some(self.info.destination),
+            service: decision.service.as_ref().map(ToString::to_string),
+            handling: state.handling.as_str().into(),
+            reason: decision.reason.as_str().into(),
+            declared: match decision.handling {
+                PortHandling::Sniff => None,
+                declared => Some(declared.as_str().into()),
+            },
+            declarations: decision.declarations.iter().map(declaration_row).collect(),
+            balancing: legs.balancing.unwrap_or(Balancing::Pinned).as_str().into(),
             endpoint: legs.endpoint,
             through_cluster_ip: legs.through_cluster_ip,
             origin: legs.origin,
-            tls: legs.tls.unwrap_or_default(),
-            peer_identity: tls_status
-                .and_then(TlsStatus::identity)
-                .map(|identity| &**identity),
-            plaintext_reason: tls_status.and_then(TlsStatus::plaintext),
-            access: state.admittance,
-            access_rule: state.rule.as_deref(),
-            observed: state.observed,
-            detail: state.detail.as_deref(),
+            tls: TlsRow {
+                terminated: tls.terminated,
+                originated: tls.originated,
+            },
+            peer_identity: tls_status.and_then(TlsStatus::identity).cloned(),
+            plaintext_reason: plaintext_reason.map(|reason| reason.as_str().into()),
+            access: state.admittance.map(|access| access.as_str().into()),
+            access_rule: state.rule.as_deref().map(rule_row),
+            observed: state.observed.map(|protocol| protocol.as_str().into()),
+            detail: state.detail.as_ref().map(|detail| json!(detail)),
             mismatch: state.mismatch,
-            fault: state.fault,
+            fault: state.fault.map(|fault| fault.as_str().into()),
             notes: self.notes(&state),
             requests: self.requests.load(Relaxed),
             bytes_from: Sides::from_fn(|side| self.bytes_from(side)),
             websocket_close_code: state.websocket_close_code,
             opened_at: humantime::format_rfc3339_millis(self.opened_at()).to_string(),
-            duration_seconds: close.map_or(age, |close| close.after).as_secs_f64(),
+            duration_seconds: duration.as_secs_f64(),
             open: close.is_none(),
-            closed_by: close.map(|close| close.by),
-            close_cause: close.map(|close| close.cause),
-        };
-        view.serialize(serializer)
+            closed_by: close.map(|close| close.by.as_str().into()),
+            close_cause: close.map(|close| close.cause.as_str().into()),
+        }
+    }
+
+    fn notes(&self, state: &RecordState) -> Vec<String> {
+        let decision = &self.info.decision;
+        let mut notes = decision.warnings();
+        if state.mismatch {
+            notes.push(self.mismatch_note(state.observed));
+        }
+        if let Some(used) = state.other_version {
+            let grounds = decision.grounds();
+            notes.push(format!(
+                "{grounds}, but the client speaks {used}, which is kept"
+            ));
+        }
+        if let Some(fault) = state.fault {
+            notes.push(fault.explanation().to_owned());
+        }
+        if let Some(legs) = &state.legs
+            && let Some(denial) = &legs.denial
+        {
+            notes.push(denial.to_string());
+        }
+        if let Some(close) = &state.close
+            && let Some(detail) = &close.detail
+        {
+            notes.push(detail.to_string());
+        }
+        notes
+    }
+}
+
+impl Serialize for Record {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.to_row().serialize(serializer)
+    }
+}
+
+fn declaration_row(declaration: &Declaration) -> DeclarationRow {
+    DeclarationRow {
+        kind: declaration.kind.as_str().into(),
+        object: declaration.object.to_string(),
+        service: declaration.service.as_ref().map(ToString::to_string),
+        app_protocol: declaration.app_protocol.clone(),
+    }
+}
+
+fn rule_row(rule: &RuleRef) -> RuleRow {
+    RuleRow {
+        policy: rule.policy.clone(),
+        index: rule.index,
     }
 }

@@ -11,7 +11,7 @@ use std::{
 
 use tokio::sync::mpsc;
 
-use super::Record;
+use super::record::Record;
 use crate::core::{
     model::{Side, TlsStatus, lock},
     wire::Exchange,
@@ -26,14 +26,14 @@ const QUEUED_EVENTS: usize = 4096;
 #[derive(Clone)]
 pub enum TapEventKind {
     Open,
-    /// What it carries has got a name.
+    /// The connection's protocol has been recognised.
     Seen,
-    /// Its leg to or from another pod is made, or is now another.
+    /// The connection has a new leg to or from another pod.
     Peer(TlsStatus),
-    /// With its endpoint, if the proxy chose one.
+    /// A request has ended. The address is its endpoint, if the proxy chose one.
     Request(Exchange, Option<SocketAddr>),
     Bytes(Side, Box<[u8]>),
-    /// It would be denied if its pod's policies were enforced.
+    /// The connection would be denied if its pod's policies were enforced.
     Audit,
     Close,
 }
@@ -48,19 +48,20 @@ pub struct TapEvent {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TapDetail {
     Events,
-    /// Each side's first bytes too.
+    /// The events, and each side's first bytes.
     FirstBytes,
 }
 
 /// The taps that are open.
 #[derive(Default)]
 pub struct Taps {
-    outlets: Mutex<Vec<Outlet>>,
+    subscribers: Mutex<Vec<Subscriber>>,
     open: AtomicUsize,
     wanting_bytes: AtomicUsize,
 }
 
-struct Outlet {
+/// The sending end of one tap.
+struct Subscriber {
     events: mpsc::Sender<TapEvent>,
     dropped: Arc<AtomicU64>,
     wants_bytes: bool,
@@ -75,20 +76,20 @@ pub struct Tap {
 impl Taps {
     /// Opens a tap, unless there are too many.
     pub fn open(&self, detail: TapDetail) -> Option<Tap> {
-        let mut outlets = lock(&self.outlets);
-        self.tidy(&mut outlets);
-        if outlets.len() >= MAX_TAPS {
+        let mut subscribers = lock(&self.subscribers);
+        self.prune_and_count(&mut subscribers);
+        if subscribers.len() >= MAX_TAPS {
             return None;
         }
         let (sender, events) = mpsc::channel(QUEUED_EVENTS);
         let dropped = Arc::<AtomicU64>::default();
         let wants_bytes = detail == TapDetail::FirstBytes;
-        outlets.push(Outlet {
+        subscribers.push(Subscriber {
             events: sender,
             dropped: dropped.clone(),
             wants_bytes,
         });
-        self.tidy(&mut outlets);
+        self.prune_and_count(&mut subscribers);
         Some(Tap { events, dropped })
     }
 
@@ -110,28 +111,32 @@ impl Taps {
     #[cold]
     fn deliver(&self, record: &Arc<Record>, what: &TapEventKind) {
         let time = SystemTime::now();
-        let mut outlets = lock(&self.outlets);
-        self.tidy(&mut outlets);
-        for outlet in outlets
-            .iter()
-            .filter(|outlet| outlet.wants_bytes || !matches!(what, TapEventKind::Bytes(..)))
-        {
+        let mut subscribers = lock(&self.subscribers);
+        self.prune_and_count(&mut subscribers);
+        for subscriber in subscribers.iter() {
+            if matches!(what, TapEventKind::Bytes(..)) && !subscriber.wants_bytes {
+                continue;
+            }
             let event = TapEvent {
                 time,
                 record: record.clone(),
                 what: what.clone(),
             };
-            if outlet.events.try_send(event).is_err() {
-                outlet.dropped.fetch_add(1, Relaxed);
+            if subscriber.events.try_send(event).is_err() {
+                subscriber.dropped.fetch_add(1, Relaxed);
             }
         }
     }
 
-    fn tidy(&self, outlets: &mut Vec<Outlet>) {
-        outlets.retain(|outlet| !outlet.events.is_closed());
-        self.open.store(outlets.len(), Relaxed);
+    /// Drops the taps whose readers have gone, and updates the counts that traffic reads.
+    fn prune_and_count(&self, subscribers: &mut Vec<Subscriber>) {
+        subscribers.retain(|subscriber| !subscriber.events.is_closed());
+        self.open.store(subscribers.len(), Relaxed);
         self.wanting_bytes.store(
-            outlets.iter().filter(|outlet| outlet.wants_bytes).count(),
+            subscribers
+                .iter()
+                .filter(|subscriber| subscriber.wants_bytes)
+                .count(),
             Relaxed,
         );
     }

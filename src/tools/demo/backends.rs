@@ -7,7 +7,10 @@ use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 use http_body_util::{BodyExt, Full};
 use hyper::{
-    HeaderMap, Request, Response, body::Incoming, header::HeaderValue, service::service_fn,
+    HeaderMap, Request, Response,
+    body::Incoming,
+    header::{CONTENT_TYPE, HeaderName, HeaderValue},
+    service::service_fn,
 };
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
@@ -18,22 +21,22 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 
-use super::{ANY_PORT, Traffic};
+use super::scenario::{ANY_PORT, DemoProtocol};
 
-pub async fn start(traffic: Traffic) -> io::Result<SocketAddr> {
+pub async fn start(protocol: DemoProtocol) -> io::Result<SocketAddr> {
     let listener = TcpListener::bind(ANY_PORT).await?;
     let address = listener.local_addr()?;
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            tokio::spawn(serve(traffic, stream));
+            tokio::spawn(serve(protocol, stream));
         }
     });
     Ok(address)
 }
 
-async fn serve(traffic: Traffic, mut stream: TcpStream) -> Result<()> {
-    match traffic {
-        Traffic::Kafka => {
+async fn serve(protocol: DemoProtocol, mut stream: TcpStream) -> Result<()> {
+    match protocol {
+        DemoProtocol::Kafka => {
             let mut header = [0; 12];
             stream.read_exact(&mut header).await?;
             // ApiVersions v0: the request's correlation id, no error, and no APIs.
@@ -41,7 +44,7 @@ async fn serve(traffic: Traffic, mut stream: TcpStream) -> Result<()> {
                 .write_all(&[&[0, 0, 0, 10], &header[8..], &[0; 6]].concat())
                 .await?;
         }
-        Traffic::Zookeeper => {
+        DemoProtocol::Zookeeper => {
             stream.read_exact(&mut [0; 49]).await?;
             // A ConnectResponse: version 0, a timeout of 30 s, session 1, and a password.
             let response = [
@@ -50,15 +53,15 @@ async fn serve(traffic: Traffic, mut stream: TcpStream) -> Result<()> {
             ];
             stream.write_all(&response.concat()).await?;
         }
-        Traffic::Mysql => stream.write_all(b"\x0c\0\0\0\x0a8.4.0-demo\0").await?,
-        Traffic::Http1 | Traffic::Grpc => {
+        DemoProtocol::Mysql => stream.write_all(b"\x0c\0\0\0\x0a8.4.0-demo\0").await?,
+        DemoProtocol::Http1 | DemoProtocol::Grpc => {
             let server = auto::Builder::new(TokioExecutor::new());
             let served = server
                 .serve_connection(TokioIo::new(stream), service_fn(respond))
                 .await;
             return served.map_err(anyhow::Error::from_boxed);
         }
-        Traffic::Websocket => {
+        DemoProtocol::Websocket => {
             let mut socket = tokio_tungstenite::accept_async(stream).await?;
             while let Some(message) = socket.next().await.transpose()? {
                 if message.is_text() {
@@ -75,15 +78,10 @@ async fn serve(traffic: Traffic, mut stream: TcpStream) -> Result<()> {
 async fn respond(
     request: Request<Incoming>,
 ) -> Result<Response<impl hyper::body::Body<Data = Bytes, Error = Infallible>>, Infallible> {
-    let is_grpc = request
-        .headers()
-        .get("content-type")
-        .is_some_and(|it| it == "application/grpc");
+    let is_grpc =
+        request.headers().get(CONTENT_TYPE) == Some(&HeaderValue::from_static("application/grpc"));
     let (body, trailers) = if is_grpc {
-        let status = (
-            hyper::header::HeaderName::from_static("grpc-status"),
-            HeaderValue::from(0),
-        );
+        let status = (HeaderName::from_static("grpc-status"), HeaderValue::from(0));
         (
             Bytes::from_static(&[0; 5]),
             Some(Ok(HeaderMap::from_iter([status]))),

@@ -1,192 +1,160 @@
 //! `explain --from`: whether a call is allowed, and by which rule.
 
-use std::{net::IpAddr, str::FromStr, sync::Arc};
+use std::{net::IpAddr, sync::Arc};
 
 use anyhow::{Context, Result};
-use serde::Serialize;
 
+use super::{
+    question::CallerRef,
+    read::Evidence,
+    report::{AccessReport, Explanation},
+};
 use crate::{
     core::{
-        access::{
-            self, AccessPolicy, AccessTable, Call, Denial, Gap, PodPolicies, RuleRef, Source,
-            Verdict,
-        },
+        access::{self, AccessTable, Call, Denial, Gap, PodPolicies, Source, Verdict},
         catalog::Name,
-        config::values,
-        model::{Account, named_enum},
+        model::Account,
     },
-    tools::inventory::{Inventory, PodEntry},
+    tools::cluster::{Cluster, PodInfo},
 };
 
-/// Who calls.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum CallerRef {
-    Account(Account),
-    Pod {
-        namespace: Option<String>,
-        name: String,
-    },
-    /// A client with no mutual TLS.
-    Address(IpAddr),
-}
-
-named_enum! {
-    Outcome {
-        Allowed = "allowed",
-        Denied = "denied",
-        Unknown = "unknown",
-    }
-}
-
-#[derive(Clone, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Access {
-    #[serde(rename = "access")]
-    pub outcome: Outcome,
-    #[serde(rename = "accessWhy")]
-    pub why: String,
-    #[serde(rename = "accessRule")]
-    rule: Option<Arc<RuleRef>>,
-    /// Whether it is allowed only because the policies are in `Audit` mode.
-    would_deny: bool,
-}
-
 /// A caller, with the addresses that it is known to have.
-pub struct Client {
+struct Caller {
+    /// `None` for a caller with no mTLS.
     account: Option<Account>,
     addresses: Vec<IpAddr>,
 }
 
 /// One port of a pod that a call can lead to.
-pub struct Server<'a> {
-    pub pod: &'a PodEntry,
-    /// A workload's manifest has none.
-    pub ip: Option<IpAddr>,
-    pub port: u16,
+struct Server<'a> {
+    pod: &'a PodInfo,
+    /// `None` for a workload's manifest.
+    ip: Option<IpAddr>,
+    port: u16,
 }
 
-impl FromStr for CallerRef {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim();
-        if let Ok(ip) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
-            return Ok(Self::Address(ip.to_canonical()));
-        }
-        if let Some(account) = Account::from_spiffe_id(text) {
-            return Ok(Self::Account(account));
-        }
-        match text.split('/').collect::<Vec<_>>()[..] {
-            ["pod", name] => Ok(Self::Pod {
-                namespace: None,
-                name: values::object_name(name)?,
-            }),
-            ["pod", namespace, name] => Ok(Self::Pod {
-                namespace: Some(values::namespace(namespace)?),
-                name: values::object_name(name)?,
-            }),
-            [namespace, name] => Ok(Self::Account(Account {
-                namespace: values::namespace(namespace)?.into(),
-                name: values::object_name(name)?.into(),
-            })),
-            _ => {
-                Err("expected NAMESPACE/ACCOUNT, pod/[NAMESPACE/]NAME or an IP address".to_owned())
-            }
+/// Says what the pods behind `port` do with a call from `caller`.
+pub fn check(evidence: &Evidence, port: &Explanation, caller: &CallerRef) -> Result<AccessReport> {
+    if let Some(error) = &evidence.policy_error {
+        return Ok(AccessReport::unknown(error.to_string()));
+    }
+    let cluster = &evidence.cluster;
+    let mut servers = Vec::new();
+    for endpoint in &port.endpoints {
+        let ip = endpoint.address.ip();
+        let Some(pod) = endpoint.pod.as_ref().and_then(|name| cluster.pod(name)) else {
+            return Ok(AccessReport::unknown(format!("no Pod is known at {ip}")));
+        };
+        servers.push(Server {
+            pod,
+            ip: Some(ip),
+            port: endpoint.address.port(),
+        });
+    }
+    if servers.is_empty()
+        && let Some(service) = &port.service
+        && let Some(number) = port.service_port
+    {
+        for target in cluster.manifest_targets(service, number) {
+            servers.push(Server {
+                pod: target.pod,
+                ip: None,
+                port: target.port,
+            });
         }
     }
+    let mut reports = Vec::new();
+    for server in servers {
+        let caller = Caller::find(caller, evidence, &server.pod.name.namespace)?;
+        reports.push(server.check(&caller, cluster));
+    }
+    Ok(combine(&reports, "the endpoint")
+        .unwrap_or_else(|| AccessReport::unknown("it leads to no pod")))
 }
 
-impl CallerRef {
-    pub fn namespace(&self) -> Option<&str> {
-        match self {
-            Self::Account(account) => Some(&account.namespace),
-            Self::Pod { namespace, .. } => namespace.as_deref(),
-            Self::Address(_) => None,
-        }
-    }
+/// The report that holds for all of `reports`. If they differ, says that it depends on `variable`.
+fn combine(reports: &[AccessReport], variable: &str) -> Option<AccessReport> {
+    let first = reports
+        .iter()
+        .find(|report| report.would_deny)
+        .or(reports.first())?;
+    let Some(other) = reports.iter().find(|other| other.outcome != first.outcome) else {
+        return Some(first.clone());
+    };
+    Some(AccessReport::unknown(format!(
+        "it depends on {variable}: {}; but {}",
+        first.why, other.why
+    )))
+}
 
+impl Caller {
     /// `home` is the namespace of a pod that names none.
-    pub fn find(&self, inventory: &Inventory, home: &str) -> Result<Client> {
-        Ok(match self {
-            Self::Address(ip) => Client {
+    fn find(caller: &CallerRef, evidence: &Evidence, home: &str) -> Result<Self> {
+        let snapshots = [&evidence.callers, &evidence.cluster].into_iter();
+        match caller {
+            CallerRef::Address(ip) => Ok(Self {
                 account: None,
                 addresses: vec![*ip],
-            },
-            Self::Account(account) => {
-                let pods = inventory.pods.iter().filter(|pod| pod.account == *account);
-                let addresses = pods.flat_map(|pod| &pod.ips).copied().collect();
-                Client {
+            }),
+            CallerRef::Account(account) => {
+                let pods = snapshots
+                    .flat_map(Cluster::active_pods)
+                    .filter(|pod| pod.account == *account);
+                Ok(Self {
                     account: Some(account.clone()),
-                    addresses,
-                }
+                    addresses: pods.flat_map(|pod| &pod.ips).copied().collect(),
+                })
             }
-            Self::Pod { namespace, name } => {
-                let namespace = namespace.as_deref().unwrap_or(home).into();
+            CallerRef::Pod { namespace, name } => {
                 let name = Name {
                     name: name.as_str().into(),
-                    namespace,
+                    namespace: namespace.as_deref().unwrap_or(home).into(),
                 };
-                let pod = inventory
-                    .pod(&name)
+                let mut found = snapshots.filter_map(|snapshot| snapshot.pod(&name));
+                let pod = found
+                    .next()
                     .with_context(|| format!("no pod {name} is known"))?;
-                let account = pod.is_meshed().then(|| pod.account.clone());
-                Client {
-                    account,
+                Ok(Self {
+                    account: if pod.has_mtls() {
+                        Some(pod.account.clone())
+                    } else {
+                        None
+                    },
                     addresses: pod.ips.clone(),
-                }
+                })
             }
-        })
-    }
-}
-
-impl Access {
-    pub fn unknown(why: impl Into<String>) -> Self {
-        Self::new(Outcome::Unknown, why)
-    }
-
-    fn new(outcome: Outcome, why: impl Into<String>) -> Self {
-        Self {
-            outcome,
-            why: why.into(),
-            rule: None,
-            would_deny: false,
         }
     }
 
-    /// What holds for all of `each`. Where they differ, it depends on `what`.
-    pub fn agreed(each: Vec<Self>, what: &str) -> Option<Self> {
-        let first = each
-            .iter()
-            .find(|access| access.would_deny)
-            .or(each.first())?;
-        let Some(other) = each.iter().find(|other| other.outcome != first.outcome) else {
-            return Some(first.clone());
-        };
-        Some(Self::unknown(format!(
-            "it depends on {what}: {}; but {}",
-            first.why, other.why
-        )))
+    /// The addresses from which it may call `server`: those of the same family, or else its first.
+    fn addresses_for(&self, server: Option<IpAddr>) -> Vec<IpAddr> {
+        let mut addresses = self.addresses.clone();
+        if let Some(server) = server {
+            addresses.retain(|address| address.is_ipv4() == server.is_ipv4());
+        }
+        if addresses.is_empty() {
+            addresses.extend(self.addresses.first());
+        }
+        addresses
     }
 }
 
 impl Server<'_> {
-    /// Judges a call under the policies of this pod's namespace.
-    pub fn judge<'a>(
-        &self,
-        client: &Client,
-        policies: impl Iterator<Item = &'a Arc<AccessPolicy>>,
-    ) -> Access {
+    /// Checks a call from each of the caller's addresses, under the policies of this pod's namespace.
+    fn check(&self, caller: &Caller, cluster: &Cluster) -> AccessReport {
+        let policies = cluster
+            .policies()
+            .filter(|policy| policy.name.namespace == self.pod.name.namespace);
         let table = AccessTable::new(PodPolicies::select(policies, &self.pod.profile));
-        let is_same_family = |ip: &&IpAddr| self.ip.is_none_or(|own| own.is_ipv4() == ip.is_ipv4());
-        let mut addresses: Vec<_> = client.addresses.iter().filter(is_same_family).collect();
-        if addresses.is_empty() {
-            addresses.extend(client.addresses.first());
-        }
-        let account = client.account.as_ref().filter(|_| self.pod.is_meshed());
-        // Sidecars take no other trust domain than their own, so any will do.
-        let identity = account.map(|account| Arc::from(account.spiffe_id("cluster.local")));
-        let judge = |address| {
-            self.judge_call(
+        let identity = match &caller.account {
+            // Sidecars accept no trust domain but their own, so any will do here.
+            Some(account) if self.pod.has_mtls() => {
+                Some(Arc::from(account.spiffe_id("cluster.local")))
+            }
+            _ => None,
+        };
+        let check_from = |address| {
+            self.check_call(
                 &table,
                 &Call {
                     identity: identity.clone(),
@@ -195,63 +163,72 @@ impl Server<'_> {
                 },
             )
         };
-        let each = addresses
+        let reports: Vec<_> = caller
+            .addresses_for(self.ip)
             .into_iter()
-            .map(|address| judge(Some(*address)))
+            .map(Some)
+            .map(check_from)
             .collect();
-        Access::agreed(each, "the caller's address").unwrap_or_else(|| judge(None))
+        combine(&reports, "the caller's address").unwrap_or_else(|| check_from(None))
     }
 
-    fn judge_call(&self, table: &AccessTable, call: &Call) -> Access {
+    fn check_call(&self, table: &AccessTable, call: &Call) -> AccessReport {
         let pod = self.pod;
-        let unguarded = |why: &str| Access::new(Outcome::Allowed, format!("{pod} {why}"));
-        let Some(sidecar) = &pod.sidecar else {
+        let unguarded = |why: &str| AccessReport::allowed(format!("{pod} {why}"));
+        let Some(sidecar) = pod.sidecar() else {
             return unguarded(Gap::NoSidecar.explanation());
         };
-        if sidecar
-            .skipped_ports
-            .iter()
-            .any(|range| range.contains(&call.port))
-        {
+        if sidecar.skips_port(call.port) {
             return unguarded("skips this port, so no policy applies");
         }
-        let skipped = &sidecar.skipped_sources;
         if call.identity.is_none()
-            && call
-                .address
-                .is_some_and(|ip| skipped.iter().any(|network| network.contains(&ip)))
+            && let Some(address) = call.address
+            && sidecar
+                .skipped_sources
+                .iter()
+                .any(|network| network.contains(&address))
         {
             return unguarded("skips this address, so no policy applies");
         }
+
         let verdict = access::authorize(&sidecar.plaintext, Some(table), call);
-        let why = verdict
-            .denial()
-            .map(|denial| access::explain(denial, Some(table), call));
-        let why = why.unwrap_or_default();
-        let rules = table.deciding().flat_map(|policy| &policy.rules);
-        let mut sources = rules
-            .filter(|rule| rule.covers(call.port))
-            .flat_map(|rule| &rule.from);
-        let cidr =
-            sources.find(|source| call.address.is_none() && matches!(source, Source::Cidr(_)));
-        match (verdict, pod.profile.gap, cidr) {
-            (Verdict::Denied(Denial::Plaintext), ..) => Access::new(Outcome::Denied, why),
-            (Verdict::Unrestricted, ..) => unguarded("is selected by no AccessPolicy"),
-            (_, Some(gap @ (Gap::OldSidecar | Gap::NoController)), _) => {
-                unguarded(gap.explanation())
-            }
-            (Verdict::Allowed(rule), ..) => Access {
+        let why = match verdict.denial() {
+            Some(denial) => access::explain(denial, Some(table), call),
+            None => String::new(),
+        };
+        // With any gap but a skip, the sidecar never gets its policies.
+        let total_gap = pod
+            .profile
+            .gap
+            .filter(|gap| !matches!(gap, Gap::SkippedPort | Gap::SkippedCidr));
+        match (verdict, total_gap) {
+            (Verdict::Denied(Denial::Plaintext), _) => AccessReport::denied(why),
+            (Verdict::Unrestricted, _) => unguarded("is selected by no AccessPolicy"),
+            (_, Some(gap)) => unguarded(gap.explanation()),
+            (Verdict::Allowed(rule), None) => AccessReport {
                 rule: Some(rule.clone()),
-                ..Access::new(Outcome::Allowed, format!("{rule} admits {call}"))
+                ..AccessReport::allowed(format!("{rule} admits {call}"))
             },
-            (Verdict::Audited, ..) => Access {
+            (Verdict::Audited, None) => AccessReport {
                 would_deny: true,
-                ..Access::new(Outcome::Allowed, format!("{why}, but that is only audited"))
+                ..AccessReport::allowed(format!("{why}, but that is only audited"))
             },
-            (Verdict::Denied(_), _, Some(cidr)) => {
-                Access::unknown(format!("{why}, unless it calls from a CIDR such as {cidr}"))
-            }
-            (Verdict::Denied(_), _, None) => Access::new(Outcome::Denied, why),
+            (Verdict::Denied(_), None) => match admitted_cidr(table, call.port) {
+                Some(cidr) if call.address.is_none() => AccessReport::unknown(format!(
+                    "{why}, unless it calls from a CIDR such as {cidr}"
+                )),
+                _ => AccessReport::denied(why),
+            },
         }
     }
+}
+
+/// The first CIDR that a rule admits to `port`.
+fn admitted_cidr(table: &AccessTable, port: u16) -> Option<&Source> {
+    table
+        .deciding()
+        .flat_map(|policy| &policy.rules)
+        .filter(|rule| rule.covers(port))
+        .flat_map(|rule| &rule.from)
+        .find(|source| matches!(source, Source::Cidr(_)))
 }

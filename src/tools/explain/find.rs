@@ -1,66 +1,122 @@
 //! From a target to the ports that it stands for.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{collections::BTreeSet, net::SocketAddr, ptr};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::{Explanation, Subject, World, subject::What};
+use super::{
+    access,
+    ports::{Explainer, Host},
+    question::Question,
+    read::Evidence,
+    report::Explanation,
+    subject::SubjectKind,
+};
 use crate::{
     core::{
-        catalog::{Name, NotFound},
+        access::LabelSelector,
+        catalog::{Catalog, Name, NotFound, ServicePort},
         model::{PortRef, ServiceTarget},
     },
-    tools::{inventory::PodEntry, source::within, target::PodGroup},
+    tools::{
+        cluster::{Cluster, PodInfo, has_labels, within},
+        target::PodGroup,
+    },
 };
 
-impl World<'_> {
-    pub(super) fn explain(
+struct Finder<'a> {
+    explainer: Explainer<'a>,
+    cluster: &'a Cluster,
+    catalog: &'a Catalog,
+    /// `None` stands for all.
+    namespace: Option<&'a str>,
+    /// `None` stands for all.
+    port: Option<&'a PortRef>,
+}
+
+/// A port that a slice, a container or an override names for some address.
+struct KnownPort<'a> {
+    /// Empty if the port has none.
+    name: &'a str,
+    number: u16,
+}
+
+/// Answers a question, with one explanation for each port that its target stands for.
+pub fn explain(evidence: &Evidence, question: &Question) -> Result<Vec<Explanation>> {
+    let cluster = &evidence.cluster;
+    let client_namespace = evidence.client_namespace.as_deref().map(Into::into);
+    let catalog = &cluster.catalog().clone().seen_from(client_namespace);
+    let finder = Finder {
+        explainer: Explainer {
+            cluster,
+            catalog,
+            question,
+        },
+        cluster,
+        catalog,
+        namespace: evidence.namespace.as_deref(),
+        port: question.subject.port.as_ref(),
+    };
+    let mut ports = finder.find(&question.subject.kind, evidence.selector.as_ref())?;
+    ensure!(
+        question.request.is_none() || ports.iter().any(|port| port.request.is_some()),
+        "routes apply only to requests to a Service, so --request needs one"
+    );
+    if let Some(caller) = &question.caller {
+        for port in &mut ports {
+            port.access = Some(access::check(evidence, port, caller)?);
+        }
+    }
+    Ok(ports)
+}
+
+impl<'a> Finder<'a> {
+    fn find(
         &self,
-        subject: &Subject,
-        namespace: Option<&str>,
+        subject: &SubjectKind,
+        selector: Option<&LabelSelector>,
     ) -> Result<Vec<Explanation>> {
-        let port = subject.port.as_ref();
-        match &subject.what {
-            What::Address(ip) => self.addresses(&ip.to_string(), &[(*ip, self.pod_at(*ip))], port),
-            What::Service(name) => self.service(self.catalog.service(name, namespace)?, port),
-            What::Pod(name) => self.pod(name, namespace, port)?.with_context(|| {
-                format!(
-                    "no pod {name:?} with an address is known{}",
-                    within(namespace)
-                )
-            }),
-            What::Either(name) => match self.catalog.service(name, namespace) {
-                Err(NotFound::Service(_)) => self.pod(name, namespace, port)?.with_context(|| {
-                    let place = within(namespace);
+        let place = within(self.namespace);
+        match subject {
+            SubjectKind::Address(ip) => {
+                let hosts = [self.explainer.host(*ip)];
+                self.host_ports(&ip.to_string(), &hosts, |port| {
+                    SocketAddr::new(*ip, port).to_string()
+                })
+            }
+            SubjectKind::Service(name) => self.service(self.catalog.service(name, self.namespace)?),
+            SubjectKind::Pod(name) => self
+                .pod(name)?
+                .with_context(|| format!("no pod {name:?} with an address is known{place}")),
+            SubjectKind::ServiceOrPod(name) => match self.catalog.service(name, self.namespace) {
+                Err(NotFound::Service(_)) => self.pod(name)?.with_context(|| {
                     format!("no Service, EndpointSlice or pod is known for {name:?}{place}")
                 }),
-                found => self.service(found?, port),
+                found => self.service(found?),
             },
-            What::Member { hostname, service } => self.member(hostname, service, namespace, port),
-            What::Pods(group) => self.group(group, namespace, port),
-            What::Namespace => self.namespace(namespace),
+            SubjectKind::Hostname { hostname, service } => self.hostname(hostname, service),
+            SubjectKind::Pods(group) => self.group(group, selector),
+            SubjectKind::Namespace => self.all_services(),
         }
     }
 
-    fn namespace(&self, namespace: Option<&str>) -> Result<Vec<Explanation>> {
-        let all = self.catalog.service_ports();
-        let mut ports: Vec<_> = all
-            .filter(|port| is_within(port.service, namespace))
+    fn all_services(&self) -> Result<Vec<Explanation>> {
+        let mut ports: Vec<_> = self
+            .catalog
+            .service_ports()
+            .filter(|port| self.is_in_scope(port.service))
             .collect();
         ensure!(
             !ports.is_empty(),
             "no Service with a TCP port is known{}",
-            within(namespace)
+            within(self.namespace)
         );
         ports.sort_by_key(|port| (&port.service.namespace, &port.service.name, port.number));
-        Ok(ports
-            .into_iter()
-            .map(|port| self.service_port(port))
-            .collect())
+        Ok(self.service_ports(ports))
     }
 
-    fn service(&self, service: &Name, port: Option<&PortRef>) -> Result<Vec<Explanation>> {
-        let ports: Vec<_> = match port {
+    fn service(&self, service: &Name) -> Result<Vec<Explanation>> {
+        let ports: Vec<_> = match self.port {
             None => self.catalog.ports_of(service).collect(),
             Some(port) => vec![self.catalog.service_port(&ServiceTarget {
                 name: service.name.to_string(),
@@ -69,156 +125,233 @@ impl World<'_> {
             })?],
         };
         ensure!(!ports.is_empty(), "Service {service} has no TCP port");
-        Ok(ports
-            .into_iter()
-            .map(|port| self.service_port(port))
-            .collect())
+        Ok(self.service_ports(ports))
     }
 
-    /// `None` if there is no such pod.
-    fn pod(
-        &self,
-        name: &str,
-        namespace: Option<&str>,
-        port: Option<&PortRef>,
-    ) -> Result<Option<Vec<Explanation>>> {
-        let found = self.pod_addresses(|pod| &*pod.name == name && is_within(pod, namespace));
-        let Some((_, pod)) = found.first() else {
+    /// Explains the pod of this name, or returns `None` if there is no such pod.
+    fn pod(&self, name: &str) -> Result<Option<Vec<Explanation>>> {
+        let hosts = self.hosts(|pod| &*pod.name == name && self.is_in_scope(pod));
+        let Some(first) = hosts.first() else {
             return Ok(None);
         };
-        ensure!(
-            found.iter().all(|(_, other)| other == pod),
-            "a pod {name:?} is in several namespaces; choose one with -n"
-        );
-        self.addresses(&format!("pod/{name}"), &found, port)
-            .map(Some)
+        if hosts.iter().any(|host| host.pod != first.pod) {
+            bail!("a pod {name:?} is in several namespaces; choose one with -n");
+        }
+        self.pod_ports(&format!("pod/{name}"), &hosts).map(Some)
     }
 
-    fn member(
-        &self,
-        hostname: &str,
-        service: &str,
-        namespace: Option<&str>,
-        port: Option<&PortRef>,
-    ) -> Result<Vec<Explanation>> {
-        let service = self.catalog.service(service, namespace)?;
-        let endpoints = self
+    /// Explains the pod that has this name in DNS under a headless Service.
+    fn hostname(&self, hostname: &str, service: &str) -> Result<Vec<Explanation>> {
+        let service = self.catalog.service(service, self.namespace)?;
+        let pods: Vec<_> = self
             .catalog
             .ports_of(service)
-            .flat_map(|port| port.endpoints());
-        let mut pods = endpoints
-            .filter_map(|(address, _)| self.pod_at(address.ip()))
-            .peekable();
+            .flat_map(|port| port.endpoints())
+            .filter_map(|(address, _)| self.explainer.host(address.ip()).pod)
+            .collect();
         // Manifests have no pods yet, and each would be as its Service is.
-        if pods.peek().is_none() {
-            return self.service(service, port);
+        if pods.is_empty() {
+            return self.service(service);
         }
-        let pod = pods.find(|pod| {
+        let has_hostname = |name: &&Name| {
             let own = self
-                .pods
-                .by_name
-                .get(pod)
+                .cluster
+                .pod(name)
                 .and_then(|pod| pod.hostname.as_deref());
-            own.unwrap_or(&pod.name) == hostname
-        });
-        let pod = pod.with_context(|| format!("Service {service} has no endpoint {hostname:?}"))?;
-        let found = self.pod_addresses(|other| other == pod);
-        self.addresses(&format!("pod/{}", pod.name), &found, port)
+            own.unwrap_or(&name.name) == hostname
+        };
+        let Some(pod) = pods.into_iter().find(has_hostname) else {
+            bail!("Service {service} has no endpoint {hostname:?}");
+        };
+        self.pod_ports(
+            &format!("pod/{}", pod.name),
+            &self.hosts(|other| other == pod),
+        )
     }
 
-    /// The ports of the pods that run. With none, as in manifests, the Services that would lead to them.
+    /// Explains the ports of a group's pods. If none has an address, as in manifests, explains the
+    /// Service ports that would lead to them.
     fn group(
         &self,
         group: &PodGroup,
-        namespace: Option<&str>,
-        port: Option<&PortRef>,
+        selector: Option<&LabelSelector>,
     ) -> Result<Vec<Explanation>> {
-        let members = self.members(group, namespace);
+        let members = self.members(group, selector);
         ensure!(
             !members.is_empty(),
             "no pod of {group} is known{}",
-            within(namespace)
+            within(self.namespace)
         );
-        let running = members.iter().filter(|member| member.kind == "pod");
-        let running: BTreeSet<_> = running.map(|pod| &pod.name).collect();
-        let found = self.pod_addresses(|pod| running.contains(pod));
-        if !found.is_empty() {
-            return self.addresses(&group.to_string(), &found, port);
+        let names: BTreeSet<_> = members
+            .iter()
+            .filter(|member| member.is_pod())
+            .map(|pod| &pod.name)
+            .collect();
+        let hosts = self.hosts(|pod| names.contains(pod));
+        if !hosts.is_empty() {
+            return self.pod_ports(&group.to_string(), &hosts);
         }
-        let leads_there = |service: &Name, number: u16, name: &str| {
-            self.linter
-                .promised_targets(service, number)
-                .into_iter()
-                .any(|(pod, target)| {
-                    let is_asked = match port {
-                        None => true,
-                        Some(PortRef::Number(asked)) => [number, target].contains(asked),
-                        Some(PortRef::Name(asked)) => {
-                            asked == name || pod.profile.ports_named(asked).any(|own| own == target)
-                        }
-                    };
-                    is_asked && members.iter().any(|member| std::ptr::eq(*member, pod))
-                })
-        };
-        let all = self.catalog.service_ports();
-        let ports = all.filter(|port| leads_there(port.service, port.number, port.name));
-        let explained: Vec<_> = ports.map(|port| self.service_port(port)).collect();
-        let place = port.map_or(group.to_string(), |port| format!("{group}:{port}"));
-        ensure!(
-            !explained.is_empty(),
-            "no Service leads to {place}, so it would be sniffed"
-        );
-        Ok(explained)
+        let ports: Vec<_> = self
+            .catalog
+            .service_ports()
+            .filter(|port| self.leads_to(*port, &members))
+            .collect();
+        if ports.is_empty() {
+            let target = match self.port {
+                Some(port) => format!("{group}:{port}"),
+                None => group.to_string(),
+            };
+            bail!("no Service leads to {target}, so it would be sniffed");
+        }
+        Ok(self.service_ports(ports))
     }
 
     /// The pods of `group`, and the templates of those that are yet to be made.
-    fn members(&self, group: &PodGroup, namespace: Option<&str>) -> Vec<&PodEntry> {
-        let all = self
-            .linter
-            .inventory
-            .pods
-            .iter()
-            .filter(|pod| is_within(&pod.name, namespace));
-        let selector = match (group, &self.selector) {
+    fn members(&self, group: &PodGroup, selector: Option<&LabelSelector>) -> Vec<&'a PodInfo> {
+        let in_scope = self
+            .cluster
+            .active_pods()
+            .filter(|pod| self.is_in_scope(&pod.name));
+        let selector = match (group, selector) {
             (_, Some(selector)) => selector,
             (PodGroup::Labelled(labelled), None) => &labelled.selector,
             (PodGroup::Owned(owner), None) => {
-                let is_owner = |entry: &&PodEntry| {
-                    entry.kind.eq_ignore_ascii_case(owner.resource.kind)
-                        && *entry.name.name == owner.name
-                };
-                let templates: Vec<_> = all.clone().filter(is_owner).collect();
-                return all
-                    .filter(|pod| templates.iter().any(|own| is_made_from(pod, own)))
+                let templates: Vec<_> = in_scope
+                    .clone()
+                    .filter(|pod| {
+                        pod.kind.eq_ignore_ascii_case(owner.resource.kind)
+                            && *pod.name.name == owner.name
+                    })
+                    .collect();
+                return in_scope
+                    .filter(|pod| templates.iter().any(|template| is_made_from(pod, template)))
                     .collect();
             }
         };
-        all.filter(|pod| selector.matches(&pod.profile.labels))
+        in_scope
+            .filter(|pod| selector.matches(pod.labels()))
             .collect()
     }
 
-    fn pod_addresses(&self, is_wanted: impl Fn(&Name) -> bool) -> Vec<(IpAddr, Option<&Name>)> {
-        let pods = self.pods.by_name.iter();
-        let running = pods.flat_map(|(name, pod)| pod.ips.iter().map(move |ip| (*ip, name)));
-        let all = self
+    /// Whether a Service port's selector leads to one of `members`, on the port that is asked about.
+    fn leads_to(&self, port: ServicePort, members: &[&PodInfo]) -> bool {
+        for target in self.cluster.manifest_targets(port.service, port.number) {
+            let is_asked_about = match self.port {
+                None => true,
+                Some(PortRef::Number(asked)) => *asked == port.number || *asked == target.port,
+                Some(PortRef::Name(asked)) => {
+                    asked == port.name
+                        || target
+                            .pod
+                            .profile
+                            .ports_named(asked)
+                            .any(|number| number == target.port)
+                }
+            };
+            if is_asked_about && members.iter().any(|member| ptr::eq(*member, target.pod)) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn service_ports(&self, ports: Vec<ServicePort>) -> Vec<Explanation> {
+        ports
+            .into_iter()
+            .map(|port| self.explainer.service_port(port))
+            .collect()
+    }
+
+    fn pod_ports(&self, label: &str, hosts: &[Host]) -> Result<Vec<Explanation>> {
+        self.host_ports(label, hosts, |port| format!("{label}:{port}"))
+    }
+
+    /// Explains the port of `hosts` that is asked about, or else each one that is known.
+    fn host_ports(
+        &self,
+        label: &str,
+        hosts: &[Host],
+        target: impl Fn(u16) -> String,
+    ) -> Result<Vec<Explanation>> {
+        let known = self.known_ports(hosts);
+        let numbers: BTreeSet<_> = match self.port {
+            Some(PortRef::Number(number)) => [*number].into(),
+            Some(PortRef::Name(name)) => known
+                .iter()
+                .filter(|port| port.name == name)
+                .map(|port| port.number)
+                .collect(),
+            None => known.iter().map(|port| port.number).collect(),
+        };
+        ensure!(
+            !numbers.is_empty(),
+            "no such port is known for {label}; give a number after a colon"
+        );
+        let explain = |number| {
+            let named = known
+                .iter()
+                .find(|port| port.number == number && !port.name.is_empty());
+            self.explainer
+                .host_port(target(number), hosts, number, named.map(|port| port.name))
+        };
+        Ok(numbers.into_iter().filter_map(explain).collect())
+    }
+
+    fn known_ports(&self, hosts: &[Host]) -> Vec<KnownPort<'a>> {
+        let mut known = Vec::new();
+        for port in hosts.iter().flat_map(|host| self.catalog.ports_at(host.ip)) {
+            known.push(KnownPort {
+                name: &port.name,
+                number: port.number,
+            });
+        }
+        for pod in hosts.iter().filter_map(|host| self.cluster.pod(host.pod?)) {
+            for port in pod.application_ports() {
+                known.push(KnownPort {
+                    name: &port.name,
+                    number: port.number,
+                });
+            }
+            if let Some(settings) = &pod.settings {
+                known.extend(
+                    settings
+                        .overrides
+                        .keys()
+                        .map(|&number| KnownPort { name: "", number }),
+                );
+            }
+        }
+        known
+    }
+
+    /// The addresses that slices or Pod objects give the wanted pods, in order.
+    fn hosts(&self, is_wanted: impl Fn(&Name) -> bool) -> Vec<Host<'a>> {
+        let of_pods = self
+            .cluster
+            .pod_objects()
+            .flat_map(|pod| pod.ips.iter().map(|ip| (*ip, &pod.name)));
+        let hosts: BTreeSet<_> = self
             .catalog
             .pods()
-            .chain(running)
-            .filter(|(_, pod)| is_wanted(pod));
-        let sorted: BTreeSet<_> = all.map(|(ip, pod)| (ip, Some(pod))).collect();
-        sorted.into_iter().collect()
+            .chain(of_pods)
+            .filter(|(_, pod)| is_wanted(pod))
+            .map(|(ip, pod)| Host { ip, pod: Some(pod) })
+            .collect();
+        hosts.into_iter().collect()
+    }
+
+    fn is_in_scope(&self, name: &Name) -> bool {
+        self.namespace.is_none() || self.namespace == Some(&name.namespace)
     }
 }
 
-fn is_within(name: &Name, namespace: Option<&str>) -> bool {
-    namespace.is_none_or(|namespace| *name.namespace == *namespace)
-}
-
-fn is_made_from(pod: &PodEntry, template: &PodEntry) -> bool {
-    let labels = &template.profile.labels;
-    let has_labels = labels
-        .iter()
-        .all(|(key, value)| pod.profile.labels.get(key) == Some(value));
-    let is_copy = pod.kind == "pod" && pod.name.namespace == template.name.namespace;
-    std::ptr::eq(pod, template) || is_copy && !labels.is_empty() && has_labels
+/// Whether `pod` is `template` itself, or a Pod that has all of the template's labels.
+fn is_made_from(pod: &PodInfo, template: &PodInfo) -> bool {
+    if ptr::eq(pod, template) {
+        return true;
+    }
+    pod.is_pod()
+        && pod.name.namespace == template.name.namespace
+        && !template.labels().is_empty()
+        && has_labels(pod.labels(), template.labels())
 }

@@ -1,221 +1,201 @@
 //! `explain --mesh`: how other meshes handle the ports that are asked about.
 
-use std::{
-    io::{self, Write},
-    str::FromStr,
-};
+use std::io::{self, Write};
 
-use anstyle::Style;
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Explanation, print};
+use super::{print, question::MeshChoice, report::Explanation};
 use crate::{
     core::model::printable,
     tools::{
-        Format,
-        lint::Finding,
-        meshes::{self, Mesh, MeshDecision, Survey, SurveyedPort},
-        output::{self, PLAIN, YELLOW, or_dash},
+        cluster::Cluster,
+        finding::Finding,
+        meshes::{self, Mesh, MeshDecision, SurveyedPort},
+        output::{self, Format, PLAIN, Row, YELLOW, or_dash},
     },
 };
 
-#[derive(Clone, Copy)]
-pub enum MeshChoice {
-    One(Mesh),
-    /// Side by side with portwise.
-    All,
+pub struct Comparison<'a> {
+    choice: MeshChoice,
+    ports: Vec<ComparedPort<'a>>,
+    /// A line for standard error about the sidecars of other meshes that run here.
+    sidecars: Option<String>,
 }
 
-struct Comparison<'a> {
+struct ComparedPort<'a> {
     ours: &'a Explanation,
-    theirs: Vec<Verdict>,
+    theirs: Vec<MeshReport>,
 }
 
-struct Verdict {
+/// What one other mesh does with a port.
+struct MeshReport {
     mesh: Mesh,
     decision: MeshDecision,
     hazard: Option<Finding>,
 }
 
-impl FromStr for MeshChoice {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.eq_ignore_ascii_case("all") {
-            true => Ok(Self::All),
-            false => text
-                .parse()
-                .map(Self::One)
-                .map_err(|cause| format!("{cause}, or all")),
-        }
-    }
-}
-
-pub fn print(
+/// Adds what the chosen meshes would do to each of portwise's explanations that is of a Service port.
+pub fn compare<'a>(
+    cluster: &Cluster,
+    explanations: &'a [Explanation],
     choice: MeshChoice,
-    ours: &[Explanation],
-    survey: &Survey,
     kubectl: &str,
-    format: Format,
-) -> Result<()> {
-    let meshes = match &choice {
+) -> Result<Comparison<'a>> {
+    let chosen = match &choice {
         MeshChoice::One(mesh) => std::slice::from_ref(mesh),
         MeshChoice::All => Mesh::ALL,
     };
-    let ports = survey.ports();
-    let mut comparisons = Vec::new();
-    for ours in ours {
-        let Some(port) = ports.iter().find(|port| ours.is_about(port)) else {
+    let surveyed = meshes::survey(cluster);
+    let mut ports = Vec::new();
+    for ours in explanations {
+        let Some(port) = surveyed.iter().find(|port| is_about(ours, port)) else {
             continue;
         };
-        let verdict = |mesh: &Mesh| Verdict {
-            mesh: *mesh,
-            decision: (mesh.rules().decide)(&port.facts),
-            hazard: meshes::hazard(*mesh, port, &ports, kubectl),
+        let report = |&mesh: &Mesh| MeshReport {
+            mesh,
+            decision: mesh.decide(&port.facts),
+            hazard: meshes::hazard(mesh, port, &surveyed, kubectl),
         };
-        comparisons.push(Comparison {
+        ports.push(ComparedPort {
             ours,
-            theirs: meshes.iter().map(verdict).collect(),
+            theirs: chosen.iter().map(report).collect(),
         });
     }
-    comparisons
-        .first()
-        .context("other meshes go by a Service's ports, and no Service is known for this target")?;
-    if let Some(sidecars) = survey.describe_sidecars() {
-        output::tell(sidecars);
+    ensure!(
+        !ports.is_empty(),
+        "other meshes go by a Service's ports, and no Service is known for this target"
+    );
+    Ok(Comparison {
+        choice,
+        ports,
+        sidecars: meshes::describe_sidecars(cluster),
+    })
+}
+
+fn is_about(explanation: &Explanation, port: &SurveyedPort) -> bool {
+    if explanation.service.as_ref() != Some(&port.service.name) {
+        return false;
+    }
+    match explanation.service_port {
+        Some(number) => number == port.facts.number,
+        None => explanation
+            .endpoints
+            .iter()
+            .any(|endpoint| Some(endpoint.address.port()) == port.facts.target),
+    }
+}
+
+pub fn print_comparison(comparison: &Comparison, format: Format) -> io::Result<()> {
+    if let Some(sidecars) = &comparison.sidecars {
+        output::note(sidecars);
     }
     let out = &mut output::stdout();
-    if format == Format::Json {
-        print::json(
-            out,
-            comparisons
+    match format {
+        Format::Json => {
+            let ports = comparison
+                .ports
                 .iter()
-                .map(|comparison| comparison.json(choice))
-                .collect(),
-        )?;
-    } else {
-        write(out, &comparisons, choice)?;
+                .map(|port| port.to_json(comparison.choice));
+            print::write_json(out, ports.collect())?;
+        }
+        Format::Table => write_table(out, comparison)?,
     }
-    Ok(out.flush()?)
+    out.flush()
 }
 
-impl Explanation {
-    fn is_about(&self, port: &SurveyedPort) -> bool {
-        let of_pod = || {
-            self.endpoints
-                .iter()
-                .any(|endpoint| Some(endpoint.address.port()) == port.facts.target)
-        };
-        self.service.as_ref() == Some(port.service)
-            && self
-                .service_port
-                .map_or_else(of_pod, |own| own == port.facts.number)
+/// Writes one table of every port and mesh, and then the warnings.
+fn write_table(out: &mut impl Write, comparison: &Comparison) -> io::Result<()> {
+    let rows = comparison
+        .ports
+        .iter()
+        .flat_map(|port| port.rows(comparison.choice));
+    output::table(
+        out,
+        ["PORT", "MESH", "HANDLING", "REASON", "FIELD", "WHY"],
+        rows,
+    )?;
+    let reports = comparison.ports.iter().flat_map(|port| &port.theirs);
+    for hazard in reports.filter_map(|report| report.hazard.as_ref()) {
+        let warning = printable(&format!("{} {}", hazard.object, hazard.message));
+        writeln!(out, "\n{YELLOW}Warning:{YELLOW:#} {warning}")?;
+        writeln!(out, "  Fix: {}", printable(&hazard.fix))?;
     }
+    Ok(())
 }
 
-impl Comparison<'_> {
-    fn json(&self, choice: MeshChoice) -> Value {
+impl ComparedPort<'_> {
+    /// With all meshes, portwise's explanation gains a list. With one, that mesh's fields replace
+    /// portwise's.
+    fn to_json(&self, choice: MeshChoice) -> Value {
         let mut whole = json!(self.ours);
-        let each = self.theirs.iter().map(
-            |Verdict {
-                 mesh,
-                 decision,
-                 hazard,
-             }| {
-                let mut one = json!(decision);
-                one["mesh"] = json!(mesh);
-                one["version"] = json!(mesh.rules().version);
-                one["warnings"] = hazard
-                    .iter()
-                    .map(|finding| finding.message.clone())
-                    .collect();
-                one["fix"] = json!(hazard.as_ref().map(|finding| &finding.fix));
-                one
-            },
-        );
-        let each: Vec<_> = each.collect();
-        match (choice, each.first().and_then(Value::as_object)) {
-            (MeshChoice::One(_), Some(fields)) => {
-                // What only portwise would do is left empty.
-                for key in ["candidates", "routes", "endpoints"] {
-                    whole[key] = json!([]);
-                }
-                whole["balancing"] = Value::Null;
-                for (key, value) in fields {
-                    whole[key] = value.clone();
-                }
+        let theirs: Vec<_> = self.theirs.iter().map(MeshReport::to_json).collect();
+        if let MeshChoice::One(_) = choice
+            && let Some(Value::Object(fields)) = theirs.first()
+        {
+            // What only portwise would do is left empty.
+            for key in ["candidates", "routes", "endpoints"] {
+                whole[key] = json!([]);
             }
-            _ => whole["meshes"] = each.into(),
+            whole["balancing"] = Value::Null;
+            for (key, value) in fields {
+                whole[key] = value.clone();
+            }
+        } else {
+            whole["meshes"] = theirs.into();
         }
         whole
     }
 
-    fn rows(&self, choice: MeshChoice) -> impl Iterator<Item = (Style, [String; 6])> {
-        let Explanation {
-            handling, reason, ..
-        } = self.ours;
-        let own = [
-            self.ours.title(),
-            "portwise".to_owned(),
-            handling.to_string(),
-            reason.to_string(),
-            "-".to_owned(),
-            self.ours.rule().to_owned(),
-        ];
-        let own = matches!(choice, MeshChoice::All).then_some((PLAIN, own));
-        let theirs = self.theirs.iter().map(
-            |Verdict {
-                 mesh,
-                 decision,
-                 hazard,
-             }| {
-                let MeshDecision {
-                    handling,
-                    reason,
-                    field,
-                    why,
-                } = decision;
-                let cells = [
-                    self.ours.title(),
-                    format!("{} {}", mesh.rules().title, mesh.rules().version),
-                    handling.to_string(),
-                    reason.to_string(),
-                    or_dash(field.as_ref()),
-                    why.clone(),
-                ];
-                (if hazard.is_some() { YELLOW } else { PLAIN }, cells)
-            },
-        );
-        own.into_iter().chain(theirs)
+    fn rows(&self, choice: MeshChoice) -> Vec<Row<6>> {
+        let ours = self.ours;
+        let mut rows = Vec::new();
+        if let MeshChoice::All = choice {
+            let cells = [
+                ours.title(),
+                "portwise".to_owned(),
+                ours.handling.to_string(),
+                ours.reason.to_string(),
+                "-".to_owned(),
+                ours.reason_in_words().to_owned(),
+            ];
+            rows.push(Row {
+                style: PLAIN,
+                cells,
+            });
+        }
+        for MeshReport {
+            mesh,
+            decision,
+            hazard,
+        } in &self.theirs
+        {
+            let cells = [
+                ours.title(),
+                format!("{} {}", mesh.title(), mesh.rules().version),
+                decision.handling.to_string(),
+                decision.reason.to_string(),
+                or_dash(decision.field.as_ref()),
+                decision.why.clone(),
+            ];
+            let style = if hazard.is_some() { YELLOW } else { PLAIN };
+            rows.push(Row { style, cells });
+        }
+        rows
     }
 }
 
-/// One table of every port and mesh, and then the warnings.
-fn write(out: &mut impl Write, comparisons: &[Comparison], choice: MeshChoice) -> io::Result<()> {
-    let rows: Vec<_> = comparisons
-        .iter()
-        .flat_map(|comparison| comparison.rows(choice))
-        .collect();
-    output::table(
-        out,
-        ["PORT", "MESH", "HANDLING", "REASON", "FIELD", "WHY"],
-        &rows,
-    )?;
-    let verdicts = comparisons.iter().flat_map(|comparison| &comparison.theirs);
-    for Finding {
-        object,
-        message,
-        fix,
-        ..
-    } in verdicts.filter_map(|it| it.hazard.as_ref())
-    {
-        let warning = printable(&format!("{object} {message}"));
-        writeln!(
-            out,
-            "\n{YELLOW}Warning:{YELLOW:#} {warning}\n  Fix: {}",
-            printable(fix)
-        )?;
+impl MeshReport {
+    fn to_json(&self) -> Value {
+        let hazard = self.hazard.as_ref();
+        let mut json = json!(self.decision);
+        json["mesh"] = json!(self.mesh);
+        json["version"] = json!(self.mesh.rules().version);
+        json["warnings"] = hazard
+            .iter()
+            .map(|hazard| hazard.message.as_str())
+            .collect();
+        json["fix"] = json!(hazard.map(|hazard| &hazard.fix));
+        json
     }
-    Ok(())
 }

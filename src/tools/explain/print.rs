@@ -1,83 +1,83 @@
-//! Explanations, for people and for programs.
+//! Prints explanations, for people and for programs.
 
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::{Explanation, request::Verdict};
+use super::{
+    report::{ExplainedEndpoint, Explanation},
+    request::RequestReport,
+    subject::{Subject, SubjectKind},
+};
 use crate::{
     core::{
-        decide::Outcome,
-        model::{Reason, printable},
+        decide::{Candidate, Outcome},
+        model::printable,
     },
-    tools::{
-        Format, output,
-        output::{BOLD, GREEN, PLAIN, RED, YELLOW, or_dash},
-    },
+    tools::output::{self, BOLD, Format, GREEN, PLAIN, RED, Row, YELLOW, or_dash},
 };
 
-/// Of endpoints, and of warnings. JSON has them all.
+/// The most endpoints, and the most warnings, that are printed for one port. JSON has them all.
 const MAX_ROWS: usize = 20;
 
-pub fn all(ports: &[Explanation], format: Format) -> io::Result<()> {
+pub fn print(ports: &[Explanation], subject: &Subject, format: Format) -> io::Result<()> {
     let out = &mut output::stdout();
     if format == Format::Json {
-        json(out, ports.iter().map(|port| json!(port)).collect())?;
-        return out.flush();
-    }
-    if ports.len() > 1 {
-        overview(out, ports)?;
-    }
-    for port in ports {
-        write!(out, "{}", if ports.len() > 1 { "\n\n" } else { "" })?;
-        one(out, port)?;
-    }
-    out.flush()
-}
-
-/// A row for each port, and the warnings. A port's details are one command away.
-pub fn namespace(ports: &[Explanation]) -> io::Result<()> {
-    let out = &mut output::stdout();
-    overview(out, ports)?;
-    for port in ports.iter().filter(|port| !port.warnings.is_empty()) {
-        writeln!(out, "\n{BOLD}{}{BOLD:#}", printable(&port.title()))?;
-        warnings(out, port)?;
+        write_json(out, ports.iter().map(|port| json!(port)).collect())?;
+    } else if subject.kind == SubjectKind::Namespace {
+        write_namespace(out, ports)?;
+    } else if let [port] = ports {
+        write_port(out, port)?;
+    } else {
+        write_overview(out, ports)?;
+        for port in ports {
+            write!(out, "\n\n")?;
+            write_port(out, port)?;
+        }
     }
     out.flush()
 }
 
-/// One port's fields stand at the top. Of several, only what they all have in common does.
-pub fn json(out: &mut impl Write, ports: Vec<Value>) -> io::Result<()> {
+/// Writes the ports under `ports`. At the top stand the fields in which they all agree, and so all
+/// the fields of a single port.
+pub fn write_json(out: &mut impl Write, ports: Vec<Value>) -> io::Result<()> {
     let mut top = ports.first().cloned().unwrap_or_default();
     for (key, value) in top.as_object_mut().into_iter().flatten() {
         if ports.iter().any(|port| port[key] != *value) {
-            value.take();
+            *value = Value::Null;
         }
     }
     top["ports"] = ports.into();
-    writeln!(out, "{}", output::json(&top, true)?)
+    output::pretty_json(out, &top)
 }
 
-fn overview(out: &mut impl Write, ports: &[Explanation]) -> io::Result<()> {
-    let rows = ports.iter().map(|port| {
-        let cells = [
+/// Writes a row for each port, and the warnings. A port's details are one command away.
+fn write_namespace(out: &mut impl Write, ports: &[Explanation]) -> io::Result<()> {
+    write_overview(out, ports)?;
+    for port in ports.iter().filter(|port| !port.warnings.is_empty()) {
+        writeln!(out, "\n{BOLD}{}{BOLD:#}", printable(&port.title()))?;
+        write_warnings(out, port)?;
+    }
+    Ok(())
+}
+
+fn write_overview(out: &mut impl Write, ports: &[Explanation]) -> io::Result<()> {
+    let row = |port: &Explanation| Row {
+        style: if port.warnings.is_empty() {
+            PLAIN
+        } else {
+            YELLOW
+        },
+        cells: [
             port.target.clone(),
             or_dash(port.name.as_ref()),
-            port.handling_in_words(),
+            handling_in_words(port),
             port.reason.to_string(),
             or_dash(port.routing.balancing),
             port.endpoints.len().to_string(),
             port.warnings.len().to_string(),
-        ];
-        (
-            if port.warnings.is_empty() {
-                PLAIN
-            } else {
-                YELLOW
-            },
-            cells,
-        )
-    });
+        ],
+    };
     let header = [
         "TARGET",
         "NAME",
@@ -87,49 +87,20 @@ fn overview(out: &mut impl Write, ports: &[Explanation]) -> io::Result<()> {
         "ENDPOINTS",
         "WARNINGS",
     ];
-    output::table(out, header, &rows.collect::<Vec<_>>())
+    output::table(out, header, ports.iter().map(row))
 }
 
-impl Explanation {
-    pub(super) fn title(&self) -> String {
-        self.name.as_ref().map_or(self.target.clone(), |name| {
-            format!("{} ({name})", self.target)
-        })
-    }
-
-    fn handling_in_words(&self) -> String {
-        match self.client_handling {
-            Some(of_clients) => {
-                format!("{} at its pods, {of_clients} at its clients", self.handling)
-            }
-            None => self.handling.to_string(),
-        }
-    }
-
-    /// Its reason, in words.
-    pub(super) fn rule(&self) -> &'static str {
-        match self.reason {
-            Reason::Override => "the operator's word comes first",
-            Reason::Declared => "appProtocol is obeyed, and nothing is sniffed",
-            Reason::Conflict => "declarations disagree",
-            Reason::DiscoveryUnavailable => "nothing is known yet",
-            Reason::Sniffed if self.candidates.is_empty() => "no Service or slice lists this port",
-            Reason::Sniffed => "no declaration counts, so each connection's first bytes decide",
-        }
+fn handling_in_words(port: &Explanation) -> String {
+    match port.client_handling {
+        Some(at_clients) => format!("{} at its pods, {at_clients} at its clients", port.handling),
+        None => port.handling.to_string(),
     }
 }
 
-fn one(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
-    let Explanation {
-        handling, reason, ..
-    } = port;
-    let rule = port.rule();
+fn write_port(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
     writeln!(out, "{BOLD}{}{BOLD:#}", printable(&port.title()))?;
-    writeln!(
-        out,
-        "Handling: {}\nReason:   {reason}: {rule}",
-        port.handling_in_words()
-    )?;
+    writeln!(out, "Handling: {}", handling_in_words(port))?;
+    writeln!(out, "Reason:   {}: {}", port.reason, port.reason_in_words())?;
     if let Some(balancing) = port.routing.balancing {
         writeln!(out, "Traffic:  {balancing}: {}", port.routing.why)?;
     }
@@ -141,33 +112,11 @@ fn one(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
             printable(&access.why)
         )?;
     }
-
-    let candidates = port.candidates.iter().map(|it| {
-        let style = match it.result {
-            Outcome::Won => GREEN,
-            Outcome::Conflict => RED,
-            Outcome::Lost | Outcome::Silent => PLAIN,
-        };
-        let object = it
-            .kind
-            .zip(it.object.as_ref())
-            .map(|(kind, name)| format!("{kind} {name}"));
-        let object = object.unwrap_or("override".into());
-        let value = or_dash(it.app_protocol.as_ref());
-        (
-            style,
-            [it.result.to_string(), object, value, it.why.to_owned()],
-        )
-    });
     if !port.candidates.is_empty() {
         writeln!(out)?;
-        output::table(
-            out,
-            ["RESULT", "OBJECT", "APPPROTOCOL", "WHY"],
-            &candidates.collect::<Vec<_>>(),
-        )?;
+        let rows = port.candidates.iter().map(candidate_row);
+        output::table(out, ["RESULT", "OBJECT", "APPPROTOCOL", "WHY"], rows)?;
     }
-
     for route in &port.routing.routes {
         let state = if route.applied { "" } else { " (not applied)" };
         writeln!(
@@ -175,99 +124,118 @@ fn one(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
             "\n{}",
             printable(&format!("{} {}{state}", route.kind, route.name))
         )?;
-        route
-            .rules
-            .iter()
-            .try_for_each(|rule| writeln!(out, "  {}", printable(rule)))?;
+        for rule in &route.rules {
+            writeln!(out, "  {}", printable(rule))?;
+        }
     }
-
-    if let Some(verdict) = &port.request {
-        request(out, verdict)?;
+    if let Some(request) = &port.request {
+        writeln!(out)?;
+        for line in request_lines(request) {
+            writeln!(out, "{}", printable(&line))?;
+        }
     }
-
-    // Those that differ from the rest come first, so that they are never cut off.
-    let mut endpoints: Vec<_> = port.endpoints.iter().collect();
-    endpoints.sort_by_key(|it| (it.handling, it.reason) == (*handling, *reason));
-    let rows = endpoints.iter().take(MAX_ROWS).map(|it| {
-        let [address, handling, reason] = [
-            it.address.to_string(),
-            it.handling.to_string(),
-            it.reason.to_string(),
-        ];
-        (
-            PLAIN,
-            [
-                address,
-                or_dash(it.pod.as_ref()),
-                or_dash(it.ready),
-                handling,
-                reason,
-            ],
-        )
-    });
     writeln!(out)?;
-    if endpoints.is_empty() {
-        writeln!(out, "No endpoints are known.")?;
-    } else {
-        output::table(
-            out,
-            ["ENDPOINT", "POD", "READY", "HANDLING", "REASON"],
-            &rows.collect::<Vec<_>>(),
-        )?;
-        more(out, endpoints.len())?;
+    write_endpoints(out, port)?;
+    if !port.warnings.is_empty() {
+        writeln!(out)?;
+        write_warnings(out, port)?;
     }
-
-    write!(out, "{}", if port.warnings.is_empty() { "" } else { "\n" })?;
-    warnings(out, port)
+    Ok(())
 }
 
-fn warnings(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
+fn candidate_row(candidate: &Candidate) -> Row<4> {
+    let style = match candidate.result {
+        Outcome::Won => GREEN,
+        Outcome::Conflict => RED,
+        Outcome::Lost | Outcome::Silent => PLAIN,
+    };
+    let object = match (candidate.kind, &candidate.object) {
+        (Some(kind), Some(name)) => format!("{kind} {name}"),
+        _ => "override".to_owned(),
+    };
+    let value = or_dash(candidate.app_protocol.as_ref());
+    Row {
+        style,
+        cells: [
+            candidate.result.to_string(),
+            object,
+            value,
+            candidate.why.to_owned(),
+        ],
+    }
+}
+
+fn write_endpoints(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
+    if port.endpoints.is_empty() {
+        return writeln!(out, "No endpoints are known.");
+    }
+    // The endpoints that differ from the port come first, so that they are never cut off.
+    let mut endpoints: Vec<_> = port.endpoints.iter().collect();
+    endpoints.sort_by_key(|endpoint| {
+        endpoint.handling == port.handling && endpoint.reason == port.reason
+    });
+    let row = |endpoint: &ExplainedEndpoint| Row {
+        style: PLAIN,
+        cells: [
+            endpoint.address.to_string(),
+            or_dash(endpoint.pod.as_ref()),
+            or_dash(endpoint.ready),
+            endpoint.handling.to_string(),
+            endpoint.reason.to_string(),
+        ],
+    };
+    let rows = endpoints.into_iter().take(MAX_ROWS).map(row);
+    output::table(
+        out,
+        ["ENDPOINT", "POD", "READY", "HANDLING", "REASON"],
+        rows,
+    )?;
+    write_cut_off(out, port.endpoints.len())
+}
+
+fn write_warnings(out: &mut impl Write, port: &Explanation) -> io::Result<()> {
     for warning in port.warnings.iter().take(MAX_ROWS) {
         writeln!(out, "{YELLOW}Warning:{YELLOW:#} {}", printable(warning))?;
     }
-    more(out, port.warnings.len())
+    write_cut_off(out, port.warnings.len())
 }
 
-fn request(out: &mut impl Write, verdict: &Verdict) -> io::Result<()> {
-    let mut lines = vec![format!("Request:  {}", verdict.request)];
-    if let Some(rule) = &verdict.rule {
-        let name = rule
-            .name
-            .as_ref()
-            .map(|name| format!(" ({name})"))
-            .unwrap_or_default();
+fn write_cut_off(out: &mut impl Write, count: usize) -> io::Result<()> {
+    if count > MAX_ROWS {
+        writeln!(
+            out,
+            "and {} more, which --output json lists",
+            count - MAX_ROWS
+        )?;
+    }
+    Ok(())
+}
+
+fn request_lines(report: &RequestReport) -> Vec<String> {
+    let mut lines = vec![format!("Request:  {}", report.request)];
+    if let Some(rule) = &report.rule {
+        let name = match &rule.name {
+            Some(name) => format!(" ({name})"),
+            None => String::new(),
+        };
         lines.push(format!(
             "Rule:     {}, rules[{}]{name}: {}",
-            rule.route, rule.index, rule.r#match
+            rule.route, rule.index, rule.condition
         ));
-        lines.extend(
-            rule.actions
-                .iter()
-                .map(|action| format!("Does:     {action}")),
-        );
+        for action in &rule.actions {
+            lines.push(format!("Does:     {action}"));
+        }
     }
-    for outcome in &verdict.outcomes {
-        let place = match (outcome.status, &outcome.backend, &outcome.sent_as) {
+    for share in &report.outcomes {
+        let result = match (share.status, &share.backend, &share.sent_as) {
             (None, Some(backend), Some(sent_as)) => format!("to {backend}, as {sent_as}"),
             (status, ..) => format!("answered with {}", or_dash(status)),
         };
-        let notes: String = outcome
-            .actions
-            .iter()
-            .chain(&outcome.why)
-            .map(|note| format!("; {note}"))
-            .collect();
-        lines.push(format!("Result:   {}% {place}{notes}", outcome.percent));
+        let mut line = format!("Result:   {}% {result}", share.percent);
+        for note in share.actions.iter().chain(&share.why) {
+            line += &format!("; {note}");
+        }
+        lines.push(line);
     }
-    writeln!(out)?;
     lines
-        .iter()
-        .try_for_each(|line| writeln!(out, "{}", printable(line)))
-}
-
-fn more(out: &mut impl Write, count: usize) -> io::Result<()> {
-    match count.saturating_sub(MAX_ROWS) {
-        0 => Ok(()),
-        more => writeln!(out, "and {more} more, which --output json lists"),
-    }
 }

@@ -1,108 +1,134 @@
-//! What `explain` is asked about.
+//! The target that `explain` is asked about.
 
 use std::{net::IpAddr, str::FromStr};
 
 use crate::{
-    core::{
-        config::values::{self, object_name},
-        model::{PortRef, Target, is_label},
+    core::model::{PortRef, Target, is_label},
+    tools::target::{
+        Labelled, Owner, PodGroup, TargetError, is_pod_kind, namespace_name, object_name,
     },
-    tools::target::{Labelled, Owner, PodGroup, is_pod_kind},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Subject {
-    pub what: What,
+    pub kind: SubjectKind,
     pub namespace: Option<String>,
-    /// `None` for all of them.
+    /// `None` stands for every port.
     pub port: Option<PortRef>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum What {
+pub enum SubjectKind {
     Address(IpAddr),
     Service(String),
     Pod(String),
-    /// A Service if there is one, and otherwise a pod.
-    Either(String),
+    /// A Service if there is one of this name, and otherwise a pod.
+    ServiceOrPod(String),
     /// One pod of a headless Service, by its name in DNS.
-    Member {
+    Hostname {
         hostname: String,
         service: String,
     },
     Pods(PodGroup),
-    /// Every Service.
+    /// Every Service of the namespace.
     Namespace,
 }
 
 impl Subject {
-    /// What is asked about when there is no target.
+    /// What is asked about when there is no target: the labelled pods, or else the namespace.
     pub fn implied(labelled: Option<Labelled>) -> Self {
-        let what = labelled.map_or(What::Namespace, |pods| What::Pods(PodGroup::Labelled(pods)));
+        match labelled {
+            Some(pods) => Self::new(SubjectKind::Pods(PodGroup::Labelled(pods)), None),
+            None => Self::new(SubjectKind::Namespace, None),
+        }
+    }
+
+    fn new(kind: SubjectKind, namespace: Option<String>) -> Self {
         Self {
-            what,
-            namespace: None,
+            kind,
+            namespace,
             port: None,
         }
+    }
+
+    /// Reads a target that has no `KIND/`: an address, a Service or a pod.
+    fn of_host(host: &str) -> Option<Self> {
+        match parse_host(host) {
+            Some(Target::Address(address)) => Some(Self::new(
+                SubjectKind::Address(address.ip().to_canonical()),
+                None,
+            )),
+            Some(Target::Service(target)) => Some(Self::new(
+                SubjectKind::ServiceOrPod(target.name),
+                target.namespace,
+            )),
+            None => Self::of_hostname(host),
+        }
+    }
+
+    /// Reads `HOSTNAME.SERVICE.NAMESPACE`, which `.svc` and the cluster's domain may follow.
+    fn of_hostname(host: &str) -> Option<Self> {
+        let labels: Vec<_> = host.split('.').collect();
+        let ([hostname, service, namespace] | [hostname, service, namespace, "svc", ..]) =
+            labels[..]
+        else {
+            return None;
+        };
+        let is_valid = [hostname, service, namespace].into_iter().all(is_label)
+            && service.starts_with(|first: char| first.is_ascii_alphabetic());
+        if !is_valid {
+            return None;
+        }
+        let kind = SubjectKind::Hostname {
+            hostname: hostname.to_owned(),
+            service: service.to_owned(),
+        };
+        Some(Self::new(kind, Some(namespace.to_owned())))
     }
 }
 
 impl FromStr for Subject {
-    type Err = String;
+    type Err = TargetError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let malformed =
-            || format!("{text:?} is not SERVICE[.NAMESPACE][:PORT], KIND/NAME[:PORT] or IP[:PORT]");
+    fn from_str(text: &str) -> Result<Self, TargetError> {
+        let malformed = || TargetError::MalformedTarget(text.to_owned());
         let lower = text.trim().to_ascii_lowercase();
         if let Ok(ip) = lower.trim_matches(['[', ']']).parse::<IpAddr>() {
-            let what = What::Address(ip.to_canonical());
-            return Ok(Self {
-                what,
-                namespace: None,
-                port: None,
-            });
+            return Ok(Self::new(SubjectKind::Address(ip.to_canonical()), None));
         }
         let (kind, rest) = lower.split_once('/').unwrap_or(("", &lower));
-        let (host, port) = rest
-            .rsplit_once(':')
-            .map_or((rest, None), |(host, port)| (host, Some(port)));
-        let port = port.map(str::parse).transpose()?;
-        let (what, namespace) = match (kind, format!("{host}:1").parse()) {
-            ("", Ok(Target::Address(address))) => {
-                (What::Address(address.ip().to_canonical()), None)
-            }
-            ("", Ok(Target::Service(target))) => (What::Either(target.name), target.namespace),
-            ("", Err(_)) => member(host).ok_or_else(malformed)?,
-            ("service" | "services" | "svc", Ok(Target::Service(target))) => {
-                (What::Service(target.name), target.namespace)
-            }
-            ("service" | "services" | "svc", _) => return Err(malformed()),
-            ("namespace" | "namespaces" | "ns", _) if port.is_none() => {
-                (What::Namespace, Some(values::namespace(host)?))
-            }
-            _ if is_pod_kind(kind) => (What::Pod(object_name(host)?), None),
-            _ => (What::Pods(PodGroup::Owned(Owner::new(kind, host)?)), None),
+        let (host, port) = match rest.rsplit_once(':') {
+            Some((host, port)) => (host, Some(parse_port_ref(port)?)),
+            None => (rest, None),
         };
-        Ok(Self {
-            what,
-            namespace,
-            port,
-        })
+        let subject = match kind {
+            "" => Self::of_host(host).ok_or_else(malformed)?,
+            "service" | "services" | "svc" => {
+                let Some(Target::Service(target)) = parse_host(host) else {
+                    return Err(malformed());
+                };
+                Self::new(SubjectKind::Service(target.name), target.namespace)
+            }
+            "namespace" | "namespaces" | "ns" if port.is_none() => {
+                Self::new(SubjectKind::Namespace, Some(namespace_name(host)?))
+            }
+            _ if is_pod_kind(kind) => Self::new(SubjectKind::Pod(object_name(host)?), None),
+            _ => Self::new(
+                SubjectKind::Pods(PodGroup::Owned(Owner::new(kind, host)?)),
+                None,
+            ),
+        };
+        Ok(Self { port, ..subject })
     }
 }
 
-/// Reads `HOSTNAME.SERVICE.NAMESPACE`, which `.svc` and the cluster's domain may follow.
-fn member(host: &str) -> Option<(What, Option<String>)> {
-    let labels: Vec<_> = host.split('.').collect();
-    let ([hostname, service, namespace] | [hostname, service, namespace, "svc", ..]) = labels[..]
-    else {
-        return None;
-    };
-    let is_name = [hostname, service, namespace].into_iter().all(is_label)
-        && service.starts_with(|c: char| c.is_ascii_alphabetic());
-    let what = What::Member {
-        hostname: hostname.to_owned(),
-        service: service.to_owned(),
-    };
-    is_name.then(|| (what, Some(namespace.to_owned())))
+/// Reads a host as `--forward` would. That needs a port, so any is added.
+fn parse_host(host: &str) -> Option<Target> {
+    format!("{host}:1").parse().ok()
+}
+
+fn parse_port_ref(text: &str) -> Result<PortRef, TargetError> {
+    PortRef::from_str(text).map_err(|cause| TargetError::InvalidPort {
+        cause: cause.to_string(),
+    })
 }

@@ -1,41 +1,62 @@
 //! Asks many sidecars side by side.
 
-use std::io::{self, IsTerminal, Write};
+use std::{
+    collections::BTreeMap,
+    io::{self, IsTerminal, Write},
+};
 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
 
-use super::pods::Pod;
 use crate::{
+    core::catalog::Name,
     kube::Api,
-    tools::tap::{Admin, AdminSession},
+    tools::{
+        admin_client::{AdminClient, AdminSession},
+        cluster::{Cluster, PodInfo},
+    },
 };
 
-/// How many are asked at once.
+/// How many sidecars are asked at once.
 const MAX_CALLS: usize = 64;
 
-/// Runs `ask` for each pod that has a sidecar, and gives `take` each answer as it comes. On a
-/// terminal it shows how far it has got.
-pub async fn each<'p, T>(
+/// Each sidecar's answer, or why it gave none, by the name of its pod.
+pub type Answers<T> = BTreeMap<Name, Result<T>>;
+
+/// Runs `ask` for each serving pod that has a sidecar. On a terminal, shows how far it has got.
+pub async fn ask_sidecars<T>(
     api: &Api,
-    pods: &'p [Pod],
+    cluster: &Cluster,
     ask: impl AsyncFn(&mut AdminSession) -> Result<T>,
-    mut take: impl FnMut(&'p Pod, Result<T>),
-) {
-    let meshed: Vec<_> = pods.iter().filter(|pod| pod.sidecar.is_some()).collect();
-    let call = async |pod: &'p Pod| (pod, Admin::named(api, &pod.name).converse(&ask).await);
-    let mut answers = stream::iter(meshed.iter().copied())
-        .map(call)
-        .buffer_unordered(MAX_CALLS)
-        .enumerate();
-    let show = |line: &str| {
-        if io::stderr().is_terminal() {
-            let _ = write!(io::stderr(), "{line:40}\r");
-        }
+) -> Answers<T> {
+    let meshed: Vec<_> = cluster
+        .serving_pods()
+        .filter(|pod| pod.sidecar().is_some())
+        .collect();
+    let call = async |pod: &PodInfo| {
+        let answer = AdminClient::for_pod(api, &pod.name)
+            .with_session(&ask)
+            .await;
+        (pod.name.clone(), answer)
     };
-    while let Some((index, (pod, answer))) = answers.next().await {
-        take(pod, answer);
-        show(&format!("asked {} of {} sidecars", index + 1, meshed.len()));
+    let mut calls = stream::iter(&meshed)
+        .map(|pod| call(pod))
+        .buffer_unordered(MAX_CALLS);
+    let mut answers = Answers::new();
+    while let Some((pod, answer)) = calls.next().await {
+        answers.insert(pod, answer);
+        show_progress(&format!(
+            "asked {} of {} sidecars",
+            answers.len(),
+            meshed.len()
+        ));
     }
-    show("");
+    show_progress("");
+    answers
+}
+
+fn show_progress(line: &str) {
+    if io::stderr().is_terminal() {
+        let _ = write!(io::stderr(), "{line:40}\r");
+    }
 }

@@ -1,71 +1,79 @@
-//! A sidecar's metrics, read back from their text.
+//! Reads a sidecar's `/metrics`. No JSON route has its counters, its histograms or its version.
 
 use std::collections::BTreeMap;
 
 #[derive(Default)]
 pub struct Samples {
-    /// By name, without the prefix.
-    all: BTreeMap<String, Vec<Sample>>,
+    /// By the metric's name, without the prefix `portwise_`.
+    by_name: BTreeMap<String, Vec<Sample>>,
 }
 
 pub struct Sample {
-    labels: Vec<(String, String)>,
+    labels: BTreeMap<String, String>,
     pub value: f64,
 }
 
 impl Samples {
-    /// No label of portwise's has a quote or a backslash in its value.
+    /// Reads portwise's own metrics, and skips every other line.
     pub fn read(text: &str) -> Self {
         let mut samples = Self::default();
-        for line in text
-            .lines()
-            .filter_map(|line| line.strip_prefix("portwise_"))
-        {
-            let Some((series, value)) = line.rsplit_once(' ') else {
-                continue;
-            };
-            let Ok(value) = value.parse() else { continue };
-            let (name, labels) = series.split_once('{').unwrap_or((series, ""));
-            let pairs = labels
-                .trim_end_matches("\"}")
-                .split("\",")
-                .filter_map(|pair| pair.split_once("=\""));
-            let labels = pairs
-                .map(|(key, value)| (key.to_owned(), value.to_owned()))
-                .collect();
+        for (name, sample) in text.lines().filter_map(read_line) {
             samples
-                .all
+                .by_name
                 .entry(name.to_owned())
                 .or_default()
-                .push(Sample { labels, value });
+                .push(sample);
         }
         samples
     }
 
-    pub fn named(&self, name: &str) -> &[Sample] {
-        self.all.get(name).map_or(&[], Vec::as_slice)
+    pub fn named(&self, name: &str) -> impl Iterator<Item = &Sample> + use<'_> {
+        self.by_name.get(name).into_iter().flatten()
     }
 
+    /// The value of a metric that has only one series.
     pub fn value(&self, name: &str) -> Option<f64> {
-        self.named(name).first().map(|sample| sample.value)
+        Some(self.named(name).next()?.value)
     }
 
-    /// The label of the series of `name` that is set.
-    pub fn chosen(&self, name: &str, label: &str) -> Option<&str> {
-        self.named(name)
-            .iter()
-            .find(|sample| sample.value > 0.)
-            .map(|sample| sample.label(label))
+    /// For a metric that names a state in a label, the label of the series that is not zero.
+    pub fn active_label(&self, name: &str, label: &str) -> Option<&str> {
+        Some(
+            self.named(name)
+                .find(|sample| sample.value > 0.)?
+                .label(label),
+        )
     }
 }
 
 impl Sample {
+    /// Empty for a label that the sample does not have.
     pub fn label(&self, name: &str) -> &str {
-        self.labels
-            .iter()
-            .find(|(key, _)| key == name)
-            .map_or("", |(_, value)| value)
+        match self.labels.get(name) {
+            Some(value) => value,
+            None => "",
+        }
     }
+}
+
+/// Reads `portwise_NAME{KEY="VALUE",...} NUMBER`. No label of portwise's has a quote or a
+/// backslash in its value, so nothing is escaped.
+fn read_line(line: &str) -> Option<(&str, Sample)> {
+    let (series, value) = line.strip_prefix("portwise_")?.rsplit_once(' ')?;
+    let (name, labels) = series.split_once('{').unwrap_or((series, ""));
+    let labels = labels
+        .trim_end_matches("\"}")
+        .split("\",")
+        .filter_map(|pair| pair.split_once("=\""))
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .collect();
+    Some((
+        name,
+        Sample {
+            labels,
+            value: value.parse().ok()?,
+        },
+    ))
 }
 
 #[cfg(test)]
@@ -77,7 +85,7 @@ mod tests {
         let samples = Samples::read(
             "# HELP x\nportwise_a_total{b=\"c, d\",e=\"\"} 2\nportwise_f 0.5\nother 1\n",
         );
-        let sample = &samples.named("a_total")[0];
+        let sample = samples.named("a_total").next().unwrap();
         assert_eq!(
             (sample.label("b"), sample.label("e"), sample.value),
             ("c, d", "", 2.)

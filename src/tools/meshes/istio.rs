@@ -1,6 +1,6 @@
 //! Istio's sidecars, after `pkg/config/kube/conversion.go` and `pkg/config/protocol/instance.go`.
 
-use super::{Basis, Fate, MeshDecision, Opening, PortFacts, Rules};
+use super::rules::{Basis, Fate, MeshDecision, Opening, PortFacts, Rules};
 use crate::{
     core::{
         model::{PortHandling, Side},
@@ -36,20 +36,14 @@ pub const RULES: Rules = Rules {
 const OPAQUE_PORTS: [u16; 4] = [25, 53, 3306, 27017];
 
 fn decide(port: &PortFacts) -> MeshDecision {
-    let (found, reason, text) = match port.app_protocol.as_deref() {
-        Some(value) => (
-            standard(value).or(by_prefix(value)),
-            Basis::Declared,
-            format!("appProtocol {value:?}"),
-        ),
-        None => (
-            by_prefix(&port.name),
-            Basis::PortName,
-            format!("the port's name {:?}", port.name),
-        ),
-    };
-    if let Some(handling) = found {
-        return MeshDecision::new(handling, reason, format!("{text} names the protocol"));
+    if let Some(value) = &port.app_protocol {
+        if let Some(handling) = standard(value).or(by_prefix(value)) {
+            let why = format!("appProtocol {value:?} names the protocol");
+            return MeshDecision::new(handling, Basis::Declared, why);
+        }
+    } else if let Some(handling) = by_prefix(&port.name) {
+        let why = format!("the port's name {:?} names the protocol", port.name);
+        return MeshDecision::new(handling, Basis::PortName, why);
     }
     if OPAQUE_PORTS.contains(&port.number) {
         let why = format!(
@@ -58,8 +52,10 @@ fn decide(port: &PortFacts) -> MeshDecision {
         );
         return MeshDecision::new(PortHandling::Opaque, Basis::KnownPort, why);
     }
-    let why = match port.app_protocol {
-        Some(_) => format!("{text} is unknown, and the port's name is then ignored"),
+    let why = match &port.app_protocol {
+        Some(value) => {
+            format!("appProtocol {value:?} is unknown, and the port's name is then ignored")
+        }
         None => "neither appProtocol nor the port's name gives a protocol".to_owned(),
     };
     MeshDecision::new(PortHandling::Sniff, Basis::Sniffed, why)

@@ -1,6 +1,6 @@
 //! Kuma, after `pkg/plugins/runtime/k8s/controllers/inbound_converter.go`.
 
-use super::{Basis, Fate, MeshDecision, PortFacts, Rules};
+use super::rules::{Basis, Fate, MeshDecision, PortFacts, Rules};
 use crate::{core::model::PortHandling, inject::annotations::Key};
 
 pub const RULES: Rules = Rules {
@@ -28,7 +28,7 @@ pub const RULES: Rules = Rules {
     ],
 };
 
-/// It follows a port's number.
+/// The end of the annotation that names a port's protocol. The port's number comes before it.
 pub const PROTOCOL_ANNOTATION: &str = ".service.kuma.io/protocol";
 
 fn decide(port: &PortFacts) -> MeshDecision {

@@ -3,10 +3,11 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Annotations, Basis, Fate, MeshDecision, Opening, PortFacts, Rules};
+use super::rules::{Basis, Fate, MeshDecision, Opening, PortFacts, Rules};
 use crate::{
     core::model::{PortHandling, Side, parse_port},
     inject::annotations::Key,
+    tools::cluster::Labels,
 };
 
 pub const RULES: Rules = Rules {
@@ -32,13 +33,13 @@ pub const RULES: Rules = Rules {
 };
 
 pub const OPAQUE_ANNOTATION: &str = "config.linkerd.io/opaque-ports";
-/// The annotation replaces them.
+/// The ports that are opaque unless [`OPAQUE_ANNOTATION`] gives another list.
 pub const OPAQUE_PORTS: [u16; 8] = [25, 587, 3306, 4444, 5432, 6379, 9300, 11211];
 /// Fewer bytes than the shortest request line are taken for opaque.
 const SHORTEST_HTTP: usize = 14;
 
 fn decide(port: &PortFacts) -> MeshDecision {
-    let target = port.target.unwrap_or(port.number);
+    let target = port.target_or_number();
     // The clients of a headless Service dial its pods, so nothing on the Service counts.
     if port.is_headless {
         let mut decision = by_list(
@@ -76,7 +77,7 @@ fn decide(port: &PortFacts) -> MeshDecision {
     )
 }
 
-fn by_list(annotations: &Annotations, numbers: &[u16], whose: &str) -> MeshDecision {
+fn by_list(annotations: &Labels, numbers: &[u16], whose: &str) -> MeshDecision {
     let sniffed = |why| MeshDecision::new(PortHandling::Sniff, Basis::Sniffed, why);
     let Some(list) = annotations.get(OPAQUE_ANNOTATION) else {
         return match numbers.iter().find(|number| OPAQUE_PORTS.contains(number)) {
@@ -87,16 +88,14 @@ fn by_list(annotations: &Annotations, numbers: &[u16], whose: &str) -> MeshDecis
             None => sniffed("the port is not among the opaque ports".to_owned()),
         };
     };
-    match ranges(list).any(|range| numbers.iter().any(|number| range.contains(number))) {
-        true => MeshDecision::by_annotation(
-            PortHandling::Opaque,
-            OPAQUE_ANNOTATION,
-            format!("{whose} opaque ports list it"),
-        ),
-        false => sniffed(format!(
-            "{whose} opaque ports replace the default ones, and leave it out"
-        )),
+    let is_listed = ranges(list).any(|range| numbers.iter().any(|number| range.contains(number)));
+    if is_listed {
+        let why = format!("{whose} opaque ports list it");
+        return MeshDecision::by_annotation(PortHandling::Opaque, OPAQUE_ANNOTATION, why);
     }
+    sniffed(format!(
+        "{whose} opaque ports replace the default ones, and leave it out"
+    ))
 }
 
 /// The numbers and ranges of a list. Linkerd passes over the rest.
@@ -107,7 +106,7 @@ pub fn ranges(list: &str) -> impl Iterator<Item = RangeInclusive<u16>> {
     })
 }
 
-/// It reads once, and takes a request that is merely unfinished for HTTP.
+/// Linkerd reads once, and takes a request that is merely unfinished for HTTP.
 fn sniff(opening: &Opening) -> Fate {
     if opening.from == Side::Server {
         return Fate::Delay;

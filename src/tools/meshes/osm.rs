@@ -1,6 +1,6 @@
 //! Open Service Mesh, after `pkg/k8s/client.go` and `pkg/envoy/lds/inmesh.go`.
 
-use super::{Basis, Fate, MeshDecision, PortFacts, Rules};
+use super::rules::{Basis, Fate, MeshDecision, PortFacts, Rules};
 use crate::{core::model::PortHandling, inject::annotations::Key};
 
 pub const RULES: Rules = Rules {
@@ -37,42 +37,36 @@ const PROTOCOLS: [(&str, PortHandling); 4] = [
 ];
 
 fn decide(port: &PortFacts) -> MeshDecision {
-    if let Some(value) = &port.app_protocol {
-        return match PROTOCOLS
-            .iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case(value))
-        {
-            Some((_, handling)) => MeshDecision::new(
-                *handling,
-                Basis::Declared,
-                format!("appProtocol {value:?} names the protocol"),
-            ),
-            None => {
-                let why = format!("appProtocol {value:?} is unknown, so the port gets no listener");
-                MeshDecision::new(PortHandling::Opaque, Basis::Unsupported, why)
-            }
-        };
-    }
-    match PROTOCOLS
-        .iter()
-        .find(|(name, _)| port.name.starts_with(&format!("{name}-")))
-    {
-        Some((name, handling)) => MeshDecision::new(
-            *handling,
-            Basis::PortName,
-            format!("the port's name begins with {name}-"),
-        ),
-        None => {
-            let why = "it has no appProtocol and no prefix such as tcp- in its name, and the default is HTTP";
-            MeshDecision::new(PortHandling::Http1, Basis::Default, why)
-        }
+    match &port.app_protocol {
+        Some(value) => by_app_protocol(value),
+        None => by_port_name(&port.name),
     }
 }
 
+fn by_app_protocol(value: &str) -> MeshDecision {
+    for (protocol, handling) in PROTOCOLS {
+        if protocol.eq_ignore_ascii_case(value) {
+            let why = format!("appProtocol {value:?} names the protocol");
+            return MeshDecision::new(handling, Basis::Declared, why);
+        }
+    }
+    let why = format!("appProtocol {value:?} is unknown, so the port gets no listener");
+    MeshDecision::new(PortHandling::Opaque, Basis::Unsupported, why)
+}
+
+fn by_port_name(name: &str) -> MeshDecision {
+    for (protocol, handling) in PROTOCOLS {
+        if name.starts_with(&format!("{protocol}-")) {
+            let why = format!("the port's name begins with {protocol}-");
+            return MeshDecision::new(handling, Basis::PortName, why);
+        }
+    }
+    let why =
+        "it has no appProtocol and no prefix such as tcp- in its name, and the default is HTTP";
+    MeshDecision::new(PortHandling::Http1, Basis::Default, why)
+}
+
 pub fn is_server_first(port: &PortFacts) -> bool {
-    port.app_protocol
-        .as_ref()
-        .unwrap_or(&port.name)
-        .to_ascii_lowercase()
-        .starts_with(SERVER_FIRST)
+    let deciding = port.app_protocol.as_ref().unwrap_or(&port.name);
+    deciding.to_ascii_lowercase().starts_with(SERVER_FIRST)
 }

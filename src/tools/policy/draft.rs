@@ -7,73 +7,74 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::Workload;
+use super::workloads::PolicyTarget;
 use crate::core::{
     access::{GROUP, KIND, PolicyMode, Source, VERSION, manifest::MAX_ITEMS},
-    api::{CallerRow, Callers},
+    admin::{CallerRow, Callers},
     catalog::Name,
     model::Account,
 };
 
-/// Of the callers that one comment names.
+/// The most plaintext callers, and the most denied ones, that a policy's comments name.
 const MAX_NAMED: usize = 10;
 
-pub struct Draft {
-    workload: Workload,
+pub struct Draft<'a> {
+    target: &'a PolicyTarget,
     name: Name,
-    answers: usize,
-    /// When the oldest of the sidecars began to count.
-    since: Option<String>,
+    /// When each sidecar that has answered began to count, in RFC 3339.
+    counting_since: Vec<String>,
+    /// False if some caller is missing from `admitted` and `denied`.
     is_complete: bool,
+    /// The ports that each caller has reached.
     admitted: BTreeMap<Source, BTreeSet<u16>>,
+    /// The callers that have only been denied a port.
     denied: BTreeSet<(Source, u16)>,
 }
 
-impl Draft {
-    pub fn new(workload: Workload) -> Self {
+impl<'a> Draft<'a> {
+    pub fn new(target: &'a PolicyTarget) -> Self {
         Self {
-            name: workload.name.clone(),
-            workload,
-            answers: 0,
-            since: None,
+            target,
+            name: target.name.clone(),
+            counting_since: Vec::new(),
             is_complete: true,
             admitted: BTreeMap::new(),
             denied: BTreeSet::new(),
         }
     }
 
-    /// Takes in what one of its sidecars has seen.
-    pub fn add(&mut self, seen: Callers) {
-        self.answers += 1;
-        self.since = self.since.take().into_iter().chain([seen.since]).min();
+    /// Takes in what one of the workload's sidecars has seen.
+    pub fn add(&mut self, seen: &Callers) {
+        self.counting_since.push(seen.since.clone());
         self.is_complete &= seen.is_complete;
         for row in &seen.callers {
-            match source(row) {
-                None => self.is_complete = false,
-                Some(source) if row.connections == 0 => _ = self.denied.insert((source, row.port)),
-                Some(source) => _ = self.admitted.entry(source).or_default().insert(row.port),
+            let Some(source) = source(row) else {
+                self.is_complete = false;
+                continue;
+            };
+            if row.connections == 0 {
+                self.denied.insert((source, row.port));
+            } else {
+                self.admitted.entry(source).or_default().insert(row.port);
             }
         }
     }
 
     pub fn has_answers(&self) -> bool {
-        self.answers > 0
+        !self.counting_since.is_empty()
     }
 
-    pub fn has_addresses(&self) -> bool {
-        self.addresses().next().is_some()
-    }
-
-    /// Names it after its workload, with a number if that name is `taken`.
+    /// Names the policy after its workload, with a number if that name is `taken`, and takes the name.
     pub fn take_free_name(&mut self, taken: &mut BTreeSet<Name>) {
-        let stem: String = self.workload.name.name.chars().take(200).collect();
+        let stem: String = self.target.name.name.chars().take(200).collect();
         let stem = stem.trim_end_matches(['.', '-']);
         self.name.name = format!("{stem}-suggested").into();
         let mut number = 1;
-        while !taken.insert(self.name.clone()) {
+        while taken.contains(&self.name) {
             number += 1;
             self.name.name = format!("{stem}-suggested-{number}").into();
         }
+        taken.insert(self.name.clone());
     }
 
     pub fn manifest(&self) -> Value {
@@ -83,45 +84,39 @@ impl Draft {
             "apiVersion": format!("{GROUP}/{VERSION}"),
             "kind": KIND,
             "metadata": {"name": self.name.name, "namespace": self.name.namespace},
-            "spec": {"podSelector": self.workload.selector, "mode": PolicyMode::Audit, "rules": rules},
+            "spec": {"podSelector": self.target.selector, "mode": PolicyMode::Audit, "rules": rules},
         })
     }
 
-    /// What its reader should know. `pods` says whose some addresses are.
-    pub fn notes(&self, pods: &BTreeMap<IpAddr, Name>) -> Vec<String> {
-        let since = self.since.as_deref().unwrap_or_default();
-        let Self {
-            answers,
-            workload: Workload {
-                name, pods: asked, ..
-            },
-            ..
-        } = self;
+    /// What the policy's reader should know. `pods` says whose some addresses are.
+    pub fn notes(&self, pods: &BTreeMap<IpAddr, &Name>) -> Vec<String> {
         let mut notes = vec![format!(
-            "{name}: seen by {answers} of {} pods, since {since}.",
-            asked.len()
+            "{}: seen by {} of {} pods, since {}.",
+            self.target.name,
+            self.counting_since.len(),
+            self.target.pods.len(),
+            self.counting_since
+                .iter()
+                .min()
+                .cloned()
+                .unwrap_or_default()
         )];
         if self.admitted.is_empty() {
             notes.push("Nobody has called it, so this admits nobody.".to_owned());
         }
-        let named = self.addresses().filter_map(|ip| Some((ip, pods.get(&ip)?)));
-        notes.extend(named.take(MAX_NAMED).map(|(ip, pod)| {
-            format!("{ip} is pod {pod}, which sent plaintext. Inject it: its successor gets another address.")
-        }));
-        let is_admitted = |source, port| {
-            self.admitted
-                .get(source)
-                .is_some_and(|ports| ports.contains(port))
-        };
-        let denied = self
+        let plaintext_pods = self.addresses().filter_map(|ip| Some((ip, pods.get(&ip)?)));
+        for (ip, pod) in plaintext_pods.take(MAX_NAMED) {
+            notes.push(format!(
+                "{ip} is pod {pod}, which sent plaintext. Inject it: its successor gets another address."
+            ));
+        }
+        let left_out = self
             .denied
             .iter()
-            .filter(|(source, port)| !is_admitted(source, port));
-        notes.extend(
-            denied
-                .take(MAX_NAMED)
-                .map(|(source, port)| format!("{source} was denied port {port}, and is left out.")),
-        );
+            .filter(|(source, port)| !self.admits(source, *port));
+        for (source, port) in left_out.take(MAX_NAMED) {
+            notes.push(format!("{source} was denied port {port}, and is left out."));
+        }
         if !self.is_complete || self.rules().len() > MAX_ITEMS {
             notes.push(
                 "It has more callers than can be listed. Admit them by namespace or cidr."
@@ -131,6 +126,10 @@ impl Draft {
         notes
     }
 
+    fn admits(&self, source: &Source, port: u16) -> bool {
+        matches!(self.admitted.get(source), Some(ports) if ports.contains(&port))
+    }
+
     /// One rule for each set of ports, with the callers that have used just those.
     fn rules(&self) -> Vec<Value> {
         let mut by_ports = BTreeMap::<_, Vec<_>>::new();
@@ -138,22 +137,20 @@ impl Draft {
             by_ports
                 .entry(Vec::from_iter(ports))
                 .or_default()
-                .push(self.written(source));
+                .push(self.source_to_json(source));
         }
         let mut rules = Vec::new();
         for (ports, sources) in &by_ports {
             for from in sources.chunks(MAX_ITEMS) {
-                rules.extend(
-                    ports
-                        .chunks(MAX_ITEMS)
-                        .map(|ports| json!({"from": from, "ports": ports})),
-                );
+                for ports in ports.chunks(MAX_ITEMS) {
+                    rules.push(json!({"from": from, "ports": ports}));
+                }
             }
         }
         rules
     }
 
-    fn written(&self, source: &Source) -> Value {
+    fn source_to_json(&self, source: &Source) -> Value {
         match source {
             Source::ServiceAccount { namespace, name } if *namespace == self.name.namespace => {
                 json!({"serviceAccount": name})
@@ -195,11 +192,12 @@ mod tests {
             namespace: "shop".into(),
             name: "db".into(),
         };
-        let mut draft = Draft::new(Workload {
+        let target = PolicyTarget {
             name: name.clone(),
             selector: json!({}),
             pods: Vec::new(),
-        });
+        };
+        let mut draft = Draft::new(&target);
         let call = |number: u16, port| {
             let namespace = if number.is_multiple_of(2) {
                 "shop"
@@ -226,7 +224,7 @@ mod tests {
                 denied: 1,
             }
         };
-        draft.add(Callers {
+        draft.add(&Callers {
             since: String::new(),
             is_complete: true,
             callers: pairs().map(row).collect(),

@@ -5,7 +5,7 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use etherparse::{EtherType, LaxNetSlice, LaxSlicedPacket, TransportSlice};
 use pcap_parser::{Block, Linktype, PcapBlockOwned, PcapError, traits::PcapNGPacketBlock};
 
@@ -26,62 +26,77 @@ pub struct Segment<'a> {
     pub is_cut: bool,
 }
 
-pub fn is_capture(head: &[u8]) -> bool {
-    let magic = head
-        .first_chunk()
-        .map(|it| [u32::from_be_bytes(*it), u32::from_le_bytes(*it)]);
-    magic
-        .into_iter()
-        .flatten()
-        .any(|it| matches!(it, 0xa1b2_c3d4 | 0xa1b2_3c4d | 0x0a0d_0d0a))
+/// Where a capture ends. One that is still being written often ends inside a packet.
+#[derive(PartialEq, Eq)]
+pub enum Ending {
+    Clean,
+    InsidePacket,
 }
 
-/// Calls `visit` with each segment and the bytes read so far. The first read of `input` must give
-/// the whole header. A file that ends inside a packet, as a running capture does, is no error,
-/// and is told by `false`.
+/// Why a file cannot be read as a capture. A position counts the bytes before the fault.
+#[derive(Debug, thiserror::Error)]
+enum CaptureError {
+    #[error("it has no whole pcap or pcapng header")]
+    NoHeader,
+    #[error("it cannot be read past byte {position}")]
+    Unreadable { position: usize },
+    #[error("the block at byte {position} is damaged, or over 4 MiB")]
+    BlockTooLarge { position: usize },
+    #[error("the block at byte {position} is damaged")]
+    DamagedBlock { position: usize },
+    #[error("the packet at byte {position} names no known interface")]
+    UnknownInterface { position: usize },
+    #[error("its link type, {0}, is not Ethernet, Linux cooked, loopback or raw IP")]
+    UnknownLinkType(i32),
+}
+
+struct Packet<'a> {
+    /// The index of the interface on which it was captured.
+    interface: usize,
+    frame: &'a [u8],
+}
+
+/// Whether a file begins with the magic number of pcap or pcapng, in either byte order.
+pub fn is_capture(head: &[u8]) -> bool {
+    const MAGIC: [u32; 3] = [0xa1b2_c3d4, 0xa1b2_3c4d, 0x0a0d_0d0a];
+    let Some(&first) = head.first_chunk() else {
+        return false;
+    };
+    MAGIC.contains(&u32::from_be_bytes(first)) || MAGIC.contains(&u32::from_le_bytes(first))
+}
+
+/// Calls `visit` with each segment and the number of bytes read so far. The first read of `input`
+/// must give the whole header.
 pub fn read(
     input: impl Read + Send,
     mut visit: impl FnMut(Segment, usize) -> Result<()>,
-) -> Result<bool> {
-    let reader = pcap_parser::create_reader(MAX_BLOCK_SIZE, input);
-    let mut reader = reader.map_err(|_| anyhow!("it has no whole pcap or pcapng header"))?;
-    let mut links = Vec::new();
+) -> Result<Ending> {
+    let mut reader =
+        pcap_parser::create_reader(MAX_BLOCK_SIZE, input).map_err(|_| CaptureError::NoHeader)?;
+    let mut link_types = Vec::new();
     let mut position = 0;
     loop {
         let (length, block) = match reader.next() {
             Ok(next) => next,
-            Err(PcapError::Eof) => return Ok(true),
-            Err(PcapError::UnexpectedEof) => return Ok(false),
+            Err(PcapError::Eof) => return Ok(Ending::Clean),
+            Err(PcapError::UnexpectedEof) => return Ok(Ending::InsidePacket),
             Err(PcapError::Incomplete(_)) => {
                 reader
                     .refill()
-                    .map_err(|_| anyhow!("it cannot be read past byte {position}"))?;
+                    .map_err(|_| CaptureError::Unreadable { position })?;
                 continue;
             }
-            Err(PcapError::BufferTooSmall) => {
-                bail!("the block at byte {position} is damaged, or over 4 MiB")
-            }
-            Err(_) => bail!("the block at byte {position} is damaged"),
+            Err(PcapError::BufferTooSmall) => bail!(CaptureError::BlockTooLarge { position }),
+            Err(_) => bail!(CaptureError::DamagedBlock { position }),
         };
-        let mut packet = None;
-        match &block {
-            PcapBlockOwned::LegacyHeader(header) => links.push(header.network),
-            PcapBlockOwned::Legacy(it) => packet = Some((0, it.data)),
-            PcapBlockOwned::NG(Block::SectionHeader(_)) => links.clear(),
-            PcapBlockOwned::NG(Block::InterfaceDescription(it)) if links.len() < MAX_INTERFACES => {
-                links.push(it.linktype)
-            }
-            PcapBlockOwned::NG(Block::EnhancedPacket(it)) => {
-                packet = Some((it.if_id as usize, it.packet_data()))
-            }
-            PcapBlockOwned::NG(Block::SimplePacket(it)) => packet = Some((0, it.packet_data())),
-            PcapBlockOwned::NG(_) => {}
-        }
-        if let Some((interface, frame)) = packet {
-            let Some(link) = links.get(interface) else {
-                bail!("the packet at byte {position} names no known interface")
-            };
-            if let Some(segment) = unframe(*link, frame)?.as_ref().and_then(segment) {
+        track_interfaces(&block, &mut link_types);
+        if let Some(packet) = packet_in(&block) {
+            let link_type = link_types
+                .get(packet.interface)
+                .ok_or(CaptureError::UnknownInterface { position })?;
+            if let Some(sliced) = unframe(*link_type, packet.frame)?
+                && let Some(segment) = segment(&sliced)
+            {
                 visit(segment, position)?;
             }
         }
@@ -91,28 +106,58 @@ pub fn read(
     }
 }
 
-fn unframe(link: Linktype, frame: &[u8]) -> Result<Option<LaxSlicedPacket<'_>>> {
-    let typed = |type_at: usize, header| {
-        let kind = u16::from_be_bytes(*frame.get(type_at..)?.first_chunk()?);
+/// Keeps the link type of each interface that the current section has described.
+fn track_interfaces(block: &PcapBlockOwned, link_types: &mut Vec<Linktype>) {
+    match block {
+        PcapBlockOwned::LegacyHeader(header) => link_types.push(header.network),
+        PcapBlockOwned::NG(Block::SectionHeader(_)) => link_types.clear(),
+        PcapBlockOwned::NG(Block::InterfaceDescription(interface))
+            if link_types.len() < MAX_INTERFACES =>
+        {
+            link_types.push(interface.linktype);
+        }
+        _ => {}
+    }
+}
+
+fn packet_in<'a>(block: &'a PcapBlockOwned) -> Option<Packet<'a>> {
+    match block {
+        PcapBlockOwned::Legacy(packet) => Some(Packet {
+            interface: 0,
+            frame: packet.data,
+        }),
+        PcapBlockOwned::NG(Block::SimplePacket(packet)) => Some(Packet {
+            interface: 0,
+            frame: packet.packet_data(),
+        }),
+        PcapBlockOwned::NG(Block::EnhancedPacket(packet)) => Some(Packet {
+            interface: packet.if_id as usize,
+            frame: packet.packet_data(),
+        }),
+        _ => None,
+    }
+}
+
+/// Takes the link layer's header off a frame. `None` if the frame is too short.
+fn unframe(link_type: Linktype, frame: &[u8]) -> Result<Option<LaxSlicedPacket<'_>>, CaptureError> {
+    let with_ether_type = |type_offset: usize, header_length: usize| {
+        let ether_type = EtherType(u16::from_be_bytes(
+            *frame.get(type_offset..)?.first_chunk()?,
+        ));
         Some(LaxSlicedPacket::from_ether_type(
-            EtherType(kind),
-            frame.get(header..)?,
+            ether_type,
+            frame.get(header_length..)?,
         ))
     };
-    let bare = |header| LaxSlicedPacket::from_ip(frame.get(header..)?).ok();
-    Ok(match link {
-        Linktype::ETHERNET => typed(12, 14),
-        Linktype::LINUX_SLL => typed(14, 16),
-        Linktype::LINUX_SLL2 => typed(0, 20),
-        Linktype::NULL | Linktype::LOOP => bare(4),
-        Linktype::RAW | Linktype::IPV4 | Linktype::IPV6 => bare(0),
-        other => {
-            bail!(
-                "its link type, {}, is not Ethernet, Linux cooked, loopback or raw IP",
-                other.0
-            )
-        }
-    })
+    let bare_ip = |header_length: usize| LaxSlicedPacket::from_ip(frame.get(header_length..)?).ok();
+    match link_type {
+        Linktype::ETHERNET => Ok(with_ether_type(12, 14)),
+        Linktype::LINUX_SLL => Ok(with_ether_type(14, 16)),
+        Linktype::LINUX_SLL2 => Ok(with_ether_type(0, 20)),
+        Linktype::NULL | Linktype::LOOP => Ok(bare_ip(4)),
+        Linktype::RAW | Linktype::IPV4 | Linktype::IPV6 => Ok(bare_ip(0)),
+        Linktype(other) => Err(CaptureError::UnknownLinkType(other)),
+    }
 }
 
 fn segment<'a>(packet: &LaxSlicedPacket<'a>) -> Option<Segment<'a>> {
@@ -134,7 +179,11 @@ fn segment<'a>(packet: &LaxSlicedPacket<'a>) -> Option<Segment<'a>> {
         from: (from, tcp.source_port()).into(),
         to: (to, tcp.destination_port()).into(),
         sequence: tcp.sequence_number(),
-        acknowledged: tcp.ack().then(|| tcp.acknowledgment_number()),
+        acknowledged: if tcp.ack() {
+            Some(tcp.acknowledgment_number())
+        } else {
+            None
+        },
         syn: tcp.syn(),
         fin: tcp.fin(),
         rst: tcp.rst(),

@@ -7,25 +7,28 @@ use std::{collections::BTreeMap, net::SocketAddr};
 
 use super::{
     capture::Segment,
-    replay::{Outcome, Replay, Setting},
+    replay::{ProxySettings, Replay},
+    report::FlowReport,
 };
 use crate::core::{
     decide::Destination,
-    model::{Reason, Side},
+    model::{Reason, Side, Sides},
     wire::name::Namer,
 };
 
-/// More than any receive window in common use.
+/// The most bytes that wait for a missing segment. No receive window in common use is larger.
 const MAX_HELD: usize = 16 << 20;
 /// What holding a segment costs besides its bytes.
 const OVERHEAD: usize = 96;
 const GAP: &str = "bytes are missing from the capture, so what follows them was not judged";
 const NO_START: &str =
     "its start is not in the capture, so it was judged from the first bytes that are";
+const NO_REPLIES: &str = "bytes from the server are missing from the capture";
 
 pub struct Flow {
+    /// If one end has the index `i`, the other has `1 - i`.
     ends: [End; 2],
-    /// Which end dialled, once that is known.
+    /// The index of the end that dialled, once that is known.
     client: Option<usize>,
     replay: Option<Box<Replay>>,
     lacks_start: bool,
@@ -34,40 +37,43 @@ pub struct Flow {
     pub held: usize,
 }
 
-/// Positions count from the first sequence number that was seen, and do not wrap.
+/// One end of a connection, and the bytes that it has sent.
+///
+/// A position counts from the first sequence number that was seen, and does not wrap.
 struct End {
     address: SocketAddr,
-    /// The latest sequence number, and its position.
-    latest: Option<(u32, i64)>,
-    /// Where its bytes begin, and the first that has not been passed on.
+    latest: Option<Anchor>,
+    /// The position of the end's first byte, once that is known.
     start: Option<i64>,
+    /// The position of the first byte that has not been replayed.
     next: i64,
+    /// The position after the furthest byte that has been seen.
     furthest: i64,
     has_fin: bool,
+    /// The segments that cannot be replayed yet, by position.
     waiting: BTreeMap<i64, Piece>,
 }
 
+/// A sequence number and its position.
+#[derive(Clone, Copy)]
+struct Anchor {
+    sequence: u32,
+    position: i64,
+}
+
+/// A segment that waits for its turn.
 struct Piece {
     bytes: Vec<u8>,
-    /// How far the other end had been heard when this was sent.
-    after: Option<i64>,
+    /// The position up to which the segment acknowledges the other end's bytes.
+    acknowledged: Option<i64>,
     fin: bool,
     is_cut: bool,
 }
 
 impl Flow {
     pub fn new(first: &Segment) -> Self {
-        let ends = [first.from, first.to].map(|address| End {
-            address,
-            latest: None,
-            start: None,
-            next: 0,
-            furthest: i64::MIN,
-            has_fin: false,
-            waiting: BTreeMap::new(),
-        });
         Self {
-            ends,
+            ends: [first.from, first.to].map(End::new),
             client: None,
             replay: None,
             lacks_start: false,
@@ -76,226 +82,243 @@ impl Flow {
         }
     }
 
+    pub fn addresses(&self) -> [SocketAddr; 2] {
+        self.ends.each_ref().map(|end| end.address)
+    }
+
     pub fn has_ended(&self) -> bool {
         self.is_reset || self.ends.iter().all(|end| end.has_fin)
     }
 
-    /// Whether this is the SYN of a later connection between the same ports.
+    /// Whether `segment` is the SYN of a later connection between the same ports.
     pub fn is_succeeded_by(&self, segment: &Segment) -> bool {
+        if !segment.syn || segment.acknowledged.is_some() {
+            return false;
+        }
         let end = &self.ends[self.sender(segment)];
-        let first = end.position(segment.sequence) + 1;
-        let is_own = match end.start {
-            Some(start) => first == start,
+        let first_byte = end.position(segment.sequence) + 1;
+        let is_own_syn = match end.start {
+            Some(start) => first_byte == start,
+            // A SYN that comes late lies a little before the bytes that have been seen.
             None => {
                 end.latest.is_none()
-                    || (-(MAX_HELD as i64)..=0).contains(&(first - end.furthest.max(0)))
+                    || (0..=MAX_HELD as i64).contains(&(end.furthest.max(0) - first_byte))
             }
         };
-        segment.syn && segment.acknowledged.is_none() && !is_own
+        !is_own_syn
     }
 
-    pub fn add(&mut self, setting: &Setting, segment: &Segment) {
-        let from = self.sender(segment);
+    pub fn add(&mut self, settings: &ProxySettings, segment: &Segment) {
         if segment.rst {
             self.is_reset = true;
             return;
         }
-        let at = self.ends[from].advance(segment.sequence) + i64::from(segment.syn);
-        let after = segment
-            .acknowledged
-            .map(|it| self.ends[1 - from].advance(it));
+        let from = self.sender(segment);
+        let to = 1 - from;
+        self.ends[from].advance(segment.sequence);
+        let position = self.ends[from].position(segment.sequence) + i64::from(segment.syn);
+        let mut acknowledged = None;
+        if let Some(sequence) = segment.acknowledged {
+            self.ends[to].advance(sequence);
+            acknowledged = Some(self.ends[to].position(sequence));
+        }
         if segment.syn {
-            self.ends[from].begin(at);
-            self.client
-                .get_or_insert(if after.is_some() { 1 - from } else { from });
-            // With TCP Fast Open this also covers the SYN's bytes, but then the SYN has come.
-            after
-                .into_iter()
-                .for_each(|at| self.ends[1 - from].begin(at));
+            self.ends[from].begin(position);
+            // With TCP Fast Open a SYN-ACK also covers the SYN's bytes, but then the SYN has come.
+            if let Some(acknowledged) = acknowledged {
+                self.ends[to].begin(acknowledged);
+            }
+            if self.client.is_none() {
+                self.client = Some(if acknowledged.is_some() { to } else { from });
+            }
         }
         let end = &mut self.ends[from];
-        let length = segment.payload.len();
         end.has_fin |= segment.fin;
-        if length > 0 {
-            end.furthest = end.furthest.max(at + length as i64);
+        if !segment.payload.is_empty() {
+            end.furthest = end.furthest.max(position + segment.payload.len() as i64);
         }
-        let is_wanted = self.replay.as_ref().is_none_or(|it| it.is_listening());
-        let is_news = |old: &Piece| (old.bytes.len(), old.fin) < (length, segment.fin);
-        if is_wanted
-            && (length > 0 || segment.fin || segment.is_cut)
-            && end.waiting.get(&at).is_none_or(is_news)
-        {
-            let Segment { fin, is_cut, .. } = *segment;
-            let old = end.waiting.insert(
-                at,
-                Piece {
-                    bytes: segment.payload.to_vec(),
-                    after,
-                    fin,
-                    is_cut,
-                },
-            );
-            self.held =
-                self.held + length + OVERHEAD - old.map_or(0, |it| it.bytes.len() + OVERHEAD);
-        }
-        while self.pass_one(setting, false) {}
+        self.hold(from, position, acknowledged, segment);
+        self.replay_ready(settings);
         if self.held > MAX_HELD {
-            self.stop_waiting(setting);
+            self.stop_waiting(settings);
         }
     }
 
     /// Makes do with the segments that have come.
-    pub fn stop_waiting(&mut self, setting: &Setting) {
-        let client = *self
+    pub fn stop_waiting(&mut self, settings: &ProxySettings) {
+        let client = self
             .client
-            .get_or_insert_with(|| guess_client(setting, &self.ends));
+            .unwrap_or_else(|| guess_client(settings, &self.ends));
+        self.client = Some(client);
         self.lacks_start |= self.ends[client].start.is_none();
-        // What the server said before the first bytes of the client answers something unseen,
-        // unless it is a greeting.
-        let heard = self.ends[client]
-            .waiting
-            .values()
-            .next()
-            .and_then(|it| it.after)
-            .filter(|_| self.lacks_start && !self.ends[1 - client].opens_as(Side::Server));
-        for (index, end) in self.ends.iter_mut().enumerate() {
-            let first = end
-                .waiting
-                .keys()
-                .next()
-                .copied()
-                .or(end.latest.map(|it| it.1));
-            first
-                .into_iter()
-                .for_each(|at| end.begin(heard.filter(|_| index != client).unwrap_or(at)));
-        }
+        self.guess_starts(client);
+
+        // The client's bytes alone can give a verdict, so they need not wait for the replies that
+        // they acknowledge. The server's must: a reply without its request would pass for a greeting.
         let mut lacks_replies = false;
-        loop {
-            while self.pass_one(setting, false) {}
-            if !self.pass_one(setting, true) {
-                break;
-            }
+        self.replay_ready(settings);
+        while self.ends[client].next_piece().is_some() {
+            self.replay_piece(settings, client, client);
+            self.replay_ready(settings);
             lacks_replies = true;
         }
-        let replay = self
-            .replay
-            .as_mut()
-            .filter(|it| it.is_listening() && it.outcome.complete);
-        if let Some(replay) = replay.filter(|_| lacks_replies) {
-            replay.doubt("bytes from the server are missing from the capture");
+        if lacks_replies
+            && let Some(replay) = &mut self.replay
+            && replay.is_listening()
+            && replay.report.complete
+        {
+            replay.mark_incomplete(NO_REPLIES);
         }
         if self.held > 0 {
-            self.replay(setting, client).give_up(GAP);
+            self.replay(settings, client).give_up(GAP);
             self.drop_waiting();
         }
     }
 
-    pub fn finish(mut self, setting: &Setting, id: u64) -> Outcome {
-        self.stop_waiting(setting);
-        let client = self.client.unwrap_or(0);
-        let own = &self.ends[client];
-        let other = &self.ends[1 - client];
-        let [sent, received] = [own, other].map(|end| {
-            end.start
-                .map_or(0, |start| end.furthest.saturating_sub(start).max(0) as u64)
-        });
-        let addresses = (Some(own.address), Some(other.address));
-        let mut replay = self
-            .replay
-            .take()
-            .unwrap_or_else(|| self.new_replay(setting, client));
+    pub fn finish(mut self, settings: &ProxySettings, id: u64) -> FlowReport {
+        self.stop_waiting(settings);
+        let index = self.client.unwrap_or(0);
+        let client = &self.ends[index];
+        let server = &self.ends[1 - index];
+        let mut replay = match self.replay {
+            Some(replay) => *replay,
+            None => Replay::to_address(settings, server.address),
+        };
         if self.lacks_start {
-            replay.doubt(NO_START);
+            replay.mark_incomplete(NO_START);
             replay.retract();
-        } else if other.latest.is_none() {
-            let what = if self.is_reset {
+        } else if server.latest.is_none() {
+            let note = if self.is_reset {
                 "the connection was refused"
             } else {
                 "the SYN got no answer"
             };
-            replay.outcome.notes.push(what.to_owned());
+            replay.report.notes.push(note.to_owned());
         }
-        let outcome = &mut replay.outcome;
-        (outcome.id, (outcome.client, outcome.destination)) = (id, addresses);
-        (outcome.bytes_from.client, outcome.bytes_from.server) = (sent, received);
-        replay.finish(setting)
+        replay.report.id = id;
+        replay.report.client = Some(client.address);
+        replay.report.bytes_from = Sides {
+            client: client.bytes_sent(),
+            server: server.bytes_sent(),
+        };
+        replay.finish(settings)
     }
 
-    /// Passes on one segment that is next in its direction, and comes after all that it
-    /// acknowledges. `is_forced` waives the latter for the client, whose bytes alone can give a
-    /// verdict. A reply without its request would pass for a greeting.
-    fn pass_one(&mut self, setting: &Setting, is_forced: bool) -> bool {
-        let Some(client) = self.client else {
+    /// Keeps a segment until its turn, unless it adds nothing.
+    fn hold(&mut self, from: usize, position: i64, acknowledged: Option<i64>, segment: &Segment) {
+        if let Some(replay) = &self.replay
+            && !replay.is_listening()
+        {
+            return;
+        }
+        if segment.payload.is_empty() && !segment.fin && !segment.is_cut {
+            return;
+        }
+        let waiting = &mut self.ends[from].waiting;
+        if let Some(earlier) = waiting.get(&position) {
+            let has_more =
+                (segment.payload.len(), segment.fin) > (earlier.bytes.len(), earlier.fin);
+            if !has_more {
+                return;
+            }
+            self.held -= earlier.cost();
+        }
+        let piece = Piece {
+            bytes: segment.payload.to_vec(),
+            acknowledged,
+            fin: segment.fin,
+            is_cut: segment.is_cut,
+        };
+        self.held += piece.cost();
+        waiting.insert(position, piece);
+    }
+
+    /// Lets each end whose SYN is missing begin with the first of its bytes that the capture has.
+    fn guess_starts(&mut self, client: usize) {
+        let server = 1 - client;
+        // What the server said before the client's first bytes answers something unseen, unless it
+        // is a greeting. It is skipped.
+        if self.lacks_start
+            && !self.ends[server].opens_as(Side::Server)
+            && let Some(first) = self.ends[client].waiting.values().next()
+            && let Some(acknowledged) = first.acknowledged
+        {
+            self.ends[server].begin(acknowledged);
+        }
+        for end in &mut self.ends {
+            let first_waiting = end.waiting.keys().next().copied();
+            if let Some(position) = first_waiting.or(end.latest.map(|latest| latest.position)) {
+                end.begin(position);
+            }
+        }
+    }
+
+    /// Replays each segment that is next in its direction, and comes after all that it acknowledges.
+    fn replay_ready(&mut self, settings: &ProxySettings) {
+        let Some(client) = self.client else { return };
+        while let Some(from) = [client, 1 - client]
+            .into_iter()
+            .find(|from| self.is_ready(*from))
+        {
+            self.replay_piece(settings, client, from);
+        }
+    }
+
+    fn is_ready(&self, from: usize) -> bool {
+        let Some(piece) = self.ends[from].next_piece() else {
             return false;
         };
-        let is_ready = |&from: &usize| {
-            let end = &self.ends[from];
-            let other = &self.ends[1 - from];
-            let is_due = |after: i64| {
-                (is_forced && from == client) || (other.start.is_some() && after <= other.next)
-            };
-            let first = end
-                .waiting
-                .first_key_value()
-                .filter(|_| end.start.is_some());
-            first.is_some_and(|(at, piece)| *at <= end.next && piece.after.is_none_or(is_due))
-        };
-        let Some(from) = [client, 1 - client].into_iter().find(is_ready) else {
-            return false;
-        };
+        let other = &self.ends[1 - from];
+        match piece.acknowledged {
+            Some(position) => other.start.is_some() && position <= other.next,
+            None => true,
+        }
+    }
+
+    /// Replays the first waiting segment of end `from`, less what an earlier one has covered.
+    fn replay_piece(&mut self, settings: &ProxySettings, client: usize, from: usize) {
         let end = &mut self.ends[from];
-        let Some((at, piece)) = end.waiting.pop_first() else {
-            return false;
+        let Some((position, piece)) = end.waiting.pop_first() else {
+            return;
         };
-        self.held -= piece.bytes.len() + OVERHEAD;
-        let Some(new) = usize::try_from(end.next - at)
-            .ok()
-            .and_then(|old| piece.bytes.get(old..))
-        else {
-            return true;
+        self.held -= piece.cost();
+        let Ok(covered) = usize::try_from(end.next - position) else {
+            return;
         };
-        end.next += new.len() as i64 + i64::from(piece.fin);
+        let Some(fresh) = piece.bytes.get(covered..) else {
+            return;
+        };
+        end.next += fresh.len() as i64 + i64::from(piece.fin);
+
         let side = if from == client {
             Side::Client
         } else {
             Side::Server
         };
-        let replay = self.replay(setting, client);
-        if !new.is_empty() {
-            replay.feed(setting, side, new);
+        let replay = self.replay(settings, client);
+        if !fresh.is_empty() {
+            replay.feed(settings, side, fresh);
         }
         if piece.is_cut {
             replay.give_up(GAP);
         } else if piece.fin {
-            replay.closed(setting, side);
+            replay.closed(settings, side);
         }
         if !replay.is_listening() {
             self.drop_waiting();
         }
-        true
     }
 
-    fn replay(&mut self, setting: &Setting, client: usize) -> &mut Replay {
-        let replay = self
-            .replay
-            .take()
-            .unwrap_or_else(|| self.new_replay(setting, client));
-        self.replay.insert(replay)
-    }
-
-    fn new_replay(&self, setting: &Setting, client: usize) -> Box<Replay> {
+    fn replay(&mut self, settings: &ProxySettings, client: usize) -> &mut Replay {
         let server = self.ends[1 - client].address;
-        Box::new(Replay::new(
-            setting,
-            setting.decide(Destination::Address(server)),
-            server.port(),
-        ))
+        self.replay
+            .get_or_insert_with(|| Box::new(Replay::to_address(settings, server)))
     }
 
     fn drop_waiting(&mut self) {
-        self.ends
-            .iter_mut()
-            .for_each(|end| end.waiting = BTreeMap::new());
+        for end in &mut self.ends {
+            end.waiting.clear();
+        }
         self.held = 0;
     }
 
@@ -306,22 +329,34 @@ impl Flow {
 
 /// With no handshake, the server is the end that is declared, or else the one that speaks as a
 /// server does, or else the one with the lower port.
-fn guess_client(setting: &Setting, ends: &[End; 2]) -> usize {
-    let rank = |end: &End| {
-        let decision = setting.decide(Destination::Address(end.address));
-        let is_unknown = decision.reason == Reason::Sniffed && decision.service.is_none();
+fn guess_client(settings: &ProxySettings, [first, second]: &[End; 2]) -> usize {
+    let likeness_to_client = |end: &End| {
+        let decision = settings.decide(Destination::Address(end.address));
+        let is_undeclared = decision.reason == Reason::Sniffed && decision.service.is_none();
         (
-            is_unknown,
+            is_undeclared,
             end.opens_as(Side::Client),
             !end.opens_as(Side::Server),
             end.address.port(),
         )
     };
-    usize::from(rank(&ends[1]) > rank(&ends[0]))
+    usize::from(likeness_to_client(second) > likeness_to_client(first))
 }
 
 impl End {
-    /// Whether its first segment has a name, if taken for that side's.
+    fn new(address: SocketAddr) -> Self {
+        Self {
+            address,
+            latest: None,
+            start: None,
+            next: 0,
+            furthest: i64::MIN,
+            has_fin: false,
+            waiting: BTreeMap::new(),
+        }
+    }
+
+    /// Whether its first waiting segment is the opening of a known protocol, if `side` sent it.
     fn opens_as(&self, side: Side) -> bool {
         let mut is_named = false;
         if let Some(piece) = self.waiting.values().next() {
@@ -330,20 +365,44 @@ impl End {
         is_named
     }
 
-    /// The position of this number that is nearest to the latest.
-    fn position(&self, sequence: u32) -> i64 {
-        self.latest.map_or(0, |(latest, at)| {
-            at + i64::from(sequence.wrapping_sub(latest) as i32)
-        })
-    }
-
-    fn advance(&mut self, sequence: u32) -> i64 {
-        self.latest.insert((sequence, self.position(sequence))).1
-    }
-
-    fn begin(&mut self, at: i64) {
-        if self.start.is_none() {
-            (self.start, self.next) = (Some(at), at);
+    /// The waiting segment with which this end's bytes go on, unless there is a gap before it.
+    fn next_piece(&self) -> Option<&Piece> {
+        let (position, piece) = self.waiting.first_key_value()?;
+        if self.start.is_none() || *position > self.next {
+            return None;
         }
+        Some(piece)
+    }
+
+    /// Of the positions that a sequence number can stand for, the one nearest to the latest.
+    fn position(&self, sequence: u32) -> i64 {
+        let Some(latest) = self.latest else { return 0 };
+        latest.position + i64::from(sequence.wrapping_sub(latest.sequence) as i32)
+    }
+
+    fn advance(&mut self, sequence: u32) {
+        self.latest = Some(Anchor {
+            sequence,
+            position: self.position(sequence),
+        });
+    }
+
+    /// Sets the position of the first byte, unless that is known already.
+    fn begin(&mut self, position: i64) {
+        if self.start.is_none() {
+            self.start = Some(position);
+            self.next = position;
+        }
+    }
+
+    fn bytes_sent(&self) -> u64 {
+        let Some(start) = self.start else { return 0 };
+        self.furthest.saturating_sub(start).max(0) as u64
+    }
+}
+
+impl Piece {
+    fn cost(&self) -> usize {
+        self.bytes.len() + OVERHEAD
     }
 }

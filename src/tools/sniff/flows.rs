@@ -5,80 +5,92 @@ use std::{
     net::SocketAddr,
 };
 
-use super::{
-    capture::Segment,
-    flow::Flow,
-    replay::{Outcome, Setting},
-};
+use super::{capture::Segment, flow::Flow, replay::ProxySettings, report::FlowReport};
 
-/// Past this many, the oldest that has ended is reported and forgotten, or else the oldest.
+/// Past this many connections, one is reported and forgotten for each new one.
 const MAX_FLOWS: usize = 50_000;
-/// Past this, all connections stop waiting for their missing segments.
+/// Past this many bytes of waiting segments, all connections stop waiting for the missing ones.
 const MAX_HELD: usize = 128 << 20;
 
-type Key = (SocketAddr, SocketAddr);
+/// The two ends of a connection, the lower first.
+type AddressPair = [SocketAddr; 2];
 
 #[derive(Default)]
 pub struct Flows {
-    /// In the order in which they began.
-    all: BTreeMap<u64, (Key, Flow)>,
-    current: HashMap<Key, u64>,
+    /// By id, and so in the order in which they began.
+    all: BTreeMap<u64, Flow>,
+    /// The id of the latest connection between two addresses.
+    current: HashMap<AddressPair, u64>,
     ended: BTreeSet<u64>,
     last_id: u64,
+    /// The memory that all waiting segments take.
     held: usize,
 }
 
 impl Flows {
-    /// Returns the connection that had to make room, if one did.
-    pub fn add(&mut self, setting: &Setting, segment: &Segment) -> Option<Outcome> {
-        let key = (segment.from.min(segment.to), segment.from.max(segment.to));
-        let known = self.current.get(&key).copied();
-        let id = match known {
-            Some(id) if !self.all[&id].1.is_succeeded_by(segment) => id,
-            // A last acknowledgement or a stray reset is no connection.
-            None if !segment.syn && segment.payload.is_empty() => return None,
-            _ => {
-                self.ended.extend(known);
-                self.last_id += 1;
-                self.current.insert(key, self.last_id);
-                self.last_id
-            }
-        };
-        let (_, flow) = self
-            .all
-            .entry(id)
-            .or_insert_with(|| (key, Flow::new(segment)));
+    /// Adds a segment, and returns the connection that had to make room, if one did.
+    pub fn add(&mut self, settings: &ProxySettings, segment: &Segment) -> Option<FlowReport> {
+        let id = self.id_for(segment)?;
+        let flow = self.all.entry(id).or_insert_with(|| Flow::new(segment));
         self.held -= flow.held;
-        flow.add(setting, segment);
+        flow.add(settings, segment);
         self.held += flow.held;
         if flow.has_ended() {
             self.ended.insert(id);
         }
         if self.held > MAX_HELD {
-            self.all
-                .values_mut()
-                .filter(|it| it.1.held > 0)
-                .for_each(|it| it.1.stop_waiting(setting));
+            for flow in self.all.values_mut().filter(|flow| flow.held > 0) {
+                flow.stop_waiting(settings);
+            }
             self.held = 0;
         }
-        if self.all.len() <= MAX_FLOWS {
-            return None;
+        if self.all.len() > MAX_FLOWS {
+            return self.evict(settings);
         }
-        let id = self
-            .ended
-            .pop_first()
-            .or_else(|| self.all.keys().next().copied())?;
-        let (key, flow) = self.all.remove(&id)?;
-        if self.current.get(&key) == Some(&id) {
-            self.current.remove(&key);
-        }
-        self.held -= flow.held;
-        Some(flow.finish(setting, id))
+        None
     }
 
-    pub fn finish(self, setting: &Setting) -> impl Iterator<Item = Outcome> {
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn finish(self, settings: &ProxySettings) -> impl Iterator<Item = FlowReport> {
         self.all
             .into_iter()
-            .map(|(id, (_, flow))| flow.finish(setting, id))
+            .map(|(id, flow)| flow.finish(settings, id))
     }
+
+    /// The id of the connection to which a segment belongs, which may be a new one.
+    fn id_for(&mut self, segment: &Segment) -> Option<u64> {
+        let pair = sorted([segment.from, segment.to]);
+        match self.current.get(&pair) {
+            Some(&id) if !self.all.get(&id)?.is_succeeded_by(segment) => return Some(id),
+            Some(&id) => _ = self.ended.insert(id),
+            // A last acknowledgement or a stray reset is no connection.
+            None if !segment.syn && segment.payload.is_empty() => return None,
+            None => {}
+        }
+        self.last_id += 1;
+        self.current.insert(pair, self.last_id);
+        Some(self.last_id)
+    }
+
+    /// Reports and forgets the oldest connection that has ended, or else the oldest of all.
+    fn evict(&mut self, settings: &ProxySettings) -> Option<FlowReport> {
+        let id = match self.ended.pop_first() {
+            Some(id) => id,
+            None => *self.all.keys().next()?,
+        };
+        let flow = self.all.remove(&id)?;
+        let pair = sorted(flow.addresses());
+        if self.current.get(&pair) == Some(&id) {
+            self.current.remove(&pair);
+        }
+        self.held -= flow.held;
+        Some(flow.finish(settings, id))
+    }
+}
+
+fn sorted([one, other]: [SocketAddr; 2]) -> AddressPair {
+    [one.min(other), one.max(other)]
 }

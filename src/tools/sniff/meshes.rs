@@ -1,32 +1,28 @@
 //! `sniff --mesh`: what another mesh would have done with a connection.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    net::SocketAddr,
-};
+use std::collections::{BTreeMap, HashMap};
 
-use serde::Serialize;
-
+use super::report::{FlowReport, MeshOutcome};
 use crate::{
-    core::{
-        catalog::Name,
-        decide::Place,
-        model::{PortHandling, Side},
+    core::{catalog::Name, decide::Place, model::Side},
+    tools::{
+        advice::is_http,
+        cluster::Cluster,
+        meshes::{self, Harm, Mesh, Opening, PortFacts, Remedy},
     },
-    tools::meshes::{self, Basis, Fate, Harm, Mesh, Opening, PortFacts, Remedy, Survey},
 };
 
 /// As much as any mesh's sniffer reads at once.
 const OPENING_SIZE: usize = 1024;
 
 pub struct OtherMesh {
-    mesh: Mesh,
+    pub(super) mesh: Mesh,
+    cluster: Cluster,
     /// The ports of each Service.
-    ports: HashMap<Name, Vec<KnownPort>>,
-    survey: Survey,
+    ports: HashMap<Name, Vec<MeshPort>>,
 }
 
-struct KnownPort {
+struct MeshPort {
     facts: PortFacts,
     place: Place,
 }
@@ -35,30 +31,6 @@ struct KnownPort {
 pub struct FirstBytes {
     from: Side,
     bytes: Vec<u8>,
-}
-
-#[derive(Serialize)]
-pub struct MeshOutcome {
-    pub name: Mesh,
-    pub handling: PortHandling,
-    pub reason: Basis,
-    pub why: String,
-    /// `None` if the connection's first bytes are not known.
-    pub action: Option<Fate>,
-    /// The Service's port, if it is known.
-    #[serde(skip)]
-    pub place: Option<Place>,
-    #[serde(skip)]
-    pub server_spoke_first: bool,
-}
-
-/// One connection, as far as another mesh would care.
-pub struct Connection<'a> {
-    pub service: Option<&'a Name>,
-    pub port: u16,
-    pub destination: Option<SocketAddr>,
-    pub first: Option<&'a FirstBytes>,
-    pub is_http: bool,
 }
 
 impl FirstBytes {
@@ -71,82 +43,75 @@ impl FirstBytes {
 }
 
 impl OtherMesh {
-    pub fn new(mesh: Mesh, survey: Survey) -> Self {
+    pub fn new(mesh: Mesh, cluster: Cluster) -> Self {
         let mut ports = HashMap::<_, Vec<_>>::new();
-        for port in survey.ports() {
-            let known = KnownPort {
+        for port in meshes::survey(&cluster) {
+            let of_service = ports.entry(port.service.name.clone()).or_default();
+            of_service.push(MeshPort {
                 facts: port.facts,
                 place: port.place.clone(),
-            };
-            ports.entry(port.service.clone()).or_default().push(known);
+            });
         }
         Self {
             mesh,
+            cluster,
             ports,
-            survey,
         }
     }
 
-    pub fn remedies(&self, harms: &BTreeMap<Place, Harm>, kubectl: &str) -> Vec<Remedy> {
-        meshes::remedies(self.mesh, &self.survey, harms, kubectl)
+    pub(super) fn remedies(&self, harms: &BTreeMap<Place, Harm>, kubectl: &str) -> Vec<Remedy> {
+        meshes::remedies(self.mesh, &meshes::survey(&self.cluster), harms, kubectl)
     }
 
     /// A port that no known Service has is judged as one with no name and no `appProtocol`.
-    pub fn judge(&self, connection: &Connection, is_cluster_ip: bool) -> MeshOutcome {
-        let known = connection
-            .service
-            .and_then(|service| self.ports.get(service));
-        let is_it = |port: &PortFacts| match is_cluster_ip || connection.destination.is_none() {
-            true => port.number == connection.port,
-            false => port.target.unwrap_or(port.number) == connection.port,
+    pub(super) fn judge(
+        &self,
+        flow: &FlowReport,
+        port: u16,
+        first: Option<&FirstBytes>,
+    ) -> MeshOutcome {
+        let known = self.find_port(flow, port);
+        let facts = match known {
+            Some(known) => &known.facts,
+            None => &PortFacts {
+                number: port,
+                ..PortFacts::default()
+            },
         };
-        let bare = PortFacts {
-            number: connection.port,
-            ..PortFacts::default()
-        };
-        let known = known.into_iter().flatten().find(|port| is_it(&port.facts));
-        let facts = known.map_or(&bare, |port| &port.facts);
-        let decision = (self.mesh.rules().decide)(facts);
-        let fate = |first: &FirstBytes| {
-            self.mesh.fate(
-                facts,
-                &decision,
-                &Opening {
-                    from: first.from,
-                    bytes: &first.bytes,
-                    is_http: connection.is_http,
-                },
-            )
-        };
-        let action = connection.first.map(fate);
+        let decision = self.mesh.decide(facts);
+        let is_http = flow.is_http_tunnel || is_http(flow.content().unwrap_or_default());
+        let action = first.map(|first| {
+            let opening = Opening {
+                from: first.from,
+                bytes: &first.bytes,
+                is_http,
+            };
+            self.mesh.fate(facts, &decision, &opening)
+        });
         MeshOutcome {
             name: self.mesh,
             handling: decision.handling,
             reason: decision.reason,
             why: decision.why,
             action,
-            place: known.map(|port| port.place.clone()),
-            server_spoke_first: connection
-                .first
-                .is_some_and(|first| first.from == Side::Server),
+            place: known.map(|known| known.place.clone()),
+            server_spoke_first: matches!(first, Some(first) if first.from == Side::Server),
         }
     }
-}
 
-impl MeshOutcome {
-    pub fn is_harmful(&self) -> bool {
-        matches!(self.action, Some(Fate::Delay | Fate::Stall | Fate::Refuse))
-    }
-
-    pub fn describe(&self) -> String {
-        let action = match self.action {
-            None => "may or may not carry it, since its first bytes are not here",
-            Some(Fate::Relay) => "would relay it",
-            Some(Fate::Http) => "would handle it as HTTP",
-            Some(Fate::Delay) => "would hold it for 10 s",
-            Some(Fate::Stall) => "would stall it",
-            Some(Fate::Refuse) => "would break it",
+    /// The Service port that a connection was for. One to a pod has the number of the target port.
+    fn find_port(&self, flow: &FlowReport, number: u16) -> Option<&MeshPort> {
+        let is_to_service = match flow.destination {
+            Some(address) => self.cluster.catalog().service_at(address.ip()).is_some(),
+            None => true,
         };
-        format!("{} {action}, since {}", self.name.rules().title, self.why)
+        self.ports.get(flow.service.as_ref()?)?.iter().find(|port| {
+            let dialled = if is_to_service {
+                port.facts.number
+            } else {
+                port.facts.target_or_number()
+            };
+            dialled == number
+        })
     }
 }

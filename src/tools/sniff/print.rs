@@ -1,13 +1,13 @@
-//! Outcomes, printed as they come.
+//! Prints connections as they come.
 
 use std::io::{self, Write};
 
-use super::{meshes::MeshOutcome, replay::Outcome};
+use super::report::{FlowReport, MeshOutcome};
 use crate::{
     core::model::{Sides, printable},
     tools::{
-        Format, output,
-        output::{BOLD, Columns, PLAIN, RED, or_dash},
+        meshes::Fate,
+        output::{self, BOLD, Columns, Format, PLAIN, RED, or_dash},
     },
 };
 
@@ -22,87 +22,102 @@ const HEADER: [&str; 9] = [
     "BYTES",
     "DETAIL",
 ];
-/// The rows from which the columns take their widths.
+/// This many rows are held back at first, so that the columns can take their widths from them.
 const FIRST_ROWS: usize = 1000;
 
-pub struct Printer<W> {
+pub struct FlowPrinter<W> {
     out: W,
     format: Format,
     columns: Columns<9>,
-    first: Vec<Outcome>,
+    unwritten: Vec<FlowReport>,
     count: usize,
 }
 
-impl<W: Write> Printer<W> {
+impl<W: Write> FlowPrinter<W> {
     pub fn new(out: W, format: Format) -> Self {
         Self {
             out,
             format,
-            columns: Columns([0; 9]),
-            first: Vec::new(),
+            columns: Columns::new(),
+            unwritten: Vec::new(),
             count: 0,
         }
     }
 
-    pub fn add(&mut self, outcome: Outcome) -> io::Result<()> {
+    pub fn add(&mut self, flow: FlowReport) -> io::Result<()> {
         self.count += 1;
         if self.format == Format::Json {
             let lead = if self.count == 1 { '[' } else { ',' };
-            return write!(self.out, "{lead}\n{}", output::json(&outcome, false)?);
+            return write!(self.out, "{lead}\n{}", output::compact_json(&flow)?);
         }
-        self.columns.fit(&cells(&outcome));
-        self.first.push(outcome);
+        self.columns.fit(&cells(&flow));
+        self.unwritten.push(flow);
         if self.count >= FIRST_ROWS {
-            self.write_rows()
-        } else {
-            Ok(())
+            self.write_rows()?;
         }
+        Ok(())
     }
 
     pub fn finish(mut self) -> io::Result<()> {
         match self.format {
-            Format::Json => writeln!(self.out, "{}", if self.count == 0 { "[]" } else { "\n]" })?,
+            Format::Json if self.count == 0 => writeln!(self.out, "[]")?,
+            Format::Json => writeln!(self.out, "\n]")?,
             Format::Table => self.write_rows()?,
         }
         self.out.flush()
     }
 
     fn write_rows(&mut self) -> io::Result<()> {
-        if self.first.len() == self.count && self.count > 0 {
+        let are_first_rows = self.count > 0 && self.unwritten.len() == self.count;
+        if are_first_rows {
             self.columns.write(&mut self.out, BOLD, &HEADER)?;
         }
-        for outcome in self.first.drain(..) {
-            let is_harmed =
-                outcome.mismatch || outcome.mesh.as_ref().is_some_and(MeshOutcome::is_harmful);
-            self.columns.write(
-                &mut self.out,
-                if is_harmed { RED } else { PLAIN },
-                &cells(&outcome),
-            )?;
-            for note in outcome
-                .notes
-                .iter()
-                .chain(&outcome.mesh.as_ref().map(MeshOutcome::describe))
-            {
+        for flow in self.unwritten.drain(..) {
+            let style = if flow.mismatch || flow.harm().is_some() {
+                RED
+            } else {
+                PLAIN
+            };
+            self.columns.write(&mut self.out, style, &cells(&flow))?;
+            for note in &flow.notes {
                 writeln!(self.out, "  {}", printable(note))?;
+            }
+            if let Some(mesh) = &flow.mesh {
+                writeln!(self.out, "  {}", printable(&describe(mesh)))?;
             }
         }
         Ok(())
     }
 }
 
-fn cells(it: &Outcome) -> [String; 9] {
-    let Sides { client, server } = it.bytes_from;
-    let requests = (it.requests > 0).then(|| format!("requests: {}", it.requests));
+fn cells(flow: &FlowReport) -> [String; 9] {
+    let Sides { client, server } = flow.bytes_from;
+    let detail = match &flow.detail {
+        Some(detail) => detail.to_string(),
+        None if flow.requests > 0 => format!("requests: {}", flow.requests),
+        None => "-".to_owned(),
+    };
     [
-        it.id.to_string(),
-        or_dash(it.client),
-        or_dash(it.destination),
-        or_dash(it.observed),
-        it.handling.to_string(),
-        it.reason.to_string(),
-        it.action.to_string(),
+        flow.id.to_string(),
+        or_dash(flow.client),
+        or_dash(flow.destination),
+        or_dash(flow.observed),
+        flow.handling.to_string(),
+        flow.reason.to_string(),
+        flow.action.to_string(),
         format!("{client}/{server}"),
-        or_dash(it.detail.as_ref().map(|it| it.to_string()).or(requests)),
+        detail,
     ]
+}
+
+fn describe(mesh: &MeshOutcome) -> String {
+    let action = match mesh.action {
+        None => "may or may not carry it, since its first bytes are not here",
+        Some(Fate::Relay) => "would relay it",
+        Some(Fate::Http) => "would handle it as HTTP",
+        Some(Fate::Delay) => "would hold it for 10 s",
+        Some(Fate::Stall) => "would stall it",
+        Some(Fate::Refuse) => "would break it",
+    };
+    format!("{} {action}, since {}", mesh.name.title(), mesh.why)
 }

@@ -1,122 +1,125 @@
-//! What is made of the outcomes: a row for each, or the patches that they call for.
+//! What `sniff` says of one connection. These types are also its JSON.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Write},
-    net::{Ipv4Addr, SocketAddr},
-};
+use std::net::SocketAddr;
 
-use super::{Setting, print::Printer, replay::Outcome};
+use serde::Serialize;
+
 use crate::{
     core::{
-        catalog::ServicePort,
-        decide::{
-            Destination, Place,
-            advice::{Carried, Traffic},
-            places,
-        },
+        admin::{HTTP_TUNNEL, UNKNOWN_PROTOCOL},
+        catalog::Name,
+        decide::{Decision, Place},
+        model::{Fault, Handling, PortHandling, Protocol, Reason, Sides, named_enum},
+        wire::name::Detail,
     },
-    tools::{
-        Format,
-        meshes::{Harm, Mesh},
-        output,
-        tap::{Filter, suggest},
-    },
+    tools::meshes::{Basis, Fate, Mesh},
 };
 
-pub struct Report {
-    pub format: Format,
-    /// How to call kubectl, if patches are asked for.
-    pub kubectl: Option<String>,
-    /// The other mesh that the patches must suit.
-    pub mesh: Option<Mesh>,
-}
-
-pub struct Sink<'a> {
-    report: &'a Report,
-    setting: &'a Setting,
-    printer: Printer<Box<dyn Write>>,
-    carried: BTreeMap<SocketAddr, Carried>,
-    harms: BTreeMap<Place, Harm>,
-    count: usize,
-    /// Where bytes go that have no address of their own.
-    pub service_port: Option<ServicePort<'a>>,
-}
-
-impl Report {
-    pub fn sink<'a>(&'a self, setting: &'a Setting) -> Sink<'a> {
-        let printer = Printer::new(Box::new(output::stdout()) as Box<dyn Write>, self.format);
-        Sink {
-            report: self,
-            setting,
-            printer,
-            carried: BTreeMap::new(),
-            harms: BTreeMap::new(),
-            count: 0,
-            service_port: None,
-        }
+named_enum! {
+    /// What the proxy would do with a connection.
+    ProxyAction {
+        Relay = "relay",
+        Refuse = "refuse",
     }
 }
 
-impl Sink<'_> {
-    pub fn add(&mut self, outcome: Outcome) -> io::Result<()> {
-        self.count += 1;
-        if self.report.kubectl.is_none() {
-            return self.printer.add(outcome);
+/// One connection. The fields have the names and meanings of those of `/connections`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FlowReport {
+    pub id: u64,
+    pub client: Option<SocketAddr>,
+    pub destination: Option<SocketAddr>,
+    pub service: Option<Name>,
+    pub handling: Handling,
+    pub reason: Reason,
+    pub declared: Option<PortHandling>,
+    pub observed: Option<Protocol>,
+    pub detail: Option<Box<Detail>>,
+    pub mismatch: bool,
+    pub fault: Option<Fault>,
+    pub action: ProxyAction,
+    pub requests: u64,
+    pub bytes_from: Sides<u64>,
+    /// Whether every byte that could matter was there.
+    pub complete: bool,
+    /// Whether the connection's HTTP/1 has ended in a CONNECT or an unknown upgrade.
+    #[serde(skip)]
+    pub is_http_tunnel: bool,
+    pub notes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mesh: Option<MeshOutcome>,
+}
+
+/// What another mesh would have done with a connection.
+#[derive(Serialize)]
+pub struct MeshOutcome {
+    pub name: Mesh,
+    pub handling: PortHandling,
+    pub reason: Basis,
+    pub why: String,
+    /// `None` if the connection's first bytes are not known.
+    pub action: Option<Fate>,
+    /// The Service's port, if it is known.
+    #[serde(skip)]
+    pub place: Option<Place>,
+    #[serde(skip)]
+    pub server_spoke_first: bool,
+}
+
+impl FlowReport {
+    /// The report on a connection that has carried nothing yet.
+    pub fn new(decision: &Decision) -> Self {
+        Self {
+            id: 1,
+            client: None,
+            destination: None,
+            service: decision.service.clone(),
+            handling: decision.handling.initial(),
+            reason: decision.reason,
+            declared: match decision.handling {
+                PortHandling::Sniff => None,
+                declared => Some(declared),
+            },
+            observed: None,
+            detail: None,
+            mismatch: false,
+            fault: None,
+            action: ProxyAction::Relay,
+            requests: 0,
+            bytes_from: Sides::default(),
+            complete: true,
+            is_http_tunnel: false,
+            notes: Vec::new(),
+            mesh: None,
         }
-        let Some(content) = outcome.content() else {
-            return Ok(());
-        };
-        let count = |carried: &mut Carried| *carried.entry(content.to_owned()).or_default() += 1;
-        let of_service = self
-            .service_port
-            .map(|port| (Ipv4Addr::UNSPECIFIED, port.number).into());
-        if let Some(destination) = outcome.destination.or(of_service) {
-            count(self.carried.entry(destination).or_default());
+    }
+
+    /// The name of the protocol that the connection has carried. `None` if its bytes say nothing.
+    pub fn content(&self) -> Option<&'static str> {
+        if self.is_http_tunnel {
+            return Some(HTTP_TUNNEL);
         }
-        if let Some(mesh) = outcome.mesh.as_ref().filter(|mesh| mesh.is_harmful())
-            && let Some(place) = &mesh.place
+        let is_opaque = self.handling == Handling::Opaque;
+        let lost_framing = self.mismatch || (is_opaque && self.fault.is_some());
+        if let Some(protocol) = self.observed
+            && !(protocol.is_http() && lost_framing)
         {
-            let harm = self.harms.entry(place.clone()).or_default();
-            count(&mut harm.carried);
-            harm.server_spoke_first |= mesh.server_spoke_first;
+            return Some(protocol.as_str());
         }
-        Ok(())
+        let has_bytes = self.bytes_from != Sides::default();
+        if self.complete && has_bytes && (lost_framing || is_opaque) {
+            return Some(UNKNOWN_PROTOCOL);
+        }
+        None
     }
 
-    /// Returns how many connections it has been given.
-    pub fn finish(self) -> io::Result<usize> {
-        let Some(kubectl) = &self.report.kubectl else {
-            return self.printer.finish().map(|()| self.count);
-        };
-        let traffic = self.carried.into_iter().map(|(destination, carried)| {
-            let to = self
-                .service_port
-                .map_or(Destination::Address(destination), Destination::Service);
-            let decision = self.setting.decide(to);
-            Traffic {
-                destination,
-                handling: decision.handling,
-                reason: decision.reason,
-                carried,
-                other_before: false,
-                places: places(&self.setting.catalog, to),
-            }
-        });
-        let traffic: Vec<_> = traffic.collect();
-        let remedies = self
-            .setting
-            .mesh
-            .as_ref()
-            .map(|mesh| mesh.remedies(&self.harms, kubectl));
-        let mesh = self.report.mesh.zip(remedies.as_deref());
-        suggest::print(
-            &traffic,
-            &Filter::default(),
-            mesh,
-            kubectl,
-            self.report.format,
-        )?;
-        Ok(self.count)
+    /// The other mesh's outcome, if that mesh would have held up or broken the connection.
+    pub fn harm(&self) -> Option<&MeshOutcome> {
+        let mesh = self.mesh.as_ref()?;
+        match mesh.action? {
+            Fate::Delay | Fate::Stall | Fate::Refuse => Some(mesh),
+            Fate::Relay | Fate::Http => None,
+        }
     }
 }

@@ -1,0 +1,78 @@
+//! Predicts what injection does with a pod.
+
+use std::fmt::Display;
+
+use crate::{
+    core::{catalog::workload::Template, yaml::Node},
+    inject::{
+        annotations::{Options, SWITCH, switch},
+        namespace::Namespace,
+    },
+};
+
+/// Whether the webhook would add a sidecar to a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Injection {
+    /// A label of the pod or of its namespace asks for a sidecar.
+    Enabled,
+    /// The pod says nothing, and its Namespace has not been read.
+    UnknownNamespace,
+    NotEnabled,
+    /// A label or an annotation of the pod turns injection off.
+    OptedOut,
+    HostNetwork,
+}
+
+/// The one answer that all the tools give to "would this pod be injected?".
+pub fn would_inject(pod: Template, namespace: Option<&Namespace>) -> Injection {
+    let by_label = read_switch(pod.metadata("labels").get(SWITCH));
+    let by_annotation = read_switch(pod.metadata("annotations").get(SWITCH));
+    if by_label == Some(false) || by_annotation == Some(false) {
+        return Injection::OptedOut;
+    }
+    if uses_host_network(pod) {
+        return Injection::HostNetwork;
+    }
+    if by_label == Some(true) {
+        return Injection::Enabled;
+    }
+    match namespace {
+        Some(namespace) => Injection::of_namespace(namespace),
+        None => Injection::UnknownNamespace,
+    }
+}
+
+impl Injection {
+    /// What a namespace decides for the pods that say nothing themselves.
+    pub fn of_namespace(namespace: &Namespace) -> Self {
+        if read_switch(namespace.labels.get(SWITCH)) == Some(true) {
+            Self::Enabled
+        } else {
+            Self::NotEnabled
+        }
+    }
+}
+
+pub fn uses_host_network(Template(pod): Template) -> bool {
+    pod.at(&["spec", "hostNetwork"]).and_then(Node::as_str) == Some("true")
+}
+
+/// The settings that the annotations of a pod and of its namespace ask for.
+pub fn requested_options(
+    pod: Template,
+    namespace: Option<&Namespace>,
+) -> Result<Options, impl Display + use<>> {
+    Options::read(pod.metadata("annotations"), &namespace_defaults(namespace))
+}
+
+/// A namespace's settings, as annotations without their prefix. One that is invalid gives none.
+pub fn namespace_defaults(namespace: Option<&Namespace>) -> Vec<(String, String)> {
+    match namespace.map(Namespace::defaults) {
+        Some(Ok(defaults)) => defaults.values,
+        _ => Vec::new(),
+    }
+}
+
+fn read_switch(value: Option<&String>) -> Option<bool> {
+    switch(value?).ok()
+}

@@ -1,0 +1,18 @@
+//! The snapshot that every tool works from, and its two readers: files and the API server.
+
+mod accounts;
+pub mod api;
+pub mod conflicts;
+pub mod files;
+mod injection;
+mod input;
+mod pod;
+mod service;
+mod sidecar;
+mod snapshot;
+
+pub use injection::{Injection, requested_options, would_inject};
+pub use input::{Input, Scope, kubectl, within};
+pub use pod::{ContainerPort, Controller, Labels, PodInfo, has_labels};
+pub use service::{DeclaredPort, Selection, ServiceInfo, is_for_load_balancer, target_port};
+pub use snapshot::Cluster;

@@ -1,0 +1,162 @@
+//! The settings of a pod's sidecar. No other file of the tools reads them from a pod.
+
+use std::ops::RangeInclusive;
+
+use ipnet::IpNet;
+
+use super::injection::{Injection, namespace_defaults};
+use crate::{
+    core::{
+        access::{Gap, PlaintextPolicy, PodProfile, mode},
+        catalog::{MeshSettings, workload::Template},
+        config::values,
+        decide::Overrides,
+        model::{Capability, MeshMode, sidecar},
+        yaml::Node,
+    },
+    inject::{
+        annotations::{Key, Options, PREFIX},
+        namespace::Namespace,
+    },
+};
+
+/// The sidecar that a pod has, or that its manifest asks for.
+pub struct SidecarInfo {
+    pub presence: Presence,
+    /// The mTLS mode that the sidecar starts with.
+    pub initial_mode: MeshMode,
+    /// The mTLS mode once the sidecar has followed its namespace, and the exceptions to it.
+    pub plaintext: PlaintextPolicy,
+    pub skipped_ports: Vec<RangeInclusive<u16>>,
+    pub skipped_sources: Vec<IpNet>,
+    pub overrides: Overrides,
+    /// Whether the redirect has reported that its kernel's nftables cannot match sockets.
+    pub lacks_socket_match: bool,
+    /// Whether it was injected without the settings variable that every supported release writes.
+    pub lacks_settings_variable: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    /// The pod has the sidecar's container.
+    Injected,
+    /// A manifest would get the sidecar when it is applied.
+    Predicted,
+    /// A manifest would get no sidecar, so these settings count only if it is injected by hand.
+    Unused,
+}
+
+/// What a pod's containers, or else its annotations, say about its sidecar.
+pub struct SidecarReading {
+    /// `None` for an admitted pod that has no sidecar.
+    pub sidecar: Option<SidecarInfo>,
+    pub profile: PodProfile,
+}
+
+pub fn read(
+    template: Template,
+    namespace: Option<&Namespace>,
+    injection: Injection,
+) -> SidecarReading {
+    let Template(pod) = template;
+    let settings = MeshSettings::read(pod);
+    let mut profile = PodProfile::read(pod, settings.as_ref());
+    let is_admitted = pod.at(&["status", "phase"]).is_some();
+    let sidecar = match settings {
+        Some(settings) => Some(SidecarInfo::injected(pod, settings, namespace)),
+        None if is_admitted => None,
+        None => {
+            let sidecar = SidecarInfo::predicted(template, namespace, injection);
+            if sidecar.presence == Presence::Predicted {
+                profile.gap = Gap::of_skips(&sidecar.skipped_ports, &sidecar.skipped_sources);
+            }
+            Some(sidecar)
+        }
+    };
+    SidecarReading { sidecar, profile }
+}
+
+impl SidecarInfo {
+    /// Whether the redirect lets connections to this port go around the sidecar.
+    pub fn skips_port(&self, port: u16) -> bool {
+        self.skipped_ports.iter().any(|range| range.contains(&port))
+    }
+
+    fn injected(pod: &Node, settings: MeshSettings, namespace: Option<&Namespace>) -> Self {
+        let mut mode = settings.mode;
+        if let Some(default_mode) = settings.default_mode
+            && let Some(namespace) = namespace
+            && let Ok(namespace_mode) = namespace.mode()
+        {
+            mode = mode::follow(settings.mode, default_mode, namespace_mode).in_force;
+        }
+        let features = &settings.capabilities;
+        let has_receipt = pod
+            .at(&["metadata", "annotations", sidecar::RECEIPT])
+            .is_some();
+        Self {
+            presence: Presence::Injected,
+            initial_mode: settings.mode,
+            lacks_socket_match: !features.is_empty()
+                && !features.contains(Capability::TrueRefusals),
+            lacks_settings_variable: has_receipt && !has_settings_variable(pod),
+            plaintext: PlaintextPolicy {
+                mode,
+                excepted_ports: settings.plaintext_ports,
+            },
+            skipped_ports: settings.skipped_inbound,
+            skipped_sources: settings.skipped_sources,
+            overrides: settings.overrides,
+        }
+    }
+
+    /// What injection would give a manifest. One whose Namespace is not there counts as injected.
+    fn predicted(pod: Template, namespace: Option<&Namespace>, injection: Injection) -> Self {
+        let mode_setting = |mode: &str| (Key::Mtls.to_string(), mode.to_owned());
+        let mut defaults = vec![mode_setting(MeshMode::Permissive.as_str())];
+        defaults.extend(namespace_defaults(namespace));
+        if let Some(mode) = pod
+            .metadata("labels")
+            .get(&format!("{PREFIX}{}", Key::Mtls))
+        {
+            defaults.push(mode_setting(mode));
+        }
+        let options = Options::read(pod.metadata("annotations"), &defaults).unwrap_or_default();
+        Self {
+            presence: match injection {
+                Injection::Enabled | Injection::UnknownNamespace => Presence::Predicted,
+                _ => Presence::Unused,
+            },
+            initial_mode: options.mtls,
+            lacks_socket_match: false,
+            lacks_settings_variable: false,
+            skipped_sources: flag_values(&options.redirect_flags, "--skip-inbound-cidrs=")
+                .flat_map(values::cidr)
+                .collect(),
+            overrides: flag_values(&options.proxy_flags, "--protocol=")
+                .flat_map(values::protocol_override)
+                .collect(),
+            plaintext: PlaintextPolicy {
+                mode: options.mtls,
+                excepted_ports: options.plaintext_ports,
+            },
+            skipped_ports: options.skipped_inbound,
+        }
+    }
+}
+
+fn flag_values<'a>(flags: &'a [String], prefix: &'a str) -> impl Iterator<Item = &'a str> {
+    flags
+        .iter()
+        .filter_map(move |flag| flag.strip_prefix(prefix))
+        .flat_map(|list| list.split(','))
+}
+
+fn has_settings_variable(pod: &Node) -> bool {
+    Template(pod)
+        .containers()
+        .filter_map(|container| container.at(&["env"]))
+        .flat_map(Node::items)
+        .filter_map(|variable| variable.at(&["name"])?.as_str())
+        .any(|name| name == sidecar::SETTINGS_VARIABLE)
+}

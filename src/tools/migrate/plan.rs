@@ -1,0 +1,62 @@
+//! Reads what a migration depends on, and lists its steps.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::{annotations::Translator, ports, step::Step};
+use crate::{
+    kube::{Api, SERVICES},
+    tools::{
+        cluster::{Cluster, Input, Scope, api},
+        meshes::{self, Mesh},
+    },
+};
+
+pub async fn read(input: &Input, scope: &Scope) -> Result<Cluster> {
+    let Input::Api(access) = input else {
+        return input.read_catalog(scope).await;
+    };
+    let api = &Api::connect(access).await?;
+    let namespace = scope.in_cluster(api);
+    let mut cluster = api::read(api, &[SERVICES], namespace).await?;
+    cluster.list_for_other_meshes(api, namespace).await?;
+    Ok(cluster)
+}
+
+/// The steps for Service ports, and then those for the annotations of Services, namespaces and pods.
+pub fn plan(cluster: &Cluster, from: Mesh, kubectl: &str) -> Vec<Step> {
+    let mut ports_by_namespace = BTreeMap::<_, Vec<_>>::new();
+    for port in meshes::survey(cluster) {
+        ports_by_namespace
+            .entry(&port.service.name.namespace)
+            .or_default()
+            .push(port);
+    }
+    let mut steps = Vec::new();
+    for neighbours in ports_by_namespace.values() {
+        steps.extend(
+            neighbours
+                .iter()
+                .filter_map(|port| ports::step(from, port, neighbours, kubectl)),
+        );
+    }
+
+    let mut translator = Translator {
+        from,
+        kubectl,
+        steps,
+    };
+    for service in &cluster.services {
+        translator.add_service(service);
+    }
+    for (name, namespace) in &cluster.namespaces {
+        translator.add_namespace(name, &namespace.annotations);
+    }
+    let mut editable: Vec<_> = cluster.pods.iter().filter(|pod| !pod.is_owned).collect();
+    editable.sort_by_key(|pod| &pod.name.namespace);
+    for workload in editable {
+        translator.add_workload(workload);
+    }
+    translator.steps
+}
