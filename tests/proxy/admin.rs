@@ -165,7 +165,7 @@ fn history_and_series_are_bounded() {
         let ids: Vec<_> = proxy
             .json("/connections")
             .iter()
-            .map(|it| it["id"].as_u64().unwrap())
+            .map(|record| record["id"].as_u64().unwrap())
             .collect();
         (ids == [1, 17, 18, 19, 20, 21]).then_some(())
     });

@@ -42,7 +42,7 @@ fn standings(explanation: &Value) -> Vec<String> {
     let candidates = explanation["candidates"].as_array().unwrap();
     candidates
         .iter()
-        .map(|it| words(it, &["result", "object", "appProtocol"]))
+        .map(|candidate| words(candidate, &["result", "object", "appProtocol"]))
         .collect()
 }
 

@@ -48,7 +48,7 @@ fn every_opening_stays_opaque_on_a_port_declared_tcp() {
     let proxy = Proxy::start(&["tcp"], "limits: {history: 3}");
     for opening in openings::all()
         .iter()
-        .filter(|it| it.handling != Handling::Websocket)
+        .filter(|script| script.handling != Handling::Websocket)
     {
         assert_eq!(replay(&proxy, opening), "opaque declared", "{}", opening.id);
     }

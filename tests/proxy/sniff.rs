@@ -74,7 +74,7 @@ fn connection(
 fn capture(packets: &[Vec<u8>], link: u32, is_ng: bool) -> Vec<u8> {
     let words = |all: &[u32]| {
         all.iter()
-            .flat_map(|it| it.to_le_bytes())
+            .flat_map(|word| word.to_le_bytes())
             .collect::<Vec<_>>()
     };
     let block = |kind, mut body: Vec<u8>| {
@@ -142,7 +142,7 @@ fn every_opening_gets_its_verdict_in_any_format_and_any_order() {
             let chunks: Vec<_> = opening
                 .chunks
                 .iter()
-                .map(|it| (it.from, &it.bytes[..]))
+                .map(|step| (step.from, &step.bytes[..]))
                 .collect();
             packets.extend(connection(ip, port, &chunks, 1460, opening.client_closes));
             if is_jumbled {
@@ -155,9 +155,9 @@ fn every_opening_gets_its_verdict_in_any_format_and_any_order() {
         }
         let found = run("sniff input.yaml -o json", capture(&packets, link, is_ng)).list();
         assert_eq!(found.len(), all.len());
-        for it in found {
+        for flow in found {
             let opening = &all[usize::from(
-                it["client"]
+                flow["client"]
                     .as_str()
                     .unwrap()
                     .parse::<SocketAddr>()
@@ -168,22 +168,22 @@ fn every_opening_gets_its_verdict_in_any_format_and_any_order() {
             let sent = opening
                 .chunks
                 .iter()
-                .filter(|it| it.from == Side::Client)
-                .map(|it| it.bytes.len());
+                .filter(|step| step.from == Side::Client)
+                .map(|step| step.bytes.len());
             assert_eq!(
-                it["handling"],
+                flow["handling"],
                 opening.expected().as_str(),
-                "{} {it}",
+                "{} {flow}",
                 opening.id
             );
             assert_eq!(
-                it["observed"].as_str(),
+                flow["observed"].as_str(),
                 opening.must_be_named().then(|| opening.name()),
                 "{}",
                 opening.id
             );
             assert_eq!(
-                (&it["bytesFrom"]["client"], &it["complete"]),
+                (&flow["bytesFrom"]["client"], &flow["complete"]),
                 (&sent.sum::<usize>().into(), &true.into())
             );
         }
@@ -235,7 +235,7 @@ fn manifests_say_what_the_proxy_would_do() {
         );
         found
             .iter()
-            .map(|it| words(it, &["observed", "handling", "reason", "action"]))
+            .map(|flow| words(flow, &["observed", "handling", "reason", "action"]))
             .collect::<Vec<_>>()
     };
     assert_eq!(
@@ -258,11 +258,11 @@ fn manifests_say_what_the_proxy_would_do() {
 #[test]
 fn a_capture_that_lacks_something_says_so_and_claims_no_more_than_it_knows() {
     let brief = |packets: &[Vec<u8>], flags| {
-        let it = sniff(packets, flags).remove(0);
+        let flow = sniff(packets, flags).remove(0);
         format!(
             "{} {}",
-            words(&it, &["destination", "observed", "handling", "action"]),
-            it["complete"]
+            words(&flow, &["destination", "observed", "handling", "action"]),
+            flow["complete"]
         )
     };
     assert_eq!(
@@ -316,20 +316,20 @@ fn a_capture_that_lacks_something_says_so_and_claims_no_more_than_it_knows() {
 #[test]
 fn bytes_and_hex_are_read_as_people_paste_them() {
     let kafka = b"\0\0\0\x0a\0\x12\0\0\0\0\0\x01\xff\xff";
-    let spaced = kafka.map(|it| format!("{it:02X}"));
+    let spaced = kafka.map(|byte| format!("{byte:02X}"));
     for input in [
         kafka.to_vec(),
         hex::encode(kafka).into(),
-        kafka.map(|it| format!("{it:#x}")).join(",").into(),
+        kafka.map(|byte| format!("{byte:#x}")).join(",").into(),
         format!("\u{feff}{}\r\n", spaced.join(" ")).into(),
         format!("0x{}", spaced.join(", 0x")).into(),
         format!("\\x{}", spaced.join("\\x")).into(),
     ] {
-        let it = run("sniff - -o json", input).list().remove(0);
+        let flow = run("sniff - -o json", input).list().remove(0);
         assert_eq!(
             (
-                words(&it, &["observed", "handling"]),
-                &it["detail"]["apiKey"]
+                words(&flow, &["observed", "handling"]),
+                &flow["detail"]["apiKey"]
             ),
             ("kafka opaque".into(), &18.into())
         );

@@ -64,11 +64,11 @@ fn suggested(proxy: &Proxy) -> Vec<String> {
     )
     .list();
     all.iter()
-        .map(|it| {
+        .map(|patch| {
             format!(
                 "{} {}",
-                words(&it["object"], &["kind", "name"]),
-                words(it, &["appProtocol"])
+                words(&patch["object"], &["kind", "name"]),
+                words(patch, &["appProtocol"])
             )
         })
         .collect()
@@ -93,7 +93,7 @@ fn connections_and_requests_are_shown_as_they_happen_and_secrets_only_on_request
     let (seen, table) = (events(plain), output(table));
     assert_eq!(
         seen.iter()
-            .map(|it| words(it, &["event"]))
+            .map(|event| words(event, &["event"]))
             .collect::<Vec<_>>(),
         ["open", "request", "close"]
     );
@@ -132,12 +132,15 @@ fn text_from_the_wire_stays_text() {
     let taps = taps.map(|flags| tap(&proxy, flags));
     let mut hello = openings::all()
         .into_iter()
-        .find(|it| it.id == "tls-13-node")
+        .find(|opening| opening.id == "tls-13-node")
         .unwrap()
         .chunks
         .remove(0)
         .bytes;
-    let at = hello.windows(7).position(|it| it == b"example").unwrap();
+    let at = hello
+        .windows(7)
+        .position(|window| window == b"example")
+        .unwrap();
     hello[at..at + 7].copy_from_slice(b"\x1b]0;x\x07\n");
     say(&proxy, 0, &hello);
     say(&proxy, 1, KAFKA);
@@ -157,13 +160,13 @@ fn text_from_the_wire_stays_text() {
     assert!(
         script
             .lines()
-            .all(|it| it.starts_with("# ") || it.starts_with("kubectl "))
+            .all(|line| line.starts_with("# ") || line.starts_with("kubectl "))
             && !script.contains("2J")
     );
     let logs = proxy
         .logs(|_| true)
         .iter()
-        .flat_map(|it| it.as_object().unwrap().values())
+        .flat_map(|carried| carried.as_object().unwrap().values())
         .filter_map(Value::as_str)
         .collect();
     [table, json, script, logs, proxy.get("/connections").1]
@@ -220,7 +223,7 @@ fn what_was_not_http_still_counts_after_it_has_left_the_history() {
     assert_eq!(
         suggested(&proxy)
             .iter()
-            .map(|it| it.ends_with(" tcp"))
+            .map(|patch| patch.ends_with(" tcp"))
             .collect::<Vec<_>>(),
         [true; 2]
     );

@@ -6,10 +6,11 @@ use std::{
 };
 
 use super::{
-    pod::{Labels, PodInfo, has_labels},
+    pod::{PodInfo, has_labels},
     service::Selection,
 };
 use crate::core::{
+    access::Labels,
     decide::agree,
     model::{PortHandling, Reason, app_protocol::handling_or_opaque},
 };

@@ -13,6 +13,8 @@ mod snapshot;
 
 pub use injection::{Injection, requested_options, would_inject};
 pub use input::{Input, Scope, kubectl, within};
-pub use pod::{ContainerPort, Controller, Labels, PodInfo, has_labels};
+pub use pod::{ContainerPort, ControllerRef, PodInfo, has_labels};
 pub use service::{DeclaredPort, Selection, ServiceInfo, is_for_load_balancer, target_port};
 pub use snapshot::Cluster;
+
+pub use crate::core::access::Labels;

@@ -1,6 +1,6 @@
 //! The one model of a pod that all the tools share.
 
-use std::{collections::BTreeMap, fmt, net::IpAddr};
+use std::{fmt, net::IpAddr};
 
 use super::{
     injection::{Injection, uses_host_network, would_inject},
@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     core::{
-        access::PodProfile,
+        access::{Labels, PodProfile},
         catalog::{Name, workload::Template},
         model::{
             Account, MeshMode, parse_port,
@@ -18,9 +18,6 @@ use crate::{
     },
     inject::namespace::Namespace,
 };
-
-/// Labels or annotations.
-pub type Labels = BTreeMap<String, String>;
 
 /// Annotations that no tool reads from the snapshot, and that would fill it in a large cluster.
 const BULKY_ANNOTATIONS: [&str; 3] = [
@@ -49,7 +46,7 @@ pub struct PodInfo {
     pub uses_host_network: bool,
     /// Whether it is a Pod that another object makes, so that it is not to be edited.
     pub is_owned: bool,
-    pub controller: Option<Controller>,
+    pub controller: Option<ControllerRef>,
     pub injection: Injection,
     /// `None` for an admitted pod that has no sidecar. Most callers want [`Self::sidecar`].
     pub settings: Option<SidecarInfo>,
@@ -65,7 +62,7 @@ pub struct ContainerPort {
 }
 
 /// The owner that manages a pod, such as its ReplicaSet.
-pub struct Controller {
+pub struct ControllerRef {
     pub api_version: String,
     pub kind: String,
     pub name: String,
@@ -110,7 +107,7 @@ impl PodInfo {
             is_terminating: pod.at(&["metadata", "deletionTimestamp"]).is_some(),
             uses_host_network: uses_host_network(template),
             is_owned: kind == "pod" && owners.is_some(),
-            controller: owners.and_then(Controller::find),
+            controller: owners.and_then(ControllerRef::find),
             injection,
             settings: sidecar,
         }
@@ -203,7 +200,7 @@ impl ContainerPort {
     }
 }
 
-impl Controller {
+impl ControllerRef {
     fn find(owners: &Node) -> Option<Self> {
         let owner = owners
             .items()

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::pod::{Labels, PodInfo, has_labels, is_tcp, text, text_or_empty};
+use super::pod::{PodInfo, has_labels, is_tcp, text, text_or_empty};
 use crate::core::{
+    access::Labels,
     catalog::{Kind, Name, Port, Service},
     decide::Place,
     model::parse_port,

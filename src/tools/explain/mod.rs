@@ -5,6 +5,7 @@ mod find;
 mod meshes;
 mod ports;
 mod print;
+mod print_meshes;
 mod question;
 mod read;
 mod report;
@@ -12,8 +13,9 @@ mod request;
 mod subject;
 
 pub use find::explain;
-pub use meshes::{compare, print_comparison};
+pub use meshes::compare;
 pub use print::print;
+pub use print_meshes::print_comparison;
 pub use question::{CallerRef, MeshChoice, Question};
 pub use read::read;
 pub use request::{RequestLine, SampleField, SampleRequest};

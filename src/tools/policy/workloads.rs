@@ -8,7 +8,7 @@ use crate::{
     core::catalog::Name,
     kube::{Api, DAEMON_SETS, REPLICA_SETS, STATEFUL_SETS},
     tools::{
-        cluster::{Cluster, Controller, PodInfo},
+        cluster::{Cluster, ControllerRef, PodInfo},
         output::note,
     },
 };
@@ -95,7 +95,7 @@ impl Selectors<'_> {
     }
 
     /// A built-in controller's own selector, without the hash that ties it to one template.
-    async fn read(&self, namespace: &str, controller: &Controller) -> Option<Value> {
+    async fn read(&self, namespace: &str, controller: &ControllerRef) -> Option<Value> {
         let resource = [REPLICA_SETS, STATEFUL_SETS, DAEMON_SETS]
             .into_iter()
             .find(|resource| {
