@@ -34,23 +34,6 @@ labels: {{- include "portwise.labels" . | nindent 2 }}
 {{ .Values.certificate.existingSecret | default (printf "%s-certificate" .Release.Name) }}
 {{- end }}
 
-{{/* The parentheses let an upgrade reuse values that have no mesh section. */}}
 {{- define "portwise.meshSecret" -}}
-{{ (.Values.mesh).existingSecret | default (printf "%s-mesh-ca" .Release.Name) }}
-{{- end }}
-
-{{- define "portwise.port" -}}
-{{ .Values.controller.port | default 8443 }}
-{{- end }}
-
-{{- define "portwise.healthPort" -}}
-{{ .Values.controller.healthPort | default 4190 }}
-{{- end }}
-
-{{/* Makes a mapping's schema refuse any field but these. A null counts as a field, and as unset. */}}
-{{- define "portwise.onlyFields" -}}
-x-kubernetes-preserve-unknown-fields: true
-x-kubernetes-validations:
-  - rule: "size(dyn(self)) == 0{{ range . }} + (has(self.{{ eq . "namespace" | ternary "__namespace__" . }}) ? 1 : 0){{ end }}"
-    message: has an unknown or empty field. Its fields are {{ join ", " . }}
+{{ .Values.mesh.existingSecret | default (printf "%s-mesh-ca" .Release.Name) }}
 {{- end }}

@@ -1,9 +1,13 @@
-{{- if ne (toString (.Values.crds).install) "false" }}
+{{- if .Values.crds.install }}
 {{- $label := "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$" }}
 {{- $name := "([A-Za-z0-9][-A-Za-z0-9_.]{0,61})?[A-Za-z0-9]" }}
 {{- $domain := "[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*" }}
 {{- $key := printf "^(%s/)?%s$" $domain $name }}
 {{- $value := printf "^(%s)?$" $name }}
+{{- $spec := dict "fields" (list "podSelector" "mode" "rules") "slips" (dict "selector" "podSelector" "rule" "rules" "ingress" "rules") }}
+{{- $selector := dict "fields" (list "matchLabels" "matchExpressions") "slips" (dict "matchLabel" "matchLabels" "matchExpression" "matchExpressions") }}
+{{- $rule := dict "fields" (list "from" "ports") "nullable" (list "ports") "slips" (dict "port" "ports") }}
+{{- $caller := dict "fields" (list "serviceAccount" "namespace" "cidr") "nullable" (list "serviceAccount" "namespace") "slips" (dict "serviceAccountName" "serviceAccount" "serviceAccounts" "serviceAccount" "namespaces" "namespace" "ipBlock" "cidr") }}
 # The API server would drop an unknown field with no more than a warning, and a rule that has lost
 # its `port` admits every port. So each mapping keeps its unknown fields, and a rule counts them.
 apiVersion: apiextensions.k8s.io/v1
@@ -40,14 +44,16 @@ spec:
             spec:
               type: object
               required: [podSelector]
-              {{- include "portwise.onlyFields" (list "podSelector" "mode" "rules") | nindent 14 }}
+              {{- include "portwise.onlyFields" $spec | nindent 14 }}
               properties:
+                {{- include "portwise.slips" $spec | trim | nindent 16 }}
                 podSelector:
                   description: The pods of this namespace that it protects. {} is all of them.
                   type: object
                   x-kubernetes-map-type: atomic
-                  {{- include "portwise.onlyFields" (list "matchLabels" "matchExpressions") | nindent 18 }}
+                  {{- include "portwise.onlyFields" $selector | nindent 18 }}
                   properties:
+                    {{- include "portwise.slips" $selector | trim | nindent 20 }}
                     matchLabels:
                       type: object
                       maxProperties: 100
@@ -83,8 +89,9 @@ spec:
                   items:
                     type: object
                     required: [from]
-                    {{- include "portwise.onlyFields" (list "from" "ports") | nindent 20 }}
+                    {{- include "portwise.onlyFields" $rule | nindent 20 }}
                     properties:
+                      {{- include "portwise.slips" $rule | trim | nindent 22 }}
                       from:
                         description: The callers.
                         type: array
@@ -92,10 +99,11 @@ spec:
                         maxItems: 100
                         items:
                           type: object
-                          {{- include "portwise.onlyFields" (list "serviceAccount" "namespace" "cidr") | nindent 26 }}
+                          {{- include "portwise.onlyFields" $caller | nindent 26 }}
                             - rule: has(self.cidr) != (has(self.serviceAccount) || has(self.__namespace__))
                               message: give a serviceAccount, a namespace or both, or else a cidr
                           properties:
+                            {{- include "portwise.slips" $caller | trim | nindent 28 }}
                             serviceAccount:
                               description: Of the policy's own namespace, unless one is given.
                               type: string

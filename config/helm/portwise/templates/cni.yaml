@@ -1,6 +1,5 @@
-{{- if (.Values.cni).enabled }}
+{{- if .Values.cni.enabled }}
 {{- $name := printf "%s-cni" .Release.Name }}
-{{- $cause := "helm upgrade --reuse-values leaves out the defaults of cni; use --reset-then-reuse-values" }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "portwise.cniMetadata" . | nindent 2 }}
@@ -39,8 +38,8 @@ spec:
             - --daemon-set={{ $name }}
             - --bin-dir=/host/bin
             - --conf-dir=/host/conf
-            - --log-level={{ required $cause .Values.cni.logLevel }}
-            - --log-format={{ required $cause .Values.cni.logFormat }}
+            - --log-level={{ .Values.cni.logLevel }}
+            - --log-format={{ .Values.cni.logFormat }}
           env:
             - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           resources: {{ toJson .Values.cni.resources }}
@@ -59,8 +58,8 @@ spec:
             seLinuxOptions: {type: spc_t}
             seccompProfile: {type: RuntimeDefault}
       volumes:
-        - {name: bin, hostPath: {path: {{ required $cause .Values.cni.binDir | quote }}, type: Directory}}
-        - {name: conf, hostPath: {path: {{ required $cause .Values.cni.confDir | quote }}, type: Directory}}
+        - {name: bin, hostPath: {path: {{ .Values.cni.binDir | quote }}, type: Directory}}
+        - {name: conf, hostPath: {path: {{ .Values.cni.confDir | quote }}, type: Directory}}
 ---
 apiVersion: v1
 kind: ServiceAccount

@@ -22,7 +22,7 @@ spec:
     spec:
       serviceAccountName: {{ .Release.Name }}
       enableServiceLinks: false
-      hostNetwork: {{ .Values.controller.hostNetwork | default false }}
+      hostNetwork: {{ .Values.controller.hostNetwork }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.controller.nodeSelector }}
       tolerations: {{ toJson .Values.controller.tolerations }}
@@ -43,8 +43,8 @@ spec:
             - controller
             - --namespace={{ .Release.Namespace }}
             - --controller={{ .Release.Name }}.{{ .Release.Namespace }}.svc:8443
-            - --port={{ include "portwise.port" . }}
-            - --health={{ include "portwise.healthPort" . }}
+            - --port={{ .Values.controller.port }}
+            - --health={{ .Values.controller.healthPort }}
             - --keyring-secret={{ .Release.Name }}-keyring
             - --lease={{ .Release.Name }}
             - --webhook-configuration={{ .Release.Name }}
@@ -58,28 +58,28 @@ spec:
             - --no-pod-patches
             {{- end }}
             - --mesh-secret={{ include "portwise.meshSecret" . }}
-            {{- if (.Values.mesh).existingSecret }}
+            {{- if .Values.mesh.existingSecret }}
             - --supplied-mesh-ca
             {{- end }}
-            - --trust-domain={{ (.Values.mesh).trustDomain | default "cluster.local" }}
-            - --identity-lifetime={{ (.Values.mesh).identityLifetime | default "24h" }}
-            - --rotation-timeout={{ (.Values.mesh).rotationTimeout | default "10m" }}
-            {{- with (.Values.mesh).clusterRanges }}
+            - --trust-domain={{ .Values.mesh.trustDomain }}
+            - --identity-lifetime={{ .Values.mesh.identityLifetime }}
+            - --rotation-timeout={{ .Values.mesh.rotationTimeout }}
+            {{- with .Values.mesh.clusterRanges }}
             - {{ printf "--cluster-ranges=%s" (join "," .) | quote }}
             {{- end }}
             - --image={{ include "portwise.image" . }}
             - --image-pull-policy={{ .Values.image.pullPolicy }}
             - --log-level={{ .Values.controller.logLevel }}
             - --log-format={{ .Values.controller.logFormat }}
-            {{- if (.Values.cni).enabled }}
+            {{- if .Values.cni.enabled }}
             - --default=redirect=cni
             {{- end }}
             {{- range $name, $value := .Values.sidecar.defaults }}
             - {{ printf "--default=%s=%s" $name (ternary $value (toJson $value) (kindIs "string" $value)) | quote }}
             {{- end }}
           ports:
-            - {name: https, containerPort: {{ include "portwise.port" . }}}
-            - {name: portwise-health, containerPort: {{ include "portwise.healthPort" . }}}
+            - {name: https, containerPort: {{ .Values.controller.port }}}
+            - {name: portwise-health, containerPort: {{ .Values.controller.healthPort }}}
           readinessProbe:
             httpGet: {path: /ready, port: portwise-health}
             periodSeconds: 2
@@ -123,7 +123,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "portwise.labels" . | nindent 4 }}
 {{- end }}
-{{- if not (.Values.mesh).existingSecret }}
+{{- if not .Values.mesh.existingSecret }}
 ---
 apiVersion: v1
 kind: Secret

@@ -1,4 +1,4 @@
-{{- if (.Values.networkPolicy).enabled }}
+{{- if .Values.networkPolicy.enabled }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {{- include "portwise.metadata" . | nindent 2 }}
@@ -8,7 +8,7 @@ spec:
   policyTypes: [Ingress]
   # From anywhere, since no selector can name the API server.
   ingress:
-    - ports: [{port: {{ include "portwise.port" . }}}, {port: {{ include "portwise.healthPort" . }}}]
+    - ports: [{port: {{ .Values.controller.port }}}, {port: {{ .Values.controller.healthPort }}}]
 {{- range .Values.networkPolicy.egressNamespaces }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -22,7 +22,7 @@ spec:
     matchExpressions: [{key: portwise.io/version, operator: Exists}]
   policyTypes: [Egress]
   egress:
-    - ports: [{port: {{ include "portwise.port" $ }}}]
+    - ports: [{port: {{ $.Values.controller.port }}}]
       {{- /* No selector matches a pod on its node's network. */}}
       {{- if not $.Values.controller.hostNetwork }}
       to:

@@ -36,7 +36,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ include "portwise.meshSecret" . | quote }}]
-    verbs: [get{{ if not (.Values.mesh).existingSecret }}, update{{ end }}]
+    verbs: [get{{ if not .Values.mesh.existingSecret }}, update{{ end }}]
   # The keyring must be in no chart. Kubernetes cannot limit a create to one name.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ .Release.Name }}-keyring], verbs: [get, update]}
