@@ -21,7 +21,7 @@ import commands
 import objects
 from objects import run
 from report import HEADER, row
-from sidecars import Crowd
+from sidecars import Controller, Crowd
 
 FEW, MANY = 500, 5000
 UPDATES, ROUNDS, RELISTS = 100, 9, 3
@@ -178,6 +178,10 @@ def with_many_pods() -> Iterator[Path]:
         yield path
 
 
+def declare(app_protocol: str) -> None:
+    objects.change(0, "/ports/0/appProtocol", app_protocol)
+
+
 def measure_controller(kubeconfig: Path) -> None:
     """It has the chart's arguments, and runs in place of the chart's."""
 
@@ -193,7 +197,8 @@ def measure_controller(kubeconfig: Path) -> None:
         controller = Watcher(process.pid, 4190)
         until(lambda: controller.get("/ready") == "ready\n")
         assert f"}} {MANY * objects.PODS}\n" in controller.get("/metrics"), "pods are missing"
-        delays = asyncio.run(Crowd(SIDECARS, "127.0.0.1", ca, token.strip()).delays(CHANGES))
+        target = Controller(("127.0.0.1", 8443), "portwise.portwise.svc", ca, token.strip())
+        delays = asyncio.run(Crowd(SIDECARS, target).delays(CHANGES, declare))
         for name, share in ("p50", 0.5), ("p99", 0.99):
             delay = delays[int(len(delays) * share)] * 1000
             row(f"From a change to each of 1,000 sidecars: {name}", f"{delay:.0f} ms")

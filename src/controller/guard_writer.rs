@@ -100,8 +100,8 @@ impl<'a> GuardWriter<'a> {
         }
     }
 
-    /// Returns the patches that the due pods need now. Those with a guard that seems needless stay
-    /// due, and `needless_since` has the time at which it first did.
+    /// Returns the patches that the due pods need now. A pod with a guard that seems needless stays
+    /// due, and `needless_since` has the time at which the guard first seemed so.
     async fn plan(
         &self,
         catalog: &Catalog,
@@ -153,7 +153,7 @@ impl<'a> GuardWriter<'a> {
         let is_guarded =
             record.needs_policy_recorded() && policies.any(|policy| policy.guards(&profile.labels));
         let is_strict = match self.inventory.last_mode(&pod.namespace) {
-            Some(mode) => record.needs_strict_recorded(mode),
+            Some(setting) => record.needs_strict_recorded(setting.mode),
             // A running pod keeps its mode while its namespace's setting is invalid.
             None => record.recorded.is_strict,
         };
@@ -168,7 +168,8 @@ impl<'a> GuardWriter<'a> {
         self.discovery.has_current_policies() && self.inventory.has_current_namespaces()
     }
 
-    /// Applies the patches, and returns the last failure. A pod that has had one is due again.
+    /// Applies the patches, and returns the last failure. A pod whose patch has failed is due
+    /// again.
     async fn write_all(&self, patches: Vec<Patch>) -> Result<(), ApiError> {
         let writes = stream::iter(patches).map(|patch| self.write(patch));
         let mut outcomes = writes.buffer_unordered(MAX_PATCHES);

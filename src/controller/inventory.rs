@@ -26,15 +26,16 @@ use crate::{
     inject::namespace::{Constraints, Namespace},
     io::discovery::Discovery,
     kube::{
-        Api, LIMIT_RANGES, NAMESPACES, NODES, Objects, POLICIES, QUOTAS, Resource, SERVICE_CIDRS,
-        Store,
+        Api, ApiError, LIMIT_RANGES, NAMESPACES, NODES, Objects, POLICIES, QUOTAS, Resource,
+        SERVICE_CIDRS, Store,
     },
 };
 
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 /// The API server waits 10 s for the webhook, by default.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
-/// Calls at once for what the watches lack. Strangers cannot make the webhook flood the API server.
+/// The most calls at once for what the watches lack, so that strangers cannot
+/// make the webhook flood the API server.
 const MAX_LOOKUPS: usize = 64;
 
 pub struct Inventory {
@@ -46,17 +47,35 @@ pub struct Inventory {
     lookups: Semaphore,
 }
 
+/// What is kept of a Namespace.
 #[derive(Clone)]
 pub struct Metadata {
     annotations: BTreeMap<String, String>,
     labels: BTreeMap<String, String>,
-    /// Its `portwise.io/mtls`, unless that is invalid.
-    mode: Option<Option<MeshMode>>,
+    /// `None` if the namespace's `portwise.io/mtls` is invalid.
+    mode: Option<ModeSetting>,
 }
 
-/// Tells of each change to a Namespace.
+/// A namespace's valid `portwise.io/mtls`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct ModeSetting {
+    /// `None` if the namespace names no mode.
+    pub mode: Option<MeshMode>,
+}
+
+/// Why a call for what the watches lack has failed.
+#[derive(Debug, thiserror::Error)]
+pub enum LookupError {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("the API server has not answered in {LOOKUP_TIMEOUT:?}")]
+    TimedOut,
+}
+
+/// Signals each change to a Namespace.
 pub type NamespaceChanges = watch::Receiver<Objects<Metadata>>;
 
+#[derive(Clone)]
 pub struct Node {
     pub zone: Option<String>,
     pub addresses: Vec<IpAddr>,
@@ -90,7 +109,7 @@ impl Inventory {
 
     /// Reads a namespace. One that the watch has not seen, or may have missed a change of, is
     /// fetched: a strict namespace must not get a permissive pod.
-    pub async fn namespace(&self, api: &Api, name: &str) -> Result<Namespace, String> {
+    pub async fn namespace(&self, api: &Api, name: &str) -> Result<Namespace, LookupError> {
         let watched = self
             .namespaces
             .read_current(|all| all.get(&cluster_wide(name)).cloned());
@@ -99,7 +118,7 @@ impl Inventory {
                 return Ok(metadata);
             }
             let object = self.look_up(api.get(&NAMESPACES.of(None), name)).await?;
-            Ok::<_, String>(Metadata::read(&object))
+            Ok::<_, LookupError>(Metadata::read(&object))
         };
         let (metadata, limit_ranges, quotas) = tokio::join!(
             metadata,
@@ -130,10 +149,9 @@ impl Inventory {
         api: &Api,
         discovery: &Discovery,
         namespace: &str,
-    ) -> Result<Vec<Arc<AccessPolicy>>, String> {
-        if let Some(catalog) = discovery
-            .catalog()
-            .filter(|_| discovery.has_current_policies())
+    ) -> Result<Vec<Arc<AccessPolicy>>, LookupError> {
+        if let Some(catalog) = discovery.catalog()
+            && discovery.has_current_policies()
         {
             return Ok(catalog.policies_in(namespace).cloned().collect());
         }
@@ -163,22 +181,22 @@ impl Inventory {
         self.namespaces.subscribe()
     }
 
-    /// A namespace's `portwise.io/mtls`. The outer `None` means that it is invalid, or not known.
-    pub fn mode(&self, namespace: &str) -> Option<Option<MeshMode>> {
+    /// A namespace's `portwise.io/mtls`. `None` if that is invalid, or may not be current.
+    pub fn mode(&self, namespace: &str) -> Option<ModeSetting> {
         self.namespaces
             .read_current(|all| all.get(&cluster_wide(namespace))?.mode)
             .flatten()
     }
 
     /// [`Self::mode`] as it last was, even if the watch may have missed a change since.
-    pub fn last_mode(&self, namespace: &str) -> Option<Option<MeshMode>> {
+    pub fn last_mode(&self, namespace: &str) -> Option<ModeSetting> {
         self.namespaces
             .read(|all| all.get(&cluster_wide(namespace))?.mode)
             .flatten()
     }
 
-    /// The last mode of each namespace that has a valid setting, or none.
-    pub fn last_modes(&self) -> HashMap<Arc<str>, Option<MeshMode>> {
+    /// [`Self::last_mode`] of each namespace whose setting is not invalid.
+    pub fn last_modes(&self) -> HashMap<Arc<str>, ModeSetting> {
         let modes = self.namespaces.read(|all| {
             let valid = all
                 .iter()
@@ -193,14 +211,14 @@ impl Inventory {
         self.namespaces.read_current(|_| ()).is_some()
     }
 
-    /// The zone of a node. The outer `None` means that the watch has not seen the node.
-    pub fn zone(&self, node: &str) -> Option<Option<String>> {
+    /// A node, if the watch has seen it.
+    pub fn node(&self, name: &str) -> Option<Node> {
         self.nodes
-            .read(|all| Some(all.get(&cluster_wide(node))?.zone.clone()))
-            .flatten()
+            .read(|all| all.get(&cluster_wide(name)).cloned())?
     }
 
-    /// Gives what can be had. The API server enforces these itself, so no pod is held up for them.
+    /// Reads a namespace's LimitRanges or ResourceQuotas, as far as they can be had. The API server
+    /// enforces them itself, so no pod is held up for them.
     async fn constraints(
         &self,
         api: &Api,
@@ -226,31 +244,39 @@ impl Inventory {
         objects
     }
 
-    async fn look_up<T, E: ToString>(
+    /// Makes a call to the API server, within the limits on time and on calls at once.
+    async fn look_up<T>(
         &self,
-        call: impl Future<Output = Result<T, E>>,
-    ) -> Result<T, String> {
+        call: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<T, LookupError> {
         let in_turn = async {
             let _permit = self.lookups.acquire().await;
             call.await
         };
-        let outcome = timeout(LOOKUP_TIMEOUT, in_turn).await;
-        let outcome = outcome
-            .map_err(|_| format!("the API server has not answered in {LOOKUP_TIMEOUT:?}"))?;
-        outcome.map_err(|error| error.to_string())
+        match timeout(LOOKUP_TIMEOUT, in_turn).await {
+            Ok(outcome) => Ok(outcome?),
+            Err(_) => Err(LookupError::TimedOut),
+        }
     }
 }
 
 impl Metadata {
     fn read(object: &Value) -> Self {
         let namespace = Namespace::read(&json!({"metadata": object["metadata"]}).into());
-        let mode = namespace.mode().inspect_err(|cause| {
-            warn!("{}; its running pods keep their mode", printable(cause));
-        });
+        let mode = match namespace.mode() {
+            Ok(mode) => Some(ModeSetting { mode }),
+            Err(error) => {
+                warn!(
+                    "{}; its running pods keep their mode",
+                    printable(&error.to_string())
+                );
+                None
+            }
+        };
         Self {
             annotations: namespace.annotations,
             labels: namespace.labels,
-            mode: mode.ok(),
+            mode,
         }
     }
 }

@@ -30,6 +30,7 @@ pub struct Metrics {
     pub sidecars: Gauge,
     pub admissions: Outcomes,
     pub sessions: Outcomes,
+    pub sessions_without_hello: Counter,
     pub signings: Outcomes,
     pub certificate_expiry: Gauge,
     pub certificate_errors: Counter,
@@ -48,21 +49,26 @@ impl Metrics {
             "Sidecars that are connected",
             all.sidecars.clone(),
         );
-        for (name, help, outcomes) in [
-            (
-                "admissions",
-                "Pods that the webhook has seen",
-                &all.admissions,
-            ),
-            (
-                "signings",
-                "Sidecars' requests for certificates",
-                &all.signings,
-            ),
-            ("sessions", "Requests for discovery", &all.sessions),
-        ] {
-            own.register(name, help, outcomes.counters.clone());
-        }
+        own.register(
+            "admissions",
+            "Pods that the webhook has seen",
+            all.admissions.counters.clone(),
+        );
+        own.register(
+            "signings",
+            "Sidecars' requests for certificates",
+            all.signings.counters.clone(),
+        );
+        own.register(
+            "sessions",
+            "Requests for discovery",
+            all.sessions.counters.clone(),
+        );
+        own.register(
+            "sessions_without_hello",
+            "Sessions that were refused because the sidecar is too old to send a hello",
+            all.sessions_without_hello.clone(),
+        );
         own.register(
             "injected_pods",
             "Running pods whose sidecar has a capability, or has none",

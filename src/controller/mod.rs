@@ -8,15 +8,19 @@ mod guard_writer;
 mod identity;
 mod inventory;
 mod metrics;
+mod reminders;
 mod server;
 mod status;
 pub mod webhook_check;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+};
 
 use anyhow::Result;
 use arc_swap::ArcSwapOption;
-use discovery::{PodWatch, access::PodSignals, fanout::Fanout, locality, network};
+use discovery::{PodWatch, access_feed::PodSignals, fanout::Fanout, locality, network};
 use guard_writer::GuardWriter;
 use identity::{mesh_ca::MeshCa, reconciler, trust::Trust};
 pub use identity::{
@@ -28,6 +32,7 @@ pub use identity::{
 use inventory::Inventory;
 use ipnet::IpNet;
 use metrics::Metrics;
+use reminders::Reminders;
 use status::StatusWriter;
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
@@ -43,9 +48,11 @@ use crate::{
 };
 
 const MAX_SIDECARS: usize = 10_000;
-/// Token reviews at once. Strangers cannot make the controller flood the API server.
+/// The most token reviews at once, so that strangers cannot make the controller flood the API
+/// server.
 const MAX_REVIEWS: usize = 64;
-/// Callers that wait for theirs. The rest of the port's places are left to the API server.
+/// The most callers that may wait for a token review. The port's other connections are left to the
+/// API server.
 const MAX_UNREVIEWED: usize = server::MAX_CALLERS / 2;
 
 /// The settings of `portwise controller`.
@@ -54,15 +61,15 @@ pub struct Settings {
     pub health_port: u16,
     pub access: Access,
     pub certificate: CertificateSettings,
-    /// Without it, pods get no mutual TLS.
+    /// Without a CA for the mesh, pods get no mutual TLS.
     pub mesh_ca: Option<MeshCaSettings>,
     pub rotation: RotationSettings,
-    /// Those of pods and Services, where the operator has given them.
+    /// The ranges of pods and Services, if the operator has given them.
     pub cluster_ranges: Vec<IpNet>,
     pub injection: inject::Settings,
-    /// Elects the replica that writes status.
+    /// The Lease that elects the replica that writes status.
     pub lease: Name,
-    /// Whether its role lets it annotate running pods.
+    /// Whether the controller's role lets it annotate running pods.
     pub may_patch_pods: bool,
 }
 
@@ -77,21 +84,27 @@ struct Controller {
     fanout: Fanout,
     pod_signals: PodSignals,
     mesh_ca: Option<MeshCa>,
-    /// It has the serving certificate.
+    /// Accepts TLS with the serving certificate. `None` until there is one.
     acceptor: ArcSwapOption<TlsAcceptor>,
     trust: Trust,
     /// One permit for each session.
     sidecars: Arc<Semaphore>,
-    /// One for each caller whose token has yet to be checked.
+    /// One permit for each caller whose token has yet to be checked.
     unreviewed: Semaphore,
     reviews: Semaphore,
     locality_lookups: Semaphore,
+    /// The pods that the log has lately named as too old.
+    outdated_sidecars: Mutex<Reminders>,
     metrics: Metrics,
 }
 
 /// Runs the controller. It ends only with a failure at the start.
 pub async fn run(settings: Settings) -> Result<()> {
     let discovery = Discovery::default();
+    let pod_watch = match settings.mesh_ca {
+        Some(_) => PodWatch::On,
+        None => PodWatch::Off,
+    };
     let controller = Arc::new(Controller {
         api: Api::connect(&settings.access).await?,
         injection: settings.injection,
@@ -100,11 +113,7 @@ pub async fn run(settings: Settings) -> Result<()> {
         discovery,
         inventory: Inventory::new(),
         network: ArcSwapOption::empty(),
-        fanout: Fanout::new(if settings.mesh_ca.is_some() {
-            PodWatch::On
-        } else {
-            PodWatch::Off
-        }),
+        fanout: Fanout::new(pod_watch),
         pod_signals: PodSignals::default(),
         mesh_ca: settings.mesh_ca.map(MeshCa::new),
         acceptor: ArcSwapOption::empty(),
@@ -113,11 +122,18 @@ pub async fn run(settings: Settings) -> Result<()> {
         unreviewed: Semaphore::new(MAX_UNREVIEWED),
         reviews: Semaphore::new(MAX_REVIEWS),
         locality_lookups: Semaphore::new(locality::MAX_LOOKUPS),
+        outdated_sidecars: Mutex::default(),
     });
     server::listen(&controller, settings.port)?;
     server::listen_for_health(&controller, settings.health_port)?;
+    let following = follow_cluster(
+        controller.clone(),
+        settings.access,
+        settings.cluster_ranges,
+        settings.lease,
+    );
     tokio::select! {
-        ended = follow_cluster(controller.clone(), settings.access, settings.cluster_ranges, settings.lease) => ended,
+        ended = following => ended,
         never = reconciler::run(&controller, &settings.certificate, &settings.rotation) => never,
     }
 }
@@ -131,6 +147,7 @@ fn room_for_sidecars() -> usize {
     room.min(MAX_SIDECARS)
 }
 
+/// Watches the cluster on a thread of its own, and runs all that follows from its changes.
 async fn follow_cluster(
     controller: Arc<Controller>,
     access: Access,

@@ -7,7 +7,7 @@ use hyper::{Method, StatusCode};
 use tokio::{net::TcpStream, task::spawn_local, time::timeout};
 use tracing::{debug, info};
 
-use super::{Controller, admission, discovery::session};
+use super::{Controller, admission, discovery::handshake};
 use crate::{
     core::api,
     io::{
@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-/// Connections that are not, or not yet, a sidecar's.
+/// The most connections that are not, or not yet, a sidecar's session.
 pub const MAX_CALLERS: usize = 1024;
 const MAX_HEALTH_CALLERS: usize = 64;
 
@@ -76,7 +76,7 @@ async fn serve_tls(controller: Arc<Controller>, stream: TcpStream, slot: Slot) {
 async fn route(controller: Arc<Controller>, request: HttpRequest, slot: Slot) -> HttpResponse {
     match (request.method(), request.uri().path()) {
         (&Method::POST, admission::PATH) => admission::review(&controller, request, slot).await,
-        (&Method::GET, api::PATH) => session::open(controller, request).await,
+        (&Method::GET, api::PATH) => handshake::answer(controller, request).await,
         _ => text(StatusCode::NOT_FOUND, "no such route"),
     }
 }
@@ -90,15 +90,12 @@ fn health(controller: &Controller, request: &HttpRequest) -> HttpResponse {
         },
         "/metrics" => {
             // Pods are watched only for mutual TLS, and a count of none would be false.
-            let catalog = controller
-                .discovery
-                .catalog()
-                .filter(|_| controller.mesh_ca.is_some());
-            http::reply(
-                StatusCode::OK,
-                http::METRICS,
-                controller.metrics.render(catalog.as_deref()),
-            )
+            let catalog = match controller.mesh_ca {
+                Some(_) => controller.discovery.catalog(),
+                None => None,
+            };
+            let metrics = controller.metrics.render(catalog.as_deref());
+            http::reply(StatusCode::OK, http::METRICS, metrics)
         }
         _ => text(
             StatusCode::NOT_FOUND,

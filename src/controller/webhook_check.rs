@@ -10,14 +10,14 @@ use tokio::time::{Instant, sleep};
 
 use crate::kube::{Api, CONFIG_MAPS};
 
-/// It brings a ConfigMap to the webhook, which changes its value.
+/// This label brings a ConfigMap to the webhook, which changes the label's value.
 const LABEL: &str = "portwise.io/webhook-check";
 const PASSED: &str = "passed";
 /// A cluster may have several API servers, and each learns of the webhook for itself.
 const PASSES_IN_A_ROW: u32 = 10;
 const INTERVAL: Duration = Duration::from_millis(100);
 
-/// What the webhook makes of a probe.
+/// Returns a probe as the webhook admits it.
 pub(super) fn passed(probe: &Value) -> Value {
     let mut probe = probe.clone();
     if let Some(label) = probe

@@ -26,6 +26,7 @@ from test_pods import start_web
 
 CHART = ROOT / "config/helm/portwise"
 HOST = "portwise.portwise-test.svc"
+HELLO = {"type": "hello", "version": 2, "release": "test", "capabilities": []}
 ASK = f"""
 import asyncio, ssl, sys, websockets
 async def main():
@@ -34,8 +35,9 @@ async def main():
     url = "wss://{HOST}:8443/v1/discovery"
     try:
         async with websockets.connect(url, ssl=trust, extra_headers=headers) as socket:
+            await socket.send('{json.dumps(HELLO)}')
             await socket.send('{{"type": "subscribe", "address": "%s"}}' % sys.argv[2])
-            while '"answer"' not in (message := await socket.recv()):
+            while '"type":"view"' not in (message := await socket.recv()):
                 pass
             print(message)
     except websockets.InvalidStatusCode as refusal:

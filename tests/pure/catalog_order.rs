@@ -3,13 +3,13 @@
 use std::net::{IpAddr, SocketAddr};
 
 use portwise::{
-    catalog::{Catalog, Change, Family, Locality, Object, ServicePort, manifest},
+    catalog::{Catalog, Change, Family, Locality, Object, ServicePort, View, manifest},
     decide::{Destination, Overrides, decide},
     model::{Limits, Peer, Plaintext},
     route::Routing,
 };
 use proptest::{collection::vec, option, prelude::*, sample::select};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::{catalog, seeded};
 
@@ -157,7 +157,7 @@ fn eligible_peers(catalog: &Catalog, port: ServicePort) -> Vec<String> {
         peer => peer,
     };
     let answer = |client| {
-        let eligible = port.eligible(
+        let eligible = port.eligible_endpoints(
             Family {
                 is_ipv4: true,
                 may_differ: false,
@@ -181,17 +181,18 @@ fn answers(catalog: &Catalog) -> Vec<String> {
     answers
 }
 
-/// What a sidecar makes of the answer for `ip`, in each version of the protocol.
-fn as_received(whole: &Catalog, ip: IpAddr) -> [Catalog; 2] {
-    let manifests: Value = whole
-        .basic_view(ip)
-        .objects
-        .iter()
-        .map(Object::to_json)
-        .collect();
-    let from_manifests = manifest::object(&manifests.into(), "").unwrap().objects;
-    let typed: Vec<Object> = serde_json::from_value(json!(whole.view(ip).objects)).unwrap();
-    [from_manifests, typed].map(Catalog::from_iter)
+/// What a sidecar makes of the view for `ip`, once that has been sent.
+fn as_received(whole: &Catalog, ip: IpAddr) -> Catalog {
+    let sent = json!(View {
+        address: ip,
+        objects: whole.view(ip).objects,
+        has_endpoints: true,
+        has_pods: true,
+        decode_error: None,
+    });
+    let received: View = serde_json::from_value(sent).unwrap();
+    assert_eq!(received.decode_error, None);
+    received.objects.into_iter().collect()
 }
 
 fn read(objects: &[String]) -> Vec<Object> {
@@ -220,9 +221,7 @@ proptest! {
         whole.apply(&change);
         for ip in ips() {
             let view = whole.view(ip).objects;
-            for received in as_received(&whole, ip) {
-                prop_assert_eq!(answers_at(&received, ip), answers_at(&whole, ip));
-            }
+            prop_assert_eq!(answers_at(&as_received(&whole, ip), ip), answers_at(&whole, ip));
             prop_assert!(before.view(ip).objects == view || whole.touched_by(&change).contains(&ip));
         }
     }
@@ -231,9 +230,11 @@ proptest! {
     fn an_update_equals_a_fresh_start_and_leaves_snapshots_alone(
         kept in vec(object(), 0..6), removed in vec(object(), 0..4), added in vec(object(), 0..4),
     ) {
-        let (kept, change) = (read(&kept), Change { removed: read(&removed), added: read(&added) });
+        let kept = read(&kept);
+        let change = Change { removed: read(&removed), added: read(&added) };
         let snapshot: Catalog = kept.iter().chain(&change.removed).cloned().collect();
-        let (before, mut updated) = (answers(&snapshot), snapshot.clone());
+        let before = answers(&snapshot);
+        let mut updated = snapshot.clone();
         updated.apply(&change);
         prop_assert_eq!(answers(&updated), answers(&kept.into_iter().chain(change.added).collect()));
         prop_assert_eq!(answers(&snapshot), before);

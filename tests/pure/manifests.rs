@@ -107,7 +107,7 @@ fn endpoints_and_beta_slices_are_read() {
         slice
             .endpoints
             .iter()
-            .map(|it| it.ready)
+            .map(|endpoint| endpoint.ready)
             .collect::<Vec<_>>(),
         [true, false]
     );

@@ -103,54 +103,68 @@ pub struct AwaitWebhook {
     access: super::Cluster,
 }
 
+impl Args {
+    fn check_secrets_differ(&self) -> Result<()> {
+        if self.mesh_secret.as_ref() == Some(&self.secret) {
+            return Err(super::usage("--mesh-secret and --secret must differ"));
+        }
+        if let Some(keyring) = &self.keyring_secret
+            && (*keyring == self.secret || self.keyring_secret == self.mesh_secret)
+        {
+            return Err(super::usage(
+                "--keyring-secret must differ from the other Secrets",
+            ));
+        }
+        Ok(())
+    }
+}
+
 impl AwaitWebhook {
     pub async fn run(self) -> Result<()> {
         let api = Api::connect(&self.access.into()).await?;
         controller::webhook_check::wait(&api, &self.namespace, self.timeout).await?;
-        Ok(writeln!(
-            io::stdout(),
-            "the API server reaches the webhook"
-        )?)
+        writeln!(io::stdout(), "the API server reaches the webhook")?;
+        Ok(())
     }
 }
 
 pub async fn run(args: Args) -> Result<()> {
+    args.check_secrets_differ()?;
     let _log = log::init(args.logging.over(Log::default()));
-    if args.mesh_secret.as_ref() == Some(&args.secret) {
-        return Err(super::usage("--mesh-secret and --secret must differ"));
-    }
-    let keyring = args.keyring_secret.as_ref();
-    if keyring.is_some() && [Some(&args.secret), args.mesh_secret.as_ref()].contains(&keyring) {
-        return Err(super::usage(
-            "--keyring-secret must differ from the other Secrets",
-        ));
-    }
     let injection = inject::Settings {
         has_mesh: args.mesh_secret.is_some(),
         ..args.sidecar.into()
     };
-    let secret = |name, is_supplied| SecretRef {
+    let secret = |name, owner| SecretRef {
         namespace: args.namespace.clone(),
         name,
-        owner: if is_supplied {
-            SecretOwner::Supplier
-        } else {
-            SecretOwner::Controller
-        },
+        owner,
+    };
+    let mesh_owner = if args.supplied_mesh_ca {
+        SecretOwner::Supplier
+    } else {
+        SecretOwner::Controller
     };
     let mesh_ca = args.mesh_secret.map(|name| MeshCaSettings {
-        secret: secret(name, args.supplied_mesh_ca),
+        secret: secret(name, mesh_owner),
         trust_domain: args.trust_domain,
         lifetime: args.identity_lifetime,
     });
+    let certificate_owner = if args.supplied_certificate {
+        SecretOwner::Supplier
+    } else {
+        SecretOwner::Controller
+    };
     let certificate = CertificateSettings {
-        secret: secret(args.secret, args.supplied_certificate),
+        secret: secret(args.secret, certificate_owner),
         lifetime: args.certificate_lifetime,
         host: injection.controller.host.clone(),
         webhook_configuration: args.webhook_configuration,
     };
     let rotation = RotationSettings {
-        keyring: args.keyring_secret.map(|name| secret(name, false)),
+        keyring: args
+            .keyring_secret
+            .map(|name| secret(name, SecretOwner::Controller)),
         timeout: args.rotation_timeout,
     };
     let access = Access::from(args.access);

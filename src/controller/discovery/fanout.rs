@@ -1,6 +1,6 @@
 //! Who follows which address.
 //!
-//! Nothing here waits for a sidecar. Each has a mailbox with at most one answer for each of its
+//! Nothing here waits for a sidecar. Each has a mailbox with at most one view for each of its
 //! addresses, so one that is slow gets only the latest, and holds up no other.
 
 use std::{
@@ -13,31 +13,33 @@ use std::{
 use tokio::sync::Notify;
 use tokio_tungstenite::tungstenite::Message;
 
-use super::answer::{Encoder, PodWatch, Question};
+use super::encoder::{Encoder, PodWatch};
 use crate::{
     core::{
-        api::{AnswerFormat, ServerMessage},
+        api::ServerMessage,
         catalog::{Catalog, Change},
         model::lock,
     },
     io::{discovery::Discovery, websocket},
 };
 
-/// Sends each new answer to the sidecars that follow its address.
+/// Sends each new view to the sidecars that follow its address.
 pub struct Fanout {
-    topics: Mutex<HashMap<Question, Topic>>,
+    topics: Mutex<HashMap<IpAddr, Topic>>,
     encoder: Encoder,
 }
 
+/// The followers of one address.
 #[derive(Default)]
 struct Topic {
-    /// Encoded once for all the followers of an audience.
-    answers: HashMap<Audience, Message>,
-    /// By [`Mailbox::id`].
+    /// The view is encoded once for all the followers of an audience.
+    views: HashMap<Audience, Message>,
+    /// The key is [`Mailbox::id`].
     followers: HashMap<usize, Follower>,
 }
 
-/// The namespace of those followers who have consumer routes for an address. The rest share `None`.
+/// Followers that get the same view of an address. A namespace that has consumer routes for the
+/// address is an audience of its own, and all others share `None`.
 type Audience = Option<Arc<str>>;
 
 struct Follower {
@@ -49,8 +51,8 @@ struct Follower {
 /// What one sidecar has yet to be sent.
 #[derive(Default)]
 pub struct Mailbox {
-    answers: Mutex<HashMap<IpAddr, Message>>,
-    /// All else, in order. It goes out before the answers.
+    views: Mutex<HashMap<IpAddr, Message>>,
+    /// All other messages, in order. They go out before the views.
     notices: Mutex<Vec<Message>>,
     has_mail: Notify,
 }
@@ -60,7 +62,6 @@ pub struct Subscriber<'a> {
     fanout: &'a Fanout,
     mailbox: Arc<Mailbox>,
     namespace: Arc<str>,
-    format: AnswerFormat,
     addresses: HashSet<IpAddr>,
 }
 
@@ -72,82 +73,74 @@ impl Fanout {
         }
     }
 
-    /// Makes a subscriber that counts as a released sidecar until it says otherwise.
+    /// Makes the subscriber for a sidecar in `namespace`.
     pub fn subscriber(&self, mailbox: Arc<Mailbox>, namespace: Arc<str>) -> Subscriber<'_> {
-        let format = AnswerFormat::Manifests;
         Subscriber {
             fanout: self,
             mailbox,
             namespace,
-            format,
             addresses: HashSet::new(),
         }
     }
 
-    /// Posts the answers that `change`, which is already in the catalog, has changed.
+    /// Posts the views that `change`, which is already in the catalog, has changed.
     pub fn publish(&self, discovery: &Discovery, change: &Change) {
         let Some(catalog) = discovery.catalog() else {
             return;
         };
         for address in catalog.touched_by(change) {
-            for format in AnswerFormat::ALL {
-                self.refresh(&catalog, Question { address, format });
-            }
+            self.refresh(&catalog, address);
         }
     }
 
-    fn refresh(&self, catalog: &Catalog, question: Question) {
+    /// Encodes the views of `address` afresh, and posts each to the followers that have another.
+    fn refresh(&self, catalog: &Catalog, address: IpAddr) {
         let mut topics = lock(&self.topics);
-        let Some(topic) = topics.get_mut(&question) else {
+        let Some(topic) = topics.get_mut(&address) else {
             return;
         };
-        let earlier = mem::take(&mut topic.answers);
-        let mut is_news = HashMap::new();
+        let earlier = mem::take(&mut topic.views);
+        // A view can have megabytes, so each is compared once and not for every follower.
+        let mut differs = HashMap::new();
         for follower in topic.followers.values_mut() {
-            let audience = audience(catalog, question, &follower.namespace);
-            let has_moved = mem::replace(&mut follower.audience, audience.clone()) != audience;
-            let answer = self.answer(&mut topic.answers, catalog, question, &audience);
-            let differs = |audience: &Audience| earlier.get(audience) != Some(answer);
-            if *is_news.entry(audience).or_insert_with_key(differs) || has_moved {
-                follower.mailbox.post(question.address, answer);
+            let audience = audience(catalog, address, &follower.namespace);
+            let view = self.view(&mut topic.views, catalog, address, &audience);
+            let has_changed = *differs
+                .entry(audience.clone())
+                .or_insert_with(|| earlier.get(&audience) != Some(view));
+            if has_changed || follower.audience != audience {
+                follower.mailbox.post(address, view);
             }
+            follower.audience = audience;
         }
     }
 
-    /// Encodes the answer for an audience, unless `answers` has it.
-    fn answer<'a>(
+    /// Encodes the view for an audience, unless `views` has it already.
+    fn view<'a>(
         &self,
-        answers: &'a mut HashMap<Audience, Message>,
+        views: &'a mut HashMap<Audience, Message>,
         catalog: &Catalog,
-        question: Question,
+        address: IpAddr,
         audience: &Audience,
     ) -> &'a Message {
-        answers.entry(audience.clone()).or_insert_with(|| {
-            Message::text(
-                self.encoder
-                    .encode(&catalog.seen_from(audience.clone()), question),
-            )
+        views.entry(audience.clone()).or_insert_with(|| {
+            let catalog = catalog.seen_from(audience.clone());
+            Message::text(self.encoder.encode(&catalog, address))
         })
     }
 }
 
-fn audience(catalog: &Catalog, question: Question, namespace: &Arc<str>) -> Audience {
-    let service = catalog.service_at(question.address)?;
-    catalog
-        .has_consumer_routes(service, namespace)
-        .then(|| namespace.clone())
+fn audience(catalog: &Catalog, address: IpAddr, namespace: &Arc<str>) -> Audience {
+    let service = catalog.service_at(address)?;
+    if !catalog.has_consumer_routes(service, namespace) {
+        return None;
+    }
+    Some(namespace.clone())
 }
 
 impl Subscriber<'_> {
     pub fn count(&self) -> usize {
         self.addresses.len()
-    }
-
-    /// Sets the form of the answers. It is too late for that once an address is followed.
-    pub fn set_format(&mut self, format: AnswerFormat) {
-        if self.addresses.is_empty() {
-            self.format = format;
-        }
     }
 
     pub fn subscribe(&mut self, discovery: &Discovery, address: IpAddr) {
@@ -156,17 +149,12 @@ impl Subscriber<'_> {
         let Some(catalog) = discovery.catalog() else {
             return;
         };
-        let question = Question {
-            address,
-            format: self.format,
-        };
-        let topic = topics.entry(question).or_default();
-        let audience = audience(&catalog, question, &self.namespace);
-        self.mailbox.post(
-            address,
-            self.fanout
-                .answer(&mut topic.answers, &catalog, question, &audience),
-        );
+        let topic = topics.entry(address).or_default();
+        let audience = audience(&catalog, address, &self.namespace);
+        let view = self
+            .fanout
+            .view(&mut topic.views, &catalog, address, &audience);
+        self.mailbox.post(address, view);
         let follower = Follower {
             mailbox: self.mailbox.clone(),
             namespace: self.namespace.clone(),
@@ -178,19 +166,15 @@ impl Subscriber<'_> {
 
     pub fn unsubscribe(&mut self, address: IpAddr) {
         self.addresses.remove(&address);
-        let question = Question {
-            address,
-            format: self.format,
-        };
         let mut topics = lock(&self.fanout.topics);
-        let Some(topic) = topics.get_mut(&question) else {
+        let Some(topic) = topics.get_mut(&address) else {
             return;
         };
         topic.followers.remove(&self.mailbox.id());
         if topic.followers.is_empty() {
-            topics.remove(&question);
+            topics.remove(&address);
         }
-        lock(&self.mailbox.answers).remove(&address);
+        lock(&self.mailbox.views).remove(&address);
     }
 }
 
@@ -206,9 +190,9 @@ impl Mailbox {
     /// Waits for mail, and takes all of it.
     pub async fn take(&self) -> Vec<Message> {
         self.has_mail.notified().await;
-        let answers = mem::take(&mut *lock(&self.answers));
+        let views = mem::take(&mut *lock(&self.views));
         let notices = mem::take(&mut *lock(&self.notices));
-        notices.into_iter().chain(answers.into_values()).collect()
+        notices.into_iter().chain(views.into_values()).collect()
     }
 
     pub fn post_notice(&self, message: &ServerMessage) {
@@ -216,12 +200,12 @@ impl Mailbox {
         self.has_mail.notify_one();
     }
 
-    fn post(&self, address: IpAddr, answer: &Message) {
-        lock(&self.answers).insert(address, answer.clone());
+    fn post(&self, address: IpAddr, view: &Message) {
+        lock(&self.views).insert(address, view.clone());
         self.has_mail.notify_one();
     }
 
-    /// Its place in memory, which tells it from every other.
+    /// The mailbox's place in memory, which no other mailbox has.
     fn id(self: &Arc<Self>) -> usize {
         Arc::as_ptr(self).addr()
     }

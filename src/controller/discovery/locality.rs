@@ -13,12 +13,14 @@ use crate::{
     kube::{ApiError, NODES, PODS},
 };
 
-/// Calls at once for what neither the token nor the watch on Nodes has.
+/// The most calls at once for what neither the token nor the watch on Nodes has.
 pub const MAX_LOOKUPS: usize = 32;
-/// A sidecar is better off with its answers than waiting for its zone, which then follows.
+/// How long the welcome waits for the sidecar's zone. If that comes later, a second welcome
+/// follows.
 pub const WELCOME_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Returns `caller` with its node and zone. It tries again for as long as that may help.
+/// Returns `caller` with its node and zone. A failed look-up is repeated for as long as that may
+/// help.
 pub async fn locate(controller: &Controller, mut caller: Caller, pod: Option<&Name>) -> Caller {
     let mut backoff = Backoff::default();
     loop {
@@ -47,7 +49,9 @@ async fn fill_in(
         ..
     } = controller;
     // Before Kubernetes 1.30, a token names no node.
-    if let (None, Some(pod)) = (&caller.node, pod) {
+    if caller.node.is_none()
+        && let Some(pod) = pod
+    {
         let _permit = locality_lookups.acquire().await;
         let object: Value = api.get(&PODS.of(Some(&pod.namespace)), &pod.name).await?;
         caller.node = object["spec"]["nodeName"].as_str().map(String::from);
@@ -55,8 +59,8 @@ async fn fill_in(
     let Some(node) = &caller.node else {
         return Ok(());
     };
-    caller.zone = match inventory.zone(node) {
-        Some(zone) => zone,
+    caller.zone = match inventory.node(node) {
+        Some(watched) => watched.zone,
         None => {
             let _permit = locality_lookups.acquire().await;
             Node::read(&api.get(&NODES.of(None), node).await?).zone

@@ -1,11 +1,15 @@
-//! Tells sidecars what they need to know of the addresses that they use.
+//! Serves sidecars: the views of the addresses that they use, their policies, and their roots.
+//!
+//! [`handshake`] authenticates a sidecar and starts its session. Whatever the session is to send
+//! goes through its [`fanout::Mailbox`].
 
-pub mod access;
-mod answer;
+pub mod access_feed;
+mod encoder;
 pub mod fanout;
-mod feed;
+pub mod handshake;
 pub mod locality;
 pub mod network;
-pub mod session;
+mod session;
+mod trust_feed;
 
-pub use answer::PodWatch;
+pub use encoder::PodWatch;

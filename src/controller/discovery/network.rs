@@ -28,33 +28,49 @@ const MAX_RANGES: usize = 256;
 const IPV4_POOL_PREFIX: u8 = 16;
 const IPV6_POOL_PREFIX: u8 = 48;
 
+/// Why no ranges are passed on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+enum RangesError {
+    #[error("the cluster has more than {MAX_RANGES} ranges")]
+    TooMany,
+    #[error("the known ranges do not cover every pod")]
+    UncoveredPod,
+    #[error("the known ranges do not cover every Service")]
+    UncoveredService,
+}
+
 /// Keeps `controller.network` current. The operator's `given` ranges replace the Nodes'.
 pub async fn reconcile_forever(controller: &Controller, given: &[IpNet]) -> ! {
-    let mut last_verdict = None;
+    let mut last_outcome = None;
     loop {
         let Some(catalog) = controller.discovery.catalog() else {
             sleep(FIRST_INTERVAL).await;
             continue;
         };
-        let verdict = ranges(controller, &catalog, given);
-        match &verdict {
-            _ if last_verdict.as_ref() == Some(&verdict) => {}
-            Ok(ranges) => info!("the cluster's ranges are {ranges:?}"),
-            Err(why) => warn!(
-                "{why}, so in an outage a strict pod cannot call a new address outside the cluster; \
-                 set the chart's mesh.clusterRanges"
-            ),
+        let outcome = ranges(controller, &catalog, given);
+        if last_outcome.as_ref() != Some(&outcome) {
+            log(&outcome);
         }
         let network = Network {
             api_server: api_server(&catalog),
-            ranges: verdict.clone().unwrap_or_default(),
+            ranges: outcome.clone().unwrap_or_default(),
         };
         if controller.network.load().as_deref() != Some(&network) {
             controller.network.store(Some(network.into()));
         }
-        last_verdict = Some(verdict);
+        last_outcome = Some(outcome);
         drop(catalog);
         sleep(INTERVAL).await;
+    }
+}
+
+fn log(outcome: &Result<Vec<IpNet>, RangesError>) {
+    match outcome {
+        Ok(ranges) => info!("the cluster's ranges are {ranges:?}"),
+        Err(why) => warn!(
+            "{why}, so in an outage a strict pod cannot call a new address outside the cluster; \
+             set the chart's mesh.clusterRanges"
+        ),
     }
 }
 
@@ -75,7 +91,7 @@ fn ranges(
     controller: &Controller,
     catalog: &Catalog,
     given: &[IpNet],
-) -> Result<Vec<IpNet>, &'static str> {
+) -> Result<Vec<IpNet>, RangesError> {
     let mut ranges = given.to_vec();
     let mut node_addresses = HashSet::new();
     controller
@@ -85,29 +101,29 @@ fn ranges(
     controller.inventory.nodes.read(|all| {
         for node in all.values() {
             node_addresses.extend(node.addresses.iter().copied());
-            ranges.extend(
-                node.pod_ranges
-                    .iter()
-                    .filter(|_| given.is_empty())
-                    .map(widened),
-            );
+            if given.is_empty() {
+                ranges.extend(node.pod_ranges.iter().map(widened));
+            }
         }
     });
     let ranges = IpNet::aggregate(&ranges);
     if ranges.len() > MAX_RANGES {
-        return Err("the cluster has more than 256 ranges");
+        return Err(RangesError::TooMany);
     }
     let is_covered = |ip: &IpAddr| ranges.iter().any(|range| range.contains(ip));
     let pods = catalog.workloads().flat_map(|workload| &workload.ips);
+    // A pod on its node's network has an address outside the pods' ranges.
     let mut pods = pods.filter(|ip| !node_addresses.contains(ip)).peekable();
-    if (pods.peek().is_none() && given.is_empty()) || !pods.all(is_covered) {
-        return Err("the known ranges do not cover every pod");
+    // Until there is a pod, nothing shows that the Nodes' ranges mean anything.
+    let is_unproven = given.is_empty() && pods.peek().is_none();
+    if is_unproven || !pods.all(is_covered) {
+        return Err(RangesError::UncoveredPod);
     }
     if !catalog
         .service_ports()
         .all(|port| port.cluster_ips().iter().all(is_covered))
     {
-        return Err("the known ranges do not cover every Service");
+        return Err(RangesError::UncoveredService);
     }
     Ok(ranges)
 }
@@ -118,5 +134,8 @@ fn widened(range: &IpNet) -> IpNet {
     } else {
         IPV6_POOL_PREFIX
     };
-    IpNet::new(range.addr(), prefix.min(range.prefix_len())).map_or(*range, |wider| wider.trunc())
+    match IpNet::new(range.addr(), prefix.min(range.prefix_len())) {
+        Ok(wider) => wider.trunc(),
+        Err(_) => *range,
+    }
 }

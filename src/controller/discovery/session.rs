@@ -1,55 +1,50 @@
-//! One sidecar's session: who it is, what it asks for, and the answers.
+//! One sidecar's session: what it asks for, and the answers.
 
 use std::{convert::Infallible, future, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
 use futures_util::{
     SinkExt, StreamExt,
     stream::{self, SplitSink, SplitStream},
 };
-use hyper::{
-    StatusCode, header,
-    upgrade::{OnUpgrade, Upgraded},
-};
+use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until, timeout};
 use tokio_tungstenite::{
     WebSocketStream,
-    tungstenite::{Message, handshake::server::create_response_with_body, protocol::Role},
+    tungstenite::{self, Message, protocol::Role},
 };
 use tracing::{debug, warn};
 
-use super::{access::AccessFeed, fanout::Mailbox, feed::Feed, locality};
+use super::{access_feed::AccessFeed, fanout::Mailbox, locality, trust_feed::TrustFeed};
 use crate::{
     controller::{
         Controller,
-        identity::tokens::{self, Bearer},
+        identity::{
+            mesh_ca::SignError,
+            tokens::{self, Bearer},
+        },
     },
     core::{
         api::{
-            self, AnswerFormat, Caller, ClientMessage, HEARTBEAT, Hello, MAX_SUBSCRIPTIONS,
-            SILENCE, ServerMessage,
+            self, Caller, ClientMessage, HEARTBEAT, Hello, MAX_SUBSCRIPTIONS, SILENCE,
+            ServerMessage,
         },
         catalog::Name,
-        model::Capability,
+        model::{lock, printable},
     },
-    io::{
-        backoff::jittered,
-        http::{self, HttpRequest, HttpResponse, text},
-        websocket,
-    },
+    io::{backoff::jittered, websocket},
 };
 
-const MAX_TOKEN_SIZE: usize = 16 * 1024;
-/// A session ends within about this long of its token.
+/// A session ends within about this long of its token's end.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(10 * 60);
-/// No sidecar can keep the controller busy with signing.
+/// The least time between two of a sidecar's certificates, so that none can keep the controller
+/// busy with signing.
 const SIGNING_INTERVAL: Duration = Duration::from_secs(1);
 
 type WebSocket = WebSocketStream<TokioIo<Upgraded>>;
 
 /// A sidecar whose token has been checked.
-struct Session {
+pub struct Session {
     controller: Arc<Controller>,
     caller: Caller,
     pod: Option<Name>,
@@ -57,139 +52,79 @@ struct Session {
     mailbox: Arc<Mailbox>,
 }
 
-/// Why a sidecar gets no session.
-enum SessionError {
-    Unauthenticated,
-    Unavailable(&'static str),
-    NoWebSocket,
-}
-
-/// Answers a request for discovery. If it is granted, the session runs as a task of its own.
-pub async fn open(controller: Arc<Controller>, request: HttpRequest) -> HttpResponse {
-    let sessions = &controller.metrics.sessions;
-    match start(controller.clone(), request).await {
-        Ok(response) => {
-            sessions.count("accepted");
-            response
-        }
-        Err(SessionError::Unauthenticated) => {
-            sessions.count("unauthenticated");
-            let why = "a service account's token for the audience portwise.io/discovery is needed";
-            text(StatusCode::UNAUTHORIZED, why)
-        }
-        Err(SessionError::Unavailable(why)) => {
-            sessions.count("unavailable");
-            text(StatusCode::SERVICE_UNAVAILABLE, why)
-        }
-        Err(SessionError::NoWebSocket) => {
-            text(StatusCode::UPGRADE_REQUIRED, "this route is a WebSocket")
-        }
-    }
-}
-
-async fn start(
-    controller: Arc<Controller>,
-    mut request: HttpRequest,
-) -> Result<HttpResponse, SessionError> {
-    let token = bearer_token(&request).ok_or(SessionError::Unauthenticated)?;
-    let Bearer { caller, pod } = authenticate(&controller, &token).await?;
-    let response = create_response_with_body(&request, Default::default)
-        .map_err(|_| SessionError::NoWebSocket)?;
-    if controller.discovery.catalog().is_none() || controller.trust.roots().is_none() {
-        return Err(SessionError::Unavailable("waiting for the first sync"));
-    }
-    let permit = controller
-        .sidecars
-        .clone()
-        .try_acquire_owned()
-        .map_err(|_| {
-            SessionError::Unavailable(
-                "this replica has all the sidecars that it can take; run more",
-            )
-        })?;
-    let upgrade = hyper::upgrade::on(&mut request);
-    let session = Session {
-        controller,
-        caller,
-        pod,
-        token,
-        mailbox: Arc::default(),
-    };
-    tokio::spawn(async move {
-        session.run(upgrade).await;
-        drop(permit);
-    });
-    Ok(response)
-}
-
-fn bearer_token(request: &HttpRequest) -> Option<String> {
-    let value = request
-        .headers()
-        .get(header::AUTHORIZATION)?
-        .to_str()
-        .ok()?;
-    let (scheme, token) = value.split_once(' ')?;
-    let fits = scheme.eq_ignore_ascii_case("Bearer") && (1..=MAX_TOKEN_SIZE).contains(&token.len());
-    fits.then(|| token.to_owned())
-}
-
-async fn authenticate(controller: &Controller, token: &str) -> Result<Bearer, SessionError> {
-    let _place = controller.unreviewed.try_acquire().map_err(|_| {
-        SessionError::Unavailable("many sidecars are connecting at once; try again")
-    })?;
-    match timeout(http::HEAD_TIMEOUT, tokens::review(controller, token)).await {
-        Ok(Ok(caller)) => caller.ok_or(SessionError::Unauthenticated),
-        Ok(Err(error)) => {
-            warn!("{error}");
-            Err(SessionError::Unavailable(
-                "the API server cannot check the token",
-            ))
-        }
-        Err(_) => Err(SessionError::Unavailable(
-            "the API server is slow to check the token",
-        )),
-    }
-}
-
-fn welcome(caller: Caller) -> ServerMessage {
-    ServerMessage::Welcome {
-        caller,
-        hello: Some(Hello::own()),
-    }
+/// Why a session has ended.
+#[derive(Debug, thiserror::Error)]
+enum SessionEnd {
+    #[error("it has begun with no hello")]
+    NoHello,
+    #[error("it has hung up")]
+    HungUp,
+    #[error("it has gone silent")]
+    Silent,
+    #[error("it does not read")]
+    NotReading,
+    #[error("it follows too many addresses")]
+    TooManySubscriptions,
+    #[error("its token has ended")]
+    TokenEnded,
+    #[error(transparent)]
+    Upgrade(#[from] hyper::Error),
+    #[error(transparent)]
+    Socket(#[from] tungstenite::Error),
+    #[error(transparent)]
+    Message(#[from] serde_json::Error),
 }
 
 impl Session {
-    async fn run(self, upgrade: OnUpgrade) {
+    pub fn new(controller: Arc<Controller>, bearer: Bearer, token: String) -> Self {
+        Self {
+            controller,
+            caller: bearer.caller,
+            pod: bearer.pod,
+            token,
+            mailbox: Arc::default(),
+        }
+    }
+
+    pub async fn run(self, upgrade: OnUpgrade) {
         self.controller.metrics.sidecars.inc();
-        let Err(error) = self.converse(upgrade).await;
+        let Err(end) = self.serve(upgrade).await;
+        if matches!(end, SessionEnd::NoHello) {
+            self.report_missing_hello();
+        }
         let Caller {
             namespace, pod_uid, ..
         } = &self.caller;
-        debug!(namespace, pod = pod_uid, "a sidecar has left: {error:#}");
+        debug!(namespace, pod = pod_uid, "a sidecar has left: {end}");
         self.controller.metrics.sidecars.dec();
     }
 
-    async fn converse(&self, upgrade: OnUpgrade) -> Result<Infallible> {
+    /// Sends, receives and rechecks the token side by side, until one of them fails.
+    async fn serve(&self, upgrade: OnUpgrade) -> Result<Infallible, SessionEnd> {
         let stream = TokioIo::new(upgrade.await?);
         let settings = websocket::socket_settings(api::MAX_CLIENT_MESSAGE_SIZE);
         let socket = WebSocket::from_raw_socket(stream, Role::Server, Some(settings)).await;
         let (sink, stream) = socket.split();
-        // Boxed, so that an idle session does not carry the calls' memory.
+
+        // The look-up is boxed, so that an idle session does not carry its memory.
         let mut locating = Box::pin(locality::locate(
             &self.controller,
             self.caller.clone(),
             self.pod.as_ref(),
         ));
-        let located = timeout(locality::WELCOME_TIMEOUT, &mut locating).await.ok();
-        let locating = located.is_none().then_some(locating);
+        let (caller, still_locating) = match timeout(locality::WELCOME_TIMEOUT, &mut locating).await
+        {
+            Ok(located) => (located, None),
+            Err(_) => (self.caller.clone(), Some(locating)),
+        };
         let welcome_again = async {
-            if let Some(locating) = locating {
+            if let Some(locating) = still_locating {
                 self.mailbox.post_notice(&welcome(locating.await));
             }
             future::pending().await
         };
         tokio::select! {
-            ended = self.send(sink, located.unwrap_or_else(|| self.caller.clone())) => ended,
+            ended = self.send(sink, caller) => ended,
             ended = self.receive(stream) => ended,
             ended = self.review_token() => ended,
             never = welcome_again => never,
@@ -201,15 +136,14 @@ impl Session {
         &self,
         mut sink: SplitSink<WebSocket, Message>,
         caller: Caller,
-    ) -> Result<Infallible> {
+    ) -> Result<Infallible, SessionEnd> {
         let mut heartbeats = interval(HEARTBEAT);
         heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut messages = vec![websocket::encode(&welcome(caller))];
         loop {
             let mut unsent = stream::iter(messages).map(Ok);
-            timeout(SILENCE, sink.send_all(&mut unsent))
-                .await
-                .context("it does not read")??;
+            let sent = timeout(SILENCE, sink.send_all(&mut unsent)).await;
+            sent.map_err(|_| SessionEnd::NotReading)??;
             messages = tokio::select! {
                 mail = self.mailbox.take() => mail,
                 _ = heartbeats.tick() => vec![self.heartbeat()],
@@ -224,59 +158,48 @@ impl Session {
         })
     }
 
-    /// Does what the sidecar asks for.
-    async fn receive(&self, mut stream: SplitStream<WebSocket>) -> Result<Infallible> {
+    /// Waits for the sidecar's hello, and then does what the sidecar asks for.
+    async fn receive(&self, mut stream: SplitStream<WebSocket>) -> Result<Infallible, SessionEnd> {
+        let ClientMessage::Hello(hello) = next_message(&mut stream).await? else {
+            return Err(SessionEnd::NoHello);
+        };
+        let Hello {
+            version,
+            release,
+            capabilities,
+        } = hello;
+        let pod = &self.caller.pod_uid;
+        debug!(pod, version, ?release, %capabilities, "a sidecar has said hello");
+
         let Controller {
             fanout, discovery, ..
         } = &*self.controller;
-        let mut subscriber =
-            fanout.subscriber(self.mailbox.clone(), self.caller.namespace.as_str().into());
-        let mut feed = Feed::new(&self.controller, &self.mailbox, self.pod.clone());
+        let namespace = self.caller.namespace.as_str().into();
+        let mut subscriber = fanout.subscriber(self.mailbox.clone(), namespace);
+        let mut trust = TrustFeed::start(&self.controller, &self.mailbox, self.pod.clone());
+        let mut access = self.start_access_feed();
         let mut next_signing = Instant::now();
-        let mut access = None;
         loop {
             let message = tokio::select! {
                 biased;
-                message = timeout(SILENCE, stream.next()) => message.context("it has gone silent")?,
+                message = next_message(&mut stream) => message?,
                 never = AccessFeed::follow(access.as_mut()) => never,
             };
-            let Message::Text(text) = message.context("it has hung up")?? else {
-                continue;
-            };
-            match serde_json::from_str(&text)? {
-                ClientMessage::Hello(Hello {
-                    version,
-                    release,
-                    capabilities,
-                }) => {
-                    let pod = &self.caller.pod_uid;
-                    debug!(pod, version, ?release, %capabilities, "a sidecar has said hello");
-                    subscriber.set_format(AnswerFormat::of(&capabilities));
-                    if capabilities.contains(Capability::PushedTrust) {
-                        feed.start_pushing();
-                    }
-                    if capabilities.contains(Capability::Access) && access.is_none() {
-                        access = self.start_access_feed();
-                    }
-                }
+            match message {
+                ClientMessage::Hello(_) => {}
                 ClientMessage::Subscribe { address } => subscriber.subscribe(discovery, address),
                 ClientMessage::Unsubscribe { address } => subscriber.unsubscribe(address),
                 ClientMessage::Sign { request } => {
                     sleep_until(next_signing).await;
                     next_signing = Instant::now() + SIGNING_INTERVAL;
-                    let answer = self.sign(&request);
-                    if let ServerMessage::Certificate { ca, .. } = &answer {
-                        feed.signed(ca);
-                    }
-                    self.mailbox.post_notice(&answer);
+                    self.mailbox.post_notice(&self.sign(&request));
                 }
-                ClientMessage::Trusted { serial } => feed.acknowledged(serial),
-                ClientMessage::Alive => feed.refresh()?,
+                ClientMessage::Trusted { serial } => trust.acknowledge(serial),
+                ClientMessage::Alive => trust.push(),
             }
-            ensure!(
-                subscriber.count() <= MAX_SUBSCRIPTIONS,
-                "it follows too many addresses"
-            );
+            if subscriber.count() > MAX_SUBSCRIPTIONS {
+                return Err(SessionEnd::TooManySubscriptions);
+            }
             // One read can hold hundreds of requests.
             tokio::task::coop::consume_budget().await;
         }
@@ -284,10 +207,9 @@ impl Session {
 
     /// Policies are for pods, which a controller with no mesh does not watch.
     fn start_access_feed(&self) -> Option<AccessFeed<'_>> {
-        let pod = self
-            .pod
-            .as_ref()
-            .filter(|_| self.controller.mesh_ca.is_some())?;
+        let (Some(pod), Some(_)) = (&self.pod, &self.controller.mesh_ca) else {
+            return None;
+        };
         Some(AccessFeed::start(
             &self.controller,
             &self.mailbox,
@@ -297,29 +219,74 @@ impl Session {
     }
 
     fn sign(&self, request: &str) -> ServerMessage {
-        let Controller {
-            mesh_ca, metrics, ..
-        } = &*self.controller;
-        let signed = mesh_ca
-            .as_ref()
-            .context("the controller has no CA for the mesh; give it --mesh-secret")
-            .and_then(|ca| ca.sign(&self.caller, request));
-        metrics
-            .signings
-            .count(if signed.is_ok() { "signed" } else { "refused" });
-        signed.unwrap_or_else(|why| ServerMessage::Unsigned {
-            why: format!("{why:#}"),
-        })
+        let signed = match &self.controller.mesh_ca {
+            Some(ca) => ca.sign(&self.caller, request),
+            None => Err(SignError::NoMesh),
+        };
+        let signings = &self.controller.metrics.signings;
+        match signed {
+            Ok(certificate) => {
+                signings.count("signed");
+                certificate
+            }
+            Err(error) => {
+                signings.count("refused");
+                ServerMessage::Unsigned {
+                    why: error.to_string(),
+                }
+            }
+        }
     }
 
-    /// Ends once the token is no longer valid. While the API server cannot say, it goes on.
-    async fn review_token(&self) -> Result<Infallible> {
+    /// Fails once the token is no longer valid. While the API server cannot say, the session goes
+    /// on.
+    async fn review_token(&self) -> Result<Infallible, SessionEnd> {
         loop {
             sleep(jittered(REVIEW_INTERVAL)).await;
-            // Boxed, so that an idle session does not carry the call's memory.
+            // The call is boxed, so that an idle session does not carry its memory.
             if let Ok(None) = Box::pin(tokens::review(&self.controller, &self.token)).await {
-                bail!("its token has ended");
+                return Err(SessionEnd::TokenEnded);
             }
+        }
+    }
+
+    /// Counts a refused session, and names its pod in the log. Such a sidecar tries again for ever.
+    fn report_missing_hello(&self) {
+        self.controller.metrics.sessions_without_hello.inc();
+        let Caller {
+            namespace,
+            service_account,
+            ..
+        } = &self.caller;
+        let pod = match &self.pod {
+            Some(pod) => format!("pod {pod}"),
+            None => format!("a pod of service account {namespace}/{service_account}"),
+        };
+        let message = format!(
+            "refused the sidecar of {pod}, which sent no hello and is too old for this controller; \
+             recreate the pod"
+        );
+        lock(&self.controller.outdated_sidecars).log(&message, |text| warn!("{}", printable(text)));
+    }
+}
+
+fn welcome(caller: Caller) -> ServerMessage {
+    ServerMessage::Welcome {
+        caller,
+        hello: Hello::own(),
+    }
+}
+
+/// Reads the next message, and skips any frame that is not text. It may be cancelled at any time.
+async fn next_message(stream: &mut SplitStream<WebSocket>) -> Result<ClientMessage, SessionEnd> {
+    loop {
+        let frame = match timeout(SILENCE, stream.next()).await {
+            Ok(Some(frame)) => frame?,
+            Ok(None) => return Err(SessionEnd::HungUp),
+            Err(_) => return Err(SessionEnd::Silent),
+        };
+        if let Message::Text(text) = frame {
+            return Ok(serde_json::from_str(&text)?);
         }
     }
 }

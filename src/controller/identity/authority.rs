@@ -21,10 +21,13 @@ pub struct CertifiedKey {
 }
 
 impl CertifiedKey {
-    /// Makes a CA with this key, or with a new one. Its name is always the same, so whoever trusts an
-    /// earlier certificate for the key trusts what this one signs.
+    /// Makes a CA with this key, or with a new one. Its name is always the same, so whoever trusts
+    /// an earlier certificate for the key trusts what this one signs.
     pub fn authority(key: Option<&str>, now: SystemTime) -> Result<Self> {
-        let key = key.map_or_else(KeyPair::generate, KeyPair::from_pem)?;
+        let key = match key {
+            Some(pem) => KeyPair::from_pem(pem)?,
+            None => KeyPair::generate()?,
+        };
         let mut params = params("portwise", now, CA_LIFETIME, Vec::new())?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
@@ -34,8 +37,8 @@ impl CertifiedKey {
         })
     }
 
-    /// Returns the CA that is `known`, unless that is half over or there is none. The key stays, so that
-    /// running sidecars go on trusting it.
+    /// Returns the CA that is `known`, unless that is half over or there is none. The key stays, so
+    /// that running sidecars go on trusting it.
     pub fn renewed(known: Option<&Self>, now: SystemTime) -> Result<Self> {
         match known {
             Some(ca) if !ca.is_due(now)? => Ok(ca.clone()),
@@ -96,7 +99,7 @@ impl CertifiedKey {
         Ok(Issuer::from_ca_cert_pem(&self.certificate, key)?)
     }
 
-    /// Whether half of its life is over.
+    /// Whether half of the certificate's life is over.
     pub fn is_due(&self, now: SystemTime) -> Result<bool> {
         let Validity { from, until } = Validity::of(&self.certificate)?;
         let lifetime = until.duration_since(from + SKEW).unwrap_or_default();

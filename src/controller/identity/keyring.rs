@@ -25,7 +25,7 @@ pub struct StoredKeyring<'a> {
     place: &'a SecretRef,
     /// `None` if there is no such Secret yet.
     secret: Option<Secret>,
-    /// `None` if it is empty.
+    /// `None` if the Secret is empty.
     pub keyring: Option<Keyring>,
 }
 
@@ -35,12 +35,10 @@ impl<'a> StoredKeyring<'a> {
             Err(error) if error.status() == Some(404) => None,
             other => Some(other?),
         };
-        let keyring = secret
-            .as_ref()
-            .map(parse)
-            .transpose()
-            .context(place.clone())?
-            .flatten();
+        let keyring = match &secret {
+            Some(secret) => parse(secret).context(place.clone())?,
+            None => None,
+        };
         Ok(Self {
             place,
             secret,
@@ -48,8 +46,8 @@ impl<'a> StoredKeyring<'a> {
         })
     }
 
-    /// Stores `keyring`, unless another replica has written since this was read. So of all that
-    /// would take a step of a rotation, one does.
+    /// Stores `keyring`, unless another replica has written since this was read. So of all the
+    /// replicas that would take a step of a rotation, only one does.
     pub async fn write(self, api: &Api, keyring: &Keyring) -> Result<()> {
         if self.keyring.as_ref() == Some(keyring) {
             return Ok(());
@@ -79,4 +77,40 @@ fn parse(secret: &Secret) -> Result<Option<Keyring>> {
     }
     serde_json::from_str(&secret::field(secret, FIELD)?)
         .with_context(|| format!("cannot read {FIELD}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn recorded(text: &str) -> Secret {
+        serde_json::from_str(text).unwrap()
+    }
+
+    #[test]
+    fn a_recorded_keyring_opens_whole_and_is_written_back_byte_for_byte() {
+        let stored = recorded(include_str!(
+            "../../../tests/data/stored/1b848d4/portwise-keyring.json"
+        ));
+        let mesh_ca = recorded(include_str!(
+            "../../../tests/data/stored/1b848d4/portwise-mesh-ca.json"
+        ));
+        let keyring = parse(&stored).unwrap().unwrap();
+        assert!(serde_json::to_string(&keyring).unwrap() == secret::field(&stored, FIELD).unwrap());
+        assert!(keyring.serving.unwrap().next.is_none());
+
+        // The mesh's CA has a retired root, an active one and a next one.
+        let mesh = keyring.mesh.unwrap();
+        assert_eq!(mesh.roots().matches("BEGIN CERTIFICATE").count(), 3);
+        let next = mesh.next.unwrap();
+        assert!(next.credentials.certified == secret::certified_key(&mesh_ca, "ca").unwrap());
+        assert_eq!(
+            next.deadline.duration_since(next.since).unwrap().as_secs(),
+            600
+        );
+        assert_eq!(
+            next.acknowledged,
+            [super::super::rotation::pod_key("shop/web-0")].into()
+        );
+    }
 }

@@ -1,6 +1,6 @@
 //! The mesh's CA: its Secret, and the certificates that it signs for sidecars.
 //!
-//! It is not the CA of the serving certificate, so that either can be supplied without the other.
+//! This is not the CA of the serving certificate, so that either can be supplied without the other.
 
 use std::time::{Duration, SystemTime};
 
@@ -11,9 +11,9 @@ use tracing::info;
 
 use super::{
     authority::CertifiedKey,
-    new_ca::{self, Evidence, Wanted},
+    new_ca::{self, Evidence},
     rotation::{Credentials, Rotation},
-    secret::{self, SecretOwner, SecretRef},
+    secret::{self, SecretError, SecretOwner, SecretRef},
     trust::Ca,
 };
 use crate::{
@@ -28,7 +28,7 @@ use crate::{
 pub struct MeshCaSettings {
     pub secret: SecretRef,
     pub trust_domain: String,
-    /// Of a sidecar's certificate.
+    /// The lifetime of a sidecar's certificate.
     pub lifetime: Duration,
 }
 
@@ -45,6 +45,20 @@ struct Authority {
     roots: String,
 }
 
+/// Why a sidecar gets no certificate.
+#[derive(Debug, thiserror::Error)]
+pub enum SignError {
+    #[error("the controller has no CA for the mesh; give it --mesh-secret")]
+    NoMesh,
+    #[error("the controller has not read its CA yet")]
+    NotLoaded,
+    /// Unlike a pod's token, one from a Secret may never end.
+    #[error("the token is bound to no pod")]
+    UnboundToken,
+    #[error("{0:#}")]
+    Signing(anyhow::Error),
+}
+
 impl MeshCa {
     pub fn new(settings: MeshCaSettings) -> Self {
         Self {
@@ -54,22 +68,19 @@ impl MeshCa {
     }
 
     /// Signs a request. The identity is the token's, whatever the request says.
-    pub fn sign(&self, caller: &Caller, request: &str) -> Result<ServerMessage> {
-        let authority = self
-            .authority
-            .load_full()
-            .context("the controller has not read its CA yet")?;
-        // Unlike a pod's, a token from a Secret may never end.
-        caller
-            .pod_uid
-            .as_ref()
-            .context("the token is bound to no pod")?;
+    pub fn sign(&self, caller: &Caller, request: &str) -> Result<ServerMessage, SignError> {
+        let authority = self.authority.load_full().ok_or(SignError::NotLoaded)?;
+        if caller.pod_uid.is_none() {
+            return Err(SignError::UnboundToken);
+        }
         let account = Account {
             namespace: (*caller.namespace).into(),
             name: (*caller.service_account).into(),
         };
         let id = account.spiffe_id(&self.settings.trust_domain);
-        let chain = self.chain(&authority.signer, request, &id)?;
+        let chain = self
+            .chain(&authority.signer, request, &id)
+            .map_err(SignError::Signing)?;
         Ok(ServerMessage::Certificate {
             chain,
             ca: authority.roots.clone(),
@@ -81,41 +92,31 @@ impl MeshCa {
             signer: rotation.active.clone(),
             roots: rotation.roots(),
         };
-        if self
-            .authority
-            .load()
-            .as_ref()
-            .is_none_or(|earlier| earlier.signer != authority.signer)
-        {
+        let has_same_signer =
+            matches!(&*self.authority.load(), Some(earlier) if earlier.signer == authority.signer);
+        if !has_same_signer {
             info!("signing with the CA in {}", self.settings.secret);
         }
         self.authority.store(Some(authority.into()));
     }
 
-    /// Reads the Secret. One of the controller's own is filled or renewed first, if that is due.
-    pub(super) async fn wanted(&self, api: &Api, evidence: Evidence<'_>) -> Result<Wanted> {
+    /// Reads the credentials that the Secret asks for. A Secret of the controller's own is filled
+    /// or renewed first, if that is due.
+    pub(super) async fn wanted(&self, api: &Api, evidence: Evidence<'_>) -> Result<Credentials> {
         let place = &self.settings.secret;
         let mut secret = place.get(api).await?;
         if place.owner == SecretOwner::Supplier {
-            let credentials = supplied(&secret).context(place.clone())?;
-            return Ok(Wanted {
-                credentials,
-                is_of_first_release: false,
-            });
+            return supplied(&secret).context(place.clone());
         }
         let found = read_own(&secret).context(place.clone())?;
         // If the Secret has been emptied, the CA that the sidecars trust goes back into it.
-        let mut kept = evidence
-            .rotation
-            .into_iter()
-            .flat_map(Rotation::credentials);
-        let mut known = found
-            .as_ref()
-            .or(kept.find_map(|credentials| credentials.own_ca.as_ref()));
-        let mut is_of_first_release = secret::is_of_first_release(&secret);
-        if new_ca::take_request(&mut secret) {
+        let kept = evidence
+            .kept_credentials()
+            .find_map(|credentials| credentials.own_ca.as_ref());
+        let mut known = found.as_ref().or(kept);
+        let wants_new_ca = new_ca::take_request(&mut secret);
+        if wants_new_ca {
             known = None;
-            is_of_first_release = false;
         } else if known.is_none() {
             evidence
                 .allow_new_ca(Ca::Mesh, &secret)
@@ -123,23 +124,14 @@ impl MeshCa {
         }
         let ca = CertifiedKey::renewed(known, SystemTime::now())?;
         if found.as_ref() != Some(&ca) {
-            place
-                .store(
-                    api,
-                    secret,
-                    &[("ca.crt", &ca.certificate), ("ca.key", &ca.key)],
-                )
-                .await?;
+            let fields = [("ca.crt", &*ca.certificate), ("ca.key", &*ca.key)];
+            place.store(api, secret, &fields).await?;
             info!("stored the mesh's CA in {place}");
         }
-        let credentials = Credentials {
+        Ok(Credentials {
             roots: ca.certificate.clone(),
             certified: ca.clone(),
             own_ca: Some(ca),
-        };
-        Ok(Wanted {
-            credentials,
-            is_of_first_release,
         })
     }
 
@@ -175,18 +167,20 @@ impl MeshCa {
 }
 
 /// Reads the CA that the controller has stored. `None` if the Secret is empty.
-fn read_own(secret: &Secret) -> Result<Option<CertifiedKey>> {
-    secret::is_filled(secret)?
-        .then(|| secret::certified_key(secret, "ca"))
-        .transpose()
+fn read_own(secret: &Secret) -> Result<Option<CertifiedKey>, SecretError> {
+    if !secret::is_filled(secret)? {
+        return Ok(None);
+    }
+    secret::certified_key(secret, "ca").map(Some)
 }
 
-fn supplied(secret: &Secret) -> Result<Credentials> {
+/// Reads a CA from elsewhere. Without a `ca.crt`, the CA is its own root.
+fn supplied(secret: &Secret) -> Result<Credentials, SecretError> {
     let certified = secret::certified_key(secret, "tls")?;
-    let roots = secret::field(secret, "ca.crt")
-        .ok()
-        .filter(|pem| !pem.trim().is_empty());
-    let roots = roots.unwrap_or_else(|| certified.certificate.clone());
+    let roots = match secret::field(secret, "ca.crt") {
+        Ok(pem) if !pem.trim().is_empty() => pem,
+        _ => certified.certificate.clone(),
+    };
     Ok(Credentials {
         certified,
         roots,
@@ -311,6 +305,6 @@ mod tests {
         assert!(identity.validity.until <= SystemTime::now() + LIFETIME);
         let refusal = |uid, request| mesh.sign(&caller(uid), request).unwrap_err().to_string();
         assert_eq!(refusal(None, &request), "the token is bound to no pod");
-        assert_eq!(refusal(Some("1"), "junk"), "cannot read the request");
+        assert!(refusal(Some("1"), "junk").starts_with("cannot read the request: "));
     }
 }

@@ -1,7 +1,7 @@
 //! Keeps the controller's roots current in the annotation that pods have been injected with.
 //!
-//! The kubelet keeps a file in step with it. That file is all that a sidecar has when it starts for
-//! the first time or after its node has, and all that one of the first release ever reads.
+//! The kubelet keeps a file in step with the annotation. That file is all that a sidecar has when
+//! it starts for the first time, or after its node has restarted.
 
 use std::time::{Duration, Instant};
 
@@ -41,40 +41,58 @@ impl PodRoots {
         }
     }
 
-    /// Asks that every pod get these roots. It returns the pass that has tried, once there is one.
+    /// Asks that every pod get these roots. Returns the pass that has tried, once there is one.
     pub fn spread(&self, roots: &str) -> Option<Sweep> {
-        self.wanted
-            .send_if_modified(|wanted| wanted.replace(roots.to_owned()).as_deref() != Some(roots));
-        self.latest
-            .borrow()
-            .clone()
-            .filter(|sweep| sweep.roots == roots)
+        let is_new = self.wanted.borrow().as_deref() != Some(roots);
+        if is_new {
+            self.wanted.send_replace(Some(roots.to_owned()));
+        }
+        match &*self.latest.borrow() {
+            Some(sweep) if sweep.roots == roots => Some(sweep.clone()),
+            _ => None,
+        }
     }
 
+    /// Makes a pass at each change of the wanted roots, and repeats one that has missed a pod.
     pub async fn run(&self, api: &Api) -> ! {
         let mut wanted = self.wanted.subscribe();
         loop {
             let roots = wanted.borrow_and_update().clone();
-            let mut is_done = true;
-            if let Some(roots) = roots {
-                let missed = sweep(api, &roots)
-                    .await
-                    .inspect_err(|error| warn!("{error}"))
-                    .ok();
-                is_done = missed.as_ref().is_some_and(Vec::is_empty);
-                self.latest.send_replace(missed.map(|missed| Sweep {
+            let needs_retry = match roots {
+                Some(roots) => self.sweep(api, roots).await,
+                None => false,
+            };
+            if needs_retry {
+                let _ = timeout(RETRY_INTERVAL, wanted.changed()).await;
+            } else {
+                let _ = wanted.changed().await;
+            }
+        }
+    }
+
+    /// Makes one pass, and returns whether it must be repeated.
+    async fn sweep(&self, api: &Api, roots: String) -> bool {
+        match annotate_pods(api, &roots).await {
+            Ok(missed) => {
+                let has_missed = !missed.is_empty();
+                self.latest.send_replace(Some(Sweep {
                     roots,
                     ended: Instant::now(),
                     missed,
                 }));
+                has_missed
             }
-            while timeout(RETRY_INTERVAL, wanted.changed()).await.is_err() && is_done {}
+            Err(error) => {
+                warn!("{error}");
+                self.latest.send_replace(None);
+                true
+            }
         }
     }
 }
 
-/// Returns the pods that could not be changed.
-async fn sweep(api: &Api, roots: &str) -> Result<Vec<Name>, ApiError> {
+/// Gives every pod of this installation the `roots`, and returns those that could not be changed.
+async fn annotate_pods(api: &Api, roots: &str) -> Result<Vec<Name>, ApiError> {
     let mut behind = Vec::new();
     api.list(&PODS.of(None), |pod| {
         behind.extend(name_if_behind(&pod, roots))
@@ -82,28 +100,34 @@ async fn sweep(api: &Api, roots: &str) -> Result<Vec<Name>, ApiError> {
     .await?;
     let count = behind.len();
     let change = &json!({"metadata": {"annotations": {sidecar::CA: roots}}});
-    let patches = stream::iter(behind).map(|pod| async move {
+    let patch = |pod: Name| async move {
         let outcome = api
             .patch(&PODS.of(Some(&pod.namespace)), &pod.name, change)
             .await;
-        outcome
-            .err()
-            .filter(|error| error.status() != Some(404))
-            .map(|error| (pod, error))
-    });
-    let failures: Vec<_> = patches
-        .buffer_unordered(MAX_PATCHES)
-        .filter_map(async |failure| failure)
-        .collect()
-        .await;
-    match failures.first() {
-        Some((_, error)) => warn!("{error}"),
-        None => info!("gave {count} pods the controller's roots"),
+        (pod, outcome)
+    };
+    let mut outcomes = stream::iter(behind)
+        .map(patch)
+        .buffer_unordered(MAX_PATCHES);
+    let mut missed = Vec::new();
+    while let Some((pod, outcome)) = outcomes.next().await {
+        if let Err(error) = outcome
+            && error.status() != Some(404)
+        {
+            if missed.is_empty() {
+                warn!("{error}");
+            }
+            missed.push(pod);
+        }
     }
-    Ok(failures.into_iter().map(|(pod, _)| pod).collect())
+    if missed.is_empty() {
+        info!("gave {count} pods the controller's roots");
+    }
+    Ok(missed)
 }
 
-/// A pod that trusts none of `roots` belongs to another installation.
+/// The pod's name, if its annotation needs the `roots`. A pod that trusts none of them belongs to
+/// another installation.
 fn name_if_behind(pod: &Value, roots: &str) -> Option<Name> {
     let metadata = &pod["metadata"];
     let has_ended = matches!(
@@ -111,9 +135,11 @@ fn name_if_behind(pod: &Value, roots: &str) -> Option<Name> {
         Some("Succeeded" | "Failed")
     );
     let own = metadata["annotations"][sidecar::CA].as_str()?;
-    let name = Name {
+    if has_ended || own == roots || !shares_a_root(own, roots) {
+        return None;
+    }
+    Some(Name {
         namespace: metadata["namespace"].as_str()?.into(),
         name: metadata["name"].as_str()?.into(),
-    };
-    (!has_ended && own != roots && shares_a_root(own, roots)).then_some(name)
+    })
 }

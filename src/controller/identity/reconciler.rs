@@ -15,7 +15,7 @@ use tracing::{error, info, warn};
 use super::{
     authority::CertifiedKey,
     keyring::{Keyring, StoredKeyring},
-    new_ca::{Evidence, NotYet, Wanted},
+    new_ca::{Evidence, NoNewCa},
     pod_roots::PodRoots,
     rotation::{Credentials, Next, Rotation, SETTLING, pod_key},
     secret::SecretRef,
@@ -23,7 +23,7 @@ use super::{
     trust::Ca,
 };
 use crate::{
-    controller::Controller,
+    controller::{Controller, reminders::Reminders},
     core::{
         api::Roots,
         catalog::{Catalog, Name},
@@ -33,16 +33,15 @@ use crate::{
 };
 
 const INTERVAL: Duration = Duration::from_secs(5);
-/// Until the replica is ready.
+/// The interval until the replica is ready, or [`STARTUP`] is over.
 const FIRST_INTERVAL: Duration = Duration::from_millis(250);
-/// How often the same complaint is logged, and the pods that a rotation waits for.
-const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
+const STARTUP: Duration = Duration::from_secs(60);
 /// A kubelet has brought a changed annotation into its pod's file within this time.
 const KUBELET_DELAY: Duration = Duration::from_secs(2 * 60);
 const MAX_NAMED_PODS: usize = 50;
 
 pub struct RotationSettings {
-    /// Without it, each replica has a keyring of its own, in memory.
+    /// Without this Secret, each replica has a keyring of its own, in memory.
     pub keyring: Option<SecretRef>,
     /// How long the mesh's next CA waits for pods that do not acknowledge it.
     pub timeout: Duration,
@@ -59,8 +58,7 @@ struct Reconciler<'a> {
     served: Option<CertifiedKey>,
     /// The roots that the API server is known to have been given.
     published: Option<String>,
-    /// What has been logged lately.
-    said: Vec<(String, Instant)>,
+    reminders: Reminders,
 }
 
 pub async fn run(
@@ -78,7 +76,7 @@ pub async fn run(
         held: None,
         served: None,
         published: None,
-        said: Vec::new(),
+        reminders: Reminders::default(),
     };
     // While the webhook's configuration lacks the CA, no pod is injected.
     let webhooks = Store::new();
@@ -98,12 +96,10 @@ pub async fn run(
     let reconcile = async {
         loop {
             if let Err(error) = reconciler.reconcile().await {
-                reconciler.complain(&error);
+                reconciler.report(&error);
             }
             tokio::time::sleep(FIRST_INTERVAL).await;
-            if controller.trust.roots().is_some()
-                || reconciler.started.elapsed() > REMINDER_INTERVAL
-            {
+            if controller.trust.roots().is_some() || reconciler.started.elapsed() > STARTUP {
                 let _ = timeout(INTERVAL.min(certificate.lifetime / 8), edits.changed()).await;
             }
         }
@@ -131,36 +127,15 @@ impl Reconciler<'_> {
         let found = stored.as_ref().and_then(|stored| stored.keyring.clone());
         let mut keyring = found.or_else(|| self.held.clone()).unwrap_or_default();
         let catalog = discovery.catalog();
-        let evidence = Evidence {
-            rotation: None,
-            catalog: catalog.as_deref(),
-            started: self.started,
-        };
+        let catalog = catalog.as_deref();
 
-        let rotation = keyring.serving.as_ref();
-        let wanted = self
-            .certificate
-            .wanted(
-                api,
-                Evidence {
-                    rotation,
-                    ..evidence
-                },
-            )
-            .await;
-        self.step(Ca::Serving, &mut keyring.serving, wanted, evidence.catalog);
+        let evidence = self.evidence(&keyring.serving, catalog);
+        let wanted = self.certificate.wanted(api, evidence).await;
+        self.step(Ca::Serving, &mut keyring.serving, wanted, catalog);
         if let Some(mesh_ca) = mesh_ca {
-            let rotation = keyring.mesh.as_ref();
-            let wanted = mesh_ca
-                .wanted(
-                    api,
-                    Evidence {
-                        rotation,
-                        ..evidence
-                    },
-                )
-                .await;
-            self.step(Ca::Mesh, &mut keyring.mesh, wanted, evidence.catalog);
+            let evidence = self.evidence(&keyring.mesh, catalog);
+            let wanted = mesh_ca.wanted(api, evidence).await;
+            self.step(Ca::Mesh, &mut keyring.mesh, wanted, catalog);
         }
         if keyring == Keyring::default() {
             return Ok(());
@@ -172,52 +147,43 @@ impl Reconciler<'_> {
         self.put_in_force(&keyring).await
     }
 
+    fn evidence<'e>(
+        &self,
+        rotation: &'e Option<Rotation>,
+        catalog: Option<&'e Catalog>,
+    ) -> Evidence<'e> {
+        Evidence {
+            rotation: rotation.as_ref(),
+            catalog,
+            started: self.started,
+        }
+    }
+
     /// Takes one CA towards what its Secret says. If that cannot be used, the CA stays as it is.
     fn step(
         &mut self,
         ca: Ca,
         rotation: &mut Option<Rotation>,
-        wanted: Result<Wanted>,
+        wanted: Result<Credentials>,
         catalog: Option<&Catalog>,
     ) {
         let now = SystemTime::now();
-        let is_known = |wanted: &Credentials| {
-            rotation
-                .iter()
-                .flat_map(Rotation::credentials)
-                .any(|known| known == wanted)
+        let aimed = match wanted {
+            Ok(wanted) => self.aim(ca, rotation, wanted, now),
+            Err(error) => Err(error),
         };
-        let checked = wanted.and_then(|wanted| {
-            if !is_known(&wanted.credentials) {
-                self.check(ca, &wanted.credentials)?;
-            }
-            Ok(wanted)
-        });
-        match (checked, &mut *rotation) {
-            (Err(error), _) => self.complain(&error),
-            (Ok(wanted), None) => *rotation = Some(Rotation::new(wanted.credentials)),
-            (Ok(wanted), Some(rotation)) if self.cannot_wait(ca, rotation, &wanted) => {
-                rotation.activate(wanted.credentials, now);
-            }
-            (Ok(wanted), Some(rotation)) => {
-                // A pod that misses the controller's next root is cut off for good.
-                let timeout = if ca == Ca::Mesh {
-                    self.settings.timeout
-                } else {
-                    Duration::MAX
-                };
-                rotation.aim_at(wanted.credentials, timeout, now);
-            }
+        if let Err(error) = aimed {
+            self.report(&error);
         }
         let Some(rotation) = rotation else { return };
-        let mesh_ca = self.controller.mesh_ca.as_ref().filter(|_| ca == Ca::Mesh);
-        rotation.maintain(
-            mesh_ca.map_or(Duration::ZERO, |mesh_ca| mesh_ca.settings.lifetime),
-            now,
-        );
+        let leaf_lifetime = match &self.controller.mesh_ca {
+            Some(mesh_ca) if ca == Ca::Mesh => mesh_ca.settings.lifetime,
+            _ => Duration::ZERO,
+        };
+        rotation.maintain(leaf_lifetime, now);
         let roots = rotation.roots();
         let awaited = match (&mut rotation.next, catalog) {
-            (Some(next), Some(catalog)) => self.awaited(ca, next, catalog, &roots),
+            (Some(next), Some(catalog)) => self.count_awaited(ca, next, catalog, &roots),
             (Some(_), None) => None,
             (None, _) => Some(0),
         };
@@ -225,6 +191,36 @@ impl Reconciler<'_> {
             self.controller.metrics.set_awaited_pods(ca.as_str(), count);
         }
         rotation.advance(awaited.unwrap_or(usize::MAX), now);
+    }
+
+    /// Makes `wanted` the goal of a rotation. Credentials that are new are checked first.
+    fn aim(
+        &self,
+        ca: Ca,
+        rotation: &mut Option<Rotation>,
+        wanted: Credentials,
+        now: SystemTime,
+    ) -> Result<()> {
+        let Some(rotation) = rotation else {
+            self.check(ca, &wanted)?;
+            *rotation = Some(Rotation::new(wanted));
+            return Ok(());
+        };
+        if !rotation.credentials().any(|known| *known == wanted) {
+            self.check(ca, &wanted)?;
+        }
+        // Credentials that have expired are of no use to running pods, so nothing waits for those.
+        if rotation.active != wanted && self.check(ca, &rotation.active).is_err() {
+            rotation.activate(wanted, now);
+            return Ok(());
+        }
+        let timeout = match ca {
+            Ca::Mesh => self.settings.timeout,
+            // A pod that misses the controller's next root is cut off for good.
+            Ca::Serving => Duration::MAX,
+        };
+        rotation.aim_at(wanted, timeout, now);
+        Ok(())
     }
 
     fn check(&self, ca: Ca, credentials: &Credentials) -> Result<()> {
@@ -239,22 +235,9 @@ impl Reconciler<'_> {
         }
     }
 
-    /// Whether the active credentials are of no use to running pods. They may have expired. Or an
-    /// earlier release, which keeps no keyring, has made the CA that the pods trust.
-    fn cannot_wait(&self, ca: Ca, rotation: &Rotation, wanted: &Wanted) -> bool {
-        if rotation.active == wanted.credentials {
-            return false;
-        }
-        let is_known = rotation
-            .credentials()
-            .any(|known| known.own_ca == wanted.credentials.own_ca);
-        let was_replaced = wanted.is_of_first_release && !is_known && self.held.is_none();
-        was_replaced || self.check(ca, &rotation.active).is_err()
-    }
-
     /// Adds this replica's acknowledgements, and returns how many pods are still awaited. `None`
     /// while that is not known.
-    fn awaited(
+    fn count_awaited(
         &mut self,
         ca: Ca,
         next: &mut Next,
@@ -262,58 +245,66 @@ impl Reconciler<'_> {
         roots: &str,
     ) -> Option<usize> {
         let key = |name: &Name| pod_key(&name.to_string());
-        next.acknowledge(
-            self.controller
-                .trust
-                .holders_of(ca, &next.credentials.roots)
-                .iter()
-                .map(key),
-        );
-        let names = catalog
+        let holders = self
+            .controller
+            .trust
+            .holders_of(ca, &next.credentials.roots);
+        next.acknowledge(holders.iter().map(key));
+        let unacknowledged: Vec<_> = catalog
             .workloads()
-            .filter(|workload| ca.is_used_by(workload))
-            .map(|workload| &workload.name);
-        let mut awaited: Vec<_> = names
-            .filter(|name| !next.acknowledged.contains(&key(name)))
-            .cloned()
+            .filter(|pod| ca.is_used_by(pod) && !next.acknowledged.contains(&key(&pod.name)))
+            .map(|pod| pod.name.clone())
             .collect();
-        let is_settled = next.since.elapsed().is_ok_and(|waited| waited > SETTLING);
-        let mut advice = "They have not been connected";
-        if ca == Ca::Serving {
-            // Until then, a replica may still inject a pod with the old roots.
-            let is_due = is_settled && self.published.as_deref() == Some(roots);
-            let sweep = is_due.then(|| self.pod_roots.spread(roots)).flatten()?;
-            if sweep.missed.is_empty() {
-                return Some(if sweep.ended.elapsed() < KUBELET_DELAY {
-                    awaited.len()
-                } else {
-                    0
-                });
+        let is_settled = next.since.elapsed().unwrap_or_default() > SETTLING;
+        if ca == Ca::Mesh {
+            let count = unacknowledged.len();
+            if is_settled {
+                self.name_awaited(ca, next, unacknowledged, "They have not been connected");
             }
-            awaited = sweep.missed;
-            advice = "Recreate them by then";
+            return Some(count);
         }
-        awaited.sort();
-        if !awaited.is_empty() && is_settled {
-            let named: Vec<_> = awaited
-                .iter()
-                .take(MAX_NAMED_PODS)
-                .map(ToString::to_string)
-                .collect();
-            let text = format!(
-                "the next {} CA takes over by {}, and {} pods do not trust it yet. {advice}: {}",
-                ca.as_str(),
-                humantime::format_rfc3339_seconds(next.deadline),
-                awaited.len(),
-                named.join(" "),
-            );
-            if self.is_news(&text) {
-                warn!("{}", printable(&text));
-            }
+
+        // Until then, a replica may still inject a pod with the old roots.
+        if !is_settled || self.published.as_deref() != Some(roots) {
+            return None;
         }
-        Some(awaited.len())
+        let sweep = self.pod_roots.spread(roots)?;
+        if !sweep.missed.is_empty() {
+            let count = sweep.missed.len();
+            self.name_awaited(ca, next, sweep.missed, "Recreate them by then");
+            return Some(count);
+        }
+        // A pod that is not connected finds the roots in its file, once its kubelet has written
+        // that.
+        if sweep.ended.elapsed() >= KUBELET_DELAY {
+            return Some(0);
+        }
+        Some(unacknowledged.len())
     }
 
+    /// Logs the pods that a rotation waits for, if there are any.
+    fn name_awaited(&mut self, ca: Ca, next: &Next, mut pods: Vec<Name>, advice: &str) {
+        if pods.is_empty() {
+            return;
+        }
+        pods.sort();
+        let named: Vec<_> = pods
+            .iter()
+            .take(MAX_NAMED_PODS)
+            .map(ToString::to_string)
+            .collect();
+        let message = format!(
+            "the next {} CA takes over by {}, and {} pods do not trust it yet. {advice}: {}",
+            ca.as_str(),
+            humantime::format_rfc3339_seconds(next.deadline),
+            pods.len(),
+            named.join(" "),
+        );
+        self.reminders
+            .log(&message, |text| warn!("{}", printable(text)));
+    }
+
+    /// Publishes the keyring's roots, and serves and signs with its active credentials.
     async fn put_in_force(&mut self, keyring: &Keyring) -> Result<()> {
         let Controller {
             api,
@@ -341,7 +332,7 @@ impl Reconciler<'_> {
             Ok(()) => self.published = Some(roots.controller.clone()),
             // A replica is not ready before the API server can trust it.
             Err(error) if self.published.is_none() => return Err(error),
-            Err(error) => self.complain(&error),
+            Err(error) => self.report(&error),
         }
         if let Some((mesh_ca, rotation)) = mesh {
             mesh_ca.put_in_force(rotation);
@@ -351,9 +342,8 @@ impl Reconciler<'_> {
             self.certificate.serve(self.controller, server)?;
             self.served = Some(server.clone());
         }
-        let has_changed = trust
-            .roots()
-            .is_some_and(|earlier| earlier.controller != roots.controller);
+        let has_changed =
+            matches!(trust.roots(), Some(earlier) if earlier.controller != roots.controller);
         if has_changed && serving.next.is_none() {
             self.pod_roots.spread(&roots.controller);
         }
@@ -361,31 +351,20 @@ impl Reconciler<'_> {
         Ok(())
     }
 
-    fn complain(&mut self, error: &anyhow::Error) {
+    /// Logs and counts a failure, unless it is only a lost race with another replica.
+    fn report(&mut self, error: &anyhow::Error) {
         let has_lost_race = error.downcast_ref().and_then(ApiError::status) == Some(409);
         if has_lost_race {
             return;
         }
-        let is_fault = !error.is::<NotYet>();
-        self.controller
-            .metrics
-            .certificate_errors
-            .inc_by(is_fault.into());
-        let text = printable(&format!("{error:#}"));
-        match (self.is_news(&text), is_fault) {
-            (true, true) => error!("{text}"),
-            (true, false) => info!("{text}"),
-            (false, _) => {}
+        let message = printable(&format!("{error:#}"));
+        if let Some(refusal) = error.downcast_ref::<NoNewCa>()
+            && refusal.is_temporary()
+        {
+            self.reminders.log(&message, |text| info!("{text}"));
+        } else {
+            self.controller.metrics.certificate_errors.inc();
+            self.reminders.log(&message, |text| error!("{text}"));
         }
-    }
-
-    /// Whether `text` has not been logged lately.
-    fn is_news(&mut self, text: &str) -> bool {
-        self.said
-            .retain(|(_, when)| when.elapsed() < REMINDER_INTERVAL);
-        let is_news = self.said.iter().all(|(said, _)| said != text);
-        self.said
-            .extend(is_news.then(|| (text.to_owned(), Instant::now())));
-        is_news
     }
 }

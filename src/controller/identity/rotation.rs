@@ -47,7 +47,7 @@ pub struct Rotation {
 pub struct Next {
     pub credentials: Credentials,
     pub since: SystemTime,
-    /// When they take over, whoever is still awaited.
+    /// When the credentials take over, whoever is still awaited.
     pub deadline: SystemTime,
     /// The [`pod_key`] of each pod that trusts them.
     pub acknowledged: BTreeSet<u64>,
@@ -81,7 +81,7 @@ impl Rotation {
         bundle
     }
 
-    /// The credentials that it has, the newest first.
+    /// The next credentials, if there are any, and then the active ones.
     pub fn credentials(&self) -> impl Iterator<Item = &Credentials> {
         self.next
             .iter()
@@ -89,8 +89,8 @@ impl Rotation {
             .chain([&self.active])
     }
 
-    /// Sets out for `wanted`. Pods have `timeout` to take its roots, or half of the time that the
-    /// active certificate has left.
+    /// Begins or continues a rotation to `wanted`. Pods have `timeout` to take the new roots, or
+    /// half of the time that the active certificate has left.
     pub fn aim_at(&mut self, wanted: Credentials, timeout: Duration, now: SystemTime) {
         if includes(&self.active.roots, &wanted.roots) {
             return self.activate(wanted, now);
@@ -98,9 +98,10 @@ impl Rotation {
         match &mut self.next {
             Some(next) if next.credentials.roots == wanted.roots => next.credentials = wanted,
             _ => {
-                let end = Validity::of_chain(&self.active.certified.certificate)
-                    .map_or(now, |all| all.until);
-                let left = end.duration_since(now).unwrap_or_default();
+                let left = match Validity::of_chain(&self.active.certified.certificate) {
+                    Ok(validity) => validity.until.duration_since(now).unwrap_or_default(),
+                    Err(_) => Duration::ZERO,
+                };
                 let deadline = now + timeout.min(left / 2);
                 self.next = Some(Next {
                     credentials: wanted,
@@ -117,7 +118,8 @@ impl Rotation {
         self.next = None;
         let earlier = mem::replace(&mut self.active, credentials);
         if !includes(&self.active.roots, &earlier.roots) {
-            let until = now + mem::take(&mut self.leaf_lifetime) + RETIREMENT_MARGIN;
+            let until = now + self.leaf_lifetime + RETIREMENT_MARGIN;
+            self.leaf_lifetime = Duration::ZERO;
             self.retired.push(Retired {
                 roots: earlier.roots,
                 until,
@@ -125,7 +127,8 @@ impl Rotation {
         }
     }
 
-    /// Notes for how long the active signer now signs, and drops the roots that have had their time.
+    /// Notes for how long the active signer now signs, and drops the roots that have had their
+    /// time.
     pub fn maintain(&mut self, leaf_lifetime: Duration, now: SystemTime) {
         self.leaf_lifetime = self.leaf_lifetime.max(leaf_lifetime);
         self.retired.retain(|retired| now < retired.until);
@@ -133,11 +136,12 @@ impl Rotation {
 
     /// Activates the next credentials if that is due, with this many pods still `awaited`.
     pub fn advance(&mut self, awaited: usize, now: SystemTime) {
-        let is_due = |next: &mut Next| {
-            now >= next.deadline || (awaited == 0 && now >= next.since + SETTLING)
+        let Some(next) = &self.next else {
+            return;
         };
-        if let Some(next) = self.next.take_if(is_due) {
-            self.activate(next.credentials, now);
+        let is_trusted_by_all = awaited == 0 && now >= next.since + SETTLING;
+        if is_trusted_by_all || now >= next.deadline {
+            self.activate(next.credentials.clone(), now);
         }
     }
 }
@@ -165,11 +169,15 @@ pub fn pod_key(name: &str) -> u64 {
 /// Whether `bundle` has each certificate of `roots`.
 pub fn includes(bundle: &str, roots: &str) -> bool {
     let bundle = pki::certificates(bundle).unwrap_or_default();
-    pki::certificates(roots).is_ok_and(|roots| roots.iter().all(|root| bundle.contains(root)))
+    let Ok(roots) = pki::certificates(roots) else {
+        return false;
+    };
+    roots.iter().all(|root| bundle.contains(root))
 }
 
 pub fn shares_a_root(one: &str, other: &str) -> bool {
-    let [one, other] = [one, other].map(|pem| pki::certificates(pem).unwrap_or_default());
+    let one = pki::certificates(one).unwrap_or_default();
+    let other = pki::certificates(other).unwrap_or_default();
     one.iter().any(|root| other.contains(root))
 }
 

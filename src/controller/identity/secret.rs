@@ -2,15 +2,16 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 
 use super::authority::CertifiedKey;
 use crate::kube::{Api, ApiError, SECRETS};
 
-/// Of the Secrets that the controller writes. `docs/certificates.md` describes it.
+/// The format of the Secrets that the controller writes, which `docs/certificates.md` describes.
 const FORMAT: &str = "1";
-/// The first release does not write this key.
+/// The key that names the release which wrote a Secret. A Secret without this key is read all the
+/// same. Release 0.1 puts a new CA to use with no rotation if the key is missing, so a rollback
+/// needs it written.
 const WRITER: &str = "written-by";
 
 /// Where a Secret is, and who fills it.
@@ -26,6 +27,21 @@ pub enum SecretOwner {
     Controller,
     /// Someone else, such as cert-manager. The controller only reads it.
     Supplier,
+}
+
+/// Why a Secret's data cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum SecretError {
+    #[error(
+        "it holds data that the controller did not write; to use that, say that it is supplied"
+    )]
+    Foreign,
+    #[error("its format is {0:?}, and this release reads only {FORMAT}")]
+    Format(String),
+    #[error("it has no {0}")]
+    Missing(String),
+    #[error("{0} is not text")]
+    NotText(String),
 }
 
 impl SecretRef {
@@ -54,36 +70,29 @@ impl fmt::Display for SecretRef {
     }
 }
 
-/// Whether a Secret has data. It fails if that is not the controller's own, since nothing else is
-/// ever overwritten.
-pub fn is_filled(secret: &Secret) -> Result<bool> {
-    if secret.data.as_ref().is_none_or(BTreeMap::is_empty) {
+/// Whether a Secret has data. Data that is not the controller's own is an error, since nothing
+/// else is ever overwritten.
+pub fn is_filled(secret: &Secret) -> Result<bool, SecretError> {
+    let has_data = matches!(&secret.data, Some(data) if !data.is_empty());
+    if !has_data {
         return Ok(false);
     }
-    let Ok(format) = field(secret, "format") else {
-        bail!(
-            "it holds data that the controller did not write; to use that, say that it is supplied"
-        );
+    match field(secret, "format") {
+        Ok(format) if format == FORMAT => Ok(true),
+        Ok(format) => Err(SecretError::Format(format)),
+        Err(_) => Err(SecretError::Foreign),
+    }
+}
+
+pub fn field(secret: &Secret, key: &str) -> Result<String, SecretError> {
+    let Some(ByteString(bytes)) = secret.data.as_ref().and_then(|data| data.get(key)) else {
+        return Err(SecretError::Missing(key.to_owned()));
     };
-    ensure!(
-        format == FORMAT,
-        "its format is {format:?}, and this release reads only {FORMAT}"
-    );
-    Ok(true)
-}
-
-pub fn is_of_first_release(secret: &Secret) -> bool {
-    field(secret, "format").is_ok() && field(secret, WRITER).is_err()
-}
-
-pub fn field(secret: &Secret, key: &str) -> Result<String> {
-    let value = secret.data.as_ref().and_then(|data| data.get(key));
-    let ByteString(bytes) = value.with_context(|| format!("it has no {key}"))?;
-    String::from_utf8(bytes.clone()).with_context(|| format!("{key} is not text"))
+    String::from_utf8(bytes.clone()).map_err(|_| SecretError::NotText(key.to_owned()))
 }
 
 /// Reads `STEM.crt` and `STEM.key`.
-pub fn certified_key(secret: &Secret, stem: &str) -> Result<CertifiedKey> {
+pub fn certified_key(secret: &Secret, stem: &str) -> Result<CertifiedKey, SecretError> {
     Ok(CertifiedKey {
         certificate: field(secret, &format!("{stem}.crt"))?,
         key: field(secret, &format!("{stem}.key"))?,

@@ -10,9 +10,9 @@ use tracing::info;
 
 use super::{
     authority::CertifiedKey,
-    new_ca::{self, Evidence, Wanted},
-    rotation::{Credentials, Rotation},
-    secret::{self, SecretOwner, SecretRef},
+    new_ca::{self, Evidence},
+    rotation::Credentials,
+    secret::{self, SecretError, SecretOwner, SecretRef},
     trust::Ca,
 };
 use crate::{
@@ -41,34 +41,21 @@ struct Stored {
 }
 
 impl CertificateSettings {
-    /// Reads the Secret. One of the controller's own is filled or renewed first, if that is due.
-    pub(super) async fn wanted(&self, api: &Api, evidence: Evidence<'_>) -> Result<Wanted> {
+    /// Reads the credentials that the Secret asks for. A Secret of the controller's own is filled
+    /// or renewed first, if that is due.
+    pub(super) async fn wanted(&self, api: &Api, evidence: Evidence<'_>) -> Result<Credentials> {
         let place = &self.secret;
         let mut secret = place.get(api).await?;
         if place.owner == SecretOwner::Supplier {
-            let certified = secret::certified_key(&secret, "tls").context(place.clone())?;
-            let roots = secret::field(&secret, "ca.crt").context(place.clone())?;
-            let credentials = Credentials {
-                certified,
-                roots,
-                own_ca: None,
-            };
-            return Ok(Wanted {
-                credentials,
-                is_of_first_release: false,
-            });
+            return supplied(&secret).context(place.clone());
         }
         let found = Stored::own(&secret).context(place.clone())?;
         // If the Secret has been emptied, the CA that the sidecars trust goes back into it.
-        let mut kept = evidence
-            .rotation
-            .into_iter()
-            .flat_map(Rotation::credentials);
-        let mut known = found.clone().or_else(|| kept.find_map(Stored::kept));
-        let mut is_of_first_release = secret::is_of_first_release(&secret);
-        if new_ca::take_request(&mut secret) {
+        let kept = evidence.kept_credentials().find_map(Stored::kept);
+        let mut known = found.clone().or(kept);
+        let wants_new_ca = new_ca::take_request(&mut secret);
+        if wants_new_ca {
             known = None;
-            is_of_first_release = false;
         } else if known.is_none() {
             evidence
                 .allow_new_ca(Ca::Serving, &secret)
@@ -80,14 +67,10 @@ impl CertificateSettings {
             info!("stored a new certificate in {place}");
         }
         let Stored { ca, server } = stored;
-        let credentials = Credentials {
+        Ok(Credentials {
             certified: server,
             roots: ca.certificate.clone(),
             own_ca: Some(ca),
-        };
-        Ok(Wanted {
-            credentials,
-            is_of_first_release,
         })
     }
 
@@ -103,13 +86,21 @@ impl CertificateSettings {
 
     pub(super) fn serve(&self, controller: &Controller, server: &CertifiedKey) -> Result<()> {
         let until = Validity::of(&server.certificate)?.until;
-        controller.acceptor.store(Some(
-            pki::acceptor(&server.certificate, &server.key)?.into(),
-        ));
+        let acceptor = pki::acceptor(&server.certificate, &server.key)?;
+        controller.acceptor.store(Some(acceptor.into()));
         set_time(&controller.metrics.certificate_expiry, until);
         info!(until = %humantime::format_rfc3339_seconds(until), "serving a certificate for {}", self.host);
         Ok(())
     }
+}
+
+/// Reads a certificate from elsewhere.
+fn supplied(secret: &Secret) -> Result<Credentials, SecretError> {
+    Ok(Credentials {
+        certified: secret::certified_key(secret, "tls")?,
+        roots: secret::field(secret, "ca.crt")?,
+        own_ca: None,
+    })
 }
 
 /// Returns what is `known`, with whatever is missing or no longer fits made anew.
@@ -134,12 +125,12 @@ fn still_fits(
     now: SystemTime,
 ) -> bool {
     let latest_end = now + settings.lifetime + SKEW;
-    server.is_due(now).is_ok_and(|is_due| !is_due)
-        && Validity::of(&server.certificate).is_ok_and(|validity| validity.until <= latest_end)
+    matches!(server.is_due(now), Ok(false))
+        && matches!(Validity::of(&server.certificate), Ok(validity) if validity.until <= latest_end)
         && pki::verify(&server.certificate, &ca.certificate, &settings.host).is_ok()
 }
 
-/// Tells the API server whom to trust.
+/// Gives the API server the CA with which it calls the webhook.
 ///
 /// The configuration stays raw JSON: the controller may only update it whole, and a type would
 /// drop the fields of a later Kubernetes.
@@ -165,7 +156,7 @@ pub(super) async fn publish(api: &Api, name: &str, ca: &str) -> Result<()> {
 
 impl Stored {
     /// Reads what the controller has stored. `None` if the Secret is empty.
-    fn own(secret: &Secret) -> Result<Option<Self>> {
+    fn own(secret: &Secret) -> Result<Option<Self>, SecretError> {
         if !secret::is_filled(secret)? {
             return Ok(None);
         }
@@ -176,6 +167,7 @@ impl Stored {
         }))
     }
 
+    /// What the Secret held, according to the keyring. `None` for a supplied certificate.
     fn kept(credentials: &Credentials) -> Option<Self> {
         Some(Self {
             ca: credentials.own_ca.clone()?,

@@ -35,11 +35,11 @@ pub async fn review(controller: &Controller, token: &str) -> Result<Option<Beare
 
 fn bearer(controller: &Controller, status: TokenReviewStatus) -> Option<Bearer> {
     // An authenticator that knows nothing of audiences accepts a token that is meant for others.
-    let is_for_us = status
+    let is_for_portwise = status
         .audiences?
         .iter()
         .any(|audience| audience == AUDIENCE);
-    if status.authenticated != Some(true) || !is_for_us {
+    if status.authenticated != Some(true) || !is_for_portwise {
         return None;
     }
     let user = status.user?;

@@ -27,7 +27,7 @@ pub enum Ca {
 #[derive(Default)]
 pub struct Trust {
     roots: ArcSwapOption<Roots>,
-    /// By session.
+    /// The key is the session's number.
     holders: Mutex<HashMap<u64, Holder>>,
     last_session: AtomicU64,
     /// The bundles that sessions hold, so that each is in memory once.
@@ -38,18 +38,18 @@ pub struct Trust {
 struct Holder {
     pod: Name,
     mesh: Option<Arc<str>>,
-    serving: Option<Arc<str>>,
+    serving: Arc<str>,
 }
 
-/// One session's entry, which ends with it.
-pub struct Receipt<'a> {
+/// One session's entry among the holders of roots. The entry is removed when this is dropped.
+pub struct Registration<'a> {
     trust: &'a Trust,
     session: u64,
     pod: Option<Name>,
 }
 
 impl Ca {
-    /// Whether a pod relies on it.
+    /// Whether a pod relies on this CA.
     pub fn is_used_by(self, pod: &Workload) -> bool {
         match self {
             Self::Mesh => pod.mesh.is_some(),
@@ -66,7 +66,7 @@ impl Ca {
 }
 
 impl Trust {
-    /// `None` until the CAs have been read.
+    /// The roots to hand out. `None` until the CAs have been read.
     pub fn roots(&self) -> Option<Arc<Roots>> {
         self.roots.load_full()
     }
@@ -77,22 +77,20 @@ impl Trust {
         }
     }
 
-    pub fn share(&self, bundle: &str) -> Arc<str> {
+    /// Returns the one copy of a bundle that all sessions share.
+    fn share(&self, bundle: &str) -> Arc<str> {
         let mut bundles = lock(&self.bundles);
         bundles.retain(|held| Arc::strong_count(held) > 1);
-        bundles
-            .iter()
-            .find(|held| ***held == *bundle)
-            .cloned()
-            .unwrap_or_else(|| {
-                let shared = Arc::<str>::from(bundle);
-                bundles.push(shared.clone());
-                shared
-            })
+        if let Some(held) = bundles.iter().find(|held| held.as_ref() == bundle) {
+            return held.clone();
+        }
+        let shared = Arc::<str>::from(bundle);
+        bundles.push(shared.clone());
+        shared
     }
 
-    pub fn receipt(&self, pod: Option<Name>) -> Receipt<'_> {
-        Receipt {
+    pub fn register(&self, pod: Option<Name>) -> Registration<'_> {
+        Registration {
             trust: self,
             session: self.last_session.fetch_add(1, Relaxed),
             pod,
@@ -103,14 +101,10 @@ impl Trust {
     pub(super) fn holders_of(&self, ca: Ca, roots: &str) -> Vec<Name> {
         let mut bundles = lock(&self.bundles).clone();
         bundles.retain(|bundle| includes(bundle, roots));
-        let has_roots = |holder: &&Holder| {
-            let held = if ca == Ca::Mesh {
-                &holder.mesh
-            } else {
-                &holder.serving
-            };
-            held.as_ref()
-                .is_some_and(|held| bundles.iter().any(|bundle| Arc::ptr_eq(bundle, held)))
+        let is_current = |held: &Arc<str>| bundles.iter().any(|bundle| Arc::ptr_eq(bundle, held));
+        let has_roots = |holder: &&Holder| match ca {
+            Ca::Mesh => holder.mesh.iter().any(is_current),
+            Ca::Serving => is_current(&holder.serving),
         };
         lock(&self.holders)
             .values()
@@ -120,16 +114,22 @@ impl Trust {
     }
 }
 
-impl Receipt<'_> {
-    /// Notes what the sidecar trusts. Each bundle must be from [`Trust::share`].
-    pub fn note(&self, mesh: Option<Arc<str>>, serving: Option<Arc<str>>) {
-        if let Some(pod) = self.pod.clone() {
-            lock(&self.trust.holders).insert(self.session, Holder { pod, mesh, serving });
-        }
+impl Registration<'_> {
+    /// Notes the roots that the sidecar has acknowledged.
+    pub fn set_roots(&self, roots: &Roots) {
+        let Some(pod) = self.pod.clone() else {
+            return;
+        };
+        let holder = Holder {
+            pod,
+            mesh: roots.mesh.as_deref().map(|mesh| self.trust.share(mesh)),
+            serving: self.trust.share(&roots.controller),
+        };
+        lock(&self.trust.holders).insert(self.session, holder);
     }
 }
 
-impl Drop for Receipt<'_> {
+impl Drop for Registration<'_> {
     fn drop(&mut self) {
         lock(&self.trust.holders).remove(&self.session);
     }

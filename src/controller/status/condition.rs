@@ -25,7 +25,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// One that holds if its reason is its type.
+    /// Makes a finding that holds if its reason is the same word as its type.
     pub fn new(kind: &'static str, reason: &'static str, message: impl Into<String>) -> Self {
         Self {
             kind,
@@ -35,21 +35,23 @@ impl Finding {
         }
     }
 
-    /// The condition that follows the `earlier` ones, `now`.
+    /// Makes the condition as of `now`. It keeps its time from `earlier` if its status is the same.
     pub fn condition(self, generation: Option<u64>, earlier: &[Condition], now: &str) -> Condition {
         let status = if self.holds { "True" } else { "False" };
         let same = earlier
             .iter()
             .find(|earlier| earlier.r#type == self.kind && earlier.status == status);
+        let since = match same {
+            Some(same) => &same.last_transition_time,
+            None => now,
+        };
         Condition {
             r#type: self.kind.to_owned(),
             status: status.to_owned(),
             reason: self.reason.to_owned(),
             message: self.message,
             observed_generation: generation,
-            last_transition_time: same
-                .map_or(now, |same| &same.last_transition_time)
-                .to_owned(),
+            last_transition_time: since.to_owned(),
         }
     }
 }

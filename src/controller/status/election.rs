@@ -29,6 +29,16 @@ pub struct Election<'a> {
     last_error: Option<String>,
 }
 
+/// The outcome of an attempt to take or renew the Lease.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Attempt {
+    Won,
+    /// Another replica has the Lease.
+    Lost,
+    /// The API server has failed, so it is not known who has the Lease.
+    Failed,
+}
+
 impl<'a> Election<'a> {
     pub fn new(api: &'a Api, lease: &'a Name) -> Self {
         let host = rustix::system::uname()
@@ -47,7 +57,7 @@ impl<'a> Election<'a> {
 
     /// Completes when this replica has become the leader.
     pub async fn win(&mut self) {
-        while self.claim().await != Some(true) {
+        while self.claim().await != Attempt::Won {
             sleep(RETRY).await;
         }
         info!(lease = %self.lease, "this replica now writes status");
@@ -59,33 +69,30 @@ impl<'a> Election<'a> {
         loop {
             sleep(RETRY).await;
             match timeout_at(deadline, self.claim()).await {
-                Ok(Some(true)) => deadline = Instant::now() + RENEW_DEADLINE,
-                Ok(None) if Instant::now() < deadline => {}
+                Ok(Attempt::Won) => deadline = Instant::now() + RENEW_DEADLINE,
+                Ok(Attempt::Failed) if Instant::now() < deadline => {}
                 _ => return info!(lease = %self.lease, "this replica no longer writes status"),
             }
         }
     }
 
-    /// Takes or renews the Lease, and says whether it is ours. `None` after a failure.
-    async fn claim(&mut self) -> Option<bool> {
+    /// Takes or renews the Lease. A failure is logged unless it is the same as the last.
+    async fn claim(&mut self) -> Attempt {
         match self.try_claim().await {
-            Ok(is_ours) => Some(is_ours),
-            Err(error) if error.status() == Some(409) => Some(false),
+            Ok(attempt) => attempt,
+            Err(error) if error.status() == Some(409) => Attempt::Lost,
             Err(error) => {
-                let error = Some(error.to_string());
-                if self.last_error != error {
-                    warn!(
-                        "{}; no status is written",
-                        error.as_deref().unwrap_or_default()
-                    );
-                    self.last_error = error;
+                let error = error.to_string();
+                if self.last_error.as_ref() != Some(&error) {
+                    warn!("{error}; no status is written");
+                    self.last_error = Some(error);
                 }
-                None
+                Attempt::Failed
             }
         }
     }
 
-    async fn try_claim(&self) -> Result<bool, ApiError> {
+    async fn try_claim(&self) -> Result<Attempt, ApiError> {
         let leases = LEASES.of(Some(&self.lease.namespace));
         let name = &*self.lease.name;
         let now = Timestamp::now();
@@ -96,14 +103,7 @@ impl<'a> Election<'a> {
             ..LeaseSpec::default()
         });
         match self.api.get::<Lease>(&leases, name).await {
-            Ok(lease)
-                if lease
-                    .spec
-                    .as_ref()
-                    .is_some_and(|held| self.is_anothers(held, now)) =>
-            {
-                return Ok(false);
-            }
+            Ok(lease) if self.is_held_by_another(&lease, now) => return Ok(Attempt::Lost),
             Ok(lease) => {
                 self.api
                     .replace(&leases, name, &Lease { spec, ..lease })
@@ -119,10 +119,13 @@ impl<'a> Election<'a> {
             }
             Err(error) => return Err(error),
         };
-        Ok(true)
+        Ok(Attempt::Won)
     }
 
-    fn is_anothers(&self, held: &LeaseSpec, now: Timestamp) -> bool {
+    fn is_held_by_another(&self, lease: &Lease, now: Timestamp) -> bool {
+        let Some(held) = &lease.spec else {
+            return false;
+        };
         let Some(MicroTime(renewed)) = held.renew_time else {
             return false;
         };

@@ -3,6 +3,7 @@
 
 mod condition;
 mod election;
+mod pacing;
 mod policy;
 mod policy_writer;
 mod route;
@@ -11,6 +12,7 @@ mod route_writer;
 use std::time::Duration;
 
 use election::Election;
+use pacing::PAUSE;
 use policy_writer::PolicyWriter;
 use route_writer::RouteWriter;
 use tokio::time::{Instant, sleep};
@@ -22,9 +24,7 @@ use crate::{
     kube::{Api, ApiError},
 };
 
-/// Changes that come within this long of each other are written as one.
-const PAUSE: Duration = Duration::from_millis(500);
-/// How often all is read afresh, to mend what others have overwritten.
+/// How often all is read afresh, to restore what others have overwritten.
 const RESYNC: Duration = Duration::from_secs(10 * 60);
 
 pub struct StatusWriter<'a> {
@@ -68,13 +68,22 @@ impl<'a> StatusWriter<'a> {
             tokio::select! {
                 () = election.hold() => {}
                 never = self.lead(has_policies, async |end| self.policies.write_until(end).await) => never,
-                never = self.lead(|it| http.has_routes(it), async |end| http.write_until(end).await) => never,
-                never = self.lead(|it| grpc.has_routes(it), async |end| grpc.write_until(end).await) => never,
+                never = self.lead_routes(http) => never,
+                never = self.lead_routes(grpc) => never,
             }
         }
     }
 
-    /// Keeps the objects of one kind up to date, while there are any. Its CRD may be missing.
+    async fn lead_routes(&self, writer: &RouteWriter<'_>) -> ! {
+        self.lead(
+            |catalog| writer.has_routes(catalog),
+            async |end| writer.write_until(end).await,
+        )
+        .await
+    }
+
+    /// Keeps the objects of one kind up to date. It waits until there are any, since their CRD may
+    /// be missing.
     async fn lead(
         &self,
         has_objects: impl Fn(&Catalog) -> bool,
@@ -92,11 +101,7 @@ impl<'a> StatusWriter<'a> {
     }
 
     async fn await_catalog(&self, is_wanted: impl Fn(&Catalog) -> bool) {
-        while self
-            .discovery
-            .catalog()
-            .is_none_or(|catalog| !is_wanted(&catalog))
-        {
+        while !matches!(self.discovery.catalog(), Some(catalog) if is_wanted(&catalog)) {
             sleep(PAUSE).await;
         }
     }
@@ -104,15 +109,4 @@ impl<'a> StatusWriter<'a> {
 
 fn has_policies(catalog: &Catalog) -> bool {
     catalog.policies().next().is_some()
-}
-
-/// Passes on only an error that concerns more than one object, so that one which the API server
-/// will not take does not hold up the others.
-fn skip_object(error: ApiError) -> Result<(), ApiError> {
-    match error.status() {
-        Some(404) => {}
-        Some(400 | 413 | 422) => warn!("{error}"),
-        _ => return Err(error),
-    }
-    Ok(())
 }

@@ -21,6 +21,7 @@ pub struct PolicyStatus {
     conditions: Vec<Condition>,
 }
 
+/// A selected pod that does not enforce the policy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Exception {
     pod: String,
@@ -28,7 +29,7 @@ struct Exception {
 }
 
 impl PolicyStatus {
-    /// The status that follows the `earlier` one, `now`.
+    /// Works out a policy's status as of `now`. Unchanged conditions keep their `earlier` times.
     pub fn new(policy: &AccessPolicy, catalog: &Catalog, earlier: &Self, now: &str) -> Self {
         let pods = catalog.pods_in(&policy.name.namespace);
         let selected = pods.filter(|(_, pod)| !pod.is_pending && policy.selects(&pod.labels));
@@ -80,5 +81,23 @@ fn acceptance(policy: &AccessPolicy) -> Finding {
     match policy.flaw_and_effect() {
         Some(message) => Finding::new("Accepted", "Invalid", message),
         None => Finding::new("Accepted", "Accepted", "it is understood"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_recorded_status_opens_whole() {
+        let recorded = include_str!("../../../tests/data/stored/1b848d4/accesspolicy.json");
+        let policy: Value = serde_json::from_str(recorded).unwrap();
+        let status = PolicyStatus::deserialize(&policy["status"]).unwrap();
+        assert_eq!(status.observed_generation, Some(3));
+        assert_eq!(status.selected_pods, 1);
+        assert_eq!(status.not_enforcing[0].pod, "web-0");
+        assert_eq!(json!(status), policy["status"]);
     }
 }

@@ -10,7 +10,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{PAUSE, condition, policy::PolicyStatus, skip_object};
+use super::{
+    condition,
+    pacing::{PAUSE, skip_object},
+    policy::PolicyStatus,
+};
 use crate::{
     core::{
         access::AccessPolicy,
@@ -28,7 +32,7 @@ pub struct PolicyWriter<'a> {
     due: Mutex<BTreeSet<Arc<str>>>,
 }
 
-/// What the API server has, by each policy's UID.
+/// The status that the API server has, by each policy's UID.
 type Written = HashMap<Box<str>, PolicyStatus>;
 
 impl<'a> PolicyWriter<'a> {

@@ -7,8 +7,8 @@ use super::condition::{Condition, Finding};
 use crate::core::{
     catalog::{
         Catalog, Name,
-        http_route::{HttpRoute, Parent, RouteKind, Rule},
-        route_manifest,
+        http_route::{HttpRoute, Parent, RouteKind},
+        route_manifest::{self, ParentRef},
     },
     decide::{Decider, Overrides},
     route::{Detached, detached, unresolved},
@@ -20,61 +20,52 @@ const CONTROLLER_NAME: &str = "portwise.io/mesh";
 const MAX_CAUSES: usize = 16;
 const MAX_CAUSE_LENGTH: usize = 400;
 
-/// What `status.parents` of this object should be, unless it is that already.
+/// What `status.parents` of a route should be. `None` if it is that already.
 pub fn next_parents(
     object: &Value,
     kind: RouteKind,
     catalog: &Catalog,
     now: &str,
 ) -> Option<Vec<Value>> {
-    let earlier = object["status"]["parents"]
-        .as_array()
-        .map_or(&[][..], Vec::as_slice);
-    let is_ours = |entry: &Value| entry["controllerName"] == CONTROLLER_NAME;
-    let mut ours = Vec::new();
+    let (written, foreign): (Vec<&Value>, Vec<&Value>) = items(&object["status"]["parents"])
+        .partition(|entry| entry["controllerName"] == CONTROLLER_NAME);
     let name = name_of(object);
     let route = route_manifest::read(name.clone(), kind, &Node::from(object.clone()));
-    for reference in object["spec"]["parentRefs"]
-        .as_array()
-        .into_iter()
-        .flatten()
-    {
-        let Ok(Some((parent, lacking))) =
-            route_manifest::parent(&name, &Node::from(reference.clone()))
-        else {
+    let generation = object["metadata"]["generation"].as_u64();
+
+    let mut ours = Vec::new();
+    for reference in items(&object["spec"]["parentRefs"]) {
+        let parent = route_manifest::parent(&name, &Node::from(reference.clone()));
+        let Ok(Some(ParentRef { parent, lacking })) = parent else {
             continue;
         };
         let findings = match (&route, lacking) {
-            (Err(problem), _) => vec![unsupported(list([problem.message.clone()]))],
-            (_, Some(lacking)) => vec![unsupported(list([format!("portwise lacks {lacking}")]))],
+            (Err(problem), _) => vec![unsupported(problem.message.clone())],
+            (Ok(_), Some(feature)) => vec![unsupported(format!("portwise lacks {feature}"))],
             (Ok(route), None) => findings(route, &parent, catalog),
         };
-        let same = earlier
+        let earlier = match written
             .iter()
-            .find(|entry| is_ours(entry) && entry["parentRef"] == *reference);
-        let before =
-            same.and_then(|entry| Vec::<Condition>::deserialize(&entry["conditions"]).ok());
-        let before = before.unwrap_or_default();
-        let generation = object["metadata"]["generation"].as_u64();
-        let conditions = findings
+            .find(|entry| entry["parentRef"] == *reference)
+        {
+            Some(entry) => Vec::<Condition>::deserialize(&entry["conditions"]).unwrap_or_default(),
+            None => Vec::new(),
+        };
+        let conditions: Vec<_> = findings
             .into_iter()
-            .map(|finding| finding.condition(generation, &before, now));
-        let conditions: Vec<_> = conditions.collect();
-        ours.push(json!({"parentRef": reference, "controllerName": CONTROLLER_NAME, "conditions": conditions}));
+            .map(|finding| finding.condition(generation, &earlier, now))
+            .collect();
+        ours.push(json!({
+            "parentRef": reference,
+            "controllerName": CONTROLLER_NAME,
+            "conditions": conditions,
+        }));
     }
     // Another controller may have put the entries in an order of its own.
-    let written: Vec<_> = earlier.iter().filter(|entry| is_ours(entry)).collect();
     if written.len() == ours.len() && ours.iter().all(|entry| written.contains(&entry)) {
         return None;
     }
-    Some(
-        earlier
-            .iter()
-            .filter(|entry| !is_ours(entry))
-            .cloned()
-            .chain(ours)
-            .collect(),
-    )
+    Some(foreign.into_iter().cloned().chain(ours).collect())
 }
 
 pub fn name_of(object: &Value) -> Name {
@@ -90,12 +81,8 @@ pub fn findings(route: &HttpRoute, parent: &Parent, catalog: &Catalog) -> Vec<Fi
     let overrides = Overrides::default();
     let decider = Decider::plain(&overrides);
     let flaws = route.rules.iter().enumerate().filter_map(|(index, rule)| {
-        let effect = if rule.matches.is_empty() {
-            "matches nothing"
-        } else {
-            "answers 500"
-        };
-        Some(format!("{index}, which {effect}: {}", rule.flaw.as_ref()?))
+        let flaw = rule.flaw.as_ref()?;
+        Some(format!("{index}, which {}: {flaw}", rule.effect_of_flaw()))
     });
     let flaws: Vec<_> = flaws.collect();
     let accepted = match detached(decider, catalog, route, parent) {
@@ -109,7 +96,7 @@ pub fn findings(route: &HttpRoute, parent: &Parent, catalog: &Catalog) -> Vec<Fi
                 format!("it is in force, with {rules}"),
             )
         }
-        None => Finding::new("Accepted", "Accepted", applied(route, parent)),
+        None => Finding::new("Accepted", "Accepted", "it is applied"),
     };
     let has_sound_rule = flaws.len() < route.rules.len();
     let unresolved = unresolved(decider, catalog, route, parent);
@@ -142,37 +129,15 @@ pub fn findings(route: &HttpRoute, parent: &Parent, catalog: &Catalog) -> Vec<Fi
     findings
 }
 
-/// Says what sidecars of a release that had only matches and weights make of it.
-fn applied(route: &HttpRoute, parent: &Parent) -> String {
-    let namespace = &parent.service.namespace;
-    let rules = route.rules.iter().enumerate();
-    let failing = rules.filter(|(_, rule)| !rule.has_basic_form(namespace));
-    let failing: Vec<_> = failing.map(|(index, _)| index.to_string()).collect();
-    let loses_some = |rule: &Rule| {
-        let has_more =
-            !rule.timeouts.is_none() || rule.retry.is_some() || rule.all_filters().next().is_some();
-        has_more && rule.has_basic_form(namespace)
-    };
-    let mut effects = Vec::new();
-    if !failing.is_empty() {
-        effects.push(format!("answer 500 for rule {}", failing.join(", ")));
-    }
-    if route.rules.iter().any(loses_some) {
-        effects.push("leave out its timeouts, retries and mirrors".to_owned());
-    }
-    match effects.is_empty() {
-        true => "it is applied".to_owned(),
-        false => format!(
-            "it is applied; sidecars of a release without route filters {}",
-            effects.join(", and ")
-        ),
-    }
+fn unsupported(cause: String) -> Finding {
+    Finding::new("Accepted", "UnsupportedValue", list([cause]))
 }
 
-fn unsupported(message: String) -> Finding {
-    Finding::new("Accepted", "UnsupportedValue", message)
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }
 
+/// Joins causes into a message that the API takes.
 fn list(causes: impl IntoIterator<Item = String>) -> String {
     let shorten = |cause: String| cause.chars().take(MAX_CAUSE_LENGTH).collect::<String>();
     causes

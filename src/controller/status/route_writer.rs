@@ -10,10 +10,9 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    PAUSE,
     condition::{self, Finding},
+    pacing::{PAUSE, skip_object},
     route::{findings, name_of, next_parents},
-    skip_object,
 };
 use crate::{
     core::{
@@ -34,13 +33,14 @@ pub struct RouteWriter<'a> {
     api: &'a Api,
     discovery: &'a Discovery,
     kind: RouteKind,
-    /// The routes that a change may concern, each as it is now. One that has left the catalog stays
-    /// only while it is [`Self::written`].
+    /// The routes that a change may concern, each as it is now. A route that has left the catalog
+    /// is `None`, and is here only if its status has been written.
     due: Mutex<BTreeMap<Name, Option<Arc<HttpRoute>>>>,
     /// What each status was last made from, so that most changes of endpoints cost no request.
     written: Mutex<HashMap<Name, Option<Basis>>>,
 }
 
+/// All that a route's status is made from.
 #[derive(PartialEq)]
 struct Basis {
     route: Arc<HttpRoute>,
@@ -98,9 +98,11 @@ impl<'a> RouteWriter<'a> {
         let mut all = HashMap::new();
         let mut stale = Vec::new();
         let note = |object: Value| {
-            let is_stale = next_parents(&object, self.kind, &catalog, "").is_some();
-            stale.extend(is_stale.then(|| name_of(&object)));
-            all.insert(name_of(&object), None);
+            let name = name_of(&object);
+            if next_parents(&object, self.kind, &catalog, "").is_some() {
+                stale.push(name.clone());
+            }
+            all.insert(name, None);
         };
         self.api.list(&self.collection(None), note).await?;
         drop(catalog);
@@ -118,6 +120,7 @@ impl<'a> RouteWriter<'a> {
         Ok(())
     }
 
+    /// Writes a route's status, unless it would be made from the same basis as the last time.
     async fn follow(&self, name: Name, route: Option<Arc<HttpRoute>>) -> Result<(), ApiError> {
         // This thread also follows the cluster.
         tokio::task::coop::consume_budget().await;
@@ -134,7 +137,9 @@ impl<'a> RouteWriter<'a> {
         });
         let earlier = lock(&self.written).remove(&name).flatten();
         let is_same = basis.is_some() && basis == earlier;
-        lock(&self.written).extend(basis.map(|basis| (name.clone(), Some(basis))));
+        if basis.is_some() {
+            lock(&self.written).insert(name.clone(), basis);
+        }
         if is_same {
             Ok(())
         } else {
@@ -142,7 +147,8 @@ impl<'a> RouteWriter<'a> {
         }
     }
 
-    /// Other controllers write to the same list, so it is replaced only as it was read.
+    /// Writes `status.parents`. Other controllers write to the same list, so it is replaced only
+    /// if it is still as it was read.
     async fn write(&self, name: &Name) -> Result<(), ApiError> {
         let collection = self.collection(Some(&name.namespace));
         let mut conflicts = 0;

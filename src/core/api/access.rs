@@ -1,4 +1,4 @@
-//! What is said of access: a pod's policies, and the callers that its sidecar has seen.
+//! The messages about access: a pod's policies, and the callers that its sidecar has seen.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -7,8 +7,10 @@ use serde_json::Value;
 
 use crate::core::{access::PodPolicies, model::printable};
 
-/// It reads from any JSON object. A message that was passed over would leave older, wider policies
-/// in force, so one that cannot be understood admits nobody.
+/// The policies that select one pod.
+///
+/// Any JSON object decodes. A message that was passed over would leave older, wider policies in
+/// force, so one that cannot be understood admits nobody.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct PodAccess {
     pub policies: PodPolicies,
@@ -20,7 +22,7 @@ pub struct PodAccess {
 pub struct Callers {
     /// When the sidecar began to count, in RFC 3339.
     pub since: String,
-    /// False if there were more callers than it has room for.
+    /// False if there were more callers than the sidecar has room for.
     pub is_complete: bool,
     pub callers: Vec<CallerRow>,
 }
@@ -30,10 +32,10 @@ pub struct Callers {
 #[serde(rename_all = "camelCase")]
 pub struct CallerRow {
     pub identity: Option<Arc<str>>,
-    /// Only of a caller with no identity.
+    /// The address is given only for a caller with no identity.
     pub address: Option<IpAddr>,
     pub port: u16,
-    /// Those that have reached the application.
+    /// The connections that have reached the application.
     pub connections: u64,
     pub denied: u64,
 }

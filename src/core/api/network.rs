@@ -1,4 +1,4 @@
-//! Where the cluster ends, so that a sidecar can tell what is outside without asking.
+//! Where the cluster ends, so that a sidecar can know what is outside without asking.
 
 use std::net::IpAddr;
 
@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct Network {
     /// The API server's ClusterIPs and its own addresses.
     pub api_server: Vec<IpAddr>,
-    /// Every pod and every Service has its addresses in these. Empty if they are not known.
+    /// Every pod and every Service has its addresses in these ranges. The list is empty if they are
+    /// not known.
     pub ranges: Vec<IpNet>,
 }
 
@@ -18,7 +19,8 @@ impl Network {
     /// Whether `ip` is known to lead to no meshed pod.
     pub fn is_outside(&self, ip: IpAddr) -> bool {
         let ip = ip.to_canonical();
-        self.api_server.contains(&ip) || !(self.ranges.is_empty() || self.has(ip))
+        let is_outside_ranges = !self.ranges.is_empty() && !self.has(ip);
+        is_outside_ranges || self.api_server.contains(&ip)
     }
 
     /// Whether `ip` is known to be one that a pod or a Service can have.

@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, net::SocketAddr};
 
-use super::{Endpoint, Hints, ServicePort};
+use super::{
+    name::Name,
+    service::Hints,
+    service_port::{ListedEndpoint, ServicePort},
+};
 
 /// Where the client is, as far as that is known.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -11,79 +15,152 @@ pub struct Locality {
     pub zone: Option<String>,
 }
 
+/// The IP family in which a client wants its endpoints.
 #[derive(Clone, Copy, Debug)]
 pub struct Family {
     pub is_ipv4: bool,
-    /// Whether the other may do for a Service that has no endpoint of this one.
+    /// Whether the other family may do for a Service that has no endpoint of this one.
     pub may_differ: bool,
 }
 
-type Listed<'a> = (SocketAddr, &'a Endpoint);
+/// Why a Service port has no endpoint for a client.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NoEndpoint {
+    /// No slice lists the port, for the reason that [`ServicePort::why_unlisted`] gives.
+    #[error("{why}")]
+    Unlisted { why: String },
+    #[error("Service {service} has no ready endpoint for port {port}")]
+    NoneReady { service: Name, port: u16 },
+    #[error(
+        "Service {service} has no ready endpoint for port {port} on node {node:?}, and its \
+         internalTrafficPolicy is Local"
+    )]
+    NoneOnNode {
+        service: Name,
+        port: u16,
+        node: String,
+    },
+    #[error("Service {service} has no ready endpoint for port {port} with an IPv{version} address")]
+    NoneOfFamily {
+        service: Name,
+        port: u16,
+        version: u8,
+    },
+}
 
 impl ServicePort<'_> {
-    /// Each once, in address order, or else why there is none.
-    pub fn eligible(self, family: Family, client: &Locality) -> Result<Vec<SocketAddr>, String> {
-        let of_family = |is_ipv4| self.of_family(is_ipv4, client);
-        let mut found = of_family(family.is_ipv4);
+    /// The endpoints that `client` may use, each once and in address order.
+    pub fn eligible_endpoints(
+        self,
+        family: Family,
+        client: &Locality,
+    ) -> Result<Vec<SocketAddr>, NoEndpoint> {
+        let is_wanted = |address: SocketAddr| address.is_ipv4() == family.is_ipv4;
+        let mut found = self.choose(client, is_wanted);
         if found.is_empty() && family.may_differ {
-            found = of_family(!family.is_ipv4);
+            found = self.choose(client, |address| !is_wanted(address));
         }
-        if !found.is_empty() {
-            return Ok(found.into_iter().collect());
+        if found.is_empty() {
+            return Err(self.why_no_endpoint(family, client));
         }
-        let Self {
-            service, number, ..
-        } = self;
-        let mut ready = self
-            .listed()
-            .filter(|(_, endpoint)| endpoint.ready)
-            .peekable();
-        let lack = match (ready.peek(), &client.node) {
-            (None, _) => String::new(),
-            (_, Some(node)) if self.policy().is_local => {
-                format!(" on node {node:?}, and its internalTrafficPolicy is Local")
-            }
-            _ => format!(" with an IPv{} address", if family.is_ipv4 { 4 } else { 6 }),
-        };
-        Err(self.why_unlisted().unwrap_or_else(|| {
-            format!("Service {service} has no ready endpoint for port {number}{lack}")
-        }))
+        Ok(found.into_iter().collect())
     }
 
-    fn of_family(self, is_ipv4: bool, client: &Locality) -> BTreeSet<SocketAddr> {
-        let only_node = client.node.as_deref().filter(|_| self.policy().is_local);
-        let in_reach = |(address, endpoint): &Listed| {
-            address.is_ipv4() == is_ipv4
-                && only_node.is_none_or(|node| endpoint.node.as_deref() == Some(node))
-        };
-        let all: Vec<_> = self.listed().filter(in_reach).collect();
-        let ready: Vec<_> = all.iter().copied().filter(|(_, it)| it.ready).collect();
-        if ready.is_empty() {
-            let lingering = all.iter().filter(|(_, it)| it.serving && it.terminating);
-            return lingering.map(|it| it.0).collect();
+    // BRIDGE: in core/route/mod.rs, call `eligible_endpoints(..).map_err(|error| error.to_string())`.
+    pub fn eligible(self, family: Family, client: &Locality) -> Result<Vec<SocketAddr>, String> {
+        self.eligible_endpoints(family, client)
+            .map_err(|error| error.to_string())
+    }
+
+    /// Applies kube-proxy's rules to the endpoints whose addresses are `wanted`.
+    fn choose(
+        self,
+        client: &Locality,
+        is_wanted: impl Fn(SocketAddr) -> bool,
+    ) -> BTreeSet<SocketAddr> {
+        let mut candidates: Vec<_> = self
+            .listed()
+            .filter(|listed| is_wanted(listed.address))
+            .collect();
+        let only_node = self.only_node(client);
+        if only_node.is_some() {
+            candidates.retain(|listed| listed.endpoint.node.as_deref() == only_node);
         }
-        let near = hinted(&ready, client.node.as_deref(), |it| &it.nodes)
-            .or_else(|| hinted(&ready, client.zone.as_deref(), |it| &it.zones));
-        near.filter(|_| only_node.is_none())
-            .unwrap_or_else(|| ready.iter().map(|it| it.0).collect())
+        if !candidates.iter().any(|listed| listed.endpoint.ready) {
+            candidates.retain(|listed| listed.endpoint.serving && listed.endpoint.terminating);
+            return addresses(&candidates);
+        }
+        candidates.retain(|listed| listed.endpoint.ready);
+        if only_node.is_some() {
+            return addresses(&candidates);
+        }
+        if let Some(node) = &client.node
+            && let Some(near) = hinted(&candidates, node, |hints| &hints.nodes)
+        {
+            return near;
+        }
+        if let Some(zone) = &client.zone
+            && let Some(near) = hinted(&candidates, zone, |hints| &hints.zones)
+        {
+            return near;
+        }
+        addresses(&candidates)
+    }
+
+    /// The client's node, if `internalTrafficPolicy: Local` confines the client to it.
+    fn only_node(self, client: &Locality) -> Option<&str> {
+        if self.policy().is_local {
+            client.node.as_deref()
+        } else {
+            None
+        }
+    }
+
+    fn why_no_endpoint(self, family: Family, client: &Locality) -> NoEndpoint {
+        if let Some(why) = self.why_unlisted() {
+            return NoEndpoint::Unlisted { why };
+        }
+        let service = self.service.clone();
+        let port = self.number;
+        if !self.listed().any(|listed| listed.endpoint.ready) {
+            return NoEndpoint::NoneReady { service, port };
+        }
+        if let Some(node) = self.only_node(client) {
+            return NoEndpoint::NoneOnNode {
+                service,
+                port,
+                node: node.to_owned(),
+            };
+        }
+        let version = if family.is_ipv4 { 4 } else { 6 };
+        NoEndpoint::NoneOfFamily {
+            service,
+            port,
+            version,
+        }
     }
 }
 
-/// Hints count only if every ready endpoint has one, and one of them names `place`.
+/// The endpoints that are hinted for `place`. Hints count only if every ready endpoint has one, and
+/// one of them names `place`.
 fn hinted(
-    ready: &[Listed],
-    place: Option<&str>,
-    kind: fn(&Hints) -> &[Box<str>],
+    ready: &[ListedEndpoint],
+    place: &str,
+    places_of: fn(&Hints) -> &[Box<str>],
 ) -> Option<BTreeSet<SocketAddr>> {
-    let place = place?;
     let mut near = BTreeSet::new();
-    for (address, endpoint) in ready {
-        let places = endpoint
-            .hints
-            .as_deref()
-            .map(kind)
-            .filter(|it| !it.is_empty())?;
-        near.extend(places.iter().any(|it| &**it == place).then_some(*address));
+    for listed in ready {
+        let places = places_of(listed.endpoint.hints.as_deref()?);
+        if places.is_empty() {
+            return None;
+        }
+        if places.iter().any(|hinted| &**hinted == place) {
+            near.insert(listed.address);
+        }
     }
-    (!near.is_empty()).then_some(near)
+    if near.is_empty() { None } else { Some(near) }
+}
+
+fn addresses(endpoints: &[ListedEndpoint]) -> BTreeSet<SocketAddr> {
+    endpoints.iter().map(|listed| listed.address).collect()
 }

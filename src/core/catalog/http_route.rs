@@ -2,38 +2,32 @@
 
 use std::{collections::BTreeSet, fmt};
 
-use serde::{Deserialize, Serialize};
-
-pub use super::lazy_regex::LazyRegex;
+pub use super::{
+    lazy_regex::{LazyRegex, RegexError},
+    route_filter::BackendRef,
+};
 use super::{
-    Name,
-    objects::wire_name,
+    name::Name,
     route_filter::{Filter, Retry, Timeouts},
 };
 use crate::core::model::{named_enum, printable};
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HttpRoute {
-    #[serde(with = "wire_name")]
     pub name: Name,
-    #[serde(default)]
     pub kind: RouteKind,
-    /// The API server's. No sidecar is told either.
-    #[serde(skip)]
+    /// The API server sets `uid` and `generation`. No sidecar is sent either.
     pub uid: Option<Box<str>>,
-    #[serde(skip)]
     pub generation: Option<u64>,
-    /// In RFC 3339, which sorts as text. A manifest may have none.
+    /// The time of creation in RFC 3339, which sorts as text. A manifest may have none.
     pub created: Option<Box<str>>,
     pub parents: Vec<Parent>,
     pub rules: Vec<Rule>,
-    /// What makes each of its parents unusable. With any, none of it is applied.
+    /// The features that portwise lacks, if every parent needs one. Such a route is not applied.
     pub lacking: BTreeSet<String>,
-    /// The same for parents that are left out, beside those that can be used.
-    #[serde(skip)]
+    /// The features that portwise lacks for the parents that are left out beside usable ones.
     pub ignored_parents: BTreeSet<String>,
 }
 
@@ -46,57 +40,46 @@ named_enum! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Parent {
-    #[serde(with = "wire_name")]
     pub service: Name,
     pub port: Option<u16>,
-    /// `sectionName`.
+    /// The parent's `sectionName`.
     pub port_name: Option<Box<str>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rule {
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<Box<str>>,
-    /// Empty only if none of them can be evaluated.
+    /// This is empty only if none of the written matches can be evaluated.
     pub matches: Vec<Match>,
     pub backends: Vec<BackendRef>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub filters: Vec<Filter>,
-    #[serde(default, skip_serializing_if = "Timeouts::is_none")]
     pub timeouts: Timeouts,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<Retry>,
-    /// What in it cannot be done. Such a rule has only its name and its matches.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// What portwise cannot do of this rule. A flawed rule answers its matches with 500.
     pub flaw: Option<Box<str>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Match {
     pub path: Pattern,
     pub method: Option<Box<str>>,
-    /// By their names in lower case.
+    /// Each header's name, in lower case, and its pattern.
     pub headers: Vec<(Box<str>, Pattern)>,
     pub query: Vec<(Box<str>, Pattern)>,
-    /// In a GRPCRoute, it takes the path's place in the order of precedence.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// In a GRPCRoute, this takes the path's place in the order of precedence.
     pub grpc_rank: Option<GrpcRank>,
 }
 
-/// The characters of the service and of the method that a match names.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The lengths of the service and of the method that a match names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct GrpcRank {
     pub service: usize,
     pub method: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(try_from = "WirePattern", into = "WirePattern")]
+#[derive(Clone, Debug)]
 pub enum Pattern {
     Exact(Box<str>),
     /// Whole segments of a path, with no slash at the end.
@@ -104,21 +87,8 @@ pub enum Pattern {
     Regex(Box<str>, LazyRegex),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct BackendRef {
-    #[serde(with = "wire_name")]
-    pub name: Name,
-    /// Its kind, if that is not Service.
-    pub other_kind: Option<Box<str>>,
-    pub port: Option<u16>,
-    pub weight: u32,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub filters: Vec<Filter>,
-}
-
 impl HttpRoute {
-    /// Every Service that it names, as a parent, a backend or a mirror.
+    /// Every Service that the route names, as a parent, a backend or a mirror.
     pub fn services(&self) -> BTreeSet<&Name> {
         let backends = self.references().map(|reference| &reference.name);
         self.parents
@@ -128,7 +98,7 @@ impl HttpRoute {
             .collect()
     }
 
-    /// Its backends and its mirrors.
+    /// The route's backends and mirrors.
     pub fn references(&self) -> impl Iterator<Item = &BackendRef> {
         self.rules.iter().flat_map(|rule| {
             let mirrors = rule.all_filters().filter_map(Filter::mirror);
@@ -145,12 +115,8 @@ impl HttpRoute {
     /// What is wrong with single rules and parents, in words.
     pub fn flaws(&self) -> impl Iterator<Item = String> {
         let of_rules = self.rules.iter().enumerate().filter_map(|(index, rule)| {
-            let effect = if rule.matches.is_empty() {
-                "matches nothing"
-            } else {
-                "answers 500"
-            };
-            Some(format!("rules[{index}] {effect}: {}", rule.flaw.as_ref()?))
+            let flaw = rule.flaw.as_ref()?;
+            Some(format!("rules[{index}] {}: {flaw}", rule.effect_of_flaw()))
         });
         let of_parents = self.ignored_parents.iter().map(|what| {
             format!(
@@ -162,9 +128,18 @@ impl HttpRoute {
     }
 
     pub fn why_unapplied(&self) -> Option<String> {
-        let all: Vec<_> = self.lacking.iter().map(|it| printable(it)).collect();
-        (!all.is_empty())
-            .then(|| format!("it is not applied, since portwise lacks {}", all.join("; ")))
+        if self.lacking.is_empty() {
+            return None;
+        }
+        let features: Vec<_> = self
+            .lacking
+            .iter()
+            .map(|feature| printable(feature))
+            .collect();
+        Some(format!(
+            "it is not applied, since portwise lacks {}",
+            features.join("; ")
+        ))
     }
 }
 
@@ -181,9 +156,18 @@ impl Rule {
             .any(|filter| matches!(filter, Filter::Redirect(_)))
     }
 
-    /// What is left of it when something in it cannot be done. An earlier flaw stands, and so does
-    /// CORS, so that a page can read the 500.
-    pub(super) fn flawed(self, why: &str) -> Self {
+    /// What a flaw makes of this rule, in words.
+    pub fn effect_of_flaw(&self) -> &'static str {
+        if self.matches.is_empty() {
+            "matches nothing"
+        } else {
+            "answers 500"
+        }
+    }
+
+    /// Returns what is left of the rule when something in it cannot be done. An earlier flaw
+    /// stands, and so does CORS, so that a page can read the 500.
+    pub(crate) fn flawed(self, why: &str) -> Self {
         let flaw = self.flaw.or_else(|| Some(printable(why).into()));
         let filters = self
             .filters
@@ -204,14 +188,14 @@ impl Rule {
         self.backends.iter().filter(|backend| backend.weight > 0)
     }
 
-    /// Its own, and those of each backend.
+    /// The rule's own filters, and those of each backend.
     pub fn all_filters(&self) -> impl Iterator<Item = &Filter> {
         self.filters
             .iter()
             .chain(self.backends.iter().flat_map(|backend| &backend.filters))
     }
 
-    /// Its own, and then those of one backend.
+    /// The rule's own filters, and then those of one backend.
     pub fn filters_for<'a>(
         &'a self,
         backend: Option<&'a BackendRef>,
@@ -222,19 +206,12 @@ impl Rule {
     }
 }
 
-/// `NAMESPACE/NAME:PORT`.
-impl fmt::Display for BackendRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.name.fmt(f)?;
-        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
-    }
-}
-
 impl Parent {
+    /// Whether this parent stands for a given port of a Service.
     pub fn covers(&self, service: &Name, port: u16, port_name: &str) -> bool {
         self.service == *service
-            && self.port.is_none_or(|it| it == port)
-            && self.port_name.as_deref().is_none_or(|it| it == port_name)
+            && self.port.unwrap_or(port) == port
+            && self.port_name.as_deref().unwrap_or(port_name) == port_name
     }
 }
 
@@ -252,7 +229,7 @@ impl Default for Match {
 }
 
 impl Match {
-    /// How many bytes of a path it matches as a prefix.
+    /// How many bytes of a path this matches as a prefix.
     pub fn prefix_length(&self) -> usize {
         if let Pattern::Prefix(prefix) = &self.path {
             prefix.len()
@@ -261,7 +238,7 @@ impl Match {
         }
     }
 
-    /// Each of its regular expressions, with its text.
+    /// Each regular expression of the match, with its text.
     pub fn regexes(&self) -> impl Iterator<Item = (&str, &LazyRegex)> {
         let named = self
             .headers
@@ -289,7 +266,7 @@ impl Pattern {
         }
     }
 
-    /// Its `type` and `value`.
+    /// The pattern's `type` and `value`, as a manifest has them.
     pub fn parts(&self) -> (&'static str, &str) {
         match self {
             Self::Exact(text) => ("Exact", text),
@@ -306,37 +283,3 @@ impl PartialEq for Pattern {
 }
 
 impl Eq for Pattern {}
-
-/// A [`Pattern`] in the protocol, where a regular expression is only its text.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-enum WirePattern {
-    Exact(Box<str>),
-    Prefix(Box<str>),
-    Regex(Box<str>),
-}
-
-impl From<Pattern> for WirePattern {
-    fn from(pattern: Pattern) -> Self {
-        match pattern {
-            Pattern::Exact(text) => Self::Exact(text),
-            Pattern::Prefix(text) => Self::Prefix(text),
-            Pattern::Regex(text, _) => Self::Regex(text),
-        }
-    }
-}
-
-impl TryFrom<WirePattern> for Pattern {
-    type Error = String;
-
-    fn try_from(pattern: WirePattern) -> Result<Self, String> {
-        Ok(match pattern {
-            WirePattern::Exact(text) => Self::Exact(text),
-            WirePattern::Prefix(text) => Self::Prefix(text),
-            WirePattern::Regex(text) => {
-                let regex = LazyRegex::new(&text)?;
-                Self::Regex(text, regex)
-            }
-        })
-    }
-}

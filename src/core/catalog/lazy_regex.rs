@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use regex::bytes::{Regex, RegexBuilder};
 use regex_syntax::{
     ParserBuilder,
-    hir::{Class, Hir, HirKind},
+    hir::{Class, Hir, HirKind, Literal},
 };
 
 /// The most that one expression may cost. The unit is about one state of its automaton, which
@@ -19,78 +19,88 @@ const BASE_COST: usize = 100;
 
 /// An expression that must match a whole value, as in Envoy. Clones share the compiled form.
 #[derive(Clone, Debug)]
-pub struct LazyRegex(Arc<Inner>);
+pub struct LazyRegex {
+    shared: Arc<Shared>,
+}
+
+/// Why an expression is refused, in a few words.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RegexError {
+    #[error("{cause}")]
+    Syntax { cause: String },
+    #[error("it would compile to more than {MAX_COST} states")]
+    TooLarge,
+}
 
 #[derive(Debug)]
-struct Inner {
+struct Shared {
     anchored: Box<str>,
     cost: usize,
-    /// `None` if the library has refused what its parser took. That matches nothing.
+    /// `None` if the library has refused what its parser took. Such an expression matches nothing.
     compiled: OnceLock<Option<Regex>>,
 }
 
 impl LazyRegex {
-    /// Checks `text`. The error is its cause, in a few words.
-    pub(super) fn new(text: &str) -> Result<Self, String> {
+    /// Checks `text` without compiling it.
+    pub(crate) fn new(text: &str) -> Result<Self, RegexError> {
         let anchored = format!("^(?:{text})$");
-        // Alone first, since `a)(b` would pass between the brackets.
+        // The text is parsed alone first, since `a)(b` would pass between the brackets.
         parse(text)?;
         let tree = parse(&anchored)?;
         // A search keeps the position of every group for every state.
         let groups = tree.properties().explicit_captures_len();
         let cost = (states(&tree).saturating_mul(4 + groups) / 4).saturating_add(BASE_COST);
         if cost > MAX_COST {
-            return Err(format!("it would compile to more than {MAX_COST} states"));
+            return Err(RegexError::TooLarge);
         }
-        Ok(Self(Arc::new(Inner {
+        let shared = Shared {
             anchored: anchored.into(),
             cost,
             compiled: OnceLock::new(),
-        })))
+        };
+        Ok(Self {
+            shared: shared.into(),
+        })
     }
 
     pub fn cost(&self) -> usize {
-        self.0.cost
+        self.shared.cost
     }
 
     pub fn is_match(&self, value: &[u8]) -> bool {
-        self.compile().is_some_and(|regex| regex.is_match(value))
+        matches!(self.compile(), Some(regex) if regex.is_match(value))
     }
 
-    /// Compiles it, unless that has been done.
+    /// Compiles the expression, unless that has been done.
     pub fn compile(&self) -> Option<&Regex> {
         let build = || {
-            RegexBuilder::new(&self.0.anchored)
+            RegexBuilder::new(&self.shared.anchored)
                 .unicode(false)
                 .build()
                 .ok()
         };
-        self.0.compiled.get_or_init(build).as_ref()
+        self.shared.compiled.get_or_init(build).as_ref()
     }
 
     /// Takes over the compiled form of `earlier`, which must have the same text.
     pub(crate) fn inherit(&self, earlier: &Self) {
-        if let Some(compiled) = earlier.0.compiled.get() {
-            self.0.compiled.get_or_init(|| compiled.clone());
+        if let Some(compiled) = earlier.shared.compiled.get() {
+            self.shared.compiled.get_or_init(|| compiled.clone());
         }
     }
 }
 
-fn parse(text: &str) -> Result<Hir, String> {
-    ParserBuilder::new()
-        .unicode(false)
-        .utf8(false)
-        .build()
-        .parse(text)
-        .map_err(|error| {
-            let message = error.to_string();
-            message
-                .lines()
-                .last()
-                .unwrap_or_default()
-                .trim_start_matches("error: ")
-                .to_owned()
-        })
+fn parse(text: &str) -> Result<Hir, RegexError> {
+    let mut parser = ParserBuilder::new().unicode(false).utf8(false).build();
+    parser.parse(text).map_err(|error| {
+        // The whole error has several lines, with a drawing of the place.
+        let cause = match error {
+            regex_syntax::Error::Parse(error) => error.kind().to_string(),
+            regex_syntax::Error::Translate(error) => error.kind().to_string(),
+            other => other.to_string(),
+        };
+        RegexError::Syntax { cause }
+    })
 }
 
 /// An estimate of the states that `tree` compiles to. The parser has bounded its depth.
@@ -98,7 +108,7 @@ fn states(tree: &Hir) -> usize {
     let sum = |parts: &[Hir]| parts.iter().map(states).fold(0, usize::saturating_add);
     match tree.kind() {
         HirKind::Empty | HirKind::Look(_) => 1,
-        HirKind::Literal(literal) => literal.0.len(),
+        HirKind::Literal(Literal(bytes)) => bytes.len(),
         HirKind::Class(Class::Bytes(class)) => 1 + class.ranges().len() / 6,
         HirKind::Class(Class::Unicode(class)) => 1 + class.ranges().len(),
         HirKind::Capture(capture) => states(&capture.sub).saturating_add(2),
@@ -106,9 +116,10 @@ fn states(tree: &Hir) -> usize {
         HirKind::Alternation(parts) => sum(parts).saturating_add(1),
         HirKind::Repetition(repetition) => {
             let copies = repetition.max.unwrap_or(repetition.min).max(1);
-            let choices = repetition
-                .max
-                .map_or(1, |max| max.saturating_sub(repetition.min));
+            let choices = match repetition.max {
+                Some(max) => max.saturating_sub(repetition.min),
+                None => 1,
+            };
             states(&repetition.sub)
                 .saturating_mul(copies as usize)
                 .saturating_add(choices as usize)
@@ -123,12 +134,12 @@ mod tests {
     #[test]
     fn it_is_compiled_by_its_first_use_and_not_before() {
         let regex = LazyRegex::new("/v[0-9]+/(?i:users)").unwrap();
-        assert!(regex.0.compiled.get().is_none());
+        assert!(regex.shared.compiled.get().is_none());
         assert!(regex.is_match(b"/v12/Users"));
         assert!(!regex.is_match(b"/v12/users/7"));
         let again = LazyRegex::new("/v[0-9]+/(?i:users)").unwrap();
         again.inherit(&regex);
-        assert!(again.0.compiled.get().is_some());
+        assert!(again.shared.compiled.get().is_some());
     }
 
     #[test]

@@ -3,19 +3,24 @@
 
 use std::{net::IpAddr, sync::Arc};
 
+pub use super::{
+    entry::{Entry, check_is_one_object, group, is_built_in, walk},
+    service::SERVICE_LABEL,
+};
 use super::{
-    Endpoint, Hints, Kind, Name, Object, Pod, Port, Service, Slice, Source, TrafficPolicy,
-    Workload, http_route, http_route::RouteKind, route_manifest,
+    name::Name,
+    objects::Object,
+    route_manifest,
+    running::Workload,
+    service::{Endpoint, Hints, Kind, Pod, Port, Service, Slice, Source, TrafficPolicy},
 };
 use crate::core::{
     access,
     model::{Problem, app_protocol, parse_port},
-    yaml::{Node, Value, boolean},
+    yaml::{Node, boolean},
 };
 
-pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
-
-/// Kubernetes' own default.
+/// Kubernetes' default for `sessionAffinityConfig.clientIP.timeoutSeconds`.
 const AFFINITY_SECONDS: u32 = 3 * 60 * 60;
 
 /// What one file holds.
@@ -23,18 +28,19 @@ const AFFINITY_SECONDS: u32 = 3 * 60 * 60;
 pub struct Manifest {
     pub objects: Vec<Object>,
     pub warnings: Vec<Problem>,
-    /// Of the objects that name none, in place of `default`.
+    /// The namespace of the objects that name none, in place of `default`.
     pub namespace: Option<Arc<str>>,
 }
 
-/// One Kubernetes object, of any kind.
-#[derive(Clone, Copy)]
-pub struct Entry<'a> {
-    /// In lower case. Empty if the mapping has none, and so is no object.
-    pub kind: &'a str,
-    /// The API group, which is empty for the core.
-    pub group: &'a str,
-    pub node: &'a Node,
+/// Why a scalar of a Service or a slice cannot be read.
+#[derive(Debug, thiserror::Error)]
+enum ValueError<'a> {
+    #[error("{0:?} is not an IP address")]
+    Address(&'a str),
+    #[error("{0:?} is not a number of seconds")]
+    Seconds(&'a str),
+    #[error("{0:?} is not TCP, UDP or SCTP; was appProtocol meant?")]
+    Protocol(&'a str),
 }
 
 /// Reads YAML or JSON: one object, several documents, or a list.
@@ -51,103 +57,6 @@ pub fn object(node: &Node, kind: &str) -> Result<Manifest, Problem> {
     let mut manifest = Manifest::default();
     walk(node, kind, &mut |entry| manifest.add(entry))?;
     Ok(manifest)
-}
-
-/// Calls `visit` with each object of a document. `implied` is the kind of those that name none.
-pub fn walk(
-    node: &Node,
-    implied: &str,
-    visit: &mut impl FnMut(Entry) -> Result<(), Problem>,
-) -> Result<(), Problem> {
-    match &node.value {
-        Value::Null => return Ok(()),
-        Value::Scalar { .. } => return Err(node.problem("expected a Kubernetes object")),
-        Value::List(items) => {
-            let mut objects = items
-                .iter()
-                .filter(|it| !matches!(it.value, Value::Scalar { .. }));
-            return objects.try_for_each(|item| walk(item, implied, visit));
-        }
-        Value::Map(_) => {}
-    }
-    check_is_one_object(node)?;
-    let kind = &node.text("kind")?.unwrap_or(implied).to_ascii_lowercase();
-    if kind.is_empty() && node.get("metadata")?.is_some() {
-        return Err(node.problem("this object has no kind"));
-    }
-    let version = if kind.is_empty() {
-        None
-    } else {
-        node.text("apiVersion")?
-    };
-    let entry = Entry {
-        kind,
-        group: group(version),
-        node,
-    };
-    let is_known = is_built_in(entry.group) || is_gateway_api(entry.group) || is_own(entry.group);
-    match kind.strip_suffix("list").filter(|_| is_known) {
-        Some(kind) => node
-            .list("items")?
-            .iter()
-            .try_for_each(|item| walk(item, kind, visit)),
-        None => visit(entry),
-    }
-}
-
-pub fn group(api_version: Option<&str>) -> &str {
-    api_version
-        .and_then(|it| it.split_once('/'))
-        .map_or("", |(group, _)| group)
-}
-
-/// Other API groups reuse the names: Knative has a Service too, and Volcano a Job.
-pub fn is_built_in(group: &str) -> bool {
-    ["", "core", "discovery.k8s.io", "apps", "batch"]
-        .iter()
-        .any(|it| it.eq_ignore_ascii_case(group))
-}
-
-fn is_gateway_api(group: &str) -> bool {
-    group.eq_ignore_ascii_case(http_route::GROUP)
-}
-
-fn is_own(group: &str) -> bool {
-    group.eq_ignore_ascii_case(access::GROUP)
-}
-
-impl Entry<'_> {
-    /// Whether it is an AccessPolicy, or may have been meant as one: a slip in its kind or in its
-    /// group must not leave pods open. Other projects have a kind of that name too.
-    pub fn is_policy(&self) -> bool {
-        let is_near = || strsim::levenshtein(&self.group.to_ascii_lowercase(), access::GROUP) <= 3;
-        let has_kind = self.kind.eq_ignore_ascii_case(access::KIND);
-        is_own(self.group) || (has_kind && (self.group.is_empty() || is_near()))
-    }
-
-    /// Whether it is an HTTPRoute or a GRPCRoute for a Service. Linkerd has a kind of that name too.
-    pub fn is_route(&self) -> bool {
-        self.kind.parse::<RouteKind>().is_ok()
-            && (self.group.is_empty() || is_gateway_api(self.group))
-            && route_manifest::concerns_services(self.node)
-    }
-
-    /// Its kind, if that can declare a protocol.
-    pub fn declarer(&self) -> Option<Kind> {
-        self.kind.parse().ok().filter(|_| is_built_in(self.group))
-    }
-}
-
-/// kubectl would silently drop the first of two objects that have no `---` between them.
-pub fn check_is_one_object(node: &Node) -> Result<(), Problem> {
-    if node.entries("kind").nth(1).is_some() && node.entries("metadata").nth(1).is_some() {
-        let repeats = ["apiVersion", "kind"]
-            .iter()
-            .filter_map(|key| node.entries(key).nth(1));
-        let start = repeats.min_by_key(|repeat| repeat.line).unwrap_or(node);
-        return Err(start.problem("a second object begins here; insert a line of --- before it"));
-    }
-    Ok(())
 }
 
 impl Manifest {
@@ -169,39 +78,38 @@ impl Manifest {
                 self.add_policy(name, entry.node);
                 Ok(())
             }
-            None if entry.kind == "pod" && entry.node.at(&["status"]).is_some() => {
-                let workload = self
-                    .name(entry.node)
-                    .ok()
-                    .and_then(|name| Workload::read(name, entry.node));
-                self.objects
-                    .extend(workload.map(|it| Object::Member(it.into())));
+            None if entry.kind == "pod" => {
+                self.add_pod(entry.node);
                 Ok(())
             }
-            None => {
-                let skipped = || {
-                    entry
-                        .node
-                        .problem("skipped: no kind, so not a Kubernetes object")
-                };
-                self.warnings.extend(entry.kind.is_empty().then(skipped));
+            None if entry.kind.is_empty() => {
+                let warning = entry
+                    .node
+                    .problem("skipped: no kind, so not a Kubernetes object");
+                self.warnings.push(warning);
                 Ok(())
             }
+            None => Ok(()),
+        }
+    }
+
+    /// Adds a pod that is running. A pod that only a manifest describes has no status.
+    fn add_pod(&mut self, node: &Node) {
+        if node.at(&["status"]).is_some()
+            && let Ok(name) = self.name(node)
+            && let Some(workload) = Workload::read(name, node)
+        {
+            self.objects.push(Object::Member(workload.into()));
         }
     }
 
     fn add_service(&mut self, node: &Node) -> Result<(), Problem> {
-        let name = self.name(node)?;
-        let policy = self.policy(node)?;
-        let kind = node.at(&["spec", "type"]).and_then(Node::as_str);
-        let is_external_name =
-            kind.is_some_and(|kind| kind.trim().eq_ignore_ascii_case("ExternalName"));
         let mut service = Service {
-            name,
+            name: self.name(node)?,
             cluster_ips: Vec::new(),
             ports: Vec::new(),
-            policy,
-            is_external_name,
+            policy: self.traffic_policy(node)?,
+            is_external_name: spec_says(node, "type", "ExternalName"),
         };
         if let Some(spec) = node.get("spec")? {
             for address in spec
@@ -209,12 +117,14 @@ impl Manifest {
                 .iter()
                 .chain(spec.get("clusterIP")?)
             {
-                service.policy.is_headless |= address
-                    .scalar("clusterIP", Ok)?
-                    .eq_ignore_ascii_case("None");
-                service
-                    .cluster_ips
-                    .extend(address.scalar("clusterIP", cluster_ip)?);
+                let text = address.scalar("clusterIP", Ok)?;
+                if text.eq_ignore_ascii_case("None") {
+                    service.policy.is_headless = true;
+                } else if !text.is_empty() {
+                    service
+                        .cluster_ips
+                        .push(address.parse_scalar("clusterIP", ip)?);
+                }
             }
             service.cluster_ips.sort();
             service.cluster_ips.dedup();
@@ -224,38 +134,34 @@ impl Manifest {
         Ok(())
     }
 
-    fn policy(&mut self, service: &Node) -> Result<TrafficPolicy, Problem> {
-        let says = |key, word: &str| {
-            let value = service.at(&["spec", key]).and_then(Node::as_str);
-            value.is_some_and(|it| it.trim().eq_ignore_ascii_case(word))
-        };
-        let seconds = service.at(&[
+    fn traffic_policy(&mut self, service: &Node) -> Result<TrafficPolicy, Problem> {
+        let timeout = [
             "spec",
             "sessionAffinityConfig",
             "clientIP",
             "timeoutSeconds",
-        ]);
-        let number = |it: &str| {
-            it.parse()
-                .map_err(|_| format!("{it:?} is not a number of seconds"))
+        ];
+        let affinity_seconds = match service.at(&timeout) {
+            Some(node) => node.parse_scalar("timeoutSeconds", seconds)?,
+            None => AFFINITY_SECONDS,
         };
-        let seconds = seconds
-            .map(|it| it.scalar("timeoutSeconds", number))
-            .transpose()?;
-        let mut is_pinned = false;
-        if let Some(node) = service.at(&["metadata", "annotations", TrafficPolicy::ANNOTATION]) {
-            let pins = TrafficPolicy::pins(node.as_str().unwrap_or_default());
-            is_pinned = pins
-                .map_err(|cause| self.warnings.push(node.problem(cause)))
-                .unwrap_or(true);
+        let mut policy = TrafficPolicy {
+            is_local: spec_says(service, "internalTrafficPolicy", "Local"),
+            ..TrafficPolicy::default()
+        };
+        if spec_says(service, "sessionAffinity", "ClientIP") {
+            policy.affinity = Some(affinity_seconds);
         }
-        Ok(TrafficPolicy {
-            is_headless: false,
-            is_pinned,
-            is_local: says("internalTrafficPolicy", "Local"),
-            affinity: says("sessionAffinity", "ClientIP")
-                .then(|| seconds.unwrap_or(AFFINITY_SECONDS)),
-        })
+        if let Some(node) = service.at(&["metadata", "annotations", TrafficPolicy::ANNOTATION]) {
+            match TrafficPolicy::pins(node.as_str().unwrap_or_default()) {
+                Ok(is_pinned) => policy.is_pinned = is_pinned,
+                Err(error) => {
+                    self.warnings.push(node.problem(error.to_string()));
+                    policy.is_pinned = true;
+                }
+            }
+        }
+        Ok(policy)
     }
 
     fn add_route(&mut self, Entry { kind, node, .. }: Entry) -> Result<(), Problem> {
@@ -278,103 +184,50 @@ impl Manifest {
     }
 
     fn add_slice(&mut self, node: &Node) -> Result<(), Problem> {
-        if node
-            .text("addressType")?
-            .is_some_and(|it| it.eq_ignore_ascii_case("FQDN"))
-        {
+        let address_type = node.text("addressType")?.unwrap_or_default();
+        if address_type.eq_ignore_ascii_case("FQDN") {
             return Ok(());
         }
         let name = self.name(node)?;
-        let labels = metadata(node)?.get("labels")?;
-        let service = labels.map_or(Ok(None), |labels| self.identifier(labels, SERVICE_LABEL))?;
-        let service = service.map(|it| Name {
-            name: it,
-            namespace: name.namespace.clone(),
-        });
-        let source = Source::of(labels.map_or(Ok(None), |labels| labels.text(Source::LABEL))?);
+        let mut service = None;
+        let mut source = Source::Itself;
+        if let Some(labels) = metadata(node)?.get("labels")? {
+            service = self.identifier(labels, SERVICE_LABEL)?.map(|service| Name {
+                name: service,
+                namespace: name.namespace.clone(),
+            });
+            source = Source::of(labels.text(Source::LABEL)?);
+        }
         let mut endpoints = Vec::new();
         for entry in node.list("endpoints")? {
-            let conditions = entry.get("conditions")?;
-            let condition = |key| conditions.map_or(Ok(None), |all| all.read(key, boolean));
-            let ready = condition("ready")?.unwrap_or(true);
-            let terminating = condition("terminating")?.unwrap_or(false);
-            let serving = condition("serving")?.unwrap_or(true);
-            let pod = pod(entry, &name)?;
-            let node = node_name(entry)?;
-            let hints = hints(entry)?;
-            if entry.get("addresses")?.is_none() {
-                return Err(entry.problem("this endpoint has no addresses"));
-            }
-            // Kubernetes gives the others no meaning, and kube-proxy does not look at them.
-            if let Some(address) = entry.list("addresses")?.first() {
-                let address = address.scalar("addresses", ip)?;
-                endpoints.push(Endpoint {
-                    address,
-                    ready,
-                    serving,
-                    terminating,
-                    pod,
-                    node,
-                    hints,
-                });
-            }
+            endpoints.extend(slice_endpoint(entry, &name)?);
         }
         endpoints.shrink_to_fit();
-        let kind = Kind::EndpointSlice;
-        let ports = self.ports(node)?;
-        self.objects.push(Object::Slice(
-            Slice {
-                kind,
-                name,
-                service,
-                source,
-                ports,
-                endpoints,
-            }
-            .into(),
-        ));
+        let slice = Slice {
+            kind: Kind::EndpointSlice,
+            name,
+            service,
+            source,
+            ports: self.ports(node)?,
+            endpoints,
+        };
+        self.objects.push(Object::Slice(slice.into()));
         Ok(())
     }
 
+    /// Adds each subset of an Endpoints object as a slice.
     fn add_endpoints(&mut self, node: &Node) -> Result<(), Problem> {
         let name = self.name(node)?;
         for subset in node.list("subsets")? {
-            let mut endpoints = Vec::new();
-            for (key, ready) in [("addresses", true), ("notReadyAddresses", false)] {
-                for entry in subset.list(key)? {
-                    let address = entry.read("ip", ip)?;
-                    let address = address.ok_or_else(|| entry.problem("this address has no ip"))?;
-                    let pod = pod(entry, &name)?;
-                    let node = node_name(entry)?;
-                    let serving = ready;
-                    let terminating = false;
-                    endpoints.push(Endpoint {
-                        address,
-                        ready,
-                        serving,
-                        terminating,
-                        pod,
-                        node,
-                        hints: None,
-                    });
-                }
-            }
-            let kind = Kind::Endpoints;
-            let name = name.clone();
-            let service = Some(name.clone());
-            let source = Source::Endpoints;
-            let ports = self.ports(subset)?;
-            self.objects.push(Object::Slice(
-                Slice {
-                    kind,
-                    name,
-                    service,
-                    source,
-                    ports,
-                    endpoints,
-                }
-                .into(),
-            ));
+            let slice = Slice {
+                kind: Kind::Endpoints,
+                name: name.clone(),
+                service: Some(name.clone()),
+                source: Source::Endpoints,
+                endpoints: subset_endpoints(subset, &name)?,
+                ports: self.ports(subset)?,
+            };
+            self.objects.push(Object::Slice(slice.into()));
         }
         Ok(())
     }
@@ -392,7 +245,8 @@ impl Manifest {
         Ok(Name { name, namespace })
     }
 
-    /// Objects are joined by their names, so a stray character would part them without a word.
+    /// Reads a name, and warns of a stray character. Objects are joined by their names, so one
+    /// would otherwise part them silently.
     fn identifier(&mut self, parent: &Node, key: &str) -> Result<Option<Arc<str>>, Problem> {
         let Some(node) = parent.get(key)? else {
             return Ok(None);
@@ -403,19 +257,27 @@ impl Manifest {
             self.warnings
                 .push(node.problem(format!("{key}: {text:?} is not a valid Kubernetes name")));
         }
-        Ok((!text.is_empty()).then(|| lower(text)))
+        if text.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(lower(text)))
     }
 
     /// The TCP ports under `parent` that have a number.
     fn ports(&mut self, parent: &Node) -> Result<Vec<Port>, Problem> {
         let mut ports = Vec::new();
         for (index, entry) in (0..=u16::MAX).zip(parent.list("ports")?) {
-            let is_tcp = entry.read("protocol", is_tcp)?.unwrap_or(true);
-            let Some(number) = entry.read("port", parse_port)?.filter(|_| is_tcp) else {
+            let is_tcp = entry.parse_field("protocol", is_tcp)?.unwrap_or(true);
+            let number = entry.read("port", parse_port)?;
+            let Some(number) = number else {
                 continue;
             };
+            if !is_tcp {
+                continue;
+            }
             let app_protocol = entry.text("appProtocol")?;
-            if let Some((value, node)) = app_protocol.zip(entry.get("appProtocol")?)
+            if let Some(value) = app_protocol
+                && let Some(node) = entry.get("appProtocol")?
                 && let Err(doubt) = app_protocol::handling(value)
             {
                 self.warnings.push(node.problem(doubt.warning(value)));
@@ -442,25 +304,88 @@ fn metadata(object: &Node) -> Result<&Node, Problem> {
         .ok_or_else(|| object.problem("this object has no metadata"))
 }
 
-fn pod(endpoint: &Node, slice: &Name) -> Result<Option<Pod>, Problem> {
+/// Whether `spec.KEY` of a Service is `word`, in any letter case.
+fn spec_says(service: &Node, key: &str, word: &str) -> bool {
+    let value = service.at(&["spec", key]).and_then(Node::as_str);
+    value.unwrap_or_default().trim().eq_ignore_ascii_case(word)
+}
+
+/// Reads one endpoint of an EndpointSlice. `None` if its list of addresses is empty.
+fn slice_endpoint(entry: &Node, slice: &Name) -> Result<Option<Endpoint>, Problem> {
+    let conditions = entry.get("conditions")?;
+    let condition = |key| match conditions {
+        Some(conditions) => conditions.read(key, boolean),
+        None => Ok(None),
+    };
+    let ready = condition("ready")?.unwrap_or(true);
+    let terminating = condition("terminating")?.unwrap_or(false);
+    let serving = condition("serving")?.unwrap_or(true);
+    let pod = target_pod(entry, slice)?;
+    let node = node_name(entry)?;
+    let hints = hints(entry)?;
+    if entry.get("addresses")?.is_none() {
+        return Err(entry.problem("this endpoint has no addresses"));
+    }
+    // Kubernetes gives the other addresses no meaning, and kube-proxy does not look at them.
+    let Some(first) = entry.list("addresses")?.first() else {
+        return Ok(None);
+    };
+    let address = first.parse_scalar("addresses", ip)?;
+    Ok(Some(Endpoint {
+        address,
+        ready,
+        serving,
+        terminating,
+        pod,
+        node,
+        hints,
+    }))
+}
+
+/// Reads the ready and the unready addresses of one subset of an Endpoints object.
+fn subset_endpoints(subset: &Node, object: &Name) -> Result<Vec<Endpoint>, Problem> {
+    let mut endpoints = Vec::new();
+    for (key, ready) in [("addresses", true), ("notReadyAddresses", false)] {
+        for entry in subset.list(key)? {
+            let Some(address) = entry.parse_field("ip", ip)? else {
+                return Err(entry.problem("this address has no ip"));
+            };
+            endpoints.push(Endpoint {
+                address,
+                ready,
+                serving: ready,
+                terminating: false,
+                pod: target_pod(entry, object)?,
+                node: node_name(entry)?,
+                hints: None,
+            });
+        }
+    }
+    Ok(endpoints)
+}
+
+/// Reads an endpoint's `targetRef`, if that is a pod.
+fn target_pod(endpoint: &Node, slice: &Name) -> Result<Option<Pod>, Problem> {
     let Some(target) = endpoint.get("targetRef")? else {
         return Ok(None);
     };
-    if target
+    if !target
         .text("kind")?
-        .is_some_and(|kind| !kind.eq_ignore_ascii_case("Pod"))
+        .unwrap_or("Pod")
+        .eq_ignore_ascii_case("Pod")
     {
         return Ok(None);
     }
-    let namespace = target.text("namespace")?;
-    let namespace =
-        namespace.filter(|it| !it.is_empty() && !it.eq_ignore_ascii_case(&slice.namespace));
-    let name = Name {
-        name: lower(target.text("name")?.unwrap_or_default()),
-        namespace: namespace.map_or_else(|| slice.namespace.clone(), lower),
+    let written = target.text("namespace")?.unwrap_or_default();
+    // The slice's own namespace is shared rather than copied for each of its endpoints.
+    let namespace = if written.is_empty() || written.eq_ignore_ascii_case(&slice.namespace) {
+        slice.namespace.clone()
+    } else {
+        lower(written)
     };
+    let name = lower(target.text("name")?.unwrap_or_default());
     Ok(Some(Pod {
-        name,
+        name: Name { name, namespace },
         uid: target.text("uid")?.map(Box::from),
     }))
 }
@@ -468,7 +393,7 @@ fn pod(endpoint: &Node, slice: &Name) -> Result<Option<Pod>, Problem> {
 fn node_name(endpoint: &Node) -> Result<Option<Box<str>>, Problem> {
     Ok(endpoint
         .text("nodeName")?
-        .map(|it| it.to_ascii_lowercase().into()))
+        .map(|name| name.to_ascii_lowercase().into()))
 }
 
 fn hints(endpoint: &Node) -> Result<Option<Box<Hints>>, Problem> {
@@ -476,11 +401,11 @@ fn hints(endpoint: &Node) -> Result<Option<Box<Hints>>, Problem> {
         return Ok(None);
     };
     let names = |key| -> Result<_, Problem> {
-        let each = hints
-            .list(key)?
-            .iter()
-            .filter_map(|it| it.text("name").transpose());
-        each.map(|name| Ok(name?.into())).collect()
+        let mut names = Vec::new();
+        for place in hints.list(key)? {
+            names.extend(place.text("name")?.map(Box::from));
+        }
+        Ok(names.into())
     };
     Ok(Some(Box::new(Hints {
         nodes: names("forNodes")?,
@@ -488,32 +413,24 @@ fn hints(endpoint: &Node) -> Result<Option<Box<Hints>>, Problem> {
     })))
 }
 
-/// Kubernetes names have no upper case, so it can only be a slip.
+/// Puts a name in lower case. Kubernetes names have no upper case, so any is a slip.
 fn lower(name: &str) -> Arc<str> {
     name.to_ascii_lowercase().into()
 }
 
-fn ip(text: &str) -> Result<IpAddr, String> {
-    let address = text
-        .parse()
-        .map_err(|_| format!("{text:?} is not an IP address"));
-    address.map(|address: IpAddr| address.to_canonical())
+fn ip(text: &str) -> Result<IpAddr, ValueError<'_>> {
+    let address: IpAddr = text.parse().map_err(|_| ValueError::Address(text))?;
+    Ok(address.to_canonical())
 }
 
-fn cluster_ip(text: &str) -> Result<Option<IpAddr>, String> {
-    if text.is_empty() || text.eq_ignore_ascii_case("None") {
-        Ok(None)
-    } else {
-        ip(text).map(Some)
-    }
+fn seconds(text: &str) -> Result<u32, ValueError<'_>> {
+    text.parse().map_err(|_| ValueError::Seconds(text))
 }
 
-fn is_tcp(text: &str) -> Result<bool, String> {
+fn is_tcp(text: &str) -> Result<bool, ValueError<'_>> {
     match &*text.to_ascii_uppercase() {
         "TCP" | "" => Ok(true),
         "UDP" | "SCTP" => Ok(false),
-        _ => Err(format!(
-            "{text:?} is not TCP, UDP or SCTP; was appProtocol meant?"
-        )),
+        _ => Err(ValueError::Protocol(text)),
     }
 }

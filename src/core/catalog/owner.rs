@@ -2,7 +2,13 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use super::{Claim, Claims, Endpoint, Pod, Slice};
+use super::{
+    claim::{Claim, Claims},
+    service::{Endpoint, Pod, Slice},
+};
+
+const FOREIGN_POD: &str = "the address belongs to a pod of another namespace";
+const FORMER_POD: &str = "its pod is terminating, and another has the address";
 
 /// One endpoint of one slice.
 #[derive(Clone, Debug)]
@@ -11,7 +17,7 @@ pub struct Listing {
     pub index: usize,
 }
 
-/// Who has an address.
+/// The pods that have an address.
 ///
 /// A pod takes declarations only from its own namespace, or any tenant could break another's
 /// Kafka with a hand-written slice. And while a terminating pod and its successor are both listed
@@ -20,65 +26,73 @@ pub struct Listing {
 struct Owners<'a> {
     /// Terminating pods, if a live one has the address too.
     former: HashSet<&'a Pod>,
-    homes: HashSet<&'a Arc<str>>,
+    /// The namespaces of the pods that count.
+    namespaces: HashSet<&'a Arc<str>>,
 }
 
 /// The claims on `port`, out of all the listings of one IP address.
 pub fn claims(listings: &[Listing], port: u16) -> Claims<'_> {
     let owners = Owners::of(listings);
-    let speakers = listings
+    let all: Vec<_> = listings
         .iter()
-        .filter(|listing| owners.objection(listing).is_none());
-    let all: Vec<_> = speakers.flat_map(|listing| listing.claims(port)).collect();
-    let contested = owners.homes.len() > 1
-        && all
-            .windows(2)
-            .any(|pair| pair[0].object.namespace != pair[1].object.namespace);
-    Claims { all, contested }
+        .filter(|listing| owners.objection(listing).is_none())
+        .flat_map(|listing| listing.claims(port))
+        .collect();
+    let spans_namespaces = all
+        .iter()
+        .any(|claim| claim.object.namespace != all[0].object.namespace);
+    Claims {
+        all,
+        contested: owners.namespaces.len() > 1 && spans_namespaces,
+    }
 }
 
 /// The claims that do not count, each with the reason.
 pub fn silenced(listings: &[Listing], port: u16) -> Vec<(Claim<'_>, &'static str)> {
     let owners = Owners::of(listings);
-    let each = listings
-        .iter()
-        .filter_map(|listing| Some((listing, owners.objection(listing)?)));
-    each.flat_map(|(listing, why)| listing.claims(port).map(move |claim| (claim, why)))
-        .collect()
+    let mut silenced = Vec::new();
+    for listing in listings {
+        if let Some(why) = owners.objection(listing) {
+            silenced.extend(listing.claims(port).map(|claim| (claim, why)));
+        }
+    }
+    silenced
 }
 
 impl<'a> Owners<'a> {
     fn of(listings: &'a [Listing]) -> Self {
-        let trusted = || {
-            listings
-                .iter()
-                .filter(|it| !it.names_foreign_pod())
-                .map(Listing::endpoint)
-        };
-        let pods = || trusted().filter_map(|endpoint| endpoint.pod.as_ref());
+        let endpoints = listings
+            .iter()
+            .filter(|listing| !listing.names_foreign_pod())
+            .map(Listing::endpoint);
+        let pods = endpoints
+            .clone()
+            .filter_map(|endpoint| endpoint.pod.as_ref());
         // Slices are updated one by one, so a pod is terminating as soon as any of them says so.
-        let terminating = trusted().filter(|endpoint| endpoint.terminating);
-        let mut former: HashSet<_> = terminating.filter_map(|it| it.pod.as_ref()).collect();
-        if pods().all(|pod| former.contains(pod)) {
+        let mut former: HashSet<_> = endpoints
+            .filter(|endpoint| endpoint.terminating)
+            .filter_map(|endpoint| endpoint.pod.as_ref())
+            .collect();
+        let has_live_pod = pods.clone().any(|pod| !former.contains(pod));
+        if !has_live_pod {
             former.clear();
         }
-        let homes = pods()
+        let namespaces = pods
             .filter(|pod| !former.contains(pod))
-            .map(|it| &it.name.namespace)
+            .map(|pod| &pod.name.namespace)
             .collect();
-        Self { former, homes }
+        Self { former, namespaces }
     }
 
+    /// Why a listing's claims do not count. `None` if they do.
     fn objection(&self, listing: &Listing) -> Option<&'static str> {
-        const FOREIGN: &str = "the address belongs to a pod of another namespace";
         match &listing.endpoint().pod {
-            Some(_) if listing.names_foreign_pod() => Some(FOREIGN),
-            Some(pod) => self
-                .former
-                .contains(pod)
-                .then_some("its pod is terminating, and another has the address"),
-            None if self.homes.is_empty() => None,
-            None => (!self.homes.contains(&listing.slice.name.namespace)).then_some(FOREIGN),
+            Some(_) if listing.names_foreign_pod() => Some(FOREIGN_POD),
+            Some(pod) if self.former.contains(pod) => Some(FORMER_POD),
+            Some(_) => None,
+            None if self.namespaces.is_empty() => None,
+            None if self.namespaces.contains(&listing.slice.name.namespace) => None,
+            None => Some(FOREIGN_POD),
         }
     }
 }
@@ -88,16 +102,15 @@ impl Listing {
         &self.slice.endpoints[self.index]
     }
 
-    fn claims(&self, port: u16) -> impl Iterator<Item = Claim<'_>> {
+    fn claims(&self, number: u16) -> impl Iterator<Item = Claim<'_>> {
         self.slice
             .ports
             .iter()
-            .filter(move |it| it.number == port)
-            .map(|it| self.slice.claim(it))
+            .filter(move |port| port.number == number)
+            .map(|port| Claim::of_slice(&self.slice, port))
     }
 
     fn names_foreign_pod(&self) -> bool {
-        let pod = self.endpoint().pod.as_ref();
-        pod.is_some_and(|pod| pod.name.namespace != self.slice.name.namespace)
+        matches!(&self.endpoint().pod, Some(pod) if pod.name.namespace != self.slice.name.namespace)
     }
 }

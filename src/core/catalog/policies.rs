@@ -2,22 +2,17 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use imbl::OrdMap;
-
-use super::{Catalog, Change, Name, Object, Workload};
+use super::{
+    index::{Catalog, Index, NamespaceFirst},
+    name::Name,
+    objects::Object,
+    running::Workload,
+    update::Change,
+};
 use crate::core::access::{AccessPolicy, PodPolicies, PodProfile};
 
-/// A name that sorts by its namespace first.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct InNamespace {
-    namespace: Arc<str>,
-    name: Arc<str>,
-}
-
-pub(super) type ByNamespace<T> = OrdMap<InNamespace, Arc<Vec<Arc<T>>>>;
-
 impl Catalog {
-    /// Those of every namespace.
+    /// The policies of every namespace.
     pub fn policies(&self) -> impl Iterator<Item = &AccessPolicy> {
         self.policies
             .values()
@@ -32,7 +27,7 @@ impl Catalog {
         within(&self.policies, namespace)
     }
 
-    /// The running pods of a namespace. A sidecar's catalog has none, since it is told no labels.
+    /// The running pods of a namespace. A sidecar's catalog has none, since it is sent no labels.
     pub fn pods_in<'a>(
         &'a self,
         namespace: &'a str,
@@ -43,21 +38,20 @@ impl Catalog {
 
     /// The profile of the running pod that has this name.
     pub fn profile_of(&self, pod: &Name) -> Option<&PodProfile> {
-        let same_name = self.profiles.get(&InNamespace::from(pod))?;
+        let same_name = self.profiles.get(&NamespaceFirst::from(pod))?;
         same_name.iter().find_map(|pod| pod.profile.as_deref())
     }
 
-    /// The policies of the running pod that has this name and, if that is given, this UID.
+    /// The policies of the running pod that has this name and, if one is given, this UID.
     pub fn policies_of(&self, pod: &Name, uid: Option<&str>) -> Option<PodPolicies> {
-        let mut profiles = self
-            .profiles
-            .get(&InNamespace::from(pod))?
+        let same_name = self.profiles.get(&NamespaceFirst::from(pod))?;
+        let profile = same_name
             .iter()
-            .flat_map(|pod| &pod.profile);
-        let profile = profiles.find(|profile| {
-            uid.zip(profile.uid.as_deref())
-                .is_none_or(|(wanted, own)| wanted == own)
-        })?;
+            .filter_map(|pod| pod.profile.as_deref())
+            .find(|profile| match (uid, profile.uid.as_deref()) {
+                (Some(wanted), Some(own)) => wanted == own,
+                _ => true,
+            })?;
         Some(PodPolicies::select(
             self.policies_in(&pod.namespace),
             profile,
@@ -83,7 +77,7 @@ impl Catalog {
 }
 
 impl Workload {
-    /// The policies that select it in `catalog`.
+    /// The policies that select this pod in `catalog`.
     pub fn policies(&self, catalog: &Catalog) -> Option<PodPolicies> {
         let profile = self.profile.as_deref()?;
         Some(PodPolicies::select(
@@ -93,20 +87,11 @@ impl Workload {
     }
 }
 
-impl From<&Name> for InNamespace {
-    fn from(Name { name, namespace }: &Name) -> Self {
-        Self {
-            namespace: namespace.clone(),
-            name: name.clone(),
-        }
-    }
-}
-
 fn within<'a, T>(
-    index: &'a ByNamespace<T>,
+    index: &'a Index<NamespaceFirst, Arc<T>>,
     namespace: &'a str,
 ) -> impl Iterator<Item = &'a Arc<T>> {
-    let first = InNamespace {
+    let first = NamespaceFirst {
         namespace: namespace.into(),
         name: "".into(),
     };

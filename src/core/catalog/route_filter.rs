@@ -1,32 +1,51 @@
-//! What a route's rule asks for besides a backend: filters, timeouts and retries.
+//! What a route's rule asks for: backends, filters, timeouts and retries.
 //!
 //! Each text here has been checked, also when it comes from the controller, so none can add a line
 //! or a word to a head.
 
-use std::{ops::Deref, time::Duration};
+use std::{fmt, ops::Deref, str::FromStr, time::Duration};
 
-use serde::{Deserialize, Serialize};
-
-use super::http_route::BackendRef;
+use super::name::Name;
 use crate::core::model::named_enum;
 
-/// Declares a text that only holds bytes for which `$is_allowed` is true.
-macro_rules! checked_text {
-    ($(#[$meta:meta])* $name:ident, $what:literal, $is_allowed:expr) => {
-        $(#[$meta])*
-        #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        #[serde(try_from = "String")]
-        pub struct $name(Box<str>);
+/// A text that may not stand in an HTTP head where a route would put it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{text:?} is not {expected}")]
+pub struct InvalidText {
+    text: String,
+    expected: &'static str,
+}
 
+/// Declares a type that holds only texts for which `$is_allowed` is true.
+macro_rules! checked_text {
+    ($(#[$meta:meta])* $name:ident, $expected:literal, $is_allowed:expr) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        pub struct $name {
+            text: Box<str>,
+        }
+
+        impl FromStr for $name {
+            type Err = InvalidText;
+
+            fn from_str(text: &str) -> Result<Self, InvalidText> {
+                let is_allowed: fn(&str) -> bool = $is_allowed;
+                if !is_allowed(text) {
+                    return Err(InvalidText {
+                        text: text.to_owned(),
+                        expected: $expected,
+                    });
+                }
+                Ok(Self { text: text.into() })
+            }
+        }
+
+        // BRIDGE: in tools/explain/request.rs, write `.parse()` for `.to_owned().try_into()`.
         impl TryFrom<String> for $name {
             type Error = String;
 
             fn try_from(text: String) -> Result<Self, String> {
-                let is_allowed: fn(&str) -> bool = $is_allowed;
-                match is_allowed(&text) {
-                    true => Ok(Self(text.into())),
-                    false => Err(format!("{text:?} is not {}", $what)),
-                }
+                text.parse().map_err(|error: InvalidText| error.to_string())
             }
         }
 
@@ -34,7 +53,7 @@ macro_rules! checked_text {
             type Target = str;
 
             fn deref(&self) -> &str {
-                &self.0
+                &self.text
             }
         }
     };
@@ -51,7 +70,7 @@ checked_text!(FieldValue, "a field's value", |text| {
         .all(|byte| byte == b'\t' || !byte.is_ascii_control())
 });
 checked_text!(
-    /// It may have a port.
+    /// A host's name, with or without a port.
     Hostname,
     "a host's name",
     |text| {
@@ -60,7 +79,7 @@ checked_text!(
     }
 );
 checked_text!(
-    /// It may be empty.
+    /// A percent-encoded path, which may be empty.
     PathText,
     "a path that begins with / and is percent-encoded",
     |text| {
@@ -75,8 +94,18 @@ checked_text!(
     |text| text.bytes().all(|byte| byte.is_ascii_graphic() && !b"#\"<>`".contains(&byte))
 );
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+/// An entry of a rule's `backendRefs`, or the target of a mirror.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BackendRef {
+    pub name: Name,
+    /// The backend's kind, if that is not Service.
+    pub other_kind: Option<Box<str>>,
+    pub port: Option<u16>,
+    pub weight: u32,
+    pub filters: Vec<Filter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Filter {
     RequestHeaders(HeaderModifier),
     ResponseHeaders(HeaderModifier),
@@ -86,28 +115,26 @@ pub enum Filter {
     Cors(Box<Cors>),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HeaderModifier {
     pub remove: Vec<Token>,
     pub set: Vec<Field>,
     pub add: Vec<Field>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Field {
     pub name: Token,
     pub value: FieldValue,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Redirect {
     pub scheme: Option<Scheme>,
     pub hostname: Option<Hostname>,
     pub port: Option<u16>,
     pub path: Option<PathModifier>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub query: Option<SuffixText>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fragment: Option<SuffixText>,
     pub status: u16,
 }
@@ -119,33 +146,30 @@ named_enum! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rewrite {
     pub hostname: Option<Hostname>,
     pub path: Option<PathModifier>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub query: Option<SuffixText>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PathModifier {
     Full(PathText),
-    /// It replaces the prefix that has matched.
+    /// Replaces the prefix that has matched.
     Prefix(PathText),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mirror {
     pub backend: BackendRef,
     pub numerator: u32,
     pub denominator: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cors {
-    /// In lower case. Each is `*`, or a scheme and a host that may begin with `*`.
+    /// Each origin is in lower case, and is `*`, or a scheme and a host that may begin with `*`.
     pub origins: Vec<Box<str>>,
     pub allows_credentials: bool,
     pub methods: Vec<Token>,
@@ -154,20 +178,19 @@ pub struct Cors {
     pub max_age: u32,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Timeouts {
-    /// For the whole exchange, with all its retries.
+    /// The limit for the whole exchange, with all its retries.
     pub request: Option<Duration>,
-    /// For each attempt.
+    /// The limit for each attempt.
     pub backend_request: Option<Duration>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Retry {
-    /// The statuses that call for one. A lost connection and a timeout always do.
+    /// The statuses that call for a retry. A lost connection and a timeout always do.
     pub codes: Vec<u16>,
-    /// How many may follow the first attempt.
+    /// How many attempts may follow the first.
     pub attempts: u8,
     pub backoff: Duration,
 }
@@ -201,6 +224,16 @@ impl Scheme {
         match self {
             Self::Http => 80,
             Self::Https => 443,
+        }
+    }
+}
+
+/// Writes `NAMESPACE/NAME:PORT`.
+impl fmt::Display for BackendRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.port {
+            Some(port) => write!(f, "{}:{port}", self.name),
+            None => self.name.fmt(f),
         }
     }
 }

@@ -4,9 +4,14 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     net::{IpAddr, SocketAddr},
+    sync::Arc,
 };
 
-use super::{Claim, Endpoint, Group, Kind, Name, Port, Slice, Source, TrafficPolicy, manifest};
+use super::{
+    claim::Claim,
+    name::Name,
+    service::{Endpoint, Kind, Port, SERVICE_LABEL, Service, Slice, Source, TrafficPolicy},
+};
 
 /// One port of a Service, joined with its slices by the port's name.
 #[derive(Clone, Copy, Debug)]
@@ -14,7 +19,21 @@ pub struct ServicePort<'a> {
     pub service: &'a Name,
     pub name: &'a str,
     pub number: u16,
-    pub(super) group: &'a Group,
+    group: &'a Group,
+}
+
+/// The Services and slices that go under one Service name.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Group {
+    pub services: Vec<Arc<Service>>,
+    pub slices: Vec<Arc<Slice>>,
+}
+
+/// An endpoint, with its address and the number that its slice gives a Service's port.
+#[derive(Clone, Copy)]
+pub(super) struct ListedEndpoint<'a> {
+    pub address: SocketAddr,
+    pub endpoint: &'a Endpoint,
 }
 
 impl<'a> ServicePort<'a> {
@@ -22,7 +41,7 @@ impl<'a> ServicePort<'a> {
     pub fn claims(self) -> Vec<Claim<'a>> {
         let listed: Vec<_> = self
             .slice_ports()
-            .map(|(slice, port)| slice.claim(port))
+            .map(|(slice, port)| Claim::of_slice(slice, port))
             .collect();
         if !listed.is_empty() {
             return listed;
@@ -37,19 +56,11 @@ impl<'a> ServicePort<'a> {
         self.own_ports().map(claim).collect()
     }
 
-    /// The Service's values that a slice which lists the port does not repeat.
+    /// The Service's `appProtocol` values that a slice which lists the port does not repeat.
     pub fn overruled(self) -> impl Iterator<Item = &'a str> {
-        let values = self
-            .own_ports()
-            .filter_map(|port| port.app_protocol.as_deref());
-        values.filter(move |value| {
-            let repeats = |port: &Port| {
-                port.app_protocol
-                    .as_ref()
-                    .is_some_and(|it| it.eq_ignore_ascii_case(value))
-            };
-            !self.slice_ports().all(|(_, port)| repeats(port))
-        })
+        self.own_ports()
+            .filter_map(|port| port.app_protocol.as_deref())
+            .filter(move |value| !self.slice_ports().all(|(_, port)| declares(port, value)))
     }
 
     /// Why no slice lists this port, unless the Service simply has no pods.
@@ -62,13 +73,16 @@ impl<'a> ServicePort<'a> {
         } = self;
         if group.slices.is_empty() {
             return Some(format!(
-                "no EndpointSlice has the label {} of Service {service}",
-                manifest::SERVICE_LABEL
+                "no EndpointSlice has the label {SERVICE_LABEL} of Service {service}"
             ));
         }
         let has_pods = group.slices.iter().any(|slice| !slice.endpoints.is_empty());
-        (has_pods && self.slice_ports().next().is_none())
-            .then(|| format!("no EndpointSlice of Service {service} has a TCP port named {name:?}"))
+        if has_pods && self.slice_ports().next().is_none() {
+            return Some(format!(
+                "no EndpointSlice of Service {service} has a TCP port named {name:?}"
+            ));
+        }
+        None
     }
 
     pub fn has_slices(self) -> bool {
@@ -78,31 +92,30 @@ impl<'a> ServicePort<'a> {
     /// Each endpoint once, in address order, and whether it is ready.
     pub fn endpoints(self) -> BTreeMap<SocketAddr, bool> {
         let mut endpoints = BTreeMap::new();
-        for (address, endpoint) in self.listed() {
+        for ListedEndpoint { address, endpoint } in self.listed() {
             *endpoints.entry(address).or_default() |= endpoint.ready;
         }
         endpoints
     }
 
-    /// Of two Services with one name, each has its wishes granted, whatever their order.
+    /// The Service's traffic policy. If two Services have one name, each gets what it asks for.
     pub fn policy(self) -> TrafficPolicy {
-        self.group
-            .services
-            .iter()
-            .fold(TrafficPolicy::default(), |all, it| TrafficPolicy {
-                is_headless: all.is_headless || it.policy.is_headless,
-                is_pinned: all.is_pinned || it.policy.is_pinned,
-                is_local: all.is_local || it.policy.is_local,
-                affinity: all.affinity.max(it.policy.affinity),
-            })
+        let mut merged = TrafficPolicy::default();
+        for service in &self.group.services {
+            merged.is_headless |= service.policy.is_headless;
+            merged.is_pinned |= service.policy.is_pinned;
+            merged.is_local |= service.policy.is_local;
+            merged.affinity = merged.affinity.max(service.policy.affinity);
+        }
+        merged
     }
 
-    pub(super) fn listed(self) -> impl Iterator<Item = (SocketAddr, &'a Endpoint)> {
+    pub(super) fn listed(self) -> impl Iterator<Item = ListedEndpoint<'a>> {
         self.slice_ports().flat_map(|(slice, port)| {
-            slice
-                .endpoints
-                .iter()
-                .map(|it| ((it.address, port.number).into(), it))
+            slice.endpoints.iter().map(|endpoint| ListedEndpoint {
+                address: SocketAddr::new(endpoint.address, port.number),
+                endpoint,
+            })
         })
     }
 
@@ -121,7 +134,7 @@ impl<'a> ServicePort<'a> {
             .services
             .iter()
             .flat_map(|service| &service.ports);
-        ports.filter(move |port| (&*port.name, port.number) == (self.name, self.number))
+        ports.filter(move |port| &*port.name == self.name && port.number == self.number)
     }
 
     fn slice_ports(self) -> impl Iterator<Item = (&'a Slice, &'a Port)> {
@@ -139,4 +152,34 @@ impl fmt::Display for ServicePort<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.service, self.number)
     }
+}
+
+impl Group {
+    /// The ports of the Services, or of the slices where there is no Service, in order.
+    pub fn ports<'a>(&'a self, service: &'a Name) -> impl Iterator<Item = ServicePort<'a>> {
+        let key = |port: &'a Port| (port.number, &*port.name);
+        let ports: BTreeSet<_> = if self.services.is_empty() {
+            self.slices
+                .iter()
+                .flat_map(|slice| &slice.ports)
+                .map(key)
+                .collect()
+        } else {
+            self.services
+                .iter()
+                .flat_map(|service| &service.ports)
+                .map(key)
+                .collect()
+        };
+        ports.into_iter().map(move |(number, name)| ServicePort {
+            service,
+            name,
+            number,
+            group: self,
+        })
+    }
+}
+
+fn declares(port: &Port, app_protocol: &str) -> bool {
+    matches!(&port.app_protocol, Some(declared) if declared.eq_ignore_ascii_case(app_protocol))
 }

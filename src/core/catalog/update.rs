@@ -2,14 +2,19 @@
 
 use std::sync::Arc;
 
-use imbl::OrdMap;
+use super::{
+    index::{Catalog, Index},
+    name::Name,
+    objects::Object,
+    owner::Listing,
+    service_port::Group,
+};
 
-use super::{Catalog, Group, Name, Object, owner::Listing};
-
-/// A new version of an object is the old one removed and the new one added.
+/// One update of a catalog. A new version of an object is the old one removed and the new one
+/// added.
 #[derive(Debug, Default)]
 pub struct Change {
-    /// The very objects that were added, not equal ones.
+    /// These must be the very objects that were added, since they are found by pointer.
     pub removed: Vec<Object>,
     pub added: Vec<Object>,
 }
@@ -86,17 +91,17 @@ impl Catalog {
     fn remove(&mut self, object: &Object) {
         match object {
             Object::Service(service) => {
-                let is_other = |it: &_| !Arc::ptr_eq(it, service);
+                let is_other = |other: &_| !Arc::ptr_eq(other, service);
                 for ip in &service.cluster_ips {
                     retain(&mut self.cluster_ips, *ip, is_other);
                 }
                 self.edit_group(&service.name, |group| group.services.retain(is_other));
             }
             Object::Slice(slice) => {
-                let is_other = |it: &_| !Arc::ptr_eq(it, slice);
+                let is_other = |other: &_| !Arc::ptr_eq(other, slice);
                 for endpoint in &slice.endpoints {
-                    retain(&mut self.listings, endpoint.address, |it| {
-                        is_other(&it.slice)
+                    retain(&mut self.listings, endpoint.address, |listing| {
+                        is_other(&listing.slice)
                     });
                 }
                 if let Some(service) = &slice.service {
@@ -105,8 +110,8 @@ impl Catalog {
             }
             Object::Route(route) => {
                 for service in route.services() {
-                    retain(&mut self.routes, service.clone(), |it| {
-                        !Arc::ptr_eq(it, route)
+                    retain(&mut self.routes, service.clone(), |other| {
+                        !Arc::ptr_eq(other, route)
                     });
                 }
             }
@@ -133,10 +138,8 @@ impl Catalog {
     }
 }
 
-type Index<K, T> = OrdMap<K, Arc<Vec<T>>>;
-
 fn push<K: Ord + Clone, T: Clone>(index: &mut Index<K, T>, key: K, item: T) {
-    // Nearly every key has one.
+    // Nearly every key has only one item.
     let items = index
         .entry(key)
         .or_insert_with(|| Arc::new(Vec::with_capacity(1)));

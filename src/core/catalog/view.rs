@@ -1,4 +1,4 @@
-//! The part of a catalog that decides for one address, which is all that a sidecar is told.
+//! The part of a catalog that decides for one address, which is all that a sidecar is sent.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -6,9 +6,17 @@ use std::{
     sync::Arc,
 };
 
-use super::{Catalog, Change, Endpoint, Name, Object, Service, Slice, http_route::HttpRoute};
+use super::{
+    http_route::HttpRoute,
+    index::Catalog,
+    name::Name,
+    objects::Object,
+    service::{Endpoint, Service, Slice},
+    update::Change,
+};
 
-/// Of a Service and its routes' backends together. An answer with more would be too large to send.
+/// The most endpoints in one view, of a Service and its routes' backends together. A view with more
+/// would be too large to send.
 pub const MAX_ENDPOINTS: usize = 10_000;
 /// A slice can list an address for a pod and for its predecessors. Each listing comes as a slice of
 /// its own, so that the pod can [pick its own](Object::speaks_for). Past this many they come as
@@ -18,30 +26,24 @@ const MAX_SEPARATE_LISTINGS: usize = 8;
 /// The objects that decide for one address.
 pub struct AddressView {
     pub objects: Vec<Object>,
-    /// False for a Service with too many, which is left to kube-proxy.
+    /// False for a Service with too many endpoints, which is left to kube-proxy.
     pub has_endpoints: bool,
 }
 
 impl Catalog {
     /// Returns objects that give the same decisions for `ip` as the whole catalog does.
     ///
-    /// Those for a pod's address leave out every other endpoint, so they do not change when
+    /// The view of a pod's address leaves out every other endpoint, so it does not change when
     /// another pod comes or goes.
     pub fn view(&self, ip: IpAddr) -> AddressView {
         let mut view = match self.cluster_ips.get(&ip) {
             Some(services) => self.cluster_ip_view(services),
             None => self.pod_view(ip),
         };
-        // An updated slice moves to the end of its list, which is no news.
+        // An updated slice moves to the end of its list, and that must not change the view.
         view.objects
             .sort_by(|one, other| one.name().cmp(other.name()));
         view
-    }
-
-    /// The name that [`Self::view`] had in the first release.
-    #[doc(hidden)]
-    pub fn excerpt(&self, ip: IpAddr) -> AddressView {
-        self.view(ip)
     }
 
     fn cluster_ip_view(&self, services: &[Arc<Service>]) -> AddressView {
@@ -63,12 +65,12 @@ impl Catalog {
                 .map(Object::Service),
         );
         objects.extend(slices().cloned().map(Object::Slice));
-        if endpoints().nth(MAX_ENDPOINTS).is_some() {
-            return AddressView {
+        if endpoints().count() > MAX_ENDPOINTS {
+            let whole = AddressView {
                 objects,
                 has_endpoints: true,
-            }
-            .without_endpoints();
+            };
+            return whole.without_endpoints();
         }
         let ips: BTreeSet<_> = endpoints().map(|endpoint| endpoint.address).collect();
         let workloads = ips.into_iter().filter_map(|ip| self.workload_at(ip));
@@ -88,56 +90,34 @@ impl Catalog {
         })
     }
 
-    /// [`Self::view`], for a sidecar that has only [basic routes](Self::basic_route).
-    pub fn basic_view(&self, ip: IpAddr) -> AddressView {
-        let mut view = self.view(ip);
-        let Some(service) = self.service_at(ip) else {
-            return view;
-        };
-        view.objects.retain_mut(|object| {
-            let Object::Route(route) = object else {
-                return true;
-            };
-            *route = self.basic_route(route, service).into();
-            !route.parents.is_empty()
-        });
-        view
-    }
-
     fn pod_view(&self, ip: IpAddr) -> AddressView {
-        let listings = self.listings.get(&ip).map_or(&[][..], |listings| listings);
+        let listings = self.listings_at(ip);
         let mut objects = Vec::new();
         let mut services = BTreeSet::new();
         for same_slice in listings.chunk_by(|one, next| Arc::ptr_eq(&one.slice, &next.slice)) {
             let slice = &same_slice[0].slice;
-            let mut seen = HashSet::new();
-            let endpoints = same_slice.iter().map(|listing| listing.endpoint());
-            let endpoints: Vec<_> = endpoints
-                .filter(|each| seen.insert(*each))
-                .cloned()
-                .collect();
-            if endpoints.len() <= MAX_SEPARATE_LISTINGS {
-                objects.extend(
-                    endpoints
-                        .into_iter()
-                        .map(|one| slice.with_endpoints(vec![one])),
-                );
-            } else {
+            let endpoints = distinct(same_slice.iter().map(|listing| listing.endpoint()));
+            if endpoints.len() > MAX_SEPARATE_LISTINGS {
                 objects.push(slice.with_endpoints(endpoints));
+            } else {
+                for endpoint in endpoints {
+                    objects.push(slice.with_endpoints(vec![endpoint]));
+                }
             }
             services.extend(&slice.service);
         }
         // The Services do not decide, but are where the declarations are edited.
-        let groups = services
-            .into_iter()
-            .filter_map(|name| self.groups.get(name));
-        objects.extend(
-            groups
-                .flat_map(|group| &group.services)
-                .cloned()
-                .map(Object::Service),
-        );
-        objects.extend(self.workload_at(ip).cloned().map(Object::Member));
+        for name in services {
+            objects.extend(
+                self.services_named(name)
+                    .iter()
+                    .cloned()
+                    .map(Object::Service),
+            );
+        }
+        if let Some(workload) = self.workload_at(ip) {
+            objects.push(Object::Member(workload.clone()));
+        }
         AddressView {
             objects,
             has_endpoints: true,
@@ -160,10 +140,10 @@ impl Catalog {
                 Object::Member(workload) => touched.extend(&workload.ips),
             }
         }
-        let names = self.services_touched_by(change);
-        let groups = names.into_iter().filter_map(|name| self.groups.get(name));
-        let services = groups.flat_map(|group| &group.services);
-        touched.extend(services.flat_map(|service| &service.cluster_ips));
+        for name in self.services_touched_by(change) {
+            let services = self.services_named(name).iter();
+            touched.extend(services.flat_map(|service| &service.cluster_ips));
+        }
         touched
     }
 
@@ -224,7 +204,7 @@ impl Slice {
 }
 
 impl Object {
-    /// Whether this, from the view of one of a pod's own addresses, is about that pod. Until its
+    /// Whether an object in the view of a pod's own address is about that pod. Until its
     /// slices catch up, the address is still listed for the pod that had it before.
     pub fn speaks_for(&self, namespace: &str, uid: &str) -> bool {
         let Self::Slice(slice) = self else {
@@ -237,4 +217,17 @@ impl Object {
         let mut uids = pods.filter_map(|pod| pod.uid.as_deref());
         &*slice.name.namespace == namespace && uids.all(|listed| listed == uid)
     }
+}
+
+/// Copies each endpoint once, in the order in which they first come.
+fn distinct<'a>(endpoints: impl Iterator<Item = &'a Endpoint>) -> Vec<Endpoint> {
+    let mut seen = HashSet::new();
+    let mut distinct = Vec::new();
+    for endpoint in endpoints {
+        let is_new = seen.insert(endpoint);
+        if is_new {
+            distinct.push(endpoint.clone());
+        }
+    }
+    distinct
 }

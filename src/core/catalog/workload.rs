@@ -1,10 +1,11 @@
-//! A pod, or the pods that a workload would make. The proxy reads neither; its tools do.
+//! A pod, or the template of the pods that a workload would make.
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use super::manifest::{Entry, is_built_in};
+use super::entry::{Entry, is_built_in};
 use crate::core::{model::parse_port, yaml::Node};
 
+/// A Pod object, or the pod template inside a workload.
 #[derive(Clone, Copy)]
 pub struct Template<'a>(pub &'a Node);
 
@@ -24,57 +25,66 @@ pub fn path_to_pod(kind: &str) -> Option<&'static [&'static str]> {
 }
 
 impl<'a> Template<'a> {
+    /// Finds the pod in an object. `None` for a kind that has no pod.
     pub fn of(entry: Entry<'a>) -> Option<Self> {
-        entry
-            .node
-            .at(path_to_pod(entry.kind).filter(|_| is_built_in(entry.group))?)
-            .map(Self)
+        if !is_built_in(entry.group) {
+            return None;
+        }
+        entry.node.at(path_to_pod(entry.kind)?).map(Self)
     }
 
-    /// Its `labels` or its `annotations`.
+    /// The pod's `labels` or `annotations`, as `key` says.
     pub fn metadata(self, key: &str) -> BTreeMap<String, String> {
-        self.0
-            .at(&["metadata", key])
-            .map(Node::strings)
-            .unwrap_or_default()
+        match self.at(&["metadata", key]) {
+            Some(mapping) => mapping.strings(),
+            None => BTreeMap::new(),
+        }
     }
 
+    /// The init containers, and then the others.
     pub fn containers(self) -> impl Iterator<Item = &'a Node> {
-        let lists = ["initContainers", "containers"].into_iter();
-        lists
-            .filter_map(move |key| self.0.at(&["spec", key]))
+        ["initContainers", "containers"]
+            .into_iter()
+            .filter_map(move |key| self.at(&["spec", key]))
             .flat_map(Node::items)
     }
 
     /// Each TCP container port's name, which may be empty, and its number.
     pub fn ports(self) -> Vec<(String, u16)> {
-        let text = |node: &'a Node, key| node.at(&[key]).and_then(Node::as_str);
-        let all = self
-            .containers()
-            .filter_map(|it| it.at(&["ports"]))
-            .flat_map(Node::items);
-        let tcp =
-            all.filter(|it| text(it, "protocol").is_none_or(|it| it.eq_ignore_ascii_case("TCP")));
-        tcp.filter_map(|it| {
-            Some((
-                text(it, "name").unwrap_or_default().to_owned(),
-                parse_port(text(it, "containerPort")?).ok()?,
-            ))
-        })
-        .collect()
+        self.containers()
+            .filter_map(|container| container.at(&["ports"]))
+            .flat_map(Node::items)
+            .filter_map(tcp_port)
+            .collect()
     }
 
     pub fn ips(self) -> Vec<IpAddr> {
         let listed = self
-            .0
             .at(&["status", "podIPs"])
             .into_iter()
             .flat_map(Node::items);
-        let nodes = listed
-            .filter_map(|it| it.at(&["ip"]))
-            .chain(self.0.at(&["status", "podIP"]));
-        nodes
-            .filter_map(|it| it.as_str()?.trim().parse().ok())
+        listed
+            .filter_map(|entry| entry.at(&["ip"]))
+            .chain(self.at(&["status", "podIP"]))
+            .filter_map(|ip| ip.as_str()?.trim().parse().ok())
             .collect()
     }
+
+    fn at(self, keys: &[&str]) -> Option<&'a Node> {
+        let Self(pod) = self;
+        pod.at(keys)
+    }
+}
+
+/// Reads a container port's name and number. `None` for another protocol than TCP.
+fn tcp_port(port: &Node) -> Option<(String, u16)> {
+    let text = |key| port.at(&[key]).and_then(Node::as_str);
+    if !text("protocol")
+        .unwrap_or("TCP")
+        .eq_ignore_ascii_case("TCP")
+    {
+        return None;
+    }
+    let number = parse_port(text("containerPort")?).ok()?;
+    Some((text("name").unwrap_or_default().to_owned(), number))
 }

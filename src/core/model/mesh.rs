@@ -27,17 +27,25 @@ named_enum! {
 }
 
 named_enum! {
+    /// A version of the PROXY protocol.
     ProxyVersion {
         V1 = "v1",
         V2 = "v2",
     }
 }
 
-/// A service account, which is an identity but for its trust domain.
+/// A Kubernetes service account. With a trust domain, it makes a [`SpiffeId`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Account {
     pub namespace: Arc<str>,
     pub name: Arc<str>,
+}
+
+/// A workload's identity: `spiffe://TRUST_DOMAIN/ns/NAMESPACE/sa/NAME`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SpiffeId<'a> {
+    pub trust_domain: &'a str,
+    pub account: Account,
 }
 
 /// What discovery says of an address.
@@ -47,15 +55,16 @@ pub enum Peer {
     Plain(Plaintext),
 }
 
-/// What a hop has turned out to be.
+/// Whether an open hop has mutual TLS.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TlsStatus {
-    /// With the SPIFFE ID that the peer has proved.
+    /// The hop has mutual TLS, and this is the SPIFFE ID that the peer has proved.
     Mutual(Arc<str>),
     Plain(Plaintext),
 }
 
 impl Account {
+    /// The text of this account's [`SpiffeId`] in a trust domain.
     pub fn spiffe_id(&self, trust_domain: &str) -> String {
         format!(
             "spiffe://{trust_domain}/ns/{}/sa/{}",
@@ -63,17 +72,36 @@ impl Account {
         )
     }
 
-    /// The reverse. `None` for an ID of another form.
+    // BRIDGE: export `SpiffeId` from model/mod.rs, and have each caller of this use
+    // `SpiffeId::parse` and take `.account`.
     pub fn from_spiffe_id(id: &str) -> Option<Self> {
-        let (_trust_domain, path) = id.strip_prefix("spiffe://")?.split_once('/')?;
+        Some(SpiffeId::parse(id)?.account)
+    }
+}
+
+impl<'a> SpiffeId<'a> {
+    /// Parses the ID of a service account. `None` for an ID of another form.
+    pub fn parse(id: &'a str) -> Option<Self> {
+        let (trust_domain, path) = id.strip_prefix("spiffe://")?.split_once('/')?;
         let (namespace, rest) = path.strip_prefix("ns/")?.split_once('/')?;
-        let name = rest
-            .strip_prefix("sa/")
-            .filter(|name| !name.contains('/'))?;
-        Some(Self {
+        let name = rest.strip_prefix("sa/")?;
+        if name.contains('/') {
+            return None;
+        }
+        let account = Account {
             namespace: namespace.into(),
             name: name.into(),
+        };
+        Some(Self {
+            trust_domain,
+            account,
         })
+    }
+}
+
+impl fmt::Display for SpiffeId<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.account.spiffe_id(self.trust_domain))
     }
 }
 
@@ -113,8 +141,30 @@ impl fmt::Display for TlsStatus {
 /// Where a meshed pod prefers to take its tunnels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TunnelPort {
-    /// Its sidecar's own port, for all of the application's.
+    /// The sidecar's own port, for all of the application's.
     Mesh,
     /// The application's port, so that a NetworkPolicy sees what it would without the mesh.
     Application,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_identity_keeps_its_trust_domain() {
+        let text = "spiffe://example.org/ns/shop/sa/cart";
+        let id = SpiffeId::parse(text).unwrap();
+        assert_eq!(id.trust_domain, "example.org");
+        assert_eq!(id.account.to_string(), "shop/cart");
+        assert_eq!(id.to_string(), text);
+        assert_ne!(
+            Some(id),
+            SpiffeId::parse("spiffe://other.org/ns/shop/sa/cart")
+        );
+        assert_eq!(
+            SpiffeId::parse("spiffe://example.org/ns/shop/sa/cart/more"),
+            None
+        );
+    }
 }

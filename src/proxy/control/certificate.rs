@@ -1,4 +1,5 @@
-//! Gets a sidecar's certificate from the controller, and renews it. The key stays in the pod's memory.
+//! Gets a sidecar's certificate from the controller, and renews it. The key stays in the pod's
+//! memory.
 
 use std::{
     sync::Arc,
@@ -21,7 +22,7 @@ use crate::{
 /// How long after a request that has brought nothing the next is made.
 const RETRY: Duration = Duration::from_secs(10);
 
-/// What an identity is made of, in PEM.
+/// What an identity is made of, in PEM. `state.json` has it in this form.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Certified {
     chain: String,
@@ -36,7 +37,7 @@ pub struct CertificateManager {
     in_force: Option<Certified>,
     /// The key of the latest request.
     pending_key: Option<String>,
-    /// By the wall clock, which goes on while a machine is suspended.
+    /// This is a time of the wall clock, which goes on while a machine is suspended.
     renew_at: SystemTime,
     last_error: Option<String>,
 }
@@ -59,9 +60,13 @@ impl CertificateManager {
 
     /// Makes a request for the controller. Each certificate has a new key.
     pub(super) fn request(&mut self) -> Option<ClientMessage> {
-        let request = SigningRequest::generate()
-            .map_err(|error| self.fail(&format!("{error:#}")))
-            .ok()?;
+        let request = match SigningRequest::generate() {
+            Ok(request) => request,
+            Err(error) => {
+                self.fail(&format!("{error:#}"));
+                return None;
+            }
+        };
         self.pending_key = Some(request.key);
         self.renew_at = SystemTime::now() + RETRY;
         Some(ClientMessage::Sign {
@@ -87,22 +92,14 @@ impl CertificateManager {
         }
     }
 
-    /// Has the certificate that is in force trust other `roots`.
+    /// Makes the certificate that is in force trust other `roots`.
     pub(super) fn trust(&mut self, roots: &str) -> Result<()> {
-        let Some(earlier) = self
-            .in_force
-            .clone()
-            .filter(|earlier| earlier.roots != roots)
-        else {
+        let Some(earlier) = self.in_force.clone() else {
             return Ok(());
         };
-        // One that has expired is being replaced, and the next gets the roots.
-        if self
-            .identity
-            .load()
-            .as_ref()
-            .is_some_and(|identity| !identity.has_expired())
-        {
+        // A certificate that has expired is being replaced, and the next one gets the roots.
+        let is_valid = matches!(&*self.identity.load(), Some(identity) if !identity.has_expired());
+        if is_valid && earlier.roots != roots {
             self.install(Certified {
                 roots: roots.to_owned(),
                 ..earlier

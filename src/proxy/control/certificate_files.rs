@@ -2,14 +2,13 @@
 
 use std::{
     fs::File,
-    mem,
     path::PathBuf,
     sync::Arc,
     thread,
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
@@ -23,8 +22,6 @@ const POLL: Duration = Duration::from_millis(500);
 /// A bundle of all public CAs takes a quarter of this.
 const MAX_FILE_SIZE: usize = 1 << 20;
 
-/// The texts of some files, or why they cannot be read.
-type Contents = Result<Vec<String>, String>;
 /// Puts the files' texts in force, and says when they expire if they do.
 type Loader = Box<dyn Fn(&[String]) -> Result<Option<SystemTime>> + Send>;
 
@@ -42,12 +39,19 @@ pub struct Loaded<T> {
     pub expires: Option<SystemTime>,
 }
 
+/// The outcome of one reading of some files.
+#[derive(Clone, PartialEq, Eq)]
+enum Contents {
+    Texts(Vec<String>),
+    Unreadable { cause: String },
+}
+
 /// Files that are loaded together, such as a certificate and its key.
 struct WatchedFiles {
     paths: Vec<PathBuf>,
     load: Loader,
     expiry: Option<Gauge>,
-    /// What was last loaded, or complained of.
+    /// The contents that were last loaded, or logged as unusable.
     settled: Contents,
     last_read: Contents,
 }
@@ -69,17 +73,18 @@ impl CertificateFiles {
         });
         let texts = read(&paths)?;
         let expires = load(&texts).with_context(|| cannot_use(&paths))?;
-        let expiry = expires.map(|time| {
+        let mut expiry = None;
+        if let Some(time) = expires {
             let gauge = self.expiry_gauge(label);
             set_time(&gauge, time);
-            gauge
-        });
+            expiry = Some(gauge);
+        }
         self.watched.push(WatchedFiles {
             paths: paths.into(),
             load,
             expiry,
-            settled: Ok(texts.clone()),
-            last_read: Ok(texts),
+            settled: Contents::Texts(texts.clone()),
+            last_read: Contents::Texts(texts),
         });
         Ok(current)
     }
@@ -109,13 +114,11 @@ impl CertificateFiles {
         let poll = move || {
             while !stopped.is_cancelled() {
                 thread::sleep(POLL);
-                for cause in self
-                    .watched
-                    .iter_mut()
-                    .filter_map(|files| files.reload().err())
-                {
-                    error!("keeping the last good certificate: {cause}");
-                    self.errors.inc();
+                for files in &mut self.watched {
+                    if let Err(error) = files.reload() {
+                        error!("keeping the last good certificate: {error:#}");
+                        self.errors.inc();
+                    }
                 }
             }
         };
@@ -129,16 +132,26 @@ impl CertificateFiles {
 impl WatchedFiles {
     /// Loads a change once it has held still for one poll, since a certificate and its key may be
     /// written one after the other.
-    fn reload(&mut self) -> Result<(), String> {
-        let contents = read(&self.paths).map_err(|cause| format!("{cause:#}"));
-        let before = mem::replace(&mut self.last_read, contents);
-        if self.last_read != before || self.last_read == self.settled {
+    fn reload(&mut self) -> Result<()> {
+        let contents = match read(&self.paths) {
+            Ok(texts) => Contents::Texts(texts),
+            Err(error) => Contents::Unreadable {
+                cause: format!("{error:#}"),
+            },
+        };
+        if contents != self.last_read {
+            self.last_read = contents;
             return Ok(());
         }
-        self.settled = self.last_read.clone();
-        let expires = (self.load)(self.settled.as_ref()?)
-            .with_context(|| cannot_use(&self.paths))
-            .map_err(|cause| format!("{cause:#}"))?;
+        if contents == self.settled {
+            return Ok(());
+        }
+        self.settled = contents;
+        let texts = match &self.settled {
+            Contents::Texts(texts) => texts,
+            Contents::Unreadable { cause } => bail!("{cause}"),
+        };
+        let expires = (self.load)(texts).with_context(|| cannot_use(&self.paths))?;
         if let (Some(gauge), Some(time)) = (&self.expiry, expires) {
             set_time(gauge, time);
         }

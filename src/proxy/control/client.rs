@@ -15,19 +15,19 @@ use tokio_tungstenite::tungstenite::{self, Message};
 use tracing::{debug, info, warn};
 
 use super::{
-    CertificateManager, Guard, Subscriptions,
+    authorizer::Authorizer,
+    certificate::CertificateManager,
     dial::{WebSocket, connect},
     guards_file,
-    state::{State, StateFile},
-    subscriptions::AnswerKind,
+    state::{SavedState, StateFile},
+    subscriptions::{Subscriptions, ViewOutcome},
 };
 use crate::{
     core::{
         api::{
-            Answer, Caller, ClientMessage, HEARTBEAT, Hello, PodAccess, Roots, SILENCE,
-            ServerMessage,
+            Caller, ClientMessage, HEARTBEAT, Hello, PodAccess, Roots, SILENCE, ServerMessage, View,
         },
-        catalog::{Locality, Object},
+        catalog::Locality,
         config::Controller,
         model::printable,
     },
@@ -41,9 +41,10 @@ use crate::{
 const TICK: Duration = Duration::from_secs(1);
 /// A link that has been silent for this long counts as an outage, though it is not given up yet.
 const OVERDUE: Duration = HEARTBEAT.saturating_add(Duration::from_secs(2));
-/// So does a controller whose own state is this old. A sound watch is heard from every 16 s.
+/// A controller whose own state is this old counts as an outage. A sound watch is heard from every
+/// 16 s.
 const STALE: Duration = Duration::from_secs(40);
-/// How long a changed answer may stay unsaved. All else is saved at the next tick.
+/// How long a changed view may stay unsaved. All else is saved at the next tick.
 const SAVE_DELAY: Duration = Duration::from_secs(10);
 
 /// What has to be resolved again.
@@ -57,15 +58,15 @@ pub enum Changed {
 pub struct ControllerClient {
     controller: Controller,
     subscriptions: Arc<Subscriptions>,
-    guard: Arc<Guard>,
+    authorizer: Arc<Authorizer>,
     certificate: Option<CertificateManager>,
     health: Health,
     freshness: Freshness,
     /// Who the controller says that this sidecar is.
     caller: Option<Caller>,
-    /// The latest that the controller has sent for itself.
+    /// The latest roots that the controller has sent for its own certificate.
     controller_roots: Option<String>,
-    /// Those that it has sent for the mesh, on this link.
+    /// The roots that the controller has sent for the mesh, on this link.
     mesh_roots: Option<String>,
     last_heard: Instant,
     /// Whether the latest heartbeat of this link has said that the controller's state is current.
@@ -89,7 +90,7 @@ impl ControllerClient {
     pub fn new(
         controller: Controller,
         subscriptions: Arc<Subscriptions>,
-        guard: Arc<Guard>,
+        authorizer: Arc<Authorizer>,
         certificate: Option<CertificateManager>,
         health: Health,
         state_folder: &Path,
@@ -98,7 +99,7 @@ impl ControllerClient {
             state_file: StateFile::in_folder(state_folder),
             controller,
             subscriptions,
-            guard,
+            authorizer,
             certificate,
             freshness: health.add_stream(),
             health,
@@ -109,14 +110,11 @@ impl ControllerClient {
             is_source_current: false,
             save_by: None,
         };
-        match client.state_file.as_ref().map_or(Ok(None), StateFile::read) {
-            Ok(Some(state)) => client.restore(state),
-            Ok(None) => {}
-            Err(error) => {
-                warn!(
-                    "cannot read the saved state: {}",
-                    printable(&format!("{error:#}"))
-                )
+        if let Some(file) = &client.state_file {
+            match file.read() {
+                Ok(Some(state)) => client.restore(state),
+                Ok(None) => {}
+                Err(error) => warn!("cannot read the saved state: {}", describe(&error)),
             }
         }
         client.obey_recorded_guards();
@@ -136,7 +134,7 @@ impl ControllerClient {
                     info!(controller = %self.controller.address, "connected");
                     last_error = None;
                     has_connected = true;
-                    let Err(error) = self.converse(socket, &changed).await;
+                    let Err(error) = self.run_session(socket, &changed).await;
                     self.save();
                     backoff.reset_if_sound(began);
                     error.context("lost the controller")
@@ -150,7 +148,7 @@ impl ControllerClient {
             self.subscriptions.link_down();
             self.subscriptions.outage.begin(self.last_heard.elapsed());
             self.health.errors.inc();
-            let error = printable(&format!("{error:#}"));
+            let error = describe(&error);
             if last_error.as_ref() != Some(&error) {
                 warn!(controller = %self.controller.address, "{error}; what is known stays in force");
                 last_error = Some(error);
@@ -159,8 +157,9 @@ impl ControllerClient {
         }
     }
 
-    /// Runs one session. It reads while it writes, or two full sockets would wait for each other.
-    async fn converse(
+    /// Runs one session. Reading goes on during a write, or two full sockets would wait for each
+    /// other.
+    async fn run_session(
         &mut self,
         socket: WebSocket,
         changed: &impl Fn(Changed),
@@ -170,16 +169,12 @@ impl ControllerClient {
         self.mesh_roots = None;
         self.is_source_current = false;
         self.last_heard = Instant::now();
-        // The certificate comes before the answers, so that no meshed peer is known without it.
-        let signing = self
-            .certificate
-            .as_mut()
-            .and_then(CertificateManager::request);
-        subscriptions.link_up(
-            [ClientMessage::Hello(Hello::own())]
-                .into_iter()
-                .chain(signing),
-        );
+        let mut opening = vec![ClientMessage::Hello(Hello::own())];
+        // The certificate comes before the views, so that no meshed peer is known without it.
+        if let Some(certificate) = &mut self.certificate {
+            opening.extend(certificate.request());
+        }
+        subscriptions.link_up(opening);
         let send = async {
             loop {
                 for message in subscriptions.outgoing().await {
@@ -212,9 +207,8 @@ impl ControllerClient {
         if silence > OVERDUE {
             self.subscriptions.outage.begin(silence);
         }
-        if self
-            .save_by
-            .is_some_and(|deadline| deadline <= Instant::now())
+        if let Some(deadline) = self.save_by
+            && deadline <= Instant::now()
         {
             self.save();
         }
@@ -235,13 +229,16 @@ impl ControllerClient {
             Some(Ok(_)) => return Ok(()),
         };
         self.last_heard = Instant::now();
-        let message = serde_json::from_str(&text).map_err(anyhow::Error::from);
-        // A new link would only bring the same message again.
-        if let Err(error) = message.and_then(|message| self.handle(message, changed)) {
+        let handled = match serde_json::from_str(&text) {
+            Ok(message) => self.handle(message, changed),
+            Err(error) => Err(error.into()),
+        };
+        // The link stays up, since a new one would only bring the same message again.
+        if let Err(error) = handled {
             self.health.errors.inc();
             warn!(
                 "cannot read a message of the controller's: {}",
-                printable(&format!("{error:#}"))
+                describe(&error)
             );
         }
         Ok(())
@@ -250,14 +247,12 @@ impl ControllerClient {
     fn handle(&mut self, message: ServerMessage, changed: &impl Fn(Changed)) -> Result<()> {
         match message {
             ServerMessage::Welcome { caller, hello } => {
-                if let Some(Hello {
+                let Hello {
                     version,
                     release,
                     capabilities,
-                }) = hello
-                {
-                    debug!(version, ?release, %capabilities, "the controller has said hello");
-                }
+                } = hello;
+                debug!(version, ?release, %capabilities, "the controller has said hello");
                 self.welcomed(caller, changed);
             }
             ServerMessage::Certificate { chain, ca } => {
@@ -279,30 +274,16 @@ impl ControllerClient {
                 self.subscriptions.set_network(network);
                 self.save_within(Duration::ZERO);
             }
-            ServerMessage::View(answer) => self.store(answer, changed),
-            ServerMessage::Answer(Answer {
-                address,
-                objects,
-                has_endpoints,
-                has_pods,
-            }) => {
-                self.store(
-                    Answer {
-                        address,
-                        objects: objects.objects,
-                        has_endpoints,
-                        has_pods,
-                    },
-                    changed,
-                );
-            }
+            ServerMessage::View(view) => self.store(view, changed),
             ServerMessage::Access(access) => {
-                if self.guard.set_policies(access.policies) {
+                let has_changed = self.authorizer.set_policies(access.policies);
+                if has_changed {
                     self.save();
                 }
             }
             ServerMessage::NamespaceMode { mode } => {
-                if self.guard.follow_namespace(mode) {
+                let has_changed = self.authorizer.follow_namespace(mode);
+                if has_changed {
                     self.save();
                 }
             }
@@ -352,27 +333,30 @@ impl ControllerClient {
         Ok(())
     }
 
-    /// Puts an answer in force.
-    fn store(&mut self, mut answer: Answer<Vec<Object>>, changed: &impl Fn(Changed)) {
-        let address = answer.address;
-        if let Some(Caller {
-            namespace,
-            pod_uid: Some(uid),
-            ..
-        }) = &self.caller
-            && self.subscriptions.is_own(address)
-        {
-            answer
-                .objects
-                .retain(|object| object.speaks_for(namespace, uid));
+    /// Puts a view in force.
+    fn store(&mut self, mut view: View, changed: &impl Fn(Changed)) {
+        let address = view.address;
+        if let Some(error) = view.decode_error.take() {
+            self.health.errors.inc();
+            warn!(
+                "cannot read an object that the controller has sent for {address}: {}; recreate this pod",
+                printable(&error)
+            );
         }
-        match self.subscriptions.answer(answer) {
-            AnswerKind::First => self.save_within(Duration::ZERO),
-            AnswerKind::Update => {
+        if self.subscriptions.is_own(address)
+            && let Some(caller) = &self.caller
+            && let Some(uid) = &caller.pod_uid
+        {
+            view.objects
+                .retain(|object| object.speaks_for(&caller.namespace, uid));
+        }
+        match self.subscriptions.store(view) {
+            ViewOutcome::First => self.save_within(Duration::ZERO),
+            ViewOutcome::Update => {
                 self.health.updates.inc();
                 self.save_within(SAVE_DELAY);
             }
-            AnswerKind::Unwanted => {}
+            ViewOutcome::Unwanted => {}
         }
         changed(Changed::Address(address));
         self.end_outage_if_over();
@@ -404,52 +388,44 @@ impl ControllerClient {
     }
 
     fn obey_recorded_guards(&self) {
-        self.guard
+        self.authorizer
             .raise_to(guards_file::read(&self.controller.credentials));
     }
 
-    fn restore(&mut self, state: State) {
-        let State {
-            current_at,
-            caller,
-            certificate,
-            controller_roots,
-            network,
-            answers,
-            ..
-        } = state;
+    fn restore(&mut self, state: SavedState) {
         info!(
-            answers = answers.len(),
+            answers = state.views.len(),
             "restored what was known before the restart"
         );
-        let age = current_at.elapsed().unwrap_or_default();
+        let age = state.current_at.elapsed().unwrap_or_default();
         self.freshness.heard_before(age);
         self.subscriptions.outage.begin(age);
-        self.subscriptions.set_network(network);
-        self.controller_roots = controller_roots;
+        self.subscriptions.set_network(state.network);
+        self.controller_roots = state.controller_roots;
         if let Some(access) = state.access {
-            self.guard.set_policies(access.policies);
+            self.authorizer.set_policies(access.policies);
         }
         if state.mode.is_some() {
-            self.guard.follow_namespace(state.mode);
+            self.authorizer.follow_namespace(state.mode);
         }
-        if let Some(caller) = caller {
+        if let Some(caller) = state.caller {
             self.set_caller(caller);
         }
-        if let (Some(manager), Some(saved)) = (&mut self.certificate, certificate) {
+        if let (Some(manager), Some(saved)) = (&mut self.certificate, state.certificate) {
             manager.restore(saved);
         }
-        for answer in answers.into_iter().rev() {
-            self.subscriptions.restore(answer);
+        // The most recently used view is first in the file, and must count as the latest again.
+        for view in state.views.into_iter().rev() {
+            self.subscriptions.restore(view);
         }
     }
 
     fn save_within(&mut self, delay: Duration) {
         let deadline = Instant::now() + delay;
-        self.save_by = Some(
-            self.save_by
-                .map_or(deadline, |earlier| earlier.min(deadline)),
-        );
+        self.save_by = match self.save_by {
+            Some(earlier) => Some(earlier.min(deadline)),
+            None => Some(deadline),
+        };
     }
 
     fn save(&mut self) {
@@ -460,7 +436,7 @@ impl ControllerClient {
             .outage
             .length()
             .unwrap_or(self.last_heard.elapsed());
-        let state = State {
+        let state = SavedState {
             current_at: SystemTime::now() - age,
             caller: self.caller.clone(),
             certificate: self
@@ -469,12 +445,20 @@ impl ControllerClient {
                 .and_then(CertificateManager::in_force),
             controller_roots: self.controller_roots.clone(),
             network: Arc::unwrap_or_clone(self.subscriptions.network()),
-            access: self.guard.told().map(|policies| PodAccess { policies }),
-            mode: Some(self.guard.mode()),
-            answers: self.subscriptions.sources(),
+            access: self
+                .authorizer
+                .pushed_policies()
+                .map(|policies| PodAccess { policies }),
+            mode: Some(self.authorizer.mode()),
+            views: self.subscriptions.views(),
         };
         if let Err(error) = file.write(&state) {
             warn!("cannot save the state, so a restart would need the controller: {error:#}");
         }
     }
+}
+
+/// An error with its causes, safe to log.
+fn describe(error: &anyhow::Error) -> String {
+    printable(&format!("{error:#}"))
 }

@@ -25,7 +25,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub type WebSocket = WebSocketStream<TlsStream<TcpStream>>;
 
-/// `roots` are those that the controller has sent, which count beside the pod's own.
+/// Connects to the controller. The `roots` that it has pushed are trusted beside the pod's own.
 pub async fn connect(
     controller: &Controller,
     roots: Option<&str>,
@@ -45,8 +45,10 @@ async fn open_websocket(
         let path = controller.credentials.join(name);
         fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
     };
-    let own = read(sidecar::CA_FILE)?;
-    let ca = roots.map_or(own.clone(), |roots| format!("{own}\n{roots}"));
+    let mut ca = read(sidecar::CA_FILE)?;
+    if let Some(roots) = roots {
+        ca = format!("{ca}\n{roots}");
+    }
     let token = read(sidecar::TOKEN_FILE)?;
     ensure!(
         !ca.is_empty(),
@@ -78,8 +80,8 @@ async fn open_websocket(
     }
 }
 
-/// Notices a network that replaces a ClusterIP within `connect`. It does so for the application
-/// too, so the proxy never learns which Service that has called.
+/// Notices a network that replaces a ClusterIP within `connect`. Such a network does so for the
+/// application too, so the proxy never learns which Service the application has called.
 fn notice_socket_balancing(
     stream: &TcpStream,
     dialled: &[SocketAddr],
@@ -89,7 +91,8 @@ fn notice_socket_balancing(
     let peer = stream.peer_addr()?;
     let on_wire = net::original_destination(stream, peer.ip()).unwrap_or(peer);
     let is_replaced = dialled.iter().all(|address| address.ip() != on_wire.ip());
-    let was_replaced = health.socket_balancing.set(is_replaced.into()) == 1;
+    let was_replaced = health.socket_balancing.get() == 1;
+    health.socket_balancing.set(is_replaced.into());
     if is_replaced && !was_replaced {
         warn!(
             "this network replaces a ClusterIP before the proxy sees it, so no request is balanced and no route applied; \

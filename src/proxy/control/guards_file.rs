@@ -11,14 +11,13 @@ use crate::{
 
 const MAX_FILE_SIZE: usize = 4096;
 
-/// Reads the file in the folder `credentials`. A hand-written sidecar has none. One that cannot be
-/// read stands for every guard.
+/// Reads the file in the folder `credentials`. A hand-written sidecar has no such file. A file that
+/// cannot be read counts as having every guard.
 pub fn read(credentials: &Path) -> Guards {
     let path = credentials.join(sidecar::GUARDS_FILE);
     let file = File::open(&path);
-    if file
-        .as_ref()
-        .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    if let Err(error) = &file
+        && error.kind() == ErrorKind::NotFound
     {
         return Guards::default();
     }

@@ -1,10 +1,10 @@
-//! The proxy's way to the catalog, wherever that comes from.
+//! How the proxy gets a catalog, whether from its own source or from the controller.
 
 use std::{net::IpAddr, sync::Arc};
 
 use futures_util::FutureExt;
 
-use super::{Subscriptions, subscriptions::Lookup};
+use super::subscriptions::{Lookup, Subscriptions};
 use crate::{
     core::{
         api::Network,
@@ -35,19 +35,19 @@ impl Resolver {
         match self {
             Self::Local(discovery) => discovery.catalog(),
             Self::Controller(subscriptions) => match subscriptions.look_up(ip) {
-                Lookup::Ready(answer) => answer,
-                Lookup::Pending(answer) if wait == Wait::ForAnswer => answer.await,
+                Lookup::Ready(catalog) => catalog,
+                Lookup::Pending(catalog) if wait == Wait::ForAnswer => catalog.await,
                 Lookup::Pending(_) => None,
             },
         }
     }
 
-    /// The same for a caller that cannot wait.
+    /// Asks about `ip` for a caller that cannot wait, and returns what is known already.
     pub fn look_up_now(&self, ip: IpAddr) -> Option<Arc<Catalog>> {
         self.look_up(ip, Wait::No).now_or_never().flatten()
     }
 
-    /// What is known of `ip` already. It asks nobody.
+    /// What is known of `ip` already, without asking the controller.
     pub fn cached(&self, ip: IpAddr) -> Option<Arc<Catalog>> {
         match self {
             Self::Local(discovery) => discovery.catalog(),
@@ -67,7 +67,7 @@ impl Resolver {
     pub fn followed(&self) -> Vec<(IpAddr, Arc<Catalog>)> {
         match self {
             Self::Local(_) => Vec::new(),
-            Self::Controller(subscriptions) => subscriptions.answers(),
+            Self::Controller(subscriptions) => subscriptions.catalogs(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! What a sidecar needs to serve after a restart while the controller is away.
 //!
-//! It is one JSON file, in a folder that is in memory and that no other container mounts.
+//! The state is one JSON file, in a folder that is in memory and that no other container mounts.
+//! Its fields are never renamed or removed, since a running pod's image can be changed.
 
 use std::{
     fs::{self, File, OpenOptions},
@@ -16,21 +17,20 @@ use serde::{Deserialize, Serialize};
 use super::certificate::Certified;
 use crate::{
     core::{
-        api::{Answer, Caller, Network, PodAccess},
-        catalog::Object,
+        api::{Caller, Network, PodAccess, View},
         model::MeshMode,
     },
     io::file::read_limited,
 };
 
 const VERSION: u32 = 1;
-/// The answers that were used longest ago are left out past this size, which the policies share.
-const MAX_ANSWERS_SIZE: usize = 8 << 20;
+/// The views that were used longest ago are left out past this size, which the policies share.
+const MAX_VIEWS_SIZE: usize = 8 << 20;
 const MAX_FILE_SIZE: usize = 10 << 20;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct State {
+pub struct SavedState {
     /// When all of this was last known to be current.
     pub current_at: SystemTime,
     pub caller: Option<Caller>,
@@ -39,16 +39,18 @@ pub struct State {
     pub network: Network,
     pub access: Option<PodAccess>,
     pub mode: Option<MeshMode>,
-    #[serde(skip_serializing)]
-    pub answers: Vec<Answer<Vec<Object>>>,
+    #[serde(rename = "answers", skip_serializing)]
+    pub views: Vec<View>,
 }
 
+/// The file as it is written, with only the views that fit.
 #[derive(Serialize)]
 struct Written<'a> {
     version: u32,
     #[serde(flatten)]
-    state: &'a State,
-    answers: Vec<&'a Answer<Vec<Object>>>,
+    state: &'a SavedState,
+    #[serde(rename = "answers")]
+    views: Vec<&'a View>,
 }
 
 #[derive(Deserialize)]
@@ -61,15 +63,19 @@ pub struct StateFile {
 }
 
 impl StateFile {
-    /// `None` if there is no such folder, as in a pod that an earlier release has injected.
+    /// The state file in `folder`. `None` if there is no such folder, as for a hand-written
+    /// sidecar.
     pub fn in_folder(folder: &Path) -> Option<Self> {
-        folder.is_dir().then(|| Self {
+        if !folder.is_dir() {
+            return None;
+        }
+        Some(Self {
             path: folder.join("state.json"),
         })
     }
 
-    /// `None` at a pod's first start.
-    pub fn read(&self) -> Result<Option<State>> {
+    /// Reads the file. There is none at a pod's first start.
+    pub fn read(&self) -> Result<Option<SavedState>> {
         if !self.path.exists() {
             return Ok(None);
         }
@@ -88,34 +94,31 @@ impl StateFile {
     }
 
     /// Replaces the file in one step.
-    pub fn write(&self, state: &State) -> Result<()> {
-        let mut answers = Vec::new();
-        let mut room = MAX_ANSWERS_SIZE.saturating_sub(json_size(&state.access)?);
-        for answer in &state.answers {
-            let Some(left) = room.checked_sub(json_size(answer)?) else {
-                continue;
-            };
-            room = left;
-            answers.push(answer);
+    pub fn write(&self, state: &SavedState) -> Result<()> {
+        let mut views = Vec::new();
+        let mut room = MAX_VIEWS_SIZE.saturating_sub(json_size(&state.access)?);
+        for view in &state.views {
+            let size = json_size(view)?;
+            if size <= room {
+                room -= size;
+                views.push(view);
+            }
         }
+        let written = Written {
+            version: VERSION,
+            state,
+            views,
+        };
         let draft = self.path.with_extension("draft");
-        let mut options = OpenOptions::new();
-        let file = options
+        let file = OpenOptions::new()
             .write(true)
             .create(true)
             .truncate(true)
             .mode(0o600)
             .open(&draft)?;
-        // The whole text in memory would be a tenth of a sidecar's.
+        // The whole text in memory would add a tenth to a sidecar's size.
         let mut file = BufWriter::new(file);
-        serde_json::to_writer(
-            &mut file,
-            &Written {
-                version: VERSION,
-                state,
-                answers,
-            },
-        )?;
+        serde_json::to_writer(&mut file, &written)?;
         file.flush()?;
         Ok(fs::rename(draft, &self.path)?)
     }
@@ -123,4 +126,33 @@ impl StateFile {
 
 fn json_size(value: &impl Serialize) -> Result<usize> {
     Ok(serde_json::to_vec(value)?.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recorded_state_opens_whole_and_is_written_back_byte_for_byte() {
+        let recorded = StateFile::in_folder(Path::new("tests/data/stored/1b848d4")).unwrap();
+        let state = recorded.read().unwrap().unwrap();
+        let caller = state.caller.as_ref().unwrap();
+        assert_eq!(caller.pod_uid.as_deref(), Some("web-0-uid"));
+        assert_eq!(caller.zone.as_deref(), Some("zone-a"));
+        assert_eq!(state.mode, Some(MeshMode::Strict));
+        assert_eq!(state.network.api_server[0].to_string(), "10.96.0.10");
+        assert_eq!(
+            state.access.as_ref().unwrap().policies.all[0].rules.len(),
+            2
+        );
+        assert!(state.certificate.is_some() && state.controller_roots.is_some());
+        assert_eq!(state.views.len(), 5);
+        assert!(state.views.iter().all(|view| view.decode_error.is_none()));
+
+        let folder = tempfile::TempDir::new().unwrap();
+        let copy = StateFile::in_folder(folder.path()).unwrap();
+        copy.write(&state).unwrap();
+        let [copy, recorded] = [copy, recorded].map(|file| fs::read_to_string(file.path).unwrap());
+        assert_eq!(copy, recorded);
+    }
 }

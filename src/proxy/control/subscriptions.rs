@@ -17,8 +17,8 @@ use tokio::{
 
 use crate::{
     core::{
-        api::{Answer, ClientMessage, MAX_SUBSCRIPTIONS, Network},
-        catalog::{Catalog, Locality, Object},
+        api::{ClientMessage, MAX_SUBSCRIPTIONS, Network, View},
+        catalog::{Catalog, Locality},
         model::lock,
     },
     io::discovery::Outage,
@@ -26,58 +26,60 @@ use crate::{
 
 /// The longest that an address's first connections wait for its answer.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
-/// After this long unused, an address that is no Service's is no longer followed. A Service's stays,
-/// so that an outage does not cut a pod off from what it calls seldom.
+/// After this long unused, an address that is no Service's is no longer followed. A Service's
+/// stays, so that an outage does not cut a pod off from what it calls seldom.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 /// An address's catalog, if the controller has sent one.
-type CachedAnswer = Option<Arc<Catalog>>;
+type KnownCatalog = Option<Arc<Catalog>>;
 
 /// The addresses that a sidecar follows. Workers read it, and the controller's client writes it.
 pub struct Subscriptions {
-    /// The pod's own, which are always followed.
+    /// The pod's own addresses, which are always followed.
     own_ips: Vec<IpAddr>,
-    state: Mutex<State>,
+    state: Mutex<Shared>,
     has_outgoing: Notify,
     pub outage: Arc<Outage>,
 }
 
 /// The result of a look-up.
 pub enum Lookup {
-    Ready(CachedAnswer),
+    Ready(KnownCatalog),
     /// The answer may yet come in time.
-    Pending(BoxFuture<'static, CachedAnswer>),
+    Pending(BoxFuture<'static, KnownCatalog>),
 }
 
-/// What an answer has turned out to be.
+/// What has become of a view that the controller has sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AnswerKind {
+pub enum ViewOutcome {
+    /// The view is the first for its address.
     First,
+    /// The view has replaced an earlier one.
     Update,
-    /// Its address is no longer followed.
+    /// The view's address is no longer followed.
     Unwanted,
 }
 
-struct State {
+struct Shared {
     subscriptions: HashMap<IpAddr, Subscription>,
-    /// What the controller has yet to be told on this link.
+    /// The messages that have yet to be sent on this link.
     outgoing: Vec<ClientMessage>,
-    /// The addresses whose answers are still from before this link.
+    /// The addresses whose views are still from before this link.
     unrenewed: HashSet<IpAddr>,
     /// Since when there has been no link.
     down_since: Option<Instant>,
-    /// Whether any attempt at a link is over.
+    /// Whether a link has failed, or could not be opened, since the start.
     has_failed: bool,
     locality: Locality,
-    /// The pod's own, whose consumer routes count.
+    /// The pod's own namespace, whose consumer routes count.
     namespace: Option<Arc<str>>,
     network: Arc<Network>,
 }
 
 struct Subscription {
-    answer: watch::Sender<CachedAnswer>,
-    /// The answer as it has come, to be saved.
-    source: Option<Answer<Vec<Object>>>,
+    catalog: watch::Sender<KnownCatalog>,
+    /// The view that `catalog` was made from, kept so that it can be saved.
+    view: Option<View>,
     asked: Instant,
     used: Instant,
 }
@@ -85,7 +87,7 @@ struct Subscription {
 impl Subscriptions {
     pub fn new(own_ips: Vec<IpAddr>) -> Self {
         let now = Instant::now();
-        let state = State {
+        let state = Shared {
             subscriptions: own_ips
                 .iter()
                 .map(|ip| (*ip, Subscription::new(now)))
@@ -106,13 +108,17 @@ impl Subscriptions {
         }
     }
 
-    /// Gives the answer for `ip`, and subscribes to it if it is new.
+    /// Gives the catalog for `ip`, and subscribes to the address if it is new.
     pub fn look_up(&self, ip: IpAddr) -> Lookup {
         let now = Instant::now();
         let mut state = lock(&self.state);
         if !state.subscriptions.contains_key(&ip) {
-            if state.subscriptions.len() >= MAX_SUBSCRIPTIONS && !self.make_room(&mut state) {
-                return Lookup::Ready(None);
+            if state.subscriptions.len() >= MAX_SUBSCRIPTIONS {
+                let Some(oldest) = self.least_needed(&state) else {
+                    return Lookup::Ready(None);
+                };
+                state.subscriptions.remove(&oldest);
+                self.enqueue(&mut state, ClientMessage::Unsubscribe { address: oldest });
             }
             self.enqueue(&mut state, ClientMessage::Subscribe { address: ip });
         }
@@ -122,54 +128,45 @@ impl Subscriptions {
             .entry(ip)
             .or_insert_with(|| Subscription::new(now));
         subscription.used = now;
-        let answer = subscription.answer.borrow().clone();
+        let catalog = subscription.catalog();
         // With the link down for a while, nothing is on its way.
         let waiting_since = down_since.unwrap_or(now).min(subscription.asked);
         let deadline = waiting_since + ANSWER_TIMEOUT;
-        if answer.is_some() || deadline <= now {
-            return Lookup::Ready(answer);
+        if catalog.is_some() || deadline <= now {
+            return Lookup::Ready(catalog);
         }
-        let mut answers = subscription.answer.subscribe();
+        let mut updates = subscription.catalog.subscribe();
         Lookup::Pending(Box::pin(async move {
-            timeout_at(deadline, answers.wait_for(Option::is_some))
-                .await
-                .ok()?
-                .ok()?
-                .clone()
+            match timeout_at(deadline, updates.wait_for(Option::is_some)).await {
+                Ok(Ok(catalog)) => catalog.clone(),
+                _ => None,
+            }
         }))
     }
 
-    /// The answer for `ip`, without asking for one.
-    pub fn cached(&self, ip: IpAddr) -> CachedAnswer {
-        lock(&self.state)
-            .subscriptions
-            .get(&ip)?
-            .answer
-            .borrow()
-            .clone()
+    /// The catalog for `ip`, without asking for one.
+    pub fn cached(&self, ip: IpAddr) -> KnownCatalog {
+        lock(&self.state).subscriptions.get(&ip)?.catalog()
     }
 
     /// Whether the pod may start: its own addresses are known, or the controller is not there. A
     /// dead controller must not hold up a pod whose traffic would work without it.
     pub fn is_settled(&self) -> bool {
         let state = lock(&self.state);
-        let is_known = |ip| {
-            state
-                .subscriptions
-                .get(ip)
-                .is_some_and(Subscription::is_answered)
-        };
+        let is_known = |ip| matches!(state.subscriptions.get(ip), Some(own) if own.is_answered());
         state.has_failed || (state.down_since.is_none() && self.own_ips.iter().all(is_known))
     }
 
-    /// Each address that has an answer, in order.
-    pub fn answers(&self) -> Vec<(IpAddr, Arc<Catalog>)> {
+    /// Each address that has a catalog, in order.
+    pub fn catalogs(&self) -> Vec<(IpAddr, Arc<Catalog>)> {
         let state = lock(&self.state);
-        let mut answers: Vec<_> = (state.subscriptions.iter())
-            .filter_map(|(ip, subscription)| Some((*ip, subscription.answer.borrow().clone()?)))
+        let mut catalogs: Vec<_> = state
+            .subscriptions
+            .iter()
+            .filter_map(|(ip, subscription)| Some((*ip, subscription.catalog()?)))
             .collect();
-        answers.sort_by_key(|(ip, _)| *ip);
-        answers
+        catalogs.sort_by_key(|(ip, _)| *ip);
+        catalogs
     }
 
     /// Where the controller has said that this pod runs.
@@ -189,20 +186,20 @@ impl Subscriptions {
         lock(&self.state).network = network.into();
     }
 
-    /// Every answer as it has come: those for the pod's own addresses, and then the latest used.
-    pub(super) fn sources(&self) -> Vec<Answer<Vec<Object>>> {
+    /// Every view: first those of the pod's own addresses, and then the most recently used.
+    pub(super) fn views(&self) -> Vec<View> {
         let state = lock(&self.state);
         let mut all: Vec<_> = state.subscriptions.iter().collect();
         all.sort_by_key(|(ip, subscription)| Reverse((self.is_own(**ip), subscription.used)));
         all.into_iter()
-            .filter_map(|(_, subscription)| subscription.source.clone())
+            .filter_map(|(_, subscription)| subscription.view.clone())
             .collect()
     }
 
-    /// Follows an address again after a restart, with the answer that it last had.
-    pub(super) fn restore(&self, answer: Answer<Vec<Object>>) {
-        let _ = self.look_up(answer.address);
-        self.answer(answer);
+    /// Follows an address again after a restart, with the view that it last had.
+    pub(super) fn restore(&self, view: View) {
+        let _ = self.look_up(view.address);
+        self.store(view);
     }
 
     pub(super) fn set_home(&self, namespace: &str, locality: Locality) {
@@ -215,7 +212,7 @@ impl Subscriptions {
         self.own_ips.contains(&ip)
     }
 
-    /// Asks for everything again, after the `opening` messages. Each old answer stands until its
+    /// Asks for everything again, after the `opening` messages. Each old view stands until its
     /// new one comes.
     pub(super) fn link_up(&self, opening: impl IntoIterator<Item = ClientMessage>) {
         let mut state = lock(&self.state);
@@ -255,20 +252,21 @@ impl Subscriptions {
         mem::take(&mut lock(&self.state).outgoing)
     }
 
-    /// Stores an answer of the controller's.
-    pub(super) fn answer(&self, answer: Answer<Vec<Object>>) -> AnswerKind {
-        let mut catalog: Catalog = answer.objects.iter().cloned().collect();
-        catalog.gaps = answer.gaps();
+    /// Makes a catalog of a view that the controller has sent, and puts it in force.
+    pub(super) fn store(&self, view: View) -> ViewOutcome {
+        let mut catalog: Catalog = view.objects.iter().cloned().collect();
+        catalog.gaps = view.gaps();
         let mut state = lock(&self.state);
         let catalog = catalog.seen_from(state.namespace.clone());
-        state.unrenewed.remove(&answer.address);
-        let Some(subscription) = state.subscriptions.get_mut(&answer.address) else {
-            return AnswerKind::Unwanted;
+        state.unrenewed.remove(&view.address);
+        let Some(subscription) = state.subscriptions.get_mut(&view.address) else {
+            return ViewOutcome::Unwanted;
         };
-        subscription.source = Some(answer);
-        match subscription.answer.send_replace(Some(Arc::new(catalog))) {
-            None => AnswerKind::First,
-            Some(_) => AnswerKind::Update,
+        subscription.view = Some(view);
+        let earlier = subscription.catalog.send_replace(Some(Arc::new(catalog)));
+        match earlier {
+            None => ViewOutcome::First,
+            Some(_) => ViewOutcome::Update,
         }
     }
 
@@ -288,25 +286,22 @@ impl Subscriptions {
         state.subscriptions.len()
     }
 
-    /// Drops the address that was used longest ago, a Service's last, and returns whether there was
-    /// one to drop. In an outage, no answer is given up.
-    fn make_room(&self, state: &mut State) -> bool {
+    /// The address to drop when there are too many: the one that was used longest ago, and a
+    /// Service's last. In an outage, no address that has a catalog is given up.
+    fn least_needed(&self, state: &Shared) -> Option<IpAddr> {
         let is_linked = state.down_since.is_none();
-        let oldest = (state.subscriptions.iter())
+        let (oldest, _) = state
+            .subscriptions
+            .iter()
             .filter(|(ip, subscription)| {
                 !self.is_own(**ip) && (is_linked || !subscription.is_answered())
             })
-            .min_by_key(|(ip, subscription)| (subscription.is_service(**ip), subscription.used));
-        let Some((&address, _)) = oldest else {
-            return false;
-        };
-        state.subscriptions.remove(&address);
-        self.enqueue(state, ClientMessage::Unsubscribe { address });
-        true
+            .min_by_key(|(ip, subscription)| (subscription.is_service(**ip), subscription.used))?;
+        Some(*oldest)
     }
 
     /// Queues a message, unless there is no link: a new link begins by asking for everything.
-    fn enqueue(&self, state: &mut State, message: ClientMessage) {
+    fn enqueue(&self, state: &mut Shared, message: ClientMessage) {
         if state.down_since.is_none() {
             state.outgoing.push(message);
             self.has_outgoing.notify_one();
@@ -317,22 +312,23 @@ impl Subscriptions {
 impl Subscription {
     fn new(now: Instant) -> Self {
         Self {
-            answer: watch::Sender::new(None),
-            source: None,
+            catalog: watch::Sender::new(None),
+            view: None,
             asked: now,
             used: now,
         }
     }
 
+    fn catalog(&self) -> KnownCatalog {
+        self.catalog.borrow().clone()
+    }
+
     fn is_service(&self, ip: IpAddr) -> bool {
-        self.answer
-            .borrow()
-            .as_ref()
-            .is_some_and(|catalog| catalog.service_at(ip).is_some())
+        matches!(&*self.catalog.borrow(), Some(catalog) if catalog.service_at(ip).is_some())
     }
 
     fn is_answered(&self) -> bool {
-        self.answer.borrow().is_some()
+        self.catalog.borrow().is_some()
     }
 }
 
@@ -348,12 +344,13 @@ mod tests {
         Ipv4Addr::from_bits(0x0a00_0000 + number).into()
     }
 
-    fn nothing_at(number: u32) -> Answer<Vec<Object>> {
-        Answer {
+    fn nothing_at(number: u32) -> View {
+        View {
             address: ip(number),
             objects: Vec::new(),
             has_endpoints: true,
             has_pods: true,
+            decode_error: None,
         }
     }
 
@@ -363,14 +360,14 @@ mod tests {
         all.link_up(None);
         for number in 0..=others {
             let _ = all.look_up(ip(number));
-            assert_eq!(all.answer(nothing_at(number)), AnswerKind::First);
+            assert_eq!(all.store(nothing_at(number)), ViewOutcome::First);
             advance(Duration::from_millis(1)).await;
         }
         all.outgoing().await;
         all
     }
 
-    fn pending(lookup: Lookup) -> BoxFuture<'static, CachedAnswer> {
+    fn pending(lookup: Lookup) -> BoxFuture<'static, KnownCatalog> {
         let Lookup::Pending(answer) = lookup else {
             panic!("it does not wait")
         };
@@ -378,7 +375,7 @@ mod tests {
     }
 
     fn is_known(all: &Subscriptions, number: u32) -> bool {
-        all.answers()
+        all.catalogs()
             .iter()
             .any(|(address, _)| *address == ip(number))
     }
@@ -397,7 +394,7 @@ mod tests {
         assert!(matches!(all.look_up(ip(1)), Lookup::Ready(None)));
 
         let second = pending(all.look_up(ip(2)));
-        all.answer(nothing_at(2));
+        all.store(nothing_at(2));
         assert!(second.await.is_some());
         assert_eq!(start.elapsed(), ANSWER_TIMEOUT);
     }
@@ -410,7 +407,7 @@ mod tests {
         for number in 5000..5010 {
             assert!(matches!(all.look_up(ip(number)), Lookup::Ready(None)));
         }
-        assert_eq!(all.answers().len(), MAX_SUBSCRIPTIONS - 1);
+        assert_eq!(all.catalogs().len(), MAX_SUBSCRIPTIONS - 1);
         all.link_up(None);
         assert_eq!(all.outgoing().await.len(), MAX_SUBSCRIPTIONS);
     }
@@ -441,7 +438,7 @@ mod tests {
         let objects = crate::core::catalog::manifest::object(&service.into(), "")
             .unwrap()
             .objects;
-        all.answer(Answer {
+        all.store(View {
             objects,
             ..nothing_at(1)
         });

@@ -345,9 +345,9 @@ fn a_namespace_s_mode_is_followed_unless_it_is_invalid_or_off() {
 
 #[test]
 fn one_replica_writes_status_and_only_when_it_changes() {
-    let mut released = pod("old", 4144);
-    released["status"]["initContainerStatuses"] = json!([{"name": "portwise-redirect"}]);
-    let api = installed_with([released, admitting("client")]);
+    let mut unreported = pod("old", 4144);
+    unreported["status"]["initContainerStatuses"] = json!([{"name": "portwise-redirect"}]);
+    let api = installed_with([unreported, admitting("client")]);
     let leader = Controller::ready(&api);
     let writes = || api.calls(|call| call.leaf == "status");
     let await_writes = |count| {

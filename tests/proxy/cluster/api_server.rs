@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 /// The token of the pod `web-0`. Every other but the next is refused.
 pub const TOKEN: &str = "web-0-token";
-/// The same as Kubernetes 1.29 makes it, with no node.
+/// The token of `web-0` as Kubernetes 1.29 makes it, with no node.
 pub const OLD_TOKEN: &str = "web-0-old-token";
 
 #[derive(Clone)]
@@ -121,6 +121,12 @@ impl ApiServer {
             .unwrap()
             .secrets
             .insert(name.to_owned(), json!({"metadata": metadata}));
+    }
+
+    /// Replaces a Secret with this one.
+    pub fn put_secret(&self, secret: Value) {
+        let name = secret["metadata"]["name"].as_str().unwrap().to_owned();
+        self.state.lock().unwrap().secrets.insert(name, secret);
     }
 
     pub fn is_filled(&self, secret: &str) -> bool {

@@ -62,39 +62,37 @@ fn cas_that_are_lost_under_running_pods_are_replaced_only_on_request() {
 }
 
 #[test]
-fn a_released_sidecar_is_reconnected_for_a_new_root() {
+fn a_rotation_awaits_a_pod_until_its_sidecar_acknowledges_the_new_root() {
     let api = ApiServer::start([]);
     let controller = Controller::ready(&api);
     api.apply(injected_pod("web-0", "10.0.0.1"));
-    let enrol = |socket: &mut _| {
-        let key = rcgen::KeyPair::generate().unwrap();
-        let request = rcgen::CertificateParams::default()
-            .serialize_request(&key)
-            .unwrap();
-        send(
-            socket,
-            &json!({"type": "sign", "request": request.pem().unwrap()}),
-        );
-        let certificate = next_of(socket, "certificate").unwrap();
-        certificate["ca"].as_str().unwrap().matches("BEGIN").count()
-    };
-    let mut socket = connect(&controller, TOKEN).unwrap();
-    assert_eq!(enrol(&mut socket), 1);
-    ask_for_new_ca(&api, MESH_SECRET);
-    assert_eq!(next_of(&mut socket, "nothing"), None);
-    let awaited = |ca| {
+    let count_roots = |trust: &Value| trust["mesh"].as_str().unwrap().matches("BEGIN").count();
+    let awaited = || {
         controller
             .process
-            .metric("controller_rotation_awaited_pods", ca)
+            .metric("controller_rotation_awaited_pods", "mesh")
     };
-    assert_eq!(awaited("mesh"), 1.);
-
     let mut socket = connect(&controller, TOKEN).unwrap();
-    assert_eq!(enrol(&mut socket), 2);
+    let first = next_of(&mut socket, "trust").unwrap();
+    assert_eq!(count_roots(&first), 1);
+
+    ask_for_new_ca(&api, MESH_SECRET);
+    let second = next_of(&mut socket, "trust").unwrap();
+    assert_eq!(count_roots(&second), 2);
+    send(
+        &mut socket,
+        &json!({"type": "trusted", "serial": first["serial"]}),
+    );
+    assert_eq!(awaited(), 1.);
+
+    send(
+        &mut socket,
+        &json!({"type": "trusted", "serial": second["serial"]}),
+    );
     for _ in 0..3 {
         next_of(&mut socket, "heartbeat").unwrap();
     }
-    assert_eq!(awaited("mesh"), 0.);
+    assert_eq!(awaited(), 0.);
 }
 
 #[test]

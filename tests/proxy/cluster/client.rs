@@ -16,7 +16,7 @@ use rustls::{
     ClientConfig, ClientConnection, RootCertStore, StreamOwned,
     pki_types::{CertificateDer, pem::PemObject},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::{self, Message, WebSocket, client::IntoClientRequest};
 
 use super::Controller;
@@ -39,8 +39,18 @@ pub fn dial(controller: &Controller) -> Tls {
     )
 }
 
-/// Opens a session. `None` if that is refused.
+/// Opens a session, and says hello. `None` if that is refused.
 pub fn connect(controller: &Controller, token: &str) -> Option<WebSocket<Tls>> {
+    let mut socket = open_socket(controller, token)?;
+    send(
+        &mut socket,
+        &json!({"type": "hello", "version": 2, "release": "test", "capabilities": []}),
+    );
+    Some(socket)
+}
+
+/// Opens a session's WebSocket, and says nothing. `None` if that is refused.
+pub fn open_socket(controller: &Controller, token: &str) -> Option<WebSocket<Tls>> {
     let url = format!("wss://{}/v1/discovery", controller.address);
     let mut request = url.into_client_request().unwrap();
     request
@@ -74,7 +84,7 @@ pub fn next_of(socket: &mut WebSocket<Tls>, kind: &str) -> Option<Value> {
         );
         let message = receive(socket)?;
         if message["type"] == "heartbeat" {
-            send(socket, &serde_json::json!({"type": "alive"}));
+            send(socket, &json!({"type": "alive"}));
         }
         if message["type"] == kind {
             return Some(message);

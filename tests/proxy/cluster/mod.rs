@@ -9,6 +9,7 @@ mod protocol;
 mod reboots;
 mod routes;
 mod sidecar;
+mod stored;
 mod watch;
 mod webhook;
 
@@ -20,6 +21,7 @@ use tempfile::TempDir;
 
 use crate::harness::{BINARY, Proxy, closed_port, eventually};
 
+const SIDECAR_BINARY: &str = env!("CARGO_BIN_EXE_portwise-proxy");
 const SERVING_SECRET: &str = "portwise-certificate";
 const MESH_SECRET: &str = "portwise-mesh-ca";
 const KEYRING: &str = "portwise-keyring";
@@ -31,7 +33,7 @@ struct Controller {
 }
 
 impl Controller {
-    /// Starts it, and does not wait until it is ready.
+    /// Starts a controller, and does not wait until it is ready.
     fn start(api: &ApiServer) -> Self {
         // Bound and not listening, so that no other test is given these ports meanwhile.
         let reserved = [closed_port(), closed_port()];
@@ -65,7 +67,8 @@ impl Controller {
         controller
     }
 
-    /// Starts it as a further replica, beside `objects` that have been made since the install.
+    /// Starts a controller as a further replica, beside `objects` that have been made since the
+    /// install.
     fn beside(objects: impl IntoIterator<Item = Value>) -> Self {
         Self::ready(&installed_with(objects))
     }
@@ -106,12 +109,12 @@ fn start_sidecar(controller: SocketAddr, ca: &str, flags: &[&str]) -> Proxy {
 }
 
 impl Sidecar<'_> {
-    /// Starts it as injection does, through `portwise run`, and does not wait until it is ready.
+    /// Starts the sidecar as injection does, and does not wait until it is ready.
     fn start(self, controller: SocketAddr, ca: &str) -> Proxy {
         let folder = TempDir::new().unwrap();
         fs::write(folder.path().join("ca.crt"), ca).unwrap();
         fs::write(folder.path().join("token"), TOKEN).unwrap();
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(SIDECAR_BINARY);
         command
             .args(["run", "--admin=0"])
             .arg(format!("--controller={controller}"));

@@ -9,7 +9,7 @@ use super::{
     ApiServer, Controller, TOKEN,
     api_server::{Fault, OLD_TOKEN},
     await_handling,
-    client::{connect, next_of, send},
+    client::{connect, next_of},
     slice, start_sidecar,
 };
 use crate::harness::eventually;
@@ -64,10 +64,6 @@ fn ranges_are_passed_on_only_while_they_cover_every_pod_and_service() {
     ]);
     let controller = Controller::ready(&api);
     let mut socket = connect(&controller, TOKEN).unwrap();
-    send(
-        &mut socket,
-        &json!({"type": "hello", "version": 2, "release": "", "capabilities": ["pushed-trust"]}),
-    );
     let mut await_ranges = |wanted: Value| loop {
         let network = next_of(&mut socket, "network").unwrap();
         assert_eq!(network["apiServer"], json!(["10.96.0.1", "192.0.2.9"]));

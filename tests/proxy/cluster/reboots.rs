@@ -63,17 +63,17 @@ fn patch(pod: &str, value: &str) -> (String, Value) {
 
 #[test]
 fn the_controller_records_a_policy_that_enforces_until_it_is_gone() {
-    let mut released = injected_pod("released", None);
-    released["spec"]["volumes"] = json!([]);
+    let mut no_file = injected_pod("no-file", None);
+    no_file["spec"]["volumes"] = json!([]);
     let pods = [
         injected_pod("web", None),
         injected_pod("audited", None),
-        released,
+        no_file,
     ];
     let api = installed_with(pods.into_iter().chain([namespace("permissive")]));
     let _controller = Controller::ready(&api);
     api.apply(policy("audited", "Audit"));
-    api.apply(policy("released", "Enforce"));
+    api.apply(policy("no-file", "Enforce"));
     api.apply(policy("web", "Enforce"));
     assert_eq!(await_patch(&api, 0), patch("web", GUARDED));
 

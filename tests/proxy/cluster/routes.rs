@@ -1,4 +1,4 @@
-//! Which routes the controller tells each kind of sidecar.
+//! Which routes the controller sends a sidecar.
 
 use serde_json::{Value, json};
 
@@ -40,30 +40,6 @@ fn world() -> Vec<Value> {
 }
 
 #[test]
-fn a_released_sidecar_gets_the_nearest_safe_route() {
-    let controller = Controller::beside(world());
-    let mut socket = connect(&controller, TOKEN).unwrap();
-    send(&mut socket, &json!({"type": "subscribe", "address": WEB}));
-    let answer = next_of(&mut socket, "answer").unwrap();
-    let text = answer.to_string();
-    for word in ["timeouts", "retry", "filters", "inner"] {
-        assert!(!text.contains(word), "{text}");
-    }
-    let mut objects = answer
-        .as_object()
-        .unwrap()
-        .values()
-        .filter_map(Value::as_array)
-        .flatten();
-    let rules = &objects
-        .find(|object| object["kind"] == "HTTPRoute")
-        .unwrap()["spec"]["rules"];
-    assert_eq!(rules[0]["backendRefs"][0]["name"], "canary");
-    assert_eq!(rules[1]["matches"][0]["path"]["value"], "/admin");
-    assert_eq!(rules[1]["backendRefs"].as_array().map_or(0, Vec::len), 0);
-}
-
-#[test]
 fn a_consumer_route_reaches_only_the_sidecars_of_its_namespace() {
     let rules = json!([{"backendRefs": [{"name": "web", "namespace": "store", "port": 80}]}]);
     let controller = Controller::beside(world().into_iter().chain([route(
@@ -72,11 +48,6 @@ fn a_consumer_route_reaches_only_the_sidecars_of_its_namespace() {
         rules.clone(),
     )]));
     let mut socket = connect(&controller, TOKEN).unwrap();
-    let capabilities = ["typed-answers", "full-routes"];
-    send(
-        &mut socket,
-        &json!({"type": "hello", "version": 2, "release": "0.1.0", "capabilities": capabilities}),
-    );
     send(&mut socket, &json!({"type": "subscribe", "address": WEB}));
     let namespace = receive(&mut socket).unwrap()["namespace"].take();
     let view = next_of(&mut socket, "view").unwrap().to_string();

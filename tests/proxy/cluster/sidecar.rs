@@ -6,10 +6,9 @@ use rcgen::{CertificateParams, Issuer, KeyPair, SanType};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{ApiServer, Controller, MESH_SECRET, await_handling, slice};
+use super::{ApiServer, Controller, MESH_SECRET, SIDECAR_BINARY, await_handling, slice};
 use crate::harness::{GET, OK, Pair, Proxy, backend, eventually, words};
 
-const SIDECAR_BINARY: &str = env!("CARGO_BIN_EXE_portwise-proxy");
 const CLIENT: &str = "spiffe://cluster.local/ns/shop/sa/client";
 
 /// The pod 127.0.0.1, whose sidecar takes tunnels on `mesh_port`.
@@ -72,14 +71,6 @@ fn a_sidecar_gets_its_certificate_and_follows_its_ports() {
 }
 
 #[test]
-fn run_hands_an_injected_sidecar_over_to_the_small_program() {
-    let controller = Controller::ready(&ApiServer::start([]));
-    let sidecar = controller.sidecar(&[]);
-    let program = fs::read_link(format!("/proc/{}/exe", sidecar.child.id())).unwrap();
-    assert_eq!(program, fs::canonicalize(SIDECAR_BINARY).unwrap());
-}
-
-#[test]
 fn the_small_program_relays_by_itself_and_reads_no_manifests() {
     let (application, address) = backend();
     let mut command = Command::new(SIDECAR_BINARY);
@@ -125,7 +116,7 @@ fn another_namespace_cannot_flood_a_pod_off_its_link() {
 
 #[test]
 fn a_replica_knows_the_capabilities_of_a_pod_that_is_not_linked_to_it() {
-    let controller = Controller::beside([pod("released", 4144)]);
+    let controller = Controller::beside([pod("unreported", 4144)]);
     let count = |capability| {
         controller
             .process

@@ -1,25 +1,41 @@
 //! Reads the matches of a rule. Those of a GRPCRoute become matches on the path.
 
-use super::{Reader, list, only};
+use super::{
+    keys::{list, only},
+    values::MAX_VALUE_SIZE,
+};
 use crate::core::{
     catalog::http_route::{GrpcRank, LazyRegex, Match, Pattern, RouteKind},
     model::Problem,
     yaml::Node,
 };
 
-const MAX_VALUE_SIZE: usize = 4096;
 /// What one route's regular expressions may [cost](LazyRegex::cost) together: some 10 MiB.
 const MAX_REGEX_COST: usize = 200_000;
 
 /// Why a match cannot be used.
-pub(super) enum MatchError {
-    /// The API server would have rejected it.
+pub enum MatchError {
+    /// The API server would have rejected the match.
     Malformed(Problem),
+    /// The match needs a feature that portwise lacks.
     Unsupported(Problem),
 }
 
-impl Reader<'_> {
-    pub(super) fn condition(&mut self, node: &Node) -> Result<Match, MatchError> {
+/// Reads the matches of one route, and keeps count of what its regular expressions cost.
+pub struct MatchReader {
+    kind: RouteKind,
+    regex_cost: usize,
+}
+
+impl MatchReader {
+    pub fn new(kind: RouteKind) -> Self {
+        Self {
+            kind,
+            regex_cost: 0,
+        }
+    }
+
+    pub fn read(&mut self, node: &Node) -> Result<Match, MatchError> {
         let mut condition = match self.kind {
             RouteKind::Http => self.http(node)?,
             RouteKind::Grpc => self.grpc(node)?,
@@ -32,14 +48,14 @@ impl Reader<'_> {
         only(node, &["path", "method", "headers", "queryParams"])
             .map_err(MatchError::Unsupported)?;
         let path = match node.get("path")? {
-            Some(path) => self.pattern(path, true)?,
+            Some(path) => self.path(path)?,
             None => Match::default().path,
         };
         let method = node.text("method")?;
-        if let Some(method) =
-            method.filter(|name| !name.bytes().all(|byte| byte.is_ascii_alphabetic()))
+        if let Some(method) = method
+            && !method.bytes().all(|byte| byte.is_ascii_alphabetic())
         {
-            return Err(node.problem(format!("{method:?} is not one method")).into());
+            return Err(malformed(node, format!("{method:?} is not one method")));
         }
         Ok(Match {
             path,
@@ -49,7 +65,7 @@ impl Reader<'_> {
         })
     }
 
-    /// A call's path is `/SERVICE/METHOD`.
+    /// Reads a GRPCRoute's match. A call's path is `/SERVICE/METHOD`.
     fn grpc(&mut self, node: &Node) -> Result<Match, MatchError> {
         only(node, &["method", "headers"]).map_err(MatchError::Unsupported)?;
         let Some(call) = node.get("method")? else {
@@ -69,9 +85,7 @@ impl Reader<'_> {
         let name = service.trim_start_matches('.');
         let path = match &*kind.to_ascii_lowercase() {
             _ if service.is_empty() && method.is_empty() => {
-                return Err(call
-                    .problem("this match has no service and no method")
-                    .into());
+                return Err(malformed(call, "this match has no service and no method"));
             }
             "exact" if method.is_empty() => Pattern::Prefix(format!("/{name}").into()),
             "exact" if service.is_empty() => {
@@ -79,7 +93,7 @@ impl Reader<'_> {
             }
             "exact" => Pattern::Exact(format!("/{name}/{method}").into()),
             "regularexpression" => {
-                // Each is whole by itself, or a stray bracket could reach into the other.
+                // Each part must be whole by itself, or a stray bracket could reach into the other.
                 for part in [service, method] {
                     self.regex(call, part)?;
                 }
@@ -97,7 +111,8 @@ impl Reader<'_> {
         })
     }
 
-    /// Of several entries with one name, the specification has only the first count.
+    /// Reads matches on headers or on query parameters. Of several with one name, the
+    /// specification has only the first count.
     fn named(
         &mut self,
         entries: &[Node],
@@ -110,10 +125,10 @@ impl Reader<'_> {
                 .ok_or_else(|| entry.problem("this match has no name"))?;
             if name.starts_with(':') {
                 let why = format!("{name:?} is no field's name; host stands for :authority");
-                return Err(entry.problem(why).into());
+                return Err(malformed(entry, why));
             }
             let name = fold(name).into();
-            let pattern = self.pattern(entry, false)?;
+            let pattern = self.value(entry)?;
             if all.iter().all(|(earlier, _)| *earlier != name) {
                 all.push((name, pattern));
             }
@@ -121,30 +136,37 @@ impl Reader<'_> {
         Ok(all)
     }
 
-    fn pattern(&mut self, node: &Node, is_path: bool) -> Result<Pattern, MatchError> {
+    /// Reads the pattern for a path.
+    fn path(&mut self, node: &Node) -> Result<Pattern, MatchError> {
         only(node, &["name", "type", "value"]).map_err(MatchError::Unsupported)?;
-        let kind = node
-            .text("type")?
-            .unwrap_or(if is_path { "PathPrefix" } else { "Exact" });
-        let value = node
-            .get("value")?
-            .map_or(is_path.then_some("/"), Node::as_str);
-        let value = value
-            .filter(|text| text.len() <= MAX_VALUE_SIZE)
-            .ok_or_else(|| {
-                node.problem(format!(
-                    "this match needs one value, of up to {MAX_VALUE_SIZE} bytes"
-                ))
-            })?;
+        let kind = node.text("type")?.unwrap_or("PathPrefix");
+        let path = match node.get("value")? {
+            Some(value) => bounded(node, value.as_str())?,
+            None => "/",
+        };
         match &*kind.to_ascii_lowercase() {
-            "exact" | "pathprefix" if is_path && !value.starts_with('/') => Err(node
-                .problem(format!("the path {value:?} does not begin with /"))
-                .into()),
-            "exact" | "pathprefix" if is_path && value.contains(['?', '#']) => Err(node
-                .problem(format!("the path {value:?} has a query; use queryParams"))
-                .into()),
+            "exact" | "pathprefix" if !path.starts_with('/') => Err(malformed(
+                node,
+                format!("the path {path:?} does not begin with /"),
+            )),
+            "exact" | "pathprefix" if path.contains(['?', '#']) => Err(malformed(
+                node,
+                format!("the path {path:?} has a query; use queryParams"),
+            )),
+            "exact" => Ok(Pattern::Exact(path.into())),
+            "pathprefix" => Ok(Pattern::Prefix(path.trim_end_matches('/').into())),
+            "regularexpression" => self.regex(node, path),
+            _ => Err(unknown_type(node, kind)),
+        }
+    }
+
+    /// Reads the pattern for the value of a header or of a query parameter.
+    fn value(&mut self, node: &Node) -> Result<Pattern, MatchError> {
+        only(node, &["name", "type", "value"]).map_err(MatchError::Unsupported)?;
+        let kind = node.text("type")?.unwrap_or("Exact");
+        let value = bounded(node, node.get("value")?.and_then(Node::as_str))?;
+        match &*kind.to_ascii_lowercase() {
             "exact" => Ok(Pattern::Exact(value.into())),
-            "pathprefix" if is_path => Ok(Pattern::Prefix(value.trim_end_matches('/').into())),
             "regularexpression" => self.regex(node, value),
             _ => Err(unknown_type(node, kind)),
         }
@@ -152,38 +174,59 @@ impl Reader<'_> {
 
     /// Checks a regular expression, and charges it to the route's budget.
     fn regex(&mut self, node: &Node, text: &str) -> Result<Pattern, MatchError> {
-        let lacks =
-            |what: String| MatchError::Unsupported(node.problem(format!("portwise lacks {what}")));
+        // Past the budget, no more time goes into parsing.
+        self.check_budget(node)?;
+        let regex = LazyRegex::new(text)
+            .map_err(|cause| lacks(node, &format!("the regular expression {text:?} ({cause})")))?;
+        self.regex_cost += regex.cost();
+        self.check_budget(node)?;
+        Ok(Pattern::Regex(text.into(), regex))
+    }
+
+    fn check_budget(&self, node: &Node) -> Result<(), MatchError> {
         if self.regex_cost <= MAX_REGEX_COST {
-            let regex = LazyRegex::new(text)
-                .map_err(|cause| lacks(format!("the regular expression {text:?} ({cause})")))?;
-            self.regex_cost += regex.cost();
-            if self.regex_cost <= MAX_REGEX_COST {
-                return Ok(Pattern::Regex(text.into(), regex));
-            }
+            return Ok(());
         }
-        Err(lacks(format!(
+        let room = format!(
             "room for regular expressions of more than {MAX_REGEX_COST} states in one route"
-        )))
+        );
+        Err(lacks(node, &room))
     }
 }
 
-/// An expression for a whole service or method, as one for a part of the path.
+/// Turns an expression for a whole service or method into one for a part of the path.
 fn segment(expression: &str) -> &str {
-    let inner = expression.strip_prefix('^').unwrap_or(expression);
-    let inner = inner
-        .strip_suffix('$')
-        .filter(|rest| !rest.ends_with('\\'))
-        .unwrap_or(inner);
     if expression.is_empty() {
-        "[^/]+"
-    } else {
-        inner
+        return "[^/]+";
     }
+    let unanchored = expression.strip_prefix('^').unwrap_or(expression);
+    match unanchored.strip_suffix('$') {
+        Some(rest) if !rest.ends_with('\\') => rest,
+        _ => unanchored,
+    }
+}
+
+/// Checks that a match has a `value`, and that it is not too long.
+fn bounded<'a>(node: &Node, value: Option<&'a str>) -> Result<&'a str, MatchError> {
+    match value {
+        Some(text) if text.len() <= MAX_VALUE_SIZE => Ok(text),
+        _ => Err(malformed(
+            node,
+            format!("this match needs one value, of up to {MAX_VALUE_SIZE} bytes"),
+        )),
+    }
+}
+
+fn malformed(node: &Node, message: impl Into<String>) -> MatchError {
+    MatchError::Malformed(node.problem(message))
+}
+
+fn lacks(node: &Node, feature: &str) -> MatchError {
+    MatchError::Unsupported(node.problem(format!("portwise lacks {feature}")))
 }
 
 fn unknown_type(node: &Node, kind: &str) -> MatchError {
-    MatchError::Unsupported(node.problem(format!("portwise lacks matches of type {kind:?}")))
+    lacks(node, &format!("matches of type {kind:?}"))
 }
 
 impl From<Problem> for MatchError {

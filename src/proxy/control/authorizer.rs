@@ -4,7 +4,6 @@
 use std::{
     collections::HashMap,
     future::poll_fn,
-    mem,
     net::IpAddr,
     pin::pin,
     sync::{Arc, Mutex},
@@ -19,10 +18,12 @@ use prometheus_client::{
 use tokio::sync::SetOnce;
 use tracing::{info, warn};
 
-use super::Resolver;
+use super::resolver::Resolver;
 use crate::{
     core::{
-        access::{self, AccessTable, Call, Guards, PodPolicies, PolicyMode, Verdict, mode},
+        access::{
+            self, AccessPolicy, AccessTable, Call, Guards, PodPolicies, PolicyMode, Verdict, mode,
+        },
         catalog::{Catalog, Change, Object},
         config::Config,
         dispatch::PlaintextPolicy,
@@ -34,10 +35,11 @@ use crate::{
     },
 };
 
-/// Workers read it, and the thread that follows the source writes it.
-pub struct Guard {
+/// Decides who may call this pod. Workers read it, and the thread that follows the controller or
+/// the manifests updates it.
+pub struct Authorizer {
     plaintext: ArcSwap<PlaintextPolicy>,
-    /// `None` if the pod does not follow its namespace's mode.
+    /// The mode while the namespace names none. `None` if the pod does not follow its namespace.
     default_mode: Option<MeshMode>,
     tables: Tables,
     epoch: ArcSwap<Epoch>,
@@ -45,13 +47,16 @@ pub struct Guard {
     needs_restart: Gauge,
 }
 
+/// Where the pod's policies come from.
 enum Tables {
-    /// The controller sends this pod's. `None` while it must not do without them.
-    Told(ArcSwapOption<AccessTable>),
+    /// Policies pushed by the controller. A pod that a policy is known to select has `None` until
+    /// the first push, and every connection is denied meanwhile.
+    Pushed(ArcSwapOption<AccessTable>),
     Local(LocalTables),
 }
 
-/// With no controller, the pod is the one that has the dialled address.
+/// Policies from the proxy's own catalog. With no controller, the pod is the one that has the
+/// dialled address.
 struct LocalTables {
     discovery: Arc<Discovery>,
     identity: Reloadable<Identity>,
@@ -65,19 +70,18 @@ pub struct Epoch {
 }
 
 /// A verdict, with the reason for one that denies or would deny.
-pub struct Ruling {
+pub struct Authorization {
     pub verdict: Verdict,
     pub why: Option<String>,
 }
 
-impl Guard {
+impl Authorizer {
     pub fn new(config: &Config, resolver: &Resolver, identity: &Reloadable<Identity>) -> Self {
         let injected = config.injected.as_ref();
+        let is_guarded = matches!(injected, Some(settings) if settings.is_guarded);
         let tables = match resolver {
-            Resolver::Controller(_) if injected.is_some_and(|settings| settings.is_guarded) => {
-                Tables::Told(ArcSwapOption::empty())
-            }
-            Resolver::Controller(_) => Tables::Told(Some(Arc::default()).into()),
+            Resolver::Controller(_) if is_guarded => Tables::Pushed(ArcSwapOption::empty()),
+            Resolver::Controller(_) => Tables::Pushed(Some(Arc::default()).into()),
             Resolver::Local(discovery) => Tables::Local(LocalTables {
                 discovery: discovery.clone(),
                 identity: identity.clone(),
@@ -118,46 +122,44 @@ impl Guard {
         self.plaintext.load_full()
     }
 
-    /// A ruling that is made after this call holds until the epoch has ended.
+    /// The current epoch. An authorization that is made after this call holds until the epoch ends.
     pub fn epoch(&self) -> Arc<Epoch> {
         self.epoch.load_full()
     }
 
-    /// Rules on a call to the pod that has the address `pod`.
-    pub fn rule(&self, pod: IpAddr, call: &Call) -> Ruling {
+    /// Authorizes a call to the pod that has the address `pod`.
+    pub fn rule(&self, pod: IpAddr, call: &Call) -> Authorization {
         let table = match &self.tables {
-            Tables::Told(table) => table.load_full(),
+            Tables::Pushed(table) => table.load_full(),
             Tables::Local(tables) => tables.get(pod.to_canonical(), self.mode()),
         };
         let verdict = access::authorize(&self.plaintext.load(), table.as_deref(), call);
         let why = verdict
             .denial()
             .map(|denial| access::explain(denial, table.as_deref(), call));
-        Ruling { verdict, why }
+        Authorization { verdict, why }
     }
 
-    /// Whether the pod admits nobody until the controller has told it its policies.
+    /// Whether the pod admits nobody until the controller has sent its policies.
     pub fn awaits_policies(&self) -> bool {
-        matches!(&self.tables, Tables::Told(table) if table.load().is_none())
+        matches!(&self.tables, Tables::Pushed(table) if table.load().is_none())
     }
 
-    /// The policies that the controller has told of.
-    pub fn told(&self) -> Option<PodPolicies> {
-        let Tables::Told(table) = &self.tables else {
+    /// The policies that the controller has pushed.
+    pub(super) fn pushed_policies(&self) -> Option<PodPolicies> {
+        let Tables::Pushed(table) = &self.tables else {
             return None;
         };
         Some(table.load().as_ref()?.policies().clone())
     }
 
-    /// Puts the controller's word in force, and returns whether it is news.
+    /// Puts the controller's policies in force, and returns whether they have changed.
     pub(super) fn set_policies(&self, policies: PodPolicies) -> bool {
-        let Tables::Told(table) = &self.tables else {
+        let Tables::Pushed(table) = &self.tables else {
             return false;
         };
-        if table
-            .load()
-            .as_ref()
-            .is_some_and(|table| *table.policies() == policies)
+        if let Some(in_force) = &*table.load()
+            && *in_force.policies() == policies
         {
             return false;
         }
@@ -193,31 +195,26 @@ impl Guard {
             return false;
         }
         info!("mutual TLS is now {mode}, as the namespace says");
-        self.plaintext.store(
-            PlaintextPolicy {
-                mode,
-                ..Arc::unwrap_or_clone(earlier)
-            }
-            .into(),
-        );
+        let plaintext = PlaintextPolicy {
+            mode,
+            ..Arc::unwrap_or_clone(earlier)
+        };
+        self.plaintext.store(plaintext.into());
         self.show_mode();
         self.end_epoch();
         true
     }
 
-    /// Makes a sidecar that has yet to reach the controller at least as closed as that has
-    /// `recorded` in its pod. The record can be newer than the saved state, and outlives it.
+    /// Makes a sidecar that has yet to reach the controller at least as closed as the controller
+    /// has `recorded` in its pod. The record can be newer than the saved state, and outlives it.
     pub(super) fn raise_to(&self, recorded: Guards) {
         if recorded.is_strict && self.mode() == MeshMode::Permissive {
             self.follow_namespace(Some(MeshMode::Strict));
         }
-        let Tables::Told(table) = &self.tables else {
+        let Tables::Pushed(table) = &self.tables else {
             return;
         };
-        let is_open = table
-            .load()
-            .as_ref()
-            .is_some_and(|table| !table.policies().enforces());
+        let is_open = matches!(&*table.load(), Some(table) if !table.policies().enforces());
         if recorded.is_guarded && is_open {
             info!("an AccessPolicy selects this pod, so nobody is admitted until it is known");
             table.store(None);
@@ -243,7 +240,8 @@ impl Guard {
     }
 
     fn end_epoch(&self) {
-        let _ = self.epoch.swap(Arc::default()).end.set(());
+        let ended = self.epoch.swap(Arc::default());
+        let _ = ended.end.set(());
     }
 
     fn show_mode(&self) {
@@ -264,49 +262,53 @@ impl LocalTables {
         }
         let Some(catalog) = self.discovery.catalog() else {
             // Without mutual TLS, a cluster's policies are not watched.
-            return (mode == MeshMode::Off).then(Arc::default);
+            if mode == MeshMode::Off {
+                return Some(Arc::default());
+            }
+            return None;
         };
         let known = catalog
             .workload_at(ip)
             .and_then(|pod| pod.policies(&catalog));
         let policies = known.unwrap_or_else(|| self.for_unknown_pod(&catalog, ip));
-        Some(
-            by_address
-                .entry(ip)
-                .or_insert(AccessTable::new(policies).into())
-                .clone(),
-        )
+        let table = Arc::new(AccessTable::new(policies));
+        by_address.insert(ip, table.clone());
+        Some(table)
     }
 
-    /// Any policy of this proxy's own namespace could be meant for a pod that is not known.
+    /// Any policy of this proxy's own namespace could be meant for a pod that is not known, so
+    /// such a pod admits nobody if there is one.
     fn for_unknown_pod(&self, catalog: &Catalog, ip: IpAddr) -> PodPolicies {
         let own = self
             .identity
             .load_full()
             .and_then(|own| Account::from_spiffe_id(&own.id));
-        let possible = catalog.policies().find(|policy| {
-            policy.mode == PolicyMode::Enforce
-                && own
-                    .as_ref()
-                    .is_none_or(|own| own.namespace == policy.name.namespace)
-        });
+        let may_apply = |policy: &&AccessPolicy| match &own {
+            Some(own) => own.namespace == policy.name.namespace,
+            None => true,
+        };
+        let mut enforced = catalog
+            .policies()
+            .filter(|policy| policy.mode == PolicyMode::Enforce);
+        let Some(policy) = enforced.find(may_apply) else {
+            return PodPolicies::default();
+        };
         let why = format!("no Pod is known that has the address {ip}");
-        possible
-            .map(|policy| PodPolicies::closed(&policy.name.to_string(), &why))
-            .unwrap_or_default()
+        PodPolicies::closed(&policy.name.to_string(), &why)
     }
 }
 
 impl Epoch {
-    /// Completes once a verdict may have changed. It must stay with one task.
+    /// Completes once a verdict may have changed. The future must stay with one task.
     pub async fn ended(&self) {
         let mut wait = pin!(self.end.wait());
         let mut is_armed = false;
         poll_fn(|cx| {
             // Polling takes a lock that all workers share, so it is not done at every turn.
-            if mem::replace(&mut is_armed, true) && !self.end.initialized() {
+            if is_armed && !self.end.initialized() {
                 return Poll::Pending;
             }
+            is_armed = true;
             wait.as_mut().poll(cx).map(drop)
         })
         .await

@@ -1,6 +1,6 @@
 //! Keeps one sidecar's policies and mode current.
 //!
-//! Nothing is said while this replica may be behind the cluster. The sidecar then keeps what it
+//! Nothing is sent while this replica may be behind the cluster. The sidecar then keeps what it
 //! has, which can be newer.
 
 use std::{
@@ -11,11 +11,14 @@ use tokio::{sync::watch, time::sleep};
 
 use super::fanout::Mailbox;
 use crate::{
-    controller::{Controller, inventory::NamespaceChanges},
+    controller::{
+        Controller,
+        inventory::{ModeSetting, NamespaceChanges},
+    },
     core::{
         api::{Caller, PodAccess, ServerMessage},
         catalog::{Catalog, Change, Name},
-        model::{MeshMode, lock},
+        model::lock,
     },
 };
 
@@ -38,7 +41,7 @@ pub struct AccessFeed<'a> {
     /// Whether the policies may differ from those that were sent.
     is_due: bool,
     sent_access: Option<PodAccess>,
-    sent_mode: Option<Option<MeshMode>>,
+    sent_mode: Option<ModeSetting>,
 }
 
 impl PodSignals {
@@ -53,7 +56,7 @@ impl PodSignals {
 }
 
 impl<'a> AccessFeed<'a> {
-    /// Posts the first messages at once, so that they come before the answers that make a pod ready.
+    /// Posts the first messages at once, so that they come before the views that make a pod ready.
     pub fn start(
         controller: &'a Controller,
         mailbox: &'a Mailbox,
@@ -78,7 +81,8 @@ impl<'a> AccessFeed<'a> {
         feed
     }
 
-    /// Posts each change. It may be cancelled, and called again, at any time.
+    /// Posts each change, or only waits if there is no feed. The call may be cancelled, and made
+    /// again, at any time.
     pub async fn follow(feed: Option<&mut Self>) -> ! {
         let Some(feed) = feed else {
             match pending::<Infallible>().await {}
@@ -96,26 +100,37 @@ impl<'a> AccessFeed<'a> {
     }
 
     fn push(&mut self) {
-        if let Some(mode) = self.controller.inventory.mode(&self.pod.namespace)
-            && self.sent_mode.replace(mode) != Some(mode)
+        self.push_mode();
+        self.push_policies();
+    }
+
+    fn push_mode(&mut self) {
+        if let Some(setting) = self.controller.inventory.mode(&self.pod.namespace)
+            && self.sent_mode != Some(setting)
         {
             self.mailbox
-                .post_notice(&ServerMessage::NamespaceMode { mode });
+                .post_notice(&ServerMessage::NamespaceMode { mode: setting.mode });
+            self.sent_mode = Some(setting);
         }
-        self.is_due |= self.pod_changes.borrow_and_update().has_changed();
+    }
+
+    fn push_policies(&mut self) {
+        let has_changed = self.pod_changes.borrow_and_update().has_changed();
+        self.is_due |= has_changed;
         let discovery = &self.controller.discovery;
         if !self.is_due || !discovery.has_current_policies() {
             return;
         }
         self.is_due = false;
         let uid = self.caller.pod_uid.as_deref();
-        let policies = discovery
-            .catalog()
-            .and_then(|catalog| catalog.policies_of(self.pod, uid));
-        // A pod that the watch has yet to show gets its answer when it has.
-        let Some(access) = policies.map(|policies| PodAccess { policies }) else {
+        let Some(catalog) = discovery.catalog() else {
             return;
         };
+        // A pod that the watch has yet to show gets its policies once the watch has.
+        let Some(policies) = catalog.policies_of(self.pod, uid) else {
+            return;
+        };
+        let access = PodAccess { policies };
         if self.sent_access.as_ref() != Some(&access) {
             self.mailbox
                 .post_notice(&ServerMessage::Access(access.clone()));
@@ -127,9 +142,8 @@ impl<'a> AccessFeed<'a> {
 impl Drop for AccessFeed<'_> {
     fn drop(&mut self) {
         let mut signals = lock(&self.controller.pod_signals.by_pod);
-        if signals
-            .get(self.pod)
-            .is_some_and(|signal| signal.receiver_count() == 1)
+        if let Some(signal) = signals.get(self.pod)
+            && signal.receiver_count() == 1
         {
             signals.remove(self.pod);
         }
