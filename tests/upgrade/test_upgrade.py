@@ -1,4 +1,4 @@
-"""An upgrade from the first release, and a rollback to it, with strict mutual TLS and load."""
+"""An upgrade from the last release and a rollback to it, with strict mTLS, policies and routes."""
 
 import contextlib
 import json
@@ -6,20 +6,21 @@ import os
 import subprocess
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from chart import CONTROLLERS, NAME, Chart
+from chart import NAME, Chart
 from support import IMAGE, INJECT, Namespace, container, eventually, metric, run
 from support import pod as manifest
-from test_balancing import KINDS, Connection, deployment, front
+from test_balancing import CRD, KINDS, Connection, deployment, front
 
 RELEASED = {"image": "localhost/released:test", "source": Path(os.environ["RELEASED_SOURCE"])}
 # Certificates are renewed every 10 s, so each controller signs for each kind of sidecar.
 VALUES = ("mesh.identityLifetime=20s",)
 SECRETS = "portwise-certificate", "portwise-mesh-ca"
 APPS = "kept", "rolled"
-SLEEP = container("sleep", "1")
+SLEEP = container("sleep", "3600")
+# A meshed pod that no policy admits.
+STRANGER = "stranger"
 
 
 class Load:
@@ -47,6 +48,78 @@ class Load:
         assert set(statuses) == {"200"}, statuses
         assert not [answer for answer in answers if answer.startswith("error")], answers
         return set(answers)
+
+
+class DeniedLoad:
+    """From the stranger to both Services. No call may ever be admitted."""
+
+    def __init__(self, stack, shop):
+        self.shop, self.stop_file = shop, f"/tmp/stop-{time.monotonic_ns()}"
+        command = "kubectl", "-n", shop.name, "exec", STRANGER, "-c", "app", "--", "peer", "load"
+        self.processes = [
+            subprocess.Popen([*command, f"http://{app}/", self.stop_file], stdout=subprocess.PIPE)
+            for app in APPS
+        ]
+        for process in self.processes:
+            stack.callback(process.kill)
+
+    def finish(self, title):
+        self.shop.exec(STRANGER, "touch", self.stop_file)
+        for app, process in zip(APPS, self.processes, strict=True):
+            outcomes = json.load(process.stdout)
+            print(f"\n{title}, from the stranger to {app}: {outcomes}")
+            assert "200" not in outcomes and any("403" in each for each in outcomes), outcomes
+
+
+def policy(app):
+    """Admits the account that both apps run as, and no other."""
+    rules = [{"from": [{"serviceAccount": "default"}]}]
+    return {
+        "apiVersion": "portwise.io/v1alpha1",
+        "kind": "AccessPolicy",
+        "metadata": {"name": app},
+        "spec": {"podSelector": {"matchLabels": {"app": app}}, "rules": rules},
+    }
+
+
+def route(app):
+    """Redirects one path, and marks every other answer. It has no retry to hide a failure."""
+    redirect = {"type": "RequestRedirect", "requestRedirect": {"statusCode": 301}}
+    redirect["requestRedirect"]["hostname"] = "elsewhere"
+    mark = {"set": [{"name": "x-route", "value": app}]}
+    rules = [
+        {"matches": [{"path": {"type": "PathPrefix", "value": "/moved"}}], "filters": [redirect]},
+        {
+            "filters": [{"type": "ResponseHeaderModifier", "responseHeaderModifier": mark}],
+            "backendRefs": [{"name": app, "port": 80}],
+        },
+    ]
+    parent = {"group": "", "kind": "Service", "name": app, "port": 80}
+    return {
+        "apiVersion": "gateway.networking.k8s.io/v1",
+        "kind": "HTTPRoute",
+        "metadata": {"name": app},
+        "spec": {"parentRefs": [parent], "rules": rules},
+    }
+
+
+def assert_routes_and_policies_hold(shop):
+    """Checks both Services from one pod of each app, and from the stranger."""
+
+    def head(pod, url):
+        return shop.exec(pod, "curl", "-sS", "-m10", "-o/dev/null", "-D-", url).lower()
+
+    def enforcing_pods(app):
+        status = shop.get("accesspolicy", app).get("status", {})
+        return status.get("selectedPods"), status.get("enforcingPods")
+
+    for app in APPS:
+        for client in (shop.names(f"app={each}")[0] for each in APPS):
+            assert f"x-route: {app}" in head(client, f"http://{app}/")
+            assert head(client, f"http://{app}/moved").split()[1] == "301"
+        assert head(STRANGER, f"http://{app}/").split()[1] == "403"
+        eventually(lambda app=app: enforcing_pods(app) == (2, 2))
+    return True
 
 
 def authorities(chart):
@@ -91,38 +164,50 @@ def injected_pods(chart, shop):
     client = shop.names("app=kept")[0]
     for replica in chart.system.get("pods")["items"]:
         text = shop.exec(client, "curl", "-fsS", f"{replica['status']['podIP']}:4190/metrics")
-        capabilities = "none", "typed-answers"
+        capabilities = "none", "port-tunnels"
         yield [metric(text, "controller_injected_pods", capability=each) for each in capabilities]
 
 
-def test_an_upgrade_and_a_rollback_fail_no_request():
-    chart, shop = Chart(), Namespace("shop")
+def install_released(chart, shop):
+    """Installs the last release, with two apps whose policies admit only each other."""
+    run("kubectl", "apply", "--server-side", "-f", CRD)
     chart.install(*VALUES, **RELEASED)
     run("kubectl", "create", "namespace", shop.name)
     run("kubectl", "label", "namespace", shop.name, f"{INJECT}=enabled", "portwise.io/mtls=strict")
     eventually(lambda: chart.injects(shop))
+    shop.kubectl("create", "serviceaccount", STRANGER)
+    shop.apply(manifest(STRANGER, SLEEP, serviceAccountName=STRANGER))
     for app in APPS:
+        shop.apply(policy(app), route(app))
         shop.apply(deployment(app, 2), front(app, app, grpc="kubernetes.io/h2c"))
         shop.rolled_out(f"deployment/{app}")
+    shop.ready(STRANGER)
+    eventually(lambda: assert_routes_and_policies_hold(shop))
+
+
+def test_an_upgrade_and_a_rollback_fail_no_request():
+    chart, shop = Chart(), Namespace("shop")
+    install_released(chart, shop)
     before = authorities(chart)
     client = shop.names("app=kept")[0]
-    for app in APPS:
-        eventually(lambda app=app: shop.exec(client, "curl", "-fsS", f"http://{app}/"))
 
     with contextlib.ExitStack() as stack:
-        load = Load(stack, shop, client)
-        chart.install(*VALUES)
+        load, denied = Load(stack, shop, client), DeniedLoad(stack, shop)
+        chart.install(*VALUES, flags=("--reuse-values",))
         await_replacement(chart)
-        # The first release's sidecars take port 4144, and do not knock.
-        run("kubectl", "annotate", "namespace", shop.name, "portwise.io/mesh-port=open")
-        eventually(lambda: "needsKnock" not in chart.admit(shop, manifest("trial", SLEEP)).stdout)
+        # New pods want a knock before a tunnel to port 4144, and the released sidecars do not
+        # knock. They need not, since their tunnels take the application's port.
+        assert "needsKnock" in chart.admit(shop, manifest("trial", SLEEP)).stdout
         roll(shop, "rolled")
         assert set(shop.names("app=rolled")) < load.finish("upgrade")
+        denied.finish("upgrade")
         assert [images(shop, app) for app in APPS] == [{RELEASED["image"]}, {IMAGE}]
         assert_mutual_tls_both_ways(stack, shop, "upgraded")
-        eventually(lambda: list(injected_pods(chart, shop)) == [[2, 2], [2, 2]])
+        assert_routes_and_policies_hold(shop)
+        eventually(lambda: list(injected_pods(chart, shop)) == [[0, 5], [0, 5]])
         assert authorities(chart) == before
 
+        denied = DeniedLoad(stack, shop)
         loads = [Load(stack, shop, shop.names(f"app={app}")[0]) for app in APPS]
         chart.helm("rollback", NAME)
         chart.system.rolled_out(f"deployment/{NAME}")
@@ -130,6 +215,14 @@ def test_an_upgrade_and_a_rollback_fail_no_request():
         for app, load in zip(APPS, loads, strict=True):
             load.finish(f"rollback, from a {app} pod")
         assert_mutual_tls_both_ways(stack, shop, "rolled back")
+        assert_routes_and_policies_hold(shop)
+
+        load = Load(stack, shop, client)
+        roll(shop, "rolled")
+        assert set(shop.names("app=rolled")) < load.finish("sidecars rolled back")
+        denied.finish("rollback")
+        assert [images(shop, app) for app in APPS] == [{RELEASED["image"]}] * 2
+        assert_routes_and_policies_hold(shop)
         assert authorities(chart) == before
 
 
@@ -152,7 +245,7 @@ def test_a_pod_that_this_release_injects_starts_with_the_released_image(tmp_path
     eventually(lambda: any(record["peerIdentity"] for record in plain.records(pod)))
 
 
-def test_a_forced_upgrade_keeps_the_cas_though_the_old_replicas_are_slow_to_refill_them():
+def test_a_forced_upgrade_keeps_the_cas_though_the_old_replicas_cannot_refill_them():
     chart, forced = Chart(), Namespace("forced")
     chart.purge()
     run("kubectl", "delete", "namespace", "shop", "plain", "--ignore-not-found")
@@ -168,12 +261,9 @@ def test_a_forced_upgrade_keeps_the_cas_though_the_old_replicas_are_slow_to_refi
     rules = "; ".join(f"ip saddr {address} tcp dport 6443 drop" for address in old)
     chain = f"chain hold {{ type filter hook input priority -10; {rules}; }}"
     run("nft", "-f", "-", stdin=f"table inet test {{\n{chain}\n}}\n")
-    with ThreadPoolExecutor() as pool:
-        upgrade = pool.submit(chart.install, flags=("--force-replace", "--server-side=false"))
-        try:
-            logs = "logs", "-l", CONTROLLERS, "--tail=-1"
-            eventually(lambda: "it has been emptied" in chart.system.kubectl(*logs).stdout)
-        finally:
-            run("nft", "delete", "table", "inet", "test")
-        upgrade.result()
+    try:
+        # This empties both Secrets, and the new replicas fill them from the old ones' keyring.
+        chart.install(flags=("--force-replace", "--server-side=false"))
+    finally:
+        run("nft", "delete", "table", "inet", "test")
     assert authorities(chart) == before
