@@ -22,7 +22,7 @@ use crate::{
         nft,
         redirect::{REMOVAL, Rules, explain_missing, probe_mark},
     },
-    io::{net::Beacon, signals::Signals},
+    io::{net::RuleProbe, signals::Signals},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -133,7 +133,7 @@ fn probe_features(rules: &Rules) -> Result<Vec<RedirectFeature>> {
 }
 
 fn has_rules(mark: Mark) -> Result<bool> {
-    let probe = Beacon::new(mark).context("cannot send a datagram on loopback")?;
+    let probe = RuleProbe::new(mark).context("cannot send a datagram on loopback")?;
     Ok(probe.has_rules()?)
 }
 

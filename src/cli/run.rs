@@ -19,14 +19,12 @@ use crate::{
     core::{
         config::{
             Config, Controller, Forward,
-            edge::{self, InboundPort},
+            port_settings::{self, InboundPort},
             probe::Probe,
             sidecar_spec::{EnvSettings, SETTINGS_VARIABLE},
             values::{self, HostPort},
         },
-        model::{
-            MeshMode, OnMismatch, PortHandling, Target, port::parse_port, port_range, sidecar,
-        },
+        model::{MeshMode, OnMismatch, PortHandling, Target, parse_port, port_range, sidecar},
     },
     io::signals::Signals,
     proxy::Proxy,
@@ -167,7 +165,7 @@ impl Flags {
         self.injected.apply(&mut config)?;
         self.mesh.apply(&mut config);
         let inbound_ports =
-            edge::by_port(self.inbound_port).map_err(|error| usage(&error.to_string()))?;
+            port_settings::by_port(self.inbound_port).map_err(|error| usage(&error.to_string()))?;
         config.inbound_ports.extend(inbound_ports);
         config.locality.node = self.node.or(config.locality.node);
         config.locality.zone = self.zone.or(config.locality.zone);
@@ -188,7 +186,7 @@ impl Flags {
 pub async fn drain(proxy: &Proxy, config: &Config, signals: &mut Signals) {
     tokio::select! {
         () = proxy.drain(config.timeouts.drain) => {}
-        () = signals.insist() => {}
+        () = signals.stop_now() => {}
     }
 }
 

@@ -263,7 +263,7 @@ impl Inventory {
 impl Metadata {
     fn read(object: &Value) -> Self {
         let namespace = Namespace::read(&json!({"metadata": object["metadata"]}).into());
-        let mode = match namespace.mode() {
+        let mode = match namespace.mesh_mode() {
             Ok(mode) => Some(ModeSetting { mode }),
             Err(error) => {
                 warn!(

@@ -6,10 +6,7 @@ use prometheus_client::{
 };
 
 use crate::{
-    core::{
-        catalog::Catalog,
-        model::{Capabilities, Capability},
-    },
+    core::{catalog::Catalog, model::Capabilities},
     io::{discovery::Health, metrics},
 };
 
@@ -95,8 +92,10 @@ impl Metrics {
     pub fn render(&self, catalog: Option<&Catalog>) -> String {
         if let Some(catalog) = catalog {
             self.count_pods(catalog, "none", Capabilities::is_empty);
-            for &capability in Capability::ALL {
-                self.count_pods(catalog, capability.as_str(), |all| all.contains(capability));
+            for name in Capabilities::own().names() {
+                self.count_pods(catalog, name, |announced| {
+                    announced.names().any(|other| other == name)
+                });
             }
         }
         metrics::render(&self.registry)

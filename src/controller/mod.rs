@@ -56,7 +56,7 @@ const MAX_REVIEWS: usize = 64;
 const MAX_UNREVIEWED: usize = server::MAX_CALLERS / 2;
 
 /// The settings of `portwise controller`.
-pub struct Settings {
+pub struct ControllerConfig {
     pub port: u16,
     pub health_port: u16,
     pub access: Access,
@@ -66,7 +66,7 @@ pub struct Settings {
     pub rotation: RotationSettings,
     /// The ranges of pods and Services, if the operator has given them.
     pub cluster_ranges: Vec<IpNet>,
-    pub injection: inject::Settings,
+    pub injection: inject::InjectorConfig,
     /// The Lease that elects the replica that writes status.
     pub lease: Name,
     /// Whether the controller's role lets it annotate running pods.
@@ -76,7 +76,7 @@ pub struct Settings {
 /// The state of one replica.
 struct Controller {
     api: Api,
-    injection: inject::Settings,
+    injection: inject::InjectorConfig,
     may_patch_pods: bool,
     discovery: Discovery,
     inventory: Inventory,
@@ -99,7 +99,7 @@ struct Controller {
 }
 
 /// Runs the controller. It ends only with a failure at the start.
-pub async fn run(settings: Settings) -> Result<()> {
+pub async fn run(settings: ControllerConfig) -> Result<()> {
     let discovery = Discovery::default();
     let pod_watch = match settings.mesh_ca {
         Some(_) => PodWatch::On,

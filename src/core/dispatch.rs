@@ -2,8 +2,6 @@
 
 use std::net::SocketAddr;
 
-// BRIDGE: in proxy/control/guard.rs, import `PlaintextPolicy` from `access`.
-pub use crate::core::access::PlaintextPolicy;
 use crate::core::{
     catalog::Catalog,
     hop::{NOT_MESHED, UNKNOWN},

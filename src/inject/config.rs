@@ -5,7 +5,7 @@ use crate::core::config::values::HostPort;
 
 /// The injector's own configuration, which is the same for every pod.
 #[derive(Clone)]
-pub struct Settings {
+pub struct InjectorConfig {
     pub image: String,
     pub image_pull_policy: Option<String>,
     /// Where sidecars reach the controller.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     annotations::{SecretKeys, secret_path},
-    config::Settings,
+    config::InjectorConfig,
     json::{self, ShapeError, list_mut},
     resources::Resources,
 };
@@ -34,7 +34,7 @@ pub fn is_injected(item: &Value) -> bool {
 }
 
 /// Writes a spec into the two init containers, in the order in which they must start.
-pub fn make(config: &Settings, spec: &SidecarSpec, resources: &Resources) -> [Value; 2] {
+pub fn make(config: &InjectorConfig, spec: &SidecarSpec, resources: &Resources) -> [Value; 2] {
     let mut variables = Vec::new();
     if let Some(env) = &spec.env {
         variables.push(json!({"name": SETTINGS_VARIABLE, "value": env.write()}));
@@ -76,7 +76,7 @@ pub fn keep_edits(pod_spec: &mut Value, earlier: &[Value]) -> Result<(), ShapeEr
 }
 
 fn redirect_container(
-    config: &Settings,
+    config: &InjectorConfig,
     spec: &SidecarSpec,
     variables: &[Value],
     resources: &Resources,
@@ -99,7 +99,7 @@ fn redirect_container(
 }
 
 fn proxy_container(
-    config: &Settings,
+    config: &InjectorConfig,
     spec: &SidecarSpec,
     variables: &[Value],
     resources: &Resources,
@@ -137,7 +137,7 @@ fn proxy_container(
     container
 }
 
-fn set_pull_policy(container: &mut Value, config: &Settings) {
+fn set_pull_policy(container: &mut Value, config: &InjectorConfig) {
     if let Some(policy) = &config.image_pull_policy {
         container["imagePullPolicy"] = policy.as_str().into();
     }

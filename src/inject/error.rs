@@ -1,7 +1,7 @@
 //! Why a pod cannot be injected.
 
 use super::{
-    annotations::{AnnotationError, NotSwitch, SWITCH},
+    annotations::{AnnotationError, INJECT_LABEL, NotSwitch},
     hazards::{Conflict, MeshObstacle},
     json::ShapeError,
     namespace::NamespaceError,
@@ -15,9 +15,9 @@ use crate::core::model::MeshMode;
 pub enum InjectError {
     #[error("the pod has no spec.containers")]
     NoContainers,
-    #[error("label {SWITCH}: {0}")]
+    #[error("label {INJECT_LABEL}: {0}")]
     InjectLabel(NotSwitch),
-    #[error("annotation {SWITCH}: {0}")]
+    #[error("annotation {INJECT_LABEL}: {0}")]
     InjectAnnotation(NotSwitch),
     #[error("mutual TLS cannot be {mode}, since {obstacle}")]
     MeshImpossible {

@@ -6,7 +6,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::{
-    annotations::{PodSettings, SWITCH},
+    annotations::{INJECT_LABEL, PodSettings},
     json::{self, containers},
     namespace::Namespace,
     resources::{has_pod_level_resources, is_guaranteed, is_guaranteed_pod},
@@ -35,18 +35,18 @@ pub const CONNECT_WAIT_FIX: &str = "Wait for an answer, as pg_isready or curl do
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Conflict {
     #[error(
-        "the label {AMBIENT_LABEL} puts it in Istio's ambient mode, and a pod can be in one mesh only; label the pod {AMBIENT_LABEL}=none, or {SWITCH}=disabled"
+        "the label {AMBIENT_LABEL} puts it in Istio's ambient mode, and a pod can be in one mesh only; label the pod {AMBIENT_LABEL}=none, or {INJECT_LABEL}=disabled"
     )]
     AmbientMode,
     #[error(
-        "container {container} is {mesh}'s, and a pod can be in one mesh only; take it out, or label the pod {SWITCH}=disabled"
+        "container {container} is {mesh}'s, and a pod can be in one mesh only; take it out, or label the pod {INJECT_LABEL}=disabled"
     )]
     OtherMesh {
         container: String,
         mesh: &'static str,
     },
     #[error(
-        "container {container} uses port {port}, which the sidecar needs; move it, or label the pod {SWITCH}=disabled"
+        "container {container} uses port {port}, which the sidecar needs; move it, or label the pod {INJECT_LABEL}=disabled"
     )]
     PortInUse { container: String, port: u16 },
     #[error("annotation portwise.io/ports: {0} is one of the sidecar's own ports")]

@@ -4,8 +4,8 @@
 use serde_json::Value;
 
 use super::{
-    annotations::{Annotation, Key, PREFIX, PodSettings, SWITCH},
-    config::Settings,
+    annotations::{Annotation, INJECT_LABEL, Key, PREFIX, PodSettings},
+    config::InjectorConfig,
     containers,
     error::InjectError,
     hazards,
@@ -36,7 +36,11 @@ pub enum Outcome {
 /// Injects a pod or a pod template in a file, afresh if it has a sidecar already.
 ///
 /// Without the controller's `ca`, the pod is labelled so that the webhook will see it and add that.
-pub fn add(pod: &mut Value, config: &Settings, ca: Option<&str>) -> Result<Outcome, InjectError> {
+pub fn add(
+    pod: &mut Value,
+    config: &InjectorConfig,
+    ca: Option<&str>,
+) -> Result<Outcome, InjectError> {
     let injection = Injection {
         config,
         ca,
@@ -47,7 +51,7 @@ pub fn add(pod: &mut Value, config: &Settings, ca: Option<&str>) -> Result<Outco
 }
 
 /// Injects a pod for the webhook, in a namespace that has no settings.
-pub fn admit(pod: &mut Value, config: &Settings, ca: &str) -> Result<Outcome, InjectError> {
+pub fn admit(pod: &mut Value, config: &InjectorConfig, ca: &str) -> Result<Outcome, InjectError> {
     admit_in(&Namespace::default(), pod, config, ca)
 }
 
@@ -59,7 +63,7 @@ pub fn admit(pod: &mut Value, config: &Settings, ca: &str) -> Result<Outcome, In
 pub fn admit_in(
     namespace: &Namespace,
     pod: &mut Value,
-    config: &Settings,
+    config: &InjectorConfig,
     ca: &str,
 ) -> Result<Outcome, InjectError> {
     let mut earlier_containers = Vec::new();
@@ -82,7 +86,7 @@ pub fn admit_in(
 
 /// All that decides what a pod is given, besides the pod itself.
 struct Injection<'a> {
-    config: &'a Settings,
+    config: &'a InjectorConfig,
     ca: Option<&'a str>,
     namespace: &'a Namespace,
     destination: Destination,
@@ -92,7 +96,8 @@ impl Injection<'_> {
     fn apply(&self, pod: &mut Value) -> Result<Outcome, InjectError> {
         let skip_reason = skip_reason(pod)?;
         // A workload's selector may match the label, so a pod that has it keeps it.
-        let needs_label = self.ca.is_none() || pod["metadata"]["labels"].get(SWITCH).is_some();
+        let needs_label =
+            self.ca.is_none() || pod["metadata"]["labels"].get(INJECT_LABEL).is_some();
         // A skipped pod loses its sidecar too: a redirect in a hostNetwork pod would take over its node.
         remove(pod)?;
         if let Some(reason) = skip_reason {
@@ -109,7 +114,7 @@ impl Injection<'_> {
         warnings.extend(rewritten.warnings);
 
         let mut receipt = Receipt::new();
-        receipt.labelled = needs_label && pod["metadata"]["labels"].get(SWITCH).is_none();
+        receipt.labelled = needs_label && pod["metadata"]["labels"].get(INJECT_LABEL).is_none();
         receipt.probes = rewritten.originals;
         self.write_metadata(map_mut(pod, "metadata")?, &receipt)?;
 
@@ -189,7 +194,7 @@ impl Injection<'_> {
     fn write_metadata(&self, metadata: &mut Value, receipt: &Receipt) -> Result<(), ShapeError> {
         let labels = map_mut(metadata, "labels")?;
         if receipt.labelled {
-            labels[SWITCH] = "enabled".into();
+            labels[INJECT_LABEL] = "enabled".into();
         }
         labels[sidecar::VERSION_LABEL] = containers::version(&self.config.image).into();
         let annotations = map_mut(metadata, "annotations")?;

@@ -5,7 +5,7 @@
 //! running proxy.
 
 pub mod annotations;
-mod bridge;
+
 mod config;
 mod containers;
 #[cfg(feature = "full")]
@@ -23,9 +23,7 @@ mod removal;
 mod resources;
 mod skip;
 
-// BRIDGE: delete this line, `mod bridge` and bridge.rs.
-pub(crate) use bridge::{admit_to, why_not};
-pub use config::Settings;
+pub use config::InjectorConfig;
 pub use error::InjectError;
 pub(crate) use injection::admit_in;
 pub use injection::{Outcome, add, admit};

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::{annotations::PodSettings, json};
 use crate::core::{
     config::probe::{Action, Probe, ROUTE},
-    model::{MeshMode, is_port_in, port::parse_port, sidecar},
+    model::{MeshMode, is_port_in, parse_port, sidecar},
 };
 
 const PROBES: [&str; 3] = ["startupProbe", "livenessProbe", "readinessProbe"];

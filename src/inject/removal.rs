@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    annotations::SWITCH, containers, error::InjectError, json::prune, probes, receipt::Receipt,
+    annotations::INJECT_LABEL, containers, error::InjectError, json::prune, probes,
+    receipt::Receipt,
 };
 use crate::core::model::sidecar;
 
@@ -40,12 +41,12 @@ fn remove_annotations(annotations: &mut Value) {
 
 fn remove_labels(labels: &mut Value, receipt: &Receipt) {
     // A pod that has opted out since its injection keeps that label.
-    let has_added_label = receipt.labelled && labels[SWITCH] == "enabled";
+    let has_added_label = receipt.labelled && labels[INJECT_LABEL] == "enabled";
     let Some(labels) = labels.as_object_mut() else {
         return;
     };
     labels.shift_remove(sidecar::VERSION_LABEL);
     if has_added_label {
-        labels.shift_remove(SWITCH);
+        labels.shift_remove(INJECT_LABEL);
     }
 }

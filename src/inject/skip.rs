@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::{
-    annotations::{NotSwitch, SWITCH, switch},
+    annotations::{INJECT_LABEL, NotSwitch, switch},
     error::InjectError,
     json,
 };
@@ -46,7 +46,7 @@ pub fn skip_reason(pod: &Value) -> Result<Option<SkipReason>, InjectError> {
 
 /// Whether these labels or annotations turn injection off.
 fn opts_out(entries: &Value) -> Result<bool, NotSwitch> {
-    match json::scalar(&entries[SWITCH]) {
+    match json::scalar(&entries[INJECT_LABEL]) {
         Some(value) => Ok(!switch(&value)?),
         None => Ok(false),
     }

@@ -21,7 +21,7 @@ impl Backoff {
     }
 
     /// Starts over if a connection that was made at `began`, and has now ended, lasted a while.
-    pub fn reset_if_sound(&mut self, began: Instant) {
+    pub fn reset_if_healthy(&mut self, began: Instant) {
         if began.elapsed() >= HEALTHY_LIFETIME {
             self.reset();
         }

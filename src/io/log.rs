@@ -92,8 +92,6 @@ impl LogOnce {
     }
 
     /// Notes that the failure is over, so that it is logged again if it comes back.
-    // BRIDGE: drop this attribute once the other three callers use `LogOnce`.
-    #[allow(dead_code)]
     pub fn reset(&mut self) {
         self.last = None;
     }

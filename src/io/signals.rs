@@ -42,7 +42,7 @@ impl Signals {
     }
 
     /// Waits for a request to stop at once. SIGHUP is none: a closing terminal sends it twice.
-    pub async fn insist(&mut self) {
+    pub async fn stop_now(&mut self) {
         tokio::select! {
             _ = self.terminate.recv() => {}
             _ = self.interrupt.recv() => {}

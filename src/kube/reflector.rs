@@ -75,7 +75,7 @@ pub async fn reflect<W: Writer>(api: &Api, collection: Collection, mut writer: W
             }
             Err(error) => {
                 if let Some(since) = watching_since {
-                    backoff.reset_if_sound(since);
+                    backoff.reset_if_healthy(since);
                 }
                 watching_since = None;
                 match writer.failed(error).await {

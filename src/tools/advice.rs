@@ -3,9 +3,6 @@
 //! Opaque is always right on the wire and HTTP is not. One connection of any other protocol
 //! therefore rules HTTP out, and a port that is declared opaque is left alone.
 
-// BRIDGE: delete core/decide/advice.rs and its line in core/decide/mod.rs, which this file and
-// core/admin/traffic.rs replace.
-
 use std::collections::BTreeMap;
 
 use crate::core::{

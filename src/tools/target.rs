@@ -10,7 +10,11 @@ use serde_json::Value;
 
 use super::cluster::within;
 use crate::{
-    core::{access::LabelSelector, config::values, yaml::Node},
+    core::{
+        access::LabelSelector,
+        model::{parse_namespace, parse_object_name},
+        yaml::Node,
+    },
     kube::{Api, DAEMON_SETS, DEPLOYMENTS, JOBS, REPLICA_SETS, Resource, SERVICES, STATEFUL_SETS},
 };
 
@@ -81,11 +85,11 @@ pub fn is_pod_kind(kind: &str) -> bool {
 }
 
 pub fn object_name(text: &str) -> Result<String, TargetError> {
-    values::object_name(text).map_err(invalid_name)
+    parse_object_name(text).map_err(invalid_name)
 }
 
 pub fn namespace_name(text: &str) -> Result<String, TargetError> {
-    values::namespace(text).map_err(invalid_name)
+    parse_namespace(text).map_err(invalid_name)
 }
 
 fn invalid_name(cause: impl Display) -> TargetError {

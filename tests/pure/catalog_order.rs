@@ -3,7 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 
 use portwise::{
-    catalog::{Catalog, Change, Family, Locality, Object, ServicePort, View, manifest},
+    api::View,
+    catalog::{Catalog, Change, Family, Locality, Object, ServicePort, manifest},
     decide::{Destination, Overrides, decide},
     model::{Limits, Peer, Plaintext},
     route::Routing,
@@ -157,7 +158,7 @@ fn eligible_peers(catalog: &Catalog, port: ServicePort) -> Vec<String> {
         peer => peer,
     };
     let answer = |client| {
-        let eligible = port.eligible_endpoints(
+        let eligible = port.eligible(
             Family {
                 is_ipv4: true,
                 may_differ: false,

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use portwise::{
     inject::{
-        self, Outcome, Settings,
+        self, InjectorConfig, Outcome,
         annotations::{Key, default_annotation},
         documents,
     },
@@ -18,8 +18,8 @@ use crate::support::seeded;
 
 const WORKLOADS: &str = include_str!("../data/workloads.yaml");
 
-fn settings(defaults: &[&str]) -> Settings {
-    Settings {
+fn settings(defaults: &[&str]) -> InjectorConfig {
+    InjectorConfig {
         has_mesh: true,
         image: "image".into(),
         image_pull_policy: None,
@@ -526,7 +526,7 @@ fn the_version_label_is_the_tag_of_the_image() {
         let mut pod = pod(json!({}));
         inject::add(
             &mut pod,
-            &Settings {
+            &InjectorConfig {
                 image: image.into(),
                 ..settings(&[])
             },

@@ -3,15 +3,15 @@
 use portwise::{
     catalog::MeshSettings,
     config::sidecar_spec::{RedirectArgs, SidecarSpec},
-    inject::{self, Settings},
+    inject::{self, InjectorConfig},
     model::{MeshMode, ProtocolFeature},
 };
 use serde_json::{Value, json};
 
 const CA: &str = "portwise.io/controller-ca";
 
-fn config() -> Settings {
-    Settings {
+fn config() -> InjectorConfig {
+    InjectorConfig {
         image: "portwise:1".into(),
         image_pull_policy: None,
         controller: "controller:8443".parse().unwrap(),

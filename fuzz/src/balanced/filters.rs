@@ -11,7 +11,7 @@ use portwise::{
     },
     wire::{
         Context,
-        http1::{Conversation, Held, HeldResponse, Scrutiny},
+        http1::{Conversation, HeldResponse, RequestMode, ResponseStart},
     },
 };
 
@@ -41,7 +41,7 @@ pub fn check_request(head: &[u8]) {
         );
     }
 
-    let mut conversation = Conversation::new(Scrutiny::Hold);
+    let mut conversation = Conversation::new(RequestMode::Hold);
     let limits = &Limits::default();
     let cx = &mut Context {
         limits,
@@ -64,14 +64,14 @@ pub fn check_response(bytes: &[u8], piece: usize, limit: usize) {
     let whole = hold(bytes, usize::MAX, limit);
     assert_eq!(whole, hold(bytes, piece, limit));
     let (held, head) = whole;
-    let Held::Head { status, .. } = held else {
+    let ResponseStart::Head { status, .. } = held else {
         return;
     };
     let mut edited = Http1Head::new(&head);
     edit(&mut edited);
     let length = edited.bytes().len();
     let (held_again, _) = hold(edited.bytes(), usize::MAX, usize::MAX);
-    assert_eq!(held_again, Held::Head { status, length });
+    assert_eq!(held_again, ResponseStart::Head { status, length });
 }
 
 fn edit(head: &mut Http1Head) {
@@ -81,18 +81,22 @@ fn edit(head: &mut Http1Head) {
 }
 
 /// What comes after any interim responses, with its bytes if it is a head.
-fn hold(bytes: &[u8], piece: usize, limit: usize) -> (Held, Vec<u8>) {
+fn hold(bytes: &[u8], piece: usize, limit: usize) -> (ResponseStart, Vec<u8>) {
     let mut held = HeldResponse::default();
     for bytes in bytes.chunks(piece) {
         held.extend(bytes);
         loop {
             match held.examine(limit) {
-                Held::Prelude(length) | Held::Continue(length) => drop(held.take(length)),
-                Held::Unfinished => break,
-                Held::Foreign => return (Held::Foreign, Vec::new()),
-                head @ Held::Head { length, .. } => return (head, held.take(length).to_vec()),
+                ResponseStart::Prelude(length) | ResponseStart::Continue(length) => {
+                    drop(held.take(length))
+                }
+                ResponseStart::Unfinished => break,
+                ResponseStart::Foreign => return (ResponseStart::Foreign, Vec::new()),
+                head @ ResponseStart::Head { length, .. } => {
+                    return (head, held.take(length).to_vec());
+                }
             }
         }
     }
-    (Held::Unfinished, Vec::new())
+    (ResponseStart::Unfinished, Vec::new())
 }

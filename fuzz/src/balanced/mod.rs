@@ -10,7 +10,10 @@ use portwise::{
     route::LocalResponse,
     wire::{
         Context, Event, Inspector,
-        http1::{self, Continuity, Current, InspectMode, Next, PendingRequest, Release, Route},
+        http1::{
+            self, Continuity, CurrentUpstream, InspectMode, Next, PendingRequest, Release,
+            RouteTarget,
+        },
     },
 };
 
@@ -224,15 +227,15 @@ impl<'a> Connection<'a> {
         // The head's length stands for its route.
         let backend = gate.head_length % 3;
         let route = match backend {
-            0 => Route::LocalReply,
-            _ if gate.head_length.is_multiple_of(2) => Route::Followed,
-            _ => Route::Backend,
+            0 => RouteTarget::LocalReply,
+            _ if gate.head_length.is_multiple_of(2) => RouteTarget::Followed,
+            _ => RouteTarget::Backend,
         };
         let current = match self.upstream {
-            None => Current::None,
-            Some(other) if other != backend => Current::OtherBackend,
-            Some(_) if gate.head_length.is_multiple_of(5) => Current::Unlisted,
-            Some(_) => Current::Listed,
+            None => CurrentUpstream::None,
+            Some(other) if other != backend => CurrentUpstream::OtherBackend,
+            Some(_) if gate.head_length.is_multiple_of(5) => CurrentUpstream::Unlisted,
+            Some(_) => CurrentUpstream::Listed,
         };
         let next = http1::next(gate, current, route);
         match next {
@@ -260,7 +263,7 @@ impl<'a> Connection<'a> {
                 };
             }
         }
-        self.is_followed = route == Route::Followed;
+        self.is_followed = route == RouteTarget::Followed;
         self.is_discarding = next == Next::Respond;
         self.unanswered += 1;
         let withheld = self.withheld.clone();

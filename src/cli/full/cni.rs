@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(long, short, value_name = "NAME", value_parser = parse_namespace)]
     namespace: String,
     #[command(flatten)]
-    access: super::Cluster,
+    access: super::ClusterArgs,
     #[command(flatten)]
     logging: Logging,
 }

@@ -12,12 +12,13 @@ use super::{Logging, inject::Sidecar};
 use crate::{
     controller,
     controller::{
-        CertificateSettings, MeshCaSettings, RotationSettings, SecretOwner, SecretRef, Settings,
+        CertificateSettings, ControllerConfig, MeshCaSettings, RotationSettings, SecretOwner,
+        SecretRef,
     },
     core::{
         catalog::Name,
         config::{Log, values},
-        model::{parse_port, sidecar},
+        model::{parse_namespace, parse_object_name, parse_port, sidecar},
     },
     inject,
     io::{log, signals::Signals},
@@ -39,10 +40,10 @@ pub struct Args {
     #[arg(long, value_name = "PORT", default_value_t = sidecar::HEALTH_PORT, value_parser = parse_port)]
     health: u16,
     /// The namespace of the Secrets and of the Lease
-    #[arg(long, short, value_name = "NAME", default_value = "portwise", value_parser = values::namespace)]
+    #[arg(long, short, value_name = "NAME", default_value = "portwise", value_parser = parse_namespace)]
     namespace: String,
     /// The Secret that holds the serving certificate. It must exist, and may be empty
-    #[arg(long, value_name = "NAME", default_value = "portwise-certificate", value_parser = values::object_name)]
+    #[arg(long, value_name = "NAME", default_value = "portwise-certificate", value_parser = parse_object_name)]
     secret: String,
     /// Only read the Secret, whose tls.crt, tls.key and ca.crt come from elsewhere
     #[arg(long)]
@@ -51,20 +52,20 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "90d", value_parser = values::lifetime)]
     certificate_lifetime: Duration,
     /// The MutatingWebhookConfiguration to publish the CA in
-    #[arg(long, value_name = "NAME", value_parser = values::object_name)]
+    #[arg(long, value_name = "NAME", value_parser = parse_object_name)]
     webhook_configuration: Option<String>,
     /// The Secret that holds the CA for mutual TLS. It must exist, and may be empty. Without one,
     /// pods get no mutual TLS
-    #[arg(long, value_name = "NAME", value_parser = values::object_name)]
+    #[arg(long, value_name = "NAME", value_parser = parse_object_name)]
     mesh_secret: Option<String>,
     /// Only read that Secret, whose tls.crt and tls.key are a CA from elsewhere, under ca.crt if it has one
     #[arg(long, requires = "mesh_secret")]
     supplied_mesh_ca: bool,
     /// The Secret in which the controller keeps the CAs that are in use. It is made if it is missing
-    #[arg(long, value_name = "NAME", value_parser = values::object_name)]
+    #[arg(long, value_name = "NAME", value_parser = parse_object_name)]
     keyring_secret: Option<String>,
     /// The Lease that elects the replica which writes status. It is made when it is first needed
-    #[arg(long, value_name = "NAME", default_value = "portwise", value_parser = values::object_name)]
+    #[arg(long, value_name = "NAME", default_value = "portwise", value_parser = parse_object_name)]
     lease: String,
     /// How long a new CA for the mesh waits for pods that do not acknowledge its root
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = values::duration::<20_000>)]
@@ -77,7 +78,7 @@ pub struct Args {
     #[arg(long, value_name = "CIDRS", value_delimiter = ',', value_parser = values::cidr)]
     cluster_ranges: Vec<IpNet>,
     /// The first part of every SPIFFE ID
-    #[arg(long, value_name = "NAME", default_value = "cluster.local", value_parser = values::object_name)]
+    #[arg(long, value_name = "NAME", default_value = "cluster.local", value_parser = parse_object_name)]
     trust_domain: String,
     /// How long a sidecar's certificate lasts. It is renewed halfway
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = values::duration::<20_000>)]
@@ -85,7 +86,7 @@ pub struct Args {
     #[command(flatten)]
     sidecar: Sidecar,
     #[command(flatten)]
-    access: super::Cluster,
+    access: super::ClusterArgs,
     #[command(flatten)]
     logging: Logging,
 }
@@ -94,13 +95,13 @@ pub struct Args {
 #[command(after_help = "The Helm chart runs this after an install, and for helm test.")]
 pub struct AwaitWebhook {
     /// The controller's namespace
-    #[arg(long, short, value_name = "NAME", default_value = "portwise", value_parser = values::namespace)]
+    #[arg(long, short, value_name = "NAME", default_value = "portwise", value_parser = parse_namespace)]
     namespace: String,
     /// When to give up
     #[arg(long, value_name = "DURATION", default_value = "4m", value_parser = values::duration::<0>)]
     timeout: Duration,
     #[command(flatten)]
-    access: super::Cluster,
+    access: super::ClusterArgs,
 }
 
 impl Args {
@@ -131,7 +132,7 @@ impl AwaitWebhook {
 pub async fn run(args: Args) -> Result<()> {
     args.check_secrets_differ()?;
     let _log = log::init(args.logging.over(Log::default()));
-    let injection = inject::Settings {
+    let injection = inject::InjectorConfig {
         has_mesh: args.mesh_secret.is_some(),
         ..args.sidecar.into()
     };
@@ -169,7 +170,7 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let access = Access::from(args.access);
     let mut signals = Signals::listen()?;
-    let settings = Settings {
+    let settings = ControllerConfig {
         port: args.port,
         health_port: args.health,
         access,
@@ -187,7 +188,7 @@ pub async fn run(args: Args) -> Result<()> {
     let stop = async {
         signals.stop().await;
         tracing::info!("stopping in {LINGER:?}");
-        let _ = tokio::time::timeout(LINGER, signals.insist()).await;
+        let _ = tokio::time::timeout(LINGER, signals.stop_now()).await;
     };
     tokio::select! {
         ended = controller::run(settings) => ended,

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 
-use super::{Cluster, Namespaces};
+use super::{ClusterArgs, Namespaces};
 use crate::{
     core::config::{Access, values},
     io::signals::Signals,
@@ -31,7 +31,7 @@ pub struct Status {
     #[command(flatten)]
     namespaces: Namespaces,
     #[command(flatten)]
-    cluster: Cluster,
+    cluster: ClusterArgs,
     /// table or json
     #[arg(long, short, value_name = "FORMAT", default_value = "table", value_parser = Format::from_str)]
     output: Format,
@@ -51,7 +51,7 @@ pub struct Edges {
     #[command(flatten)]
     namespaces: Namespaces,
     #[command(flatten)]
-    cluster: Cluster,
+    cluster: ClusterArgs,
     /// table, json, dot or mermaid
     #[arg(long, short, value_name = "FORMAT", default_value = "table", value_parser = EdgesFormat::from_str)]
     output: EdgesFormat,

@@ -16,8 +16,8 @@ use crate::{
     },
     inject,
     inject::{
-        InjectError, Outcome, Settings,
-        annotations::{Annotation, SWITCH, default_annotation},
+        InjectError, InjectorConfig, Outcome,
+        annotations::{Annotation, INJECT_LABEL, default_annotation},
         documents,
     },
     io::{
@@ -68,7 +68,7 @@ pub struct Sidecar {
     default: Vec<Annotation>,
 }
 
-impl From<Sidecar> for Settings {
+impl From<Sidecar> for InjectorConfig {
     fn from(flags: Sidecar) -> Self {
         Self {
             image: flags.image,
@@ -83,7 +83,7 @@ impl From<Sidecar> for Settings {
 /// What is done to each pod.
 enum Edit {
     Add {
-        config: Settings,
+        config: InjectorConfig,
         ca: Option<String>,
     },
     Remove,
@@ -119,7 +119,7 @@ pub fn run(args: Args) -> Result<()> {
         let edited = edited.map_err(|problem| anyhow!(problem.in_file(name)))?;
         for workload in documents::unknown_workloads(&bytes, &limits) {
             notes.push(format!(
-                "{workload}: passed over, since its kind is not known; the webhook injects its pods if they or their namespace have the label {SWITCH}=enabled"
+                "{workload}: passed over, since its kind is not known; the webhook injects its pods if they or their namespace have the label {INJECT_LABEL}=enabled"
             ));
         }
         // Even the first file gets a marker, or kubectl would take a stream that begins with JSON

@@ -76,7 +76,7 @@ enum Command {
 
 /// Which cluster, as kubectl takes it.
 #[derive(clap::Args)]
-struct Cluster {
+struct ClusterArgs {
     /// The kubeconfig to use [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -105,8 +105,8 @@ impl From<Namespaces> for Scope {
     }
 }
 
-impl From<Cluster> for Access {
-    fn from(flags: Cluster) -> Self {
+impl From<ClusterArgs> for Access {
+    fn from(flags: ClusterArgs) -> Self {
         Self {
             kubeconfig: flags.kubeconfig,
             context: flags.context,

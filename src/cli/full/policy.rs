@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use anyhow::Result;
 
-use super::{Cluster, Namespaces};
+use super::{ClusterArgs, Namespaces};
 use crate::{
     kube::Api,
     tools::policy::{self, ManifestFormat},
@@ -22,7 +22,7 @@ pub struct Suggest {
     #[command(flatten)]
     namespaces: Namespaces,
     #[command(flatten)]
-    cluster: Cluster,
+    cluster: ClusterArgs,
     /// yaml or json
     #[arg(long, short, value_name = "FORMAT", default_value = "yaml", value_parser = ManifestFormat::from_str)]
     output: ManifestFormat,

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Result, anyhow};
 
-use super::{Cluster, usage};
+use super::{ClusterArgs, usage};
 use crate::{
     cli::run::{Flags, drain},
     core::{
@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, short, value_name = "NAME", value_delimiter = ',', value_parser = parse_namespace)]
     namespace: Vec<String>,
     #[command(flatten)]
-    cluster: Cluster,
+    cluster: ClusterArgs,
     #[command(flatten)]
     flags: Flags,
 }
@@ -59,7 +59,7 @@ impl Args {
         };
         config.manifests.extend(self.manifests);
         let kubernetes = &mut config.kubernetes;
-        let Cluster {
+        let ClusterArgs {
             kubeconfig,
             context,
         } = self.cluster;

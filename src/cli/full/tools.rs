@@ -10,11 +10,14 @@ use std::{
 
 use anyhow::{Result, bail};
 
-use super::{Cluster, overrides, usage};
+use super::{ClusterArgs, overrides, usage};
 use crate::{
     core::{
         config::{Access, values},
-        model::{Direction, Limits, OnMismatch, PortHandling, Protocol, Side, Target, parse_port},
+        model::{
+            Direction, Limits, OnMismatch, PortHandling, Protocol, Side, Target, parse_namespace,
+            parse_port,
+        },
     },
     io::signals::Signals,
     kube::Api,
@@ -41,13 +44,13 @@ const INTERRUPT_GRACE: Duration = Duration::from_secs(2);
 #[derive(clap::Args)]
 struct Common {
     /// The namespace; for files, that of the objects which name none [default: the context's]
-    #[arg(long, short, value_name = "NAME", value_parser = values::namespace)]
+    #[arg(long, short, value_name = "NAME", value_parser = parse_namespace)]
     namespace: Option<String>,
     /// Look in every namespace
     #[arg(long, short = 'A', conflicts_with = "namespace")]
     all_namespaces: bool,
     #[command(flatten)]
-    cluster: Cluster,
+    cluster: ClusterArgs,
     /// table or json
     #[arg(long, short, value_name = "FORMAT", default_value = "table", value_parser = Format::from_str)]
     output: Format,

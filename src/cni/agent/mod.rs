@@ -16,7 +16,10 @@ use redirector::Redirector;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use crate::kube::{Access, Api, PODS, Store};
+use crate::{
+    io::log::LogOnce,
+    kube::{Access, Api, PODS, Store},
+};
 
 /// How often the node's files are checked.
 const RECONCILE_INTERVAL: Duration = Duration::from_secs(1);
@@ -90,15 +93,14 @@ fn is_running(program: &str) -> bool {
 /// Chains the plugin again whenever the network's plugin rewrites its configuration. A failure is
 /// logged once, until it changes.
 async fn keep_chained(files: &NodeFiles) -> ! {
-    let mut last_failure = None;
+    let mut failures = LogOnce::default();
     loop {
-        let failure = files.chain().err().map(|error| format!("{error:#}"));
-        if failure != last_failure
-            && let Some(cause) = &failure
-        {
-            warn!("the plugin is not chained, so injected pods start a little later: {cause}");
+        match files.chain() {
+            Ok(_) => failures.reset(),
+            Err(error) => failures.log(format!("{error:#}"), |cause| {
+                warn!("the plugin is not chained, so injected pods start a little later: {cause}");
+            }),
         }
-        last_failure = failure;
         sleep(RECONCILE_INTERVAL).await;
     }
 }

@@ -96,7 +96,7 @@ mod tests {
     use super::*;
     use crate::{
         core::config::sidecar_spec::SourceAddress,
-        inject::{self, Settings},
+        inject::{self, InjectorConfig},
     };
 
     fn injected(installer: &str) -> Value {
@@ -107,7 +107,7 @@ mod tests {
         });
         let metadata = json!({"uid": "u", "annotations": annotations});
         let mut pod = json!({"metadata": metadata, "spec": {"containers": [{"name": "app"}]}});
-        let settings = Settings {
+        let settings = InjectorConfig {
             image: "portwise:1".to_owned(),
             image_pull_policy: None,
             controller: "controller:8443".parse().unwrap(),

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 
 use super::{Controller, inventory::LookupError, webhook_check};
 use crate::{
-    core::{config::values, model::printable},
+    core::model::{parse_namespace, printable},
     inject::{self, Outcome, namespace::Namespace},
     io::http::{self, HttpRequest, HttpResponse, Slot, text},
 };
@@ -118,8 +118,8 @@ async fn inject_pod(
     namespace: &str,
     pod: &mut Value,
 ) -> Result<Outcome, AdmissionError> {
-    let name = values::namespace(namespace).map_err(AdmissionError::refused)?;
-    let why_skipped = inject::why_not(pod).map_err(AdmissionError::refused)?;
+    let name = parse_namespace(namespace).map_err(AdmissionError::refused)?;
+    let why_skipped = inject::skip_reason(pod).map_err(AdmissionError::refused)?;
     let namespace = match why_skipped {
         Some(_) => Namespace::default(),
         None => read_namespace(controller, &name)
@@ -129,7 +129,7 @@ async fn inject_pod(
     let Some(roots) = controller.trust.roots() else {
         return Err(AdmissionError::Unavailable(Unavailable::NoRoots));
     };
-    inject::admit_to(&namespace, pod, &controller.injection, &roots.controller)
+    inject::admit_in(&namespace, pod, &controller.injection, &roots.controller)
         .map_err(AdmissionError::refused)
 }
 

@@ -14,6 +14,7 @@ use tracing::{info, warn};
 
 use crate::{
     core::catalog::Name,
+    io::log::LogOnce,
     kube::{Api, ApiError, LEASES},
 };
 
@@ -26,7 +27,7 @@ pub struct Election<'a> {
     api: &'a Api,
     lease: &'a Name,
     identity: String,
-    last_error: Option<String>,
+    failures: LogOnce,
 }
 
 /// The outcome of an attempt to take or renew the Lease.
@@ -51,7 +52,7 @@ impl<'a> Election<'a> {
             api,
             lease,
             identity,
-            last_error: None,
+            failures: LogOnce::default(),
         }
     }
 
@@ -82,11 +83,9 @@ impl<'a> Election<'a> {
             Ok(attempt) => attempt,
             Err(error) if error.status() == Some(409) => Attempt::Lost,
             Err(error) => {
-                let error = error.to_string();
-                if self.last_error.as_ref() != Some(&error) {
-                    warn!("{error}; no status is written");
-                    self.last_error = Some(error);
-                }
+                self.failures.log(error.to_string(), |error| {
+                    warn!("{error}; no status is written")
+                });
                 Attempt::Failed
             }
         }

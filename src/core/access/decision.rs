@@ -15,7 +15,7 @@ use super::{
     pod_policies::{PodPolicies, PodPolicy},
     policy::{PolicyMode, Source},
 };
-use crate::core::model::{Account, printable};
+use crate::core::model::{SpiffeId, printable};
 
 /// How many policies a denial names.
 const MAX_NAMED: usize = 3;
@@ -215,8 +215,9 @@ impl AccessTable {
 
     /// Every source that a rule could name, and that covers the caller.
     fn sources_of(&self, call: &Call) -> impl Iterator<Item = Source> {
-        let account = call.identity.as_deref().and_then(Account::from_spiffe_id);
-        let by_identity = account.into_iter().flat_map(|account| {
+        // The handshake has shown that the caller is in this sidecar's own trust domain.
+        let id = call.identity.as_deref().and_then(SpiffeId::parse);
+        let by_identity = id.into_iter().flat_map(|SpiffeId { account, .. }| {
             [
                 Source::Namespace(account.namespace.clone()),
                 Source::ServiceAccount {
@@ -246,8 +247,8 @@ impl Grants {
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.identity {
-            Some(id) => match Account::from_spiffe_id(id) {
-                Some(account) => account.fmt(f)?,
+            Some(id) => match SpiffeId::parse(id) {
+                Some(SpiffeId { account, .. }) => account.fmt(f)?,
                 None => f.write_str(id)?,
             },
             None => f.write_str("plaintext")?,

@@ -11,12 +11,12 @@ pub use super::strict::MAX_ITEMS;
 use super::{
     policy::{AccessPolicy, GROUP, KIND, PolicyMode, Rule, Source, VERSION},
     selector::LabelSelector,
-    strict::{check_keys, list, worded},
+    strict::{check_keys, list},
 };
 use crate::core::{
     catalog::Name,
     config::values,
-    model::{PortRef, Problem},
+    model::{PortRef, Problem, parse_namespace, parse_object_name},
     yaml::Node,
 };
 
@@ -81,8 +81,8 @@ fn fill(policy: &mut AccessPolicy, object: &Node) -> Result<(), Problem> {
 
 fn check_type(object: &Node) -> Result<(), Problem> {
     let api_version = format!("{GROUP}/{VERSION}");
-    object.read("kind", worded(|text| expect(text, KIND)))?;
-    object.read("apiVersion", worded(|text| expect(text, &api_version)))?;
+    object.read("kind", |text| expect(text, KIND))?;
+    object.read("apiVersion", |text| expect(text, &api_version))?;
     Ok(())
 }
 
@@ -110,7 +110,7 @@ fn read_rule(rule: &Node, namespace: &Arc<str>) -> Result<Rule, Problem> {
     };
     let ports = list(rule, "ports")?
         .iter()
-        .map(|port| port.scalar("ports", worded(read_port)));
+        .map(|port| port.parse("ports", read_port));
     let ports = ports.collect::<Result<Vec<_>, _>>()?;
     if ports.is_empty() {
         return Err(written.problem("ports is empty (leave it out for every port)"));
@@ -130,9 +130,9 @@ fn read_source(source: &Node, own_namespace: &Arc<str>) -> Result<Source, Proble
             return Err(source.problem(format!("{key} has no value")));
         }
     }
-    let account = source.read("serviceAccount", values::object_name)?;
-    let namespace = source.read("namespace", values::namespace)?.map(Arc::from);
-    let cidr = source.read("cidr", worded(read_cidr))?;
+    let account = source.read("serviceAccount", parse_object_name)?;
+    let namespace = source.read("namespace", parse_namespace)?.map(Arc::from);
+    let cidr = source.read("cidr", read_cidr)?;
     match (account, namespace, cidr) {
         (Some(name), namespace, None) => Ok(Source::ServiceAccount {
             namespace: namespace.unwrap_or_else(|| own_namespace.clone()),

@@ -16,8 +16,6 @@ mod policy;
 mod selector;
 mod strict;
 
-// BRIDGE: rename `Verdict` to `AccessVerdict` in proxy/{control/guard,inbound/access,telemetry/access}.rs and tools/{explain/access,policy/draft}.rs.
-pub use decision::AccessVerdict as Verdict;
 pub use decision::{AccessTable, AccessVerdict, Call, Denial, RuleRef, authorize, explain};
 pub use guards::{GuardRecord, Guards};
 pub use plaintext::PlaintextPolicy;

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::{guards::GuardRecord, selector::Labels};
 use crate::core::{
     catalog::{MeshSettings, workload::Template},
-    model::{Capability, named_enum},
+    model::{ProtocolFeature, named_enum},
     yaml::Node,
 };
 
@@ -50,7 +50,12 @@ impl PodProfile {
         let has_run = pod.at(&["status", "initContainerStatuses"]).is_some() && !is_pending;
         let gap = match settings {
             None => Some(Gap::NoSidecar),
-            Some(settings) if has_run && !settings.capabilities.contains(Capability::Access) => {
+            Some(settings)
+                if has_run
+                    && !settings
+                        .capabilities
+                        .has_protocol(ProtocolFeature::AccessPolicy) =>
+            {
                 Some(Gap::OldSidecar)
             }
             Some(settings) if has_run && !settings.has_controller_ca => Some(Gap::NoController),
@@ -92,7 +97,9 @@ impl Gap {
     /// How the user can fix the gap.
     pub fn remedy(self) -> &'static str {
         match self {
-            Self::NoSidecar => "Inject it, or narrow podSelector",
+            Self::NoSidecar => {
+                "Inject the sidecar into the pod, or narrow podSelector so that it leaves the pod out"
+            }
             Self::OldSidecar => "Recreate the pod",
             Self::NoController => {
                 "Recreate the pod while the controller runs, with the cluster's DNS"
@@ -110,7 +117,7 @@ impl Gap {
     pub fn explanation(self) -> &'static str {
         match self {
             Self::NoSidecar => "has no sidecar",
-            Self::OldSidecar => "has a sidecar from before AccessPolicy",
+            Self::OldSidecar => "has a sidecar that does not enforce AccessPolicies",
             Self::NoController => "has a sidecar that cannot reach the controller",
             Self::SkippedPort => "skips inbound ports, which stay open to anyone",
             Self::SkippedCidr => "skips inbound CIDRs, whose clients may call any port",

@@ -2,10 +2,9 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
-use super::strict::{check_keys, list, worded};
+use super::strict::{check_keys, list};
 use crate::core::{
-    config::values::object_name,
-    model::{Problem, named_enum},
+    model::{Problem, named_enum, parse_object_name},
     yaml::Node,
 };
 
@@ -44,13 +43,6 @@ pub enum SelectorError {
     SetTerm(String),
 }
 
-// BRIDGE: in tools/target.rs, give `Labelled::from_str` the error type `SelectorError`.
-impl From<SelectorError> for String {
-    fn from(error: SelectorError) -> Self {
-        error.to_string()
-    }
-}
-
 impl LabelSelector {
     /// Reads a selector from a manifest. A key or a value that no label can have is an error, since
     /// it would quietly select nothing.
@@ -61,7 +53,7 @@ impl LabelSelector {
             let mut seen = Labels::new();
             for (key, value) in labels.pairs("matchLabels")? {
                 let key = label_key(key).map_err(|error| value.problem(error.to_string()))?;
-                let text = value.scalar(&key, worded(label_value))?;
+                let text = value.parse(&key, label_value)?;
                 if let Some(earlier) = seen.get(&key)
                     && *earlier != text
                 {
@@ -144,15 +136,13 @@ impl Requirement {
     fn read(node: &Node) -> Result<Self, Problem> {
         check_keys(node, "an expression", &["key", "operator", "values"])?;
         let missing = |key| node.problem(format!("this expression has no {key}"));
-        let key = node
-            .read("key", worded(label_key))?
-            .ok_or_else(|| missing("key"))?;
+        let key = node.read("key", label_key)?.ok_or_else(|| missing("key"))?;
         let operator = node
             .read("operator", str::parse)?
             .ok_or_else(|| missing("operator"))?;
         let values = list(node, "values")?
             .iter()
-            .map(|value| value.scalar("values", worded(label_value)));
+            .map(|value| value.parse("values", label_value));
         let values = values.collect::<Result<Vec<_>, _>>()?;
         match (operator, values.is_empty()) {
             (Operator::In | Operator::NotIn, true) => Err(missing("values")),
@@ -203,7 +193,7 @@ fn split_terms(text: &str) -> Vec<&str> {
 fn label_key(text: &str) -> Result<String, SelectorError> {
     let is_valid = match text.split_once('/') {
         Some((prefix, name)) => {
-            matches!(object_name(prefix), Ok(lower) if lower == prefix) && is_label_name(name)
+            matches!(parse_object_name(prefix), Ok(lower) if lower == prefix) && is_label_name(name)
         }
         None => is_label_name(text),
     };

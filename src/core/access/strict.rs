@@ -1,7 +1,5 @@
 //! Strict reading of a policy's YAML, in which an unknown field or an overlong list is an error.
 
-use std::fmt::Display;
-
 use crate::core::{model::Problem, yaml::Node};
 
 /// The limit on a policy's rules, on one rule's sources and on its ports. The CRD has the same.
@@ -25,11 +23,4 @@ pub fn list<'a>(parent: &'a Node, key: &str) -> Result<&'a [Node], Problem> {
         Some(item) => Err(item.problem(format!("{key} has more than {MAX_ITEMS} items"))),
         None => Ok(items),
     }
-}
-
-// BRIDGE: once `Node::read` and `Node::scalar` take any `E: Display`, replace each `worded(f)` in this folder by `f`.
-pub fn worded<T, E: Display>(
-    parse: impl Fn(&str) -> Result<T, E>,
-) -> impl Fn(&str) -> Result<T, String> {
-    move |text| parse(text).map_err(|error| error.to_string())
 }

@@ -4,8 +4,6 @@ use std::{net::IpAddr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-// BRIDGE: delete `Callers` and `CallerRow` from core/api/{access,mod}.rs, and import them from
-// `core::admin` in proxy/telemetry/access.rs.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Callers {

@@ -1,6 +1,4 @@
-//! The messages about access: a pod's policies, and the callers that its sidecar has seen.
-
-use std::{net::IpAddr, sync::Arc};
+//! The message about access: a pod's policies.
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -14,30 +12,6 @@ use crate::core::{access::PodPolicies, model::printable};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct PodAccess {
     pub policies: PodPolicies,
-}
-
-/// The admin route `/callers`.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Callers {
-    /// When the sidecar began to count, in RFC 3339.
-    pub since: String,
-    /// False if there were more callers than the sidecar has room for.
-    pub is_complete: bool,
-    pub callers: Vec<CallerRow>,
-}
-
-/// One caller's connections to one of the pod's ports.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct CallerRow {
-    pub identity: Option<Arc<str>>,
-    /// The address is given only for a caller with no identity.
-    pub address: Option<IpAddr>,
-    pub port: u16,
-    /// The connections that have reached the application.
-    pub connections: u64,
-    pub denied: u64,
 }
 
 impl<'de> Deserialize<'de> for PodAccess {

@@ -11,7 +11,7 @@ mod wire;
 
 use std::time::Duration;
 
-pub use access::{CallerRow, Callers, PodAccess};
+pub use access::PodAccess;
 pub use message::{Caller, ClientMessage, Hello, Roots, ServerMessage};
 pub use network::Network;
 pub use view::View;

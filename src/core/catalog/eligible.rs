@@ -50,7 +50,7 @@ pub enum NoEndpoint {
 
 impl ServicePort<'_> {
     /// The endpoints that `client` may use, each once and in address order.
-    pub fn eligible_endpoints(
+    pub fn eligible(
         self,
         family: Family,
         client: &Locality,
@@ -64,12 +64,6 @@ impl ServicePort<'_> {
             return Err(self.why_no_endpoint(family, client));
         }
         Ok(found.into_iter().collect())
-    }
-
-    // BRIDGE: in core/route/mod.rs, call `eligible_endpoints(..).map_err(|error| error.to_string())`.
-    pub fn eligible(self, family: Family, client: &Locality) -> Result<Vec<SocketAddr>, String> {
-        self.eligible_endpoints(family, client)
-            .map_err(|error| error.to_string())
     }
 
     /// Applies kube-proxy's rules to the endpoints whose addresses are `wanted`.

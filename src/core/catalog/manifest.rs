@@ -17,7 +17,7 @@ use super::{
 use crate::core::{
     access,
     model::{Problem, app_protocol, parse_port},
-    yaml::{Node, boolean},
+    yaml::{Node, parse_boolean},
 };
 
 /// Kubernetes' default for `sessionAffinityConfig.clientIP.timeoutSeconds`.
@@ -117,13 +117,11 @@ impl Manifest {
                 .iter()
                 .chain(spec.get("clusterIP")?)
             {
-                let text = address.scalar("clusterIP", Ok)?;
+                let text = address.scalar_text("clusterIP")?;
                 if text.eq_ignore_ascii_case("None") {
                     service.policy.is_headless = true;
                 } else if !text.is_empty() {
-                    service
-                        .cluster_ips
-                        .push(address.parse_scalar("clusterIP", ip)?);
+                    service.cluster_ips.push(address.parse("clusterIP", ip)?);
                 }
             }
             service.cluster_ips.sort();
@@ -142,7 +140,7 @@ impl Manifest {
             "timeoutSeconds",
         ];
         let affinity_seconds = match service.at(&timeout) {
-            Some(node) => node.parse_scalar("timeoutSeconds", seconds)?,
+            Some(node) => node.parse("timeoutSeconds", seconds)?,
             None => AFFINITY_SECONDS,
         };
         let mut policy = TrafficPolicy {
@@ -251,7 +249,7 @@ impl Manifest {
         let Some(node) = parent.get(key)? else {
             return Ok(None);
         };
-        let text = node.scalar(key, Ok)?;
+        let text = node.scalar_text(key)?;
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '.';
         if !text.chars().all(is_allowed) || text.ends_with('.') {
             self.warnings
@@ -267,7 +265,7 @@ impl Manifest {
     fn ports(&mut self, parent: &Node) -> Result<Vec<Port>, Problem> {
         let mut ports = Vec::new();
         for (index, entry) in (0..=u16::MAX).zip(parent.list("ports")?) {
-            let is_tcp = entry.parse_field("protocol", is_tcp)?.unwrap_or(true);
+            let is_tcp = entry.read("protocol", is_tcp)?.unwrap_or(true);
             let number = entry.read("port", parse_port)?;
             let Some(number) = number else {
                 continue;
@@ -314,7 +312,7 @@ fn spec_says(service: &Node, key: &str, word: &str) -> bool {
 fn slice_endpoint(entry: &Node, slice: &Name) -> Result<Option<Endpoint>, Problem> {
     let conditions = entry.get("conditions")?;
     let condition = |key| match conditions {
-        Some(conditions) => conditions.read(key, boolean),
+        Some(conditions) => conditions.read(key, parse_boolean),
         None => Ok(None),
     };
     let ready = condition("ready")?.unwrap_or(true);
@@ -330,7 +328,7 @@ fn slice_endpoint(entry: &Node, slice: &Name) -> Result<Option<Endpoint>, Proble
     let Some(first) = entry.list("addresses")?.first() else {
         return Ok(None);
     };
-    let address = first.parse_scalar("addresses", ip)?;
+    let address = first.parse("addresses", ip)?;
     Ok(Some(Endpoint {
         address,
         ready,
@@ -347,7 +345,7 @@ fn subset_endpoints(subset: &Node, object: &Name) -> Result<Vec<Endpoint>, Probl
     let mut endpoints = Vec::new();
     for (key, ready) in [("addresses", true), ("notReadyAddresses", false)] {
         for entry in subset.list(key)? {
-            let Some(address) = entry.parse_field("ip", ip)? else {
+            let Some(address) = entry.read("ip", ip)? else {
                 return Err(entry.problem("this address has no ip"));
             };
             endpoints.push(Endpoint {

@@ -19,7 +19,7 @@ pub mod route_filter;
 pub(crate) mod route_manifest;
 mod routes;
 mod running;
-mod scalar;
+
 mod service;
 mod service_port;
 mod update;
@@ -39,8 +39,3 @@ pub use service::{
 pub use service_port::ServicePort;
 pub use update::Change;
 pub use view::AddressView;
-
-// BRIDGE: add `api` to the `pub use crate::core::{..}` of lib.rs, and import `portwise::api::View`
-// in tests/pure/catalog_order.rs.
-#[doc(hidden)]
-pub use crate::core::api::View;

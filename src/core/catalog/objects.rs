@@ -39,20 +39,3 @@ impl Object {
         }
     }
 }
-
-// BRIDGE: in running.rs, drop `Serialize, Deserialize`, every `#[serde]` attribute and the import
-// of `objects::wire_name`; then delete this module.
-pub(super) mod wire_name {
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    use super::Name;
-
-    pub fn serialize<S: Serializer>(name: &Name, serializer: S) -> Result<S::Ok, S::Error> {
-        [&name.namespace, &name.name].serialize(serializer)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Name, D::Error> {
-        let [namespace, name] = Deserialize::deserialize(deserializer)?;
-        Ok(Name { name, namespace })
-    }
-}

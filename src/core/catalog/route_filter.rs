@@ -40,14 +40,6 @@ macro_rules! checked_text {
             }
         }
 
-        // BRIDGE: in tools/explain/request.rs, write `.parse()` for `.to_owned().try_into()`.
-        impl TryFrom<String> for $name {
-            type Error = String;
-
-            fn try_from(text: String) -> Result<Self, String> {
-                text.parse().map_err(|error: InvalidText| error.to_string())
-            }
-        }
 
         impl Deref for $name {
             type Target = str;

@@ -7,9 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use serde::{Deserialize, Serialize};
-
-use super::{Catalog, MeshSettings, Name, objects::wire_name, workload::Template};
+use super::{Catalog, MeshSettings, Name, workload::Template};
 use crate::core::{
     access::PodProfile,
     model::{
@@ -20,27 +18,23 @@ use crate::core::{
 };
 
 /// A pod that has an address.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Workload {
-    #[serde(with = "wire_name")]
     pub name: Name,
     pub ips: Box<[IpAddr]>,
     pub terminating: bool,
     /// When the pod was created, in RFC 3339, which sorts as text.
     pub created: Box<str>,
     /// How to open a tunnel to the pod. `None` if it takes plaintext only.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub mesh: Option<Box<TunnelTarget>>,
     /// What the pod's sidecar can do. `None` if it has no sidecar.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub capabilities: Option<Capabilities>,
     /// What AccessPolicies select by. This is never sent to a sidecar.
-    #[serde(skip)]
     pub profile: Option<Arc<PodProfile>>,
 }
 
 /// What a client needs to know to open a tunnel to a pod.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TunnelTarget {
     pub account: Arc<str>,
     pub port: u16,

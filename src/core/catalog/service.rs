@@ -120,13 +120,6 @@ impl TrafficPolicy {
     }
 }
 
-// BRIDGE: in tools/lint/routes.rs, call `.to_string()` on the error of `TrafficPolicy::pins`.
-impl From<UnknownBalancing> for String {
-    fn from(error: UnknownBalancing) -> Self {
-        error.to_string()
-    }
-}
-
 impl Source {
     pub const LABEL: &str = "endpointslice.kubernetes.io/managed-by";
 

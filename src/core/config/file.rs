@@ -7,15 +7,15 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    edge::{self, InboundPort, PortSettings, Setting},
     forward::Forward,
+    port_settings::{self, InboundPort, PortSettings, Setting},
     section::Section,
     settings::{Config, Kubernetes, Log, Mesh, Timeouts},
     values::{self, ValueError, count, duration, size},
 };
 use crate::core::{
     decide::Overrides,
-    model::{Limits, Problem, parse_namespace, port::parse_port, port_range},
+    model::{Limits, Problem, parse_namespace, parse_port, port_range},
     yaml::{self, Node},
 };
 
@@ -53,7 +53,7 @@ fn read_config(root: &Node, folder: &Path) -> Result<Config, Problem> {
         inbound_ports.push(read_inbound_port(node, folder)?);
     }
     config.inbound_ports =
-        edge::by_port(inbound_ports).map_err(|error| root.problem(error.to_string()))?;
+        port_settings::by_port(inbound_ports).map_err(|error| root.problem(error.to_string()))?;
     config.mesh = read_mesh(top.section("mtls")?, folder)?;
     config.locality.node = top.text("node")?.map(str::to_owned);
     config.locality.zone = top.text("zone")?.map(str::to_owned);
@@ -212,7 +212,7 @@ fn read_forward(node: &Node, folder: &Path) -> Result<Forward, Problem> {
     } else {
         read_forward_mapping(node)?
     };
-    forward.edge.resolve_paths(folder);
+    forward.settings.resolve_paths(folder);
     Ok(forward)
 }
 
@@ -230,7 +230,7 @@ fn read_forward_mapping(node: &Node) -> Result<Forward, Problem> {
     Ok(Forward {
         listen,
         target,
-        edge: settings,
+        settings,
     })
 }
 

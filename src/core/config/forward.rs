@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, str::FromStr};
 
 use super::{
-    edge::{PortSettings, PortSettingsError},
+    port_settings::{PortSettings, PortSettingsError},
     values::{ValueError, listen_address},
 };
 use crate::core::model::{Target, TargetError};
@@ -13,7 +13,7 @@ use crate::core::model::{Target, TargetError};
 pub struct Forward {
     pub listen: SocketAddr,
     pub target: Target,
-    pub edge: PortSettings,
+    pub settings: PortSettings,
 }
 
 /// Why a text is not `LISTEN=TARGET[,SETTING...]`.
@@ -38,9 +38,9 @@ impl FromStr for Forward {
         let forward = Self {
             listen: listen_address(listen.trim())?,
             target: target.trim().parse()?,
-            edge: settings.parse()?,
+            settings: settings.parse()?,
         };
-        forward.edge.check_for_forward()?;
+        forward.settings.check_for_forward()?;
         Ok(forward)
     }
 }

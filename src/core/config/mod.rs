@@ -1,9 +1,9 @@
 //! The settings of `portwise run`, and the form in which a pod carries them to its sidecar.
 
-pub mod edge;
 #[cfg(feature = "full")]
 mod file;
 mod forward;
+pub mod port_settings;
 pub mod probe;
 #[cfg(feature = "full")]
 mod section;

@@ -9,8 +9,8 @@ use std::{
 };
 
 use super::{
-    edge::PortSettings,
     forward::Forward,
+    port_settings::PortSettings,
     probe::Probe,
     sidecar_spec::EnvSettings,
     values::{HostPort, LogFormat, LogLevel},

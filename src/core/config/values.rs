@@ -15,8 +15,7 @@ use crate::core::{
     model::{
         MeshMode, PortError, PortHandling, UnknownName,
         app_protocol::{self, Doubt},
-        named_enum, parse_namespace, parse_object_name,
-        port::parse_port,
+        named_enum, parse_object_name, parse_port,
     },
 };
 
@@ -103,16 +102,6 @@ pub fn listen_address(text: &str) -> Result<SocketAddr, ValueError> {
     }
     text.parse()
         .map_err(|_| ValueError::ListenAddress(text.to_owned()))
-}
-
-// BRIDGE: delete; callers use `model::parse_namespace`.
-pub fn namespace(text: &str) -> Result<String, String> {
-    Ok(parse_namespace(text)?)
-}
-
-// BRIDGE: delete; callers use `model::parse_object_name`.
-pub fn object_name(text: &str) -> Result<String, String> {
-    Ok(parse_object_name(text)?)
 }
 
 /// Reads `IP/LENGTH`, or an address alone. Host bits are cleared.

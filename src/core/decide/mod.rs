@@ -3,7 +3,6 @@
 //! [`decide`] is the one function that chooses, for the proxy and the tools alike. The rest of this
 //! module explains its [`Decision`], or suggests how to change it.
 
-pub mod advice;
 mod decider;
 mod decision;
 mod destination;

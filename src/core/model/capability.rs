@@ -138,26 +138,6 @@ impl fmt::Display for Capabilities {
     }
 }
 
-// BRIDGE: delete `Capability` and `contains`. Callers use `has_protocol(ProtocolFeature::..)` (`Access`
-// is `AccessPolicy`) or `has_redirect(RedirectFeature::..)`; metrics loop over `Capabilities::own().names()`.
-named_enum! {
-    Capability {
-        TypedAnswers = "typed-answers",
-        SourceAddress = "source-address",
-        TrueRefusals = "true-refusals",
-        PortTunnels = "port-tunnels",
-        PushedTrust = "pushed-trust",
-        Access = "access-policy",
-        FullRoutes = "full-routes",
-    }
-}
-
-impl Capabilities {
-    pub fn contains(&self, capability: Capability) -> bool {
-        self.names().any(|name| name == capability.as_str())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -25,7 +25,7 @@ pub enum Mark {
 /// The address of rule probes, which are marked UDP datagrams on loopback. The rules for a mark drop
 /// its probes, and the send then fails with `EPERM`. So one system call tells whether those rules
 /// are installed.
-pub const BEACON: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 4143);
+pub const RULE_PROBE_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 4143);
 
 impl Mark {
     pub fn priority(self) -> u32 {

@@ -71,12 +71,6 @@ impl Account {
             self.namespace, self.name
         )
     }
-
-    // BRIDGE: export `SpiffeId` from model/mod.rs, and have each caller of this use
-    // `SpiffeId::parse` and take `.account`.
-    pub fn from_spiffe_id(id: &str) -> Option<Self> {
-        Some(SpiffeId::parse(id)?.account)
-    }
 }
 
 impl<'a> SpiffeId<'a> {

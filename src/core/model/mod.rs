@@ -27,7 +27,7 @@ macro_rules! named_enum {
         }
 
         impl std::str::FromStr for $name {
-            type Err = $crate::core::model::name_error!($name);
+            type Err = $crate::core::model::UnknownName;
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 let mut all = Self::ALL.iter().copied();
@@ -35,7 +35,7 @@ macro_rules! named_enum {
                 let Some(variant) = found else {
                     let text = text.to_owned();
                     let known = &[$($text),+];
-                    return Err($crate::core::model::UnknownName { text, known }.into());
+                    return Err($crate::core::model::UnknownName { text, known });
                 };
                 Ok(variant)
             }
@@ -43,23 +43,6 @@ macro_rules! named_enum {
     };
 }
 pub(crate) use named_enum;
-
-// BRIDGE: delete once `Node::read` is generic. Every `FromStr::Err` above is then `UnknownName`.
-macro_rules! name_error {
-    (Scheme) => {
-        String
-    };
-    (Operator) => {
-        String
-    };
-    (PolicyMode) => {
-        String
-    };
-    ($other:ident) => {
-        $crate::core::model::UnknownName
-    };
-}
-pub(crate) use name_error;
 
 pub mod app_protocol;
 mod capability;
@@ -70,22 +53,22 @@ mod limits;
 pub(crate) mod mark;
 mod mesh;
 mod name;
-pub mod port;
+mod port;
 mod problem;
 pub mod sidecar;
 mod target;
 mod text;
 
-pub use capability::{Capabilities, Capability, ProtocolFeature, RedirectFeature};
+pub use capability::{Capabilities, ProtocolFeature, RedirectFeature};
 pub use connection::{
     Admittance, Balancing, CloseCause, Closer, ConnectError, Direction, Handling, LocalErrorCause,
     MirrorOutcome, OnMismatch, PortHandling, Protocol, Reason, RetryOutcome, Side, Sides,
 };
 pub use fault::Fault;
 pub use limits::Limits;
-pub use mesh::{Account, MeshMode, Peer, Plaintext, ProxyVersion, TlsStatus, TunnelPort};
+pub use mesh::{Account, MeshMode, Peer, Plaintext, ProxyVersion, SpiffeId, TlsStatus, TunnelPort};
 pub use name::{NameError, UnknownName, is_label, parse_namespace, parse_object_name};
-pub use port::{PortError, PortRef, is_port_in, port_range, show_port_range};
+pub use port::{PortError, PortRef, is_port_in, parse_port, port_range, show_port_range};
 pub use problem::Problem;
 pub use target::{ServiceTarget, Target, TargetError};
 pub use text::{printable, shell_word};
@@ -96,27 +79,4 @@ pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex
         .lock()
         .unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
-// BRIDGE: delete this macro and its use once no `?` turns one of these errors into a String.
-macro_rules! into_string {
-    ($($error:ty),+) => {
-        $(impl From<$error> for String {
-            fn from(error: $error) -> Self {
-                error.to_string()
-            }
-        })+
-    };
-}
-into_string!(
-    UnknownName,
-    NameError,
-    PortError,
-    TargetError,
-    crate::core::config::values::ValueError
-);
-
-// BRIDGE: once `Node::read` is generic, replace this by a re-export of `port::parse_port`.
-pub fn parse_port(text: &str) -> Result<u16, String> {
-    Ok(port::parse_port(text)?)
 }

@@ -1,9 +1,9 @@
-//! Compares endpoints by their [standing](Standing).
+//! Compares endpoints by their [snapshot](LoadSnapshot).
 //!
 //! Endpoints take turns, as in round robin. One loses its turn only to another that is less busy,
 //! clearly quicker or clearly healthier, and one that keeps losing gets a probe now and then.
 
-use super::load::Standing;
+use super::load::LoadSnapshot;
 
 /// An endpoint counts as slow only if its latency is this many times the best one's.
 const CLEARLY_SLOWER: f64 = 3.;
@@ -38,12 +38,12 @@ pub struct Baseline {
 
 impl Baseline {
     /// Finds the best latency and failure rate. Failing endpoints count only if all are failing.
-    pub fn of(standings: &[Standing]) -> Self {
-        let has_healthy = standings.iter().any(|standing| !standing.is_failing);
+    pub fn of(snapshots: &[LoadSnapshot]) -> Self {
+        let has_healthy = snapshots.iter().any(|snapshot| !snapshot.is_failing);
         let rivals = || {
-            standings
+            snapshots
                 .iter()
-                .filter(|standing| !has_healthy || !standing.is_failing)
+                .filter(|snapshot| !has_healthy || !snapshot.is_failing)
         };
         let mut baseline = Self {
             latency: rivals()
@@ -58,18 +58,18 @@ impl Baseline {
         baseline
     }
 
-    /// The index of the cheapest of `standings`. Of equals, the first wins.
-    pub fn best(&self, standings: &[Standing]) -> Option<usize> {
-        let costs = standings
+    /// The index of the cheapest of `snapshots`. Of equals, the first wins.
+    pub fn best(&self, snapshots: &[LoadSnapshot]) -> Option<usize> {
+        let costs = snapshots
             .iter()
-            .map(|standing| self.cost(standing))
+            .map(|snapshot| self.cost(snapshot))
             .enumerate();
         let (index, _) = costs.min_by(|(_, one), (_, other)| one.total_cmp(other))?;
         Some(index)
     }
 
     /// How many turns `loser` misses to endpoints like `winner` before its first probe.
-    pub fn patience(&self, loser: &Standing, winner: &Standing) -> u32 {
+    pub fn patience(&self, loser: &LoadSnapshot, winner: &LoadSnapshot) -> u32 {
         if loser.is_failing {
             return FAILING_PATIENCE;
         }
@@ -78,17 +78,17 @@ impl Baseline {
     }
 
     /// About how long one more request would take at an endpoint, as a multiple of the best case.
-    fn cost(&self, standing: &Standing) -> f64 {
-        if standing.is_failing && self.has_healthy {
+    fn cost(&self, snapshot: &LoadSnapshot) -> f64 {
+        if snapshot.is_failing && self.has_healthy {
             return f64::INFINITY;
         }
-        let excess_failures = standing.failure_rate - self.failure_rate;
-        let mut load = standing.unanswered as f64 * (1. + FAILURE_LOAD * excess_failures);
-        if self.warm_cost.is_some() && standing.keeps_waiting {
-            load *= 1. + COLD_LOAD * standing.coldness;
+        let excess_failures = snapshot.failure_rate - self.failure_rate;
+        let mut load = snapshot.unanswered as f64 * (1. + FAILURE_LOAD * excess_failures);
+        if self.warm_cost.is_some() && snapshot.keeps_waiting {
+            load *= 1. + COLD_LOAD * snapshot.coldness;
         }
         let mut cost = 1. + load;
-        if let Some(latency) = standing.latency
+        if let Some(latency) = snapshot.latency
             && latency >= CLEARLY_SLOWER * self.latency
         {
             cost *= latency / self.latency;
@@ -98,14 +98,14 @@ impl Baseline {
         }
         // A cold endpoint can at best draw with a warm one, so it gets no more than its turns.
         match self.warm_cost {
-            Some(warm_cost) if standing.coldness > 0. => cost.max(warm_cost),
+            Some(warm_cost) if snapshot.coldness > 0. => cost.max(warm_cost),
             _ => cost,
         }
     }
 }
 
 /// Whether a client gains enough by connecting to `other` to leave its `open` upstream.
-pub fn is_worth_leaving(open: Standing, other: Standing) -> bool {
+pub fn is_worth_leaving(open: LoadSnapshot, other: LoadSnapshot) -> bool {
     let baseline = Baseline::of(&[open, other]);
     baseline.cost(&open) > WORTH_A_CONNECT * baseline.cost(&other)
 }

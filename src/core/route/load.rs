@@ -61,7 +61,7 @@ pub struct Ticket {
 
 /// An endpoint's load at one moment, to compare with others'.
 #[derive(Clone, Copy, Debug)]
-pub struct Standing {
+pub struct LoadSnapshot {
     pub unanswered: usize,
     /// The mean latency in seconds, with the floor added. `None` until the first answer.
     pub latency: Option<f64>,
@@ -184,8 +184,8 @@ impl Load {
         self.is_probe_due
     }
 
-    pub fn standing(&self, now: Instant) -> Standing {
-        Standing {
+    pub fn snapshot(&self, now: Instant) -> LoadSnapshot {
+        LoadSnapshot {
             unanswered: self.unanswered.len(),
             latency: self.latency.mean(),
             failure_rate: self.failure_rate,
@@ -246,12 +246,12 @@ mod tests {
         let start = Instant::now();
         let stream = load.start(start);
         let later = start + Duration::from_secs(60);
-        assert_eq!(load.standing(later).unanswered, 1);
+        assert_eq!(load.snapshot(later).unanswered, 1);
         exchange(&mut load, later, QUICK);
-        assert_eq!(load.standing(later).unanswered, 0);
-        let latency = load.standing(later).latency;
+        assert_eq!(load.snapshot(later).unanswered, 0);
+        let latency = load.snapshot(later).latency;
         load.answer(stream, later + Duration::from_secs(3600));
-        assert_eq!(load.standing(later).latency, latency);
+        assert_eq!(load.snapshot(later).latency, latency);
     }
 
     #[test]
@@ -262,11 +262,11 @@ mod tests {
             exchange(&mut load, now, QUICK);
         }
         exchange(&mut load, now, Duration::from_secs(30));
-        assert!(load.standing(now).latency < Some(0.02));
+        assert!(load.snapshot(now).latency < Some(0.02));
         for _ in 0..4 {
             exchange(&mut load, now, Duration::from_secs(1));
         }
-        assert!(load.standing(now).latency > Some(0.3));
+        assert!(load.snapshot(now).latency > Some(0.3));
     }
 
     #[test]
@@ -281,7 +281,7 @@ mod tests {
             load.fail();
         }
         exchange(&mut load, now, QUICK);
-        let standing = load.standing(now);
-        assert!(!standing.is_failing && standing.coldness == 1. && standing.failure_rate < 0.2);
+        let snapshot = load.snapshot(now);
+        assert!(!snapshot.is_failing && snapshot.coldness == 1. && snapshot.failure_rate < 0.2);
     }
 }

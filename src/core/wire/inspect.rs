@@ -4,7 +4,7 @@ use super::{
     Context, Event,
     detect::Detector,
     greeting::Greeting,
-    http1::{Conversation, ConversationEnd, PendingRequest, Release, Scrutiny, Upgrade},
+    http1::{Conversation, ConversationEnd, PendingRequest, Release, RequestMode, Upgrade},
     http2,
     name::Namer,
     sniff::SniffVerdict,
@@ -157,7 +157,7 @@ impl Inspector {
 
     /// Whether a CONNECT, or an upgrade to neither WebSocket nor h2c, has ended the connection's
     /// HTTP.
-    pub fn is_tunnel(&self) -> bool {
+    pub fn is_opaque_upgrade(&self) -> bool {
         matches!(self.stage, Stage::OpaqueUpgrade)
     }
 
@@ -464,13 +464,13 @@ impl Inspector {
         (cx.emit)(Event::Handling(handling));
     }
 
-    fn scrutiny(&self) -> Scrutiny {
+    fn scrutiny(&self) -> RequestMode {
         if self.holds_requests {
-            Scrutiny::Hold
+            RequestMode::Hold
         } else if self.is_declared() {
-            Scrutiny::Check
+            RequestMode::Check
         } else {
-            Scrutiny::Watch
+            RequestMode::Watch
         }
     }
 

@@ -42,12 +42,6 @@ pub enum ProxyHeaderError {
     MalformedV2(#[from] v2::ParseError),
 }
 
-// BRIDGE: in proxy/accept/handshake.rs, use `HeaderProgress` for `Progress` and `parse` for `read`, and make `malformed` take a `ProxyHeaderError` and call `to_string()`.
-pub use HeaderProgress as Progress;
-pub fn read(bytes: &[u8]) -> Result<HeaderProgress, String> {
-    parse(bytes).map_err(|error| error.to_string())
-}
-
 /// Parses a header from all the `bytes` that have been read so far.
 pub fn parse(bytes: &[u8]) -> Result<HeaderProgress, ProxyHeaderError> {
     if bytes.is_empty() {

@@ -14,8 +14,3 @@ pub use node::{Node, NotBoolean, Value, parse_boolean};
 pub use text::{WriteError, as_kubectl_reads, documents, documents_for_kubectl, write};
 #[cfg(feature = "full")]
 pub(crate) use text::{pieces, pieces_for_kubectl};
-
-// BRIDGE: delete once `Node::read` is generic; callers use `parse_boolean`.
-pub fn boolean(text: &str) -> Result<bool, String> {
-    parse_boolean(text).map_err(|error| error.to_string())
-}

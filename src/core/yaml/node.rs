@@ -107,12 +107,10 @@ impl Node {
     }
 
     /// Parses the scalar under `key`, if there is one.
-    // BRIDGE: make this generic over `E: Display`, as `parse` is. The closure that makes a `NewTarget`
-    // in route_manifest/filters.rs must then name its error type.
-    pub fn read<'a, T>(
+    pub fn read<'a, T, E: Display>(
         &'a self,
         key: &str,
-        parse: impl FnOnce(&'a str) -> Result<T, String>,
+        parse: impl FnOnce(&'a str) -> Result<T, E>,
     ) -> Result<Option<T>, Problem> {
         match self.get(key)? {
             Some(node) => node.parse(key, parse).map(Some),
@@ -147,15 +145,6 @@ impl Node {
             return Err(self.problem(format!("{what}: longer than {MAX_SCALAR_LENGTH} bytes")));
         }
         Ok(text.trim())
-    }
-
-    // BRIDGE: delete. `.scalar(what, Ok)` becomes `.scalar_text(what)`, and any other `.scalar(` becomes `.parse(`.
-    pub fn scalar<'a, T>(
-        &'a self,
-        what: &str,
-        parse: impl FnOnce(&'a str) -> Result<T, String>,
-    ) -> Result<T, Problem> {
-        self.parse(what, parse)
     }
 
     /// The value at the end of `keys`. `None` if a key is absent, or a node on the way is malformed.

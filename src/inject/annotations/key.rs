@@ -8,9 +8,9 @@ use crate::core::{
 pub const PREFIX: &str = "portwise.io/";
 /// The label that brings a pod to the webhook, or keeps it away. As an annotation it can only opt a
 /// pod out.
-pub const SWITCH: &str = "portwise.io/inject";
+pub const INJECT_LABEL: &str = "portwise.io/inject";
 /// The names with [`PREFIX`] that injection reads or writes itself, and which are no settings.
-const RESERVED: [&str; 3] = [SWITCH, sidecar::RECEIPT, sidecar::CA];
+const RESERVED: [&str; 3] = [INJECT_LABEL, sidecar::RECEIPT, sidecar::CA];
 
 named_enum! {
     /// The name of a setting's annotation, without [`PREFIX`].

@@ -9,9 +9,6 @@ mod pod_settings;
 mod ports;
 
 pub use error::{AnnotationError, InvalidValue};
-pub use key::{Annotation, Key, NotSwitch, PREFIX, SWITCH, setting_name, switch};
+pub use key::{Annotation, INJECT_LABEL, Key, NotSwitch, PREFIX, setting_name, switch};
 pub use pod_settings::{PodSettings, default_annotation};
 pub use ports::{PortsError, SecretKeys, secret_path};
-
-// BRIDGE: delete with inject/bridge.rs.
-pub use super::bridge::Options;

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::core::{
-    config::edge::{self, InboundPort, PortSettings, PortSettingsError, Setting},
+    config::port_settings::{self, InboundPort, PortSettings, PortSettingsError, Setting},
     model::{NameError, UnknownName, parse_object_name, sidecar},
 };
 
@@ -37,7 +37,7 @@ pub enum PortsError {
     #[error(transparent)]
     SecretName(#[from] NameError),
     #[error(transparent)]
-    Settings(PortSettingsError),
+    InjectorConfig(PortSettingsError),
 }
 
 /// Reads one port from each line, or from between semicolons, and adds the Secrets that the ports
@@ -52,7 +52,7 @@ pub fn read(
             ports.push(read_port(line, secrets)?);
         }
     }
-    Ok(edge::by_port(ports)?)
+    Ok(port_settings::by_port(ports)?)
 }
 
 /// Where a Secret's key is mounted, within the sidecar's volume.
@@ -104,7 +104,7 @@ impl From<PortSettingsError> for PortsError {
             // One Secret gives both the certificate and the key, so only the backend's pair can be
             // incomplete.
             PortSettingsError::Unpaired { .. } => Self::UnpairedBackend,
-            other => Self::Settings(other),
+            other => Self::InjectorConfig(other),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The nftables rules that send a pod's TCP traffic to the proxy, and hide the proxy from the pod.
 //!
-//! `script` lists the parts of the table in order. `docs/sidecars.md` says what each does for the pod.
+//! `script` lists the parts of the table in order. `docs/architecture.md#the-redirect` says what each does for the pod.
 
 mod bypass;
 mod features;
@@ -15,11 +15,3 @@ mod tunnels;
 pub use features::{effect_if_missing, explain_missing, probe_mark};
 pub use rules::{Rules, RulesError};
 pub use script::REMOVAL;
-
-// BRIDGE: delete. tools/fleet/problems.rs calls `redirect::effect_if_missing(RedirectFeature::TrueRefusals)`.
-pub use crate::core::model::RedirectFeature as Feature;
-impl Feature {
-    pub fn effect_of_loss(self) -> &'static str {
-        effect_if_missing(self)
-    }
-}

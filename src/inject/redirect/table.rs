@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::rules::Rules;
 use crate::core::model::{
     RedirectFeature,
-    mark::{BEACON, Mark},
+    mark::{Mark, RULE_PROBE_ADDRESS},
     show_port_range,
 };
 
@@ -119,7 +119,11 @@ impl<'a> Table<'a> {
     /// Matches the rule probes for `mark`: the datagrams with which the proxy asks the rules a
     /// question. Dropping one makes its send fail, which is the answer.
     pub fn rule_probe(&self, mark: Mark) -> String {
-        format!("{} udp dport {}", self.marked(mark), BEACON.port())
+        format!(
+            "{} udp dport {}",
+            self.marked(mark),
+            RULE_PROBE_ADDRESS.port()
+        )
     }
 
     /// The verdict that turns an inbound SYN away.

@@ -1,15 +1,15 @@
 //! Listening sockets, and what a process can ask of its host's network.
 
-mod beacon;
 mod listener;
+mod rule_probe;
 
 use std::{
     io,
     net::{IpAddr, SocketAddr},
 };
 
-pub use beacon::Beacon;
 pub use listener::{EVERYWHERE, LOOPBACK, Listener, bind, bind_both};
+pub use rule_probe::RuleProbe;
 use rustix::{
     io::Errno,
     process::{Resource, Rlimit, getrlimit, setrlimit},

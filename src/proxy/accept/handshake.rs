@@ -8,7 +8,7 @@ use super::{Abort, PortConfig};
 use crate::{
     core::{
         model::{CloseCause, Side},
-        wire::proxy_header::{self, Ends, Progress},
+        wire::proxy_header::{self, Ends, HeaderProgress},
     },
     io::pki::{self, Alpn},
     proxy::{
@@ -59,10 +59,11 @@ async fn read_proxy_header(socket: &Socket) -> Result<Option<Ends>, Abort> {
     let malformed = |why: String| Abort::Handshake(CloseCause::BadProxyHeader.because(why));
     let mut bytes = Vec::new();
     loop {
-        let needed = match proxy_header::read(&bytes).map_err(malformed)? {
-            Progress::Done(ends) => return Ok(ends),
-            Progress::Needs(needed) => needed,
-        };
+        let needed =
+            match proxy_header::parse(&bytes).map_err(|error| malformed(error.to_string()))? {
+                HeaderProgress::Done(ends) => return Ok(ends),
+                HeaderProgress::Needs(needed) => needed,
+            };
         let filled = bytes.len();
         bytes.resize(filled + needed, 0);
         match poll_fn(|cx| socket.poll_recv(cx, &mut bytes[filled..])).await {

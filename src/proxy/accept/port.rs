@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{
     core::{
-        config::edge::PortSettings,
+        config::port_settings::PortSettings,
         decide::{Decider, ListenerTls, Overrides},
         model::ProxyVersion,
         wire::proxy_header::{self, Ends},

@@ -162,7 +162,7 @@ impl Admin {
             Some("draining")
         } else if !resolver.is_synced() {
             Some("waiting for the first sync")
-        } else if connector.guard.awaits_policies() {
+        } else if connector.authorizer.awaits_policies() {
             // This pod would deny every caller, so it must not replace one that serves them.
             Some("waiting for this pod's AccessPolicies")
         } else if connector.mode() == MeshMode::Strict && connector.identity().is_err() {

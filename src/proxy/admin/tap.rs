@@ -17,7 +17,7 @@ use crate::{
     core::admin::{TapEventName, TapLine, TapNotice, TappedBytes, TappedPeer, TappedRequest},
     io::http::{Endless, HttpResponse, reply, text},
     proxy::telemetry::{
-        Record, Telemetry,
+        Record, RequestRecord, Telemetry,
         tap::{MAX_TAPS, Tap, TapDetail, TapEvent, TapEventKind},
     },
 };
@@ -111,7 +111,9 @@ fn describe(event: &TapEvent) -> TapLine {
             });
             TapEventName::Peer
         }
-        TapEventKind::Request(exchange, endpoint) => {
+        TapEventKind::Request(RequestRecord {
+            exchange, endpoint, ..
+        }) => {
             line.request = Some(TappedRequest {
                 version: exchange.version.as_str().into(),
                 method: exchange.request.method.clone(),

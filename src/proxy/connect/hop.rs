@@ -200,19 +200,19 @@ impl Connector {
 
     /// Asks this pod's rules whether the peer's SYN-ACK on these ports has lacked a sidecar's mark.
     fn is_offer_declined(&self, remote_port: u16, local_port: u16) -> bool {
-        let Some(beacon) = &self.offer_beacon else {
+        let Some(rule_probe) = &self.offer_probe else {
             return false;
         };
         let ports = [remote_port, local_port].map(u16::to_be_bytes);
-        matches!(beacon.send(ports.as_flattened()), Ok(true))
+        matches!(rule_probe.send(ports.as_flattened()), Ok(true))
     }
 
     /// Whether this pod's rules can mark a tunnel. Without the mark, a tunnel to the application's
     /// port would pass for a plaintext client.
     fn can_mark_tunnels(&self) -> bool {
-        let Some(beacon) = &self.tunnel_beacon else {
+        let Some(rule_probe) = &self.tunnel_probe else {
             return false;
         };
-        matches!(beacon.has_rules(), Ok(true))
+        matches!(rule_probe.has_rules(), Ok(true))
     }
 }

@@ -29,11 +29,11 @@ use crate::{
     io::{
         discovery::Outage,
         net,
-        net::Beacon,
+        net::RuleProbe,
         pki::{self, Alpn, Identity, Origination, Reloadable},
     },
     proxy::{
-        control::Guard,
+        control::Authorizer,
         telemetry::ConnRecorder,
         transport::{Leg, Path, Socket, Tcp, TlsState},
     },
@@ -42,14 +42,14 @@ use crate::{
 /// Makes the upstreams of every connection.
 pub struct Connector {
     pub timeout: Duration,
-    pub guard: Arc<Guard>,
+    pub authorizer: Arc<Authorizer>,
     pub identity: Reloadable<Identity>,
     pub loops: LoopDetector,
     pub sources: SourceAddresses,
     /// Asks whether this pod's rules can mark a tunnel.
-    pub tunnel_beacon: Option<Beacon>,
+    pub tunnel_probe: Option<RuleProbe>,
     /// Asks whether a sidecar has answered an offer.
-    pub offer_beacon: Option<Beacon>,
+    pub offer_probe: Option<RuleProbe>,
     pub fallbacks: Fallbacks,
     pub tunnel_counts: TunnelCounts,
     pub outage: Arc<Outage>,
@@ -100,7 +100,7 @@ struct Dialled {
 
 impl Connector {
     pub fn mode(&self) -> MeshMode {
-        self.guard.mode()
+        self.authorizer.mode()
     }
 
     /// This sidecar's certificate, if it has one that is valid.

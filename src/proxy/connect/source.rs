@@ -13,7 +13,7 @@ use std::{
 use socket2::SockRef;
 use tracing::info;
 
-use crate::{io::net::Beacon, proxy::transport::Path};
+use crate::{io::net::RuleProbe, proxy::transport::Path};
 
 /// The probe stays on loopback, where it takes microseconds.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(200);
@@ -22,16 +22,16 @@ const DISCARD_PREFIX: u128 = 0x0100 << 112;
 
 /// Knows whether the rules that keep a client's address are installed, and work.
 pub struct SourceAddresses {
-    beacon: Option<Beacon>,
+    rule_probe: Option<RuleProbe>,
     is_ipv4_proven: AtomicBool,
     is_ipv6_proven: AtomicBool,
     notice: Once,
 }
 
 impl SourceAddresses {
-    pub fn new(beacon: Option<Beacon>) -> Self {
+    pub fn new(rule_probe: Option<RuleProbe>) -> Self {
         Self {
-            beacon,
+            rule_probe,
             is_ipv4_proven: AtomicBool::new(false),
             is_ipv6_proven: AtomicBool::new(false),
             notice: Once::new(),
@@ -56,10 +56,10 @@ impl SourceAddresses {
     }
 
     fn has_rules(&self, pod: IpAddr) -> io::Result<bool> {
-        let Some(beacon) = &self.beacon else {
+        let Some(rule_probe) = &self.rule_probe else {
             return Ok(false);
         };
-        if !beacon.has_rules()? {
+        if !rule_probe.has_rules()? {
             return Ok(false);
         }
         let is_proven = if pod.is_ipv4() {

@@ -22,12 +22,12 @@ use super::resolver::Resolver;
 use crate::{
     core::{
         access::{
-            self, AccessPolicy, AccessTable, Call, Guards, PodPolicies, PolicyMode, Verdict, mode,
+            self, AccessPolicy, AccessTable, AccessVerdict, Call, Guards, PlaintextPolicy,
+            PodPolicies, PolicyMode, mode,
         },
         catalog::{Catalog, Change, Object},
         config::Config,
-        dispatch::PlaintextPolicy,
-        model::{Account, MeshMode, lock, printable},
+        model::{MeshMode, SpiffeId, lock, printable},
     },
     io::{
         discovery::Discovery,
@@ -71,7 +71,7 @@ pub struct Epoch {
 
 /// A verdict, with the reason for one that denies or would deny.
 pub struct Authorization {
-    pub verdict: Verdict,
+    pub verdict: AccessVerdict,
     pub why: Option<String>,
 }
 
@@ -282,7 +282,7 @@ impl LocalTables {
         let own = self
             .identity
             .load_full()
-            .and_then(|own| Account::from_spiffe_id(&own.id));
+            .and_then(|own| Some(SpiffeId::parse(&own.id)?.account));
         let may_apply = |policy: &&AccessPolicy| match &own {
             Some(own) => own.namespace == policy.name.namespace,
             None => true,

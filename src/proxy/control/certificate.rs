@@ -14,6 +14,7 @@ use tracing::{error, info};
 use crate::{
     core::{api::ClientMessage, model::printable},
     io::{
+        log::LogOnce,
         metrics::set_time,
         pki::{Identity, Reloadable, SigningRequest},
     },
@@ -39,7 +40,7 @@ pub struct CertificateManager {
     pending_key: Option<String>,
     /// This is a time of the wall clock, which goes on while a machine is suspended.
     renew_at: SystemTime,
-    last_error: Option<String>,
+    failures: LogOnce,
 }
 
 impl CertificateManager {
@@ -50,7 +51,7 @@ impl CertificateManager {
             in_force: None,
             pending_key: None,
             renew_at: SystemTime::now(),
-            last_error: None,
+            failures: LogOnce::default(),
         }
     }
 
@@ -111,11 +112,9 @@ impl CertificateManager {
 
     /// Logs why there is no certificate, unless that was the last thing logged.
     pub(super) fn fail(&mut self, why: &str) {
-        let why = printable(why);
-        if self.last_error.as_ref() != Some(&why) {
-            error!("no certificate for mutual TLS: {why}");
-            self.last_error = Some(why);
-        }
+        self.failures.log(printable(why), |why| {
+            error!("no certificate for mutual TLS: {why}")
+        });
     }
 
     fn renew(&mut self, chain: String, roots: String) -> Result<()> {
@@ -125,7 +124,7 @@ impl CertificateManager {
         let until = identity.validity.until;
         self.renew_at = now + until.duration_since(now)? / 2;
         self.pending_key = None;
-        self.last_error = None;
+        self.failures.reset();
         info!(identity = %identity.id, until = %humantime::format_rfc3339_seconds(until), "certificate signed");
         Ok(())
     }

@@ -34,6 +34,7 @@ use crate::{
     io::{
         backoff::Backoff,
         discovery::health::{Freshness, Health},
+        log::LogOnce,
         pki, websocket,
     },
 };
@@ -124,7 +125,7 @@ impl ControllerClient {
     /// Connects, and connects again, for ever.
     pub async fn run(mut self, changed: impl Fn(Changed)) -> ! {
         let mut backoff = Backoff::default();
-        let mut last_error = None;
+        let mut failures = LogOnce::default();
         let mut has_connected = false;
         loop {
             let began = Instant::now();
@@ -132,11 +133,11 @@ impl ControllerClient {
             let error = match connect(&self.controller, roots, &self.health).await {
                 Ok(socket) => {
                     info!(controller = %self.controller.address, "connected");
-                    last_error = None;
+                    failures.reset();
                     has_connected = true;
                     let Err(error) = self.run_session(socket, &changed).await;
                     self.save();
-                    backoff.reset_if_sound(began);
+                    backoff.reset_if_healthy(began);
                     error.context("lost the controller")
                 }
                 Err(error) => error.context("cannot reach the controller"),
@@ -148,11 +149,9 @@ impl ControllerClient {
             self.subscriptions.link_down();
             self.subscriptions.outage.begin(self.last_heard.elapsed());
             self.health.errors.inc();
-            let error = describe(&error);
-            if last_error.as_ref() != Some(&error) {
+            failures.log(describe(&error), |error| {
                 warn!(controller = %self.controller.address, "{error}; what is known stays in force");
-                last_error = Some(error);
-            }
+                });
             backoff.pause().await;
         }
     }

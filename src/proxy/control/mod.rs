@@ -10,9 +10,7 @@ mod resolver;
 mod state;
 mod subscriptions;
 
-// BRIDGE: in proxy/, rename the types `Guard` to `Authorizer` and `Ruling` to `Authorization`, and
-// export them under those names.
-pub use authorizer::{Authorization as Ruling, Authorizer as Guard, Epoch};
+pub use authorizer::{Authorization, Authorizer, Epoch};
 pub use certificate::CertificateManager;
 pub use certificate_files::{CertificateFiles, Loaded};
 pub use client::{Changed, ControllerClient};

@@ -5,18 +5,18 @@ use std::{net::IpAddr, sync::Arc};
 use super::incoming::Incoming;
 use crate::{
     core::{
-        access::{Call, Denial, Verdict},
+        access::{AccessVerdict, Call, Denial},
         model::{CloseCause, ConnectError},
     },
     proxy::{
-        control::{Epoch, Guard, Ruling},
+        control::{Authorization, Authorizer, Epoch},
         telemetry::AccessRecorder,
     },
 };
 
 /// Authorizes one connection, and watches for a change of policy that forbids it.
 pub struct AccessWatch<'a> {
-    guard: &'a Guard,
+    authorizer: &'a Authorizer,
     pub call: Call,
     pod: IpAddr,
     /// The version of the rules by which the connection was last authorized.
@@ -24,33 +24,41 @@ pub struct AccessWatch<'a> {
 }
 
 impl<'a> AccessWatch<'a> {
-    pub fn new(guard: &'a Guard, incoming: &Incoming) -> Self {
+    pub fn new(authorizer: &'a Authorizer, incoming: &Incoming) -> Self {
         let call = Call {
             identity: incoming.tls_status.identity().cloned(),
             address: Some(incoming.addresses.client.ip()),
             port: incoming.dialled.port(),
         };
         Self {
-            guard,
+            authorizer,
             call,
             pod: incoming.dialled.ip(),
-            epoch: guard.epoch(),
+            epoch: authorizer.epoch(),
         }
     }
 
-    pub fn authorize(&self) -> Ruling {
-        self.guard.rule(self.pod, &self.call)
+    pub fn authorize(&self) -> Authorization {
+        self.authorizer.rule(self.pod, &self.call)
     }
 
     /// Records a decision, and fails if it denies the connection.
-    pub fn enforce(&self, decision: Ruling, recorder: &AccessRecorder) -> Result<(), ConnectError> {
-        let Ruling { verdict, why } = decision;
+    pub fn enforce(
+        &self,
+        decision: Authorization,
+        recorder: &AccessRecorder,
+    ) -> Result<(), ConnectError> {
+        let Authorization { verdict, why } = decision;
         let why = why.unwrap_or_default();
         recorder.verdict(&self.call, &verdict, &why);
         match verdict {
-            Verdict::Denied(Denial::Plaintext) => Err(CloseCause::PlaintextRefused.because(why)),
-            Verdict::Denied(_) => Err(CloseCause::AccessDenied.because(why)),
-            Verdict::Unrestricted | Verdict::Allowed(_) | Verdict::Audited => Ok(()),
+            AccessVerdict::Denied(Denial::Plaintext) => {
+                Err(CloseCause::PlaintextRefused.because(why))
+            }
+            AccessVerdict::Denied(_) => Err(CloseCause::AccessDenied.because(why)),
+            AccessVerdict::Unrestricted | AccessVerdict::Allowed(_) | AccessVerdict::Audited => {
+                Ok(())
+            }
         }
     }
 
@@ -58,7 +66,7 @@ impl<'a> AccessWatch<'a> {
     pub async fn revoked(&mut self, recorder: &AccessRecorder<'_>) -> ConnectError {
         loop {
             self.epoch.ended().await;
-            self.epoch = self.guard.epoch();
+            self.epoch = self.authorizer.epoch();
             if let Err(error) = self.enforce(self.authorize(), recorder) {
                 return error;
             }

@@ -29,7 +29,7 @@ impl Incoming {
     /// Describes a plaintext connection that the pod's redirect has led here.
     pub fn redirected(inbound: &Inbound, accepted: Accepted) -> Self {
         let dialled = accepted.original_destination();
-        let reason = inbound.guard.plaintext().reason(dialled.port());
+        let reason = inbound.authorizer.plaintext().reason(dialled.port());
         Self {
             reachability: check_is_local(dialled, accepted.local_address()),
             client: ClientConn::new(accepted.socket),

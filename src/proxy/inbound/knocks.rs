@@ -13,7 +13,7 @@ use crate::{
         config::Config,
         model::{CloseCause, ConnectError, knock, mark::Mark},
     },
-    io::net::Beacon,
+    io::net::RuleProbe,
 };
 
 /// How long a tunnel waits for a knock that is late. A client repeats a lost one twice meanwhile.
@@ -22,20 +22,20 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Knocks {
     /// `None` if no datagram can be sent on loopback.
-    beacon: Option<Beacon>,
+    rule_probe: Option<RuleProbe>,
     /// Whether the proxy takes redirected connections, and so may have rules that ask for knocks.
     has_redirect: bool,
 }
 
 impl Knocks {
     pub fn new(config: &Config) -> Self {
-        let beacon = if config.mesh.port.is_some() {
-            Beacon::new(Mark::Knock)
+        let rule_probe = if config.mesh.port.is_some() {
+            RuleProbe::new(Mark::Knock)
         } else {
             None
         };
         Self {
-            beacon,
+            rule_probe,
             has_redirect: config.inbound.is_some(),
         }
     }
@@ -47,10 +47,10 @@ impl Knocks {
         if is_from_this_pod {
             return true;
         }
-        let Some(beacon) = &self.beacon else {
+        let Some(rule_probe) = &self.rule_probe else {
             return !self.has_redirect;
         };
-        let is_dropped = beacon.send(&knock::query(client, target));
+        let is_dropped = rule_probe.send(&knock::query(client, target));
         matches!(is_dropped, Ok(false))
     }
 

@@ -31,7 +31,7 @@ use crate::{
             Abort, Accepted, Addresses, ClientConn, ConnLimit, ConnPermit, Established, PortConfig,
         },
         connect::{Connector, Upstream},
-        control::{Guard, Resolver, Wait},
+        control::{Authorizer, Resolver, Wait},
         relay::Relay,
         telemetry::{ConnRecorder, Telemetry},
         transport::Socket,
@@ -46,7 +46,7 @@ pub struct Inbound {
     pub resolver: Resolver,
     pub connector: Arc<Connector>,
     pub telemetry: Arc<Telemetry>,
-    pub guard: Arc<Guard>,
+    pub authorizer: Arc<Authorizer>,
     /// The ports that have settings of their own.
     pub ports: BTreeMap<u16, PortConfig>,
     pub default_port: PortConfig,
@@ -186,7 +186,7 @@ async fn admit<'a>(
     let Incoming {
         addresses, dialled, ..
     } = incoming;
-    let mut watch = Box::new(AccessWatch::new(&inbound.guard, &incoming));
+    let mut watch = Box::new(AccessWatch::new(&inbound.authorizer, &incoming));
     let decision = inbound
         .check_destination(&incoming)
         .map(|()| watch.authorize());

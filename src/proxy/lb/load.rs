@@ -7,7 +7,7 @@ use std::{
 
 use crate::core::{
     model::lock,
-    route::load::{Load, Standing, Ticket},
+    route::load::{Load, LoadSnapshot, Ticket},
 };
 
 /// A handshake is no measure of an endpoint, but a wait beyond this is.
@@ -67,8 +67,8 @@ impl SharedLoad {
         }
     }
 
-    pub fn standing(&self, now: Instant) -> Standing {
-        lock(&self.load).standing(now)
+    pub fn snapshot(&self, now: Instant) -> LoadSnapshot {
+        lock(&self.load).snapshot(now)
     }
 
     pub fn is_failing(&self) -> bool {

@@ -55,25 +55,25 @@ impl Turns {
         let first = self.requests.load(Relaxed) + usize::from(fastrand::u32(..SKIP_ONE_IN) == 0);
         let in_turn = (0..endpoints.len()).map(|step| (first + step) % endpoints.len());
         let mut indexes = Vec::with_capacity(COMPARED);
-        let mut standings = Vec::with_capacity(COMPARED);
+        let mut snapshots = Vec::with_capacity(COMPARED);
         let mut sound = 0;
         for index in in_turn.filter(|index| will_do(&endpoints[*index])) {
-            let standing = endpoints[index].load.standing(now);
-            sound += usize::from(!standing.is_failing);
+            let snapshot = endpoints[index].load.snapshot(now);
+            sound += usize::from(!snapshot.is_failing);
             indexes.push(index);
-            standings.push(standing);
+            snapshots.push(snapshot);
             if sound == COMPARED {
                 break;
             }
         }
 
-        let baseline = Baseline::of(&standings);
-        let best = baseline.best(&standings)?;
+        let baseline = Baseline::of(&snapshots);
+        let best = baseline.best(&snapshots)?;
         // All that lose this turn together get no more probes than one would alone.
         let most_patience = RAREST_PROBE.saturating_mul(best.try_into().unwrap_or(u32::MAX));
         let mut chosen = best;
         for loser in 0..best {
-            let patience = baseline.patience(&standings[loser], &standings[best]);
+            let patience = baseline.patience(&snapshots[loser], &snapshots[best]);
             if endpoints[indexes[loser]]
                 .load
                 .miss_turn(patience, most_patience)
@@ -90,15 +90,15 @@ impl Turns {
 /// The index of the best of `endpoints`. Of equals, the first wins.
 pub fn least_loaded<'a>(endpoints: impl Iterator<Item = &'a Arc<Endpoint>>) -> Option<usize> {
     let now = now();
-    let standings: Vec<_> = endpoints
-        .map(|endpoint| endpoint.load.standing(now))
+    let snapshots: Vec<_> = endpoints
+        .map(|endpoint| endpoint.load.snapshot(now))
         .collect();
-    Baseline::of(&standings).best(&standings)
+    Baseline::of(&snapshots).best(&snapshots)
 }
 
 /// Whether a client had better connect to `picked` than use its upstream to `open`.
 pub fn is_worth_a_connect(picked: &Endpoint, open: &Endpoint) -> bool {
     let now = now();
     picked.load.is_probe_due()
-        || choice::is_worth_leaving(open.load.standing(now), picked.load.standing(now))
+        || choice::is_worth_leaving(open.load.snapshot(now), picked.load.snapshot(now))
 }

@@ -103,7 +103,7 @@ impl<'a, 'r, H: ExchangeHooks> Watcher<'a, 'r, H> {
                 emit,
             },
         );
-        if self.inspector.is_tunnel() {
+        if self.inspector.is_opaque_upgrade() {
             self.recorder.switched_protocols();
         }
         if self.inspector.is_blind() {

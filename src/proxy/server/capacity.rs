@@ -5,7 +5,7 @@ use crate::core::config::Config;
 const MAX_PIPES_PER_WORKER: usize = 16;
 /// The descriptors for the standard streams, signals, the main runtime, socket diagnostics, and files that are being read.
 const FIXED: usize = 20;
-/// The descriptors for the beacons and the probe with which a sidecar asks about the redirect's rules.
+/// The descriptors for the rule probes and the probe with which a sidecar asks about the redirect's rules.
 const FOR_THE_RULES: usize = 6;
 
 /// How much of everything fits.
@@ -41,13 +41,13 @@ impl Capacity {
         } else {
             0
         };
-        let beacons = if config.intercepts() {
+        let rule_probes = if config.intercepts() {
             FOR_THE_RULES
         } else {
             0
         };
         let for_traffic = descriptors
-            .saturating_sub(FIXED + beacons + admin + watches + config.workers * per_worker);
+            .saturating_sub(FIXED + rule_probes + admin + watches + config.workers * per_worker);
         let room = for_traffic.saturating_sub(descriptors / 8) / 2;
         let connections = room.clamp(1, config.limits.connections);
         Self {

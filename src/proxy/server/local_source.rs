@@ -45,7 +45,7 @@ impl LocalSource {
 
     /// Follows up a change that is in the catalog already.
     pub fn changed(&self, change: &Change) {
-        self.outbound.connector.guard.catalog_changed(change);
+        self.outbound.connector.authorizer.catalog_changed(change);
         self.refresh_balancers(change);
         self.log_new_warnings();
     }

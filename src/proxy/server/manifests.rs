@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use tracing::{error, info, warn};
 
 use super::LocalSource;
-use crate::io::discovery::Files;
+use crate::io::{discovery::Files, log::LogOnce};
 
 /// As much as the main thread has, which is enough for the deepest YAML that can be allowed.
 const STACK_SIZE: usize = 8 << 20;
@@ -17,7 +17,7 @@ impl LocalSource {
         let source = Arc::downgrade(self);
         let poll = move || {
             let mut is_broken = false;
-            let mut warned_of = None;
+            let mut restless_files = LogOnce::default();
             loop {
                 thread::sleep(Files::POLL);
                 let Some(source) = source.upgrade() else {
@@ -41,13 +41,8 @@ impl LocalSource {
                         metrics.manifest_errors.inc();
                     }
                 }
-                if let Some(path) = files.restless()
-                    && warned_of.as_deref() != Some(path)
-                {
-                    warn!(
-                        "{path:?} keeps changing, so its edits are held back; replace it by a rename"
-                    );
-                    warned_of = Some(path.to_owned());
+                if let Some(path) = files.restless() {
+                    restless_files.log(format!("{path:?}"), |path| warn!("{path} keeps changing, so its edits are held back; replace it by a rename"));
                 }
             }
         };

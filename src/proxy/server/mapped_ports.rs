@@ -8,7 +8,7 @@ use tokio::{task::spawn_local, time::sleep};
 
 use crate::{
     core::{config::Config, model::mark::Mark},
-    io::net::Beacon,
+    io::net::RuleProbe,
 };
 
 /// The rules forget when they are installed anew.
@@ -24,13 +24,13 @@ pub fn announce(config: &Config) {
     if ports.is_empty() {
         return;
     }
-    let Some(beacon) = Beacon::new(Mark::MappedPort) else {
+    let Some(rule_probe) = RuleProbe::new(Mark::MappedPort) else {
         return;
     };
     let announce_all = move || {
         for port in &ports {
             // With no rules to hear it, there are none to refuse either.
-            let _ = beacon.send(&port.to_be_bytes());
+            let _ = rule_probe.send(&port.to_be_bytes());
         }
     };
     announce_all();

@@ -11,19 +11,19 @@ use super::{capacity::Capacity, listeners::TrafficListener};
 use crate::{
     core::{
         config::Config,
-        model::{Account, MeshMode, Target, mark::Mark},
+        model::{MeshMode, SpiffeId, Target, mark::Mark},
     },
     io::{
         discovery::{Discovery, health::Health},
         metrics,
-        net::Beacon,
+        net::RuleProbe,
         pki::{Identity, Reloadable},
     },
     proxy::{
         accept::{ConnLimit, PortConfig},
         connect::{Connector, Fallbacks, LoopDetector, SourceAddresses, TunnelCounts},
         control::{
-            CertificateFiles, CertificateManager, ControllerClient, Guard, Loaded, Resolver,
+            Authorizer, CertificateFiles, CertificateManager, ControllerClient, Loaded, Resolver,
             Subscriptions,
         },
         inbound::{Inbound, Knocks, MAX_HANDSHAKES},
@@ -62,31 +62,37 @@ impl Parts {
 
         let mut registry = metrics::registry();
         let resolver = resolver(config, &identity, &mut registry);
-        let guard = Arc::new(Guard::new(config, &resolver, &identity));
+        let authorizer = Arc::new(Authorizer::new(config, &resolver, &identity));
         if config.intercepts() {
-            guard.register(&mut registry);
+            authorizer.register(&mut registry);
         }
-        let controller_client =
-            controller_client(config, &resolver, &guard, &identity, &files, &mut registry);
+        let controller_client = controller_client(
+            config,
+            &resolver,
+            &authorizer,
+            &identity,
+            &files,
+            &mut registry,
+        );
         files.register(&mut registry);
         let fallbacks = Fallbacks::new(&mut registry);
         let tunnel_counts = TunnelCounts::new(&mut registry);
         let telemetry = Arc::new(Telemetry::new(config, registry));
-        let beacon = |mark| {
+        let rule_probe = |mark| {
             if config.intercepts() {
-                Beacon::new(mark)
+                RuleProbe::new(mark)
             } else {
                 None
             }
         };
         let connector = Arc::new(Connector {
             timeout: config.timeouts.connect,
-            guard: guard.clone(),
+            authorizer: authorizer.clone(),
             identity,
             loops,
-            sources: SourceAddresses::new(beacon(Mark::ClientSource)),
-            tunnel_beacon: beacon(Mark::Tunnel),
-            offer_beacon: beacon(Mark::Offer),
+            sources: SourceAddresses::new(rule_probe(Mark::ClientSource)),
+            tunnel_probe: rule_probe(Mark::Tunnel),
+            offer_probe: rule_probe(Mark::Offer),
             fallbacks,
             tunnel_counts,
             outage: match &resolver {
@@ -107,7 +113,7 @@ impl Parts {
             resolver: resolver.clone(),
             connector: connector.clone(),
             telemetry: telemetry.clone(),
-            guard,
+            authorizer,
             ports: inbound_ports,
             default_port: PortConfig::default(),
             handshakes: Semaphore::new(MAX_HANDSHAKES),
@@ -149,7 +155,7 @@ fn resolver(config: &Config, identity: &Reloadable<Identity>, registry: &mut Reg
     let discovery = Arc::new(Discovery::default());
     let account = identity
         .load_full()
-        .and_then(|own| Account::from_spiffe_id(&own.id));
+        .and_then(|own| Some(SpiffeId::parse(&own.id)?.account));
     discovery.set_client_namespace(account.map(|account| account.namespace));
     if config.kubernetes.enabled {
         discovery.health.register(registry);
@@ -163,7 +169,7 @@ fn resolver(config: &Config, identity: &Reloadable<Identity>, registry: &mut Reg
 fn controller_client(
     config: &Config,
     resolver: &Resolver,
-    guard: &Arc<Guard>,
+    authorizer: &Arc<Authorizer>,
     identity: &Reloadable<Identity>,
     files: &CertificateFiles,
     registry: &mut Registry,
@@ -184,7 +190,7 @@ fn controller_client(
     Some(ControllerClient::new(
         config.controller.clone()?,
         subscriptions.clone(),
-        guard.clone(),
+        authorizer.clone(),
         certificate,
         health,
         &config.state_folder,
@@ -233,7 +239,7 @@ fn load_forwarders(
         if matches!(target, Target::Address(address) if loops.is_listener(address)) {
             bail!("{listen} is forwarded to {target}, where portwise itself listens");
         }
-        let port = PortConfig::load(&forward.edge, &listen.to_string(), files)?;
+        let port = PortConfig::load(&forward.settings, &listen.to_string(), files)?;
         forwarders.push(Forwarder {
             listen,
             target,

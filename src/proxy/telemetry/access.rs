@@ -15,8 +15,8 @@ use super::{
     tap::TapEventKind,
 };
 use crate::core::{
-    access::{Call, Denial, Verdict},
-    api::{CallerRow, Callers},
+    access::{AccessVerdict, Call, Denial},
+    admin::{CallerRow, Callers},
     model::{Admittance, lock, printable},
 };
 
@@ -65,12 +65,12 @@ impl<'a> ConnRecorder<'a> {
 
 impl AccessRecorder<'_> {
     /// Notes a verdict. A connection counts once as denied, and once as one that would be.
-    pub fn verdict(&self, call: &Call, verdict: &Verdict, why: &str) {
+    pub fn verdict(&self, call: &Call, verdict: &AccessVerdict, why: &str) {
         let (admittance, rule) = match verdict {
-            Verdict::Unrestricted | Verdict::Denied(Denial::Plaintext) => (None, None),
-            Verdict::Allowed(rule) => (Some(Admittance::Allowed), Some(rule.clone())),
-            Verdict::Audited => (Some(Admittance::WouldDeny), None),
-            Verdict::Denied(_) => (Some(Admittance::Denied), None),
+            AccessVerdict::Unrestricted | AccessVerdict::Denied(Denial::Plaintext) => (None, None),
+            AccessVerdict::Allowed(rule) => (Some(Admittance::Allowed), Some(rule.clone())),
+            AccessVerdict::Audited => (Some(Admittance::WouldDeny), None),
+            AccessVerdict::Denied(_) => (Some(Admittance::Denied), None),
         };
         let mut state = self.record.state();
         state.rule = rule;
@@ -79,7 +79,7 @@ impl AccessRecorder<'_> {
         }
         state.admittance = admittance;
         let note = match verdict {
-            Verdict::Audited => Some(format!("it would be denied: {why}")),
+            AccessVerdict::Audited => Some(format!("it would be denied: {why}")),
             _ => None,
         };
         if note.is_some() || state.legs.is_some() {

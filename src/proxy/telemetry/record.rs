@@ -51,7 +51,7 @@ pub(super) struct RecordState {
     pub detail: Option<Box<Detail>>,
     pub mismatch: bool,
     /// Whether the connection's HTTP/1 has ended in a CONNECT or an unknown upgrade.
-    pub is_tunnel: bool,
+    pub is_opaque_upgrade: bool,
     /// The HTTP version in use, where the port declares the other.
     pub other_version: Option<Handling>,
     pub fault: Option<Fault>,
@@ -103,7 +103,7 @@ impl Record {
             observed: None,
             detail: None,
             mismatch: false,
-            is_tunnel: false,
+            is_opaque_upgrade: false,
             other_version: None,
             fault: None,
             websocket_close_code: None,
@@ -143,7 +143,7 @@ impl Record {
     /// What the connection has carried. `None` until its bytes say anything.
     pub fn content(&self) -> Option<Content> {
         let state = self.state();
-        if state.is_tunnel {
+        if state.is_opaque_upgrade {
             return Some(Content::HttpTunnel);
         }
         let is_opaque = state.handling == Handling::Opaque;

@@ -290,7 +290,7 @@ impl<'a> ConnRecorder<'a> {
 
     /// Notes that the connection's HTTP/1 has ended in a CONNECT or an unknown upgrade.
     pub fn switched_protocols(&self) {
-        self.record.state().is_tunnel = true;
+        self.record.state().is_opaque_upgrade = true;
     }
 
     /// Notes that nothing more will be learnt of what the connection carries.

@@ -59,7 +59,7 @@ impl ConnRecorder<'_> {
         if let Some(action) = &request.action {
             self.count_by_route(action, &request.exchange);
         }
-        self.tap(|| TapEventKind::Request(request.exchange.clone(), request.endpoint));
+        self.tap(|| TapEventKind::Request(request.clone()));
         if self.telemetry.access_log {
             self.log_request(request);
         }

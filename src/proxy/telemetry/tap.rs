@@ -1,7 +1,6 @@
 //! Live events for `portwise tap`. With no tap open, they cost traffic one relaxed load.
 
 use std::{
-    net::SocketAddr,
     sync::{
         Arc, Mutex,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
@@ -11,11 +10,8 @@ use std::{
 
 use tokio::sync::mpsc;
 
-use super::record::Record;
-use crate::core::{
-    model::{Side, TlsStatus, lock},
-    wire::Exchange,
-};
+use super::{record::Record, request::RequestRecord};
+use crate::core::model::{Side, TlsStatus, lock};
 
 pub const MAX_TAPS: usize = 8;
 /// How much of each side's opening a tap can ask for.
@@ -31,7 +27,7 @@ pub enum TapEventKind {
     /// The connection has a new leg to or from another pod.
     Peer(TlsStatus),
     /// A request has ended. The address is its endpoint, if the proxy chose one.
-    Request(Exchange, Option<SocketAddr>),
+    Request(RequestRecord),
     Bytes(Side, Box<[u8]>),
     /// The connection would be denied if its pod's policies were enforced.
     Audit,

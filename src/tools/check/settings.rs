@@ -9,12 +9,12 @@ use crate::{
         yaml::Node,
     },
     inject::{
-        annotations::{Options, PREFIX},
+        annotations::{PREFIX, PodSettings},
         hazards::{CONNECT_WAIT, CONNECT_WAIT_FIX, waits_by_connecting},
         namespace::Namespace,
     },
     tools::{
-        cluster::{Injection, requested_options, would_inject},
+        cluster::{Injection, requested_settings, would_inject},
         finding::{Code, Remark},
     },
 };
@@ -24,7 +24,7 @@ pub fn check_namespace(entry: Entry) -> Vec<Remark> {
         return Vec::new();
     }
     let line = line_of(entry.node, &["metadata"]);
-    match Namespace::read(entry.node).defaults() {
+    match Namespace::read(entry.node).pod_defaults() {
         Ok(defaults) => {
             let fix = "Correct the spelling of the name, or remove it from the Namespace";
             let remark = |warning| Code::BadAnnotation.at(line, warning, fix);
@@ -45,7 +45,7 @@ pub fn check_workload(
 ) -> Vec<Remark> {
     let Template(pod) = template;
     let mut remarks = Vec::new();
-    match requested_options(template, namespace) {
+    match requested_settings(template, namespace) {
         Ok(options) => {
             if would_inject(template, namespace) != Injection::OptedOut {
                 remarks.extend(connect_waits(pod, &options));
@@ -64,7 +64,7 @@ pub fn check_workload(
 }
 
 /// Finds init containers whose wait for a server a sidecar would cut short.
-fn connect_waits(pod: &Node, options: &Options) -> Vec<Remark> {
+fn connect_waits(pod: &Node, options: &PodSettings) -> Vec<Remark> {
     let mut remarks = Vec::new();
     for container in pod
         .at(&["spec", "initContainers"])

@@ -1,11 +1,9 @@
 //! Predicts what injection does with a pod.
 
-use std::fmt::Display;
-
 use crate::{
     core::{catalog::workload::Template, yaml::Node},
     inject::{
-        annotations::{Options, SWITCH, switch},
+        annotations::{Annotation, AnnotationError, INJECT_LABEL, PodSettings, switch},
         namespace::Namespace,
     },
 };
@@ -25,8 +23,8 @@ pub enum Injection {
 
 /// The one answer that all the tools give to "would this pod be injected?".
 pub fn would_inject(pod: Template, namespace: Option<&Namespace>) -> Injection {
-    let by_label = read_switch(pod.metadata("labels").get(SWITCH));
-    let by_annotation = read_switch(pod.metadata("annotations").get(SWITCH));
+    let by_label = read_switch(pod.metadata("labels").get(INJECT_LABEL));
+    let by_annotation = read_switch(pod.metadata("annotations").get(INJECT_LABEL));
     if by_label == Some(false) || by_annotation == Some(false) {
         return Injection::OptedOut;
     }
@@ -45,7 +43,7 @@ pub fn would_inject(pod: Template, namespace: Option<&Namespace>) -> Injection {
 impl Injection {
     /// What a namespace decides for the pods that say nothing themselves.
     pub fn of_namespace(namespace: &Namespace) -> Self {
-        if read_switch(namespace.labels.get(SWITCH)) == Some(true) {
+        if read_switch(namespace.labels.get(INJECT_LABEL)) == Some(true) {
             Self::Enabled
         } else {
             Self::NotEnabled
@@ -58,17 +56,17 @@ pub fn uses_host_network(Template(pod): Template) -> bool {
 }
 
 /// The settings that the annotations of a pod and of its namespace ask for.
-pub fn requested_options(
+pub fn requested_settings(
     pod: Template,
     namespace: Option<&Namespace>,
-) -> Result<Options, impl Display + use<>> {
-    Options::read(pod.metadata("annotations"), &namespace_defaults(namespace))
+) -> Result<PodSettings, AnnotationError> {
+    PodSettings::read(pod.metadata("annotations"), &namespace_defaults(namespace))
 }
 
-/// A namespace's settings, as annotations without their prefix. One that is invalid gives none.
-pub fn namespace_defaults(namespace: Option<&Namespace>) -> Vec<(String, String)> {
-    match namespace.map(Namespace::defaults) {
-        Some(Ok(defaults)) => defaults.values,
+/// A namespace's settings, as defaults for its pods. An invalid namespace gives none.
+pub fn namespace_defaults(namespace: Option<&Namespace>) -> Vec<Annotation> {
+    match namespace.map(Namespace::pod_defaults) {
+        Some(Ok(defaults)) => defaults.annotations,
         _ => Vec::new(),
     }
 }

@@ -11,7 +11,7 @@ mod service;
 mod sidecar;
 mod snapshot;
 
-pub use injection::{Injection, requested_options, would_inject};
+pub use injection::{Injection, requested_settings, would_inject};
 pub use input::{Input, Scope, kubectl, within};
 pub use pod::{ContainerPort, ControllerRef, PodInfo, has_labels};
 pub use service::{DeclaredPort, Selection, ServiceInfo, is_for_load_balancer, target_port};

@@ -9,13 +9,13 @@ use crate::{
     core::{
         access::{Gap, PlaintextPolicy, PodProfile, mode},
         catalog::{MeshSettings, workload::Template},
-        config::values,
+        config::sidecar_spec::SETTINGS_VARIABLE,
         decide::Overrides,
-        model::{Capability, MeshMode, sidecar},
+        model::{MeshMode, RedirectFeature, sidecar},
         yaml::Node,
     },
     inject::{
-        annotations::{Key, Options, PREFIX},
+        annotations::{Annotation, Key, PREFIX, PodSettings},
         namespace::Namespace,
     },
 };
@@ -86,7 +86,7 @@ impl SidecarInfo {
         let mut mode = settings.mode;
         if let Some(default_mode) = settings.default_mode
             && let Some(namespace) = namespace
-            && let Ok(namespace_mode) = namespace.mode()
+            && let Ok(namespace_mode) = namespace.mesh_mode()
         {
             mode = mode::follow(settings.mode, default_mode, namespace_mode).in_force;
         }
@@ -98,7 +98,7 @@ impl SidecarInfo {
             presence: Presence::Injected,
             initial_mode: settings.mode,
             lacks_socket_match: !features.is_empty()
-                && !features.contains(Capability::TrueRefusals),
+                && !features.has_redirect(RedirectFeature::TrueRefusals),
             lacks_settings_variable: has_receipt && !has_settings_variable(pod),
             plaintext: PlaintextPolicy {
                 mode,
@@ -112,7 +112,7 @@ impl SidecarInfo {
 
     /// What injection would give a manifest. One whose Namespace is not there counts as injected.
     fn predicted(pod: Template, namespace: Option<&Namespace>, injection: Injection) -> Self {
-        let mode_setting = |mode: &str| (Key::Mtls.to_string(), mode.to_owned());
+        let mode_setting = |mode: &str| Annotation::new(Key::Mtls, mode);
         let mut defaults = vec![mode_setting(MeshMode::Permissive.as_str())];
         defaults.extend(namespace_defaults(namespace));
         if let Some(mode) = pod
@@ -121,35 +121,26 @@ impl SidecarInfo {
         {
             defaults.push(mode_setting(mode));
         }
-        let options = Options::read(pod.metadata("annotations"), &defaults).unwrap_or_default();
+        let PodSettings {
+            proxy, redirect, ..
+        } = PodSettings::read(pod.metadata("annotations"), &defaults).unwrap_or_default();
         Self {
             presence: match injection {
                 Injection::Enabled | Injection::UnknownNamespace => Presence::Predicted,
                 _ => Presence::Unused,
             },
-            initial_mode: options.mtls,
+            initial_mode: proxy.mtls,
             lacks_socket_match: false,
             lacks_settings_variable: false,
-            skipped_sources: flag_values(&options.redirect_flags, "--skip-inbound-cidrs=")
-                .flat_map(values::cidr)
-                .collect(),
-            overrides: flag_values(&options.proxy_flags, "--protocol=")
-                .flat_map(values::protocol_override)
-                .collect(),
+            skipped_sources: redirect.skip_inbound_cidrs,
+            overrides: proxy.protocols,
             plaintext: PlaintextPolicy {
-                mode: options.mtls,
-                excepted_ports: options.plaintext_ports,
+                mode: proxy.mtls,
+                excepted_ports: proxy.plaintext_ports,
             },
-            skipped_ports: options.skipped_inbound,
+            skipped_ports: redirect.skip_inbound_ports,
         }
     }
-}
-
-fn flag_values<'a>(flags: &'a [String], prefix: &'a str) -> impl Iterator<Item = &'a str> {
-    flags
-        .iter()
-        .filter_map(move |flag| flag.strip_prefix(prefix))
-        .flat_map(|list| list.split(','))
 }
 
 fn has_settings_variable(pod: &Node) -> bool {
@@ -158,5 +149,5 @@ fn has_settings_variable(pod: &Node) -> bool {
         .filter_map(|container| container.at(&["env"]))
         .flat_map(Node::items)
         .filter_map(|variable| variable.at(&["name"])?.as_str())
-        .any(|name| name == sidecar::SETTINGS_VARIABLE)
+        .any(|name| name == SETTINGS_VARIABLE)
 }

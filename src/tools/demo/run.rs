@@ -80,7 +80,7 @@ async fn start(stay: bool) -> Result<Proxy> {
             target: format!("demo:{name}")
                 .parse::<Target>()
                 .map_err(|cause| anyhow!("{cause}"))?,
-            edge: Default::default(),
+            settings: Default::default(),
         });
     }
     let manifest = manifest::parse(slice.as_bytes(), &config.limits)

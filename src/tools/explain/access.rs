@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     core::{
-        access::{self, AccessTable, Call, Denial, Gap, PodPolicies, Source, Verdict},
+        access::{self, AccessTable, AccessVerdict, Call, Denial, Gap, PodPolicies, Source},
         catalog::Name,
         model::Account,
     },
@@ -202,18 +202,18 @@ impl Server<'_> {
             .gap
             .filter(|gap| !matches!(gap, Gap::SkippedPort | Gap::SkippedCidr));
         match (verdict, total_gap) {
-            (Verdict::Denied(Denial::Plaintext), _) => AccessReport::denied(why),
-            (Verdict::Unrestricted, _) => unguarded("is selected by no AccessPolicy"),
+            (AccessVerdict::Denied(Denial::Plaintext), _) => AccessReport::denied(why),
+            (AccessVerdict::Unrestricted, _) => unguarded("is selected by no AccessPolicy"),
             (_, Some(gap)) => unguarded(gap.explanation()),
-            (Verdict::Allowed(rule), None) => AccessReport {
+            (AccessVerdict::Allowed(rule), None) => AccessReport {
                 rule: Some(rule.clone()),
                 ..AccessReport::allowed(format!("{rule} admits {call}"))
             },
-            (Verdict::Audited, None) => AccessReport {
+            (AccessVerdict::Audited, None) => AccessReport {
                 would_deny: true,
                 ..AccessReport::allowed(format!("{why}, but that is only audited"))
             },
-            (Verdict::Denied(_), None) => match admitted_cidr(table, call.port) {
+            (AccessVerdict::Denied(_), None) => match admitted_cidr(table, call.port) {
                 Some(cidr) if call.address.is_none() => AccessReport::unknown(format!(
                     "{why}, unless it calls from a CIDR such as {cidr}"
                 )),

@@ -4,7 +4,10 @@ use std::{net::IpAddr, str::FromStr};
 
 use super::{request::SampleRequest, subject::Subject};
 use crate::{
-    core::{decide::Overrides, model::Account},
+    core::{
+        decide::Overrides,
+        model::{Account, SpiffeId},
+    },
     tools::{
         meshes::Mesh,
         target::{TargetError, namespace_name, object_name},
@@ -64,7 +67,7 @@ impl FromStr for CallerRef {
         if let Ok(ip) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
             return Ok(Self::Address(ip.to_canonical()));
         }
-        if let Some(account) = Account::from_spiffe_id(text) {
+        if let Some(SpiffeId { account, .. }) = SpiffeId::parse(text) {
             return Ok(Self::Account(account));
         }
         let parts: Vec<_> = text.split('/').collect();

@@ -97,7 +97,7 @@ impl FromStr for RequestLine {
             _ => return Err(SampleError::MalformedRequestLine),
         };
         let is_path = target.starts_with('/') && !target.contains(char::is_control);
-        if !is_path || Token::try_from(method.to_owned()).is_err() {
+        if !is_path || Token::from_str(method).is_err() {
             return Err(SampleError::MalformedRequestLine);
         }
         Ok(Self {
@@ -112,12 +112,11 @@ impl FromStr for SampleField {
 
     fn from_str(text: &str) -> Result<Self, SampleError> {
         let (name, value) = text.split_once(':').ok_or(SampleError::MissingColon)?;
-        let name = Token::try_from(name.trim().to_owned()).map_err(|cause| {
-            SampleError::InvalidHeaderName {
+        let name =
+            Token::from_str(name.trim()).map_err(|cause| SampleError::InvalidHeaderName {
                 cause: cause.to_string(),
-            }
-        })?;
-        let value = FieldValue::try_from(value.trim().to_owned()).map_err(|cause| {
+            })?;
+        let value = FieldValue::from_str(value.trim()).map_err(|cause| {
             SampleError::InvalidHeaderValue {
                 cause: cause.to_string(),
             }

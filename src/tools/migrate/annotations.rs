@@ -3,7 +3,7 @@
 use super::step::Step;
 use crate::{
     core::model::shell_word,
-    inject::annotations::{Key, Options, PREFIX, SWITCH, switch},
+    inject::annotations::{INJECT_LABEL, Key, PREFIX, PodSettings, switch},
     tools::{
         cluster::{Labels, PodInfo, ServiceInfo},
         meshes::{Mesh, annotate_command, kuma, linkerd},
@@ -53,8 +53,8 @@ impl Translator<'_> {
         let mut ours = self.translate(&object, &workload.annotations);
         let settings = || workload.annotations.iter().chain(workload.labels());
         let has_opted_out = settings().any(|(key, value)| self.is_opt_out(key, value));
-        if has_opted_out && settings().all(|(key, _)| key != SWITCH) {
-            ours.insert(SWITCH.to_owned(), "disabled".to_owned());
+        if has_opted_out && settings().all(|(key, _)| key != INJECT_LABEL) {
+            ours.insert(INJECT_LABEL.to_owned(), "disabled".to_owned());
         }
         if ours.is_empty() {
             return;
@@ -126,7 +126,7 @@ impl Translator<'_> {
         {
             found.push((format!("{PREFIX}{}", Key::Protocols), list));
         }
-        found.retain(|annotation| Options::read([annotation.clone()], &[]).is_ok());
+        found.retain(|annotation| PodSettings::read([annotation.clone()], &[]).is_ok());
         found
     }
 
@@ -150,7 +150,7 @@ impl Translator<'_> {
             .partition(|key| key.contains("inject"));
         if !switches.is_empty() {
             let message = format!(
-                "to switch, replace {} with the label {SWITCH}=enabled; a pod can have only one mesh",
+                "to switch, replace {} with the label {INJECT_LABEL}=enabled; a pod can have only one mesh",
                 switches.join(", ")
             );
             self.note(object, message);

@@ -12,7 +12,7 @@ use crate::core::{
     access::{GROUP, KIND, PolicyMode, Source, VERSION, manifest::MAX_ITEMS},
     admin::{CallerRow, Callers},
     catalog::Name,
-    model::Account,
+    model::{Account, SpiffeId},
 };
 
 /// The most plaintext callers, and the most denied ones, that a policy's comments name.
@@ -175,7 +175,7 @@ fn source(row: &CallerRow) -> Option<Source> {
     let Some(identity) = &row.identity else {
         return Some(Source::Cidr(row.address?.into()));
     };
-    let Account { namespace, name } = Account::from_spiffe_id(identity)?;
+    let Account { namespace, name } = SpiffeId::parse(identity)?.account;
     Some(Source::ServiceAccount { namespace, name })
 }
 
@@ -183,7 +183,7 @@ fn source(row: &CallerRow) -> Option<Source> {
 mod tests {
     use super::*;
     use crate::core::access::{
-        self, AccessTable, Call, PlaintextPolicy, PodPolicies, PodProfile, Verdict,
+        self, AccessTable, AccessVerdict, Call, PlaintextPolicy, PodPolicies, PodProfile,
     };
 
     #[test]
@@ -250,7 +250,7 @@ mod tests {
         for (number, port) in pairs() {
             let verdict = access::authorize(&plaintext, Some(&table), &call(number, port));
             assert_eq!(
-                verdict != Verdict::Audited,
+                verdict != AccessVerdict::Audited,
                 was_seen(number, port),
                 "{number} to {port}"
             );

@@ -177,7 +177,7 @@ impl Replay {
             emit,
         };
         step(inspector, &mut context);
-        self.report.is_http_tunnel |= inspector.is_tunnel();
+        self.report.is_http_tunnel |= inspector.is_opaque_upgrade();
         if inspector.refusal().is_some() {
             self.report.action = ProxyAction::Refuse;
         }

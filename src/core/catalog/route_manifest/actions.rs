@@ -81,7 +81,7 @@ fn timeouts(rule: &Node) -> Result<Timeouts, Problem> {
 
 /// A timeout of zero means none.
 fn timeout(timeouts: &Node, key: &str) -> Result<Option<Duration>, Problem> {
-    let length = timeouts.parse_field(key, values::duration)?;
+    let length = timeouts.read(key, values::duration)?;
     Ok(length.filter(|length| !length.is_zero()))
 }
 
@@ -90,7 +90,7 @@ fn retry(rule: &Node) -> Result<Option<Retry>, Problem> {
         return Ok(None);
     };
     only(node, &["codes", "attempts", "backoff"])?;
-    let attempts = match node.parse_field("attempts", values::number::<u32>)? {
+    let attempts = match node.read("attempts", values::number::<u32>)? {
         Some(count) => count.min(MAX_ATTEMPTS.into()) as u8,
         None => DEFAULT_ATTEMPTS,
     };
@@ -98,7 +98,7 @@ fn retry(rule: &Node) -> Result<Option<Retry>, Problem> {
         codes: values::each(node, "codes", values::retry_status)?,
         attempts,
         backoff: node
-            .parse_field("backoff", values::duration)?
+            .read("backoff", values::duration)?
             .unwrap_or(DEFAULT_BACKOFF),
     }))
 }

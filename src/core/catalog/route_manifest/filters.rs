@@ -14,7 +14,7 @@ use crate::core::{
         },
     },
     model::{Problem, parse_port},
-    yaml::{Node, boolean},
+    yaml::{Node, parse_boolean},
 };
 
 const CORS_KEYS: [&str; 6] = [
@@ -88,16 +88,16 @@ fn mirror(route: &Name, node: &Node) -> Result<Filter, Problem> {
         numerator: 100,
         denominator: 100,
     };
-    match (node.parse_field("percent", number)?, node.get("fraction")?) {
+    match (node.read("percent", number)?, node.get("fraction")?) {
         (None, None) => {}
         (Some(percent), None) => mirror.numerator = percent,
         (None, Some(fraction)) => {
             only(fraction, &["numerator", "denominator"])?;
-            let Some(numerator) = fraction.parse_field("numerator", number)? else {
+            let Some(numerator) = fraction.read("numerator", number)? else {
                 return Err(fraction.problem("a fraction has no numerator"));
             };
             mirror.numerator = numerator;
-            mirror.denominator = fraction.parse_field("denominator", number)?.unwrap_or(100);
+            mirror.denominator = fraction.read("denominator", number)?.unwrap_or(100);
         }
         (Some(_), Some(_)) => return Err(node.problem("a mirror has both percent and fraction")),
     }
@@ -155,7 +155,7 @@ fn fields(entries: &[Node]) -> Result<Vec<Field>, Problem> {
 
 fn field(entry: &Node) -> Result<Field, Problem> {
     only(entry, &["name", "value"])?;
-    let Some(name) = entry.parse_field("name", values::field_name)? else {
+    let Some(name) = entry.read("name", values::field_name)? else {
         return Err(entry.problem("a field has no name"));
     };
     match entry.get("value")?.and_then(Node::as_str) {
@@ -175,11 +175,11 @@ fn field(entry: &Node) -> Result<Field, Problem> {
 
 fn redirect(node: &Node) -> Result<Filter, Problem> {
     only(node, &["scheme", "hostname", "port", "path", "statusCode"])?;
-    let status = node.parse_field("statusCode", values::redirect_status)?;
+    let status = node.read("statusCode", values::redirect_status)?;
     let target = new_target(node)?;
     Ok(Filter::Redirect(Redirect {
-        scheme: node.parse_field("scheme", str::parse)?,
-        hostname: node.parse_field("hostname", str::parse)?,
+        scheme: node.read("scheme", str::parse)?,
+        hostname: node.read("hostname", str::parse)?,
         port: node.read("port", parse_port)?,
         path: target.path,
         query: target.query,
@@ -190,7 +190,7 @@ fn redirect(node: &Node) -> Result<Filter, Problem> {
 
 fn rewrite(node: &Node) -> Result<Filter, Problem> {
     only(node, &["hostname", "path"])?;
-    let hostname = node.parse_field("hostname", str::parse)?;
+    let hostname = node.read("hostname", str::parse)?;
     let target = new_target(node)?;
     if target.fragment.is_some() {
         return Err(node.problem("a request has no fragment: write # as %23"));
@@ -230,7 +230,7 @@ fn replacement(
             fragment: fragment.map(str::parse).transpose()?,
         })
     };
-    node.parse_field(key, parse)?
+    node.read(key, parse)?
         .ok_or_else(|| node.problem(format!("a path has no {key}")))
 }
 
@@ -245,11 +245,13 @@ fn cors(node: &Node) -> Result<Filter, Problem> {
     only(node, &CORS_KEYS)?;
     Ok(Filter::Cors(Box::new(Cors {
         origins: values::each(node, "allowOrigins", values::origin)?,
-        allows_credentials: node.read("allowCredentials", boolean)?.unwrap_or(false),
+        allows_credentials: node
+            .read("allowCredentials", parse_boolean)?
+            .unwrap_or(false),
         methods: values::each(node, "allowMethods", values::method)?,
         headers: values::each(node, "allowHeaders", values::token)?,
         exposed: values::each(node, "exposeHeaders", values::token)?,
-        max_age: node.parse_field("maxAge", number)?.unwrap_or(5),
+        max_age: node.read("maxAge", number)?.unwrap_or(5),
     })))
 }
 

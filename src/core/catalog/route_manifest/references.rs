@@ -67,7 +67,7 @@ pub fn backend(route: &Name, node: &Node) -> Result<BackendRef, Problem> {
     } else {
         None
     };
-    let weight = node.parse_field("weight", values::weight)?;
+    let weight = node.read("weight", values::weight)?;
     Ok(BackendRef {
         name: referenced_name(route, node)?,
         other_kind,

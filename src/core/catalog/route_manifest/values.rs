@@ -54,7 +54,7 @@ pub fn each<T>(
     parse: impl Fn(&str) -> Result<T, ValueError>,
 ) -> Result<Vec<T>, Problem> {
     let items = list(parent, key)?.iter();
-    items.map(|item| item.parse_scalar(key, &parse)).collect()
+    items.map(|item| item.parse(key, &parse)).collect()
 }
 
 pub fn number<T: FromStr>(text: &str) -> Result<T, ValueError> {

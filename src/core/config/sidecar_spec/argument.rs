@@ -3,7 +3,7 @@
 use std::{fmt::Display, ops::RangeInclusive};
 
 use crate::core::{
-    config::{edge::PortSettingsError, values::ValueError},
+    config::{port_settings::PortSettingsError, values::ValueError},
     model::{PortError, UnknownName, show_port_range},
 };
 

@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, ops::RangeInclusive};
 use super::argument::{Argument, ArgumentError, ArgumentWriter, add_items, set_once};
 use crate::core::{
     config::{
-        edge::{InboundPort, PortSettings},
+        port_settings::{InboundPort, PortSettings},
         probe::Probe,
         values::{self, HostPort, LogFormat, LogLevel},
     },
     decide::Overrides,
-    model::{MeshMode, OnMismatch, named_enum, port::parse_port, port_range, sidecar},
+    model::{MeshMode, OnMismatch, named_enum, parse_port, port_range, sidecar},
 };
 
 /// The environment variable in which the kubelet gives the proxy its pod's addresses.

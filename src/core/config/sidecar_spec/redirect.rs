@@ -10,7 +10,7 @@ use super::{
 };
 use crate::core::{
     config::values::cidr,
-    model::{named_enum, port::parse_port, port_range},
+    model::{named_enum, parse_port, port_range},
 };
 
 /// How many ports, ranges and CIDRs a redirect may skip.

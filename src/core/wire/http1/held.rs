@@ -17,7 +17,7 @@ pub struct HeldResponse {
 
 /// What the held bytes begin with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Held {
+pub enum ResponseStart {
     Unfinished,
     /// This many bytes that come before the response: empty lines, or an interim head.
     Prelude(usize),
@@ -38,31 +38,31 @@ impl HeldResponse {
 
     /// Says what the held bytes begin with. A head may have up to `limit` bytes, and each byte is
     /// searched only once, however they have been split.
-    pub fn examine(&mut self, limit: usize) -> Held {
+    pub fn examine(&mut self, limit: usize) -> ResponseStart {
         let bytes = &self.bytes[..self.bytes.len().min(limit)];
         let line_ends = bytes
             .iter()
             .take_while(|byte| matches!(byte, b'\r' | b'\n'))
             .count();
         if line_ends > 0 {
-            return Held::Prelude(line_ends);
+            return ResponseStart::Prelude(line_ends);
         }
         if !START.starts_with(&bytes[..bytes.len().min(START.len())]) {
-            return Held::Foreign;
+            return ResponseStart::Foreign;
         }
         let Some(length) = end_of_head(bytes, self.searched) else {
             self.searched = bytes.len();
             return if bytes.len() < limit {
-                Held::Unfinished
+                ResponseStart::Unfinished
             } else {
-                Held::Foreign
+                ResponseStart::Foreign
             };
         };
         match status_code(&bytes[..length]) {
-            Some(100) => Held::Continue(length),
-            Some(102..200) => Held::Prelude(length),
-            Some(status) => Held::Head { status, length },
-            None => Held::Foreign,
+            Some(100) => ResponseStart::Continue(length),
+            Some(102..200) => ResponseStart::Prelude(length),
+            Some(status) => ResponseStart::Head { status, length },
+            None => ResponseStart::Foreign,
         }
     }
 

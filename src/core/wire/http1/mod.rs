@@ -16,10 +16,10 @@ mod pending;
 mod request_line;
 
 pub use answer::{answer, local_response};
-pub use conversation::{Conversation, ConversationEnd, Scrutiny};
+pub use conversation::{Conversation, ConversationEnd, RequestMode};
 pub use head::Upgrade;
-pub use held::{Held, HeldResponse};
-pub use next::{Current, Next, Route, next};
+pub use held::{HeldResponse, ResponseStart};
+pub use next::{CurrentUpstream, Next, RouteTarget, next};
 pub use pending::{Continuity, InspectMode, PendingRequest, Release};
 pub use request_line::{LineProgress, RequestLine};
 

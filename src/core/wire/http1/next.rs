@@ -19,7 +19,7 @@ pub enum Next {
 
 /// The connection's upstream, as seen from the backend that the request is routed to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Current {
+pub enum CurrentUpstream {
     /// The connection has no upstream.
     None,
     /// The upstream leads to another backend, or the request has no backend.
@@ -32,7 +32,7 @@ pub enum Current {
 
 /// Where a request's route leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Route {
+pub enum RouteTarget {
     Backend,
     /// To a backend, under a rule that follows the exchange to its end, so that it is not
     /// pipelined.
@@ -42,46 +42,50 @@ pub enum Route {
 }
 
 /// Decides the next step for a held request.
-pub fn next(request: PendingRequest, current: Current, route: Route) -> Next {
+pub fn next(request: PendingRequest, current: CurrentUpstream, route: RouteTarget) -> Next {
     if must_stay_on_upstream(request, current, route) {
         return Next::Reuse;
     }
     if !request.is_settled {
         return Next::AwaitResponses;
     }
-    if request.ties.closes && current != Current::None {
+    if request.affinity.closes && current != CurrentUpstream::None {
         return Next::Close;
     }
     match route {
-        Route::Backend | Route::Followed => Next::Switch,
-        Route::LocalReply => Next::Respond,
+        RouteTarget::Backend | RouteTarget::Followed => Next::Switch,
+        RouteTarget::LocalReply => Next::Respond,
     }
 }
 
 /// Whether the request must go where the ones before it went, and so is not balanced.
-fn must_stay_on_upstream(request: PendingRequest, current: Current, route: Route) -> bool {
-    let affinity = request.ties;
+fn must_stay_on_upstream(
+    request: PendingRequest,
+    current: CurrentUpstream,
+    route: RouteTarget,
+) -> bool {
+    let affinity = request.affinity;
     let is_pipelined = !request.is_settled;
-    if route == Route::LocalReply {
+    if route == RouteTarget::LocalReply {
         return false;
     }
-    if route == Route::Followed && (affinity.closes || is_pipelined) {
+    if route == RouteTarget::Followed && (affinity.closes || is_pipelined) {
         return false;
     }
     match current {
         // A server should ignore what follows a `Connection: close`, but some do not. So not even
         // then may it get a request that is routed elsewhere.
-        Current::None | Current::OtherBackend => false,
-        Current::Unlisted => affinity.closes || affinity.authenticates,
+        CurrentUpstream::None | CurrentUpstream::OtherBackend => false,
+        CurrentUpstream::Unlisted => affinity.closes || affinity.authenticates,
         // Pipelined requests stay together, so that their responses come in order.
-        Current::Listed => affinity.closes || affinity.authenticates || is_pipelined,
+        CurrentUpstream::Listed => affinity.closes || affinity.authenticates || is_pipelined,
     }
 }
 
 #[cfg(test)]
 mod tests {
     use Next::*;
-    use Route::*;
+    use RouteTarget::*;
 
     use super::*;
     use crate::core::wire::http1::head::ConnectionAffinity;
@@ -94,7 +98,7 @@ mod tests {
             is_last: false,
             expects_continue: false,
             offers_switch: false,
-            ties: ConnectionAffinity::default(),
+            affinity: ConnectionAffinity::default(),
             is_settled: true,
         };
         let pipelined = PendingRequest {
@@ -102,40 +106,60 @@ mod tests {
             ..settled
         };
         let after_close = PendingRequest {
-            ties: ConnectionAffinity {
+            affinity: ConnectionAffinity {
                 closes: true,
                 authenticates: false,
             },
             ..settled
         };
         let ntlm = PendingRequest {
-            ties: ConnectionAffinity {
+            affinity: ConnectionAffinity {
                 closes: false,
                 authenticates: true,
             },
             ..settled
         };
         for (request, current, route, expected) in [
-            (settled, Current::None, Backend, Switch),
-            (settled, Current::None, LocalReply, Respond),
-            (settled, Current::Listed, Backend, Switch),
-            (settled, Current::Unlisted, Backend, Switch),
-            (settled, Current::OtherBackend, Backend, Switch),
-            (settled, Current::OtherBackend, LocalReply, Respond),
-            (pipelined, Current::Listed, Backend, Reuse),
-            (pipelined, Current::Unlisted, Backend, AwaitResponses),
-            (pipelined, Current::OtherBackend, Backend, AwaitResponses),
-            (pipelined, Current::OtherBackend, LocalReply, AwaitResponses),
-            (after_close, Current::Listed, Backend, Reuse),
-            (after_close, Current::OtherBackend, LocalReply, Close),
-            (after_close, Current::OtherBackend, Backend, Close),
-            (after_close, Current::Listed, Followed, Close),
-            (pipelined, Current::Listed, Followed, AwaitResponses),
-            (ntlm, Current::Listed, Followed, Reuse),
-            (ntlm, Current::Listed, Backend, Reuse),
-            (ntlm, Current::Unlisted, Backend, Reuse),
-            (ntlm, Current::OtherBackend, Backend, Switch),
-            (ntlm, Current::OtherBackend, LocalReply, Respond),
+            (settled, CurrentUpstream::None, Backend, Switch),
+            (settled, CurrentUpstream::None, LocalReply, Respond),
+            (settled, CurrentUpstream::Listed, Backend, Switch),
+            (settled, CurrentUpstream::Unlisted, Backend, Switch),
+            (settled, CurrentUpstream::OtherBackend, Backend, Switch),
+            (settled, CurrentUpstream::OtherBackend, LocalReply, Respond),
+            (pipelined, CurrentUpstream::Listed, Backend, Reuse),
+            (
+                pipelined,
+                CurrentUpstream::Unlisted,
+                Backend,
+                AwaitResponses,
+            ),
+            (
+                pipelined,
+                CurrentUpstream::OtherBackend,
+                Backend,
+                AwaitResponses,
+            ),
+            (
+                pipelined,
+                CurrentUpstream::OtherBackend,
+                LocalReply,
+                AwaitResponses,
+            ),
+            (after_close, CurrentUpstream::Listed, Backend, Reuse),
+            (
+                after_close,
+                CurrentUpstream::OtherBackend,
+                LocalReply,
+                Close,
+            ),
+            (after_close, CurrentUpstream::OtherBackend, Backend, Close),
+            (after_close, CurrentUpstream::Listed, Followed, Close),
+            (pipelined, CurrentUpstream::Listed, Followed, AwaitResponses),
+            (ntlm, CurrentUpstream::Listed, Followed, Reuse),
+            (ntlm, CurrentUpstream::Listed, Backend, Reuse),
+            (ntlm, CurrentUpstream::Unlisted, Backend, Reuse),
+            (ntlm, CurrentUpstream::OtherBackend, Backend, Switch),
+            (ntlm, CurrentUpstream::OtherBackend, LocalReply, Respond),
         ] {
             assert_eq!(
                 next(request, current, route),

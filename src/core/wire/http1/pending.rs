@@ -41,7 +41,7 @@ pub struct PendingRequest {
     /// Whether the request is an upgrade or a CONNECT.
     pub offers_switch: bool,
     /// What the earlier messages have done to bind this request to the present upstream.
-    pub ties: ConnectionAffinity,
+    pub affinity: ConnectionAffinity,
     /// Whether the present upstream has answered every earlier request.
     pub is_settled: bool,
 }

@@ -16,7 +16,7 @@ use crate::{
             Http1Head, LocalError,
             attempts::{AttemptEnd, ClientState},
         },
-        wire::http1::{Held, HeldResponse, PendingRequest},
+        wire::http1::{HeldResponse, PendingRequest, ResponseStart},
     },
     proxy::{
         route::{
@@ -56,7 +56,7 @@ impl FollowedExchange {
         head_limit: usize,
     ) -> Self {
         // What follows an offer is no body, and an NTLM handshake belongs to its connection.
-        if request.offers_switch || request.ties.authenticates {
+        if request.offers_switch || request.affinity.authenticates {
             rule.attempts.forbid_retries();
             rule.mirrors.clear();
         }
@@ -125,19 +125,19 @@ impl FollowedExchange {
         held.extend(bytes);
         loop {
             match held.examine(self.head_limit) {
-                Held::Prelude(length) => passing.unsplit(held.take(length)),
-                Held::Continue(length) => {
+                ResponseStart::Prelude(length) => passing.unsplit(held.take(length)),
+                ResponseStart::Continue(length) => {
                     let head = held.take(length);
                     if self.rule.attempts.passes_continue() {
                         passing.unsplit(head);
                     }
                 }
-                Held::Unfinished => {
+                ResponseStart::Unfinished => {
                     self.held = Some(held);
                     return Some(passing);
                 }
-                Held::Foreign => break,
-                Held::Head { status, length } => {
+                ResponseStart::Foreign => break,
+                ResponseStart::Head { status, length } => {
                     let end = AttemptEnd::Response {
                         status,
                         grpc_status: held.grpc_status(length),

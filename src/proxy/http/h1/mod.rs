@@ -23,7 +23,10 @@ use crate::{
         route::{Http1Head, LocalResponse, Request, filter},
         wire::{
             http1,
-            http1::{Continuity, Current, InspectMode, Next, PendingRequest, Release, Route},
+            http1::{
+                Continuity, CurrentUpstream, InspectMode, Next, PendingRequest, Release,
+                RouteTarget,
+            },
         },
     },
     io::pki::Alpn,
@@ -171,9 +174,9 @@ impl<'a> H1Session<'a, '_, '_> {
             None => self.plan(request),
         };
         let route = match &planned.plan.target {
-            PlanTarget::Reply(_) => Route::LocalReply,
-            PlanTarget::Forward(_) if planned.plan.followed.is_some() => Route::Followed,
-            PlanTarget::Forward(_) => Route::Backend,
+            PlanTarget::Reply(_) => RouteTarget::LocalReply,
+            PlanTarget::Forward(_) if planned.plan.followed.is_some() => RouteTarget::Followed,
+            PlanTarget::Forward(_) => RouteTarget::Backend,
         };
         match http1::next(request, self.current(&planned.plan), route) {
             Next::Reuse => self.forward(planned, Continuity::Same),
@@ -190,7 +193,7 @@ impl<'a> H1Session<'a, '_, '_> {
         let own_head = self.relay.head(request);
         // NTLM authenticates a connection, so such a request stays with the current backend.
         let sticky_backend = match self.pool.current() {
-            Some(conn) if request.ties.authenticates => Some(&*conn.backend),
+            Some(conn) if request.affinity.authenticates => Some(&*conn.backend),
             _ => None,
         };
         let routed = snapshot.route(own_head, sticky_backend);
@@ -230,21 +233,21 @@ impl<'a> H1Session<'a, '_, '_> {
     }
 
     /// How the current upstream relates to the backend that `plan` has chosen.
-    fn current(&self, plan: &Plan) -> Current {
+    fn current(&self, plan: &Plan) -> CurrentUpstream {
         let Some(conn) = self.pool.current() else {
-            return Current::None;
+            return CurrentUpstream::None;
         };
         match &plan.target {
-            PlanTarget::Reply(_) => Current::OtherBackend,
-            PlanTarget::Forward(set) if set.name != conn.backend => Current::OtherBackend,
-            PlanTarget::Forward(set) if !set.has(conn.endpoint()) => Current::Unlisted,
-            PlanTarget::Forward(_) => Current::Listed,
+            PlanTarget::Reply(_) => CurrentUpstream::OtherBackend,
+            PlanTarget::Forward(set) if set.name != conn.backend => CurrentUpstream::OtherBackend,
+            PlanTarget::Forward(set) if !set.has(conn.endpoint()) => CurrentUpstream::Unlisted,
+            PlanTarget::Forward(_) => CurrentUpstream::Listed,
         }
     }
 
     /// Gives the request an open upstream of its route, or else the proxy's own answer.
     fn switch(&mut self, planned: H1Plan) -> Option<AsyncStep<'a>> {
-        if planned.request.ties.authenticates {
+        if planned.request.affinity.authenticates {
             // An upstream that NTLM has authenticated must serve no request that did not ask for it.
             self.pool.close_current();
         }

@@ -18,7 +18,7 @@ use crate::{
         route::is_server_failure,
         wire::{
             Context, Event,
-            http1::{Continuity, Conversation, InspectMode, Release, Scrutiny},
+            http1::{Continuity, Conversation, InspectMode, Release, RequestMode},
         },
     },
     io::{http::grpc_status, pki::Alpn},
@@ -143,7 +143,7 @@ async fn carry(
 }
 
 async fn exchange_http1(leg: &Leg, request: &[u8], limits: &Limits) -> Option<Response> {
-    let mut conversation = Conversation::new(Scrutiny::Hold);
+    let mut conversation = Conversation::new(RequestMode::Hold);
     let mut buffer = vec![0; BUFFER_SIZE];
     let mut answered = None;
     let emit = &mut |event| {

@@ -9,8 +9,8 @@ use super::{
     workload::WorkloadStatus,
 };
 use crate::{
-    core::model::{MeshMode, named_enum, parse_port},
-    inject::{annotations::SWITCH, namespace::Namespace, redirect::Feature},
+    core::model::{MeshMode, RedirectFeature, named_enum, parse_port},
+    inject::{annotations::INJECT_LABEL, namespace::Namespace, redirect::effect_if_missing},
     tools::cluster::{Injection, PodInfo, ServiceInfo},
 };
 
@@ -162,7 +162,7 @@ pub fn of_workload(workload: &WorkloadStatus) -> Vec<MeshProblem> {
         );
         let fix = format!(
             "{RECREATE}. If they still get no sidecar, the warning at their creation says why. \
-             To keep them out of the mesh, label them {SWITCH}=disabled"
+             To keep them out of the mesh, label them {INJECT_LABEL}=disabled"
         );
         problems.push(ProblemCode::UnmeshedPods.of(name, message, fix));
     }
@@ -173,7 +173,7 @@ pub fn of_workload(workload: &WorkloadStatus) -> Vec<MeshProblem> {
     if symptoms.lacks_socket_match {
         let message = format!(
             "on one of its nodes, {}",
-            Feature::TrueRefusals.effect_of_loss()
+            effect_if_missing(RedirectFeature::TrueRefusals)
         );
         let fix = "Give the nodes a kernel with the module nft_socket, and recreate the pods";
         problems.push(ProblemCode::NoSocketMatch.of(name, message, fix));

@@ -25,7 +25,7 @@ use crate::core::{
 /// `in_flight` when its head is whole, and leaves when its response ends. Only the client's bytes
 /// are ever withheld: responses are merely watched.
 pub struct Conversation {
-    scrutiny: Scrutiny,
+    scrutiny: RequestMode,
     /// The mode that the latest release has set.
     mode: InspectMode,
     /// What the messages so far have done to bind the client to the present upstream.
@@ -47,7 +47,7 @@ pub struct Conversation {
 
 /// What a conversation does with requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scrutiny {
+pub enum RequestMode {
     /// Only reports them.
     Watch,
     /// Withholds each head until it is whole, and refuses a malformed request.
@@ -81,7 +81,7 @@ pub enum ConversationEnd {
 }
 
 impl Conversation {
-    pub fn new(scrutiny: Scrutiny) -> Self {
+    pub fn new(scrutiny: RequestMode) -> Self {
         Self {
             scrutiny,
             mode: InspectMode::Observe,
@@ -111,7 +111,7 @@ impl Conversation {
 
     /// The request that waits to be released, if one does.
     pub fn held_request(&self) -> Option<PendingRequest> {
-        let RequestState::Held(held) = &self.requests else {
+        let RequestState::ResponseStart(held) = &self.requests else {
             return None;
         };
         let head = &held.head;
@@ -121,7 +121,7 @@ impl Conversation {
             is_last: head.affinity.closes || head.expects_continue,
             expects_continue: head.expects_continue,
             offers_switch: head.offers_switch,
-            ties: self.affinity,
+            affinity: self.affinity,
             is_settled: self.has_answered_all(),
         })
     }
@@ -134,7 +134,7 @@ impl Conversation {
         cx: &mut Context,
     ) -> Result<(), ConversationEnd> {
         let mut held = match mem::replace(&mut self.requests, RequestState::Unchecked) {
-            RequestState::Held(held) => held,
+            RequestState::ResponseStart(held) => held,
             other => {
                 self.requests = other;
                 return Ok(());
@@ -156,7 +156,7 @@ impl Conversation {
         self.mode == InspectMode::Enforce
             || matches!(
                 self.requests,
-                RequestState::Held(_) | RequestState::Blocked { .. }
+                RequestState::ResponseStart(_) | RequestState::Blocked { .. }
             )
     }
 
@@ -164,7 +164,10 @@ impl Conversation {
     pub fn is_upstream_idle(&self) -> bool {
         self.affinity == ConnectionAffinity::default()
             && self.has_answered_all()
-            && matches!(self.requests, RequestState::Head(_) | RequestState::Held(_))
+            && matches!(
+                self.requests,
+                RequestState::Head(_) | RequestState::ResponseStart(_)
+            )
     }
 
     /// Whether the latest request to be released has been read to its end.
@@ -202,7 +205,7 @@ impl Conversation {
 
     /// How many of the client's latest bytes must not be forwarded yet.
     pub fn withheld(&self) -> usize {
-        if self.scrutiny == Scrutiny::Watch {
+        if self.scrutiny == RequestMode::Watch {
             return 0;
         }
         match &self.requests {
@@ -213,7 +216,7 @@ impl Conversation {
             }
             RequestState::EarlyData(early) => early.request_like_length(),
             RequestState::Blocked { withheld } => *withheld,
-            RequestState::Held(held) => held.withheld,
+            RequestState::ResponseStart(held) => held.withheld,
             RequestState::Refused { dropped, .. } => *dropped,
             RequestState::Body { .. } | RequestState::Unchecked => 0,
         }
@@ -221,7 +224,7 @@ impl Conversation {
 
     /// Whether the client must wait for responses before more of its bytes are read.
     pub fn is_saturated(&self, limits: &Limits) -> bool {
-        if self.scrutiny == Scrutiny::Watch {
+        if self.scrutiny == RequestMode::Watch {
             return false;
         }
         match &self.requests {
@@ -230,7 +233,7 @@ impl Conversation {
                 self.withheld() > 0 || early.bytes().len() >= limits.head_size
             }
             RequestState::Blocked { withheld } => *withheld > 0,
-            RequestState::Refused { .. } | RequestState::Held(_) => true,
+            RequestState::Refused { .. } | RequestState::ResponseStart(_) => true,
             RequestState::Body { .. } | RequestState::Unchecked => false,
         }
     }

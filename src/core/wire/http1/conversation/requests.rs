@@ -2,7 +2,7 @@
 
 use std::{mem, time::Duration};
 
-use super::{Conversation, ConversationEnd, ResponseState, Scrutiny};
+use super::{Conversation, ConversationEnd, RequestMode, ResponseState};
 use crate::core::{
     model::Fault,
     wire::{
@@ -22,7 +22,7 @@ use crate::core::{
 pub(super) enum RequestState {
     Head(HeadReader<RequestHead>),
     /// A whole head waits for a gate's decision, and nothing after it is read.
-    Held(HeldHead),
+    ResponseStart(HeldHead),
     Body {
         body: Body,
         /// Whether the request is an upgrade or a CONNECT.
@@ -57,7 +57,7 @@ impl Conversation {
         if let RequestState::EarlyData(early) = &mut self.requests {
             // In the other modes the client is no longer read once the limit is reached.
             let is_too_long = early.bytes().len() + after_offer.len() > cx.limits.head_size;
-            if is_too_long && self.scrutiny == Scrutiny::Watch {
+            if is_too_long && self.scrutiny == RequestMode::Watch {
                 return Err(ConversationEnd::Lost(Fault::HeadSize));
             }
             early.extend(after_offer);
@@ -80,12 +80,12 @@ impl Conversation {
             match &mut self.requests {
                 RequestState::Head(_) if input.is_empty() => break,
                 RequestState::Head(reader) => match reader.read(&mut input, cx) {
-                    Ok(Some(head)) if self.scrutiny == Scrutiny::Hold => {
+                    Ok(Some(head)) if self.scrutiny == RequestMode::Hold => {
                         self.hold(head, unsent - input.len(), cx.now);
                     }
                     Ok(Some(head)) => self.begin_request(head, cx.now, cx)?,
                     Ok(None) => {
-                        if self.scrutiny == Scrutiny::Hold && self.request_count == 0 {
+                        if self.scrutiny == RequestMode::Hold && self.request_count == 0 {
                             let skipped = unsent - reader.buffered();
                             self.leading_line_ends = u32::try_from(skipped).unwrap_or(0);
                         }
@@ -121,7 +121,7 @@ impl Conversation {
                 RequestState::Unchecked => break,
                 // Some clients add a line end to a body.
                 RequestState::Blocked { withheld: 0 } if is_only_line_ends(input) => break,
-                RequestState::Held(HeldHead { withheld, .. })
+                RequestState::ResponseStart(HeldHead { withheld, .. })
                 | RequestState::Blocked { withheld }
                 | RequestState::Refused {
                     dropped: withheld, ..
@@ -141,7 +141,8 @@ impl Conversation {
         started: Duration,
         cx: &Context,
     ) -> Result<(), ConversationEnd> {
-        if self.scrutiny == Scrutiny::Watch && self.in_flight.len() >= cx.limits.observed_streams {
+        if self.scrutiny == RequestMode::Watch && self.in_flight.len() >= cx.limits.observed_streams
+        {
             return Err(ConversationEnd::Lost(Fault::Streams));
         }
         self.is_http10 = head.is_http10;
@@ -170,7 +171,7 @@ impl Conversation {
         dropped: usize,
         cx: &mut Context,
     ) -> Result<(), ConversationEnd> {
-        if self.scrutiny == Scrutiny::Watch {
+        if self.scrutiny == RequestMode::Watch {
             return Err(ConversationEnd::Lost(fault));
         }
         (cx.emit)(Event::Refused(fault));
@@ -233,7 +234,7 @@ impl Conversation {
     /// Stops reading at a whole head of `length` bytes, until it is released.
     fn hold(&mut self, head: RequestHead, length: usize, now: Duration) {
         self.leading_line_ends = 0;
-        self.requests = RequestState::Held(HeldHead {
+        self.requests = RequestState::ResponseStart(HeldHead {
             head,
             length,
             withheld: length,

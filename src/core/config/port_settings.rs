@@ -10,7 +10,7 @@ use std::{
 use rustls::pki_types::ServerName;
 
 use crate::core::{
-    model::{PortError, ProxyVersion, UnknownName, named_enum, port::parse_port},
+    model::{PortError, ProxyVersion, UnknownName, named_enum, parse_port},
     yaml::{self, NotBoolean},
 };
 
