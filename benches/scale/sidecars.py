@@ -1,6 +1,6 @@
 """Many sidecars in one process, which speak the real protocol to the real controller.
 
-tests/proxy/cluster/protocol.rs runs a few of them, so this needs only Python's own library.
+tests/controller/protocol.rs runs a few of them, so this needs only Python's own library.
 """
 
 import asyncio

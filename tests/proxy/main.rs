@@ -1,29 +1,29 @@
-//! Tests of the `portwise` binary, over loopback.
+//! Tests of the data plane. They run the `portwise` binary, over loopback.
 
+#[allow(dead_code, reason = "each suite uses a part of it")]
+#[path = "../common/command.rs"]
+mod command;
+#[allow(dead_code, reason = "each suite uses a part of it")]
+#[path = "../common/harness.rs"]
+mod harness;
+#[allow(dead_code, reason = "each suite uses a part of it")]
 #[path = "../common/openings.rs"]
 mod openings;
 
 mod access;
 mod admin;
 mod balanced;
-mod check;
-mod cluster;
-mod cni;
-mod command;
 mod command_line;
 mod conversations;
 mod cors;
 mod dials;
 mod drain;
 mod equivalence;
-mod explain;
 mod filters;
 mod h2c;
-mod harness;
 mod held_requests;
 mod mesh;
 mod mismatches;
-mod other_meshes;
 mod pressure;
 mod probes;
 mod replay;
@@ -31,8 +31,6 @@ mod resilience;
 mod routes;
 mod script;
 mod services;
-mod sniff;
-mod tap;
 mod tunnel_peers;
 mod tunnels;
 mod web;

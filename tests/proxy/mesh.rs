@@ -13,7 +13,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{
-    harness::{GET, OK, Pair, Peer, Proxy, backend, closed_port, eventually, slice, words},
+    harness::{
+        GET, OK, Pair, Peer, Proxy, backend, closed_port, eventually, mesh_port, slice, words,
+    },
     web::{Client, Web},
 };
 
@@ -66,17 +68,6 @@ pub fn pod(mesh_port: u16) -> String {
         "---\nkind: Pod\nmetadata: {{name: server}}\nstatus: {{podIP: 127.0.0.1}}\nspec:\n  serviceAccountName: server\n  \
          initContainers: [{{name: portwise-proxy, args: [--mtls=strict, --mesh-port={mesh_port}]}}]\n"
     )
-}
-
-pub fn mesh_port(proxy: &Proxy) -> u16 {
-    proxy.logged("mesh listening")["listen"]
-        .as_str()
-        .unwrap()
-        .rsplit(':')
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap()
 }
 
 impl Pods {

@@ -17,8 +17,8 @@ use rustls::{
 };
 
 use crate::{
-    harness::{Peer, backend, eventually, prepared, slice},
-    mesh::{Pods, mesh_port},
+    harness::{Peer, backend, eventually, mesh_port, prepared, slice},
+    mesh::Pods,
 };
 
 struct Credentials {

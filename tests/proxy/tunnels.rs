@@ -13,8 +13,8 @@ use std::{
 };
 
 use crate::{
-    harness::{GET, OK, Pair, Peer, Proxy, backend, eventually, slice},
-    mesh::{CLIENT, HOUR, Pods, SERVER, mesh_port, pod},
+    harness::{GET, OK, Pair, Peer, Proxy, backend, eventually, mesh_port, slice},
+    mesh::{CLIENT, HOUR, Pods, SERVER, pod},
     web::{Client, Web},
 };
 

@@ -51,7 +51,7 @@ impl Caller {
     fn of(server: &Proxy, api: &ApiServer, application: TcpListener) -> Self {
         let identity = identity(api);
         let config = format!("mtls: {{mode: strict, identity: {:?}}}", identity.path());
-        let manifest = pod("web-0", crate::mesh::mesh_port(server)).to_string();
+        let manifest = pod("web-0", crate::harness::mesh_port(server)).to_string();
         let target = application.local_addr().unwrap().to_string();
         let proxy = Proxy::with_manifest(&manifest, &[target], &config);
         Self {
@@ -258,7 +258,7 @@ fn a_403_is_no_sync_unless_the_cluster_has_no_such_kind() {
         assert_eq!(process.get("/ready").0, 503);
     }
     assert_eq!(admit(&controller, "shop", json!({})).0, 503);
-    let mut own = pod("web-0", crate::mesh::mesh_port(&alone));
+    let mut own = pod("web-0", crate::harness::mesh_port(&alone));
     own["spec"]["serviceAccountName"] = "client".into();
     let config = format!("mtls: {{mode: strict, identity: {:?}}}", identity.path());
     let (application, address) = backend();

@@ -1,5 +1,9 @@
 //! A controller and its sidecars against a fake API server, with no root and no cluster.
 
+#[allow(dead_code, reason = "each suite uses a part of it")]
+#[path = "../common/harness.rs"]
+mod harness;
+
 mod access;
 mod api_server;
 mod authorities;

@@ -50,7 +50,7 @@ fn a_sidecar_gets_its_certificate_and_follows_its_ports() {
     let controller = Controller::ready(&api);
     let sidecar = controller.sidecar(&["--pod-ips=127.0.0.1", "--mtls=strict", "--mesh-port=0"]);
     sidecar.logged("certificate signed");
-    let mesh_port = crate::mesh::mesh_port(&sidecar);
+    let mesh_port = crate::harness::mesh_port(&sidecar);
 
     let identity = identity(&api);
     let config = format!("mtls: {{mode: strict, identity: {:?}}}", identity.path());

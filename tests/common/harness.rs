@@ -435,3 +435,15 @@ impl Peer for TcpStream {
             .unwrap();
     }
 }
+
+/// The port on which a sidecar takes tunnels.
+pub fn mesh_port(proxy: &Proxy) -> u16 {
+    proxy.logged("mesh listening")["listen"]
+        .as_str()
+        .unwrap()
+        .rsplit(':')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap()
+}

@@ -1,0 +1,17 @@
+//! Tests of the commands that read manifests, captures or a running proxy.
+
+#[allow(dead_code, reason = "each suite uses a part of it")]
+#[path = "../common/command.rs"]
+mod command;
+#[allow(dead_code, reason = "each suite uses a part of it")]
+#[path = "../common/harness.rs"]
+mod harness;
+#[allow(dead_code, reason = "each suite uses a part of it")]
+#[path = "../common/openings.rs"]
+mod openings;
+
+mod check;
+mod explain;
+mod other_meshes;
+mod sniff;
+mod tap;
