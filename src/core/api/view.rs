@@ -192,7 +192,8 @@ mod tests {
             .map(|line| serde_json::from_str(line).unwrap())
     }
 
-    /// Decodes the recorded view of `address`, after an `edit` of its first object of one kind.
+    /// Decodes the recorded view of `address`, after an `edit` of its first object of one kind. The
+    /// Services that are only a route's backends are passed over.
     fn edited(
         address: &str,
         kind: &str,
@@ -202,15 +203,11 @@ mod tests {
             line["message"]["type"] == "view" && line["message"]["address"] == address
         };
         let mut view = session().find(is_wanted).unwrap()["message"].take();
-        let mut objects = view["objects"].as_array_mut().unwrap().iter_mut();
-        let has_name = |object: &&mut Value| kind == "workload" || object["name"][1] != "canary";
-        edit(
-            objects
-                .by_ref()
-                .filter_map(|object| object.get_mut(kind))
-                .find(has_name)
-                .unwrap(),
-        );
+        let objects = view["objects"].as_array_mut().unwrap().iter_mut();
+        let mut of_kind = objects.filter_map(|object| object.get_mut(kind));
+        let is_backend =
+            |object: &Value| object["name"][1] == "canary" || object["name"][1] == "outside";
+        edit(of_kind.find(|object| !is_backend(object)).unwrap());
         serde_json::from_value(view)
     }
 
@@ -241,6 +238,20 @@ mod tests {
                 serde_json::to_string(&serde_json::from_str::<ServerMessage>(&recorded).unwrap())
             };
             assert_eq!(written.unwrap(), recorded);
+        }
+    }
+
+    #[test]
+    fn a_filter_s_query_and_fragment_are_kept() {
+        let view = edited(WEB, "route", |route| {
+            route["rules"][2]["filters"][1]["rewrite"]["query"] = "a=1".into();
+            let redirect = &mut route["rules"][3]["filters"][0]["redirect"];
+            redirect["query"] = "b=2".into();
+            redirect["fragment"] = "top".into();
+        });
+        let written = json!(view.unwrap()).to_string();
+        for part in [r#""query":"a=1""#, r#""query":"b=2","fragment":"top""#] {
+            assert!(written.contains(part), "{written}");
         }
     }
 
