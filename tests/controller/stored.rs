@@ -110,7 +110,7 @@ fn a_pod_s_settings_open_whole() {
     let variable = &pod["spec"]["initContainers"][1]["env"][1];
     assert_eq!(variable["name"], "PORTWISE_SETTINGS");
     let text = variable["value"].as_str().unwrap();
-    let settings: sidecar::Settings = serde_json::from_str(text).unwrap();
+    let settings: portwise::config::sidecar_spec::EnvSettings = serde_json::from_str(text).unwrap();
     let expected = json!({
         "version": 1,
         "hasControllerCa": true,
