@@ -5,6 +5,8 @@
 
 use clap::{Arg, ArgAction, ArgMatches, Command, error::ErrorKind};
 
+use strum::VariantArray;
+
 use crate::core::{
     config::sidecar_spec::{ArgumentError, RedirectArgs, RedirectFlag},
     model::sidecar,
@@ -16,7 +18,7 @@ pub struct RuleFlags {
 
 impl clap::Args for RuleFlags {
     fn augment_args(command: Command) -> Command {
-        command.args(RedirectFlag::ALL.iter().copied().map(describe))
+        command.args(RedirectFlag::VARIANTS.iter().copied().map(describe))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -40,8 +42,8 @@ impl clap::FromArgMatches for RuleFlags {
 
 fn read(matches: &ArgMatches) -> Result<RedirectArgs, ArgumentError> {
     let mut args = RedirectArgs::default();
-    for &flag in RedirectFlag::ALL {
-        let name = flag.as_str();
+    for &flag in RedirectFlag::VARIANTS {
+        let name = flag.into_str();
         if flag != RedirectFlag::Wait {
             for value in matches.get_many::<String>(name).unwrap_or_default() {
                 args.set(flag, Some(value))?;
@@ -54,7 +56,7 @@ fn read(matches: &ArgMatches) -> Result<RedirectArgs, ArgumentError> {
 }
 
 fn describe(flag: RedirectFlag) -> Arg {
-    let arg = Arg::new(flag.as_str()).long(flag.as_str());
+    let arg = Arg::new(flag.into_str()).long(flag.into_str());
     // A value is tried at once, so that clap's error can name the flag.
     let check = move |value: &str| {
         RedirectArgs::default().set(flag, Some(value))?;
@@ -85,7 +87,7 @@ fn describe(flag: RedirectFlag) -> Arg {
         RedirectFlag::MeshPort => single("PORT")
             .help("The port of the proxy's --mesh-port listener, which is not redirected either"),
         RedirectFlag::MeshPortAccess => single("ACCESS")
-            .requires(RedirectFlag::MeshPort.as_str())
+            .requires(RedirectFlag::MeshPort.into_str())
             .help(
                 "Which ports a tunnel to the mesh port may name: knock, for those that the client \
                  can also reach directly; open, for all; or closed, for none [default: knock]",

@@ -160,7 +160,7 @@ impl Injection<'_> {
             defaults.push(Annotation::new(Key::MemoryRequest, "16Mi"));
         }
         if self.can_have_mesh(spec) {
-            defaults.push(Annotation::new(Key::Mtls, MeshMode::Permissive.as_str()));
+            defaults.push(Annotation::new(Key::Mtls, MeshMode::Permissive.into_str()));
         }
         defaults
     }

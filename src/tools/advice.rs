@@ -84,7 +84,7 @@ impl Observed {
                 Some("tcp")
             };
         }
-        let has = |protocol: Protocol| self.carried.contains_key(protocol.as_str());
+        let has = |protocol: Protocol| self.carried.contains_key(protocol.into_str());
         // Every HTTP kind serves every version, so a declaration changes only if nothing used it.
         let is_declaration_used = match declared {
             PortHandling::H2c => has(Protocol::H2c) || has(Protocol::Grpc),

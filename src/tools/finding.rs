@@ -4,51 +4,51 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::core::model::named_enum;
-
-named_enum! {
-    Level {
-        Error = "error",
-        Warning = "warning",
-        Info = "info",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Level {
+    Error,
+    Warning,
+    Info,
 }
 
-named_enum! {
-    /// Programs match on these names, so none is ever changed.
-    Code {
-        Unreadable = "unreadable",
-        MissingSeparator = "missing-separator",
-        InvalidField = "invalid-field",
-        InvalidAppProtocol = "invalid-app-protocol",
-        UnknownAppProtocol = "unknown-app-protocol",
-        AmbiguousAppProtocol = "ambiguous-app-protocol",
-        Conflict = "conflict",
-        SliceDisagrees = "slice-disagrees",
-        IgnoredDeclaration = "ignored-declaration",
-        HttpOnKnownPort = "http-on-known-port",
-        LoadBalancerTls = "load-balancer-tls",
-        LoadBalancerProxyProtocol = "load-balancer-proxy-protocol",
-        BadAnnotation = "bad-annotation",
-        DuplicateObject = "duplicate-object",
-        NoEndpoints = "no-endpoints",
-        Undeclared = "undeclared",
-        UnsupportedRoute = "unsupported-route",
-        UnattachedRoute = "unattached-route",
-        InvalidBackend = "invalid-backend",
-        ConnectWait = "connect-wait",
-        InvalidPolicy = "invalid-policy",
-        PolicySelectsNothing = "policy-selects-nothing",
-        UnknownAccount = "unknown-account",
-        UnknownPort = "unknown-port",
-        UnenforcedPolicy = "unenforced-policy",
-        Unrendered = "unrendered",
-        MeshAssumesHttp = "mesh-assumes-http",
-        MeshStalls = "mesh-stalls",
-        MeshLosesHttp = "mesh-loses-http",
-        MeshIgnoresField = "mesh-ignores-field",
-        MeshDropsPort = "mesh-drops-port",
-    }
+/// Programs match on these names, so none is ever changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Code {
+    Unreadable,
+    MissingSeparator,
+    InvalidField,
+    InvalidAppProtocol,
+    UnknownAppProtocol,
+    AmbiguousAppProtocol,
+    Conflict,
+    SliceDisagrees,
+    IgnoredDeclaration,
+    HttpOnKnownPort,
+    LoadBalancerTls,
+    LoadBalancerProxyProtocol,
+    BadAnnotation,
+    DuplicateObject,
+    NoEndpoints,
+    Undeclared,
+    UnsupportedRoute,
+    UnattachedRoute,
+    InvalidBackend,
+    ConnectWait,
+    InvalidPolicy,
+    PolicySelectsNothing,
+    UnknownAccount,
+    UnknownPort,
+    UnenforcedPolicy,
+    Unrendered,
+    MeshAssumesHttp,
+    MeshStalls,
+    MeshLosesHttp,
+    MeshIgnoresField,
+    MeshDropsPort,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -9,13 +9,14 @@ use anstyle::{AnsiColor, Style};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 
-use crate::core::model::{named_enum, printable};
+use crate::core::model::{UnknownName, printable};
 
-named_enum! {
-    Format {
-        Table = "table",
-        Json = "json",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum Format {
+    Table,
+    Json,
 }
 
 pub const PLAIN: Style = Style::new();

@@ -84,7 +84,7 @@ fn check(proxy: &Proxy, conversation: &Conversation, route: Route, record: &Valu
     );
     assert_eq!(
         record["fault"].as_str(),
-        conversation.fault.map(|it| it.as_str())
+        conversation.fault.map(|it| it.into_str())
     );
     if conversation.is_refused() && route == Route::Declared {
         return assert_eq!(

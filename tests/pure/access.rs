@@ -13,6 +13,8 @@ use portwise::{
 use proptest::{collection::vec, option, prelude::*, sample::select};
 use serde_json::{Value, json};
 
+use strum::VariantArray;
+
 use crate::support::seeded;
 
 const ADDRESSES: [&str; 5] = [
@@ -214,7 +216,7 @@ proptest! {
     #[test]
     fn the_table_decides_as_a_naive_reading_does(
         policies in vec(policy(), 0..5), labels in prop::collection::btree_map("[kl]", "[xy]", 0..3),
-        mode in select(MeshMode::ALL),
+        mode in select(MeshMode::VARIANTS),
     ) {
         let labels = json!(labels);
         let table = table(&labels, &policies);

@@ -129,7 +129,7 @@ fn each_value_in_any_letter_case() {
                 "10.0.0.1:80",
             );
             assert_eq!(
-                (made.handling.as_str(), made.reason.as_str()),
+                (made.handling.into_str(), made.reason.into_str()),
                 (handling, "declared"),
                 "{value}"
             );
@@ -151,7 +151,7 @@ fn a_doubtful_value_is_opaque_with_a_warning() {
             "10.0.0.1:80",
         );
         assert_eq!(
-            (made.handling.as_str(), made.reason.as_str()),
+            (made.handling.into_str(), made.reason.into_str()),
             ("opaque", "declared")
         );
         assert!(made.warnings()[0].contains(cause), "{:?}", made.warnings());
@@ -178,7 +178,7 @@ fn an_override_wins_even_without_discovery() {
         "10.0.0.1:80",
     );
     assert_eq!(
-        (made.handling.as_str(), made.reason.as_str()),
+        (made.handling.into_str(), made.reason.into_str()),
         ("opaque", "override")
     );
     for (address, reason) in [
@@ -191,7 +191,7 @@ fn an_override_wins_even_without_discovery() {
             Destination::Address(address.parse().unwrap()),
         );
         assert_eq!(
-            (made.handling.as_str(), made.reason.as_str()),
+            (made.handling.into_str(), made.reason.into_str()),
             ("opaque", reason)
         );
     }

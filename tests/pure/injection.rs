@@ -14,6 +14,8 @@ use portwise::{
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
+use strum::VariantArray;
+
 use crate::support::seeded;
 
 const WORKLOADS: &str = include_str!("../data/workloads.yaml");
@@ -568,7 +570,7 @@ fn the_chart_knows_every_setting() {
         .lines()
         .find(|line| line.contains("$known := list"))
         .unwrap();
-    let keys = Key::ALL.iter().map(|key| key.as_str());
+    let keys = Key::VARIANTS.iter().map(|key| key.into_str());
     assert!(list.split('"').skip(1).step_by(2).eq(keys));
 }
 

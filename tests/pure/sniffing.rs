@@ -66,7 +66,7 @@ fn no_opening_gets_a_wrong_name_or_handling_however_it_is_split() {
                 let place = format!("{} cut in chunk {index} at {at}", opening.id);
                 assert_eq!(probe.handling(), opening.expected(), "{place}");
                 match probe.observed() {
-                    Some(name) => assert_eq!(name.as_str(), opening.name(), "{place}"),
+                    Some(name) => assert_eq!(name.into_str(), opening.name(), "{place}"),
                     None => assert!(!opening.must_be_named(), "{place} has no name"),
                 }
             }
@@ -305,7 +305,7 @@ fn the_first_message_of_each_further_protocol_gets_its_name() {
                 }
             }
             assert_eq!(
-                probe.observed().map(|protocol| protocol.as_str()),
+                probe.observed().map(|protocol| protocol.into_str()),
                 Some(name)
             );
         }

@@ -172,7 +172,7 @@ fn every_opening_gets_its_verdict_in_any_format_and_any_order() {
                 .map(|step| step.bytes.len());
             assert_eq!(
                 flow["handling"],
-                opening.expected().as_str(),
+                opening.expected().into_str(),
                 "{} {flow}",
                 opening.id
             );

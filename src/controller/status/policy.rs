@@ -68,7 +68,7 @@ impl PolicyStatus {
         } else if let Some(Exception { pod, reason }) = self.not_enforcing.first() {
             let why = reason.explanation();
             let message = format!("{enforcing} of {selected} pods enforce it; pod {pod} {why}");
-            Finding::new("Enforced", reason.as_str(), message)
+            Finding::new("Enforced", reason.into_str(), message)
         } else if policy.mode == PolicyMode::Audit {
             Finding::new("Enforced", "Audit", "it only reports what it would deny")
         } else {

@@ -86,7 +86,7 @@ pub fn findings(route: &HttpRoute, parent: &Parent, catalog: &Catalog) -> Vec<Fi
     });
     let flaws: Vec<_> = flaws.collect();
     let accepted = match detached(decider, catalog, route, parent) {
-        Some(Detached { reason, why }) => Finding::new("Accepted", reason.as_str(), why),
+        Some(Detached { reason, why }) => Finding::new("Accepted", reason.into_str(), why),
         // Such a route still governs its port, and `Accepted: False` would say that it does not.
         None if !flaws.is_empty() => {
             let rules = list(flaws.iter().map(|flaw| format!("rule {flaw}")));
@@ -100,7 +100,7 @@ pub fn findings(route: &HttpRoute, parent: &Parent, catalog: &Catalog) -> Vec<Fi
     };
     let has_sound_rule = flaws.len() < route.rules.len();
     let unresolved = unresolved(decider, catalog, route, parent);
-    let resolved = match unresolved.first().map(|first| first.reason.as_str()) {
+    let resolved = match unresolved.first().map(|first| first.reason.into_str()) {
         Some(reason) => Finding::new(
             "ResolvedRefs",
             reason,

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::{guards::GuardRecord, selector::Labels};
 use crate::core::{
     catalog::{MeshSettings, workload::Template},
-    model::{ProtocolFeature, named_enum},
+    model::ProtocolFeature,
     yaml::Node,
 };
 
@@ -28,15 +28,28 @@ pub struct PodProfile {
     pub guard_record: Option<GuardRecord>,
 }
 
-named_enum! {
-    /// Why a pod does not enforce its policies, or not on all that comes in.
-    Gap {
-        NoSidecar = "NoSidecar",
-        OldSidecar = "OldSidecar",
-        NoController = "NoController",
-        SkippedPort = "SkippedPort",
-        SkippedCidr = "SkippedCIDR",
-    }
+/// Why a pod does not enforce its policies, or not on all that comes in.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::IntoStaticStr,
+)]
+#[strum(const_into_str)]
+pub enum Gap {
+    NoSidecar,
+    OldSidecar,
+    NoController,
+    SkippedPort,
+    #[serde(rename = "SkippedCIDR")]
+    #[strum(serialize = "SkippedCIDR")]
+    SkippedCidr,
 }
 
 impl PodProfile {

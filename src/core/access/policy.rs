@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::selector::{LabelSelector, Labels};
 use crate::core::{
     catalog::Name,
-    model::{PortRef, Problem, named_enum},
+    model::{PortRef, Problem, UnknownName},
 };
 
 pub const GROUP: &str = "portwise.io";
@@ -31,14 +31,27 @@ pub struct AccessPolicy {
     pub flaw: Option<Problem>,
 }
 
-named_enum! {
-    /// What becomes of a call that no rule admits.
-    PolicyMode {
-        /// The call is denied.
-        Enforce = "Enforce",
-        /// The call is admitted, and reported.
-        Audit = "Audit",
-    }
+/// What becomes of a call that no rule admits.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[strum(ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum PolicyMode {
+    /// The call is denied.
+    Enforce,
+    /// The call is admitted, and reported.
+    Audit,
 }
 
 /// Admits each of its sources to each of its ports.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, str::FromStr};
 
 use super::strict::{check_keys, list};
 use crate::core::{
-    model::{Problem, named_enum, parse_object_name},
+    model::{Problem, UnknownName, parse_object_name},
     yaml::Node,
 };
 
@@ -23,13 +23,16 @@ struct Requirement {
     values: Vec<String>,
 }
 
-named_enum! {
-    Operator {
-        In = "In",
-        NotIn = "NotIn",
-        Exists = "Exists",
-        DoesNotExist = "DoesNotExist",
-    }
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames,
+)]
+#[strum(ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
 }
 
 /// Why a part of a label selector is not valid.

@@ -5,19 +5,22 @@ use std::{net::SocketAddr, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::connection::{ConnectionRow, Word};
-use crate::core::model::named_enum;
+use crate::core::model::UnknownName;
 
-named_enum! {
-    /// The values of [`TapLine::event`] that this release writes.
-    TapEventName {
-        Open = "open",
-        Seen = "seen",
-        Peer = "peer",
-        Request = "request",
-        Bytes = "bytes",
-        Audit = "audit",
-        Close = "close",
-    }
+/// The values of [`TapLine::event`] that this release writes.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr, strum::VariantNames,
+)]
+#[strum(serialize_all = "kebab-case", const_into_str, ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum TapEventName {
+    Open,
+    Seen,
+    Peer,
+    Request,
+    Bytes,
+    Audit,
+    Close,
 }
 
 /// Something that happened to one connection.

@@ -10,7 +10,7 @@ use super::{
     name::Name,
     route_filter::{Filter, Retry, Timeouts},
 };
-use crate::core::model::{named_enum, printable};
+use crate::core::model::{UnknownName, printable};
 
 pub const GROUP: &str = "gateway.networking.k8s.io";
 
@@ -31,13 +31,31 @@ pub struct HttpRoute {
     pub ignored_parents: BTreeSet<String>,
 }
 
-named_enum! {
-    #[derive(Default)]
-    RouteKind {
-        #[default]
-        Http = "HTTPRoute",
-        Grpc = "GRPCRoute",
-    }
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum RouteKind {
+    #[default]
+    #[serde(rename = "HTTPRoute")]
+    #[strum(serialize = "HTTPRoute")]
+    Http,
+    #[serde(rename = "GRPCRoute")]
+    #[strum(serialize = "GRPCRoute")]
+    Grpc,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,7 +6,7 @@
 use std::{fmt, ops::Deref, str::FromStr, time::Duration};
 
 use super::name::Name;
-use crate::core::model::named_enum;
+use crate::core::model::UnknownName;
 
 /// A text that may not stand in an HTTP head where a route would put it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -131,11 +131,23 @@ pub struct Redirect {
     pub status: u16,
 }
 
-named_enum! {
-    Scheme {
-        Http = "http",
-        Https = "https",
-    }
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+    strum::VariantNames,
+)]
+#[strum(serialize_all = "kebab-case", const_into_str, ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum Scheme {
+    Http,
+    Https,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

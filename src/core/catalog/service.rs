@@ -3,18 +3,34 @@
 use std::{net::IpAddr, sync::Arc};
 
 use super::name::Name;
-use crate::core::model::named_enum;
+use crate::core::model::UnknownName;
 
 /// The label by which an EndpointSlice names its Service.
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
-named_enum! {
-    /// The kinds of object that can declare a protocol.
-    Kind {
-        Service = "Service",
-        EndpointSlice = "EndpointSlice",
-        Endpoints = "Endpoints",
-    }
+/// The kinds of object that can declare a protocol.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantNames,
+)]
+#[strum(const_into_str, ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum Kind {
+    Service,
+    EndpointSlice,
+    Endpoints,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

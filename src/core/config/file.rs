@@ -6,6 +6,8 @@
 
 use std::path::{Path, PathBuf};
 
+use strum::VariantArray;
+
 use super::{
     forward::Forward,
     port_settings::{self, InboundPort, PortSettings, Setting},
@@ -258,7 +260,7 @@ fn read_inbound_port_mapping(node: &Node) -> Result<InboundPort, Problem> {
 /// Reads the remaining keys of `section`, which was made from `node`.
 fn read_port_settings(mut section: Section, node: &Node) -> Result<PortSettings, Problem> {
     let mut settings = PortSettings::default();
-    for &setting in Setting::ALL {
+    for &setting in Setting::VARIANTS {
         section.read(setting.key(), |value| settings.set(setting, value))?;
     }
     section.refuse_unknown_keys()?;

@@ -10,21 +10,33 @@ use std::{
 use rustls::pki_types::ServerName;
 
 use crate::core::{
-    model::{PortError, ProxyVersion, UnknownName, named_enum, parse_port},
+    model::{PortError, ProxyVersion, UnknownName, parse_port},
     yaml::{self, NotBoolean},
 };
 
-named_enum! {
-    /// One of a port's settings, under its name on the command line.
-    Setting {
-        TlsCert = "tls-cert",
-        TlsKey = "tls-key",
-        AcceptProxy = "accept-proxy",
-        SendProxy = "send-proxy",
-        BackendCa = "backend-ca",
-        BackendName = "backend-name",
-        To = "to",
-    }
+/// One of a port's settings, under its name on the command line.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+    strum::VariantNames,
+)]
+#[strum(serialize_all = "kebab-case", const_into_str, ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum Setting {
+    TlsCert,
+    TlsKey,
+    AcceptProxy,
+    SendProxy,
+    BackendCa,
+    BackendName,
+    To,
 }
 
 /// The settings of one port. As text they are `NAME=VALUE` items between commas.
@@ -191,7 +203,7 @@ impl FromStr for PortSettings {
                 .set(setting, value)
                 .map_err(|cause| PortSettingsError::InvalidValue { setting, cause })?;
         }
-        settings.check_pairs(Setting::as_str)?;
+        settings.check_pairs(<&str>::from)?;
         Ok(settings)
     }
 }

@@ -15,7 +15,7 @@ use crate::core::{
     model::{
         MeshMode, PortError, PortHandling, UnknownName,
         app_protocol::{self, Doubt},
-        named_enum, parse_object_name, parse_port,
+        parse_object_name, parse_port,
     },
 };
 
@@ -23,24 +23,44 @@ pub const MAX_WORKERS: usize = 256;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
-named_enum! {
-    #[derive(Default)]
-    LogFormat {
-        #[default]
-        Text = "text",
-        Json = "json",
-    }
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
 }
 
-named_enum! {
-    #[derive(Default)]
-    LogLevel {
-        Error = "error",
-        Warn = "warn",
-        #[default]
-        Info = "info",
-        Debug = "debug",
-    }
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
 }
 
 /// A DNS name or an IP address, and a port.

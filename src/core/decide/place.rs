@@ -86,7 +86,7 @@ impl Place {
             {"op": "test", "path": format!("{ports}/{}/port", self.index), "value": self.port},
             {"op": "add", "path": format!("{ports}/{}/appProtocol", self.index), "value": value},
         ]);
-        let kind = self.kind.as_str().to_ascii_lowercase();
+        let kind = self.kind.into_str().to_ascii_lowercase();
         let object = shell_word(&format!("{kind}/{}", self.name));
         let namespace = shell_word(&self.namespace);
         let patch = shell_word(&patch.to_string());

@@ -8,18 +8,19 @@ use super::{
 };
 use crate::core::{
     catalog::{Catalog, Claim, Kind, Name},
-    model::{PortHandling, Reason, app_protocol, named_enum},
+    model::{PortHandling, Reason, app_protocol},
 };
 
-named_enum! {
-    /// What became of a candidate.
-    Outcome {
-        Won = "won",
-        Conflict = "conflict",
-        Lost = "lost",
-        /// The object lists the port, and declares nothing.
-        Silent = "silent",
-    }
+/// What became of a candidate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Outcome {
+    Won,
+    Conflict,
+    Lost,
+    /// The object lists the port, and declares nothing.
+    Silent,
 }
 
 /// An override, or one object's entry for a port.

@@ -4,37 +4,37 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-named_enum! {
-    /// A part of the control protocol, which depends only on the release.
-    ProtocolFeature {
-        /// Answers come as typed objects.
-        TypedAnswers = "typed-answers",
-        /// The sidecar takes new roots, and the cluster's ranges, while it is connected.
-        PushedTrust = "pushed-trust",
-        /// The sidecar enforces AccessPolicies, and follows its namespace's mode while it runs.
-        AccessPolicy = "access-policy",
-        /// The sidecar applies filters, timeouts, retries, GRPCRoutes and references across
-        /// namespaces.
-        FullRoutes = "full-routes",
-    }
+/// A part of the control protocol, which depends only on the release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum ProtocolFeature {
+    /// Answers come as typed objects.
+    TypedAnswers,
+    /// The sidecar takes new roots, and the cluster's ranges, while it is connected.
+    PushedTrust,
+    /// The sidecar enforces AccessPolicies, and follows its namespace's mode while it runs.
+    AccessPolicy,
+    /// The sidecar applies filters, timeouts, retries, GRPCRoutes and references across
+    /// namespaces.
+    FullRoutes,
 }
 
-named_enum! {
-    /// An optional part of the redirect's rules, which depends on the node's kernel.
-    RedirectFeature {
-        /// Packets that the pod only routes, as for a VM inside it, are left alone.
-        RoutedTraffic = "routed-traffic",
-        /// A connect that the rules turn away gets a reset.
-        Resets = "resets",
-        /// A port with no listener refuses a connect.
-        TrueRefusals = "true-refusals",
-        /// The application sees each client's own address.
-        SourceAddress = "source-address",
-        /// Tunnels go to the application's own port, with a marked SYN.
-        PortTunnels = "port-tunnels",
-        /// A tunnel to the mesh port may name only a port on which its client has knocked.
-        Knocks = "knocks",
-    }
+/// An optional part of the redirect's rules, which depends on the node's kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum RedirectFeature {
+    /// Packets that the pod only routes, as for a VM inside it, are left alone.
+    RoutedTraffic,
+    /// A connect that the rules turn away gets a reset.
+    Resets,
+    /// A port with no listener refuses a connect.
+    TrueRefusals,
+    /// The application sees each client's own address.
+    SourceAddress,
+    /// Tunnels go to the application's own port, with a marked SYN.
+    PortTunnels,
+    /// A tunnel to the mesh port may name only a port on which its client has knocked.
+    Knocks,
 }
 
 /// The features that a peer has announced. In JSON, both kinds share one list of names.
@@ -104,8 +104,8 @@ impl Capabilities {
 impl Feature {
     fn name(self) -> &'static str {
         match self {
-            Self::Protocol(feature) => feature.as_str(),
-            Self::Redirect(feature) => feature.as_str(),
+            Self::Protocol(feature) => feature.into_str(),
+            Self::Redirect(feature) => feature.into_str(),
         }
     }
 }

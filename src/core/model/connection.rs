@@ -2,24 +2,51 @@
 
 use std::ops::{Index, IndexMut};
 
-named_enum! {
-    /// How a connection came to the proxy.
-    Direction {
-        Forward = "forward",
-        Inbound = "inbound",
-        Outbound = "outbound",
-    }
+use super::UnknownName;
+
+/// How a connection came to the proxy.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantNames,
+)]
+#[strum(serialize_all = "kebab-case", const_into_str, ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum Direction {
+    Forward,
+    Inbound,
+    Outbound,
 }
 
-named_enum! {
-    /// What a port's connections start with.
-    PortHandling {
-        Sniff = "sniff",
-        Opaque = "opaque",
-        Http1 = "http1",
-        H2c = "h2c",
-        Websocket = "websocket",
-    }
+/// What a port's connections start with.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str, ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum PortHandling {
+    Sniff,
+    Opaque,
+    Http1,
+    H2c,
+    Websocket,
 }
 
 impl PortHandling {
@@ -38,84 +65,131 @@ impl PortHandling {
     }
 }
 
-named_enum! {
-    /// What a connection is getting now.
-    Handling {
-        Undecided = "undecided",
-        Opaque = "opaque",
-        Http1 = "http1",
-        H2c = "h2c",
-        Websocket = "websocket",
-    }
+/// What a connection is getting now.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Handling {
+    Undecided,
+    Opaque,
+    Http1,
+    H2c,
+    Websocket,
 }
 
-named_enum! {
-    /// The rule that chose a port's handling.
-    Reason {
-        Override = "override",
-        Declared = "declared",
-        Conflict = "conflict",
-        DiscoveryUnavailable = "discovery-unavailable",
-        Sniffed = "sniffed",
-    }
+/// The rule that chose a port's handling.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Reason {
+    Override,
+    Declared,
+    Conflict,
+    DiscoveryUnavailable,
+    Sniffed,
 }
 
-named_enum! {
-    /// What becomes of bytes that are not HTTP on a port declared as HTTP.
-    #[derive(Default)]
-    OnMismatch {
-        #[default]
-        Refuse = "refuse",
-        Passthrough = "passthrough",
-    }
+/// What becomes of bytes that are not HTTP on a port declared as HTTP.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum OnMismatch {
+    #[default]
+    Refuse,
+    Passthrough,
 }
 
-named_enum! {
-    /// A protocol recognised on the wire. It serves diagnosis and never changes the handling.
-    Protocol {
-        Http1 = "http1",
-        H2c = "h2c",
-        Grpc = "grpc",
-        Websocket = "websocket",
-        Kafka = "kafka",
-        Zookeeper = "zookeeper",
-        ZookeeperWord = "zookeeper-4lw",
-        ZookeeperElection = "zookeeper-election",
-        ZookeeperQuorum = "zookeeper-quorum",
-        Tls = "tls",
-        Mysql = "mysql",
-        Postgres = "postgres",
-        Redis = "redis",
-        Amqp = "amqp",
-        Ssh = "ssh",
-        JavaRmi = "java-rmi",
-        Memcached = "memcached",
-        Mongodb = "mongodb",
-        Cassandra = "cassandra",
-        Mqtt = "mqtt",
-        Nats = "nats",
-        Stomp = "stomp",
-        Smtp = "smtp",
-        Thrift = "thrift",
-        Rtsp = "rtsp",
-        Sip = "sip",
-        ProxyV1 = "proxy-v1",
-        ProxyV2 = "proxy-v2",
-        Pulsar = "pulsar",
-        Ajp = "ajp",
-        Fastcgi = "fastcgi",
-        Ldap = "ldap",
-        Openwire = "openwire",
-        OracleTns = "oracle-tns",
-        Tds = "tds",
-        Imap = "imap",
-        Pop3 = "pop3",
-        Ftp = "ftp",
-        Xmpp = "xmpp",
-        Rsync = "rsync",
-        Git = "git",
-        CassandraInternode = "cassandra-internode",
-    }
+/// A protocol recognised on the wire. It serves diagnosis and never changes the handling.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str, ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum Protocol {
+    Http1,
+    H2c,
+    Grpc,
+    Websocket,
+    Kafka,
+    Zookeeper,
+    #[serde(rename = "zookeeper-4lw")]
+    #[strum(serialize = "zookeeper-4lw")]
+    ZookeeperWord,
+    ZookeeperElection,
+    ZookeeperQuorum,
+    Tls,
+    Mysql,
+    Postgres,
+    Redis,
+    Amqp,
+    Ssh,
+    JavaRmi,
+    Memcached,
+    Mongodb,
+    Cassandra,
+    Mqtt,
+    Nats,
+    Stomp,
+    Smtp,
+    Thrift,
+    Rtsp,
+    Sip,
+    ProxyV1,
+    ProxyV2,
+    Pulsar,
+    Ajp,
+    Fastcgi,
+    Ldap,
+    Openwire,
+    OracleTns,
+    Tds,
+    Imap,
+    Pop3,
+    Ftp,
+    Xmpp,
+    Rsync,
+    Git,
+    CassandraInternode,
 }
 
 impl Protocol {
@@ -124,12 +198,25 @@ impl Protocol {
     }
 }
 
-named_enum! {
-    /// One end of a connection.
-    Side {
-        Client = "client",
-        Server = "server",
-    }
+/// One end of a connection.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    serde::Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str, ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum Side {
+    Client,
+    Server,
 }
 
 impl Side {
@@ -177,13 +264,13 @@ impl<T> IndexMut<Side> for Sides<T> {
     }
 }
 
-named_enum! {
-    /// Who ended a connection.
-    Closer {
-        Client = "client",
-        Server = "server",
-        Proxy = "proxy",
-    }
+/// Who ended a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Closer {
+    Client,
+    Server,
+    Proxy,
 }
 
 impl From<Side> for Closer {
@@ -195,46 +282,46 @@ impl From<Side> for Closer {
     }
 }
 
-named_enum! {
-    /// Why a connection ended.
-    CloseCause {
-        Fin = "fin",
-        Reset = "reset",
-        PeerLost = "peer-lost",
-        ConnectRefused = "connect-refused",
-        ConnectTimeout = "connect-timeout",
-        ConnectFailed = "connect-failed",
-        NoEndpoint = "no-endpoint",
-        Loop = "loop",
-        NotLocal = "not-local",
-        NoKnock = "no-knock",
-        Mismatch = "mismatch",
-        BadRequest = "bad-request",
-        LostFraming = "lost-framing",
-        ConnectionLimit = "connection-limit",
-        OutOfResources = "out-of-resources",
-        Drained = "drained",
-        DrainDeadline = "drain-deadline",
-        Http2Error = "http2-error",
-        BadProxyHeader = "bad-proxy-header",
-        TlsFailed = "tls-failed",
-        WrongIdentity = "wrong-identity",
-        NoCertificate = "no-certificate",
-        PeerUnknown = "peer-unknown",
-        PlaintextRefused = "plaintext-refused",
-        AccessDenied = "access-denied",
-        RequestTimeout = "request-timeout",
-    }
+/// Why a connection ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum CloseCause {
+    Fin,
+    Reset,
+    PeerLost,
+    ConnectRefused,
+    ConnectTimeout,
+    ConnectFailed,
+    NoEndpoint,
+    Loop,
+    NotLocal,
+    NoKnock,
+    Mismatch,
+    BadRequest,
+    LostFraming,
+    ConnectionLimit,
+    OutOfResources,
+    Drained,
+    DrainDeadline,
+    Http2Error,
+    BadProxyHeader,
+    TlsFailed,
+    WrongIdentity,
+    NoCertificate,
+    PeerUnknown,
+    PlaintextRefused,
+    AccessDenied,
+    RequestTimeout,
 }
 
-named_enum! {
-    /// What the AccessPolicies of a pod make of a connection to it.
-    Admittance {
-        Allowed = "allowed",
-        /// Admitted only because the policies are in `Audit` mode.
-        WouldDeny = "would-deny",
-        Denied = "denied",
-    }
+/// What the AccessPolicies of a pod make of a connection to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Admittance {
+    Allowed,
+    /// Admitted only because the policies are in `Audit` mode.
+    WouldDeny,
+    Denied,
 }
 
 /// Why a connection gets no upstream, or an upstream is of no use.
@@ -256,49 +343,52 @@ impl CloseCause {
     }
 }
 
-named_enum! {
-    /// How many upstreams a connection can have.
-    Balancing {
-        Pinned = "pinned",
-        Balanced = "balanced",
-        /// The connection would have been balanced, but did not prove itself HTTP in time.
-        Unrouted = "unrouted",
-    }
+/// How many upstreams a connection can have.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, strum::Display, strum::IntoStaticStr,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Balancing {
+    Pinned,
+    Balanced,
+    /// The connection would have been balanced, but did not prove itself HTTP in time.
+    Unrouted,
 }
 
-named_enum! {
-    /// Why the proxy answers a balanced request itself.
-    LocalErrorCause {
-        NoRule = "no-rule",
-        InvalidBackend = "invalid-backend",
-        NoEndpoint = "no-endpoint",
-        Unreachable = "unreachable",
-        InvalidRule = "invalid-rule",
-        Timeout = "timeout",
-        AccessDenied = "access-denied",
-    }
+/// Why the proxy answers a balanced request itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum LocalErrorCause {
+    NoRule,
+    InvalidBackend,
+    NoEndpoint,
+    Unreachable,
+    InvalidRule,
+    Timeout,
+    AccessDenied,
 }
 
-named_enum! {
-    /// What has come of a failed attempt whose rule asks for retries.
-    RetryOutcome {
-        Retried = "retried",
-        NoAttemptLeft = "no-attempt-left",
-        NoTimeLeft = "no-time-left",
-        OverBudget = "over-budget",
-        NotKept = "not-kept",
-        ClientGone = "client-gone",
-    }
+/// What has come of a failed attempt whose rule asks for retries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum RetryOutcome {
+    Retried,
+    NoAttemptLeft,
+    NoTimeLeft,
+    OverBudget,
+    NotKept,
+    ClientGone,
 }
 
-named_enum! {
-    /// What has come of a request's copy.
-    MirrorOutcome {
-        Success = "success",
-        Failure = "failure",
-        Unanswered = "unanswered",
-        Dropped = "dropped",
-    }
+/// What has come of a request's copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum MirrorOutcome {
+    Success,
+    Failure,
+    Unanswered,
+    Dropped,
 }
 
 impl LocalErrorCause {

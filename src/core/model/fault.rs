@@ -1,30 +1,77 @@
 //! The ways in which a conversation can stop being one that the proxy can follow.
 
-named_enum! {
-    /// Why a request was refused, or why the proxy stopped observing a connection.
-    Fault {
-        RequestLine = "bad-request-line",
-        StatusLine = "bad-status-line",
-        Field = "bad-field",
-        LengthAndEncoding = "length-and-encoding",
-        Length = "bad-length",
-        Encoding = "bad-encoding",
-        Chunk = "bad-chunk",
-        Trailer = "bad-trailer",
-        Http2Frame = "bad-http2-frame",
-        Hpack = "bad-hpack",
-        WebsocketFrame = "bad-websocket-frame",
-        HeadSize = "head-too-large",
-        HeadFields = "too-many-fields",
-        HeadTimeout = "head-timeout",
-        HeadCutShort = "head-cut-short",
-        ChunkLineSize = "chunk-line-too-long",
-        TrailerSize = "trailers-too-large",
-        HpackTable = "hpack-table-too-large",
-        Streams = "too-many-streams",
-        Http2Request = "bad-http2-request",
-        Http2Response = "bad-http2-response",
-    }
+/// Why a request was refused, or why the proxy stopped observing a connection.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Fault {
+    #[serde(rename = "bad-request-line")]
+    #[strum(serialize = "bad-request-line")]
+    RequestLine,
+    #[serde(rename = "bad-status-line")]
+    #[strum(serialize = "bad-status-line")]
+    StatusLine,
+    #[serde(rename = "bad-field")]
+    #[strum(serialize = "bad-field")]
+    Field,
+    LengthAndEncoding,
+    #[serde(rename = "bad-length")]
+    #[strum(serialize = "bad-length")]
+    Length,
+    #[serde(rename = "bad-encoding")]
+    #[strum(serialize = "bad-encoding")]
+    Encoding,
+    #[serde(rename = "bad-chunk")]
+    #[strum(serialize = "bad-chunk")]
+    Chunk,
+    #[serde(rename = "bad-trailer")]
+    #[strum(serialize = "bad-trailer")]
+    Trailer,
+    #[serde(rename = "bad-http2-frame")]
+    #[strum(serialize = "bad-http2-frame")]
+    Http2Frame,
+    #[serde(rename = "bad-hpack")]
+    #[strum(serialize = "bad-hpack")]
+    Hpack,
+    #[serde(rename = "bad-websocket-frame")]
+    #[strum(serialize = "bad-websocket-frame")]
+    WebsocketFrame,
+    #[serde(rename = "head-too-large")]
+    #[strum(serialize = "head-too-large")]
+    HeadSize,
+    #[serde(rename = "too-many-fields")]
+    #[strum(serialize = "too-many-fields")]
+    HeadFields,
+    HeadTimeout,
+    HeadCutShort,
+    #[serde(rename = "chunk-line-too-long")]
+    #[strum(serialize = "chunk-line-too-long")]
+    ChunkLineSize,
+    #[serde(rename = "trailers-too-large")]
+    #[strum(serialize = "trailers-too-large")]
+    TrailerSize,
+    #[serde(rename = "hpack-table-too-large")]
+    #[strum(serialize = "hpack-table-too-large")]
+    HpackTable,
+    #[serde(rename = "too-many-streams")]
+    #[strum(serialize = "too-many-streams")]
+    Streams,
+    #[serde(rename = "bad-http2-request")]
+    #[strum(serialize = "bad-http2-request")]
+    Http2Request,
+    #[serde(rename = "bad-http2-response")]
+    #[strum(serialize = "bad-http2-response")]
+    Http2Response,
 }
 
 impl Fault {

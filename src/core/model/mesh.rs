@@ -2,36 +2,69 @@
 
 use std::{fmt, sync::Arc};
 
-named_enum! {
-    /// A sidecar's part in mutual TLS.
-    #[derive(Default)]
-    MeshMode {
-        #[default]
-        Off = "off",
-        Permissive = "permissive",
-        Strict = "strict",
-    }
+use super::UnknownName;
+
+/// A sidecar's part in mutual TLS.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str, ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum MeshMode {
+    #[default]
+    Off,
+    Permissive,
+    Strict,
 }
 
-named_enum! {
-    /// Why a hop has no mutual TLS.
-    Plaintext {
-        Off = "mtls-off",
-        NotMeshed = "not-meshed",
-        Unknown = "peer-unknown",
-        SkippedPort = "skipped-port",
-        Client = "plaintext-client",
-        ExceptedPort = "excepted-port",
-        NoCertificate = "no-certificate",
-    }
+/// Why a hop has no mutual TLS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Plaintext {
+    #[strum(serialize = "mtls-off")]
+    Off,
+    NotMeshed,
+    #[strum(serialize = "peer-unknown")]
+    Unknown,
+    SkippedPort,
+    #[strum(serialize = "plaintext-client")]
+    Client,
+    ExceptedPort,
+    NoCertificate,
 }
 
-named_enum! {
-    /// A version of the PROXY protocol.
-    ProxyVersion {
-        V1 = "v1",
-        V2 = "v2",
-    }
+/// A version of the PROXY protocol.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantArray,
+    strum::VariantNames,
+)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum ProxyVersion {
+    V1,
+    V2,
 }
 
 /// A Kubernetes service account. With a trust domain, it makes a [`SpiffeId`].

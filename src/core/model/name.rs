@@ -11,6 +11,16 @@ pub struct UnknownName {
     pub known: &'static [&'static str],
 }
 
+impl UnknownName {
+    /// The error for a `text` that names no variant of the enum `T`.
+    pub fn of<T: strum::VariantNames>(text: &str) -> Self {
+        Self {
+            text: text.to_owned(),
+            known: T::VARIANTS,
+        }
+    }
+}
+
 /// Why a text cannot name something in Kubernetes.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {

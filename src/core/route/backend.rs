@@ -3,7 +3,7 @@
 use crate::core::{
     catalog::{Catalog, Name, ServicePort, http_route::BackendRef},
     decide::{Decider, Destination},
-    model::{PortHandling, named_enum},
+    model::PortHandling,
 };
 
 /// Why a backend reference is invalid.
@@ -32,13 +32,13 @@ pub struct Unresolved {
     pub why: String,
 }
 
-named_enum! {
-    /// Gateway API's reasons for `ResolvedRefs: False`.
-    RefReason {
-        InvalidKind = "InvalidKind",
-        BackendNotFound = "BackendNotFound",
-        UnsupportedProtocol = "UnsupportedProtocol",
-    }
+/// Gateway API's reasons for `ResolvedRefs: False`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(const_into_str)]
+pub enum RefReason {
+    InvalidKind,
+    BackendNotFound,
+    UnsupportedProtocol,
 }
 
 /// Returns the port, or why the reference is invalid for the clients of `decider`'s listener.

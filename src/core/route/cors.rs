@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use strum::VariantArray;
+
 use super::{
     fields::Fields,
     request::{Request, fits_line, has_field, items, split_port},
@@ -161,9 +163,9 @@ struct WebOrigin<'a> {
 impl<'a> WebOrigin<'a> {
     fn read(text: &'a [u8]) -> Option<Self> {
         let (scheme, rest) = text.split_at(memchr::memchr(b':', text)?);
-        let scheme = *Scheme::ALL
+        let scheme = *Scheme::VARIANTS
             .iter()
-            .find(|known| known.as_str().as_bytes() == scheme)?;
+            .find(|known| known.into_str().as_bytes() == scheme)?;
         let (host, port) = split_port(rest.strip_prefix(b"://")?);
         if host.iter().any(|byte| b"/?#@\\ ".contains(byte)) {
             return None;

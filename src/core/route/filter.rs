@@ -162,7 +162,7 @@ fn location(redirect: &Redirect, arrival: Arrival, request: &impl Request) -> Ve
     // Without a slash, a target such as `@elsewhere` would change the host.
     let slash = if target.starts_with(b"/") { "" } else { "/" };
     [
-        scheme.as_str().as_bytes(),
+        scheme.into_str().as_bytes(),
         b"://",
         host,
         port.as_bytes(),

@@ -16,7 +16,7 @@ use crate::core::{
         route_filter::Filter,
     },
     decide::{Decider, Overrides},
-    model::{Balancing, PortHandling, named_enum},
+    model::{Balancing, PortHandling},
 };
 
 /// Something that is wrong with a route, in words.
@@ -91,13 +91,13 @@ pub struct Detached {
     pub why: String,
 }
 
-named_enum! {
-    /// Gateway API's reasons for `Accepted: False`.
-    ParentReason {
-        NoMatchingParent = "NoMatchingParent",
-        NotAllowedByListeners = "NotAllowedByListeners",
-        Conflicted = "Conflicted",
-    }
+/// Gateway API's reasons for `Accepted: False`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(const_into_str)]
+pub enum ParentReason {
+    NoMatchingParent,
+    NotAllowedByListeners,
+    Conflicted,
 }
 
 /// Everything that is wrong with `route`, as a sidecar would see it.

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::name::Detail;
-use crate::core::model::{Fault, Handling, Limits, Protocol, Side, named_enum};
+use crate::core::model::{Fault, Handling, Limits, Protocol, Side};
 
 /// The longest method or path that is kept for the access log.
 const MAX_TEXT: usize = 512;
@@ -43,15 +43,15 @@ pub enum Event {
     CloseCode(u16),
 }
 
-named_enum! {
-    /// The kind of a WebSocket message or control frame.
-    MessageKind {
-        Text = "text",
-        Binary = "binary",
-        Ping = "ping",
-        Pong = "pong",
-        Close = "close",
-    }
+/// The kind of a WebSocket message or control frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum MessageKind {
+    Text,
+    Binary,
+    Ping,
+    Pong,
+    Close,
 }
 
 /// A request that has been answered in full, or never will be.

@@ -135,6 +135,8 @@ pub fn write(version: ProxyVersion, ends: Ends) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
+    use strum::VariantArray;
+
     use super::*;
 
     #[test]
@@ -171,7 +173,7 @@ mod tests {
                 source: read_source.parse().unwrap(),
                 ..ends
             };
-            for (&version, step) in ProxyVersion::ALL
+            for (&version, step) in ProxyVersion::VARIANTS
                 .iter()
                 .flat_map(|version| [(version, 1), (version, 999)])
             {

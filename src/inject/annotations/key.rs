@@ -1,7 +1,7 @@
 //! The names of the annotations.
 
 use crate::core::{
-    model::{named_enum, sidecar},
+    model::{UnknownName, sidecar},
     yaml,
 };
 
@@ -12,30 +12,44 @@ pub const INJECT_LABEL: &str = "portwise.io/inject";
 /// The names with [`PREFIX`] that injection reads or writes itself, and which are no settings.
 const RESERVED: [&str; 3] = [INJECT_LABEL, sidecar::RECEIPT, sidecar::CA];
 
-named_enum! {
-    /// The name of a setting's annotation, without [`PREFIX`].
-    Key {
-        Protocols = "protocols",
-        OnMismatch = "on-mismatch",
-        Mtls = "mtls",
-        PlaintextPorts = "plaintext-ports",
-        Ports = "ports",
-        SkipInboundPorts = "skip-inbound-ports",
-        SkipOutboundPorts = "skip-outbound-ports",
-        SkipInboundCidrs = "skip-inbound-cidrs",
-        SkipOutboundCidrs = "skip-outbound-cidrs",
-        SourceAddress = "source-address",
-        MeshPort = "mesh-port",
-        Redirect = "redirect",
-        LogLevel = "log-level",
-        LogFormat = "log-format",
-        AccessLog = "access-log",
-        Workers = "workers",
-        CpuRequest = "cpu-request",
-        CpuLimit = "cpu-limit",
-        MemoryRequest = "memory-request",
-        MemoryLimit = "memory-limit",
-    }
+/// The name of a setting's annotation, without [`PREFIX`].
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+    strum::VariantNames,
+)]
+#[strum(serialize_all = "kebab-case", const_into_str, ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum Key {
+    Protocols,
+    OnMismatch,
+    Mtls,
+    PlaintextPorts,
+    Ports,
+    SkipInboundPorts,
+    SkipOutboundPorts,
+    SkipInboundCidrs,
+    SkipOutboundCidrs,
+    SourceAddress,
+    MeshPort,
+    Redirect,
+    LogLevel,
+    LogFormat,
+    AccessLog,
+    Workers,
+    CpuRequest,
+    CpuLimit,
+    MemoryRequest,
+    MemoryLimit,
 }
 
 /// One setting with its value as text. A namespace or the injector gives these as defaults.

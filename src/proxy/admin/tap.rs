@@ -107,7 +107,7 @@ fn describe(event: &TapEvent) -> TapLine {
         TapEventKind::Peer(status) => {
             line.peer = Some(TappedPeer {
                 identity: status.identity().cloned(),
-                plaintext_reason: status.plaintext().map(|reason| reason.as_str().into()),
+                plaintext_reason: status.plaintext().map(|reason| reason.into_str().into()),
             });
             TapEventName::Peer
         }
@@ -115,7 +115,7 @@ fn describe(event: &TapEvent) -> TapLine {
             exchange, endpoint, ..
         }) => {
             line.request = Some(TappedRequest {
-                version: exchange.version.as_str().into(),
+                version: exchange.version.into_str().into(),
                 method: exchange.request.method.clone(),
                 path: exchange.request.path.clone(),
                 status: exchange.status,
@@ -127,13 +127,13 @@ fn describe(event: &TapEvent) -> TapLine {
         }
         TapEventKind::Bytes(from, bytes) => {
             line.bytes = Some(TappedBytes {
-                from: from.as_str().into(),
+                from: from.into_str().into(),
                 bytes: bytes.to_vec(),
             });
             TapEventName::Bytes
         }
     };
-    line.event = name.as_str().into();
+    line.event = name.into_str().into();
     line
 }
 

@@ -18,6 +18,8 @@ use prometheus_client::{
 use tokio::sync::SetOnce;
 use tracing::{info, warn};
 
+use strum::VariantArray;
+
 use super::resolver::Resolver;
 use crate::{
     core::{
@@ -245,9 +247,9 @@ impl Authorizer {
     }
 
     fn show_mode(&self) {
-        for mode in MeshMode::ALL {
+        for mode in MeshMode::VARIANTS {
             self.modes
-                .get_or_create(&[("mode", mode.as_str())])
+                .get_or_create(&[("mode", mode.into_str())])
                 .set((*mode == self.mode()).into());
         }
     }

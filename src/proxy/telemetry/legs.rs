@@ -54,7 +54,7 @@ impl ConnRecorder<'_> {
         self.telemetry
             .metrics
             .balancing
-            .get(&self.labels, [Word(balancing.as_str())])
+            .get(&self.labels, [Word(balancing.into_str())])
             .inc();
     }
 
@@ -62,7 +62,7 @@ impl ConnRecorder<'_> {
     pub fn hop(&mut self, tls_status: &TlsStatus) {
         let labels = match tls_status {
             TlsStatus::Mutual(identity) => [Text(identity.clone()), LabelValue::EMPTY],
-            TlsStatus::Plain(why) => [LabelValue::EMPTY, Word(why.as_str())],
+            TlsStatus::Plain(why) => [LabelValue::EMPTY, Word(why.into_str())],
         };
         self.telemetry.metrics.legs.get(&self.labels, labels).inc();
         self.tls_status(Some(tls_status));
@@ -131,7 +131,7 @@ impl ConnRecorder<'_> {
         self.telemetry
             .metrics
             .denied
-            .get(&self.labels, [Word(cause.as_str())])
+            .get(&self.labels, [Word(cause.into_str())])
             .inc();
         if self.telemetry.may_warn() {
             warn!(id = self.record.id, destination = %self.info().destination, %cause, "{why}");
@@ -143,7 +143,7 @@ impl ConnRecorder<'_> {
         self.telemetry
             .metrics
             .ejections
-            .get(&self.labels, [Word(cause.as_str())])
+            .get(&self.labels, [Word(cause.into_str())])
             .inc();
         if self.telemetry.may_warn() {
             warn!(id = self.record.id, %cause, "{why}; that endpoint is set aside");

@@ -89,7 +89,7 @@ impl Content {
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Named(protocol) => protocol.as_str(),
+            Self::Named(protocol) => protocol.into_str(),
             Self::HttpTunnel => HTTP_TUNNEL,
             Self::Unknown => UNKNOWN_PROTOCOL,
         }
@@ -188,19 +188,23 @@ impl Record {
         };
         ConnectionRow {
             id: self.id,
-            direction: self.info.direction.as_str().into(),
+            direction: self.info.direction.into_str().into(),
             client: Some(self.info.client),
             listener: Some(self.info.listener),
             destination: Some(self.info.destination),
             service: decision.service.as_ref().map(ToString::to_string),
-            handling: state.handling.as_str().into(),
-            reason: decision.reason.as_str().into(),
+            handling: state.handling.into_str().into(),
+            reason: decision.reason.into_str().into(),
             declared: match decision.handling {
                 PortHandling::Sniff => None,
-                declared => Some(declared.as_str().into()),
+                declared => Some(declared.into_str().into()),
             },
             declarations: decision.declarations.iter().map(declaration_row).collect(),
-            balancing: legs.balancing.unwrap_or(Balancing::Pinned).as_str().into(),
+            balancing: legs
+                .balancing
+                .unwrap_or(Balancing::Pinned)
+                .into_str()
+                .into(),
             endpoint: legs.endpoint,
             through_cluster_ip: legs.through_cluster_ip,
             origin: legs.origin,
@@ -209,13 +213,13 @@ impl Record {
                 originated: tls.originated,
             },
             peer_identity: tls_status.and_then(TlsStatus::identity).cloned(),
-            plaintext_reason: plaintext_reason.map(|reason| reason.as_str().into()),
-            access: state.admittance.map(|access| access.as_str().into()),
+            plaintext_reason: plaintext_reason.map(|reason| reason.into_str().into()),
+            access: state.admittance.map(|access| access.into_str().into()),
             access_rule: state.rule.as_deref().map(rule_row),
-            observed: state.observed.map(|protocol| protocol.as_str().into()),
+            observed: state.observed.map(|protocol| protocol.into_str().into()),
             detail: state.detail.as_ref().map(|detail| json!(detail)),
             mismatch: state.mismatch,
-            fault: state.fault.map(|fault| fault.as_str().into()),
+            fault: state.fault.map(|fault| fault.into_str().into()),
             notes: self.notes(&state),
             requests: self.requests.load(Relaxed),
             bytes_from: Sides::from_fn(|side| self.bytes_from(side)),
@@ -223,8 +227,8 @@ impl Record {
             opened_at: humantime::format_rfc3339_millis(self.opened_at()).to_string(),
             duration_seconds: duration.as_secs_f64(),
             open: close.is_none(),
-            closed_by: close.map(|close| close.by.as_str().into()),
-            close_cause: close.map(|close| close.cause.as_str().into()),
+            closed_by: close.map(|close| close.by.into_str().into()),
+            close_cause: close.map(|close| close.cause.into_str().into()),
         }
     }
 
@@ -265,7 +269,7 @@ impl Serialize for Record {
 
 fn declaration_row(declaration: &Declaration) -> DeclarationRow {
     DeclarationRow {
-        kind: declaration.kind.as_str().into(),
+        kind: declaration.kind.into_str().into(),
         object: declaration.object.to_string(),
         service: declaration.service.as_ref().map(ToString::to_string),
         app_protocol: declaration.app_protocol.clone(),

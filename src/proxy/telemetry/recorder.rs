@@ -62,8 +62,8 @@ impl<'a> ConnRecorder<'a> {
             record: telemetry.add_record(info),
             open: metrics
                 .open
-                .get(&labels, [handling.as_str(), reason.as_str()].map(Word)),
-            bytes: Sides::from_fn(|side| metrics.bytes.get(&labels, [Word(side.as_str())])),
+                .get(&labels, [handling.into_str(), reason.into_str()].map(Word)),
+            bytes: Sides::from_fn(|side| metrics.bytes.get(&labels, [Word(side.into_str())])),
             labels,
             port_status,
             balanced: None,
@@ -166,7 +166,7 @@ impl<'a> ConnRecorder<'a> {
         self.telemetry
             .metrics
             .closed
-            .get(&self.labels, [by.as_str(), cause.as_str()].map(Word))
+            .get(&self.labels, [by.into_str(), cause.into_str()].map(Word))
             .inc();
     }
 
@@ -190,13 +190,13 @@ impl<'a> ConnRecorder<'a> {
             let handling = self.record.state().handling;
             self.labels.port = Some(port);
             self.bytes =
-                Sides::from_fn(|side| metrics.bytes.get(&self.labels, [Word(side.as_str())]));
+                Sides::from_fn(|side| metrics.bytes.get(&self.labels, [Word(side.into_str())]));
             self.move_open_gauge(handling);
         }
     }
 
     fn move_open_gauge(&mut self, handling: Handling) {
-        let labels = [handling.as_str(), self.info().decision.reason.as_str()].map(Word);
+        let labels = [handling.into_str(), self.info().decision.reason.into_str()].map(Word);
         self.open.dec();
         self.open = self.telemetry.metrics.open.get(&self.labels, labels);
         self.open.inc();
@@ -212,7 +212,7 @@ impl<'a> ConnRecorder<'a> {
             && was == declared.initial()
         {
             self.record.state().other_version = Some(handling);
-            let labels = [declared.as_str(), handling.as_str()].map(Word);
+            let labels = [declared.into_str(), handling.into_str()].map(Word);
             self.telemetry
                 .metrics
                 .version_differences
@@ -228,7 +228,7 @@ impl<'a> ConnRecorder<'a> {
     fn count_connection(&mut self, handling: Handling) {
         if !self.is_counted {
             self.is_counted = true;
-            let labels = [handling.as_str(), self.info().decision.reason.as_str()].map(Word);
+            let labels = [handling.into_str(), self.info().decision.reason.into_str()].map(Word);
             self.telemetry
                 .metrics
                 .connections
@@ -268,10 +268,10 @@ impl<'a> ConnRecorder<'a> {
             "refused"
         };
         let name = match observed {
-            Some(protocol) if !protocol.is_http() => protocol.as_str(),
+            Some(protocol) if !protocol.is_http() => protocol.into_str(),
             _ => "unknown",
         };
-        let labels = [self.info().decision.handling.as_str(), name, action].map(Word);
+        let labels = [self.info().decision.handling.into_str(), name, action].map(Word);
         self.telemetry
             .metrics
             .mismatches
@@ -303,7 +303,7 @@ impl<'a> ConnRecorder<'a> {
         self.telemetry
             .metrics
             .faults
-            .get(&self.labels, [fault.as_str(), action].map(Word))
+            .get(&self.labels, [fault.into_str(), action].map(Word))
             .inc();
         let id = self.record.id;
         let ConnInfo {
@@ -323,7 +323,7 @@ impl<'a> ConnRecorder<'a> {
         let series = match &mut self.last_message_series[from] {
             Some(series) if series.kind == kind => series,
             last => {
-                let labels = [from.as_str(), kind.as_str()].map(Word);
+                let labels = [from.into_str(), kind.into_str()].map(Word);
                 let count = self.telemetry.metrics.messages.get(&self.labels, labels);
                 last.insert(MessageSeries { kind, count })
             }
@@ -343,12 +343,12 @@ impl<'a> ConnRecorder<'a> {
         let close = state.close.as_ref();
         info!(
             target: ACCESS, id = record.id, %client, %destination, handling = %state.handling,
-            reason = %decision.reason, observed = state.observed.map(Protocol::as_str),
+            reason = %decision.reason, observed = state.observed.map(<&str>::from),
             peer_identity = state.tls_status.as_ref().and_then(TlsStatus::identity).map(|identity| &**identity),
-            plaintext_reason = state.tls_status.as_ref().and_then(TlsStatus::plaintext).map(|reason| reason.as_str()),
-            access = state.admittance.map(Admittance::as_str),
+            plaintext_reason = state.tls_status.as_ref().and_then(TlsStatus::plaintext).map(|reason| reason.into_str()),
+            access = state.admittance.map(<&str>::from),
             client_bytes = record.bytes_from(Side::Client), server_bytes = record.bytes_from(Side::Server),
-            closed_by = close.map(|close| close.by.as_str()), cause = close.map(|close| close.cause.as_str()),
+            closed_by = close.map(|close| close.by.into_str()), cause = close.map(|close| close.cause.into_str()),
             seconds = self.age().as_secs_f64(), "connection"
         );
     }

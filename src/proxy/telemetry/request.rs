@@ -115,7 +115,7 @@ impl RequestSeries {
             ..
         } = *exchange;
         let outcome = [
-            Word(version.as_str()),
+            Word(version.into_str()),
             LabelValue::status(status),
             LabelValue::grpc_status(grpc_status),
         ];
@@ -130,7 +130,7 @@ impl RequestSeries {
             status,
             grpc_status,
             count: metrics.requests.get(labels, outcome),
-            latency: metrics.latency.get(labels, [Word(version.as_str())]),
+            latency: metrics.latency.get(labels, [Word(version.into_str())]),
             inbound_latency,
         }
     }

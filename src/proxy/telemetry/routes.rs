@@ -46,7 +46,7 @@ impl ConnRecorder<'_> {
         self.telemetry
             .metrics
             .retries
-            .get(&self.labels, [route, backend, Word(outcome.as_str())])
+            .get(&self.labels, [route, backend, Word(outcome.into_str())])
             .inc();
     }
 
@@ -128,7 +128,7 @@ impl ConnRecorder<'_> {
 
 impl MirrorRecorder {
     pub fn count(&self, telemetry: &Telemetry, outcome: MirrorOutcome) {
-        let labels = [Text(self.backend.clone()), Word(outcome.as_str())];
+        let labels = [Text(self.backend.clone()), Word(outcome.into_str())];
         telemetry.metrics.mirrored.get(&self.labels, labels).inc();
     }
 }

@@ -154,7 +154,7 @@ impl<const N: usize> EncodeLabelSet for Labels<N> {
             label.encode(encoder.encode_label())?;
         }
         if direction != Direction::Forward {
-            ("direction", direction.as_str()).encode(encoder.encode_label())?;
+            ("direction", direction.into_str()).encode(encoder.encode_label())?;
         }
         Ok(())
     }

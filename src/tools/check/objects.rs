@@ -139,7 +139,7 @@ impl Checked {
         };
 
         let kind = match entry.declarer() {
-            Some(kind) => kind.as_str(),
+            Some(kind) => kind.into_str(),
             None => written_kind,
         };
         for remark in remarks {

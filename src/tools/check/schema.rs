@@ -62,7 +62,7 @@ pub fn check(kind: Kind, object: &Node) -> Vec<Remark> {
     validator.fields(object, Fields::Exactly(fields));
     // The items of a typed list have neither a kind nor an apiVersion.
     if object.at(&["kind"]).is_some() {
-        validator.required_choice(object, "kind", &[kind.as_str()]);
+        validator.required_choice(object, "kind", &[kind.into_str()]);
         validator.required_choice(object, "apiVersion", &[version]);
     }
     if let Some(metadata) = object.at(&["metadata"]) {

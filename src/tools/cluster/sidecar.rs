@@ -113,7 +113,7 @@ impl SidecarInfo {
     /// What injection would give a manifest. One whose Namespace is not there counts as injected.
     fn predicted(pod: Template, namespace: Option<&Namespace>, injection: Injection) -> Self {
         let mode_setting = |mode: &str| Annotation::new(Key::Mtls, mode);
-        let mut defaults = vec![mode_setting(MeshMode::Permissive.as_str())];
+        let mut defaults = vec![mode_setting(MeshMode::Permissive.into_str())];
         defaults.extend(namespace_defaults(namespace));
         if let Some(mode) = pod
             .metadata("labels")

@@ -2,6 +2,8 @@
 
 use anyhow::{Result, ensure};
 
+use strum::VariantArray;
+
 use super::{question::MeshChoice, report::Explanation};
 use crate::tools::{
     cluster::Cluster,
@@ -37,7 +39,7 @@ pub fn compare<'a>(
 ) -> Result<Comparison<'a>> {
     let chosen = match &choice {
         MeshChoice::One(mesh) => std::slice::from_ref(mesh),
-        MeshChoice::All => Mesh::ALL,
+        MeshChoice::All => Mesh::VARIANTS,
     };
     let surveyed = meshes::survey(cluster);
     let mut ports = Vec::new();

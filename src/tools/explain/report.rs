@@ -9,7 +9,7 @@ use crate::core::{
     access::RuleRef,
     catalog::Name,
     decide::Candidate,
-    model::{PortHandling, Reason, named_enum},
+    model::{PortHandling, Reason},
     route::Routing,
 };
 
@@ -50,12 +50,13 @@ pub struct ExplainedEndpoint {
     pub reason: Reason,
 }
 
-named_enum! {
-    AccessOutcome {
-        Allowed = "allowed",
-        Denied = "denied",
-        Unknown = "unknown",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum AccessOutcome {
+    Allowed,
+    Denied,
+    Unknown,
 }
 
 /// Whether a call is allowed, and by which rule.

@@ -4,15 +4,27 @@ use super::{
     istio, kuma, linkerd, osm,
     rules::{Basis, Fate, MeshDecision, Opening, PortFacts, Rules},
 };
-use crate::core::model::{PortHandling, Side, named_enum};
+use crate::core::model::{PortHandling, Side, UnknownName};
 
-named_enum! {
-    Mesh {
-        Istio = "istio",
-        Linkerd = "linkerd",
-        Kuma = "kuma",
-        Osm = "osm",
-    }
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    strum::EnumString,
+    strum::VariantArray,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum Mesh {
+    Istio,
+    Linkerd,
+    Kuma,
+    Osm,
 }
 
 impl Mesh {

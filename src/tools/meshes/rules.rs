@@ -3,35 +3,36 @@
 use serde::Serialize;
 
 use crate::{
-    core::model::{PortHandling, Side, named_enum},
+    core::model::{PortHandling, Side},
     inject::annotations::Key,
     tools::cluster::Labels,
 };
 
-named_enum! {
-    /// What has decided a port's handling.
-    Basis {
-        Declared = "declared",
-        PortName = "port-name",
-        Annotation = "annotation",
-        KnownPort = "known-port",
-        Default = "default",
-        Sniffed = "sniffed",
-        /// The mesh drops a port whose value it does not know.
-        Unsupported = "unsupported",
-    }
+/// What has decided a port's handling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Basis {
+    Declared,
+    PortName,
+    Annotation,
+    KnownPort,
+    Default,
+    Sniffed,
+    /// The mesh drops a port whose value it does not know.
+    Unsupported,
 }
 
-named_enum! {
-    /// What a mesh does with one connection.
-    Fate {
-        Relay = "relay",
-        Http = "http",
-        /// The connection is relayed after a timeout.
-        Delay = "delay",
-        Stall = "stall",
-        Refuse = "refuse",
-    }
+/// What a mesh does with one connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fate {
+    Relay,
+    Http,
+    /// The connection is relayed after a timeout.
+    Delay,
+    Stall,
+    Refuse,
 }
 
 /// All that any mesh reads of one Service port.

@@ -4,6 +4,8 @@ use std::{collections::HashMap, ptr};
 
 use serde_json::json;
 
+use strum::VariantArray;
+
 use super::{mesh::Mesh, osm, rules::PortFacts};
 use crate::{
     core::{
@@ -63,7 +65,7 @@ pub fn survey(cluster: &Cluster) -> Vec<SurveyedPort<'_>> {
 /// Says how many running pods have each other mesh's sidecar, if any has one.
 pub fn describe_sidecars(cluster: &Cluster) -> Option<String> {
     let mut counts = Vec::new();
-    for mesh in Mesh::ALL {
+    for mesh in Mesh::VARIANTS {
         let is_sidecar = |container: &String| mesh.rules().containers.contains(&container.as_str());
         let count = cluster
             .pods

@@ -7,15 +7,16 @@ use serde_json::json;
 
 use super::report::SuggestedPolicy;
 use crate::{
-    core::{model::named_enum, yaml},
+    core::{model::UnknownName, yaml},
     tools::output,
 };
 
-named_enum! {
-    ManifestFormat {
-        Yaml = "yaml",
-        Json = "json",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum ManifestFormat {
+    Yaml,
+    Json,
 }
 
 pub fn print(policies: &[SuggestedPolicy], format: ManifestFormat) -> Result<()> {

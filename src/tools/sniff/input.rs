@@ -20,7 +20,7 @@ use super::{
 use crate::{
     core::{
         decide::{Destination, review},
-        model::{Side, Target, named_enum, printable},
+        model::{Side, Target, UnknownName, printable},
     },
     tools::output::note,
 };
@@ -30,13 +30,14 @@ use crate::{
 const HEAD_SIZE: usize = 4 << 20;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b\x08";
 
-named_enum! {
-    InputFormat {
-        Auto = "auto",
-        Pcap = "pcap",
-        Raw = "raw",
-        Hex = "hex",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum InputFormat {
+    Auto,
+    Pcap,
+    Raw,
+    Hex,
 }
 
 pub struct Sniffer {

@@ -9,18 +9,19 @@ use crate::{
         admin::{HTTP_TUNNEL, UNKNOWN_PROTOCOL},
         catalog::Name,
         decide::{Decision, Place},
-        model::{Fault, Handling, PortHandling, Protocol, Reason, Sides, named_enum},
+        model::{Fault, Handling, PortHandling, Protocol, Reason, Sides},
         wire::name::Detail,
     },
     tools::meshes::{Basis, Fate, Mesh},
 };
 
-named_enum! {
-    /// What the proxy would do with a connection.
-    ProxyAction {
-        Relay = "relay",
-        Refuse = "refuse",
-    }
+/// What the proxy would do with a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum ProxyAction {
+    Relay,
+    Refuse,
 }
 
 /// One connection. The fields have the names and meanings of those of `/connections`.
@@ -105,7 +106,7 @@ impl FlowReport {
         if let Some(protocol) = self.observed
             && !(protocol.is_http() && lost_framing)
         {
-            return Some(protocol.as_str());
+            return Some(protocol.into_str());
         }
         let has_bytes = self.bytes_from != Sides::default();
         if self.complete && has_bytes && (lost_framing || is_opaque) {

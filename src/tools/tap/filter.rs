@@ -68,7 +68,7 @@ impl Filter {
         let Some(wanted) = self.direction else {
             return true;
         };
-        connection.direction == wanted.as_str()
+        connection.direction == wanted.into_str()
     }
 
     fn admits_protocol(&self, connection: &ConnectionRow) -> bool {
@@ -77,7 +77,7 @@ impl Filter {
             || self
                 .observed
                 .iter()
-                .any(|wanted| observed == Some(wanted.as_str()))
+                .any(|wanted| observed == Some(wanted.into_str()))
     }
 
     fn admits_peer(&self, line: &TapLine) -> bool {
@@ -107,7 +107,7 @@ impl Filter {
 /// request.
 pub fn is_problem(line: &TapLine) -> bool {
     let connection = &line.connection;
-    let has_access = |access: Admittance| connection.access.as_deref() == Some(access.as_str());
+    let has_access = |access: Admittance| connection.access.as_deref() == Some(access.into_str());
     if let Some(request) = &line.request {
         let has_failed = matches!(request.status, None | Some(500..))
             || matches!(request.grpc_status, Some(1..));

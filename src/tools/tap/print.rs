@@ -126,9 +126,9 @@ fn describe(line: &TapLine) -> Vec<String> {
     };
     let connection = &line.connection;
     let close_shows_denial =
-        connection.close_cause.as_deref() == Some(CloseCause::AccessDenied.as_str());
+        connection.close_cause.as_deref() == Some(CloseCause::AccessDenied.into_str());
     if let Some(access) = &connection.access
-        && access != Admittance::Allowed.as_str()
+        && access != Admittance::Allowed.into_str()
         && !close_shows_denial
     {
         parts.push(access.to_string());

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::core::model::{MeshMode, named_enum};
+use crate::core::model::{MeshMode, UnknownName};
 
 /// The environment variable of both containers that holds [`EnvSettings`], as JSON.
 pub const SETTINGS_VARIABLE: &str = "PORTWISE_SETTINGS";
@@ -35,28 +35,54 @@ pub struct EnvSettings {
     pub default_mode: Option<MeshMode>,
 }
 
-named_enum! {
-    /// Whose address the application sees as its client's.
-    #[derive(Default)]
-    SourceAddress {
-        #[default]
-        Client = "client",
-        Pod = "pod",
-    }
+/// Whose address the application sees as its client's.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum SourceAddress {
+    #[default]
+    Client,
+    Pod,
 }
 
-named_enum! {
-    /// Which ports of the pod a tunnel to the mesh port may name.
-    #[derive(Default)]
-    MeshPortAccess {
-        /// Only a port to which a SYN from the client's address has lately arrived.
-        #[default]
-        Knock = "knock",
-        /// Any port, whatever the network allows.
-        Open = "open",
-        /// No port, since other pods cannot connect to the mesh port.
-        Closed = "closed",
-    }
+/// Which ports of the pod a tunnel to the mesh port may name.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum MeshPortAccess {
+    /// Only a port to which a SYN from the client's address has lately arrived.
+    #[default]
+    Knock,
+    /// Any port, whatever the network allows.
+    Open,
+    /// No port, since other pods cannot connect to the mesh port.
+    Closed,
 }
 
 /// A value of [`SETTINGS_VARIABLE`] that is not the JSON of [`EnvSettings`].

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
+use strum::VariantArray;
+
 use super::argument::{Argument, ArgumentError, ArgumentWriter, add_items, set_once};
 use crate::core::{
     config::{
@@ -10,7 +12,7 @@ use crate::core::{
         values::{self, HostPort, LogFormat, LogLevel},
     },
     decide::Overrides,
-    model::{MeshMode, OnMismatch, named_enum, parse_port, port_range, sidecar},
+    model::{MeshMode, OnMismatch, parse_port, port_range, sidecar},
 };
 
 /// The environment variable in which the kubelet gives the proxy its pod's addresses.
@@ -37,22 +39,24 @@ pub struct ProxyArgs {
     pub probes: Vec<Probe>,
 }
 
-named_enum! {
-    /// The flag for each field of [`ProxyArgs`].
-    ProxyFlag {
-        Controller = "controller",
-        Protocol = "protocol",
-        OnMismatch = "on-mismatch",
-        Mtls = "mtls",
-        MeshPort = "mesh-port",
-        PlaintextPorts = "plaintext-ports",
-        InboundPort = "inbound-port",
-        LogLevel = "log-level",
-        LogFormat = "log-format",
-        AccessLog = "access-log",
-        Workers = "workers",
-        Probe = "probe",
-    }
+/// The flag for each field of [`ProxyArgs`].
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr, strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum ProxyFlag {
+    Controller,
+    Protocol,
+    OnMismatch,
+    Mtls,
+    MeshPort,
+    PlaintextPorts,
+    InboundPort,
+    LogLevel,
+    LogFormat,
+    AccessLog,
+    Workers,
+    Probe,
 }
 
 impl ProxyArgs {
@@ -98,8 +102,8 @@ impl ProxyArgs {
     pub fn read<'a>(words: impl IntoIterator<Item = &'a str>) -> Self {
         let mut args = Self::default();
         for argument in Argument::split(words) {
-            let mut flags = ProxyFlag::ALL.iter();
-            if let Some(&flag) = flags.find(|flag| argument.is(flag.as_str())) {
+            let mut flags = ProxyFlag::VARIANTS.iter();
+            if let Some(&flag) = flags.find(|flag| argument.is(flag.into_str())) {
                 let _ = args.set(flag, argument.value.unwrap_or_default());
             }
         }

@@ -4,13 +4,15 @@ use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
 
+use strum::VariantArray;
+
 use super::{
     argument::{Argument, ArgumentError, ArgumentWriter, add_items, set_once},
     env::{MeshPortAccess, SourceAddress},
 };
 use crate::core::{
     config::values::cidr,
-    model::{named_enum, parse_port, port_range},
+    model::{UnknownName, parse_port, port_range},
 };
 
 /// How many ports, ranges and CIDRs a redirect may skip.
@@ -39,34 +41,36 @@ pub struct RedirectArgs {
     pub skip_outbound_cidrs: Vec<IpNet>,
 }
 
-named_enum! {
-    /// Who installs a pod's rules.
-    #[derive(Default)]
-    Installer {
-        /// The pod's first init container, which needs `NET_ADMIN`.
-        #[default]
-        Init = "init",
-        /// The node's CNI agent. The init container has `--wait`, and only waits for the rules.
-        Cni = "cni",
-    }
+/// Who installs a pod's rules.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum Installer {
+    /// The pod's first init container, which needs `NET_ADMIN`.
+    #[default]
+    Init,
+    /// The node's CNI agent. The init container has `--wait`, and only waits for the rules.
+    Cni,
 }
 
-named_enum! {
-    /// The flag for each field of [`RedirectArgs`].
-    RedirectFlag {
-        Wait = "wait",
-        ProxyUid = "proxy-uid",
-        InboundPort = "inbound-port",
-        OutboundPort = "outbound-port",
-        HealthPort = "health-port",
-        MeshPort = "mesh-port",
-        MeshPortAccess = "mesh-port-access",
-        SourceAddress = "source-address",
-        SkipInboundPorts = "skip-inbound-ports",
-        SkipOutboundPorts = "skip-outbound-ports",
-        SkipInboundCidrs = "skip-inbound-cidrs",
-        SkipOutboundCidrs = "skip-outbound-cidrs",
-    }
+/// The flag for each field of [`RedirectArgs`].
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr, strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum RedirectFlag {
+    Wait,
+    ProxyUid,
+    InboundPort,
+    OutboundPort,
+    HealthPort,
+    MeshPort,
+    MeshPortAccess,
+    SourceAddress,
+    SkipInboundPorts,
+    SkipOutboundPorts,
+    SkipInboundCidrs,
+    SkipOutboundCidrs,
 }
 
 /// The result of [`RedirectArgs::read`].
@@ -116,8 +120,8 @@ impl RedirectArgs {
         let mut args = Self::default();
         let mut error = None;
         for argument in Argument::split(words) {
-            let mut flags = RedirectFlag::ALL.iter();
-            let outcome = match flags.find(|flag| argument.is(flag.as_str())) {
+            let mut flags = RedirectFlag::VARIANTS.iter();
+            let outcome = match flags.find(|flag| argument.is(flag.into_str())) {
                 Some(&flag) => args.set(flag, argument.value),
                 None => Err(ArgumentError::Unknown),
             };

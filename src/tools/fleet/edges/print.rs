@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use super::{drawing, report::Edge};
 use crate::{
-    core::model::named_enum,
+    core::model::UnknownName,
     tools::output::{self, PLAIN, RED, Row, or_dash},
 };
 
@@ -14,13 +14,14 @@ const HEADER: [&str; 12] = [
 ];
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
-named_enum! {
-    EdgesFormat {
-        Table = "table",
-        Json = "json",
-        Dot = "dot",
-        Mermaid = "mermaid",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
+pub enum EdgesFormat {
+    Table,
+    Json,
+    Dot,
+    Mermaid,
 }
 
 pub fn once(edges: &[Edge], format: EdgesFormat) -> io::Result<()> {

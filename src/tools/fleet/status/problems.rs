@@ -9,7 +9,7 @@ use super::{
     workload::WorkloadStatus,
 };
 use crate::{
-    core::model::{MeshMode, RedirectFeature, named_enum, parse_port},
+    core::model::{MeshMode, RedirectFeature, parse_port},
     inject::{annotations::INJECT_LABEL, namespace::Namespace, redirect::effect_if_missing},
     tools::cluster::{Injection, PodInfo, ServiceInfo},
 };
@@ -22,21 +22,22 @@ const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
 const REDIRECT: &str = "portwise.io/redirect";
 const RECREATE: &str = "Recreate the pods, for example with kubectl rollout restart";
 
-named_enum! {
-    /// Programs match on these names, so none is ever changed.
-    ProblemCode {
-        NoController = "no-controller",
-        ControllerDown = "controller-down",
-        CaEnds = "ca-ends",
-        PodSecurity = "pod-security",
-        UnmeshedPods = "unmeshed-pods",
-        UnsupportedSidecar = "unsupported-sidecar",
-        NoAnswer = "no-answer",
-        StaleDiscovery = "stale-discovery",
-        NeedsRestart = "needs-restart",
-        ExposedStrictPort = "exposed-strict-port",
-        NoSocketMatch = "no-socket-match",
-    }
+/// Programs match on these names, so none is ever changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum ProblemCode {
+    NoController,
+    ControllerDown,
+    CaEnds,
+    PodSecurity,
+    UnmeshedPods,
+    UnsupportedSidecar,
+    NoAnswer,
+    StaleDiscovery,
+    NeedsRestart,
+    ExposedStrictPort,
+    NoSocketMatch,
 }
 
 #[derive(Serialize)]
