@@ -1,4 +1,4 @@
-# Redis and a client of it, with one mistake. docs/tutorial.md finds and mends it.
+# Redis and a client of it, with one mistake. docs/tutorial.md finds and fixes it.
 apiVersion: v1
 kind: Service
 metadata: {name: cache}

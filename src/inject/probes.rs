@@ -3,8 +3,6 @@
 
 use serde_json::{Map, Value, json};
 
-use strum::VariantArray;
-
 use super::{annotations::PodSettings, json};
 use crate::core::{
     config::probe::{Action, Probe, ROUTE},

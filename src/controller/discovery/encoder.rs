@@ -129,7 +129,7 @@ impl Encoder {
         }
         self.warn(address, "the slices");
         kept.objects
-            .retain(|object| matches!(object, Object::Member(_)));
+            .retain(|object| matches!(object, Object::Workload(_)));
         self.within(MAX_SERVER_MESSAGE_SIZE, address, &kept)
     }
 

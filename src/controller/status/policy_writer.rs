@@ -48,7 +48,7 @@ impl<'a> PolicyWriter<'a> {
     pub fn changed(&self, catalog: &Catalog, change: &Change) {
         let objects = change.removed.iter().chain(&change.added);
         let relevant =
-            objects.filter(|object| matches!(object, Object::Policy(_) | Object::Member(_)));
+            objects.filter(|object| matches!(object, Object::Policy(_) | Object::Workload(_)));
         let namespaces = relevant.map(|object| &object.name().namespace);
         let with_policies = namespaces.filter(|name| catalog.policies_in(name).next().is_some());
         lock(&self.due).extend(with_policies.cloned());

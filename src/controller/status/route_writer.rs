@@ -82,7 +82,7 @@ impl<'a> RouteWriter<'a> {
                 }
                 Object::Service(service) => vec![&service.name],
                 Object::Slice(slice) => Vec::from_iter(&slice.service),
-                Object::Member(_) | Object::Policy(_) => continue,
+                Object::Workload(_) | Object::Policy(_) => continue,
             };
             let routes = services
                 .into_iter()

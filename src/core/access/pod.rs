@@ -29,18 +29,9 @@ pub struct PodProfile {
 }
 
 /// Why a pod does not enforce its policies, or not on all that comes in.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    serde::Serialize,
-    serde::Deserialize,
-    strum::IntoStaticStr,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(serde::Serialize, serde::Deserialize)]
+#[derive(strum::IntoStaticStr)]
 #[strum(const_into_str)]
 pub enum Gap {
     NoSidecar,

@@ -32,19 +32,9 @@ pub struct AccessPolicy {
 }
 
 /// What becomes of a call that no rule admits.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    serde::Serialize,
-    serde::Deserialize,
-    strum::EnumString,
-    strum::VariantNames,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(serde::Serialize, serde::Deserialize)]
+#[derive(strum::EnumString, strum::VariantNames)]
 #[strum(ascii_case_insensitive)]
 #[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
 pub enum PolicyMode {
@@ -63,7 +53,17 @@ pub struct Rule {
 }
 
 /// The callers that one item of a rule's `from` names.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize
+)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub enum Source {
     /// Whoever proves this identity.

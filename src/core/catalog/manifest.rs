@@ -99,7 +99,7 @@ impl Manifest {
             && let Ok(name) = self.name(node)
             && let Some(workload) = Workload::read(name, node)
         {
-            self.objects.push(Object::Member(workload.into()));
+            self.objects.push(Object::Workload(workload.into()));
         }
     }
 

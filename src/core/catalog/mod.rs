@@ -14,6 +14,7 @@ mod mesh_settings;
 mod name;
 mod objects;
 mod owner;
+mod peers;
 mod policies;
 pub mod route_filter;
 pub(crate) mod route_manifest;

@@ -15,7 +15,7 @@ pub enum Object {
     Service(Arc<Service>),
     Slice(Arc<Slice>),
     Route(Arc<HttpRoute>),
-    Member(Arc<Workload>),
+    Workload(Arc<Workload>),
     /// No view has a policy. The controller sends a pod's policies in a message of their own.
     Policy(Arc<AccessPolicy>),
 }
@@ -26,7 +26,7 @@ impl Object {
             Self::Service(service) => &service.name,
             Self::Slice(slice) => &slice.name,
             Self::Route(route) => &route.name,
-            Self::Member(workload) => &workload.name,
+            Self::Workload(workload) => &workload.name,
             Self::Policy(policy) => &policy.name,
         }
     }
@@ -35,7 +35,7 @@ impl Object {
         match self {
             Self::Service(service) => &service.ports,
             Self::Slice(slice) => &slice.ports,
-            Self::Route(_) | Self::Member(_) | Self::Policy(_) => &[],
+            Self::Route(_) | Self::Workload(_) | Self::Policy(_) => &[],
         }
     }
 }

@@ -63,7 +63,7 @@ impl Catalog {
         let mut touched = BTreeSet::new();
         for object in change.removed.iter().chain(&change.added) {
             match object {
-                Object::Member(pod) => touched.extend([&pod.name]),
+                Object::Workload(pod) => touched.extend([&pod.name]),
                 Object::Policy(policy) => {
                     let pods = self.pods_in(&policy.name.namespace);
                     let selected = pods.filter(|(_, profile)| policy.selects(&profile.labels));

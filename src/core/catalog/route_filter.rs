@@ -131,17 +131,13 @@ pub struct Redirect {
     pub status: u16,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
     strum::Display,
     strum::EnumString,
     strum::IntoStaticStr,
     strum::VariantArray,
-    strum::VariantNames,
+    strum::VariantNames
 )]
 #[strum(serialize_all = "kebab-case", const_into_str, ascii_case_insensitive)]
 #[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]

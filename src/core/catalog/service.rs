@@ -9,21 +9,13 @@ use crate::core::model::UnknownName;
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
 /// The kinds of object that can declare a protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(serde::Serialize, serde::Deserialize)]
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    serde::Serialize,
-    serde::Deserialize,
     strum::Display,
     strum::EnumString,
     strum::IntoStaticStr,
-    strum::VariantNames,
+    strum::VariantNames
 )]
 #[strum(const_into_str, ascii_case_insensitive)]
 #[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]

@@ -70,7 +70,7 @@ impl Catalog {
                     push(&mut self.routes, service.clone(), route.clone());
                 }
             }
-            Object::Member(workload) => {
+            Object::Workload(workload) => {
                 for ip in &workload.ips {
                     push(&mut self.workloads, *ip, workload.clone());
                 }
@@ -115,7 +115,7 @@ impl Catalog {
                     });
                 }
             }
-            Object::Member(workload) => {
+            Object::Workload(workload) => {
                 let is_other = |other: &_| !Arc::ptr_eq(other, workload);
                 for ip in &workload.ips {
                     retain(&mut self.workloads, *ip, is_other);

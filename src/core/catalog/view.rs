@@ -74,7 +74,7 @@ impl Catalog {
         }
         let ips: BTreeSet<_> = endpoints().map(|endpoint| endpoint.address).collect();
         let workloads = ips.into_iter().filter_map(|ip| self.workload_at(ip));
-        objects.extend(workloads.cloned().map(Object::Member));
+        objects.extend(workloads.cloned().map(Object::Workload));
         AddressView {
             objects,
             has_endpoints: true,
@@ -116,7 +116,7 @@ impl Catalog {
             );
         }
         if let Some(workload) = self.workload_at(ip) {
-            objects.push(Object::Member(workload.clone()));
+            objects.push(Object::Workload(workload.clone()));
         }
         AddressView {
             objects,
@@ -137,7 +137,7 @@ impl Catalog {
                 }
                 Object::Slice(slice) => touched.extend(slice.addresses()),
                 Object::Route(_) | Object::Policy(_) => {}
-                Object::Member(workload) => touched.extend(&workload.ips),
+                Object::Workload(workload) => touched.extend(&workload.ips),
             }
         }
         for name in self.services_touched_by(change) {
@@ -157,7 +157,7 @@ impl Catalog {
                 Object::Service(service) => services.extend([&service.name]),
                 Object::Slice(slice) => services.extend(&slice.service),
                 Object::Route(route) => parents.extend(&route.parents),
-                Object::Member(workload) => pod_ips.extend(workload.ips.iter()),
+                Object::Workload(workload) => pod_ips.extend(workload.ips.iter()),
                 Object::Policy(_) => {}
             }
         }
@@ -176,7 +176,7 @@ impl AddressView {
     pub fn without_endpoints(self) -> Self {
         let strip = |object| match object {
             Object::Slice(slice) => Some(slice.with_endpoints(Vec::new())),
-            Object::Member(_) | Object::Policy(_) => None,
+            Object::Workload(_) | Object::Policy(_) => None,
             Object::Service(_) | Object::Route(_) => Some(object),
         };
         Self {

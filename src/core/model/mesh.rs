@@ -5,24 +5,16 @@ use std::{fmt, sync::Arc};
 use super::UnknownName;
 
 /// A sidecar's part in mutual TLS.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    serde::Serialize,
-    serde::Deserialize,
     strum::Display,
     strum::EnumString,
     strum::IntoStaticStr,
     strum::VariantArray,
-    strum::VariantNames,
+    strum::VariantNames
 )]
-#[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case", const_into_str, ascii_case_insensitive)]
 #[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
 pub enum MeshMode {
@@ -33,7 +25,8 @@ pub enum MeshMode {
 }
 
 /// Why a hop has no mutual TLS.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(strum::Display, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum Plaintext {
     #[strum(serialize = "mtls-off")]
@@ -49,16 +42,12 @@ pub enum Plaintext {
 }
 
 /// A version of the PROXY protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
     strum::Display,
     strum::EnumString,
     strum::VariantArray,
-    strum::VariantNames,
+    strum::VariantNames
 )]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
 #[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]

@@ -33,7 +33,8 @@ pub struct Unresolved {
 }
 
 /// Gateway API's reasons for `ResolvedRefs: False`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(strum::IntoStaticStr)]
 #[strum(const_into_str)]
 pub enum RefReason {
     InvalidKind,

@@ -92,7 +92,8 @@ pub struct Detached {
 }
 
 /// Gateway API's reasons for `Accepted: False`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(strum::IntoStaticStr)]
 #[strum(const_into_str)]
 pub enum ParentReason {
     NoMatchingParent,

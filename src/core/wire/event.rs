@@ -44,7 +44,8 @@ pub enum Event {
 }
 
 /// The kind of a WebSocket message or control frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum MessageKind {
     Text,

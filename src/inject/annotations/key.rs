@@ -13,19 +13,13 @@ pub const INJECT_LABEL: &str = "portwise.io/inject";
 const RESERVED: [&str; 3] = [INJECT_LABEL, sidecar::RECEIPT, sidecar::CA];
 
 /// The name of a setting's annotation, without [`PREFIX`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
     strum::Display,
     strum::EnumString,
     strum::IntoStaticStr,
     strum::VariantArray,
-    strum::VariantNames,
+    strum::VariantNames
 )]
 #[strum(serialize_all = "kebab-case", const_into_str, ascii_case_insensitive)]
 #[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]

@@ -130,7 +130,7 @@ impl Authorizer {
     }
 
     /// Authorizes a call to the pod that has the address `pod`.
-    pub fn rule(&self, pod: IpAddr, call: &Call) -> Authorization {
+    pub fn authorize(&self, pod: IpAddr, call: &Call) -> Authorization {
         let table = match &self.tables {
             Tables::Pushed(table) => table.load_full(),
             Tables::Local(tables) => tables.get(pod.to_canonical(), self.mode()),
@@ -232,7 +232,7 @@ impl Authorizer {
         let mut by_address = lock(&tables.by_address);
         let concerns_us = |object: &Object| match object {
             Object::Policy(_) => true,
-            Object::Member(pod) => pod.ips.iter().any(|ip| by_address.contains_key(ip)),
+            Object::Workload(pod) => pod.ips.iter().any(|ip| by_address.contains_key(ip)),
             Object::Service(_) | Object::Slice(_) | Object::Route(_) => false,
         };
         if change.removed.iter().chain(&change.added).any(concerns_us) {

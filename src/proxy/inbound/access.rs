@@ -39,7 +39,7 @@ impl<'a> AccessWatch<'a> {
     }
 
     pub fn authorize(&self) -> Authorization {
-        self.authorizer.rule(self.pod, &self.call)
+        self.authorizer.authorize(self.pod, &self.call)
     }
 
     /// Records a decision, and fails if it denies the connection.

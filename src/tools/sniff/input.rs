@@ -30,7 +30,8 @@ use crate::{
 const HEAD_SIZE: usize = 4 << 20;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b\x08";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
 #[strum(parse_err_ty = UnknownName, parse_err_fn = UnknownName::of::<Self>)]
 pub enum InputFormat {

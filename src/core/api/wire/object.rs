@@ -56,7 +56,7 @@ impl Object {
             catalog::Object::Service(service) => Some(Self::Service(service.as_ref().into())),
             catalog::Object::Slice(slice) => Some(Self::Slice(slice.as_ref().into())),
             catalog::Object::Route(route) => Some(Self::Route(route.as_ref().into())),
-            catalog::Object::Member(workload) => Some(Self::Workload(workload.as_ref().into())),
+            catalog::Object::Workload(workload) => Some(Self::Workload(workload.as_ref().into())),
             catalog::Object::Policy(_) => None,
         }
     }
@@ -97,6 +97,6 @@ fn decode(json: &Value) -> Result<catalog::Object, DecodeError> {
         Object::Service(service) => catalog::Object::Service(Arc::new(service.into())),
         Object::Slice(slice) => catalog::Object::Slice(Arc::new(slice.into())),
         Object::Route(route) => catalog::Object::Route(Arc::new(route.try_into()?)),
-        Object::Workload(workload) => catalog::Object::Member(Arc::new(workload.into())),
+        Object::Workload(workload) => catalog::Object::Workload(Arc::new(workload.into())),
     })
 }

@@ -40,9 +40,8 @@ pub struct ProxyArgs {
 }
 
 /// The flag for each field of [`ProxyArgs`].
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr, strum::VariantArray,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(strum::Display, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum ProxyFlag {
     Controller,

@@ -23,8 +23,10 @@ const REDIRECT: &str = "portwise.io/redirect";
 const RECREATE: &str = "Recreate the pods, for example with kubectl rollout restart";
 
 /// Programs match on these names, so none is ever changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
+#[derive(strum::Display)]
 #[strum(serialize_all = "kebab-case")]
 pub enum ProblemCode {
     NoController,
