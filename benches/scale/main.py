@@ -111,11 +111,11 @@ def measure_watch() -> None:
                 costs[it].append((it.microseconds() - spent) / UPDATES)
         ratio = statistics.median(b / a for a, b in zip(*costs.values(), strict=True))
         row("`--kubernetes`: CPU for one slice update", f"{statistics.median(costs[many]):.0f} µs")
-        row("That, as a ratio to the same with 500 Services", f"{ratio:.2f}")
+        row("CPU time per update with 5,000 Services ÷ with 500 Services", f"{ratio:.2f}")
         row("`--kubernetes`: peak RSS", f"{mebibytes(many.pid):.1f} MiB")
         for _ in range(RELISTS):
             many.relist()
-        row(f"That, after {RELISTS} relists", f"{mebibytes(many.pid):.1f} MiB")
+        row(f"`--kubernetes`: peak RSS after {RELISTS} relists", f"{mebibytes(many.pid):.1f} MiB")
 
 
 def process_of(program: str, argument: str) -> int:
@@ -149,8 +149,14 @@ def measure_sidecar() -> None:
     run(*inside, "python3", "-c", TRAFFIC, *(objects.cluster_ip(it) for it in range(USED)))
     scrape = *inside, "curl", "-fs", "http://localhost:4190/metrics"
     until(lambda: metric(run(*scrape), "discovery_subscriptions") > USED)
-    row(f"That, after {USED} Services and 4,000 connections", f"{mebibytes(pid):.1f} MiB")
-    row("Of that, its own pages", f"{mebibytes(pid, 'RssAnon'):.1f} MiB")
+    row(
+        f"Injected sidecar: peak RSS after {USED} Services and 4,000 connections",
+        f"{mebibytes(pid):.1f} MiB",
+    )
+    row(
+        "Injected sidecar: anonymous RSS after the same load",
+        f"{mebibytes(pid, 'RssAnon'):.1f} MiB",
+    )
     row("Of that, pages that a node's sidecars share", f"{mebibytes(pid, 'RssFile'):.1f} MiB")
 
 
@@ -202,7 +208,10 @@ def measure_controller(kubeconfig: Path) -> None:
         for name, share in ("p50", 0.5), ("p99", 0.99):
             delay = delays[int(len(delays) * share)] * 1000
             row(f"From a change to each of 1,000 sidecars: {name}", f"{delay:.0f} ms")
-        row("That controller's peak RSS, with 50,000 Pods", f"{mebibytes(process.pid):.0f} MiB")
+        row(
+            "Controller: peak RSS with 50,000 Pods and 1,000 sidecars",
+            f"{mebibytes(process.pid):.0f} MiB",
+        )
 
 
 def main() -> None:
