@@ -62,7 +62,7 @@ fn play(port: PortHandling, on_mismatch: OnMismatch, turns: &Turns, piece: usize
             }
         }
     }
-    if turns.len() % 3 == 0 && inspector.unfinished_head().is_some() {
+    if turns.len().is_multiple_of(3) && inspector.unfinished_head().is_some() {
         inspector.head_timed_out(cx);
     }
     inspector.closed(Side::Client, cx);

@@ -148,6 +148,7 @@ impl InjectedFlags {
                 credentials: self.credentials,
                 pod_ips: self.pod_ips,
             });
+            // Only injection sets the variable, and an injected sidecar always has a controller.
             config.injected = EnvSettings::read(env::var(SETTINGS_VARIABLE).ok().as_deref())?;
         }
         Ok(())

@@ -293,3 +293,10 @@ def test_a_misspelt_default_is_refused_before_anything_is_installed():
     )
     assert '"log-levle" is not one of' in refusal.stderr
     run("helm", "template", CHART, "--set", "sidecar.defaults.Log-Level=warn")
+
+
+def test_an_empty_value_has_its_default_and_a_missing_one_is_refused():
+    rendered = run("helm", "template", CHART, "--set", "mesh.trustDomain=").stdout
+    assert "--trust-domain=cluster.local\n" in rendered
+    refusal = run("helm", "template", CHART, "--set", "controller.port=null", check=False)
+    assert refusal.returncode != 0 and "port" in refusal.stderr

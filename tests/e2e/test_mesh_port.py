@@ -89,6 +89,20 @@ def test_the_server_holds_a_client_to_the_ports_that_it_has_reached(
     assert tunnel_with_no_knock(pair, host, 8) == "refused"
 
 
+def test_a_pods_own_nat_rule_for_udp_does_not_stand_in_for_a_knock(
+    stack: contextlib.ExitStack,
+) -> None:
+    pair = Pair(stack)
+    pair.server.chain("nat hook output priority -100", "meta l4proto udp redirect to :5353")
+    pair.inject()
+    pair.client.run(PORTWISE, "redirect", "--remove")
+    host = SERVER["ipv4"]
+    pair.client.say(host, 7)
+    assert tunnel_with_no_knock(pair, host, 8) == NO_KNOCK
+    pair.client.say(host, 8)
+    assert tunnel_with_no_knock(pair, host, 8) == OPEN
+
+
 @pytest.mark.parametrize(("access", "answer"), [("open", "ruok"), ("knock", "reset")])
 def test_the_mesh_port_alone_serves_only_if_it_is_open(
     stack: contextlib.ExitStack, access: str, answer: str

@@ -1,6 +1,6 @@
 //! The format of `tests/data/conversations/*.yaml`, and a player for it.
 
-use std::{net::SocketAddr, thread, time::Duration};
+use std::{io::Read, net::SocketAddr, thread, time::Duration};
 
 use portwise::model::{Fault, Handling, Side, Sides};
 use serde::Deserialize;
@@ -163,10 +163,14 @@ impl Conversation {
                 Step::Server(bytes) => pass(&mut ends, Side::Server, &[], &bytes.render(), dribble),
                 Step::Refused(status) if route == Route::Declared => {
                     self.check_refusal(*status, &String::from_utf8(ends.client.rest()).unwrap());
+                    let mut received = Vec::new();
+                    let end = ends.server.read_to_end(&mut received);
                     assert!(
-                        droppable.starts_with(&ends.server.rest()),
+                        droppable.starts_with(&received),
                         "the backend got bad bytes"
                     );
+                    // A body that is cut short must not look whole.
+                    assert_eq!(end.is_err(), self.fault.unwrap().is_in_body(), "{end:?}");
                     return address;
                 }
                 Step::Refused(_) => {}

@@ -67,6 +67,14 @@ pub enum Fault {
 }
 
 impl Fault {
+    /// Whether the fault lies in the body of an HTTP/1 message, whose head may have been passed on.
+    pub fn is_in_body(self) -> bool {
+        matches!(
+            self,
+            Self::Chunk | Self::ChunkLineSize | Self::Trailer | Self::TrailerSize
+        )
+    }
+
     /// The cause in words, with the config key where a limit was passed.
     pub fn explanation(self) -> &'static str {
         match self {

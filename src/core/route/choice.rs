@@ -1,4 +1,4 @@
-//! Compares endpoints by their [snapshot](LoadSnapshot).
+//! Compares endpoints by [snapshots](LoadSnapshot) of their load.
 //!
 //! Endpoints take turns, as in round robin. One loses its turn only to another that is less busy,
 //! clearly quicker or clearly healthier, and one that keeps losing gets a probe now and then.

@@ -37,7 +37,7 @@ pub enum PortsError {
     #[error(transparent)]
     SecretName(#[from] NameError),
     #[error(transparent)]
-    InjectorConfig(PortSettingsError),
+    Settings(PortSettingsError),
 }
 
 /// Reads one port from each line, or from between semicolons, and adds the Secrets that the ports
@@ -104,7 +104,7 @@ impl From<PortSettingsError> for PortsError {
             // One Secret gives both the certificate and the key, so only the backend's pair can be
             // incomplete.
             PortSettingsError::Unpaired { .. } => Self::UnpairedBackend,
-            other => Self::InjectorConfig(other),
+            other => Self::Settings(other),
         }
     }
 }

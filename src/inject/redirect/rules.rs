@@ -32,7 +32,7 @@ pub struct Rules {
     pub skip_outbound_cidrs: Vec<IpNet>,
 }
 
-/// InjectorConfig of the redirect that do not go together.
+/// Settings of the redirect that do not go together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RulesError {
     #[error("--inbound-port and --outbound-port must differ")]

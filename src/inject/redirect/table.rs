@@ -5,11 +5,7 @@ use std::{fmt::Write, mem, ops::RangeInclusive};
 use ipnet::IpNet;
 
 use super::rules::Rules;
-use crate::core::model::{
-    RedirectFeature,
-    mark::{Mark, RULE_PROBE_ADDRESS},
-    show_port_range,
-};
+use crate::core::model::{RedirectFeature, mark::Mark, show_port_range};
 
 pub const SYN: &str = "tcp flags & (syn | ack) == syn";
 pub const SYN_ACK: &str = "tcp flags & (syn | ack) == syn | ack";
@@ -118,12 +114,10 @@ impl<'a> Table<'a> {
 
     /// Matches the rule probes for `mark`: the datagrams with which the proxy asks the rules a
     /// question. Dropping one makes its send fail, which is the answer.
+    ///
+    /// The match ignores a probe's destination, since a NAT rule of the pod's own may change that.
     pub fn rule_probe(&self, mark: Mark) -> String {
-        format!(
-            "{} udp dport {}",
-            self.marked(mark),
-            RULE_PROBE_ADDRESS.port()
-        )
+        format!("{} meta l4proto udp", self.marked(mark))
     }
 
     /// The verdict that turns an inbound SYN away.

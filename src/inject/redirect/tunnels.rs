@@ -113,8 +113,7 @@ impl Table<'_> {
 
     /// The rule that records an inbound SYN as a knock, if knocks are needed.
     ///
-    /// A marked tunnel is no knock. A client whose marks arrive thus finds the mesh port closed,
-    /// and keeps to the application's port even after a lost SYN.
+    /// A marked tunnel is no knock, since its client has no need of the mesh port.
     pub fn record_knock(&self) -> Option<String> {
         if !self.has(RedirectFeature::Knocks) {
             return None;

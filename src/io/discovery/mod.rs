@@ -65,6 +65,8 @@ impl Discovery {
         self.has_current_policies.load(SeqCst) && self.latest.load().is_some()
     }
 
+    /// Only one watch may set this. Its one reader is the controller, which watches all namespaces
+    /// at once.
     pub fn set_current_policies(&self, is_current: bool) {
         self.has_current_policies.store(is_current, SeqCst);
     }

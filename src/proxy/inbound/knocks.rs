@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     core::{
-        config::Config,
+        config::{Config, sidecar_spec::MeshPortAccess},
         model::{CloseCause, ConnectError, knock, mark::Mark},
     },
     io::net::RuleProbe,
@@ -25,6 +25,8 @@ pub struct Knocks {
     rule_probe: Option<RuleProbe>,
     /// Whether the proxy takes redirected connections, and so may have rules that ask for knocks.
     has_redirect: bool,
+    /// Whether injection has said that the mesh port is open, so that the rules need not be asked.
+    is_mesh_port_open: bool,
 }
 
 impl Knocks {
@@ -37,6 +39,7 @@ impl Knocks {
         Self {
             rule_probe,
             has_redirect: config.inbound.is_some(),
+            is_mesh_port_open: matches!(&config.injected, Some(env) if env.mesh_port_access == MeshPortAccess::Open),
         }
     }
 
@@ -44,7 +47,7 @@ impl Knocks {
     /// it has not.
     pub fn has_arrived(&self, client: IpAddr, target: SocketAddr) -> bool {
         let is_from_this_pod = client.is_loopback() || client == target.ip();
-        if is_from_this_pod {
+        if is_from_this_pod || self.is_mesh_port_open {
             return true;
         }
         let Some(rule_probe) = &self.rule_probe else {
@@ -68,5 +71,31 @@ impl Knocks {
             sleep(POLL_INTERVAL).await;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::core::config::sidecar_spec::EnvSettings;
+
+    #[test]
+    fn where_the_rules_cannot_be_asked_only_an_open_mesh_port_takes_a_tunnel() {
+        let client = [10, 0, 0, 1].into();
+        let target = ([10, 0, 0, 2], 5432).into();
+        for (more, is_admitted) in [("", true), (r#", "needsKnock": true"#, false)] {
+            let text =
+                format!(r#"{{"version": 1, "hasControllerCa": true, "meshPort": "open"{more}}}"#);
+            let config = Config {
+                inbound: Some(4143),
+                injected: EnvSettings::read(Some(&text)).unwrap(),
+                ..Config::default()
+            };
+            let knocks = Knocks {
+                rule_probe: None,
+                ..Knocks::new(&config)
+            };
+            assert_eq!(knocks.has_arrived(client, target), is_admitted);
+        }
     }
 }

@@ -105,8 +105,9 @@ impl InboundTunnel {
 
     /// Waits for the client's next `Open`, after the last connection has ended.
     ///
-    /// Returns `None`, so that the tunnel is closed, if the port differs, the tunnel has expired
-    /// or there is no room. The client then dials again, and any refusal of that is recorded.
+    /// Returns `None`, so that the tunnel is closed, if the port differs, the reuse window has
+    /// closed, the knock has expired, the proxy drains or there is no room. The client then dials
+    /// again, and any refusal of that is recorded.
     pub async fn next_connection(
         &self,
         inbound: &Inbound,

@@ -139,6 +139,14 @@ impl<H: ExchangeHooks> Pump<'_, '_, '_, H> {
         if let Some(answer) = answer {
             client.enqueue(answer.as_bytes().into());
         }
+        if let Refusal::BadRequest { fault, .. } = refusal
+            && fault.is_in_body()
+            && let Some(server) = self.socket(Side::Server)
+        {
+            // The server may take a FIN for the end of the body, and run half a request.
+            server.reset_on_close();
+            self.legs.server = None;
+        }
         self.hang_up(cause).await;
     }
 

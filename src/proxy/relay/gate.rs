@@ -45,14 +45,14 @@ impl<H: ExchangeHooks> Relay<'_, '_, H> {
 
     /// Answers the held request with `response`. The relay must then go on with no upstream until
     /// its next pause, so that the request's body goes nowhere.
-    pub fn reply(&mut self, request: PendingRequest, release: Release, response: &[u8]) {
+    pub fn answer_held(&mut self, request: PendingRequest, release: Release, response: &[u8]) {
         self.release(release);
         self.flows.client.commit(None, &mut self.watcher);
-        self.answer(request, response);
+        self.answer_forwarded(request, response);
     }
 
     /// Answers a request that has been forwarded, and has lost its upstream.
-    pub fn answer(&mut self, request: PendingRequest, response: &[u8]) {
+    pub fn answer_forwarded(&mut self, request: PendingRequest, response: &[u8]) {
         self.flows.server.inject(response, &mut self.watcher);
         if request.is_last {
             self.close();
@@ -146,7 +146,7 @@ mod tests {
                 relay.forward(request, release, None, &server);
                 upstream = Some(&server);
             } else {
-                relay.reply(request, release, FORBIDDEN.as_bytes());
+                relay.answer_held(request, release, FORBIDDEN.as_bytes());
                 upstream = None;
             }
         }

@@ -60,7 +60,7 @@ struct HeadTimer {
 
 /// Why a relay has come back before the connection's end.
 pub enum Pause {
-    /// A request is held, to be [forwarded](Relay::forward) or [answered](Relay::reply).
+    /// A request is held, to be [forwarded](Relay::forward) or [answered](Relay::answer_held).
     Request(PendingRequest),
     /// The upstream has closed while it owed nothing, or has been idle for too long.
     IdleClosed,

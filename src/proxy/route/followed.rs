@@ -71,8 +71,9 @@ impl FollowedRequest {
             .map(|()| self.attempts.timeout_error())
     }
 
-    /// Returns when to try again after an attempt's `end`, if at all.
-    pub fn retry_at(
+    /// Decides whether to try again after an attempt's `end`, and returns when. A retry is charged
+    /// to the budget, and the outcome is counted.
+    pub fn decide_retry(
         &mut self,
         end: AttemptEnd,
         client: impl FnOnce() -> ClientState,

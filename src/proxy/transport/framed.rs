@@ -66,6 +66,7 @@ impl FramedTunnel {
             .ok_or(ErrorKind::ResourceBusy)?;
         self.tls.send(&[&open])?;
         self.until(|channel| match channel.stage() {
+            // A short connection can open and end within one read.
             Stage::Open | Stage::Over => Some(Reply::Open),
             Stage::Refused(reply) => Some(reply),
             Stage::New | Stage::Asked { .. } | Stage::Connecting => None,

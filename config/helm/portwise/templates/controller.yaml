@@ -61,9 +61,9 @@ spec:
             {{- if .Values.mesh.existingSecret }}
             - --supplied-mesh-ca
             {{- end }}
-            - --trust-domain={{ .Values.mesh.trustDomain }}
-            - --identity-lifetime={{ .Values.mesh.identityLifetime }}
-            - --rotation-timeout={{ .Values.mesh.rotationTimeout }}
+            - --trust-domain={{ .Values.mesh.trustDomain | default "cluster.local" }}
+            - --identity-lifetime={{ .Values.mesh.identityLifetime | default "24h" }}
+            - --rotation-timeout={{ .Values.mesh.rotationTimeout | default "10m" }}
             {{- with .Values.mesh.clusterRanges }}
             - {{ printf "--cluster-ranges=%s" (join "," .) | quote }}
             {{- end }}

@@ -10,8 +10,9 @@
 //! 4. The catalog and the tools read the spec back from the pod with [`SidecarSpec::read`], and the
 //!    CNI agent reads the redirect's part.
 //!
-//! A running pod's annotations can be edited, to no effect on its sidecar. Its containers'
-//! arguments and environment cannot, which is why those are what is read back.
+//! A running pod's annotations can be edited, but that changes none of these settings. Its
+//! containers' arguments and environment cannot, which is why those are what is read back. Only the
+//! controller's CA and the pod's guards reach a running sidecar from annotations, as files.
 //!
 //! During an upgrade or a rollback, the writer and the reader are of different releases. An image
 //! refuses a flag that it does not know, so a new setting goes into [`EnvSettings`].

@@ -72,7 +72,7 @@ impl<'a> H1Session<'a, '_, '_> {
         let mut followed = planned.plan.followed.as_deref_mut();
         let mut opened = self.dial(connecting, followed.as_deref_mut()).await?;
         if let (Err(error), Some(followed)) = (&opened, followed)
-            && let Some(at) = self.retry_at(error, followed)
+            && let Some(at) = self.decide_retry(error, followed)
         {
             opened = self.retry(at, followed).await?;
         }
@@ -92,7 +92,7 @@ impl<'a> H1Session<'a, '_, '_> {
             return Ok(());
         };
         if let Some(conn) = self.pool.current() {
-            exchange.rule.tried.push(conn.endpoint().address);
+            exchange.followed.tried.push(conn.endpoint().address);
             // A server may take a FIN for the end of a body.
             if !self.relay.has_whole_request() || !conn.leg().is_flushed() {
                 conn.leg().socket.reset_on_close();
@@ -100,7 +100,7 @@ impl<'a> H1Session<'a, '_, '_> {
         }
         self.pool.close_current();
         let opened = match exchange.interruption.take() {
-            Some(Interruption::RetryAt(at)) => self.retry(at, &mut exchange.rule).await?,
+            Some(Interruption::RetryAt(at)) => self.retry(at, &mut exchange.followed).await?,
             Some(Interruption::Answer(error)) => Err(error),
             Some(Interruption::Close) | None => {
                 self.relay.close();
@@ -108,10 +108,10 @@ impl<'a> H1Session<'a, '_, '_> {
             }
         };
         if let Err(error) = opened {
-            let response = error_response(error, Some(&exchange.rule));
+            let response = error_response(error, Some(&exchange.followed));
             let bytes = self.record_response(exchange.request, &response);
             self.relay.hooks().reroute(None);
-            self.relay.answer(exchange.request, &bytes);
+            self.relay.answer_forwarded(exchange.request, &bytes);
         } else if let Some(conn) = use_current(&mut self.pool, &mut self.relay) {
             conn.leg().enqueue(exchange.rewind().into());
             let hooks = self.relay.hooks();
@@ -143,7 +143,7 @@ impl<'a> H1Session<'a, '_, '_> {
                 }
                 return Ok(still_waits);
             };
-            match self.retry_at(&error, followed) {
+            match self.decide_retry(&error, followed) {
                 Some(next) => at = next,
                 None => return Ok(Err(error)),
             }
@@ -170,14 +170,18 @@ impl<'a> H1Session<'a, '_, '_> {
             .await
     }
 
-    fn retry_at(&mut self, error: &LocalError, followed: &mut FollowedRequest) -> Option<Instant> {
+    fn decide_retry(
+        &mut self,
+        error: &LocalError,
+        followed: &mut FollowedRequest,
+    ) -> Option<Instant> {
         let client = self.relay.hooks().client;
         let end = AttemptEnd::NoResponse(error.cause);
-        followed.retry_at(end, || client.state(), self.relay.recorder())
+        followed.decide_retry(end, || client.state(), self.relay.recorder())
     }
 
     /// Fails if the client has closed. A client that has only half-closed is sent the error.
-    fn check_client(&mut self) -> Opened {
+    fn check_client(&mut self) -> Result<(), LocalError> {
         if self.relay.hooks().client.state() != ClientState::Gone {
             return Ok(());
         }

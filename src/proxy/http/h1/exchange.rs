@@ -28,7 +28,7 @@ use crate::{
 };
 
 pub struct FollowedExchange {
-    pub rule: Box<FollowedRequest>,
+    pub followed: Box<FollowedRequest>,
     pub request: PendingRequest,
     /// What has been sent of the request, for as long as it may be needed.
     kept: Option<KeptBytes>,
@@ -50,23 +50,23 @@ impl FollowedExchange {
     /// `head_length` is that of the head as it is sent, and `head_limit` the most that a response's
     /// head may have.
     pub fn new(
-        mut rule: Box<FollowedRequest>,
+        mut followed: Box<FollowedRequest>,
         request: PendingRequest,
         head_length: usize,
         head_limit: usize,
     ) -> Self {
         // What follows an offer is no body, and an NTLM handshake belongs to its connection.
         if request.offers_switch || request.affinity.authenticates {
-            rule.attempts.forbid_retries();
-            rule.mirrors.clear();
+            followed.attempts.forbid_retries();
+            followed.mirrors.clear();
         }
-        let is_retriable = rule.attempts.is_retriable();
+        let is_retriable = followed.attempts.is_retriable();
         let mut kept = None;
-        if is_retriable || !rule.mirrors.is_empty() {
+        if is_retriable || !followed.mirrors.is_empty() {
             kept = Some(KeptBytes::new(head_length));
         }
         let mut held = None;
-        if is_retriable || rule.response_filter.is_some() {
+        if is_retriable || followed.response_filter.is_some() {
             held = Some(HeldResponse::default());
         }
         Self {
@@ -74,7 +74,7 @@ impl FollowedExchange {
             held,
             head_limit,
             interruption: None,
-            rule,
+            followed,
             request,
         }
     }
@@ -85,7 +85,7 @@ impl FollowedExchange {
 
     /// Whether the client may be holding its body back for the server's 100.
     pub fn awaits_continue(&self) -> bool {
-        self.request.expects_continue && !self.rule.attempts.has_continued()
+        self.request.expects_continue && !self.followed.attempts.has_continued()
     }
 
     /// Takes note of bytes of the request that have been cleared.
@@ -93,11 +93,11 @@ impl FollowedExchange {
         let Some(kept) = &mut self.kept else { return };
         let has_room = kept.add(bytes);
         if !has_room {
-            self.rule.attempts.forbid_retries();
-            self.rule.mirrors.clear();
-        } else if is_whole && !self.rule.mirrors.is_empty() {
+            self.followed.attempts.forbid_retries();
+            self.followed.mirrors.clear();
+        } else if is_whole && !self.followed.mirrors.is_empty() {
             let message = Message::Http1(Bytes::copy_from_slice(kept.bytes()));
-            for mirror in mem::take(&mut self.rule.mirrors) {
+            for mirror in mem::take(&mut self.followed.mirrors) {
                 mirror.send(message.clone());
             }
         }
@@ -113,7 +113,8 @@ impl FollowedExchange {
         }
     }
 
-    /// Takes the server's bytes, and returns those that may pass. `None` once the head has passed.
+    /// Takes the server's bytes, and returns those that may pass to the client. Once the response's
+    /// head has passed, nothing is held any more: it then returns `None`, and `bytes` pass as they are.
     pub fn screen(
         &mut self,
         bytes: &[u8],
@@ -128,7 +129,7 @@ impl FollowedExchange {
                 ResponseStart::Prelude(length) => passing.unsplit(held.take(length)),
                 ResponseStart::Continue(length) => {
                     let head = held.take(length);
-                    if self.rule.attempts.passes_continue() {
+                    if self.followed.attempts.passes_continue() {
                         passing.unsplit(head);
                     }
                 }
@@ -142,11 +143,11 @@ impl FollowedExchange {
                         status,
                         grpc_status: held.grpc_status(length),
                     };
-                    if let Some(at) = self.rule.retry_at(end, || client.state(), recorder) {
+                    if let Some(at) = self.followed.decide_retry(end, || client.state(), recorder) {
                         self.interruption = Some(Interruption::RetryAt(at));
                         return Some(passing);
                     }
-                    if let Some(filter) = &self.rule.response_filter {
+                    if let Some(filter) = &self.followed.response_filter {
                         let mut head = Http1Head::new(&held.take(length));
                         filter.apply(&mut head);
                         passing.extend_from_slice(head.bytes());
@@ -155,7 +156,7 @@ impl FollowedExchange {
                 }
             }
         }
-        self.rule.attempts.forbid_retries();
+        self.followed.attempts.forbid_retries();
         self.forget_unneeded();
         passing.unsplit(held.into_rest());
         Some(passing)
@@ -163,7 +164,8 @@ impl FollowedExchange {
 
     /// Whether the loss of the upstream is the proxy's to deal with, and not to be passed on.
     pub fn absorbs_loss(&self) -> bool {
-        self.interruption.is_some() || (self.held.is_some() && self.rule.attempts.wants_retries())
+        self.interruption.is_some()
+            || (self.held.is_some() && self.followed.attempts.wants_retries())
     }
 
     /// Ends the attempt, since the upstream has closed or broken before a response's head.
@@ -171,7 +173,7 @@ impl FollowedExchange {
         if self.interruption.is_some() {
             return;
         }
-        let backend = &self.rule.attempts.action().backend_name;
+        let backend = &self.followed.attempts.action().backend_name;
         let why = format!("{backend} has closed the connection with no response");
         self.interrupt(
             LocalError {
@@ -189,9 +191,9 @@ impl FollowedExchange {
     /// Ends the attempt: another follows if the rule allows, and otherwise `error` is the answer.
     pub fn interrupt(&mut self, error: LocalError, client: ClientState, recorder: &ConnRecorder) {
         self.held = None;
-        let retry = self
-            .rule
-            .retry_at(AttemptEnd::NoResponse(error.cause), || client, recorder);
+        let retry =
+            self.followed
+                .decide_retry(AttemptEnd::NoResponse(error.cause), || client, recorder);
         self.interruption = Some(match retry {
             Some(at) => Interruption::RetryAt(at),
             None => Interruption::Answer(error),
@@ -199,7 +201,7 @@ impl FollowedExchange {
     }
 
     fn forget_unneeded(&mut self) {
-        if !self.rule.attempts.is_retriable() && self.rule.mirrors.is_empty() {
+        if !self.followed.attempts.is_retriable() && self.followed.mirrors.is_empty() {
             self.kept = None;
         }
     }

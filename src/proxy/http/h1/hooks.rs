@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::exchange::FollowedExchange;
 use crate::{
     core::{
-        model::LocalErrorCause,
+        model::{Handling, LocalErrorCause},
         route::{Action, attempts::ClientState, is_server_failure},
         wire::{Event, Exchange},
     },
@@ -141,7 +141,8 @@ impl<'c> H1Hooks<'c> {
     /// Ends the attempt under way, once the time that its rule gives it is up.
     fn poll_deadline(&mut self, cx: &mut Context, relay: RelayView) -> Option<Stop> {
         let exchange = self.followed.as_mut()?;
-        let Poll::Ready(error) = exchange.rule.poll_timeout(cx, &mut self.deadline_timer) else {
+        let Poll::Ready(error) = exchange.followed.poll_timeout(cx, &mut self.deadline_timer)
+        else {
             return None;
         };
         let awaits_body = !relay.inspector.has_whole_request()
@@ -219,8 +220,14 @@ impl ExchangeHooks for H1Hooks<'_> {
                 endpoint,
                 action,
             }),
-            // The request was never released, or is a stream that follows an upgrade to h2c.
-            None => recorder.event(Event::Exchange(exchange)),
+            // After an upgrade to h2c, every stream goes to the connection's one endpoint.
+            None if exchange.version == Handling::H2c => recorder.event(Event::Exchange(exchange)),
+            // The request was refused or abandoned before its release.
+            None => recorder.request(&RequestRecord {
+                exchange,
+                endpoint: None,
+                action: None,
+            }),
         }
     }
 

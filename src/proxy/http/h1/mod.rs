@@ -328,9 +328,9 @@ impl<'a> H1Session<'a, '_, '_> {
             None => request.head_length,
         };
         let head_limit = self.worker.limits.head_size;
-        let exchange = followed.map(|rule| {
+        let exchange = followed.map(|followed| {
             Box::new(FollowedExchange::new(
-                rule,
+                followed,
                 request,
                 head_length,
                 head_limit,
@@ -354,7 +354,7 @@ impl<'a> H1Session<'a, '_, '_> {
         });
         let bytes = self.record_response(planned.request, response);
         self.relay
-            .reply(planned.request, planned.release(Continuity::Moved), &bytes);
+            .answer_held(planned.request, planned.release(Continuity::Moved), &bytes);
     }
 
     /// Records a response of the proxy's own, and returns its bytes.

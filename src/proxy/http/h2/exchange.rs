@@ -250,7 +250,7 @@ impl<'s> Attempt<'s> {
                 status,
                 grpc_status,
             };
-            let retry = followed.retry_at(end, || reply.client_state(cx), &session.recorder());
+            let retry = followed.decide_retry(end, || reply.client_state(cx), &session.recorder());
             let followed = reply.followed.insert(followed);
             if let Some(at) = retry {
                 self.fail();

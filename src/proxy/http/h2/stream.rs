@@ -268,7 +268,7 @@ impl<'s, 'c, 'r> H2Stream<'s, 'c, 'r> {
             followed.attempts.forbid_retries();
         }
         let end = AttemptEnd::NoResponse(error.cause);
-        let Some(at) = followed.retry_at(end, || client, &self.session.recorder()) else {
+        let Some(at) = followed.decide_retry(end, || client, &self.session.recorder()) else {
             return false;
         };
         self.back_off(at);

@@ -111,7 +111,7 @@ impl Conversation {
 
     /// The request that waits to be released, if one does.
     pub fn held_request(&self) -> Option<PendingRequest> {
-        let RequestState::ResponseStart(held) = &self.requests else {
+        let RequestState::Held(held) = &self.requests else {
             return None;
         };
         let head = &held.head;
@@ -134,7 +134,7 @@ impl Conversation {
         cx: &mut Context,
     ) -> Result<(), ConversationEnd> {
         let mut held = match mem::replace(&mut self.requests, RequestState::Unchecked) {
-            RequestState::ResponseStart(held) => held,
+            RequestState::Held(held) => held,
             other => {
                 self.requests = other;
                 return Ok(());
@@ -156,7 +156,7 @@ impl Conversation {
         self.mode == InspectMode::Enforce
             || matches!(
                 self.requests,
-                RequestState::ResponseStart(_) | RequestState::Blocked { .. }
+                RequestState::Held(_) | RequestState::Blocked { .. }
             )
     }
 
@@ -164,10 +164,7 @@ impl Conversation {
     pub fn is_upstream_idle(&self) -> bool {
         self.affinity == ConnectionAffinity::default()
             && self.has_answered_all()
-            && matches!(
-                self.requests,
-                RequestState::Head(_) | RequestState::ResponseStart(_)
-            )
+            && matches!(self.requests, RequestState::Head(_) | RequestState::Held(_))
     }
 
     /// Whether the latest request to be released has been read to its end.
@@ -216,7 +213,7 @@ impl Conversation {
             }
             RequestState::EarlyData(early) => early.request_like_length(),
             RequestState::Blocked { withheld } => *withheld,
-            RequestState::ResponseStart(held) => held.withheld,
+            RequestState::Held(held) => held.withheld,
             RequestState::Refused { dropped, .. } => *dropped,
             RequestState::Body { .. } | RequestState::Unchecked => 0,
         }
@@ -233,7 +230,7 @@ impl Conversation {
                 self.withheld() > 0 || early.bytes().len() >= limits.head_size
             }
             RequestState::Blocked { withheld } => *withheld > 0,
-            RequestState::Refused { .. } | RequestState::ResponseStart(_) => true,
+            RequestState::Refused { .. } | RequestState::Held(_) => true,
             RequestState::Body { .. } | RequestState::Unchecked => false,
         }
     }

@@ -22,7 +22,7 @@ use crate::core::{
 pub(super) enum RequestState {
     Head(HeadReader<RequestHead>),
     /// A whole head waits for a gate's decision, and nothing after it is read.
-    ResponseStart(HeldHead),
+    Held(HeldHead),
     Body {
         body: Body,
         /// Whether the request is an upgrade or a CONNECT.
@@ -121,7 +121,7 @@ impl Conversation {
                 RequestState::Unchecked => break,
                 // Some clients add a line end to a body.
                 RequestState::Blocked { withheld: 0 } if is_only_line_ends(input) => break,
-                RequestState::ResponseStart(HeldHead { withheld, .. })
+                RequestState::Held(HeldHead { withheld, .. })
                 | RequestState::Blocked { withheld }
                 | RequestState::Refused {
                     dropped: withheld, ..
@@ -234,7 +234,7 @@ impl Conversation {
     /// Stops reading at a whole head of `length` bytes, until it is released.
     fn hold(&mut self, head: RequestHead, length: usize, now: Duration) {
         self.leading_line_ends = 0;
-        self.requests = RequestState::ResponseStart(HeldHead {
+        self.requests = RequestState::Held(HeldHead {
             head,
             length,
             withheld: length,

@@ -218,7 +218,7 @@ impl Conversation {
     fn block_requests(&mut self) {
         if matches!(
             self.requests,
-            RequestState::Head(_) | RequestState::EarlyData(_) | RequestState::ResponseStart(_)
+            RequestState::Head(_) | RequestState::EarlyData(_) | RequestState::Held(_)
         ) {
             self.requests = RequestState::Blocked {
                 withheld: self.withheld(),
