@@ -25,7 +25,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-import websockets
+import websockets  # type: ignore[import-not-found]
 
 Json = dict[str, Any]
 
