@@ -22,7 +22,7 @@ pub enum Cause {
     /// The API server has answered with an error.
     #[error("{message} (status {code})")]
     Status { code: u16, message: String },
-    #[error("the API server has reported nothing for {0:?}")]
+    #[error("the API server has said nothing for {0:?}")]
     Silent(Duration),
     #[error("the answer is not what an API server sends: {0}")]
     Undecodable(String),
