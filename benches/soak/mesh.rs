@@ -200,8 +200,7 @@ fn issue_certificates(folder: &Path) -> Result<TlsConnector> {
     }
     let mut roots = rustls::RootCertStore::empty();
     roots.add(ca.der().clone())?;
-    #[expect(deprecated, reason = "the proxy uses ring too")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let config = rustls::ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)

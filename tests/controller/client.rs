@@ -1,10 +1,5 @@
 //! Calls a controller as a sidecar or the API server does.
 
-#![expect(
-    deprecated,
-    reason = "this builder takes ring, the only provider that is built"
-)]
-
 use std::{
     io::{ErrorKind, Read, Write},
     net::TcpStream,

@@ -1,10 +1,5 @@
 //! Replays recorded sessions, so that each side goes on understanding the peers that are running.
 
-#![expect(
-    deprecated,
-    reason = "these builders take ring, the only provider that is built"
-)]
-
 use std::{
     fs,
     io::{BufRead, BufReader},

@@ -39,9 +39,8 @@ fn credentials(folder: &Path) -> Credentials {
     }
 }
 
-#[expect(deprecated, reason = "the sidecar uses ring too")]
 fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    rustls::crypto::aws_lc_rs::default_provider().into()
 }
 
 /// Dials the server's sidecar as the client's would.

@@ -158,7 +158,7 @@ impl Next {
 
 /// A short stand-in for a pod's `NAMESPACE/NAME`: the first 48 bits of its SHA-256.
 pub fn pod_key(name: &str) -> u64 {
-    let digest = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());
+    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, name.as_bytes());
     digest
         .as_ref()
         .iter()

@@ -87,12 +87,8 @@ pub fn verify(chain: &str, ca: &str, name: &str) -> Result<()> {
     Ok(())
 }
 
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but kube and rcgen use it, and it is small"
-)]
 fn provider() -> Arc<CryptoProvider> {
-    let mut provider = rustls::crypto::ring::default_provider();
+    let mut provider = rustls::crypto::aws_lc_rs::default_provider();
     // The default order begins with P-384, which takes ten times as long as the others.
     provider
         .kx_groups
@@ -113,7 +109,7 @@ fn client_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
     let builder = ClientConfig::builder_with_provider(provider());
     builder
         .with_safe_default_protocol_versions()
-        .expect("ring has suites for both versions")
+        .expect("the provider has suites for both versions")
 }
 
 impl Validity {
