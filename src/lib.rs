@@ -32,4 +32,4 @@ mod proxy;
 mod tools;
 
 // The tests, the fuzzers and the benchmarks use these.
-pub use crate::core::{access, api, catalog, config, decide, model, route, wire, yaml};
+pub use crate::core::{access, api, catalog, config, decide, model, route, switch, wire, yaml};

@@ -4,6 +4,7 @@ pub mod balanced;
 pub mod channel;
 pub mod headers;
 mod script;
+pub mod switch;
 
 use std::time::Duration;
 

@@ -10,5 +10,6 @@ pub mod dispatch;
 pub mod hop;
 pub mod model;
 pub mod route;
+pub mod switch;
 pub mod wire;
 pub mod yaml;

@@ -6,6 +6,8 @@ mod balanced_model;
 mod openings;
 #[path = "../../fuzz/src/script.rs"]
 mod script;
+#[path = "../../fuzz/src/switch/mod.rs"]
+mod switch_model;
 #[path = "../../fuzz/src/channel.rs"]
 mod two_channels;
 
@@ -24,5 +26,7 @@ mod mesh_settings;
 mod reader_limits;
 mod sniffing;
 mod support;
+mod switch;
+mod switch_against_h2;
 mod tunnel;
 mod websocket_against_tungstenite;

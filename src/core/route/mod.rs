@@ -16,6 +16,7 @@ mod error;
 mod fields;
 pub mod filter;
 mod head;
+mod http2_head;
 pub mod load;
 mod path;
 mod request;

@@ -89,6 +89,7 @@ pub struct Upstream {
     /// Whether this is a tunnel to the mesh port, which no ClusterIP leads to.
     pub takes_mesh_port: bool,
     /// Keeps the dial known to the loop detector, so it must live as long as the socket.
+    #[expect(dead_code, reason = "it acts when it is dropped")]
     pub loop_guard: Option<LoopGuard>,
 }
 

@@ -43,7 +43,7 @@ pub async fn serve(
         }
         Detected::H2c => {
             recorder.balancing(Balancing::Balanced);
-            Box::pin(h2::serve(planner, client, early, recorder, worker)).await;
+            Box::pin(h2::serve(planner, &client, early, recorder, worker)).await;
         }
         Detected::Other | Detected::Unproven | Detected::HeadTimedOut => {
             Box::pin(serve_pinned(

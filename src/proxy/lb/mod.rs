@@ -25,7 +25,7 @@ pub use endpoint::Endpoint;
 pub use endpoint_set::{Choice, EndpointSet};
 use history::PortHistory;
 use load::SharedLoad;
-pub use load::{InFlight, QueuedRequest};
+pub use load::{Handshake, InFlight, QueuedRequest};
 use retry_budget::RetryBudget;
 pub use snapshot::{Routed, Snapshot};
 use turns::Turns;

@@ -2,11 +2,7 @@
 
 mod events;
 
-use std::{
-    cell::{Cell, RefCell},
-    rc::Rc,
-    time::Duration,
-};
+use std::{cell::RefCell, rc::Rc, time::Duration};
 
 pub use events::{EventWatch, Events, KEEPALIVE_TICK, WorkerEvent};
 
@@ -28,15 +24,7 @@ pub struct Worker {
     pub events: Events,
     pub pipes: Rc<PipePool>,
     pub tunnels: Rc<TunnelPool>,
-    pub spare_buffers: Rc<SpareBuffers>,
     buffer: RefCell<Box<[u8]>>,
-}
-
-/// A buffer for reading and one for writing, which a connection may keep while they hold anything.
-#[derive(Default)]
-pub struct SpareBuffers {
-    pub input: Cell<Vec<u8>>,
-    pub output: Cell<Vec<u8>>,
 }
 
 impl Worker {
@@ -48,7 +36,6 @@ impl Worker {
             events,
             pipes: Rc::new(PipePool::new(max_pipes)),
             tunnels,
-            spare_buffers: Rc::default(),
             buffer: RefCell::new(vec![0; BUFFER_SIZE].into()),
         }
     }

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    frames::{FrameEvent, FrameReader},
-    hpack::{BlockSummary, HpackReader},
+    frame_skimmer::{FrameEvent, FrameSkimmer},
+    hpack::{BlockSummary, Skimmer},
 };
 use crate::core::{
     model::{Fault, Handling, Protocol, Side, Sides},
@@ -13,8 +13,8 @@ use crate::core::{
 
 /// Both directions of an HTTP/2 connection, each from its first byte.
 pub struct Observer {
-    frames: Sides<FrameReader>,
-    hpack: Sides<HpackReader>,
+    frames: Sides<FrameSkimmer>,
+    hpack: Sides<Skimmer>,
     streams: Streams,
 }
 
@@ -38,7 +38,7 @@ struct Stream {
 impl Default for Observer {
     fn default() -> Self {
         Self {
-            frames: Sides::from_fn(FrameReader::new),
+            frames: Sides::from_fn(FrameSkimmer::new),
             hpack: Sides::default(),
             streams: Streams::default(),
         }

@@ -1,171 +1,291 @@
-//! Drives the connections of one client's pool, side by side.
+//! Takes each connection of one client's pool through its dial, its handshake and its close.
 
 use std::{
-    future::poll_fn,
-    io,
+    io::ErrorKind,
+    mem,
+    rc::Rc,
     task::{Context, Poll},
     time::Duration,
 };
 
-use futures_util::{StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
-use super::{
-    H2Session,
-    budget::{DOWNLOAD_WINDOWS, MAX_BACKLOG, UPLOAD_WINDOWS},
-    conn,
-    io::Reading,
-};
+use super::{call::Call, conn::H2Conn, gate::Gate, link::Link};
 use crate::{
-    core::wire::http2::DEFAULT_WINDOW,
-    io::pki::Alpn,
-    proxy::{http::EarlyUpstream, transport::Timer, worker::WorkerEvent},
+    core::{
+        model::{CloseCause, ConnectError},
+        switch::{Disconnect, PeerId, Switch, UpstreamId},
+        wire::http2::ErrorCode,
+    },
+    proxy::{
+        connect::Upstream,
+        http::NewUpstream,
+        lb::{Dial, Handshake, record_failure},
+        relay::GRACE,
+        worker::{Worker, WorkerEvent},
+    },
 };
 
-/// How long the proxy waits for a peer's first SETTINGS before it sends the other peer its own.
-const SETTINGS_WAIT: Duration = Duration::from_millis(100);
+/// What the kernel may hold unsent. A request that is there can no longer be cancelled.
+const MAX_UNSENT: u32 = 128 * 1024;
+/// A connection that ends this soon, before it has had a request, has failed.
+const MIN_LIFETIME: Duration = Duration::from_secs(1);
 
-pub struct Upstreams<'s, 'c, 'r> {
-    session: &'s H2Session<'c, 'r>,
-    drivers: FuturesUnordered<LocalBoxFuture<'s, ()>>,
-    last_tick: Instant,
-    timer: Timer,
+pub struct Upstreams<'c> {
+    worker: &'c Worker,
+    dials: Vec<PendingDial<'c>>,
+    #[expect(clippy::vec_box, reason = "an idle client would pay for spare room")]
+    connected: Vec<Box<Connected>>,
+    /// Whether the client has lasted long enough for its upstreams to need keepalive.
+    needs_keepalive: bool,
 }
 
-impl<'s, 'c, 'r> Upstreams<'s, 'c, 'r> {
-    /// Begins with the upstream that was dialled before the client spoke, if that can carry HTTP/2.
-    pub fn new(session: &'s H2Session<'c, 'r>, early: EarlyUpstream<'c>) -> Self {
-        let service = session.service;
-        if let Some(upstream) = early.for_requests(service, Alpn::Http2) {
-            session.pool.borrow_mut().adopt(upstream);
-        } else if service.snapshot().is_routed() {
-            // A client that is not offered it would never send the request that leads to a server.
-            session
-                .offers_extended_connect
-                .set(service.balancer.history.may_take_extended_connect());
-        }
-        let drivers = FuturesUnordered::new();
+struct PendingDial<'c> {
+    conn: Rc<H2Conn>,
+    dial: Dial<'c>,
+}
+
+/// An upstream that has a socket.
+struct Connected {
+    conn: Rc<H2Conn>,
+    id: UpstreamId,
+    upstream: Upstream,
+    link: Link,
+    stage: Stage,
+}
+
+enum Stage {
+    /// The server has not yet sent SETTINGS that allow a stream.
+    Handshaking {
+        until: Instant,
+        _load: Handshake,
+    },
+    Serving {
+        since: Instant,
+    },
+    /// The proxy's GOAWAY is on its way.
+    GoingAway,
+    /// The proxy has sent its FIN. Closing at once would answer the server's next frame with an
+    /// RST, which destroys the end of an upload that is still on its way.
+    Lingering {
+        until: Instant,
+    },
+}
+
+impl<'c> Upstreams<'c> {
+    pub fn new(worker: &'c Worker) -> Self {
         Self {
-            session,
-            drivers,
-            last_tick: Instant::now(),
-            timer: Timer::default(),
+            worker,
+            dials: Vec::new(),
+            connected: Vec::new(),
+            needs_keepalive: false,
         }
     }
 
-    /// Waits a little for the client's SETTINGS and the first upstream's, so that the proxy can
-    /// offer each what the other does.
-    pub async fn await_first_settings(&mut self) -> io::Result<()> {
-        let H2Session {
-            client,
-            budget,
-            pool,
-            ..
-        } = self.session;
-        timeout(SETTINGS_WAIT, poll_fn(|cx| client.poll_settings(cx)))
-            .await
-            .unwrap_or(Ok(()))?;
-        budget
-            .downloads
-            .follow(client.credits().window(), DOWNLOAD_WINDOWS);
-        let settled = poll_fn(|cx| {
-            self.drive(cx);
-            let is_connecting = pool
-                .borrow()
-                .conns()
-                .iter()
-                .any(|conn| conn.is_connecting());
-            if is_connecting {
-                Poll::Pending
-            } else {
-                Poll::Ready(())
-            }
-        });
-        let _ = timeout(SETTINGS_WAIT, settled).await;
-        budget.uploads.follow(DEFAULT_WINDOW, UPLOAD_WINDOWS);
-        Ok(())
+    /// Drives the dials, and gives the switch what each server has sent.
+    pub fn read(
+        &mut self,
+        cx: &mut Context,
+        switch: &mut Switch<Call>,
+        gate: &mut Gate<'c, '_, '_>,
+    ) {
+        self.dial(cx, switch, gate);
+        self.connected
+            .retain_mut(|connected| connected.read(switch, gate, self.worker));
     }
 
-    /// Gives each connection that has something to do a turn, and then the waiting streams the
-    /// places that have come free.
-    pub fn drive(&mut self, cx: &mut Context) {
-        self.start_new();
-        loop {
-            while let Poll::Ready(Some(())) = self.drivers.poll_next_unpin(cx) {}
-            self.session.pool.borrow_mut().dispatch();
-            if !self.start_new() {
-                return;
-            }
+    pub fn write(&mut self, switch: &mut Switch<Call>) {
+        for connected in &mut self.connected {
+            connected.write(switch);
         }
     }
 
-    /// Does what is due by the clock, and pauses or resumes reading. It ends a turn.
-    pub fn maintain(&mut self, cx: &mut Context) {
-        let session = self.session;
-        let downloads = &session.budget.downloads;
-        let is_behind = session.client.is_blocked() || downloads.backlog.bytes() >= MAX_BACKLOG;
-        let reading = if is_behind {
-            Reading::Paused
-        } else {
-            Reading::Allowed
-        };
-        let is_resumed = session.upstream_reading.get() == Reading::Paused && !is_behind;
-        session.upstream_reading.set(reading);
-        let has_widened = downloads.follow(session.client.credits().window(), DOWNLOAD_WINDOWS);
-        let pool = &mut *session.pool.borrow_mut();
-        if is_resumed || has_widened {
-            for conn in pool.conns() {
-                conn.wake();
-            }
-        }
-        if let Some(interval) = pool.tick_interval()
-            && self
-                .timer
-                .poll_until(cx, self.last_tick + interval)
-                .is_ready()
-        {
-            self.last_tick = Instant::now();
-            pool.tick(self.last_tick);
-            cx.waker().wake_by_ref();
-        }
+    /// Begins to close the upstreams that take no more streams, and have none.
+    pub fn close_unused(&mut self, switch: &mut Switch<Call>, gate: &mut Gate) {
+        self.connected
+            .retain_mut(|connected| connected.close_if_unused(switch, gate));
     }
 
-    pub fn handle_event(&self, event: WorkerEvent) {
-        for conn in self.session.pool.borrow().conns() {
-            let Some(socket) = conn.io().map(|io| io.socket()) else {
-                continue;
-            };
+    pub fn has_work(&self, switch: &Switch<Call>) -> bool {
+        self.connected
+            .iter()
+            .any(|connected| connected.link.has_work(switch) || connected.is_due_to_close())
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let deadlines = self
+            .connected
+            .iter()
+            .filter_map(|connected| match connected.stage {
+                Stage::Handshaking { until, .. } | Stage::Lingering { until } => Some(until),
+                Stage::Serving { .. } | Stage::GoingAway => None,
+            });
+        deadlines.min()
+    }
+
+    pub fn handle_event(&mut self, event: WorkerEvent) {
+        self.needs_keepalive = true;
+        let events = &self.worker.events;
+        for connected in &self.connected {
+            let socket = &connected.upstream.leg.socket;
             match event {
-                WorkerEvent::KeepaliveTick => self.session.worker.events.keep_alive(socket),
-                WorkerEvent::PeersLost if self.session.worker.events.has_lost(socket) => {
-                    conn.abort()
-                }
+                WorkerEvent::KeepaliveTick => events.keep_alive(socket),
+                WorkerEvent::PeersLost if events.has_lost(socket) => connected.conn.abort(),
                 WorkerEvent::PeersLost => {}
             }
         }
     }
 
-    /// Begins to drive the connections that the pool has added, and returns whether there were any.
-    fn start_new(&mut self) -> bool {
-        let session = self.session;
-        let new = session.pool.borrow_mut().take_new();
-        let has_new = !new.is_empty();
-        for (conn, start) in new {
-            self.drivers.push(Box::pin(async move {
-                let outcome = conn::drive(&conn, start, session).await;
-                session.pool.borrow_mut().remove(&conn, outcome);
-            }));
+    fn dial(&mut self, cx: &mut Context, switch: &mut Switch<Call>, gate: &mut Gate<'c, '_, '_>) {
+        for (conn, upstream) in gate.pool.take_new() {
+            match upstream {
+                NewUpstream::Dial(dial) => self.dials.push(PendingDial { conn, dial }),
+                NewUpstream::Connected(pooled) => self.add(cx, conn, pooled.upstream, switch, gate),
+            }
         }
-        has_new
+        for mut pending in mem::take(&mut self.dials) {
+            match pending.dial.poll(cx, gate.recorder) {
+                Poll::Pending => self.dials.push(pending),
+                Poll::Ready(Ok(pooled)) => {
+                    self.add(cx, pending.conn, pooled.upstream, switch, gate)
+                }
+                Poll::Ready(Err(failure)) => gate.pool.remove(&pending.conn, Some(failure)),
+            }
+        }
+    }
+
+    fn add(
+        &mut self,
+        cx: &mut Context,
+        conn: Rc<H2Conn>,
+        upstream: Upstream,
+        switch: &mut Switch<Call>,
+        gate: &Gate,
+    ) {
+        let socket = &upstream.leg.socket;
+        socket.limit_unsent(MAX_UNSENT);
+        if self.needs_keepalive {
+            self.worker.events.keep_alive(socket);
+        }
+        let id = switch.add_upstream();
+        conn.connect(id, upstream.tls_status.clone());
+        let stage = Stage::Handshaking {
+            until: gate.now + gate.service().connector.timeout,
+            _load: conn.endpoint.load.start_handshake(),
+        };
+        self.connected.push(Box::new(Connected {
+            conn,
+            id,
+            upstream,
+            link: Link::new(PeerId::Upstream(id), cx.waker()),
+            stage,
+        }));
     }
 }
 
-/// The upstreams close with their client, though it may linger.
-impl Drop for Upstreams<'_, '_, '_> {
-    fn drop(&mut self) {
-        self.drivers.clear();
-        self.session
-            .pool
-            .replace(super::H2Pool::new(self.session.service));
+impl Connected {
+    /// Gives the switch what the server has sent, and returns whether the connection goes on.
+    fn read(&mut self, switch: &mut Switch<Call>, gate: &mut Gate, worker: &Worker) -> bool {
+        let now = gate.now;
+        let on_events = &mut |switch: &mut _| gate.handle_events(switch);
+        let leg = &self.upstream.leg;
+        let read = self.link.read(leg, switch, worker, now.into(), on_events);
+        if matches!(self.stage, Stage::Handshaking { .. }) && self.conn.setup_time().is_some() {
+            self.stage = Stage::Serving { since: now };
+        }
+        if let Err(disconnect) = read {
+            if let Disconnect::Protocol(_) = disconnect {
+                switch.retire(self.id);
+                self.write(switch);
+            }
+            self.end(disconnect, switch, gate);
+            return false;
+        }
+        match self.stage {
+            Stage::Handshaking { until, .. } if now >= until => self.time_out(switch, gate),
+            Stage::Lingering { until } if now >= until => {
+                self.end(Disconnect::Closed, switch, gate)
+            }
+            _ => return true,
+        }
+        false
+    }
+
+    fn write(&mut self, switch: &mut Switch<Call>) {
+        self.link.write(&self.upstream.leg, switch);
+        self.conn.set_blocked(self.link.is_blocked());
+    }
+
+    fn is_due_to_close(&self) -> bool {
+        let is_open = matches!(
+            self.stage,
+            Stage::Handshaking { .. } | Stage::Serving { .. }
+        );
+        self.conn.is_aborted() || (is_open && self.conn.is_finished())
+    }
+
+    /// Takes the next step of a close, if one is due. Returns whether the connection goes on.
+    fn close_if_unused(&mut self, switch: &mut Switch<Call>, gate: &mut Gate) -> bool {
+        if self.conn.is_aborted() {
+            self.upstream.leg.socket.reset_on_close();
+            self.end(Disconnect::Io(ErrorKind::TimedOut), switch, gate);
+            return false;
+        }
+        if self.is_due_to_close() {
+            switch.go_away(PeerId::Upstream(self.id), ErrorCode::NO_ERROR);
+            self.write(switch);
+            if self.conn.is_unused() {
+                self.end(Disconnect::Closed, switch, gate);
+                return false;
+            }
+            self.stage = Stage::GoingAway;
+        }
+        if matches!(self.stage, Stage::GoingAway) && !self.link.is_blocked() {
+            self.upstream.leg.socket.finish();
+            let until = gate.now + GRACE;
+            self.stage = Stage::Lingering { until };
+        }
+        true
+    }
+
+    /// Only silence ejects an endpoint. One that answers in HTTP/1 serves other clients well.
+    fn time_out(&self, switch: &mut Switch<Call>, gate: &mut Gate) {
+        let limit = gate.service().connector.timeout;
+        let failure = self.not_http2(&format!("it allowed no stream within {limit:?}"));
+        record_failure(&self.conn.endpoint, &failure, gate.recorder);
+        self.remove(Some(failure), Disconnect::Closed, switch, gate);
+    }
+
+    fn end(&self, disconnect: Disconnect, switch: &mut Switch<Call>, gate: &mut Gate) {
+        let why = switch.explain(PeerId::Upstream(self.id), disconnect);
+        let failure = match self.stage {
+            Stage::Handshaking { .. } => Some(self.not_http2(&why.to_string())),
+            Stage::Serving { since }
+                if self.conn.is_unused() && gate.now - since < MIN_LIFETIME =>
+            {
+                let address = self.conn.endpoint.address;
+                Some(CloseCause::Http2Error.because(format!("{address} took no request: {why}")))
+            }
+            _ => None,
+        };
+        self.remove(failure, disconnect, switch, gate);
+    }
+
+    /// Takes the upstream out of the pool and the switch. `failure` says why it has never served.
+    fn remove(
+        &self,
+        failure: Option<ConnectError>,
+        disconnect: Disconnect,
+        switch: &mut Switch<Call>,
+        gate: &mut Gate,
+    ) {
+        gate.pool.remove(&self.conn, failure);
+        switch.remove_upstream(self.id, disconnect);
+        gate.handle_events(switch);
+    }
+
+    fn not_http2(&self, why: &str) -> ConnectError {
+        let address = self.conn.endpoint.address;
+        CloseCause::Http2Error.because(format!("{address} does not speak HTTP/2: {why}"))
     }
 }

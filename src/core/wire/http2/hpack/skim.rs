@@ -7,36 +7,20 @@
 //! the peers' SETTINGS need no tracking; an encoder announces the size that it really uses.
 
 use std::{
-    borrow::Cow,
     collections::VecDeque,
     sync::{Arc, LazyLock},
 };
 
-use httlib_huffman::DecoderSpeed;
-
+use super::{
+    DEFAULT_TABLE_SIZE, ENTRY_OVERHEAD, huffman,
+    primitives::{HpackError, Literal, Prefix},
+    static_table::FIRST_DYNAMIC_INDEX,
+};
 use crate::core::{
     model::Fault,
     wire::{Context, Request, decimal, event::loggable},
 };
 
-const INITIAL_TABLE_SIZE: usize = 4096;
-/// RFC 7541, section 4.1.
-const ENTRY_OVERHEAD: usize = 32;
-pub const FIRST_DYNAMIC_INDEX: usize = 62;
-/// The names of the static table, from index 1 on (RFC 7541, appendix A).
-#[rustfmt::skip]
-pub const STATIC_NAMES: [&str; FIRST_DYNAMIC_INDEX - 1] = [
-    ":authority", ":method", ":method", ":path", ":path", ":scheme", ":scheme", ":status",
-    ":status", ":status", ":status", ":status", ":status", ":status", "accept-charset",
-    "accept-encoding", "accept-language", "accept-ranges", "accept", "access-control-allow-origin",
-    "age", "allow", "authorization", "cache-control", "content-disposition", "content-encoding",
-    "content-language", "content-length", "content-location", "content-range", "content-type",
-    "cookie", "date", "etag", "expect", "expires", "from", "host", "if-match", "if-modified-since",
-    "if-none-match", "if-range", "if-unmodified-since", "last-modified", "link", "location",
-    "max-forwards", "proxy-authenticate", "proxy-authorization", "range", "referer", "refresh",
-    "retry-after", "server", "set-cookie", "strict-transport-security", "transfer-encoding",
-    "user-agent", "vary", "via", "www-authenticate",
-];
 /// The longest Huffman code, in bits.
 const LONGEST_CODE: usize = 30;
 /// How much of a method or path is kept. The access log cuts it shorter still.
@@ -52,7 +36,7 @@ pub struct BlockSummary {
 }
 
 /// Reads the header blocks that one side sends.
-pub struct HpackReader {
+pub struct Skimmer {
     /// The dynamic table, newest first.
     table: VecDeque<TableEntry>,
     /// The sum of the entries' sizes.
@@ -62,7 +46,7 @@ pub struct HpackReader {
 }
 
 struct TableEntry {
-    field: Field,
+    field: Skimmed,
     /// The least size that the encoder can have counted for the entry.
     size: u32,
 }
@@ -79,7 +63,7 @@ enum FieldName {
 
 /// As much of a field as the observer needs.
 #[derive(Clone)]
-enum Field {
+enum Skimmed {
     Method(LazyText),
     Path(LazyText),
     ContentType { is_grpc: bool },
@@ -95,24 +79,23 @@ enum LazyText {
     Wire { bytes: Arc<[u8]>, huffman: bool },
 }
 
-/// A string literal as it stands in the block.
-#[derive(Clone, Copy)]
-pub struct Literal<'a> {
-    pub bytes: &'a [u8],
-    pub huffman: bool,
+impl From<HpackError> for Fault {
+    fn from(_: HpackError) -> Self {
+        Self::Hpack
+    }
 }
 
-impl Default for HpackReader {
+impl Default for Skimmer {
     fn default() -> Self {
         Self {
             table: VecDeque::new(),
             used: 0,
-            announced: INITIAL_TABLE_SIZE,
+            announced: DEFAULT_TABLE_SIZE,
         }
     }
 }
 
-impl HpackReader {
+impl Skimmer {
     pub fn read(&mut self, mut block: &[u8], cx: &Context) -> Result<BlockSummary, Fault> {
         let input = &mut block;
         let table_limit = cx.limits.hpack_table_size;
@@ -121,23 +104,23 @@ impl HpackReader {
         let mut method = None;
         let mut path = None;
         while let Some(first) = input.first() {
-            // RFC 7541, section 6.
-            let field = match first {
-                0x80.. => self.look_up(integer(input, 7)?, table_limit)?,
-                0x20..0x40 => {
-                    self.announced = integer(input, 5)?;
+            let prefix = Prefix::of(*first);
+            let field = match prefix {
+                Prefix::INDEXED => self.look_up(prefix.read(input)?, table_limit)?,
+                Prefix::TABLE_SIZE => {
+                    self.announced = prefix.read(input)?;
                     self.evict(table_limit);
                     continue;
                 }
-                _ => self.read_literal_field(*first, input, cx)?,
+                _ => self.read_literal_field(prefix, input, cx)?,
             };
             match field {
-                Field::Method(kept) => method = Some(kept),
-                Field::Path(kept) => path = Some(kept),
-                Field::ContentType { is_grpc } => summary.is_grpc = is_grpc,
-                Field::Status(status) => summary.status = status,
-                Field::GrpcStatus(status) => summary.grpc_status = status,
-                Field::Other => {}
+                Skimmed::Method(kept) => method = Some(kept),
+                Skimmed::Path(kept) => path = Some(kept),
+                Skimmed::ContentType { is_grpc } => summary.is_grpc = is_grpc,
+                Skimmed::Status(status) => summary.status = status,
+                Skimmed::GrpcStatus(status) => summary.grpc_status = status,
+                Skimmed::Other => {}
             }
         }
         if cx.describe_requests {
@@ -149,18 +132,17 @@ impl HpackReader {
         Ok(summary)
     }
 
-    /// Reads a literal field, whose `first` byte says whether it joins the table (RFC 7541, section
+    /// Reads a literal field, whose `prefix` says whether it joins the table (RFC 7541, section
     /// 6.2).
     fn read_literal_field(
         &mut self,
-        first: u8,
+        prefix: Prefix,
         input: &mut &[u8],
         cx: &Context,
-    ) -> Result<Field, Fault> {
+    ) -> Result<Skimmed, Fault> {
         let table_limit = cx.limits.hpack_table_size;
-        let indexed = first & 0x40 != 0;
-        let index_bits = if indexed { 6 } else { 4 };
-        let (name, name_size) = match integer(input, index_bits)? {
+        let indexed = prefix == Prefix::INSERTED;
+        let (name, name_size) = match prefix.read(input)? {
             0 => {
                 let name = Literal::read(input)?;
                 (name.as_name(), name.least_size())
@@ -170,19 +152,19 @@ impl HpackReader {
         let value = Literal::read(input)?;
         let field = match name {
             FieldName::Method | FieldName::Path if !indexed && !cx.describe_requests => {
-                Field::Other
+                Skimmed::Other
             }
-            FieldName::Method => Field::Method(value.keep()),
-            FieldName::Path => Field::Path(value.keep()),
-            FieldName::ContentType => Field::ContentType {
+            FieldName::Method => Skimmed::Method(value.keep()),
+            FieldName::Path => Skimmed::Path(value.keep()),
+            FieldName::ContentType => Skimmed::ContentType {
                 is_grpc: value.is_grpc(),
             },
             FieldName::Status => match value.decoded(decimal) {
-                Some(status @ 100..1000) => Field::Status(Some(status)),
-                _ => Field::Status(None),
+                Some(status @ 100..1000) => Skimmed::Status(Some(status)),
+                _ => Skimmed::Status(None),
             },
-            FieldName::GrpcStatus => Field::GrpcStatus(value.decoded(decimal)),
-            FieldName::Other => Field::Other,
+            FieldName::GrpcStatus => Skimmed::GrpcStatus(value.decoded(decimal)),
+            FieldName::Other => Skimmed::Other,
         };
         if indexed {
             // A block is at most `head_size` long, which is far below 2^32.
@@ -207,26 +189,26 @@ impl HpackReader {
     }
 
     /// Finds an index in the static table (RFC 7541, appendix A), or else in the dynamic one.
-    fn look_up(&self, index: usize, table_limit: usize) -> Result<Field, Fault> {
+    fn look_up(&self, index: usize, table_limit: usize) -> Result<Skimmed, Fault> {
         Ok(match index {
             0 => return Err(Fault::Hpack),
-            2 => Field::Method(LazyText::Static("GET")),
-            3 => Field::Method(LazyText::Static("POST")),
-            4 => Field::Path(LazyText::Static("/")),
-            5 => Field::Path(LazyText::Static("/index.html")),
-            8..=14 => Field::Status(Some([200, 204, 206, 304, 400, 404, 500][index - 8])),
-            31 => Field::ContentType { is_grpc: false },
+            2 => Skimmed::Method(LazyText::Static("GET")),
+            3 => Skimmed::Method(LazyText::Static("POST")),
+            4 => Skimmed::Path(LazyText::Static("/")),
+            5 => Skimmed::Path(LazyText::Static("/index.html")),
+            8..=14 => Skimmed::Status(Some([200, 204, 206, 304, 400, 404, 500][index - 8])),
+            31 => Skimmed::ContentType { is_grpc: false },
             FIRST_DYNAMIC_INDEX.. => match self.table.get(index - FIRST_DYNAMIC_INDEX) {
                 Some(entry) => entry.field.clone(),
                 None if self.announced > table_limit => return Err(Fault::HpackTable),
                 None => return Err(Fault::Hpack),
             },
-            _ => Field::Other,
+            _ => Skimmed::Other,
         })
     }
 }
 
-impl Field {
+impl Skimmed {
     fn name(&self) -> FieldName {
         match self {
             Self::Method(_) => FieldName::Method,
@@ -252,17 +234,7 @@ impl LazyText {
     }
 }
 
-impl<'a> Literal<'a> {
-    /// Takes a string literal off the front of `input` (RFC 7541, section 5.2).
-    pub fn read(input: &mut &'a [u8]) -> Result<Self, Fault> {
-        let huffman = matches!(input.first(), Some(0x80..));
-        let length = integer(input, 7)?;
-        Ok(Self {
-            bytes: input.split_off(..length).ok_or(Fault::Hpack)?,
-            huffman,
-        })
-    }
-
+impl Literal<'_> {
     /// The fewest bytes that the string can decode to.
     fn least_size(self) -> usize {
         if self.huffman {
@@ -286,29 +258,10 @@ impl<'a> Literal<'a> {
             return read(self.bytes);
         }
         let bytes = &self.bytes[..self.bytes.len().min(MAX_KEPT)];
-        let mut text = Vec::with_capacity(bytes.len() * 8 / 5);
+        let mut text = Vec::new();
         // Judging a malformed string is the peer's business.
-        let _ = httlib_huffman::decode(bytes, &mut text, DecoderSpeed::FourBits);
+        let _ = huffman::decode(bytes, &mut text);
         read(&text)
-    }
-
-    /// The whole string, unless its Huffman code is malformed.
-    pub fn decoded_whole(self) -> Option<Cow<'a, [u8]>> {
-        if !self.huffman {
-            return Some(self.bytes.into());
-        }
-        let mut text = Vec::with_capacity(self.bytes.len() * 8 / 5);
-        httlib_huffman::decode(self.bytes, &mut text, DecoderSpeed::FourBits).ok()?;
-        Some(text.into())
-    }
-
-    pub fn is_authority(self) -> bool {
-        static AUTHORITY: LazyLock<KnownString> = LazyLock::new(|| KnownString::new(":authority"));
-        self.bytes == AUTHORITY.form(self.huffman)
-    }
-
-    pub fn is_path(self) -> bool {
-        self.as_name() == FieldName::Path
     }
 
     /// A string has one Huffman form, so names are compared without being decoded.
@@ -357,26 +310,4 @@ impl KnownString {
     fn form(&self, huffman: bool) -> &[u8] {
         if huffman { &self.coded } else { self.plain }
     }
-}
-
-/// Takes an integer off the front of `input`. Its first byte holds `bits` of it (RFC 7541, section
-/// 5.1).
-pub fn integer(input: &mut &[u8], bits: u32) -> Result<usize, Fault> {
-    let mut next = || match input.split_off_first() {
-        Some(&byte) => Ok(u64::from(byte)),
-        None => Err(Fault::Hpack),
-    };
-    let full = (1 << bits) - 1;
-    let mut value = next()? & full;
-    if value < full {
-        return Ok(value as usize);
-    }
-    for shift in (0..35).step_by(7) {
-        let byte = next()?;
-        value += (byte & 0x7f) << shift;
-        if byte & 0x80 == 0 {
-            return usize::try_from(value).map_err(|_| Fault::Hpack);
-        }
-    }
-    Err(Fault::Hpack)
 }

@@ -1,28 +1,15 @@
-//! Splits one side's bytes into frames, and joins header blocks (RFC 9113, sections 4 and 6).
+//! Skims one side's frames as they pass, for the observer, and joins their header blocks.
 
-use std::{mem, ops::Range};
+use std::mem;
 
-use super::PREFACE;
+use super::{
+    PREFACE,
+    frame::{
+        CONTINUATION, DATA, END_HEADERS, END_STREAM, GOAWAY, HEADER_SIZE, HEADERS, Header,
+        PUSH_PROMISE, RST_STREAM, SETTINGS, stream_id,
+    },
+};
 use crate::core::model::{Fault, Side};
-
-pub const DATA: u8 = 0;
-pub const HEADERS: u8 = 1;
-const RST_STREAM: u8 = 3;
-pub const SETTINGS: u8 = 4;
-const PUSH_PROMISE: u8 = 5;
-const GOAWAY: u8 = 7;
-pub const WINDOW_UPDATE: u8 = 8;
-pub const CONTINUATION: u8 = 9;
-
-pub const END_STREAM: u8 = 0x01;
-pub const ACK: u8 = 0x01;
-pub const END_HEADERS: u8 = 0x04;
-const PADDED: u8 = 0x08;
-const PRIORITY: u8 = 0x20;
-
-pub const HEADER_SIZE: usize = 9;
-/// The largest payload that every peer takes, and that the proxy allows on a balanced connection.
-pub const MAX_FRAME_SIZE: usize = 16_384;
 
 /// What the observer needs to know of the frames. Each event comes once its last byte has passed.
 pub enum FrameEvent<'a> {
@@ -46,17 +33,8 @@ pub enum FrameEvent<'a> {
     },
 }
 
-/// The nine bytes that begin a frame (RFC 9113, section 4.1).
-#[derive(Clone, Copy)]
-pub struct Header {
-    pub length: usize,
-    pub kind: u8,
-    pub flags: u8,
-    pub stream: u32,
-}
-
 /// Reads the frames that one side sends. Only header blocks are ever stored whole.
-pub struct FrameReader {
+pub struct FrameSkimmer {
     /// The part of the client's preface that is still to come.
     preface: &'static [u8],
     has_first_frame: bool,
@@ -78,7 +56,7 @@ struct UnfinishedBlock {
     bytes: Vec<u8>,
 }
 
-impl FrameReader {
+impl FrameSkimmer {
     pub fn new(from: Side) -> Self {
         let preface: &[u8] = if from == Side::Client { PREFACE } else { &[] };
         Self {
@@ -189,7 +167,7 @@ impl FrameReader {
                 visit(FrameEvent::GoAway { last_stream })
             }
             HEADERS | PUSH_PROMISE | CONTINUATION => {
-                let fragment = &payload[header.fragment_range(payload).ok_or(Fault::Http2Frame)?];
+                let fragment = header.fragment(payload).map_err(|_| Fault::Http2Frame)?;
                 let is_last = flags & END_HEADERS != 0;
                 if is_last && self.block.is_none() {
                     return visit(header.block_event(fragment));
@@ -211,43 +189,6 @@ impl FrameReader {
 }
 
 impl Header {
-    /// Reads the header that `bytes` begin with, if it is whole.
-    pub fn at_start_of(bytes: &[u8]) -> Option<Self> {
-        let [l0, l1, l2, kind, flags, stream @ ..] = *bytes.first_chunk::<HEADER_SIZE>()?;
-        let length = u32::from_be_bytes([0, l0, l1, l2]) as usize;
-        Some(Self {
-            length,
-            kind,
-            flags,
-            stream: stream_id(stream),
-        })
-    }
-
-    pub fn to_bytes(self) -> [u8; HEADER_SIZE] {
-        let [_, l0, l1, l2] = (self.length as u32).to_be_bytes();
-        let [s0, s1, s2, s3] = self.stream.to_be_bytes();
-        [l0, l1, l2, self.kind, self.flags, s0, s1, s2, s3]
-    }
-
-    /// Where in a payload the header block is, without padding, priority or promised stream.
-    pub fn fragment_range(self, payload: &[u8]) -> Option<Range<usize>> {
-        let mut start = match self.kind {
-            HEADERS if self.flags & PRIORITY != 0 => 5,
-            PUSH_PROMISE => 4,
-            _ => 0,
-        };
-        let mut end = payload.len();
-        if self.kind != CONTINUATION && self.flags & PADDED != 0 {
-            let padding = usize::from(*payload.first()?);
-            start += 1;
-            end = end.checked_sub(padding)?;
-        }
-        if start > end {
-            return None;
-        }
-        Some(start..end)
-    }
-
     /// How many of the payload's first bytes the reader looks at.
     fn needed_length(self) -> usize {
         match self.kind {
@@ -268,10 +209,6 @@ impl Header {
             },
         }
     }
-}
-
-fn stream_id(bytes: [u8; 4]) -> u32 {
-    u32::from_be_bytes(bytes) & 0x7fff_ffff
 }
 
 /// Takes up to `count` bytes off the front of `input`.

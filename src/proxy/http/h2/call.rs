@@ -1,0 +1,96 @@
+//! What the proxy keeps with each stream of a balanced h2c connection.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use tokio::time::Instant;
+
+use super::{conn::StreamPermit, copy::RequestCopy, queue::QueuePlace};
+use crate::{
+    core::{
+        route::Action,
+        switch::{Resends, StreamContext},
+        wire::{self, http2::FieldList},
+    },
+    proxy::{lb::EndpointSet, route::FollowedRequest},
+};
+
+/// One request: where its route sends it, and how its present attempt stands.
+#[derive(Default)]
+pub struct Call {
+    pub began: Option<Instant>,
+    pub described: wire::Request,
+    pub action: Option<Arc<Action>>,
+    /// The backend that it is routed to.
+    pub set: Option<Arc<EndpointSet>>,
+    /// What the request's rule asks for, beyond a backend.
+    pub followed: Option<Box<FollowedRequest>>,
+    pub copy: Option<Box<RequestCopy>>,
+    /// Whether its client may hold the body back until it gets a 100.
+    pub expects_continue: bool,
+    pub resends: Resends,
+    pub stage: CallStage,
+}
+
+#[derive(Default)]
+pub enum CallStage {
+    /// No upstream has the request, and none is being looked for.
+    #[default]
+    Unsent,
+    Waiting {
+        _place: QueuePlace,
+    },
+    Sent {
+        permit: StreamPermit,
+        /// Set while the head of a gRPC response is held, in case `UNAVAILABLE` follows.
+        holds_head_until: Option<Instant>,
+    },
+    /// The request waits until this time to be sent again.
+    Backoff(Instant),
+}
+
+impl Call {
+    pub fn permit(&mut self) -> Option<&mut StreamPermit> {
+        match &mut self.stage {
+            CallStage::Sent { permit, .. } => Some(permit),
+            _ => None,
+        }
+    }
+
+    /// The endpoint that has the present attempt.
+    pub fn endpoint(&self) -> Option<SocketAddr> {
+        match &self.stage {
+            CallStage::Sent { permit, .. } => Some(permit.conn.endpoint.address),
+            _ => None,
+        }
+    }
+
+    /// Counts the present attempt as a failure of its endpoint.
+    pub fn blame_endpoint(&mut self) {
+        if let Some(permit) = self.permit() {
+            permit.in_flight.fail();
+        }
+    }
+
+    /// Ends the present attempt in a way that says nothing of its endpoint.
+    pub fn excuse_endpoint(&mut self) {
+        if let Some(permit) = self.permit() {
+            permit.in_flight.withdraw();
+        }
+    }
+}
+
+impl StreamContext for Call {
+    fn request_data(&mut self, bytes: &[u8]) {
+        let Some(copy) = &mut self.copy else { return };
+        let has_room = copy.body.add(bytes);
+        if !has_room {
+            self.copy = None;
+        }
+    }
+
+    fn request_end(&mut self, trailers: Option<&FieldList>) {
+        if let Some(copy) = self.copy.take() {
+            copy.send(trailers);
+        }
+    }
+}
