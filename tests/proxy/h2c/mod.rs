@@ -1,10 +1,10 @@
 //! Balanced h2c, between a client and servers that the tests drive stream by stream.
 
-mod fields;
 mod pool;
-mod raw;
+pub mod raw;
 mod retries;
 mod rules;
+mod scripted;
 mod shares;
 
 use std::{collections::BTreeSet, future::poll_fn, net::SocketAddr, time::Duration};

@@ -8,9 +8,7 @@ use hyper::{HeaderMap, Response};
 
 use super::{
     H2C, World, dial,
-    raw::{
-        self, DATA, END_STREAM, GET, GOAWAY, HEADERS, OK, RST_STREAM, Raw, SETTINGS, WINDOW_UPDATE,
-    },
+    raw::{self, DATA, END_STREAM, GET, GOAWAY, HEADERS, OK, RST_STREAM, Raw, SETTINGS},
     read_all, send, within,
 };
 use crate::harness::{Proxy, backend, eventually, next_keepalive_probe, slice, words};
@@ -182,51 +180,6 @@ fn a_client_that_reads_nothing_stops_its_server_however_small_the_messages() {
         .take_while(|_| server.0.write_all(&interim).is_ok())
         .count();
     assert!(taken < 2000, "the proxy takes without bound");
-}
-
-#[test]
-fn a_sender_gets_the_credit_that_its_receiver_has_given_and_no_more() {
-    let window_of = |peer: &mut Raw| {
-        let is_own = |frame: &raw::Frame| frame.kind == SETTINGS && frame.flags == 0;
-        let settings = std::iter::from_fn(|| peer.next())
-            .find(is_own)
-            .unwrap()
-            .payload;
-        let size = settings
-            .chunks(6)
-            .find_map(|setting| setting.strip_prefix(&[0, 4]))
-            .unwrap();
-        u32::from_be_bytes(size.try_into().unwrap())
-    };
-    let (proxy, listener) = raw::start();
-    let mut client = Raw::client(&proxy, &[(INITIAL_WINDOW_SIZE, 32_000)]);
-    let mut server = Raw::server(&listener, &[]);
-    assert_eq!([&mut server, &mut client].map(window_of), [32_000, 65_535]);
-    client.send_headers(1, 0, GET);
-    server.expect(HEADERS);
-    server.send_headers(1, 0, OK);
-    client.expect(HEADERS);
-
-    let exhaust = |sender: &mut Raw, receiver: &mut Raw, window| {
-        for piece in vec![0; window].chunks(16_000) {
-            sender.send(DATA, 0, 1, piece);
-            receiver.expect(DATA);
-        }
-        assert!(sender.sync().iter().all(|frame| frame.stream == 0));
-        receiver.send(WINDOW_UPDATE, 0, 1, &5000u32.to_be_bytes());
-        let update = std::iter::from_fn(|| sender.next())
-            .find(|frame| frame.stream == 1)
-            .unwrap();
-        assert_eq!(
-            (update.kind, update.payload),
-            (WINDOW_UPDATE, 5000u32.to_be_bytes().into())
-        );
-    };
-    exhaust(&mut server, &mut client, 32_000);
-    exhaust(&mut client, &mut server, 65_535);
-
-    client.send(SETTINGS, 0, 0, b"\0\x04\0\x02\0\0");
-    assert_eq!(window_of(&mut server), 0x2_0000);
 }
 
 #[test]

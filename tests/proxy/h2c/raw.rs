@@ -14,11 +14,11 @@ pub const SETTINGS: u8 = 4;
 pub const PING: u8 = 6;
 pub const GOAWAY: u8 = 7;
 pub const WINDOW_UPDATE: u8 = 8;
-const CONTINUATION: u8 = 9;
+pub const CONTINUATION: u8 = 9;
 
 pub const END_STREAM: u8 = 1;
-const ACK: u8 = 1;
-const END_HEADERS: u8 = 4;
+pub const ACK: u8 = 1;
+pub const END_HEADERS: u8 = 4;
 
 /// `:method: GET`, `:scheme: http`, `:path: /` and `:authority: x`.
 pub const GET: &[u8] = b"\x82\x86\x84\x01\x01x";
