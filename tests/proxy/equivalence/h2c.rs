@@ -1,6 +1,6 @@
 //! h2c scripts. Each request tells its server what to do with it, and a client has many under way.
 
-use std::{future::poll_fn, net::SocketAddr, time::Duration};
+use std::{cell::RefCell, future::poll_fn, net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 use fastrand::Rng;
@@ -11,15 +11,22 @@ use serde::{Deserialize, Serialize};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Mutex,
-    time::{sleep, timeout},
+    task::{AbortHandle, LocalSet},
+    time::{interval, sleep, timeout},
 };
 
-use super::{Transcript, assert_same, balance, balance_under_rule, content, describe, seeds, size};
+use super::{
+    Transcript, assert_same, balance, balance_under_rule, content, describe,
+    rough::{Roughness, churning_fields, digest},
+    seeds, size,
+};
 use crate::harness::{PATIENCE, Proxy};
 
 pub const H2C: &str = "kubernetes.io/h2c";
 /// Wide enough that a stream that is not read holds up no other.
 pub const CONNECTION_WINDOW: u32 = 1 << 30;
+/// How often a peer changes its initial window, under rough conditions.
+const WINDOW_PERIOD: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Step {
@@ -28,6 +35,15 @@ struct Step {
     upload: usize,
     download: usize,
     has_trailers: bool,
+    /// Decides the further fields of the heads and the trailers.
+    field_seed: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+enum Part {
+    Request,
+    Response,
+    Trailers,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -57,6 +73,15 @@ enum Retries {
     None,
 }
 
+impl Step {
+    fn fields(self, part: Part) -> HeaderMap {
+        match self.field_seed {
+            Some(seed) => churning_fields(&mut Rng::with_seed(seed + part as u64)),
+            None => HeaderMap::new(),
+        }
+    }
+}
+
 fn script(rng: &mut Rng, client: usize) -> Vec<Step> {
     use Kind::*;
     let kinds = [
@@ -77,6 +102,7 @@ fn script(rng: &mut Rng, client: usize) -> Vec<Step> {
         upload: size(rng),
         download: size(rng),
         has_trailers: rng.bool(),
+        field_seed: None,
     };
     (0..40).map(step).collect()
 }
@@ -84,24 +110,26 @@ fn script(rng: &mut Rng, client: usize) -> Vec<Step> {
 fn send_body(stream: &mut h2::SendStream<Bytes>, step: Step, size: usize) {
     let _ = stream.send_data(content(step.id, size).into(), !step.has_trailers);
     if step.has_trailers {
-        let _ = stream.send_trailers(HeaderMap::from_iter([(
-            "id".parse().unwrap(),
-            step.id.into(),
-        )]));
+        let mut trailers = step.fields(Part::Trailers);
+        trailers.insert("id", step.id.into());
+        let _ = stream.send_trailers(trailers);
     }
 }
 
 async fn read_body(body: &mut RecvStream, id: usize) -> Result<String, h2::Error> {
     let mut all = Vec::new();
-    while let Some(bytes) = body.data().await.transpose()? {
+    loop {
+        let bytes = match timeout(WINDOW_PERIOD, body.data()).await {
+            Ok(Some(bytes)) => bytes?,
+            Ok(None) => break,
+            // The crate looks for a WINDOW_UPDATE that a smaller window has made due only at a release.
+            Err(_) => Bytes::new(),
+        };
         body.flow_control().release_capacity(bytes.len())?;
         all.extend_from_slice(&bytes);
     }
-    Ok(format!(
-        "{} and {:?}",
-        describe(id, &all),
-        body.trailers().await?
-    ))
+    let trailers = body.trailers().await?.as_ref().map(digest);
+    Ok(format!("{} and {trailers:?}", describe(id, &all)))
 }
 
 pub async fn wait_for(transcript: &Transcript, line: String) {
@@ -121,7 +149,9 @@ async fn answer(
     let is_first = !transcript.has(&head);
     transcript.note(head);
     let reply = |respond: &mut SendResponse<Bytes>| {
-        if let Ok(mut stream) = respond.send_response(Response::new(()), false) {
+        let mut response = Response::new(());
+        *response.headers_mut() = step.fields(Part::Response);
+        if let Ok(mut stream) = respond.send_response(response, false) {
             send_body(&mut stream, step, step.download);
         }
     };
@@ -156,15 +186,44 @@ async fn answer(
     transcript.note(format!("server is done with {id}"));
 }
 
-async fn serve(stream: TcpStream, transcript: Transcript) -> Result<(), h2::Error> {
+async fn serve(
+    stream: TcpStream,
+    transcript: Transcript,
+    mut rough: Option<Roughness>,
+) -> Result<(), h2::Error> {
     stream.set_nodelay(true).unwrap();
     let mut builder = h2::server::Builder::new();
     builder
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_local_error_reset_streams(None);
+    if let Some(rough) = &mut rough {
+        let settings = rough.settings();
+        builder
+            .initial_window_size(settings.initial_window)
+            .header_table_size(settings.table_size)
+            .max_frame_size(settings.frame_size)
+            .max_concurrent_streams(settings.stream_limit)
+            .data_frame_budget(usize::MAX);
+    }
     let mut connection = builder.handshake(stream).await?;
-    while let Some((request, respond)) = connection.accept().await.transpose()? {
+    let mut ticks = interval(WINDOW_PERIOD);
+    loop {
+        let accepted = tokio::select! {
+            accepted = connection.accept() => accepted.transpose()?,
+            _ = ticks.tick() => {
+                if let Some(rough) = &mut rough {
+                    // This fails while the last change has yet to be acknowledged.
+                    let _ = connection.set_initial_window_size(rough.window());
+                }
+                continue;
+            }
+        };
+        let Some((request, respond)) = accepted else {
+            return Ok(());
+        };
         let step: Step = serde_json::from_slice(request.headers()["step"].as_bytes()).unwrap();
+        let fields = digest(request.headers());
+        transcript.note(format!("server got the fields {fields} of {}", step.id));
         if step.kind == Kind::GoAway {
             connection.graceful_shutdown();
         }
@@ -175,20 +234,20 @@ async fn serve(stream: TcpStream, transcript: Transcript) -> Result<(), h2::Erro
             transcript.clone(),
         ));
     }
-    Ok(())
 }
 
-async fn start_server(transcript: &Transcript) -> SocketAddr {
+async fn start_server(transcript: &Transcript, mut rough: Option<Roughness>) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     let transcript = transcript.clone();
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
             let transcript = transcript.clone();
+            let rough = rough.as_mut().map(Roughness::fork);
             tokio::spawn(async move {
                 // Like real servers it lingers, or a late WINDOW_UPDATE would draw an RST.
                 let lingering = socket2::SockRef::from(&stream).try_clone().unwrap();
-                let _ = serve(stream, transcript).await;
+                let _ = serve(stream, transcript, rough).await;
                 sleep(Duration::from_secs(2)).await;
                 drop(lingering);
             });
@@ -197,15 +256,33 @@ async fn start_server(transcript: &Transcript) -> SocketAddr {
     address
 }
 
-pub async fn dial(target: SocketAddr) -> (SendRequest<Bytes>, tokio::task::AbortHandle) {
+pub async fn dial(
+    target: SocketAddr,
+    mut rough: Option<Roughness>,
+) -> (SendRequest<Bytes>, AbortHandle) {
     let stream = TcpStream::connect(target).await.unwrap();
     stream.set_nodelay(true).unwrap();
     let mut builder = h2::client::Builder::new();
     builder
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_local_error_reset_streams(None);
-    let (sender, connection) = builder.handshake(stream).await.unwrap();
-    (sender, tokio::spawn(connection).abort_handle())
+    if let Some(rough) = &mut rough {
+        let settings = rough.settings();
+        builder
+            .initial_window_size(settings.initial_window)
+            .header_table_size(settings.table_size)
+            .max_frame_size(settings.frame_size)
+            .data_frame_budget(usize::MAX);
+    }
+    let (sender, mut connection) = builder.handshake(stream).await.unwrap();
+    let drive = async move {
+        while timeout(WINDOW_PERIOD, &mut connection).await.is_err() {
+            if let Some(rough) = &mut rough {
+                let _ = connection.set_initial_window_size(rough.window());
+            }
+        }
+    };
+    (sender, tokio::spawn(drive).abort_handle())
 }
 
 async fn ask(
@@ -214,10 +291,9 @@ async fn ask(
     transcript: &Transcript,
 ) -> Result<String, h2::Error> {
     let request = Request::put("http://web/").header("step", serde_json::to_string(&step).unwrap());
-    let (response, mut upload) = sender
-        .ready()
-        .await?
-        .send_request(request.body(()).unwrap(), false)?;
+    let mut request = request.body(()).unwrap();
+    request.headers_mut().extend(step.fields(Part::Request));
+    let (response, mut upload) = sender.ready().await?.send_request(request, false)?;
     if matches!(step.kind, Kind::Cancelled | Kind::Abandoned) {
         upload.send_data(content(step.id, step.upload).into(), false)?;
         tokio::select! {
@@ -235,18 +311,27 @@ async fn ask(
     if response.status() == 503 {
         return Err(Reason::REFUSED_STREAM.into());
     }
+    let fields = digest(response.headers());
     let body = read_body(response.body_mut(), step.id).await;
     // An upload goes on after an early answer only while its handle is kept.
     wait_for(transcript, format!("server is done with {}", step.id)).await;
-    body
+    Ok(format!("the fields {fields}, {}", body?))
 }
 
-async fn play(steps: &[Step], target: SocketAddr, retries: Retries, transcript: &Transcript) {
-    let shared = &Mutex::new(dial(target).await.0);
+async fn play(
+    steps: &[Step],
+    target: SocketAddr,
+    retries: Retries,
+    transcript: &Transcript,
+    rough: Option<Roughness>,
+) {
+    let rough = RefCell::new(rough);
+    let dial = || dial(target, rough.borrow_mut().as_mut().map(Roughness::fork));
+    let shared = &Mutex::new(dial().await.0);
     let run = async |&step: &Step| {
         let outcome = loop {
             let own = if step.kind == Kind::Abandoned {
-                Some(dial(target).await)
+                Some(dial().await)
             } else {
                 None
             };
@@ -266,7 +351,7 @@ async fn play(steps: &[Step], target: SocketAddr, retries: Retries, transcript: 
                 Err(error)
                     if retries == Retries::Allowed && (is_unprocessed(&error) || !has_arrived) =>
                 {
-                    *shared.lock().await = dial(target).await.0;
+                    *shared.lock().await = dial().await.0;
                 }
                 outcome => break outcome.map_err(|error| error.reason()),
             }
@@ -293,7 +378,7 @@ async fn compare(
     adapt: fn(&mut Step),
 ) {
     let transcript = Transcript::default();
-    let servers = join_all([(); 3].map(|()| start_server(&transcript))).await;
+    let servers = join_all([(); 3].map(|()| start_server(&transcript, None))).await;
     let proxy = start(&servers);
     for seed in seeds {
         let mut rng = Rng::with_seed(seed);
@@ -305,7 +390,7 @@ async fn compare(
             join_all(
                 scripts
                     .iter()
-                    .map(|steps| play(steps, target, retries, &transcript)),
+                    .map(|steps| play(steps, target, retries, &transcript, None)),
             )
             .await;
             transcript.take()
@@ -313,6 +398,41 @@ async fn compare(
         let direct = run(servers[0], Retries::Allowed).await;
         let balanced = run(proxy.listeners[0], Retries::None).await;
         assert_same(seed, &direct, &balanced);
+    }
+}
+
+/// Compares one script under rough conditions, with a relay on each side of the proxy.
+async fn compare_rough(seed: u64) {
+    let (transcript, mut rough) = (Transcript::default(), Roughness::new(seed));
+    let (mut servers, mut rng) = (Vec::new(), Rng::with_seed(seed));
+    for _ in 0..3 {
+        let server = start_server(&transcript, Some(rough.fork())).await;
+        servers.push(rough.relay(server).await);
+    }
+    let proxy = balance(&servers, H2C);
+    let balanced_port = rough.relay(proxy.listeners[0]).await;
+    let mut scripts = [0, 1].map(|client| script(&mut rng, client));
+    for step in scripts.iter_mut().flatten() {
+        step.upload %= rough.largest_body();
+        step.download %= rough.largest_body();
+        step.field_seed = Some(rng.u32(..).into());
+    }
+    let mut run = async |target, retries| {
+        let clients = scripts
+            .iter()
+            .map(|steps| play(steps, target, retries, &transcript, Some(rough.fork())));
+        join_all(clients).await;
+        transcript.take()
+    };
+    let direct = run(servers[0], Retries::Allowed).await;
+    let balanced = run(balanced_port, Retries::None).await;
+    assert_same(seed, &direct, &balanced);
+}
+
+#[tokio::test]
+async fn random_splits_settings_and_fields_change_nothing_in_balanced_h2c() {
+    for seed in seeds(0..4) {
+        LocalSet::new().run_until(compare_rough(seed)).await;
     }
 }
 

@@ -5,6 +5,7 @@
 mod h2c;
 mod http1;
 mod retries;
+mod rough;
 mod tunnel;
 
 use std::{

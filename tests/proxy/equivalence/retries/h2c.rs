@@ -106,11 +106,11 @@ async fn attempt(
 }
 
 async fn play(steps: &[Step], target: SocketAddr, retrier: Retrier, ledger: &Ledger) {
-    let (shared, _) = dial(target).await;
+    let (shared, _) = dial(target, None).await;
     let ask = async |&step: &Step| {
         let mut status;
         if step.kind == Kind::Aborted {
-            let (sender, connection) = dial(target).await;
+            let (sender, connection) = dial(target, None).await;
             status = attempt(sender, step, retrier, ledger).await;
             connection.abort();
         } else {
