@@ -168,7 +168,7 @@ async fn answer(
         Kind::Reset => respond.send_reset(Reason::from(0x100 + id as u32)),
         Kind::Cancelled => {
             let reset = poll_fn(|cx| respond.poll_reset(cx)).await;
-            transcript.note(format!("server saw {id} reset with {:?}", reset.ok()));
+            transcript.note(format!("server saw {id} reset with {reset:?}"));
         }
         Kind::Abandoned => _ = poll_fn(|cx| respond.poll_reset(cx)).await,
         Kind::EarlyThenStop => reply(&mut respond),
