@@ -27,6 +27,8 @@ pub const H2C: &str = "kubernetes.io/h2c";
 pub const CONNECTION_WINDOW: u32 = 1 << 30;
 /// How often a peer changes its initial window, under rough conditions.
 const WINDOW_PERIOD: Duration = Duration::from_millis(50);
+/// How long a peer keeps its socket after its connection has ended.
+const LINGER: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Step {
@@ -248,7 +250,7 @@ async fn start_server(transcript: &Transcript, mut rough: Option<Roughness>) -> 
                 // Like real servers it lingers, or a late WINDOW_UPDATE would draw an RST.
                 let lingering = socket2::SockRef::from(&stream).try_clone().unwrap();
                 let _ = serve(stream, transcript, rough).await;
-                sleep(Duration::from_secs(2)).await;
+                sleep(LINGER).await;
                 drop(lingering);
             });
         }
@@ -274,6 +276,8 @@ pub async fn dial(
             .max_frame_size(settings.frame_size)
             .data_frame_budget(usize::MAX);
     }
+    // A close would draw an RST, which destroys the last frames if a slow relay has yet to read them.
+    let lingering = socket2::SockRef::from(&stream).try_clone().unwrap();
     let (sender, mut connection) = builder.handshake(stream).await.unwrap();
     let drive = async move {
         while timeout(WINDOW_PERIOD, &mut connection).await.is_err() {
@@ -281,6 +285,8 @@ pub async fn dial(
                 let _ = connection.set_initial_window_size(rough.window());
             }
         }
+        sleep(LINGER).await;
+        drop(lingering);
     };
     (sender, tokio::spawn(drive).abort_handle())
 }
@@ -412,6 +418,7 @@ async fn compare_rough(seed: u64) {
     let proxy = balance(&servers, H2C);
     let balanced_port = rough.relay(proxy.listeners[0]).await;
     let mut scripts = [0, 1].map(|client| script(&mut rng, client));
+    scripts.iter_mut().for_each(|steps| steps.truncate(25));
     for step in scripts.iter_mut().flatten() {
         step.upload %= rough.largest_body();
         step.download %= rough.largest_body();

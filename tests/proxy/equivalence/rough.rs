@@ -64,7 +64,7 @@ struct Pump<'a> {
 
 impl Roughness {
     pub fn new(seed: u64) -> Self {
-        let windows = [1, 9, 300, 20_000];
+        let windows = [1, 9, 300, 5_000];
         Self {
             rng: Rng::with_seed(seed),
             narrowest_window: windows[seed as usize % windows.len()],
