@@ -9,6 +9,7 @@ use super::{
     rig::{Direction, Link, Rig, both_ways},
     wire::*,
 };
+use crate::harness::PATIENCE;
 
 /// The default of `limits.observedStreams`.
 const MOST_STREAMS: u32 = 10_000;
@@ -28,7 +29,9 @@ fn for_streams(count: u32, frames: impl Fn(u32) -> Vec<u8>) -> impl Iterator<Ite
 fn assert_resets_end(script: &str, frames: impl Fn(u32) -> Vec<u8>) {
     let link = Link::start();
     let gauge = Gauge::start(&link.rig);
-    let fate = link.client.flood(for_streams(10 * MOST_STREAMS, frames));
+    let fate = link
+        .client
+        .flood(for_streams(10 * MOST_STREAMS, frames), PATIENCE);
     gauge.check(&link.rig, script, fate, Allowance::Streams);
     assert_eq!(fate, Fate::Ended);
 }
@@ -40,7 +43,7 @@ fn assert_flood_ends(what: &str, frame_on: impl Fn(u32) -> Vec<u8>) {
         let gauge = Gauge::start(&link.rig);
         let flow = link.begin(direction, &[]);
         let batches = repeat_n(frame_on(flow.sent_on).repeat(1_000), 200);
-        let fate = flow.sender.flood(batches);
+        let fate = flow.sender.flood(batches, PATIENCE);
         let script = format!("{what} from {}", direction.sender());
         gauge.check(&link.rig, &script, fate, Allowance::Nothing);
         assert_eq!(fate, Fate::Ended);
@@ -61,7 +64,7 @@ fn assert_continuations_end(what: &str, fragment: &[u8], count: usize) {
         let sender = link.sender(direction);
         for _ in 0..count / 100 {
             sender.send_bytes(&batch);
-            if sender.flush().is_some() {
+            if sender.flush(PATIENCE).is_some() {
                 break;
             }
         }
@@ -123,7 +126,9 @@ fn a_client_may_cancel_all_of_its_streams_whatever_their_ids() {
     let cancellations = for_streams(MOST_STREAMS, |stream| {
         frame(RST_STREAM, 0, spread(stream), &CANCEL.to_be_bytes())
     });
-    let fate = link.client.flood([Vec::from_iter(cancellations).concat()]);
+    let fate = link
+        .client
+        .flood([Vec::from_iter(cancellations).concat()], PATIENCE);
     let script = "10,000 streams with chosen ids, all cancelled";
     gauge.check(&link.rig, script, fate, Allowance::Streams);
     assert_eq!(fate, Fate::Served);
@@ -177,7 +182,7 @@ fn an_hpack_bomb_is_not_expanded() {
         ]
         .concat();
         let stream = link.offer(direction, &bomb);
-        let fate = link.sender(direction).flood([]);
+        let fate = link.sender(direction).fate_within(PATIENCE);
         let script = format!("An HPACK bomb from {}", direction.sender());
         gauge.check(&link.rig, &script, fate, Allowance::Nothing);
         match direction {

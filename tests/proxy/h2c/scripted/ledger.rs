@@ -291,3 +291,55 @@ fn content(frame: &Frame) -> &[u8] {
     }
     content
 }
+
+/// The scripts rely on the ledger to notice these, so it must be seen to.
+mod tests {
+    use super::*;
+    use crate::h2c::scripted::hpack::{NEWEST, indexed};
+
+    /// Gives `frames` to a server whose `settings` have been acknowledged.
+    fn receive(settings: &[(u16, u32)], frames: &[Vec<u8>]) {
+        let mut ledger = Ledger::new(Side::Server);
+        ledger.send(SETTINGS, 0, 0, &settings_payload(settings));
+        let bytes = [frame(SETTINGS, ACK, 0, &[]), frames.concat()].concat();
+        let mut rest = &bytes[..];
+        while let Some(frame) = take_frame(&mut rest) {
+            ledger.receive(frame);
+        }
+    }
+
+    fn request(stream: u32) -> Vec<u8> {
+        frame(HEADERS, END_HEADERS, stream, GET)
+    }
+
+    #[test]
+    #[should_panic(expected = "4 bytes of DATA in a window of 3")]
+    fn an_overdrawn_window_is_noticed() {
+        let data = frame(DATA, 0, 1, b"four");
+        receive(&[(INITIAL_WINDOW_SIZE, 7)], &[request(1), data.repeat(2)]);
+    }
+
+    #[test]
+    #[should_panic(expected = "a stream past the limit of 1")]
+    fn a_stream_past_the_limit_is_noticed() {
+        receive(&[(MAX_CONCURRENT_STREAMS, 1)], &[request(1), request(3)]);
+    }
+
+    #[test]
+    #[should_panic(expected = "no size update")]
+    fn a_missing_size_update_is_noticed() {
+        receive(&[(HEADER_TABLE_SIZE, 0)], &[request(1)]);
+    }
+
+    #[test]
+    #[should_panic(expected = "an index in the table")]
+    fn a_stale_index_is_noticed() {
+        receive(&[], &[frame(HEADERS, END_HEADERS, 1, &indexed(NEWEST))]);
+    }
+
+    #[test]
+    #[should_panic(expected = "a frame inside a header block")]
+    fn a_frame_inside_a_block_is_noticed() {
+        receive(&[], &[frame(HEADERS, 0, 1, GET), request(3)]);
+    }
+}

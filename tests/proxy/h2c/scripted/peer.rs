@@ -266,17 +266,17 @@ impl ScriptedPeer {
         self.stream_when(id, "a reset", |_| false).reset.unwrap()
     }
 
-    /// Sends one batch of frames after another, for as long as the proxy takes them.
-    pub fn flood(&self, batches: impl IntoIterator<Item = Vec<u8>>) -> Fate {
+    /// Sends one batch of frames after another, until the proxy takes nothing for `patience`.
+    pub fn flood(&self, batches: impl IntoIterator<Item = Vec<u8>>, patience: Duration) -> Fate {
         let is_reading = self.shared.lock().is_reading;
         for batch in batches {
             self.send_bytes(&batch);
-            if let Some(fate) = self.flush() {
+            if let Some(fate) = self.flush(patience) {
                 return fate;
             }
         }
         if is_reading {
-            return self.fate_within(PATIENCE);
+            return self.fate_within(patience);
         }
         Fate::Served
     }
@@ -288,14 +288,14 @@ impl ScriptedPeer {
         if !self.shared.wait(patience, has_caught_up) {
             return Fate::Stopped;
         }
-        self.flush().unwrap_or(Fate::Served)
+        self.flush(patience).unwrap_or(Fate::Served)
     }
 
     /// Waits until the socket has taken all that is queued, or else says why it has not.
-    pub fn flush(&self) -> Option<Fate> {
+    pub fn flush(&self, patience: Duration) -> Option<Fate> {
         loop {
             let written = self.shared.lock().written;
-            let has_moved = self.shared.wait(QUIET, |state| {
+            let has_moved = self.shared.wait(patience, |state| {
                 state.written > written || state.is_flushed() || state.is_ended()
             });
             let state = self.shared.lock();

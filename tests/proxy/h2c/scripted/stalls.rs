@@ -9,6 +9,7 @@ use super::{
     rig::{Direction, Flow, Link, Rig, both_ways},
     wire::*,
 };
+use crate::routes::route;
 
 /// Well over every limit on buffers, so a sender that gets this far was not stopped.
 const TOO_MUCH: usize = 128 << 20;
@@ -25,7 +26,7 @@ fn pour(sender: &ScriptedPeer, streams: &[u32]) -> Poured {
     let fate = 'pouring: loop {
         for (stream, sent) in streams.iter().zip(&mut by_stream) {
             *sent += sender.send_what_fits(*stream, &[7; FRAME_SIZE]);
-            if let Some(fate) = sender.flush() {
+            if let Some(fate) = sender.flush(QUIET) {
                 break 'pouring fate;
             }
         }
@@ -36,7 +37,7 @@ fn pour(sender: &ScriptedPeer, streams: &[u32]) -> Poured {
             streams.iter().any(|stream| ledger.room(*stream) > 0)
         });
         if !has_credit {
-            break sender.flush().unwrap_or(Fate::Stopped);
+            break sender.flush(QUIET).unwrap_or(Fate::Stopped);
         }
     };
     Poured { fate, by_stream }
@@ -138,7 +139,7 @@ fn heads_that_wait_for_an_upstream_get_503_past_their_limit() {
         .collect();
     client.sync();
     let script = "Heads (4000 of 16 KB) that wait for an upstream";
-    gauge.check(&rig, script, client.flood([]), Allowance::Heads);
+    gauge.check(&rig, script, client.fate_within(QUIET), Allowance::Heads);
     assert!(client.head(streams[3_999]).has(":status: 503"));
 }
 
@@ -174,9 +175,10 @@ fn interim_responses_to_a_client_that_never_reads_are_bounded() {
     let gauge = Gauge::start(&link.rig);
     let call = link.call(END_STREAM, GET);
     link.client.stop_reading();
-    let hint = [plain(":status", "103"), plain("link", "~".repeat(1_000))].concat();
-    let batch = frame(HEADERS, END_HEADERS, call.at_server, &hint).repeat(64);
-    let fate = link.server.flood(repeat_n(batch, TOO_MUCH >> 16));
+    // No table holds this field, so the proxy cannot make it shorter.
+    let hint = [plain(":status", "103"), plain("link", "~".repeat(8_000))].concat();
+    let batch = frame(HEADERS, END_HEADERS, call.at_server, &hint).repeat(8);
+    let fate = link.server.flood(repeat_n(batch, TOO_MUCH >> 16), QUIET);
     let script = "Interim responses to a client that never reads";
     gauge.check(&link.rig, script, fate, Allowance::Downloads);
     let reset = link
@@ -194,7 +196,7 @@ fn a_peer_that_never_reads_the_answers_to_its_pings_and_settings_is_stopped_or_e
         flow.sender.stop_reading();
         let pair = [frame(PING, 0, 0, &[0; 8]), frame(SETTINGS, 0, 0, &[])].concat();
         let batch = pair.repeat(2_500);
-        let fate = flow.sender.flood(repeat_n(batch, TOO_MUCH >> 16));
+        let fate = flow.sender.flood(repeat_n(batch, TOO_MUCH >> 16), QUIET);
         let script = format!(
             "PING and SETTINGS from {} that never reads",
             direction.sender()
@@ -207,7 +209,7 @@ fn a_peer_that_never_reads_the_answers_to_its_pings_and_settings_is_stopped_or_e
 #[test]
 fn a_client_that_never_reads_the_proxy_s_own_answers_is_stopped_or_ended() {
     let redirect = "{filters: [{type: RequestRedirect, requestRedirect: {scheme: https}}]}";
-    let rig = Rig::with(&crate::routes::route("r", redirect), "");
+    let rig = Rig::with(&route("r", redirect), "");
     let gauge = Gauge::start(&rig);
     let client = rig.client(&[]);
     client.sync();
@@ -223,7 +225,7 @@ fn a_client_that_never_reads_the_proxy_s_own_answers_is_stopped_or_ended() {
             &block,
         )
     });
-    let fate = client.flood(batches);
+    let fate = client.flood(batches, QUIET);
     let script = "Redirects to a client that never reads";
     gauge.check(&rig, script, fate, Allowance::Downloads);
     assert_ne!(fate, Fate::Served);
