@@ -1,8 +1,8 @@
 //! A sidecar's tunnels, against peers of the test's own, which may break the protocol's rules.
 
 use std::{
-    io::{Read, Write},
-    net::TcpStream,
+    io::{self, Read, Write},
+    net::{TcpListener, TcpStream},
     path::Path,
     sync::Arc,
     thread,
@@ -11,14 +11,20 @@ use std::{
 
 use portwise::wire::tunnel::{Frame, Reply};
 use rustls::{
-    ClientConfig, ClientConnection, RootCertStore, StreamOwned,
-    crypto::CryptoProvider,
+    ClientConfig, ClientConnection, HandshakeKind, NamedGroup, RootCertStore, ServerConfig,
+    ServerConnection, StreamOwned,
+    crypto::{
+        CryptoProvider,
+        aws_lc_rs::{default_provider, kx_group::X25519},
+    },
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
 };
 
 use crate::{
     harness::{Peer, backend, eventually, mesh_port, prepared, slice},
-    mesh::Pods,
+    mesh::{Pods, pod},
+    tunnels::connects,
 };
 
 struct Credentials {
@@ -39,8 +45,12 @@ fn credentials(folder: &Path) -> Credentials {
     }
 }
 
+/// The cryptography of a peer from before the post-quantum key exchange.
 fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::aws_lc_rs::default_provider().into()
+    Arc::new(CryptoProvider {
+        kx_groups: vec![X25519],
+        ..default_provider()
+    })
 }
 
 /// Dials the server's sidecar as the client's would.
@@ -69,6 +79,117 @@ fn expect(stream: &mut impl Read, bytes: &[u8]) {
 
 fn port(pods: &Pods, index: usize) -> u16 {
     pods.backends[index].local_addr().unwrap().port()
+}
+
+/// Makes the client's sidecar dial its tunnels to a listener of the test's own.
+fn divert_tunnels(pods: &Pods) -> TcpListener {
+    let (listener, address) = backend();
+    let manifest = pod(address.port()) + &slice("web", port(pods, 0), "tcp");
+    pods.client.rewrite(&manifest);
+    listener
+}
+
+/// Takes a tunnel as the server's sidecar would.
+fn accept(pods: &Pods, listener: &TcpListener) -> StreamOwned<ServerConnection, TcpStream> {
+    let Credentials { chain, key, roots } = credentials(pods.folders[1].path());
+    let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_client_cert_verifier(clients.build().unwrap())
+        .with_single_cert(chain, key)
+        .unwrap();
+    config.alpn_protocols = vec!["portwise/2".into()];
+    let session = ServerConnection::new(config.into()).unwrap();
+    StreamOwned::new(session, prepared(listener.accept().unwrap().0))
+}
+
+/// Reads one TLS record, with its header.
+fn read_record(socket: &mut TcpStream) -> Vec<u8> {
+    let mut record = vec![0; 5];
+    socket.read_exact(&mut record).unwrap();
+    let length = u16::from_be_bytes([record[3], record[4]]);
+    record.resize(5 + usize::from(length), 0);
+    socket.read_exact(&mut record[5..]).unwrap();
+    record
+}
+
+/// The group of a ServerHello's key share (RFC 8446, sections 4.1.3 and 4.2.8).
+fn chosen_group(record: &[u8]) -> NamedGroup {
+    const SESSION_ID_AT: usize = 5 + 4 + 2 + 32;
+    const KEY_SHARE: u16 = 51;
+    let number = |at: usize| u16::from_be_bytes([record[at], record[at + 1]]);
+    // The suite, the compression and the extensions' length follow the session id.
+    let mut extension = SESSION_ID_AT + 1 + usize::from(record[SESSION_ID_AT]) + 2 + 1 + 2;
+    while number(extension) != KEY_SHARE {
+        extension += 4 + usize::from(number(extension + 2));
+    }
+    assert!(number(extension + 2) > 2, "it is a HelloRetryRequest");
+    number(extension + 4).into()
+}
+
+fn copy_in_background(from: &TcpStream, to: &TcpStream) {
+    let mut from = from.try_clone().unwrap();
+    let mut to = to.try_clone().unwrap();
+    thread::spawn(move || io::copy(&mut from, &mut to));
+}
+
+#[test]
+fn sidecars_agree_on_the_post_quantum_group_in_new_and_resumed_sessions() {
+    let pods = Pods::start(&["tcp"]);
+    let link = divert_tunnels(&pods);
+    let mut open = Vec::new();
+    for via in ["handshake", "resumption"] {
+        let mut client = pods.client.dial(0);
+        let mut near = prepared(link.accept().unwrap().0);
+        let mut far = prepared(TcpStream::connect(("127.0.0.1", mesh_port(&pods.server))).unwrap());
+
+        // The hello is larger than one segment of most networks.
+        let client_hello = read_record(&mut near);
+        let (first, second) = client_hello.split_at(1200);
+        far.send(first);
+        far.expect_silence();
+        far.send(second);
+        let server_hello = read_record(&mut far);
+        assert_eq!(chosen_group(&server_hello), NamedGroup::X25519MLKEM768);
+
+        near.send(&server_hello);
+        copy_in_background(&near, &far);
+        copy_in_background(&far, &near);
+        let mut application = prepared(pods.backends[0].accept().unwrap().0);
+        application.send(b"hello");
+        client.expect(b"hello");
+        assert_eq!(connects(&pods, via), 1.);
+        open.push((client, application));
+    }
+}
+
+#[test]
+fn a_server_with_only_x25519_costs_no_further_round_trip() {
+    let pods = Pods::start(&["tcp"]);
+    let listener = divert_tunnels(&pods);
+    let mut client = pods.client.dial(0);
+    let mut tunnel = accept(&pods, &listener);
+    let port = port(&pods, 0);
+    expect(&mut tunnel, &Frame::Open { port }.write(0));
+    assert_eq!(tunnel.conn.handshake_kind(), Some(HandshakeKind::Full));
+
+    let reply = Frame::Reply(Reply::Open).write(0);
+    let data = Frame::Data { length: 5 }.write(0);
+    tunnel
+        .write_all(&[&reply[..], &data, b"hello"].concat())
+        .unwrap();
+    client.expect(b"hello");
+}
+
+#[test]
+fn a_client_with_only_x25519_costs_no_further_round_trip() {
+    let pods = Pods::start(&["tcp"]);
+    let mut tunnel = dial(&pods, "portwise/2");
+    let port = port(&pods, 0);
+    tunnel.write_all(&Frame::Open { port }.write(0)).unwrap();
+    expect(&mut tunnel, &Frame::Reply(Reply::Open).write(0));
+    assert_eq!(tunnel.conn.handshake_kind(), Some(HandshakeKind::Full));
 }
 
 #[test]

@@ -18,8 +18,9 @@ pub(super) fn unfit_pair(error: Error) -> anyhow::Error {
         Error::InvalidCertificate(why) if is_webpki_error(why, UNSUPPORTED_VERSION) =>
             OLD_FORMAT.to_owned(),
         Error::InvalidCertificate(why) => format!("the certificate cannot be used: {why}"),
-        _ =>
-            format!("the key must be RSA of 2,048 to 4,096 bits, P-256, P-384 or Ed25519 ({error})"),
+        _ => format!(
+            "the key must be RSA of 2,048 to 8,192 bits, P-256, P-384, P-521 or Ed25519 ({error})"
+        ),
     })
 }
 
@@ -74,7 +75,7 @@ pub fn explain(error: &io::Error) -> String {
             "it does not trust the CA that signed the certificate shown to it"
         }
         Error::AlertReceived(Alert::CertificateExpired) => {
-            "it is_webpki_error that the certificate shown to it has expired"
+            "it says that the certificate shown to it has expired"
         }
         Error::AlertReceived(Alert::BadCertificate | Alert::CertificateUnknown) => {
             "it refuses the certificate shown to it, perhaps for its name"

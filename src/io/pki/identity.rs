@@ -55,7 +55,7 @@ impl Identity {
         let roots = super::roots(ca).context("cannot read the CA")?;
         let (id, validity) = read(&chain[0])?;
         let mut provider = super::server_provider();
-        // As safe as the key exchange, and the cheapest.
+        // AES-128-GCM is the cheapest suite.
         provider
             .cipher_suites
             .sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);

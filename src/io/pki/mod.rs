@@ -2,6 +2,7 @@
 
 mod explain;
 mod identity;
+mod key;
 mod port;
 mod request;
 mod tickets;
@@ -15,12 +16,19 @@ use std::{
 use anyhow::{Context, Result, ensure};
 pub use explain::{explain, has_left};
 pub use identity::{Identity, ProvenPeer};
+use key::private_key;
 pub use port::{Alpn, Origination, Termination};
 pub use request::SigningRequest;
 use rustls::{
     ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier,
-    crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    crypto::{
+        CryptoProvider,
+        aws_lc_rs::{
+            default_provider,
+            kx_group::{SECP256R1, SECP384R1, X25519, X25519MLKEM768},
+        },
+    },
+    pki_types::{CertificateDer, pem::PemObject},
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 pub use unchecked::unchecked_connector;
@@ -42,14 +50,6 @@ pub fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
     let all: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>()?;
     ensure!(!all.is_empty(), "there is no PEM certificate in it");
     Ok(all)
-}
-
-fn private_key(pem: &str) -> Result<PrivateKeyDer<'static>> {
-    ensure!(
-        !pem.contains("ENCRYPTED"),
-        "the key has a passphrase; take it off with openssl pkey"
-    );
-    PrivateKeyDer::from_pem_slice(pem.as_bytes()).context("cannot read the key")
 }
 
 pub fn roots(pem: &str) -> Result<Arc<RootCertStore>> {
@@ -87,22 +87,27 @@ pub fn verify(chain: &str, ca: &str, name: &str) -> Result<()> {
     Ok(())
 }
 
+/// The cryptography of a client.
+///
+/// A client's hello has key shares for the first post-quantum group and the first classical one.
+/// The X25519 share is a part of the post-quantum share, so it costs nothing, and saves a round trip
+/// with a server that has no post-quantum group.
 fn provider() -> Arc<CryptoProvider> {
-    let mut provider = rustls::crypto::aws_lc_rs::default_provider();
-    // The default order begins with P-384, which takes ten times as long as the others.
-    provider
-        .kx_groups
-        .sort_by_key(|group| group.name() == rustls::NamedGroup::secp384r1);
-    provider.into()
+    Arc::new(CryptoProvider {
+        kx_groups: vec![X25519MLKEM768, X25519, SECP256R1, SECP384R1],
+        ..default_provider()
+    })
 }
 
-/// A rustls server that has P-384 insists on it, even to a client that has begun with another.
+/// The cryptography of a server, and of both ends of a tunnel.
+///
+/// P-384 is left out. A rustls server ranks it above X25519, and would make a client that has begun
+/// with X25519 begin again, with a group that is several times slower.
 fn server_provider() -> CryptoProvider {
-    let mut provider = Arc::unwrap_or_clone(provider());
-    provider
-        .kx_groups
-        .retain(|group| group.name() != rustls::NamedGroup::secp384r1);
-    provider
+    CryptoProvider {
+        kx_groups: vec![X25519MLKEM768, X25519, SECP256R1],
+        ..default_provider()
+    }
 }
 
 fn client_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {

@@ -44,7 +44,8 @@ impl ClientSessionStore for Tickets {
         all.remove(newest).map(|ticket| ticket.session)
     }
 
-    // Every sidecar takes the first key share, and none speaks TLS 1.2.
+    // With no hint, every hello has both the post-quantum key share and the X25519 one, so the peer
+    // can be upgraded or rolled back at no cost. No sidecar speaks TLS 1.2.
 
     fn set_kx_hint(&self, _: ServerName<'static>, _: NamedGroup) {}
 
