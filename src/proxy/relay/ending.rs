@@ -33,14 +33,19 @@ impl<H: ExchangeHooks> Pump<'_, '_, '_, H> {
     /// a tunnel's next connection may follow it at once.
     pub async fn close_tls(&mut self, by: Side) {
         for side in [Side::Server, Side::Client] {
-            if let Some(socket) = self.socket(side) {
-                socket.close_like(self.socket(side.other()));
-                let _ = poll_fn(|cx| socket.poll_flush(cx)).await;
-                // The peer's TLS may have ended before its FIN. In a tunnel that FIN is bytes, and
-                // bytes for a closed socket draw an RST, which discards what is unsent.
-                if socket.is_nested_tls() {
-                    let _ = socket.all_sent().await;
-                }
+            let Some(socket) = self.socket(side) else {
+                continue;
+            };
+            let has_had_fin = self.finished == Some(side.other());
+            if has_had_fin && socket.bare().is_some() {
+                continue;
+            }
+            socket.close_like(self.socket(side.other()));
+            let _ = poll_fn(|cx| socket.poll_flush(cx)).await;
+            // The peer's TLS may have ended before its FIN. In a tunnel that FIN is bytes, and
+            // bytes for a closed socket draw an RST, which discards what is unsent.
+            if socket.is_nested_tls() {
+                let _ = socket.all_sent().await;
             }
         }
         self.close(by);

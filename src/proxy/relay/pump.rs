@@ -32,7 +32,7 @@ pub struct Pump<'p, 'a, 'r, H: ExchangeHooks> {
     pipelining: Pipelining,
     has_paused: bool,
     /// The side whose FIN was passed on first.
-    finished: Option<Side>,
+    pub(super) finished: Option<Side>,
     error_watches: Sides<ErrorWatch<'p>>,
     /// Runs from the start of the drain, for a client that has sent nothing.
     drain_timer: Option<Pin<Box<Sleep>>>,
