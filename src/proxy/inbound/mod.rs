@@ -82,7 +82,8 @@ struct Admitted<'a> {
 /// after another.
 ///
 /// Each step that an open connection has left behind is boxed, so that an idle connection carries
-/// only what its relay needs.
+/// only what its relay needs. A step takes its boxed argument whole, since a box that has been moved
+/// out of is freed only at the end of its scope.
 pub fn serve(
     inbound: Arc<Inbound>,
     worker: Rc<Worker>,
@@ -96,7 +97,7 @@ pub fn serve(
         let Some(Arrival {
             mut incoming,
             tunnel,
-        }) = Box::pin(identify(&inbound, &worker, *accepted, listener)).await
+        }) = Box::pin(identify(&inbound, &worker, accepted, listener)).await
         else {
             return;
         };
@@ -118,11 +119,11 @@ pub fn serve(
 async fn identify(
     inbound: &Inbound,
     worker: &Worker,
-    accepted: Accepted,
+    accepted: Box<Accepted>,
     listener: InboundListener,
 ) -> Option<Arrival> {
     if let InboundListener::Redirect = listener {
-        let incoming = Box::new(Incoming::redirected(inbound, accepted));
+        let incoming = Box::new(Incoming::redirected(inbound, *accepted));
         return Some(Arrival {
             incoming,
             tunnel: None,
@@ -130,7 +131,7 @@ async fn identify(
     }
     let addresses = accepted.addresses;
     let local = accepted.local_address();
-    match Box::pin(InboundTunnel::accept(inbound, worker, accepted)).await {
+    match Box::pin(InboundTunnel::accept(inbound, worker, *accepted)).await {
         Ok((tunnel, first)) => Some(Arrival {
             incoming: Box::new(first),
             tunnel: Some(Box::new(tunnel)),
@@ -146,7 +147,7 @@ async fn identify(
 /// Connects one client to the application, and relays until the connection ends or a change of
 /// policy forbids it.
 async fn serve_connection(inbound: &Inbound, worker: &Worker, incoming: Box<Incoming>) {
-    let Some(mut conn) = Box::pin(establish(inbound, worker, *incoming)).await else {
+    let Some(mut conn) = Box::pin(establish(inbound, worker, incoming)).await else {
         return;
     };
     let Admitted { upstream, watch } = &mut conn.upstream;
@@ -167,12 +168,12 @@ async fn serve_connection(inbound: &Inbound, worker: &Worker, incoming: Box<Inco
 async fn establish<'a>(
     inbound: &'a Inbound,
     worker: &Worker,
-    mut incoming: Incoming,
+    mut incoming: Box<Incoming>,
 ) -> Option<Established<'a, Admitted<'a>>> {
     let reused_tunnel = incoming.reused_tunnel.take();
     tokio::select! {
         biased;
-        established = admit(inbound, worker, incoming) => established,
+        established = admit(inbound, worker, *incoming) => established,
         never = tunnel::report_slow_connect(reused_tunnel) => never,
     }
 }

@@ -79,16 +79,19 @@ pub fn serve(
     // An `async fn` would keep each argument twice.
     async move {
         let _held_to_the_end = &permit;
-        // Boxed, like `accepted`, so that an idle connection carries only what its relay needs.
-        let established = Box::pin(establish(&outbound, &worker, *accepted, listener));
+        // Each phase is boxed, like `accepted`, so that a connection carries only the one it is in.
+        let established = Box::pin(establish(&outbound, &worker, accepted, listener));
         let Some(mut conn) = established.await else {
             return;
         };
         match &mut conn.upstream {
             Connected::Pinned(upstream) => {
-                Relay::new(&conn.client, &mut conn.recorder, &worker)
-                    .run(&upstream.leg)
-                    .await;
+                let relay = async {
+                    Relay::new(&conn.client, &mut conn.recorder, &worker)
+                        .run(&upstream.leg)
+                        .await;
+                };
+                Box::pin(relay).await;
             }
             Connected::Balanced(balanced) => {
                 let first = balanced.first.take();
@@ -113,7 +116,7 @@ pub fn serve(
 async fn establish<'a>(
     outbound: &'a Outbound,
     worker: &'a Worker,
-    accepted: Accepted,
+    accepted: Box<Accepted>,
     listener: OutboundListener,
 ) -> Option<Established<'a, Connected<'a>>> {
     let Resolved {

@@ -225,7 +225,7 @@ mod tests {
         let inbound = future_size(inbound::serve);
         let outbound = future_size(outbound::serve);
         assert!(
-            inbound <= 1280 && outbound <= 1200,
+            inbound <= 1280 && outbound <= 664,
             "{inbound} and {outbound} bytes"
         );
     }

@@ -1,6 +1,6 @@
 //! What a report says of a connection's legs: how they are protected, and where they lead.
 
-use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc};
 
 use prometheus_client::metrics::counter::Counter;
 use serde::Serialize;
@@ -43,9 +43,15 @@ pub struct PortTls {
 pub(super) struct Balanced {
     /// A copy of [`LegDetails::endpoint`], which can be read with no lock.
     pub endpoint: Option<SocketAddr>,
-    /// The counters of the Service ports that the connection has used.
-    backends: BTreeMap<Arc<str>, Counter>,
+    /// The Service ports that the connection has used, sorted by name. Most use only one.
+    backends: Vec<BackendSeries>,
     pub routes: Option<Box<RouteCounts>>,
+}
+
+/// The series that counts the requests to one Service port.
+struct BackendSeries {
+    name: Arc<str>,
+    count: Counter,
 }
 
 impl ConnRecorder<'_> {
@@ -109,17 +115,20 @@ impl ConnRecorder<'_> {
     /// Counts a request that is sent to this Service port.
     pub fn routed(&mut self, backend: &Arc<str>) {
         let backends = &mut self.balanced.get_or_insert_default().backends;
-        if let Some(counter) = backends.get(backend) {
-            counter.inc();
-            return;
-        }
-        let counter = self
-            .telemetry
-            .metrics
-            .routed
-            .get(&self.labels, [Text(backend.clone())]);
-        counter.inc();
-        backends.insert(backend.clone(), counter);
+        let index = match backends.binary_search_by(|series| series.name.cmp(backend)) {
+            Ok(index) => index,
+            Err(index) => {
+                let routed = &self.telemetry.metrics.routed;
+                let series = BackendSeries {
+                    name: backend.clone(),
+                    count: routed.get(&self.labels, [Text(backend.clone())]),
+                };
+                backends.reserve_exact(1);
+                backends.insert(index, series);
+                index
+            }
+        };
+        backends[index].count.inc();
     }
 
     /// Counts a request that the proxy answers itself.

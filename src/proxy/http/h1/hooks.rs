@@ -72,7 +72,8 @@ impl<'c> H1Hooks<'c> {
                 leg: client,
                 has_finished: false,
             },
-            released: VecDeque::new(),
+            // Only a client that pipelines needs more.
+            released: VecDeque::with_capacity(1),
             in_flight: None,
             followed: None,
             idle_since: None,

@@ -86,16 +86,15 @@ pub async fn serve<'a>(
     recorder: &mut ConnRecorder<'_>,
     worker: &Worker,
 ) {
-    let mut relay = Relay::with_hooks(client, recorder, worker, H1Hooks::new(client));
-    relay.hold_requests();
     let mut session = H1Session {
         planner,
         client,
         worker,
-        relay,
+        relay: Relay::with_hooks(client, recorder, worker, H1Hooks::new(client)),
         pool: H1Pool::new(planner.service),
         early_dial: None,
     };
+    session.relay.hold_requests();
     session.take_over(early);
 
     // The plan of a pipelined request that waits for the earlier ones to be answered.
