@@ -45,7 +45,7 @@ pub enum Refusal {
 /// What the connection carries at present, with the reader for it.
 enum Stage {
     Detecting(Detector),
-    Http1(Conversation),
+    Http1(Box<Conversation>),
     H2c(Box<http2::Observer>),
     Websocket(Sides<MessageCounter>),
     /// The server has accepted a CONNECT, or an upgrade to a protocol that has no reader here.
@@ -341,10 +341,10 @@ impl Inspector {
             }
             SniffVerdict::Undecided => return,
             SniffVerdict::H2c => Stage::H2c(Box::default()),
-            SniffVerdict::Http1 => Stage::Http1(Conversation::new(scrutiny)),
+            SniffVerdict::Http1 => Stage::Http1(Box::new(Conversation::new(scrutiny))),
             // An overlong request line is refused as HTTP, so that its client learns why.
             SniffVerdict::Opaque if refuses_mismatch && detector.has_overlong_request_line() => {
-                Stage::Http1(Conversation::new(scrutiny))
+                Stage::Http1(Box::new(Conversation::new(scrutiny)))
             }
             SniffVerdict::Opaque => return self.not_http(cx),
         };

@@ -219,13 +219,14 @@ mod tests {
         size_of::<F>()
     }
 
-    /// Every open connection keeps its future. Box whatever only a rare path needs.
+    /// Every open connection keeps its future. Box whatever only a rare path needs. Tokio adds 104
+    /// bytes, and rounds a task up to a multiple of 128.
     #[test]
     fn a_connection_has_a_small_future() {
         let inbound = future_size(inbound::serve);
         let outbound = future_size(outbound::serve);
         assert!(
-            inbound <= 1280 && outbound <= 664,
+            inbound <= 1176 && outbound <= 536,
             "{inbound} and {outbound} bytes"
         );
     }

@@ -40,7 +40,7 @@ pub struct ConnRecorder<'a> {
     bytes: Sides<Counter>,
     /// The series used last, since the next request or message is nearly always like it.
     pub(super) last_request_series: Option<RequestSeries>,
-    last_message_series: Sides<Option<MessageSeries>>,
+    last_message_series: Option<Box<Sides<Option<MessageSeries>>>>,
     is_counted: bool,
     /// A mismatch is counted once its protocol has a name, or will never have one.
     uncounted_mismatch: bool,
@@ -68,7 +68,7 @@ impl<'a> ConnRecorder<'a> {
             port_status,
             balanced: None,
             last_request_series: None,
-            last_message_series: Sides::default(),
+            last_message_series: None,
             is_counted: false,
             uncounted_mismatch: false,
         };
@@ -320,7 +320,8 @@ impl<'a> ConnRecorder<'a> {
     }
 
     fn message(&mut self, from: Side, kind: MessageKind) {
-        let series = match &mut self.last_message_series[from] {
+        let last_series = self.last_message_series.get_or_insert_default();
+        let series = match &mut last_series[from] {
             Some(series) if series.kind == kind => series,
             last => {
                 let labels = [from.into_str(), kind.into_str()].map(Word);
