@@ -9,6 +9,7 @@ use std::{
 
 use rustls::{
     ClientConfig, ClientConnection, RootCertStore, StreamOwned,
+    crypto::aws_lc_rs::default_provider,
     pki_types::{CertificateDer, pem::PemObject},
 };
 use serde_json::{Value, json};
@@ -24,7 +25,9 @@ pub fn dial(controller: &Controller) -> Tls {
     roots
         .add(CertificateDer::from_pem_slice(controller.ca().as_bytes()).unwrap())
         .unwrap();
-    let config = ClientConfig::builder()
+    let config = ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
         .with_root_certificates(roots)
         .with_no_client_auth();
     let tls = ClientConnection::new(Arc::new(config), controller.address.ip().into()).unwrap();

@@ -11,7 +11,10 @@ use std::{
     time::Instant,
 };
 
-use rustls::{ServerConfig, ServerConnection, StreamOwned, pki_types::PrivateKeyDer};
+use rustls::{
+    ServerConfig, ServerConnection, StreamOwned, crypto::aws_lc_rs::default_provider,
+    pki_types::PrivateKeyDer,
+};
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite;
 
@@ -86,7 +89,9 @@ fn scripted_controller(
     let certified = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivateKeyDer::try_from(certified.signing_key.serialize_der()).unwrap();
     let chain = vec![certified.cert.der().clone()];
-    let config = ServerConfig::builder()
+    let config = ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
         .with_no_client_auth()
         .with_single_cert(chain, key);
     let tls = ServerConnection::new(Arc::new(config.unwrap())).unwrap();

@@ -311,7 +311,10 @@ impl<'a> World<'a> {
         let (client, servers) = self.links.split_first().unwrap();
         for at_server in servers.iter().flat_map(|link| link.peer.streams.values()) {
             let id = at_server.received_message.unwrap() as u32;
-            let at_client = &client.peer.streams[&id];
+            // The client may be done with a stream whose upload is still held.
+            let Some(at_client) = client.peer.streams.get(&id) else {
+                continue;
+            };
             let is_first_attempt = self.switch.stream_mut(id).unwrap().context.count == 1;
             for (sender, receiver) in [(at_client, at_server), (at_server, at_client)] {
                 if is_first_attempt && !sender.has_ended {

@@ -6,7 +6,7 @@ use std::time::Instant;
 /// client can cancel all of its streams at once, and do so again.
 const BASE_CAPACITY: usize = 1000;
 /// How many tokens come back each second.
-const REFILL_RATE: f32 = 2000.;
+const REFILL_RATE: f32 = 1000.;
 
 pub struct Bucket {
     capacity: f32,
@@ -52,7 +52,7 @@ mod tests {
         let mut now = Instant::now();
         let mut bucket = Bucket::for_streams(100);
         for _ in 0..100_000 {
-            now += Duration::from_millis(1);
+            now += Duration::from_millis(2);
             assert!(bucket.try_spend(1, now));
         }
         now += Duration::from_secs(3600);

@@ -144,7 +144,7 @@ impl<C: StreamContext> Switch<C> {
     pub fn is_shut_down(&self) -> bool {
         let has_gone_away =
             self.peers.client.go_away.is_some() || matches!(self.shutdown, Shutdown::Final { .. });
-        has_gone_away && self.streams.len() == 0 && self.peers.client.writer.unsent().is_empty()
+        has_gone_away && self.streams.is_empty() && self.peers.client.writer.unsent().is_empty()
     }
 
     /// Ends every stream, since the client's connection has ended. No peer is told.

@@ -1,6 +1,6 @@
 //! Takes the heads, bodies, trailers and resets that peers send into their streams.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{
     Switch,
@@ -22,6 +22,9 @@ use crate::core::{
 };
 
 const HEAD_TOO_LARGE: u16 = 431;
+/// A stream that is cancelled sooner than this, with no response, is a rapid reset. One that has
+/// merely passed its deadline is free, so that a client is not cut off because its server is slow.
+const RAPID_RESET: Duration = Duration::from_millis(50);
 
 impl From<Malformed> for ErrorCode {
     fn from(_: Malformed) -> Self {
@@ -54,7 +57,7 @@ impl<C: StreamContext> Switch<C> {
         let Ok(head) = head else {
             return self.refuse_large_head(header, now);
         };
-        match self.new_stream(header, head) {
+        match self.new_stream(header, head, now) {
             Ok(mut stream) => {
                 stream.recount(&mut self.usage);
                 self.streams.push(id, stream);
@@ -65,7 +68,12 @@ impl<C: StreamContext> Switch<C> {
         }
     }
 
-    fn new_stream(&self, header: Header, head: FieldList) -> Result<Box<Stream<C>>, ErrorCode> {
+    fn new_stream(
+        &self,
+        header: Header,
+        head: FieldList,
+        now: Instant,
+    ) -> Result<Box<Stream<C>>, ErrorCode> {
         let summary = message::check_request(&head)?;
         if summary.is_extended_connect && !self.peers.offers_extended_connect {
             return Err(ErrorCode::PROTOCOL_ERROR);
@@ -74,7 +82,7 @@ impl<C: StreamContext> Switch<C> {
             return Err(ErrorCode::REFUSED_STREAM);
         }
         let client = &self.peers.client;
-        let mut stream = Box::new(Stream::new(header.stream, head, summary));
+        let mut stream = Box::new(Stream::new(header.stream, head, summary, now));
         stream.upload.granted = client.own_initial_window.into();
         stream.download.credit = client.initial_window().into();
         if summary.method != Method::Connect {
@@ -157,15 +165,15 @@ impl<C: StreamContext> Switch<C> {
         code: ErrorCode,
         now: Instant,
     ) -> Result<(), ProtocolError> {
-        let had_response = self.update(id, |stream, peers| {
+        let is_rapid = self.update(id, |stream, peers| {
             stream.detach(peers, Some(code));
             stream.is_reset = true;
-            stream.has_response_begun()
+            !stream.has_response_begun() && now - stream.began < RAPID_RESET
         });
-        if had_response == Some(true) {
-            return Ok(());
+        if is_rapid == Some(true) {
+            self.charge_reset(now)?;
         }
-        self.charge_reset(now)
+        Ok(())
     }
 
     /// Resets a stream for its client's fault, and cancels it at its upstream.

@@ -23,7 +23,6 @@ mod event;
 mod fixed;
 mod flow;
 mod frames;
-mod id_map;
 mod messages;
 mod peer;
 mod receive;
@@ -39,8 +38,8 @@ pub use peer::{PeerId, PeerSettings, UpstreamId};
 pub use stream::{HeldResponse, Outcome, Stream, StreamContext, StreamId};
 pub use usage::{MAX_BACKLOG, MAX_KEPT, MAX_WAITING, Usage};
 
-use self::{bucket::Bucket, connections::Shutdown, id_map::IdMap, peer::Peers};
-use crate::core::model::Limits;
+use self::{bucket::Bucket, connections::Shutdown, peer::Peers};
+use crate::core::{model::Limits, wire::http2::IdMap};
 
 /// One client's connection, its streams and its upstreams. The driver keeps a `C` with each stream.
 pub struct Switch<C> {
@@ -54,7 +53,7 @@ pub struct Switch<C> {
     max_list_size: usize,
     /// The highest stream that the client has opened.
     last_stream: StreamId,
-    /// Pays for the streams that end before their response has begun, by the client's doing.
+    /// Pays for the streams that the client cancels at once, or has the switch refuse.
     resets: Bucket,
     shutdown: Shutdown,
 }

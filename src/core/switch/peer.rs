@@ -4,9 +4,9 @@ use std::{collections::VecDeque, ops::RangeInclusive, time::Instant};
 
 use slab::Slab;
 
-use super::{bucket::Bucket, id_map::IdMap, stream::StreamId};
+use super::{bucket::Bucket, stream::StreamId};
 use crate::core::wire::http2::{
-    DEFAULT_WINDOW, ErrorCode, FrameWriter, PREFACE,
+    DEFAULT_WINDOW, ErrorCode, FrameWriter, IdMap, PREFACE,
     frame::{DATA, END_STREAM, Header, MAX_FRAME_SIZE},
     hpack::Decoder,
 };

@@ -28,7 +28,7 @@ impl<C: StreamContext> Switch<C> {
             return false;
         };
         let client_keeps_up = client.has_room() && self.usage.downloads < MAX_BACKLOG;
-        !upstream.peer.is_overfull() && (client_keeps_up || upstream.open.len() == 0)
+        !upstream.peer.is_overfull() && (client_keeps_up || upstream.open.is_empty())
     }
 
     /// Whether a pause has left whole frames of this peer unread. The driver then calls

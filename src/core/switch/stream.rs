@@ -1,5 +1,7 @@
 //! One request and its response: where the request is, and how far each of them has got.
 
+use std::time::Instant;
+
 use super::{
     event::Failure,
     flow::{End, Flow},
@@ -27,6 +29,8 @@ pub trait StreamContext: Default {
 pub struct Stream<C> {
     pub context: C,
     pub outcome: Outcome,
+    /// When the request's head came.
+    pub began: Instant,
     pub(super) summary: RequestSummary,
     /// The request's head, for as long as the request can be sent from its start.
     pub(super) head: Option<FieldList>,
@@ -90,10 +94,16 @@ pub(super) enum Continue {
 }
 
 impl<C: StreamContext> Stream<C> {
-    pub(super) fn new(id: StreamId, head: FieldList, summary: RequestSummary) -> Self {
+    pub(super) fn new(
+        id: StreamId,
+        head: FieldList,
+        summary: RequestSummary,
+        now: Instant,
+    ) -> Self {
         Self {
             context: C::default(),
             outcome: Outcome::default(),
+            began: now,
             summary,
             head: Some(head),
             is_bodiless: false,

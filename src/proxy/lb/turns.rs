@@ -5,6 +5,8 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
+use smallvec::SmallVec;
+
 use super::{Endpoint, load::now};
 use crate::core::route::choice::{self, Baseline, RAREST_PROBE};
 
@@ -54,8 +56,8 @@ impl Turns {
         let now = now();
         let first = self.requests.load(Relaxed) + usize::from(fastrand::u32(..SKIP_ONE_IN) == 0);
         let in_turn = (0..endpoints.len()).map(|step| (first + step) % endpoints.len());
-        let mut indexes = Vec::with_capacity(COMPARED);
-        let mut snapshots = Vec::with_capacity(COMPARED);
+        let mut indexes = SmallVec::<[_; COMPARED]>::new();
+        let mut snapshots = SmallVec::<[_; COMPARED]>::new();
         let mut sound = 0;
         for index in in_turn.filter(|index| will_do(&endpoints[*index])) {
             let snapshot = endpoints[index].load.snapshot(now);

@@ -8,12 +8,14 @@ mod field_list;
 pub mod frame;
 mod frame_skimmer;
 pub mod hpack;
+mod id_map;
 pub mod message;
 mod observer;
 mod writer;
 
 pub use error::{ErrorCode, ProtocolError};
 pub use field_list::FieldList;
+pub(in crate::core) use id_map::IdMap;
 pub use observer::Observer;
 pub use writer::FrameWriter;
 

@@ -1,10 +1,11 @@
 //! Follows each stream from its request to its end.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use super::{
     frame_skimmer::{FrameEvent, FrameSkimmer},
     hpack::{BlockSummary, Skimmer},
+    id_map::IdMap,
 };
 use crate::core::{
     model::{Fault, Handling, Protocol, Side, Sides},
@@ -20,7 +21,7 @@ pub struct Observer {
 
 #[derive(Default)]
 struct Streams {
-    open: BTreeMap<u32, Stream>,
+    open: IdMap<Stream>,
     /// The highest stream that the client has opened.
     highest: u32,
     /// Whether a stream went untracked because too many were open.
@@ -51,10 +52,7 @@ impl Observer {
         let mut observer = Self::default();
         observer.streams.highest = 1;
         if let Some((request, started)) = offer {
-            observer
-                .streams
-                .open
-                .insert(1, Stream::new(request, started));
+            observer.streams.open.push(1, Stream::new(request, started));
         }
         observer
     }
@@ -87,7 +85,7 @@ impl Observer {
                     streams.end(stream, cx);
                 }
                 (Side::Server, FrameEvent::GoAway { last_stream }) => {
-                    streams.end_from(last_stream + 1, cx);
+                    streams.end_above(last_stream, cx);
                 }
                 (Side::Client, FrameEvent::EndOfData { .. } | FrameEvent::GoAway { .. }) => {}
             }
@@ -105,7 +103,7 @@ impl Observer {
 
     /// Reports the streams that will not be seen to end.
     pub fn abandon(&mut self, cx: &mut Context) {
-        self.streams.end_from(0, cx);
+        self.streams.end_above(0, cx);
     }
 }
 
@@ -120,7 +118,7 @@ impl Streams {
             (cx.emit)(Event::Observed(Protocol::Grpc));
         }
         if self.open.len() < cx.limits.observed_streams {
-            self.open.insert(id, Stream::new(summary.request, cx.now));
+            self.open.push(id, Stream::new(summary.request, cx.now));
         } else if !self.has_overflowed {
             self.has_overflowed = true;
             (cx.emit)(Event::Unobserved(Fault::Streams));
@@ -128,7 +126,7 @@ impl Streams {
     }
 
     fn response(&mut self, id: u32, summary: &BlockSummary) {
-        let Some(stream) = self.open.get_mut(&id) else {
+        let Some(stream) = self.open.get_mut(id) else {
             return;
         };
         // A 1xx is not the response's status.
@@ -141,14 +139,14 @@ impl Streams {
     }
 
     fn end(&mut self, id: u32, cx: &mut Context) {
-        if let Some(stream) = self.open.remove(&id) {
+        if let Some(stream) = self.open.remove(id) {
             stream.report(cx);
         }
     }
 
-    /// Ends the stream `id` and all later ones.
-    fn end_from(&mut self, id: u32, cx: &mut Context) {
-        for stream in self.open.split_off(&id).into_values() {
+    /// Ends all streams after `id`.
+    fn end_above(&mut self, id: u32, cx: &mut Context) {
+        for stream in self.open.drain_above(id) {
             stream.report(cx);
         }
     }

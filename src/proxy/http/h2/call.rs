@@ -17,7 +17,6 @@ use crate::{
 /// One request: where its route sends it, and how its present attempt stands.
 #[derive(Default)]
 pub struct Call {
-    pub began: Option<Instant>,
     pub described: wire::Request,
     pub action: Option<Arc<Action>>,
     /// The backend that it is routed to.

@@ -112,7 +112,6 @@ impl<'c, 's, 'r> Gate<'c, 's, 'r> {
         let Some((head, call)) = stream.held_request() else {
             return;
         };
-        call.began = Some(self.now);
         if self.recorder.describes_requests() {
             call.described = wire::Request::new(head.method(), head.target());
         }
@@ -226,7 +225,7 @@ impl<'c, 's, 'r> Gate<'c, 's, 'r> {
             request: mem::take(&mut call.described),
             status: stream.outcome.status,
             grpc_status: stream.outcome.grpc_status,
-            duration: self.now - call.began.unwrap_or(self.now),
+            duration: self.now.into_std() - stream.began,
         };
         self.recorder.request(&RequestRecord {
             exchange,

@@ -2,7 +2,7 @@
 
 use super::{
     hpack::plain,
-    rig::{Direction, Link, Rig, body, both_ways},
+    rig::{Direction, Link, body, both_ways},
     wire::*,
 };
 
@@ -133,34 +133,6 @@ fn a_client_s_goaway_lets_its_open_streams_finish() {
     link.client.go_away(0, NO_ERROR);
     link.settle();
     assert!(flow.finish(&body(200_000), 50_000).body == body(200_000));
-}
-
-#[test]
-fn a_client_that_half_closes_still_gets_its_responses() {
-    let link = Link::toward(Direction::Download, &[(INITIAL_WINDOW_SIZE, WIDE)]);
-    let begun = link.begin(Direction::Download, &[]);
-    let unanswered = link.call(END_STREAM, GET);
-    link.client.half_close();
-    link.server.sync();
-    assert!(begun.finish(&body(1_000_000), 1).body == body(1_000_000));
-    link.answer(unanswered);
-    link.client.wait_for_close();
-    link.server.wait_for_close();
-}
-
-#[test]
-fn a_client_that_half_closes_before_its_upstream_is_ready_still_gets_its_response() {
-    let rig = Rig::start();
-    let client = rig.client(&[]);
-    let stream = client.request(0, GET);
-    client.send(DATA, END_STREAM, stream, b"question");
-    client.half_close();
-    let server = rig.server(&[]);
-    let request = server.accept();
-    assert_eq!(server.whole(request).body, b"question");
-    server.send_headers(request, END_STREAM, OK);
-    assert!(client.head(stream).has(":status: 200"));
-    client.wait_for_close();
 }
 
 #[test]

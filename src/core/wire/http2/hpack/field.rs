@@ -267,7 +267,12 @@ impl FieldKind {
             b"connection" | b"keep-alive" | b"proxy-connection" | b"transfer-encoding"
             | b"upgrade" | b"" => Self::Forbidden,
             _ if !name.iter().all(is_allowed) => Self::Forbidden,
-            _ if name.iter().any(u8::is_ascii_uppercase) => Self::Capitalized,
+            _ if name.iter().any(u8::is_ascii_uppercase) => {
+                match Self::of(&name.to_ascii_lowercase()) {
+                    Self::Forbidden => Self::Forbidden,
+                    _ => Self::Capitalized,
+                }
+            }
             _ => Self::Other,
         }
     }

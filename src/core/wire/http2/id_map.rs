@@ -28,8 +28,16 @@ impl<T> IdMap<T> {
         self.entries.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     /// Adds an entry whose id is above all others.
     pub fn push(&mut self, id: u32, value: T) {
+        // Most connections have one stream at a time, and a first push would make room for four.
+        if self.entries.capacity() == 0 {
+            self.entries.reserve_exact(1);
+        }
         self.entries.push_back(Entry { id, value });
     }
 
@@ -58,6 +66,12 @@ impl<T> IdMap<T> {
     pub fn values_above(&self, id: u32) -> impl Iterator<Item = &T> {
         let start = self.entries.partition_point(|entry| entry.id <= id);
         self.entries.range(start..).map(|entry| &entry.value)
+    }
+
+    /// Takes out the values whose ids are above `id`, in order.
+    pub fn drain_above(&mut self, id: u32) -> impl Iterator<Item = T> {
+        let start = self.entries.partition_point(|entry| entry.id <= id);
+        self.entries.drain(start..).map(|entry| entry.value)
     }
 
     fn position(&self, id: u32) -> Option<usize> {
