@@ -10,7 +10,7 @@ import objects
 from front import FLEET, FLEET_SIZE
 from report import row
 
-PORTWISE = "target/dist/portwise"
+PORTWISE = "target/pgo/portwise"
 # Their Services and slices are 20 MB of JSON with no spaces.
 LISTED = 6200
 
