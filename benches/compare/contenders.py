@@ -1,14 +1,15 @@
 """How each proxy and backend is configured. Every proxy has one worker and no access log."""
 
+import itertools
 import json
 import resource
 import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from processes import GRPC_PEER, LOAD, ROOT
+from processes import GOLOAD, LOAD, drop_from_cache
 
 # "unpooled" is HTTP/1 in which no upstream connection outlives its client's, as in portwise.
 Mode = Literal["http1", "unpooled", "h2c", "websocket", "tcp", "bulk"]
@@ -17,6 +18,8 @@ BODY = "x" * 1024
 DESCRIPTORS = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 65536)
 # A proxy needs two descriptors for each.
 MOST_CONNECTIONS = DESCRIPTORS // 2 - 100
+# Several pairs of pods use the same ports at once, so a port cannot name a file.
+FILE_NUMBERS = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Setup:
         return self.listen + 1
 
     def write(self, suffix: str, text: str) -> str:
-        path = self.folder / f"{self.listen}.{suffix}"
+        path = self.folder / f"{next(FILE_NUMBERS)}.{suffix}"
         path.write_text(text)
         return str(path)
 
@@ -69,6 +72,7 @@ def portwise(name: str, binary: Path, declared: bool = True) -> Contender:
             *("--forward", f"{setup.listen}=127.0.0.1:{setup.backend}"),
         ]
 
+    drop_from_cache(binary)
     number = version(str(binary), "--version").split()[1]
     return Contender(name, number, command, is_portwise=True, binary=binary if declared else None)
 
@@ -140,56 +144,9 @@ def nginx() -> Contender:
     return Contender("nginx", version("/usr/sbin/nginx", "-v").split("/")[1], command)
 
 
-def envoy() -> Contender | None:
-    found = (path for path in (ROOT / "target/tools/envoy").glob("**/envoy") if path.is_file())
-    # The small one is a launcher, which would be measured in its place.
-    binary = max(found, key=lambda path: path.stat().st_size, default=None)
-    if binary is None:
-        return None
-
-    def command(setup: Setup) -> list[str]:
-        config = setup.write("json", json.dumps(envoy_config(setup)))
-        return [str(binary), "-c", config, "--concurrency", "1", "--disable-hot-restart"]
-
-    return Contender("Envoy", version(str(binary), "--version").split()[-1].split("/")[1], command)
-
-
-def envoy_config(setup: Setup) -> dict[str, Any]:
-    def address(port: int) -> dict[str, Any]:
-        return {"socket_address": {"address": "127.0.0.1", "port_value": port}}
-
-    def typed(name: str, **fields: object) -> dict[str, Any]:
-        config = {"@type": f"type.googleapis.com/envoy.extensions.filters.{name}", **fields}
-        return {"name": name, "typed_config": config}
-
-    if setup.mode in ("tcp", "bulk"):
-        relay = typed("network.tcp_proxy.v3.TcpProxy", stat_prefix="b", cluster="b")
-    else:
-        route = {"match": {"prefix": "/"}, "route": {"cluster": "b"}}
-        relay = typed(
-            "network.http_connection_manager.v3.HttpConnectionManager",
-            stat_prefix="b",
-            generate_request_id=False,
-            upgrade_configs=[{"upgrade_type": "websocket"}],
-            route_config={"virtual_hosts": [{"name": "b", "domains": ["*"], "routes": [route]}]},
-            http_filters=[typed("http.router.v3.Router", dynamic_stats=False)],
-        )
-    breakers = dict.fromkeys(("max_connections", "max_pending_requests", "max_requests"), 100000)
-    endpoints = [{"lb_endpoints": [{"endpoint": {"address": address(setup.backend)}}]}]
-    cluster = {
-        "name": "b",
-        "load_assignment": {"cluster_name": "b", "endpoints": endpoints},
-        "circuit_breakers": {"thresholds": [breakers]},
-        **({"http2_protocol_options": {}} if setup.mode == "h2c" else {}),
-        **({"max_requests_per_connection": 1} if setup.mode == "unpooled" else {}),
-    }
-    listener = {"address": address(setup.listen), "filter_chains": [{"filters": [relay]}]}
-    return {"static_resources": {"listeners": [listener], "clusters": [cluster]}}
-
-
 def backend(protocol: str, setup: Setup, ip: str) -> list[str]:
     if protocol == "grpc":
-        return [*GRPC_PEER, "serve", f"{ip}:{setup.listen}"]
+        return [GOLOAD, "serve", "grpc", f"{ip}:{setup.listen}"]
     if protocol in ("http1", "h2c-nginx"):
         listen = f"listen {ip}:{setup.listen} backlog=4096" + " http2" * (protocol != "http1")
         return nginx_http(setup, f'server {{ {listen}; return 200 "{BODY}"; }}')

@@ -2,10 +2,12 @@
 
 import argparse
 import datetime
+import fnmatch
 import json
 import os
 import platform
 import resource
+import shlex
 import signal
 import sys
 import tempfile
@@ -13,37 +15,57 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import charts
 import contenders
+import envoy
+import kafka
+import rates
 import report
+import shapes
 from measure import Bench
 from processes import CORES, ROOT, RunError
 from workloads import WORKLOADS
 
-KEYS = [*(workload.key for workload in WORKLOADS), "memory"]
+BY_KEY = {workload.key: workload for workload in WORKLOADS}
+KEYS = [*BY_KEY, "memory", "memory-shapes", "kafka", *rates.RATES]
+# The parts of the results that hold rows. `--update` replaces a row as a whole.
+SECTIONS = ("turns", "memory", "shapes", "rates", "kafka")
 
 
 def arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("benches/compare/run", description=__doc__)
+    parser = argparse.ArgumentParser("benches/compare/run", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
+    built = ROOT / "target/pgo/portwise"
+    add("--binary", type=Path, default=built, help="a portwise to measure, in place of a new build")
     add("--against", type=Path, metavar="BINARY", help="a second portwise build to compare with")
-    add("--only", nargs="+", choices=KEYS, default=KEYS, metavar="KEY", help=", ".join(KEYS))
+    keys = f"keys, or patterns such as 'rate-*': {', '.join(KEYS)}"
+    add("--only", nargs="+", default=["*"], metavar="KEY", help=keys)
+    add("--update", action="store_true", help="keep the other rows of the results in --out")
     add("--rounds", type=int, default=30, help="turns for each proxy, 2 to 500 (default: 30)")
     add("--milliseconds", type=int, default=100, help="the length of a turn (default: 100)")
+    samples = "requests for each row at a fixed rate, 20 to 50000 (default: 10000)"
+    add("--samples", type=int, default=10000, help=samples)
     add("--no-envoy", action="store_true", help="leave Envoy out")
     add("--port-base", type=int, default=23000, help="the first of 40 loopback ports")
     add("--out", type=Path, default=ROOT / "target/compare", help="default: target/compare")
     options = parser.parse_args()
     if not 2 <= options.rounds <= 500:
         parser.error("--rounds must be from 2 to 500")
-    if options.against and not options.against.is_file():
-        parser.error(f"{options.against} is not a file")
+    if not 20 <= options.samples <= 50000:
+        parser.error("--samples must be from 20 to 50000")
+    for pattern in options.only:
+        if not fnmatch.filter(KEYS, pattern):
+            parser.error(f"--only {pattern} matches no key; --help lists them")
+    for binary in options.binary, options.against:
+        if binary and not binary.is_file():
+            parser.error(f"{binary} is not a file")
     if len(CORES) < 2:
         parser.error("two cores are needed: one for the proxy, and one for the load")
     return options
 
 
 def field(options: argparse.Namespace) -> list[contenders.Contender]:
-    binary = ROOT / "target/dist/portwise"
+    binary = options.binary.resolve()
     candidates = [
         contenders.portwise("portwise", binary),
         contenders.portwise(report.SNIFFED, binary, declared=False),
@@ -51,7 +73,7 @@ def field(options: argparse.Namespace) -> list[contenders.Contender]:
         replace(contenders.portwise(report.GUARDED, binary), policies=1000),
         contenders.haproxy(),
         contenders.nginx(),
-        None if options.no_envoy else contenders.envoy(),
+        None if options.no_envoy else envoy.contender(),
     ]
     return [contender for contender in candidates if contender]
 
@@ -67,34 +89,68 @@ def hardware() -> str:
 def command_line(options: argparse.Namespace) -> str:
     """What would run it again, without the paths of one machine."""
     words = ["benches/compare/run", f"--rounds={options.rounds}"]
-    words += [f"--milliseconds={options.milliseconds}"]
+    words += [f"--milliseconds={options.milliseconds}", f"--samples={options.samples}"]
     words += ["--against=BINARY"] * bool(options.against) + ["--no-envoy"] * options.no_envoy
-    return " ".join(words + (["--only", *options.only] if options.only != KEYS else []))
+    return shlex.join(words + (["--only", *options.only] if options.only != ["*"] else []))
+
+
+def earlier_results(options: argparse.Namespace) -> report.Results:
+    """What this run adds its rows to, which is nothing unless it has `--update`."""
+    if not options.update:
+        rows: report.Results = {section: {} for section in SECTIONS}
+        return {"runs": [], "hardware": hardware(), "versions": {}, **rows}
+    path = options.out / "results.json"
+    try:
+        results: report.Results = json.loads(path.read_text())
+    except (OSError, ValueError) as error:
+        raise RunError(f"cannot update {path}: {error}") from error
+    if not isinstance(results, dict) or not results.keys() >= {"runs", "hardware", *SECTIONS}:
+        raise RunError(f"{path} was not written by this version of the comparison")
+    if results["hardware"] != hardware():
+        raise RunError(f"{path} was measured on other hardware: {results['hardware']}")
+    return results
+
+
+def measure(bench: Bench, key: str, samples: int, results: report.Results) -> None:
+    """Puts the rows of one key into `results`."""
+    if key == "memory":
+        proxies = (proxy for proxy in bench.field("cpu") if proxy.name != report.SNIFFED)
+        results["memory"] = {proxy.name: bench.memory(proxy) for proxy in proxies}
+    elif key == "memory-shapes":
+        pair = bench.field("mtls")
+        results["shapes"] = {proxy.name: bench.memory_of_shapes(proxy) for proxy in pair}
+    elif key == "kafka":
+        results["kafka"] = kafka.measure(bench)
+    elif key in rates.RATES:
+        results["rates"][key] = rates.measure(bench, rates.RATES[key], samples)
+    else:
+        results["turns"][key] = bench.turns(BY_KEY[key])
+
+
+def write(results: report.Results, folder: Path) -> None:
+    rounded = json.loads(json.dumps(results), parse_float=lambda text: float(f"{float(text):.6g}"))
+    (folder / "results.json").write_text(json.dumps(rounded) + "\n")
+    (folder / "results.md").write_text(report.markdown(rounded))
+    for name, chart in charts.draw(rounded).items():
+        (folder / f"{name}.svg").write_text(chart)
 
 
 def compare(options: argparse.Namespace, folder: Path) -> report.Results:
+    results = earlier_results(options)
     bench = Bench(field(options), folder, options.port_base, options.rounds, options.milliseconds)
-    results: report.Results = {
-        "command": command_line(options),
-        "date": str(datetime.date.today()),
-        "hardware": hardware(),
-        "versions": {contender.name: contender.version for contender in bench.contenders},
-        "rounds": bench.rounds,
-        "milliseconds": bench.milliseconds,
-        "turns": {},
-        "memory": {},
-    }
-    began, chosen = time.monotonic(), [key for key in KEYS if key in options.only]
+    shapes.certificates(folder)
+    results["runs"].append({"command": command_line(options), "date": str(datetime.date.today())})
+    results["versions"] |= {contender.name: contender.version for contender in bench.contenders}
+    chosen = [key for key in KEYS if any(fnmatch.fnmatch(key, wanted) for wanted in options.only)]
+    began = time.monotonic()
     for number, key in enumerate(chosen, 1):
-        print(f"[{number:2}/{len(chosen)}] {key:19}", end="", file=sys.stderr, flush=True)
-        if key.startswith("pods") and os.geteuid() != 0:
+        print(f"[{number:2}/{len(chosen)}] {key:21}", end="", file=sys.stderr, flush=True)
+        if key.startswith(("pods", "rate", "kafka")) and os.geteuid() != 0:
             print("left out, since network namespaces need root", end="", file=sys.stderr)
-        elif key == "memory":
-            measured = (it for it in bench.field("cpu") if it.name != report.SNIFFED)
-            results["memory"] = {it.name: bench.memory(it) for it in measured}
-            results["shapes"] = {it.name: bench.memory_of_shapes(it) for it in bench.field("mtls")}
         else:
-            results["turns"][key] = bench.turns(WORKLOADS[KEYS.index(key)])
+            measure(bench, key, options.samples, results)
+        # After a failure, `--update` can go on from here.
+        write(results, options.out)
         print(f" {time.monotonic() - began:.0f} s", file=sys.stderr)
     return results
 
@@ -112,12 +168,10 @@ def main() -> None:
     except RunError as error:
         sys.exit(f"\nthe run failed: {error}")
 
-    rounded = json.loads(json.dumps(results), parse_float=lambda text: round(float(text), 3))
-    (options.out / "results.json").write_text(json.dumps(rounded) + "\n")
-    (options.out / "results.md").write_text(report.markdown(results))
-    for name, chart in report.charts(results).items():
-        (options.out / f"{name}.svg").write_text(chart)
-    print(f"\n{report.markdown(results)}\nTables, JSON and charts are in {options.out}")
+    print(f"\n{report.markdown(results)}")
+    if options.against:
+        print(report.against_other_build(results))
+    print(f"Tables, JSON and charts are in {options.out}")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,6 @@
 """Gives the contenders short turns in shuffled order, so that noise falls on all alike."""
 
 import random
-import statistics
-import subprocess
 import sys
 import time
 from contextlib import ExitStack
@@ -11,26 +9,64 @@ from pathlib import Path
 
 import pods
 import shapes
-from contenders import MOST_CONNECTIONS, Contender, Mode, Setup, backend
+from contenders import DESCRIPTORS, MOST_CONNECTIONS, Contender, Mode, Setup, backend
 from processes import (
     HOST,
     LOAD,
     OTHER_CORE,
     PROXY_CORE,
+    Generator,
     Network,
     RunError,
     Target,
-    pinned,
+    descriptors,
     resident_kibibytes,
     serving,
 )
 from workloads import Kind, Workload
 
 DIRECT = "no proxy"
-# Envoy and the floor are there for scale, and a turn of grpcio takes a second.
+# Envoy and the floor are there for scale.
 FEW_ROUNDS = 9
 
 Turns = dict[str, list[dict[str, float]]]
+
+
+@dataclass(frozen=True)
+class IdleCase:
+    """Connections that have carried some requests, and are then left open."""
+
+    title: str
+    mode: Mode
+    protocol: str
+    kind: Kind
+    requests: int = 1
+    # How many upstreams portwise must then hold for each connection.
+    upstreams: int = 1
+    connections: int = 1000
+
+
+IDLE_PINNED = [
+    IdleCase("HTTP/1", "http1", "http1", "cpu"),
+    IdleCase("opaque", "tcp", "echo", "cpu"),
+]
+IDLE_SHAPES = [
+    IdleCase("Balanced HTTP/1", "http1", "http1", "balanced"),
+    IdleCase("Balanced h2c, one upstream", "h2c", "h2c", "balanced"),
+    IdleCase(
+        "Balanced h2c, three upstreams",
+        "h2c",
+        "h2c",
+        "balanced",
+        requests=12,
+        upstreams=3,
+        # portwise gives a sixteenth of its descriptors to upstreams that only spread the load.
+        connections=min(500, DESCRIPTORS // 40),
+    ),
+    IdleCase("mTLS pair, opaque", "tcp", "echo", "mtls"),
+    IdleCase("mTLS pair, HTTP/1", "http1", "http1", "mtls"),
+    IdleCase("mTLS pair, h2c", "h2c", "h2c", "mtls"),
+]
 
 
 @dataclass(frozen=True)
@@ -49,39 +85,55 @@ class Bench:
             return usual
         return [it for it in usual if it.binary or (it.name == "HAProxy" and kind != "pods")]
 
+    def meshes(self) -> dict[str, Contender | None]:
+        """What stands between two pods, for the fixed rates and for Kafka."""
+        sidecars = {it.name: it for it in self.contenders if it.name in ("portwise", "Envoy")}
+        return {DIRECT: None, **sidecars}
+
     def start_all(
         self, stack: ExitStack, field: list[Contender], mode: Mode, server: str, kind: Kind
     ) -> dict[str, Target]:
         """Starts the backends and the proxies of `field`."""
-        if not (self.folder / "ca").exists():
-            shapes.certificates(self.folder)
         if kind == "pods":
-            direct = {DIRECT: self.start_pods(stack, None, mode, server)}
-            return direct | {it.name: self.start_pods(stack, it, mode, server) for it in field}
+            meshes = {DIRECT: None} | {proxy.name: proxy for proxy in field}
+            return {
+                name: self.start_pods(stack, mesh, mode, server, pods.SIDECARS_APART)
+                for name, mesh in meshes.items()
+            }
         for ip in shapes.BACKENDS[: None if kind in ("balanced", "routed") else 1]:
-            self.start_backend(stack, mode, server, ip, HOST)
+            self.start_backend(stack, mode, server, ip, HOST, OTHER_CORE)
         direct = {DIRECT: Target(f"127.0.0.1:{self.port_base}")}
         return direct | {it.name: self.start(stack, it, mode, kind) for it in field}
 
     def start_backend(
-        self, stack: ExitStack, mode: Mode, server: str, ip: str, network: Network
+        self, stack: ExitStack, mode: Mode, server: str, ip: str, network: Network, core: int
     ) -> None:
         folder = self.folder / f"{ip}-{network.holder}"
         folder.mkdir(exist_ok=True)
         command = backend(server, Setup(mode, self.port_base, 0, folder), ip)
-        stack.enter_context(serving(OTHER_CORE, command, self.port_base, ip, network))
+        stack.enter_context(serving(core, command, self.port_base, ip, network))
 
     def setup(self, contender: Contender, mode: Mode) -> Setup:
         listen = self.port_base + 2 + 2 * self.contenders.index(contender)
         return Setup(mode, listen, self.port_base, self.folder)
 
     def start_pods(
-        self, stack: ExitStack, contender: Contender | None, mode: Mode, server: str
+        self,
+        stack: ExitStack,
+        contender: Contender | None,
+        mode: Mode,
+        server: str,
+        cores: pods.Cores,
     ) -> Target:
-        pair = pods.link(stack)
-        self.start_backend(stack, mode, server, pods.SERVER, pair.server)
-        if contender and contender.binary:
-            return pods.inject(stack, pair, contender.binary, self.setup(contender, mode))
+        pair = pods.link(stack, cores)
+        self.start_backend(stack, mode, server, pods.SERVER, pair.server, cores.backend)
+        return self.join_pods(stack, pair, contender, mode)
+
+    def join_pods(
+        self, stack: ExitStack, pair: pods.Pods, contender: Contender | None, mode: Mode
+    ) -> Target:
+        if contender:
+            return pods.inject(stack, pair, contender, self.setup(contender, mode))
         return Target(f"{pods.SERVER}:{self.port_base}", network=pair.client)
 
     def start(self, stack: ExitStack, contender: Contender, mode: Mode, kind: Kind) -> Target:
@@ -100,7 +152,6 @@ class Bench:
 
     def turns(self, workload: Workload) -> Turns:
         """Each contender's turns, in the order of the rounds."""
-        rounds = min(self.rounds, FEW_ROUNDS) if workload.protocol == "grpc" else self.rounds
         server = workload.server or workload.protocol
         with ExitStack() as stack:
             field = self.field(workload.kind)
@@ -108,7 +159,7 @@ class Bench:
             turns: Turns = {name: [] for name in targets}
             sent = dict.fromkeys(turns, 0.0)
             # Round 0 warms up.
-            for number in range(rounds + 1):
+            for number in range(self.rounds + 1):
                 for name in random.sample(list(turns), len(turns)):
                     if name in (DIRECT, "Envoy") and number > FEW_ROUNDS:
                         continue
@@ -118,8 +169,7 @@ class Bench:
                 print(".", end="", file=sys.stderr, flush=True)
             for name, target in targets.items():
                 if target.admin:
-                    check_count(workload, target, int(sent[name]))
-        check_rate(workload, turns)
+                    check_count(workload.protocol, target, int(sent[name]))
         return turns
 
     def turn(self, workload: Workload, target: Target) -> dict[str, float]:
@@ -131,52 +181,41 @@ class Bench:
     def memory(self, contender: Contender) -> dict[str, float]:
         """RSS at rest in MiB, and KiB for each idle connection that has carried one request."""
         figures: dict[str, float] = {}
-        cases: list[tuple[Mode, str, str]] = [
-            ("http1", "http1", "HTTP/1"),
-            ("tcp", "echo", "opaque"),
-        ]
-        for mode, protocol, title in cases:
+        for case in IDLE_PINNED:
             for count in (1000, min(10000, MOST_CONNECTIONS)):
-                at_rest, each = self.idle(contender, mode, protocol, "cpu", count)
+                at_rest, each = self.idle(contender, case, count)
                 figures.setdefault("Idle process, MiB", at_rest / 1024)
-                figures[f"Idle {title} connection at {count:,}, KiB"] = each
+                figures[f"Idle {case.title} connection at {count:,}, KiB"] = each
         return figures
 
     def memory_of_shapes(self, contender: Contender) -> dict[str, float]:
-        cases: list[tuple[Mode, str, Kind, str]] = [
-            ("http1", "http1", "balanced", "Balanced HTTP/1"),
-            ("h2c", "h2c", "balanced", "Balanced h2c"),
-            ("http1", "http1", "mtls", "mTLS pair, HTTP/1"),
-            ("tcp", "echo", "mtls", "mTLS pair, opaque"),
-        ]
-        return {
-            title: self.idle(contender, mode, protocol, kind, 1000)[1]
-            for mode, protocol, kind, title in cases
-        }
+        return {case.title: self.idle(contender, case, case.connections)[1] for case in IDLE_SHAPES}
 
-    def idle(
-        self, contender: Contender, mode: Mode, protocol: str, kind: Kind, count: int
-    ) -> tuple[int, float]:
+    def idle(self, contender: Contender, case: IdleCase, count: int) -> tuple[int, float]:
         """KiB at rest, and for each of `count` connections."""
         with ExitStack() as stack:
-            target = self.start_all(stack, [contender], mode, protocol, kind)[contender.name]
-            hold(protocol, target, 1)
-            at_rest = sum(map(resident_kibibytes, target.pids))
-            loaded = hold(protocol, target, count)
+            targets = self.start_all(stack, [contender], case.mode, case.protocol, case.kind)
+            target = targets[contender.name]
+            hold(case, target, 1)
+            at_rest = resident_kibibytes(target.pids)
+            loaded = hold(case, target, count)
         print(".", end="", file=sys.stderr, flush=True)
         return at_rest, (loaded - at_rest) / count
 
 
-def hold(protocol: str, target: Target, count: int) -> int:
-    """The proxy's RSS while `count` connections are open."""
-    command = pinned(OTHER_CORE, [LOAD, "hold", protocol, target.address, str(count)])
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        if not holder.stdout or not holder.stdout.readline():
-            raise RunError(f"could not hold {count} connections")
-        return sum(map(resident_kibibytes, target.pids))
+def hold(case: IdleCase, target: Target, count: int) -> int:
+    """The proxies' RSS while `count` connections are open."""
+    words = [LOAD, "hold", case.protocol, target.address, str(count), f"--requests={case.requests}"]
+    with ExitStack() as stack:
+        Generator(stack, target.network, words).read_line()
+        upstreams = descriptors(target.pids) / count - 1
+        # The balancer may pass over an endpoint for a few clients.
+        if target.admin and upstreams < 0.98 * case.upstreams:
+            raise RunError(f"{case.title}: portwise has {upstreams:.2f} upstreams for each client")
+        return resident_kibibytes(target.pids)
 
 
-def check_count(workload: Workload, target: Target, sent: int) -> None:
+def check_count(protocol: str, target: Target, sent: int) -> None:
     """Fails unless portwise's metrics account for everything that was sent."""
     series, labels, each = {
         "http1": ("http_requests_total", 'status="200"', 1),
@@ -186,19 +225,11 @@ def check_count(workload: Workload, target: Target, sent: int) -> None:
         "echo": ("bytes_total", 'from="server"', 128),
         "bulk": ("bytes_total", 'from="server"', 16 << 20),
         "greeting": ("bytes_total", 'from="server"', 11),
-    }[workload.protocol]
+    }[protocol]
     url = f"http://127.0.0.1:{target.admin}/metrics"
     lines = target.network.run("curl", "-fsS", "--noproxy", "*", url).splitlines()
     wanted = (it for it in lines if it.startswith(f"portwise_{series}{{") and labels in it)
     counted = sum(int(line.split()[-1]) for line in wanted)
     # The probe that waited for the listener may have been greeted too.
-    if counted - sent * each not in (0, each * (workload.protocol == "greeting")):
+    if counted - sent * each not in (0, each * (protocol == "greeting")):
         raise RunError(f"{series} is {counted}, but {sent * each} were sent")
-
-
-def check_rate(workload: Workload, turns: Turns) -> None:
-    if "--rate" in workload.flags:
-        for name, own in turns.items():
-            rate = statistics.median(turn["requests"] / turn["seconds"] for turn in own)
-            if rate < 0.95 * int(workload.flags.split()[-1]):
-                raise RunError(f"{name} kept up only {rate:.0f} requests a second")

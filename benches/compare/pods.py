@@ -9,20 +9,39 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+import envoy
 import shapes
-from contenders import Setup
-from processes import PROXY_CORE, Network, Target, serving
+from contenders import Contender, Setup
+from processes import OTHER_CORE, PROXY_CORE, Network, Target, drop_from_cache, serving
 
 # RFC 2544 keeps these for benchmarks. The namespaces have no link but the one between them.
 CLIENT, SERVER, CLUSTER_IP = "198.18.0.1", "198.18.0.2", "198.19.0.1"
 ADMIN = 4191
+# Where the Envoys listen. These are Istio's ports.
+ENVOY_OUTBOUND, ENVOY_INBOUND = 15001, 15006
 SIDECAR_USER = "setpriv", "--reuid=4140", "--regid=4140", "--clear-groups"
+
+
+@dataclass(frozen=True)
+class Cores:
+    """Where the programs run. The generator is always on `OTHER_CORE`."""
+
+    client_sidecar: int
+    server_sidecar: int
+    backend: int
+
+
+# Under full load, the sidecars' CPU time is steadiest if nothing else runs on their core.
+SIDECARS_APART = Cores(client_sidecar=PROXY_CORE, server_sidecar=PROXY_CORE, backend=OTHER_CORE)
+# For latency, each pod has a core, as if it had a small node to itself.
+PODS_APART = Cores(client_sidecar=OTHER_CORE, server_sidecar=PROXY_CORE, backend=PROXY_CORE)
 
 
 @dataclass(frozen=True)
 class Pods:
     client: Network
     server: Network
+    cores: Cores
 
 
 def namespace(stack: ExitStack) -> Network:
@@ -34,8 +53,8 @@ def namespace(stack: ExitStack) -> Network:
     return Network(holder.pid)
 
 
-def link(stack: ExitStack) -> Pods:
-    pods = Pods(namespace(stack), namespace(stack))
+def link(stack: ExitStack, cores: Cores) -> Pods:
+    pods = Pods(namespace(stack), namespace(stack), cores)
     veth = f"ip link add eth0 type veth peer eth0 netns {pods.server.holder}"
     pods.client.run(*veth.split())
     for network, own, other in (pods.client, CLIENT, SERVER), (pods.server, SERVER, CLIENT):
@@ -85,17 +104,68 @@ def manifests(setup: Setup) -> str:
     return setup.write("json", json.dumps({"kind": "List", "items": objects}))
 
 
-def inject(stack: ExitStack, pods: Pods, binary: Path, setup: Setup) -> Target:
-    """Gives both pods their redirect and their sidecar."""
+def service_ip(contender: Contender | None) -> str:
+    """The address that the client dials. With no proxy, nothing translates a ClusterIP."""
+    return CLUSTER_IP if contender else SERVER
+
+
+def inject(stack: ExitStack, pods: Pods, contender: Contender, setup: Setup) -> Target:
+    """Gives both pods their redirect and their sidecar, which is portwise or else Envoy."""
+    if contender.binary:
+        return inject_portwise(stack, pods, contender.binary, setup)
+    return inject_envoy(stack, pods, setup)
+
+
+def inject_portwise(stack: ExitStack, pods: Pods, binary: Path, setup: Setup) -> Target:
     # The sidecar's user may not be allowed into the folder of the build.
     setup.folder.chmod(0o755)
-    program = str(shutil.copy(binary, setup.folder / f"portwise-{setup.listen}"))
+    copy = setup.folder / f"portwise-{setup.listen}"
+    if not copy.exists():
+        shutil.copy(binary, copy)
+        drop_from_cache(copy)
+    program = str(copy)
     run = [program, "run", "--inbound", "--outbound", "--mtls=strict", f"--admin={ADMIN}"]
     run += ["--manifests", manifests(setup)]
     pids = []
-    for name, network in ("client", pods.client), ("server", pods.server):
+    sidecars = [
+        ("client", pods.client, pods.cores.client_sidecar),
+        ("server", pods.server, pods.cores.server_sidecar),
+    ]
+    for name, network, core in sidecars:
         (setup.folder / name / "tls.key").chmod(0o644)
         network.run(program, "redirect", "--mesh-port=4144")
         command = [*SIDECAR_USER, *run, f"--identity={setup.folder / name}"]
-        pids.append(stack.enter_context(serving(PROXY_CORE, command, ADMIN, network=network)))
+        pids.append(stack.enter_context(serving(core, command, ADMIN, network=network)))
     return Target(f"{CLUSTER_IP}:{setup.backend}", pids, ADMIN, pods.client)
+
+
+def inject_envoy(stack: ExitStack, pods: Pods, setup: Setup) -> Target:
+    """Each pod gets one rule, which is the least that sends the traffic to a sidecar."""
+    outbound = envoy.Hop(("127.0.0.1", ENVOY_OUTBOUND), (SERVER, setup.backend))
+    inbound = envoy.Hop((SERVER, ENVOY_INBOUND), (SERVER, setup.backend))
+    redirect(pods.client, "output", f"{CLUSTER_IP} tcp dport {setup.backend}", ENVOY_OUTBOUND)
+    redirect(pods.server, "prerouting", f"{SERVER} tcp dport {setup.backend}", ENVOY_INBOUND)
+    sidecars = [
+        (
+            pods.client,
+            pods.cores.client_sidecar,
+            envoy.client_sidecar(setup, outbound),
+            ENVOY_OUTBOUND,
+        ),
+        (
+            pods.server,
+            pods.cores.server_sidecar,
+            envoy.server_sidecar(setup, inbound),
+            ENVOY_INBOUND,
+        ),
+    ]
+    pids = [
+        stack.enter_context(serving(core, command, port, network=network))
+        for network, core, command, port in sidecars
+    ]
+    return Target(f"{CLUSTER_IP}:{setup.backend}", pids, network=pods.client)
+
+
+def redirect(network: Network, hook: str, destination: str, port: int) -> None:
+    chain = f"type nat hook {hook} priority -100; ip daddr {destination} redirect to :{port};"
+    network.run("nft", f"table ip envoy {{ chain {hook} {{ {chain} }}; }}")

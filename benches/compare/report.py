@@ -1,10 +1,11 @@
-"""Turns the raw turns into tables and charts."""
+"""Turns the raw turns into tables."""
 
 import statistics
 from collections.abc import Sequence
-from html import escape
 from typing import Any
 
+import kafka
+import rates
 from measure import DIRECT, Turns
 from workloads import WORKLOADS
 
@@ -14,7 +15,12 @@ Chart = dict[str, dict[str, float]]
 SNIFFED, OTHER = "portwise, sniffed", "other build"
 GUARDED = "portwise, 1,000 policies"
 PEERS = ("HAProxy", "nginx")
-COLOURS = {"portwise": "#0b6bcb", OTHER: "#7fb2e5", "HAProxy": "#d9822b", "nginx": "#3d9a50"}
+STAND_IN = "Envoy, as a stand-in"
+STAND_IN_NOTE = (
+    "The two Envoys stand in for another mesh's sidecars. They have mutual TLS, but none of the\n"
+    "filters, telemetry or control plane that a mesh would add. CPU and memory are those of both\n"
+    "sidecars together."
+)
 
 
 def median(turns: Turns, name: str, field: str) -> float:
@@ -54,28 +60,78 @@ def measured_shapes(results: Results) -> list[tuple[str, str, Turns]]:
 
 
 def names(results: Results) -> list[str]:
-    return [name for name in results["versions"] if name not in (SNIFFED, GUARDED)]
+    return [name for name in results["versions"] if name not in (SNIFFED, GUARDED, OTHER)]
+
+
+def cell(turns: Turns, name: str, field: str, style: str) -> str:
+    """A median. An update of some rows may have had other contenders than the first run."""
+    return format(median(turns, name, field), style) if name in turns else ""
+
+
+def throughput(turns: Turns, name: str) -> str:
+    if name not in turns:
+        return ""
+    return f"{statistics.median(turn['requests'] / turn['seconds'] for turn in turns[name]):,.0f}"
+
+
+def mesh_label(name: str) -> str:
+    return STAND_IN if name == "Envoy" else name
+
+
+def fixed_rates(results: Results) -> dict[str, dict[str, rates.Figures]]:
+    """The figures of each mesh, under the title of each protocol and rate that was run."""
+    return {
+        f"{protocol.title}, {rate:,} a second": results["rates"][key][protocol.name]
+        for protocol in rates.PROTOCOLS
+        for key, rate in rates.RATES.items()
+        if key in results["rates"]
+    }
+
+
+def rates_table(results: Results) -> str:
+    rows = []
+    for title, meshes in fixed_rates(results).items():
+        for name, figures in meshes.items():
+            row = [title, mesh_label(name), f"{figures['samples']:,}"]
+            row += [f"{figures[key]:,}" if key in figures else "" for key in rates.PERCENTILES]
+            costs = ["", ""]
+            if name != DIRECT:
+                costs = [f"{figures['cores']:.4f}", f"{figures['mebibytes']:.1f}"]
+            rows.append(row + costs)
+    latencies = (f"{key}, µs" for key in rates.PERCENTILES)
+    header = ["Workload", "Sidecars", "Samples", *latencies, "Cores", "RSS, MiB"]
+    return f"{STAND_IN_NOTE}\n\n{table(header, rows)}"
+
+
+def kafka_table(results: Results) -> str:
+    rows = []
+    for title, turns in results["kafka"].items():
+        for name in turns:
+            row = [title, mesh_label(name), throughput(turns, name)]
+            row += [cell(turns, name, key, ".0f") for key in rates.PERCENTILES]
+            costs = ["", ""]
+            if name != DIRECT:
+                costs = [cell(turns, name, "cores", ".4f"), cell(turns, name, "mebibytes", ".1f")]
+            rows.append(row + costs)
+    latencies = (f"{key}, ms" for key in rates.PERCENTILES)
+    header = ["Workload", "Sidecars", "Records a second", *latencies, "Cores", "RSS, MiB"]
+    note = f"Each record has {kafka.RECORD_SIZE:,} bytes. Kafka's tool gives whole milliseconds."
+    return f"{note}\n\n{table(header, rows)}"
 
 
 def cpu_tables(results: Results) -> dict[str, str]:
-    has_other = OTHER in results["versions"]
-    costs, relative, rates = [], [], []
+    costs, relative, speeds = [], [], []
     for _, title, turns in measured(results, "cpu"):
-        costs.append([title, *(f"{median(turns, name, 'cpu'):.1f}" for name in names(results))])
-        row = [title, *(spread(turns, "portwise", peer) for peer in PEERS)]
-        row += [spread(turns, SNIFFED, "portwise")]
-        relative.append(row + ([spread(turns, "portwise", OTHER)] if has_other else []))
-        each = (
-            [it["requests"] / it["seconds"] for it in turns[n]] for n in [DIRECT, *names(results)]
-        )
-        rates.append([title.split(", per")[0], *(f"{statistics.median(it):,.0f}" for it in each)])
+        costs.append([title, *(cell(turns, name, "cpu", ".1f") for name in names(results))])
+        to_peers = (spread(turns, "portwise", peer) for peer in PEERS)
+        relative.append([title, *to_peers, spread(turns, SNIFFED, "portwise")])
+        each = (throughput(turns, name) for name in [DIRECT, *names(results)])
+        speeds.append([title.split(", per")[0], *each])
     header = ["Workload", *(f"÷ {peer}" for peer in PEERS), "Sniffed ÷ declared"]
     return {
-        "portwise's CPU time as a ratio: median (quartiles)": table(
-            header + [f"÷ {OTHER}"] * has_other, relative
-        ),
+        "portwise's CPU time as a ratio: median (quartiles)": table(header, relative),
         "CPU time per request, µs": table(["Workload", *names(results)], costs),
-        "Requests a second": table(["Workload", DIRECT, *names(results)], rates),
+        "Requests a second": table(["Workload", DIRECT, *names(results)], speeds),
     }
 
 
@@ -89,46 +145,79 @@ def access_table(results: Results) -> str:
 
 
 def shapes_table(results: Results) -> str:
-    rows, pair, has_other = [], ("portwise", "HAProxy"), OTHER in results["versions"]
+    rows, pair = [], ("portwise", "HAProxy")
     for _, title, turns in measured_shapes(results):
-        rates = ([it["requests"] / it["seconds"] for it in turns[name]] for name in pair)
-        row = [title, spread(turns, *pair)]
-        row += [f"{median(turns, name, 'cpu'):.1f}" for name in pair]
-        row += [f"{statistics.median(it):,.0f}" for it in rates]
-        rows.append(row + ([spread(turns, "portwise", OTHER)] if has_other else []))
+        costs = (cell(turns, name, "cpu", ".1f") for name in pair)
+        speeds = (throughput(turns, name) for name in pair)
+        rows.append([title, spread(turns, *pair), *costs, *speeds])
     figures = (f"{name}, {unit}" for unit in ("µs", "a second") for name in pair)
-    return table(["Workload", "÷ HAProxy", *figures, *[f"÷ {OTHER}"] * has_other], rows)
+    return table(["Workload", "÷ HAProxy", *figures], rows)
 
 
 def pods_table(results: Results) -> str:
-    builds = [name for name in ("portwise", OTHER) if name in results["versions"]]
-    rows = []
+    rows, pair = [], (DIRECT, "portwise")
     for _, title, turns in measured(results, "pods"):
-        row = [title, *(f"{median(turns, name, 'cpu'):.1f}" for name in builds)]
-        row += [spread(turns, "portwise", other) for other in builds[1:]]
-        rates = ([it["requests"] / it["seconds"] for it in turns[n]] for n in [DIRECT, *builds])
-        rows.append(row + [f"{statistics.median(it):,.0f}" for it in rates])
-    header = ["Workload", *(f"{name}, µs" for name in builds), *(f"÷ {it}" for it in builds[1:])]
-    return table(header + [f"{name}, a second" for name in [DIRECT, *builds]], rows)
+        speeds = (throughput(turns, name) for name in pair)
+        rows.append([title, cell(turns, "portwise", "cpu", ".1f"), *speeds])
+    return table(["Workload", "portwise, µs", *(f"{name}, a second" for name in pair)], rows)
 
 
 def latency_table(results: Results) -> str:
-    rows, columns = [], [DIRECT, *(name for name in results["versions"] if name != GUARDED)]
+    proxies = (name for name in results["versions"] if name not in (GUARDED, OTHER))
+    rows, columns = [], [DIRECT, *proxies]
     for _, title, turns in measured(results, "latency"):
         for field in ("p50", "p99"):
             best = max(PEERS, key=lambda peer: ratio(turns, "portwise", peer, field))
-            row = [f"{title}, {field}", *(f"{median(turns, it, field):.0f}" for it in columns)]
+            row = [f"{title}, {field}", *(cell(turns, name, field, ".0f") for name in columns)]
             rows.append([*row, spread(turns, "portwise", best, field)])
     return table(["Workload", *columns, "÷ better peer"], rows)
 
 
+def memory_rows(memory: Chart) -> Chart:
+    """Turns each proxy's figures into each row's, without the other build."""
+    proxies = [name for name in memory if name != OTHER]
+    return {row: {name: memory[name][row] for name in proxies} for row in memory["portwise"]}
+
+
 def memory_table(title: str, memory: Chart) -> str:
-    rows = [[it, *(f"{memory[name][it]:.1f}" for name in memory)] for it in memory["portwise"]]
-    return table([title, *memory], rows)
+    sizes = memory_rows(memory)
+    rows = [[row, *(f"{size:.1f}" for size in sizes[row].values())] for row in sizes]
+    return table([title, *next(iter(sizes.values()))], rows)
+
+
+def against_other_build(results: Results) -> str:
+    """The comparison that `--against` asks for. It is printed, and is in no published table."""
+    costs = []
+    for key, turns in results["turns"].items():
+        if OTHER in turns:
+            row = [key, cell(turns, "portwise", "cpu", ".1f"), cell(turns, OTHER, "cpu", ".1f")]
+            row.append(spread(turns, "portwise", OTHER))
+            for name in ("portwise", OTHER):
+                row.append(spread(turns, name, "HAProxy") if "HAProxy" in turns else "")
+            costs.append(row)
+    sizes = [
+        [row, f"{size:.1f}", f"{memory[OTHER][row]:.1f}"]
+        for memory in (results["memory"], results["shapes"])
+        if OTHER in memory
+        for row, size in memory["portwise"].items()
+    ]
+    text = f"## Against the {OTHER}\n"
+    if costs:
+        header = ["Workload", "portwise, µs", f"{OTHER}, µs", f"portwise ÷ {OTHER}"]
+        text += "\n" + table([*header, "portwise ÷ HAProxy", f"{OTHER} ÷ HAProxy"], costs)
+    if sizes:
+        text += "\n" + table(["Memory, KiB unless it says MiB", "portwise", OTHER], sizes)
+    return text
 
 
 def markdown(results: Results) -> str:
-    sections = cpu_tables(results) if measured(results, "cpu") else {}
+    sections = {}
+    if results["rates"]:
+        sections["From pod to pod at fixed rates, with mutual TLS"] = rates_table(results)
+    if results["kafka"]:
+        sections["Kafka's producer benchmark, from pod to pod"] = kafka_table(results)
+    if measured(results, "cpu"):
+        sections |= cpu_tables(results)
     if measured_shapes(results):
         sections["Balancing and mutual TLS: CPU time per request, and rate"] = shapes_table(results)
     if measured(results, "pods"):
@@ -139,54 +228,14 @@ def markdown(results: Results) -> str:
         sections["Latency, µs"] = latency_table(results)
     if results["memory"]:
         sections["Memory"] = memory_table("RSS", results["memory"])
-        shapes = memory_table("Idle connection at 1,000, KiB", results["shapes"])
+    if results["shapes"]:
+        shapes = memory_table("Idle connection, KiB", results["shapes"])
         sections["Memory with balancing and mutual TLS"] = shapes
     versions = ", ".join(f"{name} {results['versions'][name]}" for name in names(results))
-    return (
-        f"# Comparison results\n\nWritten by `{results['command']}` on {results['date']}.\n\n"
-        f"- Versions: {versions}.\n- Hardware: {results['hardware']}.\n"
-        f"- {results['rounds']} rounds of {results['milliseconds']} ms turns.\n"
-    ) + "".join(f"\n## {title}\n\n{text}" for title, text in sections.items())
-
-
-def charts(results: Results) -> dict[str, str]:
-    def medians(kind: str, fields: Sequence[str], columns: Sequence[str]) -> Chart:
-        return {
-            title + f", {field}" * (len(fields) > 1): {
-                it: median(turns, it, field) for it in columns
-            }
-            for _, title, turns in measured(results, kind)
-            for field in fields
-        }
-
-    memory = results["memory"]
-    sizes = {row: {it: memory[it][row] for it in memory} for row in memory.get("portwise", ())}
-    all_charts = {
-        "cpu": ("CPU time per request, µs", medians("cpu", ["cpu"], names(results))),
-        "latency": ("Latency, µs", medians("latency", ["p50", "p99"], [DIRECT, *names(results)])),
-        "memory": ("Resident memory", sizes),
-    }
-    return {name: svg(title, chart) for name, (title, chart) in all_charts.items() if chart}
-
-
-def svg(title: str, chart: Chart) -> str:
-    """Groups of bars in two columns. Each group has its own scale, from zero."""
-    group_height = 34 + 16 * len(next(iter(chart.values())))
-    parts = [f'<text x="12" y="24" font-size="15">{escape(title)} (less is better)</text>']
-    for index, (group, values) in enumerate(chart.items()):
-        left, top = 12 + index % 2 * 400, 54 + index // 2 * group_height
-        parts.append(f'<text x="{left}" y="{top}" font-weight="bold">{escape(group)}</text>')
-        for row, (name, value) in enumerate(values.items()):
-            y, width = top + 7 + 16 * row, 250 * max(value, 0) / max(values.values())
-            parts += [
-                f'<text x="{left + 70}" y="{y + 10}" text-anchor="end">{escape(name)}</text>',
-                f'<rect x="{left + 76}" y="{y}" width="{width:.1f}" height="12" '
-                f'fill="{COLOURS.get(name, "#999")}"/>',
-                f'<text x="{left + 81 + width:.1f}" y="{y + 10}">{value:.1f}</text>',
-            ]
-    height = 44 + (len(chart) + 1) // 2 * group_height
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="812" height="{height}" '
-        'font-family="sans-serif" font-size="12">\n'
-        '<rect width="100%" height="100%" fill="white"/>\n' + "\n".join(parts) + "\n</svg>\n"
+    runs = ",\nand updated by ".join(
+        f"`{run['command']}` on {run['date']}" for run in results["runs"]
     )
+    return (
+        f"# Comparison results\n\nWritten by {runs}.\n\n"
+        f"- Versions: {versions}.\n- Hardware: {results['hardware']}.\n"
+    ) + "".join(f"\n## {title}\n\n{text}" for title, text in sections.items())

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from contenders import Mode
-from processes import GRPC_PEER, LOAD, RunError, Target, cpu_microseconds
+from processes import GOLOAD, LOAD, RunError, Target, cpu_microseconds
 
 # "balanced", "routed" and "mtls" compare CPU time too, but with HAProxy alone; "access" with
 # no policy; and "pods" with another build.
@@ -24,26 +24,24 @@ class Workload:
     # What the CPU time is divided by, and how many of those one request is.
     unit: str = "request"
     units_per_request: float = 1
-    # A number of requests for h2load or grpcio to send, in place of our own generator.
+    # A number of requests for h2load to send, in place of our own generators.
     count: int = 0
     # The backend, where it is not the protocol's usual one.
     server: str = ""
 
     def run(self, target: Target, milliseconds: int) -> dict[str, float]:
         """One turn: its `requests`, those sent as `warm_up` before it, its `seconds`, the proxies'
-        `cpu` microseconds, and from our own generator `p50` and `p99`."""
+        `cpu` microseconds, and from benches/load `p50` and `p99`."""
         if self.count:
             before = cpu_microseconds(target.pids)
-            seconds = self.run_grpc(target) if self.protocol == "grpc" else self.run_h2load(target)
+            seconds = self.run_h2load(target)
             cpu = cpu_microseconds(target.pids) - before
             return {"requests": self.count, "warm_up": 0, "seconds": seconds, "cpu": cpu}
-        command = [LOAD, "run", self.protocol, target.address, *self.flags.split()]
+        generator = GOLOAD if self.protocol == "grpc" else LOAD
+        command = [generator, "run", self.protocol, target.address, *self.flags.split()]
         command += [f"--milliseconds={milliseconds}", *(f"--cpu-of={pid}" for pid in target.pids)]
         turn: dict[str, float] = json.loads(target.network.run(*command))
         return turn
-
-    def run_grpc(self, target: Target) -> float:
-        return float(target.network.run(*GRPC_PEER, "call", target.address, str(self.count)))
 
     def run_h2load(self, target: Target) -> float:
         url = f"http://{target.address}/item"
@@ -63,7 +61,8 @@ WORKLOADS = [
              "--connections 8 --streams 32"),
     Workload("h2c-nginx", "h2c, 8 connections of 32 streams, to nginx", "h2c", "h2c",
              "--connections 8 --streams 32", server="h2c-nginx"),
-    Workload("grpc", "gRPC (grpcio), 8 connections of 32 calls", "h2c", "grpc", "", count=1024),
+    Workload("grpc", "gRPC, 8 connections of 32 calls", "h2c", "grpc",
+             "--connections 8 --streams 32"),
     Workload("h2c-h2load", "h2c, 8 of 32, constant headers (h2load)", "h2c", "h2c",
              "-c 8 -m 32", count=6000),
     Workload("h2c-single", "h2c, 64 connections of 1 stream", "h2c", "h2c", "--connections 64"),
@@ -79,15 +78,17 @@ WORKLOADS = [
     Workload("balanced-http1", "Balanced HTTP/1, 64 connections", "http1", "http1",
              "--connections 64 --warm-up 20", "balanced"),
     Workload("balanced-h2c", "Balanced h2c, 8 connections of 32 streams", "h2c", "h2c",
-             "--connections 8 --streams 32", "balanced"),
+             "--connections 8 --streams 32 --warm-up 20", "balanced"),
     Workload("balanced-h2load", "Balanced h2c, 8 of 32, constant headers (h2load)", "h2c", "h2c",
              "-c 8 -m 32", "balanced", count=6000),
-    Workload("balanced-grpc", "Balanced gRPC (grpcio), 8 connections of 32 calls", "h2c", "grpc",
-             "", "balanced", count=1024),
+    Workload("balanced-grpc", "Balanced gRPC, 8 connections of 32 calls", "h2c", "grpc",
+             "--connections 8 --streams 32 --warm-up 20", "balanced"),
+    Workload("balanced-grpc-single", "Balanced gRPC, 16 connections of 1 call", "h2c", "grpc",
+             "--connections 16 --warm-up 12", "balanced"),
     Workload("routed-http1", "Balanced HTTP/1 with a header filter and a timeout", "http1", "http1",
              "--connections 64 --warm-up 20", "routed"),
     Workload("routed-h2c", "Balanced h2c with a header filter and a timeout", "h2c", "h2c",
-             "--connections 8 --streams 32", "routed"),
+             "--connections 8 --streams 32 --warm-up 20", "routed"),
     Workload("mtls-http1", "mTLS pair, HTTP/1, 64 connections", "http1", "http1",
              "--connections 64", "mtls"),
     Workload("mtls-h2c", "mTLS pair, h2c, 8 connections of 32 streams", "h2c", "h2c",
@@ -107,8 +108,6 @@ WORKLOADS = [
     Workload("access", "mTLS pair, a new connection per request", "tcp", "echo",
              "--connections 16 --reconnect", "access"),
     Workload("latency", "HTTP/1, one connection", "http1", "http1", "", "latency"),
-    Workload("latency-rate", "HTTP/1, 4,000 requests a second", "http1", "http1",
-             "--connections 16 --rate 4000", "latency"),
     Workload("first-byte", "Connect to a server's first byte", "tcp", "greeting",
              "--reconnect", "latency"),
 ]

@@ -43,11 +43,14 @@ enum Command {
         #[arg(long, value_name = "PID")]
         cpu_of: Vec<u32>,
     },
-    /// Make one request on each connection, print a line, and hold them until standard input ends
+    /// Make requests on each connection, print a line, and hold them until standard input ends
     Hold {
         protocol: Protocol,
         address: SocketAddr,
         connections: usize,
+        /// Requests on each connection, one after another
+        #[arg(long, default_value_t = 1)]
+        requests: u32,
     },
 }
 
@@ -71,9 +74,6 @@ struct Run {
     /// Untimed requests on each connection
     #[arg(long, default_value_t = 1)]
     warm_up: u32,
-    /// Requests a second over all connections; as many as possible if absent
-    #[arg(long)]
-    rate: Option<u32>,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -85,11 +85,14 @@ async fn main() -> Result<()> {
             protocol,
             address,
             connections,
+            requests,
         } => {
             let mut held = Vec::new();
             for _ in 0..connections {
                 let mut client = Client::connect(protocol, address, 0).await?;
-                client.request().await?;
+                for _ in 0..requests {
+                    client.request().await?;
+                }
                 held.push(client);
             }
             println!("holding");
@@ -124,8 +127,8 @@ async fn measure(run: Run, cpu_of: &[u32]) -> Result<()> {
     }
     let cpu_before = cpu_microseconds(cpu_of)?;
     let (start, mut tasks) = (Instant::now(), JoinSet::new());
-    for (index, client) in (0..).zip(clients) {
-        tasks.spawn(drive(run, client, start, index));
+    for client in clients {
+        tasks.spawn(drive(run, client, start));
     }
     let finished = tasks
         .join_all()
@@ -145,20 +148,15 @@ async fn measure(run: Run, cpu_of: &[u32]) -> Result<()> {
     Ok(())
 }
 
-/// Latency runs from the moment that a request is really sent, since the timer that paces a fixed
-/// rate is coarser than the latency itself. The caller checks that the rate was kept.
+/// Sends one request after another until the time is up. With no `client`, each request gets a new
+/// connection.
 async fn drive(
     run: Run,
     mut client: Option<Client>,
     start: Instant,
-    index: u32,
 ) -> Result<(Option<Client>, Vec<Duration>)> {
     let mut latencies = Vec::new();
     while latencies.is_empty() || start.elapsed() < Duration::from_millis(run.milliseconds) {
-        if let Some(rate) = run.rate {
-            let turn = latencies.len() as u32 * run.connections + index;
-            tokio::time::sleep_until((start + Duration::from_secs(1) * turn / rate).into()).await;
-        }
         let sent = Instant::now();
         if let Some(client) = &mut client {
             client.request().await?;
