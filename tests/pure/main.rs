@@ -28,5 +28,6 @@ mod sniffing;
 mod support;
 mod switch;
 mod switch_against_h2;
+mod switch_limits;
 mod tunnel;
 mod websocket_against_tungstenite;

@@ -3,7 +3,7 @@
 
 use percent_encoding::percent_decode;
 
-use super::request::{Request, split_query};
+use super::request::{Request, RequestTarget, split_query};
 
 /// A request with its path decoded, and without empty segments, dot segments and parameters.
 pub struct Normalized<'a, R: ?Sized> {
@@ -17,12 +17,22 @@ impl<'a, R: Request + ?Sized> Normalized<'a, R> {
     /// Normalizes the path of `request`. `None` if the path is in that form already.
     pub fn new(request: &'a R) -> Option<Self> {
         let (path, query) = split_query(request.target());
-        let is_odd =
-            |pair: &[u8]| matches!(pair, [b'/', b'/' | b'.'] | [_, b'%' | b';' | b'\\' | b'#']);
-        if !path.windows(2).any(is_odd) {
+        let is_odd = |pair: &[u8]| {
+            matches!(
+                pair,
+                [b'/', b'/' | b'.'] | [_, b'%' | b';' | b'\\' | b'#' | b' ' | b'\t']
+            )
+        };
+        let is_rooted = matches!(path, [] | b"*" | [b'/', ..]);
+        if is_rooted && !path.windows(2).any(is_odd) {
             return None;
         }
-        let path = path.split(|byte| *byte == b'#').next().unwrap_or_default();
+        // HTTP/2's `:path` can have white space or be a whole URL, which a request line cannot hide.
+        let path = RequestTarget::parse(path.trim_ascii_start()).path;
+        let path = path
+            .split(|byte| b"# \t".contains(byte))
+            .next()
+            .unwrap_or_default();
         let decoded: Vec<_> = percent_decode(path).collect();
         let mut segments = Vec::new();
         let mut has_climbed = false;

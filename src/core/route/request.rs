@@ -62,7 +62,10 @@ pub(super) struct RequestTarget<'a> {
 
 impl<'a> RequestTarget<'a> {
     pub fn of(head: &'a [u8]) -> Self {
-        let target = words(head).nth(1).unwrap_or_default();
+        Self::parse(words(head).nth(1).unwrap_or_default())
+    }
+
+    pub fn parse(target: &'a [u8]) -> Self {
         let rest = match memchr::memmem::find(target, b"://") {
             Some(at) if !target.starts_with(b"/") => &target[at + "://".len()..],
             _ => {

@@ -1,4 +1,4 @@
-//! Runs a switch before one fixed upstream, as a server's sidecar has.
+//! Runs a switch before one fixed upstream, such as a pod's own application.
 //!
 //! There is nothing to choose, so a gate only judges each request. The client's connection follows
 //! the server's: it is greeted once the server has spoken, and told to go away when the server does.
@@ -6,7 +6,7 @@
 use super::{
     Switch,
     event::{Event, Failure},
-    peer::UpstreamId,
+    peer::{PeerId, UpstreamId},
     stream::{Outcome, Stream, StreamContext, StreamId},
     usage::MAX_WAITING,
 };
@@ -32,8 +32,8 @@ pub enum GateDecision {
 }
 
 impl<C: StreamContext> Switch<C> {
-    /// Takes all events of a switch whose only upstream is `upstream`. Requests past the server's
-    /// limit on streams wait for a place.
+    /// Takes all events of a switch whose only upstream is `upstream`. The client is told the
+    /// server's limit on streams, and a request that crosses that waits for a place.
     pub fn serve_fixed(&mut self, upstream: UpstreamId, gate: &mut impl FixedGate<Context = C>) {
         while let Some(event) = self.next_event() {
             match event {
@@ -47,7 +47,13 @@ impl<C: StreamContext> Switch<C> {
                     gate.finished(context, outcome);
                 }
                 Event::Refused(fault) => gate.refused(fault),
-                Event::Settings(_) => self.greet_client(),
+                Event::Settings(_) => {
+                    let settings = self
+                        .settings_of(PeerId::Upstream(upstream))
+                        .unwrap_or_default();
+                    self.announce_stream_limit(settings.max_streams);
+                    self.greet_client();
+                }
                 Event::GoingAway(_) => {
                     self.greet_client();
                     self.begin_shutdown();

@@ -1,7 +1,8 @@
 //! One direction of a stream, after its head: its bytes, its credit and its end.
 //!
-//! The switch passes credit on and adds none. What the sender may still send, together with what
-//! is held, stays within what the receiver has made room for (RFC 9113, section 6.9).
+//! Beyond a stream's first window, the switch only passes credit on. What the sender may still
+//! send, together with what is held, stays within what the receiver has made room for (RFC 9113,
+//! section 6.9).
 
 use super::{
     backlog::Backlog,
@@ -19,7 +20,7 @@ pub struct Flow {
     pub promised: Option<u64>,
     /// How the sender has ended, once it has.
     pub end: Option<End>,
-    /// Whether the receiver has been sent all that it will get.
+    /// Whether the receiver will be sent no more: it has had the end, or the rest is discarded.
     pub is_done: bool,
     /// The bytes that are kept, and then those that have not been sent.
     bytes: Backlog,
@@ -130,7 +131,9 @@ impl Flow {
 
     /// Sends what the receiver can take now, and then the end. For the rest, the stream waits.
     pub fn send(&mut self, to: &mut Peer, attachment: &mut Attachment) {
-        while self.can_send_data() {
+        // With no proxy, a sender that has broken off could not have sent what is past the windows.
+        let is_broken = matches!(self.end, Some(End::Reset(_)));
+        while self.can_send_data() && !(is_broken && to.send_window <= 0) {
             if !to.takes_data_at_once() {
                 return attachment.wait_for_turn(to);
             }
@@ -141,7 +144,6 @@ impl Flow {
         }
         match &self.end {
             None => return,
-            // With no proxy, the sender could not have sent what is past the receiver's credit.
             Some(End::Reset(_)) => return self.discard(),
             Some(_) if self.unsent_length() > 0 => return,
             Some(_) if !to.has_room() => return attachment.wait_for_room(to),

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::{
     Switch,
     flow::Data,
-    peer::{PeerId, UnfinishedBlock},
+    peer::{OVERHEAD_PER_USEFUL_FRAME, PeerId, UnfinishedBlock},
     stream::{StreamContext, StreamId},
 };
 use crate::core::wire::http2::{
@@ -13,8 +13,6 @@ use crate::core::wire::http2::{
     frame::{CONTINUATION, END_HEADERS, END_STREAM, Frame, HEADERS, Header, MAX_FRAME_SIZE},
 };
 
-/// How many frames of overhead a peer may send for each that carries part of a message.
-const OVERHEAD_PER_USEFUL_FRAME: u8 = 8;
 /// A header block may have twice the limit on its decoded size and this much more, so that one that
 /// is somewhat too large costs only its stream.
 const BLOCK_SLACK: usize = 8 * MAX_FRAME_SIZE;
@@ -215,8 +213,12 @@ impl<C: StreamContext> Switch<C> {
             (PeerId::Client, None) if header.stream > self.peers.last_reset => {
                 return Err(ErrorCode::STREAM_CLOSED.because_of("HEADERS on a closed stream"));
             }
+            // A block that is dropped has been of no use after all.
+            (PeerId::Client, None) => {
+                self.charge_overhead(from, usize::from(OVERHEAD_PER_USEFUL_FRAME) + 1, now)?
+            }
             (PeerId::Upstream(_), Some(id)) => self.response_fields(id, header, fields),
-            (_, None) => {}
+            (PeerId::Upstream(_), None) => {}
         }
         Ok(())
     }

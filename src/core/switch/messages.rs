@@ -22,9 +22,9 @@ use crate::core::{
 };
 
 const HEAD_TOO_LARGE: u16 = 431;
-/// A stream that is cancelled sooner than this, with no response, is a rapid reset. One that has
-/// merely passed its deadline is free, so that a client is not cut off because its server is slow.
-const RAPID_RESET: Duration = Duration::from_millis(50);
+/// A stream that is cancelled sooner than this, with no response, is a rapid reset. Deadlines are
+/// longer, so a client is not cut off because its server is slow.
+const RAPID_RESET: Duration = Duration::from_millis(5);
 
 impl From<Malformed> for ErrorCode {
     fn from(_: Malformed) -> Self {
@@ -148,6 +148,7 @@ impl<C: StreamContext> Switch<C> {
             if let Some(End::Trailers(trailers)) = &stream.upload.end {
                 stream.context.request_end(Some(trailers));
             }
+            // No upstream will have the request any more, so its trailers are not kept.
             if stream.upload.is_done {
                 stream.upload.discard();
             }

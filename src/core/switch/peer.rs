@@ -24,6 +24,9 @@ const FULL_OUTPUT: usize = 128 * KIB as usize;
 /// A peer with this many unsent bytes is no longer read, since its frames call for answers.
 const OVERFULL_OUTPUT: usize = 1024 * KIB as usize;
 
+/// How many frames of overhead a peer may send for each frame that carries part of a message.
+pub const OVERHEAD_PER_USEFUL_FRAME: u8 = 8;
+
 /// Names an upstream from when it is added until it is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UpstreamId {
@@ -55,6 +58,8 @@ pub struct Peers {
     pub has_greeted_client: bool,
     /// Whether the client has been offered the CONNECT of RFC 8441, or is to be.
     pub offers_extended_connect: bool,
+    /// The limit on streams that the client has been told, or is to be.
+    pub announced_streams: u32,
     /// Whether the window for uploads has been set by a server's.
     pub has_met_server: bool,
 }
@@ -139,6 +144,7 @@ impl Peers {
             last_reset: 0,
             has_greeted_client: false,
             offers_extended_connect: false,
+            announced_streams: max_streams.try_into().unwrap_or(u32::MAX),
             has_met_server: false,
         }
     }
@@ -268,6 +274,8 @@ impl Peer {
         self.writer.frame(DATA, flags, wire_id, &bytes[..count]);
         self.send_window -= count as i64;
         *credit -= count as i64;
+        // gRPC answers DATA with a PING, to measure the bandwidth.
+        self.overhead.earn(OVERHEAD_PER_USEFUL_FRAME);
         count
     }
 

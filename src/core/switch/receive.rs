@@ -13,6 +13,10 @@ use crate::core::wire::http2::{
     frame::{HEADER_SIZE, Header, MAX_FRAME_SIZE, SETTINGS},
 };
 
+/// A few bytes can expand into a large head. Once a read has added this much to the heads that wait,
+/// its other frames are left until the driver has had a turn to write.
+const MAX_HEADS_PER_READ: usize = 1024 * 1024;
+
 const BAD_PREFACE: ProtocolError =
     ErrorCode::PROTOCOL_ERROR.because_of("a first frame that is not SETTINGS");
 
@@ -31,7 +35,7 @@ impl<C: StreamContext> Switch<C> {
         !upstream.peer.is_overfull() && (client_keeps_up || upstream.open.is_empty())
     }
 
-    /// Whether a pause has left whole frames of this peer unread. The driver then calls
+    /// Whether a pause or a burst has left whole frames of this peer unread. The driver then calls
     /// [`receive`](Self::receive) with no input once it [may](Self::may_read), before it reads more.
     pub fn has_unread_frames(&self, from: PeerId) -> bool {
         match self.peers.get(from) {
@@ -105,6 +109,7 @@ impl<C: StreamContext> Switch<C> {
         on_events: &mut impl FnMut(&mut Self),
     ) -> Result<usize, ProtocolError> {
         let mut rest = input;
+        let max_waiting = self.usage.waiting + MAX_HEADS_PER_READ;
         while let Some(header) = Header::at_start_of(rest) {
             let Some(peer) = self.peers.get(from) else {
                 break;
@@ -118,7 +123,7 @@ impl<C: StreamContext> Switch<C> {
             let Some((payload, later)) = rest[HEADER_SIZE..].split_at_checked(header.length) else {
                 break;
             };
-            if !self.may_read(from) {
+            if !self.may_read(from) || self.usage.waiting > max_waiting {
                 break;
             }
             rest = later;

@@ -43,6 +43,8 @@ pub struct Stream<C> {
     pub(super) response: ResponseHead,
     /// Whether the present upstream has sent any head, which shows that it has the request.
     pub(super) is_processed: bool,
+    /// Whether any upstream has been sent the head.
+    pub(super) was_sent: bool,
     pub(super) continue_state: Continue,
     /// The code that tells the client to stop, if it is still sending when its response is whole.
     pub(super) stop_code: ErrorCode,
@@ -113,6 +115,7 @@ impl<C: StreamContext> Stream<C> {
             download: Flow::default(),
             response: ResponseHead::Awaited,
             is_processed: false,
+            was_sent: false,
             continue_state: Continue::NotSent,
             stop_code: ErrorCode::NO_ERROR,
             is_reset: false,
@@ -309,19 +312,20 @@ impl<C: StreamContext> Stream<C> {
         let mut usage = Usage {
             uploads: self.upload.unsent_length(),
             downloads: self.download.unsent_length() + self.download.trailers_footprint(),
+            unplaced: 0,
             waiting: 0,
             kept: self.upload.kept_length(),
         };
         if let ResponseHead::Held(response) = &self.response {
             usage.downloads += response.head.footprint();
         }
-        if let Some(head) = &self.head {
-            match self.place {
-                Place::Held | Place::Queued(_) => {
-                    usage.waiting += STREAM_OVERHEAD + head.footprint()
-                }
-                Place::Open(..) | Place::Left => usage.kept += head.footprint(),
+        match &self.head {
+            Some(head) if self.is_unplaced() => {
+                usage.waiting = STREAM_OVERHEAD + head.footprint();
+                usage.unplaced = usage.uploads;
             }
+            Some(head) => usage.kept += head.footprint(),
+            None => {}
         }
         if self.upload.is_done {
             usage.kept += self.upload.trailers_footprint();
@@ -329,6 +333,11 @@ impl<C: StreamContext> Stream<C> {
             usage.waiting += self.upload.trailers_footprint();
         }
         usage
+    }
+
+    /// Whether the request waits to be written to an upstream.
+    pub(super) fn is_unplaced(&self) -> bool {
+        matches!(self.place, Place::Held | Place::Queued(_))
     }
 
     pub(super) fn is_over(&self) -> bool {

@@ -4,16 +4,20 @@ use super::{
     Switch,
     event::Event,
     peer::{Attachment, Peer, PeerId, Upstream, UpstreamId},
-    stream::{Place, StreamContext},
+    stream::{Place, Stream, StreamContext},
     usage::MAX_BACKLOG,
 };
-use crate::core::wire::http2::{MAX_STREAM_ID, frame::END_STREAM};
+use crate::core::wire::http2::{
+    ErrorCode, MAX_STREAM_ID,
+    frame::{END_STREAM, MAX_FRAME_SIZE},
+};
 
 impl<C: StreamContext> Switch<C> {
     /// Whether [`output`](Self::output) has anything to do for this peer.
     pub fn wants_write(&self, to: PeerId) -> bool {
         let peer = match to {
             PeerId::Client if !self.peers.has_greeted_client => return false,
+            PeerId::Client if self.are_open_uploads_starved() => return true,
             PeerId::Client => &self.peers.client,
             PeerId::Upstream(id) => match self.peers.upstream(id) {
                 Some(upstream) if can_open_stream(upstream) => return true,
@@ -32,7 +36,7 @@ impl<C: StreamContext> Switch<C> {
     pub fn output(&mut self, to: PeerId) -> &[u8] {
         match to {
             PeerId::Client if !self.peers.has_greeted_client => return &[],
-            PeerId::Client => {}
+            PeerId::Client => self.make_room_for_open_uploads(),
             PeerId::Upstream(upstream) => self.open_streams(upstream),
         }
         self.serve_waiting_streams(to);
@@ -71,6 +75,38 @@ impl<C: StreamContext> Switch<C> {
         Some(more as u32)
     }
 
+    /// Whether the bodies of requests that wait for a place have used up the client's window, while
+    /// a request that has a place needs some of it to end. No place would then ever come free.
+    fn are_open_uploads_starved(&self) -> bool {
+        self.usage.unplaced > MAX_BACKLOG / 2
+            && self.peers.client.receive_window < MAX_FRAME_SIZE as i64
+            && self.streams().any(Stream::awaits_client)
+    }
+
+    /// Resets the newest of the waiting requests, if they starve the open ones.
+    fn make_room_for_open_uploads(&mut self) {
+        if !self.are_open_uploads_starved() {
+            return;
+        }
+        let mut resets = Vec::new();
+        for stream in self.streams() {
+            if stream.is_unplaced() && stream.upload.unsent_length() > 0 {
+                // REFUSED_STREAM promises that no server has seen the request.
+                let code = if stream.was_sent {
+                    ErrorCode::ENHANCE_YOUR_CALM
+                } else {
+                    ErrorCode::REFUSED_STREAM
+                };
+                resets.push((stream.id(), code));
+            }
+        }
+        while self.usage.unplaced > MAX_BACKLOG / 2
+            && let Some((id, code)) = resets.pop()
+        {
+            self.reset(id, code);
+        }
+    }
+
     /// Writes the heads that wait for an upstream, as far as its limit and its output allow.
     fn open_streams(&mut self, upstream_id: UpstreamId) {
         while let Some(upstream) = self.peers.upstream_mut(upstream_id)
@@ -89,6 +125,7 @@ impl<C: StreamContext> Switch<C> {
                 upstream.peer.writer.headers(wire_id, head, flags);
                 upstream.open.push(wire_id, id);
                 stream.place = Place::Open(upstream_id, Attachment::new(id, wire_id));
+                stream.was_sent = true;
                 stream.upload.is_done = stream.is_bodiless;
                 stream.upload.credit = upstream.peer.initial_window().into();
                 stream.download.granted = upstream.peer.own_initial_window.into();

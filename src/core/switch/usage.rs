@@ -17,6 +17,8 @@ pub const MAX_KEPT_BODY: usize = MIB;
 pub struct Usage {
     /// The bytes of request bodies that no upstream has been sent.
     pub uploads: usize,
+    /// The part of `uploads` whose requests are open on no upstream.
+    pub unplaced: usize,
     /// What the client has not been sent of responses.
     pub downloads: usize,
     /// The heads and trailers of requests that no upstream has been sent.
@@ -29,6 +31,7 @@ impl Usage {
     /// Makes `part` of this total into `new`.
     pub(super) fn replace(&mut self, part: &mut Self, new: Self) {
         self.uploads = self.uploads - part.uploads + new.uploads;
+        self.unplaced = self.unplaced - part.unplaced + new.unplaced;
         self.downloads = self.downloads - part.downloads + new.downloads;
         self.waiting = self.waiting - part.waiting + new.waiting;
         self.kept = self.kept - part.kept + new.kept;

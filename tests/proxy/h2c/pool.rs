@@ -294,3 +294,37 @@ fn an_idle_client_that_answers_no_ping_does_not_hold_up_the_drain() {
     assert_eq!(proxy.exit_code(), Some(0));
     client.expect(GOAWAY);
 }
+
+#[test]
+fn busy_upstreams_do_not_starve_another_while_their_client_is_behind() {
+    const BUSY_FRAMES: usize = 20_000;
+    let (proxy, listener) = raw::start();
+    let mut client = Raw::client(&proxy, &[]);
+    // Each server takes one stream, so each stream gets an upstream of its own.
+    let [first, second, third, mut quiet] = [1, 3, 5, 7].map(|stream| {
+        client.send_headers(stream, END_STREAM, GET);
+        let mut server = Raw::server(&listener, &[(MAX_CONCURRENT_STREAMS, 1)]);
+        server.expect(HEADERS);
+        server
+    });
+    let early_hints = [&b"\x08\x03103"[..], &raw::field(0, "link", &[b'x'; 8000])].concat();
+    let frame = [
+        &(early_hints.len() as u32).to_be_bytes()[1..],
+        b"\x01\x04\0\0\0\x01",
+        &early_hints,
+    ]
+    .concat();
+    for mut busy in [first, second, third] {
+        let frame = frame.clone();
+        thread::spawn(move || (0..BUSY_FRAMES).try_for_each(|_| busy.0.write_all(&frame)));
+    }
+    // The client falls behind.
+    thread::sleep(Duration::from_millis(300));
+    quiet.send_headers(1, END_STREAM, OK);
+    let mut earlier_frames = 0;
+    while client.next().unwrap().stream != 7 {
+        earlier_frames += 1;
+        assert!(earlier_frames < BUSY_FRAMES / 4, "the response is starved");
+        thread::sleep(Duration::from_micros(500));
+    }
+}

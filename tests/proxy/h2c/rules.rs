@@ -326,3 +326,47 @@ fn a_route_dials_nothing_before_a_request_and_the_client_still_learns_of_its_ser
         extended_connect
     ));
 }
+
+#[test]
+fn a_call_that_is_reset_after_its_head_is_not_retried_though_the_head_was_held() {
+    let (listener, address) = backend();
+    let rule = "{retry: {codes: [503], backoff: 1ms}, backendRefs: [{name: web, port: 80}]}";
+    let slice = slice("web", address.port(), H2C);
+    let proxy = start(&(service("web", H2C, "") + &slice + &route("r", rule)));
+    let mut client = Raw::client(&proxy, &[]);
+    let grpc = raw::field(0, "content-type", b"application/grpc");
+    client.send_headers(1, raw::END_STREAM, &[raw::GET, &grpc].concat());
+    let mut server = Raw::server(&listener, &[]);
+    server.expect(raw::HEADERS);
+    server.send_headers(1, 0, raw::OK);
+    server.send(raw::RST_STREAM, 0, 1, &2_u32.to_be_bytes());
+    let mut frames = std::iter::from_fn(|| client.next());
+    assert!(frames.any(|frame| frame.kind == raw::RST_STREAM));
+    assert_eq!(proxy.metric("route_retries_total", ""), 0.);
+}
+
+#[test]
+fn a_blocked_path_is_caught_in_the_forms_that_only_http2_can_carry() {
+    let (_listener, address) = backend();
+    let rules = "{matches: [{path: {value: /admin}}]}, {backendRefs: [{name: web, port: 80}]}";
+    let slice = slice("web", address.port(), H2C);
+    let proxy = start(&(service("web", H2C, "") + &slice + &route("r", rules)));
+    let mut client = Raw::client(&proxy, &[]);
+    let paths = [
+        "/admin",
+        "http://a/admin",
+        "admin/x",
+        " /admin",
+        "/admin HTTP/1.1",
+    ];
+    for (stream, path) in (1..).step_by(2).zip(paths) {
+        let head = [&b"\x82\x86"[..], &raw::field(0, ":path", path.as_bytes())].concat();
+        client.send_headers(stream, raw::END_STREAM, &head);
+        assert_eq!(
+            client.expect(raw::HEADERS).payload[0],
+            0x8e,
+            "a 500 for {path}"
+        );
+        client.body();
+    }
+}

@@ -13,13 +13,14 @@ use super::{
 };
 use crate::{
     core::{
-        model::LocalErrorCause,
+        model::{Fault, LocalErrorCause},
         route::{
             LocalError,
             attempts::{AttemptEnd, ClientState},
             is_server_failure,
         },
-        switch::{Failure, Stream, StreamId, Switch},
+        switch::{Disconnect, Failure, Stream, StreamId, Switch},
+        wire::Event,
     },
     proxy::route::error_response,
 };
@@ -114,10 +115,14 @@ impl Gate<'_, '_, '_> {
             return self.dispatch(switch, id, Some(endpoint));
         }
         let cause = LocalErrorCause::Unreachable;
-        if !stream.has_response_begun()
-            && let Some(at) = self.decide_retry(stream, AttemptEnd::NoResponse(cause))
+        // The switch has dropped a head that was held, but its server did answer.
+        let had_response = stream.has_response_begun() || stream.context.holds_head();
+        if !had_response && let Some(at) = self.decide_retry(stream, AttemptEnd::NoResponse(cause))
         {
             return self.back_off(switch, id, at);
+        }
+        if let Failure::Lost(Disconnect::Protocol(_)) = failure {
+            self.recorder.event(Event::Refused(Fault::Http2Response));
         }
         let why = format!("lost the connection to {endpoint}: {failure}");
         let followed = stream.context.followed.take();
@@ -222,7 +227,7 @@ impl Gate<'_, '_, '_> {
         if !stream.has_response_begun() {
             return self.retry_or_deny(switch, id, error);
         }
-        // The status that the call now ends with is the proxy's own.
+        // Any blame has been given. The proxy's own gRPC status must not add to it at the end.
         stream.context.excuse_endpoint();
         stream.context.followed = None;
         switch.reply(id, &error_response(error, None));

@@ -63,6 +63,17 @@ impl Call {
         }
     }
 
+    /// Whether the head of the present attempt's response is being held back.
+    pub fn holds_head(&self) -> bool {
+        matches!(
+            self.stage,
+            CallStage::Sent {
+                holds_head_until: Some(_),
+                ..
+            }
+        )
+    }
+
     /// Counts the present attempt as a failure of its endpoint.
     pub fn blame_endpoint(&mut self) {
         if let Some(permit) = self.permit() {

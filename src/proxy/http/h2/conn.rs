@@ -126,7 +126,7 @@ impl H2Conn {
         self.streams.get() == 0 && self.is_closing()
     }
 
-    /// Whether it is closing, and waits for neither a stream nor its socket to do so.
+    /// Whether it is closing, and waits at most a second for its server to close too.
     pub fn is_about_to_close(&self) -> bool {
         self.is_finished() && !self.is_blocked()
     }

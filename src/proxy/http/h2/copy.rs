@@ -22,16 +22,20 @@ pub struct RequestCopy {
 }
 
 impl RequestCopy {
-    /// `None` if there is no mirror, or if the h2 crate could not send the head as it is.
+    /// `None` if there is no mirror or no room, or if the h2 crate could not send the head as it is.
     pub fn new(mirrors: Vec<Mirror>, head: &FieldList) -> Option<Box<Self>> {
         if mirrors.is_empty() {
+            return None;
+        }
+        let mut body = KeptBytes::new(0);
+        if !body.charge(head.footprint()) {
             return None;
         }
         Some(Box::new(Self {
             mirrors,
             head: to_request(head)?,
             head_size: head.footprint(),
-            body: KeptBytes::new(0),
+            body,
         }))
     }
 

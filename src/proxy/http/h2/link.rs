@@ -35,6 +35,8 @@ pub struct Link {
     may_take_output: bool,
     /// Whether the socket has refused bytes that are still unsent.
     is_blocked: bool,
+    /// Whether the switch refused all of the peer's input in the latest turn.
+    was_passed_over: bool,
     /// The bytes that have been read and written since they were last counted.
     read: usize,
     written: usize,
@@ -71,6 +73,7 @@ impl Link {
             may_have_input: true,
             may_take_output: true,
             is_blocked: false,
+            was_passed_over: false,
             read: 0,
             written: 0,
         }
@@ -78,6 +81,10 @@ impl Link {
 
     pub fn is_blocked(&self) -> bool {
         self.is_blocked
+    }
+
+    pub fn was_passed_over(&self) -> bool {
+        self.was_passed_over
     }
 
     /// The bytes that a client has sent and has been sent since the last call, by who sent them.
@@ -90,12 +97,11 @@ impl Link {
 
     /// Whether another turn would move bytes, with no news from the socket.
     pub fn has_work<C: StreamContext>(&self, switch: &Switch<C>) -> bool {
-        let has_input = self.may_have_input || switch.has_unread_frames(self.peer);
-        (has_input && switch.may_read(self.peer))
+        (self.has_input(switch) && switch.may_read(self.peer))
             || (!self.is_blocked && switch.wants_write(self.peer))
     }
 
-    /// Gives the switch what the peer has sent, for one turn.
+    /// Begins a turn: takes the socket's news, and gives the switch what the peer has sent.
     pub fn read<C: StreamContext>(
         &mut self,
         leg: &Leg,
@@ -109,11 +115,23 @@ impl Link {
             self.may_have_input = true;
             self.may_take_output = true;
         }
+        self.was_passed_over = false;
+        if !self.has_input(switch) {
+            return Ok(());
+        }
+        if !switch.may_read(self.peer) {
+            self.was_passed_over = true;
+            return Ok(());
+        }
         if switch.has_unread_frames(self.peer) {
             switch.receive(self.peer, &[], now, on_events)?;
         }
         let turn_end = self.read + TURN_SIZE;
-        while self.may_have_input && self.read < turn_end && switch.may_read(self.peer) {
+        while self.may_have_input
+            && self.read < turn_end
+            && switch.may_read(self.peer)
+            && !switch.has_unread_frames(self.peer)
+        {
             worker.with_buffer(|buffer| {
                 match leg.poll_recv(&mut Context::from_waker(&self.waker), buffer) {
                     Poll::Pending => self.may_have_input = false,
@@ -136,6 +154,17 @@ impl Link {
             self.is_blocked = self.poll_write(leg, switch).is_pending();
             self.may_take_output = !self.is_blocked;
         }
+    }
+
+    /// Sends FIN. Under TLS that is a record, which later writes flush if the socket is full.
+    pub fn finish(&mut self, leg: &Leg) {
+        leg.socket.finish();
+        let flushed = leg.socket.poll_flush(&mut Context::from_waker(&self.waker));
+        self.is_blocked = flushed.is_pending();
+    }
+
+    fn has_input<C: StreamContext>(&self, switch: &Switch<C>) -> bool {
+        self.may_have_input || switch.has_unread_frames(self.peer)
     }
 
     /// After a failed write the output is dropped. Reading then gives what the peer had sent, such

@@ -88,6 +88,11 @@ impl<'a> H2Pool<'a> {
         !self.conns.is_empty() && self.conns.iter().all(|conn| conn.is_connecting())
     }
 
+    /// Whether a connection is about to give back its descriptor.
+    pub(super) fn is_making_room(&self) -> bool {
+        self.conns.iter().any(|conn| conn.is_about_to_close())
+    }
+
     pub fn has_new(&self) -> bool {
         !self.new.is_empty()
     }
@@ -265,6 +270,7 @@ impl<'a> H2Pool<'a> {
                     .iter()
                     .find(|conn| conn.is_idle() && !conn.is_blocked());
                 if need == Need::Needed
+                    && !self.is_making_room()
                     && let Some(idle) = idle
                 {
                     idle.retire();

@@ -270,8 +270,7 @@ impl H2Pool<'_> {
         match picked {
             _ if is_busy => None,
             None => Some(Err(self.failures.give_up(set, waiter.since))),
-            // Room is being made.
-            Some(_) if self.conns.iter().any(|conn| conn.is_about_to_close()) => None,
+            Some(_) if self.is_making_room() => None,
             Some(_) => Some(Err(CloseCause::OutOfResources.because(format!(
                 "no further upstream to {} fits: a client may have {MAX_CONNS}, and all share the limit on open files",
                 set.name

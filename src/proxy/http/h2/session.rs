@@ -108,13 +108,16 @@ impl<'c, 's, 'r> Session<'c, 's, 'r> {
         }
     }
 
-    /// Reads from each socket that has news, and then writes to each once.
+    /// Reads from each socket that has news, and then writes what that has brought. Each of those
+    /// steps can end a phase.
     pub fn turn(&mut self, cx: &mut Context) -> Poll<SessionEnd> {
         if self.is_client_lost(cx) {
             return Poll::Ready(SessionEnd::Lost);
         }
         self.gate.now = Instant::now();
         if let Err(disconnect) = self.read_client(cx) {
+            // The client's last resets still go out, and so does a GOAWAY. No new request does.
+            self.switch.close();
             self.write();
             let disconnect = self.switch.explain(PeerId::Client, disconnect);
             return Poll::Ready(SessionEnd::Disconnected(disconnect));

@@ -92,6 +92,11 @@ impl<'c> Upstreams<'c> {
         self.dial(cx, switch, gate);
         self.connected
             .retain_mut(|connected| connected.read(switch, gate, self.worker));
+        // A client that is behind takes only some servers' frames in a turn. The others go next.
+        let is_next = |connected: &Connected| connected.link.was_passed_over();
+        if let Some(next) = self.connected.iter().map(Box::as_ref).position(is_next) {
+            self.connected.rotate_left(next);
+        }
     }
 
     pub fn write(&mut self, switch: &mut Switch<Call>) {
@@ -241,7 +246,7 @@ impl Connected {
             self.stage = Stage::GoingAway;
         }
         if matches!(self.stage, Stage::GoingAway) && !self.link.is_blocked() {
-            self.upstream.leg.socket.finish();
+            self.link.finish(&self.upstream.leg);
             let until = gate.now + GRACE;
             self.stage = Stage::Lingering { until };
         }

@@ -17,6 +17,8 @@ static IN_ALL: AtomicUsize = AtomicUsize::new(0);
 pub struct KeptBytes {
     bytes: Vec<u8>,
     limit: usize,
+    /// This request's part of the process's total.
+    charged: usize,
 }
 
 impl KeptBytes {
@@ -25,27 +27,33 @@ impl KeptBytes {
         Self {
             bytes: Vec::new(),
             limit: head_length + MAX_BODY,
+            charged: 0,
         }
     }
 
     /// Keeps `more` too, and returns whether there was room.
     pub fn add(&mut self, more: &[u8]) -> bool {
-        if self.bytes.len() + more.len() > self.limit {
-            return false;
+        let has_room = self.bytes.len() + more.len() <= self.limit && self.charge(more.len());
+        if has_room {
+            self.bytes.extend_from_slice(more);
         }
+        has_room
+    }
+
+    /// Counts `size` bytes that are kept beside these, and returns whether there was room.
+    pub fn charge(&mut self, size: usize) -> bool {
         let charged = IN_ALL.fetch_update(Relaxed, Relaxed, |total| {
-            let total = total + more.len();
+            let total = total + size;
             if total <= MAX_IN_ALL {
                 Some(total)
             } else {
                 None
             }
         });
-        if charged.is_err() {
-            return false;
+        if charged.is_ok() {
+            self.charged += size;
         }
-        self.bytes.extend_from_slice(more);
-        true
+        charged.is_ok()
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -53,13 +61,12 @@ impl KeptBytes {
     }
 
     pub fn into_bytes(mut self) -> Bytes {
-        IN_ALL.fetch_sub(self.bytes.len(), Relaxed);
         mem::take(&mut self.bytes).into()
     }
 }
 
 impl Drop for KeptBytes {
     fn drop(&mut self) {
-        IN_ALL.fetch_sub(self.bytes.len(), Relaxed);
+        IN_ALL.fetch_sub(self.charged, Relaxed);
     }
 }

@@ -9,7 +9,7 @@ use super::{
     rig::{Direction, Flow, Link, Rig, both_ways},
     wire::*,
 };
-use crate::routes::route;
+use crate::{harness::PATIENCE, routes::route};
 
 /// Well over every limit on buffers, so a sender that gets this far was not stopped.
 const TOO_MUCH: usize = 128 << 20;
@@ -118,6 +118,7 @@ fn uploads_that_wait_for_an_upstream_stop_their_sender() {
     assert_eq!(poured.fate, Fate::Stopped);
 
     streams.iter().for_each(|stream| client.end(*stream));
+    client.sync();
     let server = rig.server(&[(INITIAL_WINDOW_SIZE, WIDE)]);
     let received = streams
         .iter()
@@ -229,4 +230,30 @@ fn a_client_that_never_reads_the_proxy_s_own_answers_is_stopped_or_ended() {
     let script = "Redirects to a client that never reads";
     gauge.check(&rig, script, fate, Allowance::Downloads);
     assert_ne!(fate, Fate::Served);
+}
+
+#[test]
+fn heads_that_are_kept_for_a_mirror_are_bounded() {
+    let mirror = "{type: RequestMirror, requestMirror: {backendRef: {name: other, port: 80}}}";
+    let rule = format!("{{filters: [{mirror}], backendRefs: [{{name: web, port: 80}}]}}");
+    let rig = Rig::with(&route("mirrored", &rule), "");
+    let gauge = Gauge::start(&rig);
+    let client = rig.client(&[]);
+    client.request(
+        0,
+        &[GET, &literal(WITH_INDEXING, "x", "~".repeat(4_000))].concat(),
+    );
+    let server = rig.server(&[]);
+    server.accept();
+    let block = [GET, &indexed(NEWEST).repeat(60)].concat();
+    for _ in 0..600 {
+        client.request(0, &block);
+    }
+    let script = "Heads (600 that expand to 240 KB) that are kept for a mirror";
+    gauge.check(
+        &rig,
+        script,
+        client.fate_within(PATIENCE),
+        Allowance::Streams,
+    );
 }
