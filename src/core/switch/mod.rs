@@ -41,6 +41,9 @@ pub use usage::{MAX_BACKLOG, MAX_KEPT, MAX_WAITING, Usage};
 use self::{bucket::Bucket, connections::Shutdown, peer::Peers};
 use crate::core::{model::Limits, wire::http2::IdMap};
 
+/// How many events a switch keeps room for, after a burst of them.
+const IDLE_EVENTS: usize = 32;
+
 /// One client's connection, its streams and its upstreams. The driver keeps a `C` with each stream.
 pub struct Switch<C> {
     peers: Peers,
@@ -75,6 +78,9 @@ impl<C: StreamContext> Switch<C> {
 
     /// The oldest event that has not been taken. Any call that changes the switch may raise some.
     pub fn next_event(&mut self) -> Option<Event<C>> {
+        if self.events.is_empty() {
+            self.events.shrink_to(IDLE_EVENTS);
+        }
         self.events.pop_front()
     }
 

@@ -12,7 +12,9 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor,
     },
-    crypto::{CryptoProvider, aws_lc_rs::Ticketer, verify_tls12_signature, verify_tls13_signature},
+    crypto::{
+        CryptoProvider, aws_lc_rs::Ticketer, ring, verify_tls12_signature, verify_tls13_signature,
+    },
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::{NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier},
     version::TLS13,
@@ -55,10 +57,12 @@ impl Identity {
         let roots = super::roots(ca).context("cannot read the CA")?;
         let (id, validity) = read(&chain[0])?;
         let mut provider = super::server_provider();
-        // AES-128-GCM is the cheapest suite.
-        provider
-            .cipher_suites
-            .sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+        // AES-128-GCM is the cheapest suite. AWS-LC's has vector code only for AVX-512, and
+        // elsewhere makes a tunnel's bulk data a quarter dearer than ring's does.
+        let cheapest = ring::cipher_suite::TLS13_AES_128_GCM_SHA256;
+        let suites = &mut provider.cipher_suites;
+        suites.retain(|suite| suite.suite() != cheapest.suite());
+        suites.insert(0, cheapest);
         let provider = Arc::new(provider);
 
         let clients =
