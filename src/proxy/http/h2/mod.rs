@@ -79,6 +79,10 @@ pub async fn serve<'c>(
     };
     match cause {
         CloseCause::PeerLost | CloseCause::Reset => client.socket.reset_on_close(),
+        // A client that is at fault might never read its GOAWAY, and never stop sending.
+        CloseCause::Http2Error => {
+            let _ = Box::pin(timeout(GRACE, linger(&client.socket, worker))).await;
+        }
         _ => Box::pin(linger(&client.socket, worker)).await,
     }
     recorder.close(by, cause, detail);

@@ -197,7 +197,12 @@ fn a_peer_that_never_reads_the_answers_to_its_pings_and_settings_is_stopped_or_e
         flow.sender.stop_reading();
         let pair = [frame(PING, 0, 0, &[0; 8]), frame(SETTINGS, 0, 0, &[])].concat();
         let batch = pair.repeat(2_500);
-        let fate = flow.sender.flood(repeat_n(batch, TOO_MUCH >> 16), QUIET);
+        let mut fate = flow.sender.flood(repeat_n(batch, TOO_MUCH >> 16), QUIET);
+        // For a moment after its GOAWAY the proxy takes and drops whatever comes.
+        if fate == Fate::Served {
+            flow.sender.resume_reading();
+            fate = flow.sender.fate_in_silence();
+        }
         let script = format!(
             "PING and SETTINGS from {} that never reads",
             direction.sender()
