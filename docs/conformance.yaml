@@ -1,5 +1,5 @@
 apiVersion: gateway.networking.k8s.io/v1
-date: "2026-12-30T07:33:50Z"
+date: "2026-12-31T10:59:00Z"
 gatewayAPIChannel: standard
 gatewayAPIVersion: v1.6.3
 implementation:
@@ -8,7 +8,7 @@ implementation:
   organization: portwise
   project: portwise
   url: README.md
-  version: 0.1.0
+  version: 0.2.0
 kind: ConformanceReport
 mode: default
 profiles:
