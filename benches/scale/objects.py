@@ -6,6 +6,7 @@ import os
 import ssl
 import subprocess
 import threading
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +15,8 @@ PODS = 10
 NAMESPACES = 50
 PKI = Path(os.environ["KUBECONFIG"]).parent
 SLICES = "/apis/discovery.k8s.io/v1"
+# The API server closes a connection that has been idle for 90 s.
+MAX_IDLE_SECONDS = 30
 local = threading.local()
 
 
@@ -23,10 +26,11 @@ def run(*command: str, stdin: str | None = None) -> str:
 
 
 def call(method: str, path: str, body: object) -> None:
-    if not hasattr(local, "connection"):
+    if not hasattr(local, "connection") or time.monotonic() - local.used > MAX_IDLE_SECONDS:
         trust = ssl.create_default_context(cafile=PKI / "ca.crt")
         trust.load_cert_chain(PKI / "admin.crt", PKI / "admin.key")
         local.connection = http.client.HTTPSConnection("127.0.0.1", 6443, context=trust, timeout=60)
+    local.used = time.monotonic()
     kind = "application/json-patch+json" if method == "PATCH" else "application/json"
     local.connection.request(method, path, json.dumps(body), {"Content-Type": kind})
     response = local.connection.getresponse()
