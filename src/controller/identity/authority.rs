@@ -2,14 +2,15 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DnType,
     ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, SanType,
 };
+use rustls::pki_types::PrivateKeyDer;
 use serde::{Deserialize, Serialize};
 
-use crate::io::pki::{SKEW, Validity};
+use crate::io::pki::{SKEW, Validity, private_key};
 
 const CA_LIFETIME: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 
@@ -25,7 +26,7 @@ impl CertifiedKey {
     /// an earlier certificate for the key trusts what this one signs.
     pub fn authority(key: Option<&str>, now: SystemTime) -> Result<Self> {
         let key = match key {
-            Some(pem) => KeyPair::from_pem(pem)?,
+            Some(pem) => key_pair(pem)?,
             None => KeyPair::generate()?,
         };
         let mut params = params("portwise", now, CA_LIFETIME, Vec::new())?;
@@ -94,8 +95,7 @@ impl CertifiedKey {
     }
 
     fn issuer(&self) -> Result<Issuer<'static, KeyPair>> {
-        let key = KeyPair::from_pem(&self.key)
-            .context("the CA's key must be in PKCS #8, which begins with BEGIN PRIVATE KEY")?;
+        let key = key_pair(&self.key)?;
         Ok(Issuer::from_ca_cert_pem(&self.certificate, key)?)
     }
 
@@ -105,6 +105,13 @@ impl CertifiedKey {
         let lifetime = until.duration_since(from + SKEW).unwrap_or_default();
         Ok(now + lifetime / 2 >= until)
     }
+}
+
+fn key_pair(pem: &str) -> Result<KeyPair> {
+    let PrivateKeyDer::Pkcs8(key) = private_key(pem)? else {
+        bail!("the CA's key must be in PKCS #8, which begins with BEGIN PRIVATE KEY");
+    };
+    KeyPair::try_from(&key).context("cannot read the CA's key")
 }
 
 fn params(

@@ -11,7 +11,7 @@ const OLD_RING_PREFIX: &[u8] = b"\x30\x53\x02\x01\x01\x30\x05\x06\x03\x2b\x65\x7
 const SEED_SIZE: usize = 32;
 
 /// Reads the first key in `pem`, which may be in PKCS #8, PKCS #1 or SEC 1.
-pub(super) fn private_key(pem: &str) -> Result<PrivateKeyDer<'static>> {
+pub fn private_key(pem: &str) -> Result<PrivateKeyDer<'static>> {
     ensure!(
         !pem.contains("ENCRYPTED"),
         "the key has a passphrase; take it off with openssl pkey"

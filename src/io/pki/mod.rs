@@ -16,7 +16,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 pub use explain::{explain, has_left};
 pub use identity::{Identity, ProvenPeer};
-use key::private_key;
+pub use key::private_key;
 pub use port::{Alpn, Origination, Termination};
 pub use request::SigningRequest;
 use rustls::{
